@@ -1,0 +1,1 @@
+"""The unflap service and command. `CONTRIBUTING.md` follows a frame through it."""

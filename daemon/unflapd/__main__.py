@@ -1,0 +1,3 @@
+from unflapd.cli import main
+
+main()

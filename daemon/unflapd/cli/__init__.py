@@ -1,0 +1,25 @@
+"""The `unflap` command. Commands import their work when they run, so that `--help` is quick."""
+
+import typer
+
+app = typer.Typer(
+    help="Stable alerts from flapping detectors.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    try:
+        app(prog_name="unflap")
+    except (ValueError, OSError) as error:
+        from unflap import InputError
+
+        if not isinstance(error, InputError | OSError):
+            raise
+        text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(error))
+        typer.echo(f"unflap: {text}", err=True)
+        bad_input = isinstance(error, InputError) or error.filename is not None
+        raise SystemExit(2 if bad_input else 1) from None

@@ -1,0 +1,6 @@
+"""Settings, and the TOML file that holds them."""
+
+from unflapd.config.loading import load_config
+from unflapd.config.schema import Broker, Config, Http, Source
+
+__all__ = ["Broker", "Config", "Http", "Source", "load_config"]

@@ -1,0 +1,87 @@
+"""Reading a config file, with errors that say where and what."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import msgspec
+
+from unflap import InputError
+from unflap.model import BUILT_IN
+from unflapd.config.duration import Duration
+from unflapd.config.schema import Config, Table
+
+
+def load_config(
+    path: Path | None = None, broker: str | None = None, settings: Sequence[str] = ()
+) -> Config:
+    """The file's config, or the default one. `settings` are KEY=VALUE for every source."""
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
+        config: Config = _convert(document, Config, path.parent if path else Path())
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, InputError, RecursionError) as error:
+        raise InputError(f"{path}: {error}") from None
+    if broker is not None:
+        config = msgspec.structs.replace(
+            config, broker=msgspec.structs.replace(config.broker, url=broker)
+        )
+    if settings:
+        changes = dict(map(_parse_setting, settings))
+        sources = (_overridden(source, changes) for source in config.sources)
+        config = msgspec.structs.replace(config, sources=tuple(sources))
+    return config
+
+
+def _parse_setting(setting: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in setting.partition("="))
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, found {setting!r}")
+    if key in ("topic", "region", "model", "field", "dtype"):  # text, whatever it looks like
+        return key, value.strip('"')
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+def _overridden(table: Table, changes: dict[str, Any]) -> Any:
+    return _convert(msgspec.structs.asdict(table) | changes, type(table), Path())
+
+
+def _convert(document: dict[str, Any], schema: type[Table], folder: Path) -> Any:
+    def decode(kind: type, value: Any) -> Any:
+        if kind is Duration:
+            return value if isinstance(value, Duration) else Duration.parse(value)
+        return folder / Path(value).expanduser()
+
+    _check_keys(document, schema)
+    sources = document.get("source", [])
+    if not isinstance(sources, list):
+        raise InputError("write [[source]], with two brackets, above each source")
+    for source in sources:
+        if isinstance(source, dict) and isinstance(model := source.get("model"), str):
+            source["model"] = model if model in BUILT_IN else str(decode(Path, model))
+    try:
+        return msgspec.convert(document, schema, dec_hook=decode)
+    except msgspec.ValidationError as error:
+        raise InputError(re.sub(r" - at `\$\.(.*)`$", r" (in \1)", str(error))) from None
+
+
+def _check_keys(document: dict[str, Any], schema: type[Table], where: str = "") -> None:
+    fields = {field.encode_name: field.type for field in msgspec.structs.fields(schema)}
+    for key, value in document.items():
+        if key not in fields:
+            nearest = difflib.get_close_matches(key.lower(), fields, n=1, cutoff=0)[0]
+            raise InputError(f"unknown key {key!r}{where}; the nearest valid one is {nearest!r}")
+        for inner in (fields[key], *get_args(fields[key])):
+            if isinstance(inner, type) and issubclass(inner, Table):
+                for table in value if isinstance(value, list) else [value]:
+                    if isinstance(table, dict):
+                        _check_keys(table, inner, f" in [{key}]")

@@ -1,0 +1,176 @@
+"""Every setting, with its default. `docs/config.md` says what each one means."""
+
+from itertools import combinations
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import SplitResult, urlsplit
+
+import msgspec
+
+from unflap import InputError, Model, load_model
+from unflap.arrays import Box
+from unflapd.config import topics
+from unflapd.config.duration import Duration
+from unflapd.limits import MAX_REGIONS
+
+Positive = Annotated[int, msgspec.Meta(gt=0)]
+
+DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
+EMBEDDED = "embedded"
+MIN_TICK = 0.01
+# Under the prefix, everything that the daemon publishes.
+OWN_TOPICS = ("+/alert", "+/state", "+/availability", "+/decision", "rejected", "status", "echo")
+
+
+class Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Broker(Table, frozen=True, kw_only=True):
+    url: str = "mqtt://127.0.0.1:1883"
+    protocol: Literal["3.1.1", "5"] = "3.1.1"
+    username: str | None = None
+    password_file: Path | None = None
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    client_id: str | None = None
+
+    def __post_init__(self) -> None:
+        # Checked first, and never quoted: the URL appears in logs and in the process list.
+        if "@" in self.url:
+            raise InputError(
+                "the broker's url must not hold a login; set username, "
+                "and password_file or UNFLAP_PASSWORD"
+            )
+        if self.url == EMBEDDED:
+            return
+        try:
+            usable = self.address.scheme in DEFAULT_PORTS and self.address.hostname and self.port
+        except ValueError:
+            usable = False
+        if not usable:
+            raise InputError(
+                f"the broker's url must look like mqtt://host:1883 (or mqtts, ws, wss), "
+                f"found {self.url!r}"
+            )
+        if not self.tls and (self.ca_file or self.cert_file):
+            raise InputError("ca_file and cert_file need a url that starts with mqtts or wss")
+        if self.key_file and not self.cert_file:
+            raise InputError("key_file needs cert_file")
+
+    @property
+    def address(self) -> SplitResult:
+        return urlsplit(self.url)
+
+    @property
+    def port(self) -> int:
+        return self.address.port or DEFAULT_PORTS[self.address.scheme]
+
+    @property
+    def tls(self) -> bool:
+        return self.address.scheme in ("mqtts", "wss")
+
+
+class Http(Table, frozen=True, kw_only=True):
+    listen: str | None = None
+    token_file: Path | None = None
+
+
+class Source(Table, frozen=True, kw_only=True):
+    topic: str = "unflap/{region}/frame"
+    region: str | None = None
+    decisions: bool = False
+    # The model, and the settings that override its own.
+    model: str = "coverage"
+    penalty: float | None = None
+    lag: int | None = None
+    threshold: float | None = None
+    scale: float | None = None
+    polarity: Literal["higher", "lower", "any"] | None = None
+    absorb_after: Duration | None = None
+    # How to read a payload.
+    field: str | None = None
+    encoding: Literal["base64"] | None = None
+    dtype: str | None = None
+    shape: tuple[Positive, ...] | None = None
+    valid_range: tuple[float, float] | None = None
+    mask: tuple[Box, ...] = ()
+    zones: dict[str, Box] = {}
+    # Time.
+    stale_after: Duration | None = None
+    tick: Duration | None = None
+    availability_topic: str | None = None
+
+    def __post_init__(self) -> None:
+        topics.check_pattern(self.topic)
+        if (topics.REGION in self.topic) == (self.region is not None):
+            raise InputError(
+                f"topic {self.topic!r} needs either {topics.REGION} as one of its levels "
+                'or region = "name", not both'
+            )
+        for name in (*self.zones, *([] if self.region is None else [self.region])):
+            topics.check_name(name)
+        if self.availability_topic is not None:
+            topics.check_pattern(self.availability_topic)
+        for box in (*self.mask, *self.zones.values()):
+            if min(box[:2]) < 0 or min(box[2:]) < 1:
+                raise InputError(f"{list(box)} is not a box [top, left, height, width]")
+        if self.valid_range and not self.valid_range[0] < self.valid_range[1]:
+            raise InputError(f"valid_range must be [low, high], found {list(self.valid_range)}")
+        if self.tick is not None and self.tick < MIN_TICK:
+            raise InputError(f"tick must be at least {MIN_TICK * 1000:g}ms")
+
+    @property
+    def patterns(self) -> list[str]:
+        # Availability first: a retained "offline" must arrive before the retained value.
+        return [pattern for pattern in (self.availability_topic, self.topic) if pattern]
+
+    def load_model(self) -> Model:
+        return load_model(self.model).replace(
+            penalty=self.penalty,
+            lag=self.lag,
+            threshold=self.threshold,
+            scale=self.scale,
+            polarity=self.polarity,
+            absorb_after=None if self.absorb_after is None else float(self.absorb_after),
+        )
+
+
+class Config(Table, frozen=True, kw_only=True):
+    prefix: str = "unflap"
+    state_dir: Path | None = None
+    home_assistant: bool = False
+    forget_after: Duration = Duration.parse("30d")
+    max_regions: Positive = MAX_REGIONS
+    broker: Broker = Broker()
+    http: Http = Http()
+    sources: tuple[Source, ...] = msgspec.field(name="source", default=())
+
+    def __post_init__(self) -> None:
+        for level in self.prefix.split("/"):
+            topics.check_name(level)
+        if not self.sources:
+            default = Source(topic=f"{self.prefix}/{topics.REGION}/frame")
+            msgspec.structs.force_setattr(self, "sources", (default,))
+        for source in self.sources:
+            for pattern in source.patterns:
+                self._check_not_own(pattern)
+        for first, second in combinations(self.sources, 2):
+            if first.region == second.region and (first.region or first.topic == second.topic):
+                raise InputError(
+                    f"the sources {first.topic!r} and {second.topic!r} name the same regions"
+                )
+
+    @property
+    def subscriptions(self) -> list[str]:
+        patterns = (pattern for source in self.sources for pattern in source.patterns)
+        return list(dict.fromkeys(map(topics.subscription, patterns)))
+
+    def _check_not_own(self, pattern: str) -> None:
+        for own in OWN_TOPICS:
+            if topics.overlap(pattern, f"{self.prefix}/{own}"):
+                raise InputError(
+                    f"topic {pattern!r} would match unflap's own output on {self.prefix}/{own}; "
+                    "narrow it, or change prefix"
+                )

@@ -1,0 +1,44 @@
+"""What comes in: a message, and the frames that it holds."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from unflap import InputError
+
+
+class Message(msgspec.Struct, gc=False):
+    """An MQTT message as it arrived."""
+
+    topic: str
+    payload: bytes
+    time: float  # seconds since the epoch; only ever shown
+    clock: float  # seconds of listening, which never go back; timers follow this
+    retained: bool = False
+    queued: bool = False  # it waited through an outage, so its arrival time says nothing
+
+
+class Mark(msgspec.Struct, frozen=True, gc=False):
+    """What a sender said about a frame, beside the observation."""
+
+    seq: int | None = None  # fits in 64 bits
+    ts: int | float | str | None = None  # a finite number or a short text
+    end: bool = False
+
+
+class Frames(msgspec.Struct, gc=False):
+    """One or more observations of the same shape."""
+
+    values: NDArray[np.floating[Any]]  # (N, *shape), finite or else NaN for missing
+    marks: list[Mark] | None = None  # one for each frame, if any frame has one
+    on_off: bool = False  # sent as true/false or ON/OFF
+
+
+class Refusal(InputError):
+    """A message that cannot be used. It changes nothing."""
+
+    def __init__(self, kind: str, reason: str) -> None:
+        super().__init__(reason)
+        self.kind = kind  # one of a few fixed words, so that it can label a metric

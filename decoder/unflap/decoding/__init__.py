@@ -1,0 +1,1 @@
+"""The Viterbi decoders. `docs/decoder.md` explains the rule that they follow."""

@@ -1,0 +1,74 @@
+"""What it costs to go from one state to the next."""
+
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from unflap.arrays import Floats, Ints
+from unflap.errors import InputError
+
+MAX_STATES = 65_535  # a backpointer is 16 bits
+
+
+@dataclass(frozen=True, eq=False)
+class Transitions:
+    """K states in G consecutive groups, so that a step costs O(K + G²).
+
+    A constant penalty is one group. A full matrix is K groups of one state.
+    """
+
+    bounds: Ints  # (G + 1,): group g holds the states from bounds[g] up to bounds[g + 1]
+    stay: Floats  # (G,): keeping a state
+    switch: Floats  # (G, G): from a state of one group to another state of the second
+    labels: Ints  # (K,): the label that each state is published under
+
+    @property
+    def states(self) -> int:
+        return len(self.labels)
+
+    @classmethod
+    def grouped(
+        cls, sizes: ArrayLike, stay: ArrayLike, switch: ArrayLike, labels: ArrayLike | None = None
+    ) -> Self:
+        """Groups of `sizes` states. Without `labels`, each state is its own label."""
+        bounds = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
+        stay, switch = np.array(stay, np.float64), np.array(switch, np.float64, order="C")
+        states, groups = int(bounds[-1]), len(bounds) - 1
+        if not 1 <= states <= MAX_STATES or (np.diff(bounds) < 1).any():
+            raise InputError(f"states must be from 1 to {MAX_STATES}, found {states}")
+        labels = np.arange(states) if labels is None else np.array(labels, np.int64)
+        if (stay.shape, switch.shape, labels.shape) != ((groups,), (groups, groups), (states,)):
+            raise InputError(
+                f"{states} states in {groups} groups do not fit stay {stay.shape}, "
+                f"switch {switch.shape} and labels {labels.shape}"
+            )
+        if not ((switch > -np.inf).all() and (stay > -np.inf).all()):
+            raise InputError("penalty must not hold NaN or -inf")
+        if (switch.diagonal() < stay).any():
+            raise InputError("switching within a group must not cost less than staying")
+        if not (np.isfinite(stay) | np.isfinite(switch).any(axis=1)).all():
+            raise InputError("penalty leaves a state with no next state of finite cost")
+        return cls(bounds, stay, switch, labels)
+
+    @classmethod
+    def of(cls, penalty: "Penalty", states: int, labels: ArrayLike | None = None) -> "Transitions":
+        """From a number, or from a (K, K) matrix indexed [from, to]."""
+        if isinstance(penalty, Transitions):
+            if penalty.states != states:
+                raise InputError(f"penalty is for {penalty.states} states, not {states}")
+            return penalty
+        matrix = np.asarray(penalty, np.float64)
+        if matrix.ndim == 0:
+            if not matrix >= 0:
+                raise InputError(f"penalty must be 0 or more, found {penalty}")
+            return cls.grouped([states], [0.0], [[matrix]], labels)
+        if matrix.shape != (states, states):
+            raise InputError(
+                f"penalty must be a number or a ({states}, {states}) matrix, found {matrix.shape}"
+            )
+        return cls.grouped(np.ones(states, np.int64), matrix.diagonal(), matrix, labels)
+
+
+Penalty: TypeAlias = ArrayLike | Transitions

@@ -1,0 +1,1 @@
+"""Scorers turn frames into one cost for each state."""

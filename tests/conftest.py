@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def reference():
+    """Finds a file among the reference data, which is not part of the project."""
+    folder = Path(os.environ.get("UNFLAP_REFERENCE", Path(__file__).parents[2] / "shared"))
+
+    def find(name):
+        if not (folder / name).exists():
+            pytest.skip(f"the reference data has no {name}")
+        return folder / name
+
+    return find
