@@ -18,6 +18,7 @@ from unflap.decoding.transitions import Transitions
 from unflap.errors import InputError
 from unflap.scorers.base import Scorer
 from unflap.scorers.linear import LinearGrid
+from unflap.scorers.presence import Presence
 from unflap.scorers.score import Score
 
 FORMAT_VERSION = 1
@@ -81,7 +82,7 @@ class _Header(msgspec.Struct):
 class _File(_Header):
     penalty: float
     lag: int
-    scorer: Score | LinearGrid
+    scorer: Score | LinearGrid | Presence
 
 
 @functools.cache
@@ -91,6 +92,7 @@ def _coverage() -> Model:
 
 BUILT_IN: dict[str, Callable[[], Model]] = {
     "coverage": _coverage,
+    "presence": lambda: Model(Presence(), penalty=4.0, lag=8),
     # Two frames of a sure reading outweigh going there and back, one does not, and nothing ties.
     "score": lambda: Model(Score(), penalty=0.9, lag=8),
 }
