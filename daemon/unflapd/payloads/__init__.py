@@ -1,0 +1,9 @@
+"""From the bytes of a message to frames. `docs/payloads.md` lists every form that is read.
+
+`reader` finds the observation, `documents`, `text` and `binary` turn it into numbers, and `layout`
+gives those their shape. `quick` is a short cut through all that for the plainest messages.
+"""
+
+from unflapd.payloads.reader import Reader
+
+__all__ = ["Reader"]

@@ -1,0 +1,90 @@
+"""The shape of a source's frames, and which of their values count."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unflap.arrays import Shape, describe_shape
+from unflapd.config import Source
+from unflapd.limits import MAX_FRAME_VALUES
+from unflapd.messages import Refusal
+from unflapd.payloads.refusals import check_limit
+
+Values = NDArray[np.floating[Any]]
+
+_MLX90640 = (24, 32)
+_SMALLEST_SIDE = 3  # four values are more often four readings than a 2x2 grid
+
+
+class Layout:
+    def __init__(self, source: Source, model_shape: Shape | None) -> None:
+        self.shape = model_shape if source.shape is None else source.shape
+        self._is_set = source.shape is not None
+        self._valid_range = source.valid_range
+        self._mask = source.mask
+        if self.shape is not None:
+            if len(self.shape) > 2:
+                raise Refusal("shape", f"shape must be [rows, columns], found {list(self.shape)}")
+            check_limit(math.prod(self.shape), MAX_FRAME_VALUES, "values in shape")
+            self._check_mask(self.shape)
+
+    def missing(self) -> Values:
+        """One frame with no observation."""
+        return np.full((1, *(self.shape or ())), np.nan)
+
+    def fit(self, found: Shape, vector: bool = False) -> Shape:
+        """The shape that a frame takes. A `vector` is not folded into a grid by guesswork."""
+        if found == self.shape:
+            return found
+        size = math.prod(found)
+        check_limit(size, MAX_FRAME_VALUES, "values in a frame")
+        flat = size == max(found, default=1)
+        if self.shape is None:
+            if len(found) > 2 or not size:
+                raise Refusal("shape", f"a frame is a number, a list or a grid, found {found}")
+            return _fold(size) if flat and not vector else found
+        # Rows of another length may only be folded anew on request, and never turned sideways.
+        if size == math.prod(self.shape) and (flat or (self._is_set and found[::-1] != self.shape)):
+            return self.shape
+        wanted, advice = "the model takes", "check model and field"
+        if self._is_set:
+            wanted, advice = "shape says", "check shape"
+        raise Refusal(
+            "shape",
+            f"{wanted} {describe_shape(self.shape)}, found {describe_shape(found)}; {advice}",
+        )
+
+    def clean(self, frames: NDArray[Any]) -> Values:
+        """`frames` (N, *shape) as floats, with NaN for what does not count. Copies on change."""
+        if frames.dtype != np.float64 and frames.dtype != np.float32:
+            with np.errstate(invalid="ignore"):
+                frames = frames.astype(np.float64)
+        usable = np.isfinite(frames)
+        if self._valid_range:
+            low, high = self._valid_range
+            with np.errstate(over="ignore", invalid="ignore"):
+                usable &= (frames >= low) & (frames <= high)
+        if self._mask:
+            self._check_mask(frames.shape[1:])
+            for top, left, height, width in self._mask:
+                usable[:, top : top + height, left : left + width] = False
+        if np.count_nonzero(usable) == usable.size:
+            return frames
+        return np.where(usable, frames, np.nan)
+
+    def _check_mask(self, shape: Shape) -> None:
+        for top, left, height, width in self._mask:
+            if len(shape) != 2 or top + height > shape[0] or left + width > shape[1]:
+                box = [top, left, height, width]
+                raise Refusal("shape", f"the mask {box} does not fit in {describe_shape(shape)}")
+
+
+def _fold(size: int) -> Shape:
+    side = math.isqrt(size)
+    if side * side == size and side >= _SMALLEST_SIDE:
+        return (side, side)
+    if size == math.prod(_MLX90640):
+        return _MLX90640
+    return () if size == 1 else (size,)

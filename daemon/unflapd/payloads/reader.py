@@ -1,0 +1,254 @@
+"""Finding the observation in a payload, by a source's settings."""
+
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unflap import InputError
+from unflap.arrays import Shape, describe_shape
+from unflapd.config import Source
+from unflapd.limits import (
+    MAX_IMAGE_PIXELS,
+    MAX_MESSAGE_FRAMES,
+    MAX_MESSAGE_VALUES,
+    MAX_PAYLOAD_BYTES,
+)
+from unflapd.messages import Frames, Mark, Refusal
+from unflapd.payloads import binary, documents, text
+from unflapd.payloads.documents import ABSENT
+from unflapd.payloads.layout import Layout, Values
+from unflapd.payloads.refusals import check_limit, quote
+
+OBSERVATION_KEYS = ("pixels", "score", "values", "data")
+_NO_MARK = Mark()
+_FIELDS_NAMED = 6
+
+
+class Reader:
+    """Reads one source's payloads. `shape` and `columns` are its model's."""
+
+    def __init__(
+        self, source: Source, shape: Shape | None = None, columns: tuple[str, ...] | None = None
+    ) -> None:
+        self._field = source.field
+        self._base64 = source.encoding == "base64"
+        self._dtype = None if source.dtype is None else binary.parse_dtype(source.dtype)
+        self._columns = columns
+        self._has_boxes = bool(source.zones or source.mask)
+        self._layout = Layout(source, (len(columns),) if columns and shape is None else shape)
+        if source.dtype is not None and source.shape is None:
+            raise InputError("dtype needs shape: [rows, columns], or [] for single numbers")
+        if source.dtype is not None and self._field and not self._base64:
+            raise InputError('dtype with field needs encoding = "base64": JSON holds no raw bytes')
+        self._raw = self._dtype is not None and not self._base64
+
+    def read(self, payload: bytes) -> Frames:
+        """The frames in a payload. Whatever the bytes, this raises nothing but Refusal."""
+        check_limit(len(payload), MAX_PAYLOAD_BYTES, "bytes in a payload")
+        if self._raw or payload.startswith(binary.SIGNATURES):
+            return Frames(self._from_bytes(payload, MAX_IMAGE_PIXELS))
+        return self.from_document(parse(payload))
+
+    def from_document(self, document: Any) -> Frames:
+        """The frames in a parsed JSON value."""
+        if not isinstance(document, dict):
+            return self._from_item(document, MAX_IMAGE_PIXELS)
+        items = document.get("frames")
+        if isinstance(items, list) and self._select(document) is ABSENT:
+            frames = self._from_items(items)
+        else:
+            frames = self._from_item(document, MAX_IMAGE_PIXELS)
+        return self._marked(frames, document)
+
+    def shaped(self, values: NDArray[Any]) -> Values:
+        """Frames (N, ...) that are numbers already, with `shape`, `valid_range` and `mask`."""
+        return self._arranged(values)
+
+    def _arranged(self, values: NDArray[Any], vector: bool = False) -> Values:
+        shape = self._layout.fit(values.shape[1:], vector)
+        return self._layout.clean(values.reshape(len(values), *shape))
+
+    def _from_items(self, items: list[Any]) -> Frames:
+        if not items:
+            raise Refusal("empty", "frames is an empty list")
+        check_limit(len(items), MAX_MESSAGE_FRAMES, "frames in a message")
+        parts = []
+        count = size = 0
+        for item in items:
+            part = self._marked(self._from_item(item, MAX_IMAGE_PIXELS // len(items)), item)
+            parts.append(part)
+            count += len(part.values)
+            size = max(size, part.values[0].size)
+            _check_amount(count, count * size)
+        return _joined(parts)
+
+    def _from_item(self, item: Any, max_pixels: int) -> Frames:
+        value = self._select(item)
+        if value is ABSENT:
+            value = self._nothing_selected(item)
+        if isinstance(value, str):
+            return self._from_text(value.strip(), max_pixels)
+        if value is None:
+            return Frames(self._layout.missing())
+        vector = isinstance(item, dict) and value is item.get("values")
+        return Frames(self._from_array(_array(value), vector), on_off=isinstance(value, bool))
+
+    def _select(self, item: Any) -> Any:
+        """The part of a JSON value that is the observation, or ABSENT."""
+        if self._field:
+            item = documents.find(item, self._field)
+        if not isinstance(item, dict):
+            return item
+        if self._columns:
+            row = [documents.find(item, column) for column in self._columns]
+            if ABSENT not in row:
+                return row
+        for key in OBSERVATION_KEYS:
+            if (value := documents.find(item, key)) is not ABSENT and not isinstance(value, dict):
+                return value
+        return ABSENT
+
+    def _nothing_selected(self, item: Any) -> None:
+        """Refuse, unless the message says "no reading" wherever one might look."""
+        found = list(islice(documents.leaves(item), _FIELDS_NAMED + 1))
+        if len(found) == 1 and _is_missing(found[0][1]) and not (self._field and found[0][0]):
+            return
+        fields = ", ".join(quote(path) for path, _ in found[:_FIELDS_NAMED] if path)
+        arrived = f"the JSON has {fields}" if fields else f"the payload is {quote(item)}"
+        arrived += ", …" * (len(found) > _FIELDS_NAMED)
+        inner = documents.find(item, self._field) if self._field else item
+        if inner is ABSENT:
+            reason = f"field {self._field!r} is not there: {arrived}"
+        elif self._columns:
+            column = next(name for name in self._columns if documents.find(inner, name) is ABSENT)
+            reason = f"the model's column {quote(column)} is not there: {arrived}"
+        else:
+            reason = f"found no pixels, score or values: {arrived}; set field to the one to read"
+        raise Refusal("field", reason)
+
+    def _from_text(self, written: str, max_pixels: int) -> Frames:
+        word = written[:16].lower()
+        if word in text.MISSING:
+            return Frames(self._layout.missing())
+        if self._base64 or word.startswith("data:"):
+            return Frames(self._from_bytes(binary.from_base64(written), max_pixels))
+        if word in text.SWITCHES:
+            return Frames(self._from_array(np.array(text.SWITCHES[word])), on_off=True)
+        return Frames(self._from_array(text.read_numbers(written)))
+
+    def _from_bytes(self, data: bytes, max_pixels: int) -> Values:
+        shape = self._layout.shape
+        if self._dtype is not None and shape is not None:
+            values = binary.read_raw(data, self._dtype, shape)
+            _check_amount(len(values), values.size)
+            return self._layout.clean(values)
+        if data.startswith(binary.NPY):
+            return self._from_array(binary.read_npy(data))
+        if not data.startswith(binary.SIGNATURES):
+            raise _unknown_bytes(data)
+        if shape is not None and len(shape) != 2:
+            raise Refusal(
+                "shape", f"an image arrived, not {describe_shape(shape)}; check model and shape"
+            )
+        image = binary.read_image(data, shape, max_pixels, shrink=not self._has_boxes)
+        return self._layout.clean(image[np.newaxis])
+
+    def _from_array(self, values: NDArray[Any], vector: bool = False) -> Values:
+        if not values.size or (not values.ndim and not np.isfinite(values)):
+            return self._layout.missing()
+        if values.ndim == 3 and values.shape[2] in (1, 3, 4) and values.shape[1] > 4:
+            if values.shape[2] > 1 and values.shape[1:] != self._layout.shape:
+                raise Refusal("shape", f"{values.shape} looks like a colour image; send it grey")
+            values = values[..., 0] if values.shape[2] == 1 else values
+        frames = values if values.ndim == 3 else values[np.newaxis]
+        _check_amount(len(frames), frames.size)
+        return self._arranged(frames, vector)
+
+    def _marked(self, frames: Frames, item: Any) -> Frames:
+        if not isinstance(item, dict):
+            return frames
+        mark = documents.read_mark(item, strict=not (self._field or self._columns))
+        if mark is not None:
+            # Of several frames, a message's `seq` can number none, and its `end` is the last one's.
+            count = len(frames.values)
+            shared = mark if count == 1 else Mark(ts=mark.ts)
+            frames.marks = [
+                Mark(
+                    shared.seq if own.seq is None else own.seq,
+                    shared.ts if own.ts is None else own.ts,
+                    own.end or (mark.end and number == count),
+                )
+                for number, own in enumerate(frames.marks or [_NO_MARK] * count, 1)
+            ]
+        return frames
+
+
+def parse(payload: bytes) -> Any:
+    """A payload's JSON value, or else its text."""
+    try:
+        # C firmware often sends the zero that ends its string.
+        written = payload.decode("utf-8-sig").rstrip("\0").strip()
+    except UnicodeDecodeError:
+        raise _unknown_bytes(payload) from None
+    if not written:
+        raise Refusal("empty", "the payload is empty or blank; for raw bytes, set dtype and shape")
+    if written[0] not in '{["':
+        return written
+    try:
+        return documents.parse(written)
+    except Refusal as refusal:
+        if refusal.kind == "json" and written[0] == "[" and "{" not in written:
+            return written  # as numpy prints an array
+        raise
+
+
+def _array(value: Any) -> NDArray[np.float64]:
+    try:
+        return np.array(value, np.float64)
+    except (ValueError, TypeError, OverflowError):
+        pass
+    if not isinstance(value, list):
+        raise Refusal("json", f"{quote(value)} is not a number that can be read; check field")
+    rows = [text.read_number(cell) if isinstance(cell, str) else _array(cell) for cell in value]
+    if len(set(map(np.shape, rows))) > 1:
+        raise Refusal("shape", "the rows of the grid differ in length")
+    return np.array(rows, np.float64)
+
+
+def _joined(parts: list[Frames]) -> Frames:
+    """One message's frames. Those with no observation take the shape of the others."""
+    blank = [part.values.ndim == 1 and np.isnan(part.values).all() for part in parts]
+    seen = [part for part, is_blank in zip(parts, blank, strict=True) if not is_blank]
+    shape, *others = {part.values.shape[1:] for part in seen} or {()}
+    if others:
+        raise Refusal("shape", "the frames of one message differ in shape")
+    values = [
+        np.full((len(part.values), *shape), np.nan) if is_blank else part.values
+        for part, is_blank in zip(parts, blank, strict=True)
+    ]
+    marks = [mark for part in parts for mark in part.marks or [_NO_MARK] * len(part.values)]
+    return Frames(
+        np.concatenate(values),
+        marks if any(part.marks for part in parts) else None,
+        on_off=any(part.on_off for part in parts),
+    )
+
+
+def _is_missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.strip().lower() in text.MISSING
+    return value is None or value != value
+
+
+def _check_amount(frames: int, values: int) -> None:
+    check_limit(frames, MAX_MESSAGE_FRAMES, "frames in a message")
+    check_limit(values, MAX_MESSAGE_VALUES, "values in a message")
+
+
+def _unknown_bytes(data: bytes) -> Refusal:
+    return Refusal(
+        "bytes",
+        f"{len(data):,} raw bytes arrived; set dtype and shape, which `unflap inspect` can suggest",
+    )

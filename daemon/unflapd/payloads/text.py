@@ -1,0 +1,82 @@
+"""Numbers as sketches and scripts print them."""
+
+import math
+import re
+
+import numpy as np
+
+from unflap.arrays import Floats
+from unflapd.limits import MAX_FRAME_VALUES
+from unflapd.messages import Refusal
+from unflapd.payloads.refusals import check_limit, quote
+
+SWITCHES = {"on": True, "true": True, "off": False, "false": False}
+# "ovf" is how Arduino prints a float that it cannot; the last two are Home Assistant's.
+MISSING = frozenset(("", "nan", "none", "null", "ovf", "unknown", "unavailable"))
+
+_ROW = re.compile(r"\[([^\[\]]*+)\]")
+_ROWS = re.compile(rf"\[\s*+(?:{_ROW.pattern}\s*+,?\s*+)++\]")
+_DECIMAL_COMMAS = re.compile(r"[^,;.]*+,?[^,;.]*+(?:[;\n][^,;.]*+,?[^,;.]*+)++")
+_RUN_TOGETHER = re.compile(r"-?\d++(?:\.\d++-?\d*+){2,}+\.?")
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{16,}+={0,2}")
+
+
+def read_numbers(text: str) -> Floats:
+    """A number, a flat list, or a grid with a row in each line or pair of brackets."""
+    if ";" in text:
+        decimal = _DECIMAL_COMMAS.fullmatch(text)
+        text = text.replace(",", ".") if decimal else text
+        text = text.replace(";", "\n" if "," in text else ",")
+    if _ROWS.fullmatch(text):
+        lines = _ROW.findall(text)
+    elif flat := _ROW.fullmatch(text):
+        lines = [flat[1]]
+    elif text.startswith("["):
+        raise Refusal("text", f"the brackets in {quote(text)} do not make a list or a grid")
+    else:
+        lines = text.splitlines()
+    check_limit(len(lines), MAX_FRAME_VALUES, "lines of text")
+    rows = [row for line in lines if (row := _cells(line))]
+    check_limit(sum(map(len, rows)), MAX_FRAME_VALUES, "values in a frame")
+    cells = [cell for row in rows for cell in row]
+    try:
+        values = np.fromiter(map(float, cells), np.float64, len(cells))
+    except ValueError:
+        values = np.fromiter(map(read_number, cells), np.float64, len(cells))
+    if "_" in text:  # float() reads 1_2 as 12
+        raise _not_a_number(next(cell for cell in cells if "_" in cell))
+    if len(set(map(len, rows))) == 1:
+        return values.reshape(len(rows), -1).squeeze()
+    if text.startswith("[") and rows:
+        raise Refusal("shape", "the rows of the grid differ in length")
+    return values  # one long list, wrapped
+
+
+def read_number(cell: str) -> float:
+    word = cell.strip().lower()
+    if word in MISSING:
+        return math.nan
+    if word in SWITCHES:
+        return SWITCHES[word]
+    try:
+        return float(word)
+    except ValueError:
+        raise _not_a_number(cell.strip()) from None
+
+
+def _cells(line: str) -> list[str]:
+    if "," in line:
+        return line.rstrip().removesuffix(",").split(",")
+    return line.split()
+
+
+def _not_a_number(cell: str) -> Refusal:
+    if _RUN_TOGETHER.fullmatch(cell):
+        why = "is numbers with no separator; have the device print a comma between them"
+    elif cell == "...":
+        why = "stands for values that numpy left out in print; send array.tolist() as JSON"
+    elif _BASE64.fullmatch(cell):
+        why = 'looks like base64; set encoding = "base64", and dtype and shape unless an image'
+    else:
+        why = "is not a number, ON or OFF; for raw bytes, set dtype and shape"
+    return Refusal("text", f"{quote(cell)} {why}")
