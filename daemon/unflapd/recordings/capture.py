@@ -1,0 +1,82 @@
+"""Captures: MQTT messages as they arrived, a JSON line each.
+
+{"format": "unflap-capture", "version": 1, "time": 1767322800.0, "clock": 0.0}
+{"time": 1767322800.2, "clock": 0.2, "topic": "hall/motion", "text": "ON", "retained": true}
+{"time": 1767322801.0, "clock": 1.0}
+"""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from unflap import InputError
+from unflapd.messages import Message
+from unflapd.recordings.items import Elapsed
+from unflapd.recordings.reading import error_at
+
+FORMAT = "unflap-capture"
+VERSION = 1
+
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+
+
+class _Line(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    format: str | None = None
+    version: int | None = None
+    time: Seconds
+    clock: Seconds
+    topic: str | None = None
+    text: str | None = None
+    base64: bytes | None = None
+    retained: bool = False
+
+
+def opening_line(time: float) -> bytes:
+    return msgspec.json.encode(_Line(format=FORMAT, version=VERSION, time=time, clock=0.0)) + b"\n"
+
+
+def capture_line(item: Message | Elapsed) -> bytes:
+    line = _Line(time=item.time, clock=item.clock)
+    if isinstance(item, Message):
+        line.topic, line.retained = item.topic, item.retained
+        try:
+            line.text = item.payload.decode()
+        except UnicodeDecodeError:
+            line.base64 = item.payload
+    return msgspec.json.encode(line) + b"\n"
+
+
+def is_capture(first: Any) -> bool:
+    """Whether the first line is a capture's. One cut from a longer capture has no opening."""
+    return isinstance(first, dict) and (
+        first.get("format") == FORMAT or {"time", "clock"} <= first.keys() <= {*_Line.__slots__}
+    )
+
+
+def read_capture(path: Path, documents: Iterable[tuple[int, Any]]) -> Iterator[Message | Elapsed]:
+    clock = 0.0
+    for number, document in documents:
+        try:
+            if isinstance(document, dict) and document.get("version", VERSION) != VERSION:
+                raise InputError(
+                    f"this is a version {document['version']} capture, "
+                    f"and this unflap reads version {VERSION}"
+                )
+            line = msgspec.convert(document, _Line, strict=False)
+            if line.clock < clock:
+                raise InputError("the clock goes back; give separate captures as separate files")
+            clock = line.clock
+            yield _item(line)
+        except (InputError, msgspec.ValidationError) as error:
+            raise error_at(path, number, error) from None
+
+
+def _item(line: _Line) -> Message | Elapsed:
+    payload = line.base64 if line.text is None else line.text.encode()
+    if line.topic is None and payload is None:
+        return Elapsed(line.time, line.clock)
+    if line.topic is None or payload is None:
+        raise InputError("a message needs a topic, and its payload as text or base64")
+    return Message(line.topic, payload, line.time, line.clock, line.retained)
