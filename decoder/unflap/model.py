@@ -1,6 +1,7 @@
 """A model is a scorer with its own penalty and lag. Its file is JSON, so loading runs no code."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unflap import coverage
-from unflap.arrays import Floats, Ints
+from unflap.arrays import Floats, Ints, describe_shape
 from unflap.decoding.bank import DecoderBank
 from unflap.decoding.offline import viterbi
 from unflap.decoding.transitions import Transitions
 from unflap.errors import InputError
 from unflap.scorers.base import Scorer
+from unflap.scorers.bayes import Bayes
 from unflap.scorers.linear import LinearGrid
+from unflap.scorers.logistic import LinearVector
+from unflap.scorers.places import Places
 from unflap.scorers.presence import Presence
 from unflap.scorers.score import Score
 
@@ -32,6 +36,7 @@ class Model:
     lag: int
 
     def __post_init__(self) -> None:
+        _check_names(self.scorer)
         DecoderBank(self.transitions, self.lag, regions=0)  # checks the penalty and the lag
 
     @functools.cached_property
@@ -64,25 +69,60 @@ class Model:
 
     def alone(self, costs: Floats) -> Ints:
         """The labels (T,) of the frames, each judged by itself. A missing frame gets the first."""
-        labels: Ints = self.transitions.labels[costs.argmin(axis=1)]
+        labels: Ints = self._label_costs(costs).argmin(axis=1)
         return labels
+
+    def margin(self, costs: Floats) -> Floats:
+        """Each frame's own evidence (T,) against the first label, `idle`. NaN where missing."""
+        by_label = self._label_costs(costs)
+        with np.errstate(invalid="ignore"):
+            margin: Floats = by_label[:, 0] - by_label[:, 1:].min(axis=1)
+        return margin
+
+    def _label_costs(self, costs: Floats) -> Floats:
+        """(T, labels). States that share a label add their likelihoods."""
+        labels = len(self.scorer.labels)
+        if costs.shape[1] == labels:
+            return costs
+        pooled = np.empty((len(costs), labels))
+        for label in range(labels):
+            own = costs.compress(self.transitions.labels == label, axis=1)
+            best = own.min(axis=1, keepdims=True)
+            shares = np.exp((best - own).clip(min=-50))  # exp is slow where it underflows
+            pooled[:, label] = best[:, 0] - np.log(shares.sum(axis=1))
+        return pooled
 
     def to_json(self) -> bytes:
         stored = _File(FORMAT_VERSION, self.penalty, self.lag, self.scorer)  # type: ignore[arg-type]
-        return msgspec.json.encode(stored, enc_hook=np.ndarray.tolist)
+        return msgspec.json.encode(stored, enc_hook=np.generic.item)
 
     def save(self, path: Path | str) -> None:
         Path(path).write_bytes(self.to_json())
+
+
+def _check_names(scorer: Scorer) -> None:
+    """Check the fields that every scorer has."""
+    labels, shape, columns = scorer.labels, scorer.shape, scorer.columns
+    if len(set(labels)) != len(labels) or len(labels) < 2 or not all(labels):
+        raise InputError(f"labels must be two or more different names, found {list(labels)}")
+    if len(labels) > 2 and not isinstance(scorer, Bayes | LinearVector):
+        raise InputError(f"a {scorer.kind} model has two labels, found {len(labels)}")
+    if shape is not None and (len(shape) > 2 or min(shape, default=1) < 1):
+        raise InputError(f"shape must be that of a number, a vector or a grid, found {list(shape)}")
+    if isinstance(scorer, Score) and shape != ():
+        raise InputError(f"a score model takes a number, found shape {shape}")
+    if columns is not None and shape is not None and len(columns) != math.prod(shape):
+        raise InputError(f"{len(columns)} columns do not fit {describe_shape(shape)}")
 
 
 class _Header(msgspec.Struct):
     format: int
 
 
-class _File(_Header):
+class _File(_Header, forbid_unknown_fields=True):
     penalty: float
     lag: int
-    scorer: Score | LinearGrid | Presence
+    scorer: Score | LinearGrid | LinearVector | Bayes | Places | Presence
 
 
 @functools.cache
@@ -106,12 +146,12 @@ def load_model(name: Path | str) -> Model:
         text = Path(name).read_bytes()
         version = msgspec.json.decode(text, type=_Header).format
         if version != FORMAT_VERSION:
-            raise InputError(f"model {name} has format {version}; upgrade unflap to read it")
-        stored = msgspec.json.decode(text, type=_File, dec_hook=lambda _, lists: np.array(lists))
+            raise InputError(f"it has format {version}; upgrade unflap to read it")
+        stored = msgspec.json.decode(text, type=_File)
+        return Model(stored.scorer, stored.penalty, stored.lag)
     except OSError as error:
         raise InputError(
             f"model {name} is none of {', '.join(BUILT_IN)}, and as a file: {error.strerror}"
         ) from None
-    except msgspec.DecodeError as error:
-        raise InputError(f"{name} is not a model file: {error}") from None
-    return Model(stored.scorer, stored.penalty, stored.lag)
+    except (msgspec.DecodeError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(f"{name} is not a usable model file: {error}") from None
