@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from unflap import InputError
 from unflap.arrays import Ints, Shape
-from unflapd.limits import MAX_PAYLOAD_BYTES
+from unflapd.limits import MAX_FRAME_VALUES
 from unflapd.messages import Frames
 from unflapd.recordings.items import Chunk, frames_per_chunk
 from unflapd.recordings.reading import Reading
@@ -61,8 +61,8 @@ def _chunks(archive: ZipFile, reading: Reading) -> Iterator[Chunk]:
         )
     several = len(frames.shape) == 4
     outer, shape = frames.shape[: 1 + several], frames.shape[1 + several :]
-    if not 0 < math.prod(shape) <= MAX_PAYLOAD_BYTES:
-        raise InputError(f"a frame must have 1 to {MAX_PAYLOAD_BYTES} values, found {shape}")
+    if not 0 < math.prod(shape) <= MAX_FRAME_VALUES:
+        raise InputError(f"a frame must have 1 to {MAX_FRAME_VALUES} values, found {shape}")
 
     def beside(name: str, kinds: str) -> _Array | None:
         array = _Array(archive, name, kinds) if name in names else None

@@ -51,7 +51,8 @@ def capture_line(item: Message | Elapsed) -> bytes:
 def is_capture(first: Any) -> bool:
     """Whether the first line is a capture's. One cut from a longer capture has no opening."""
     return isinstance(first, dict) and (
-        first.get("format") == FORMAT or {"time", "clock"} <= first.keys() <= {*_Line.__slots__}
+        first.get("format") == FORMAT
+        or {"time", "clock"} <= first.keys() <= {*_Line.__struct_fields__}
     )
 
 

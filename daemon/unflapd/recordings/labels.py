@@ -4,7 +4,7 @@ import re
 
 from unflap import InputError
 from unflapd.config.topics import check_name
-from unflapd.recordings.cells import FLAGS, MISSING
+from unflapd.recordings.tables.cells import FLAGS, MISSING
 
 FIRST_LABELS = ("idle", "active")
 MAX_LABELS = 1000
@@ -12,16 +12,14 @@ UNLABELLED = -1
 _NUMBER = re.compile(r"(-?\d{1,18})(?:[.,](\d+))?")
 
 
-def label_index(written: object, names: list[str]) -> int:
+def label_index(written: str, names: list[str]) -> int:
     """The place of a label in `names`, which gains it if it is new."""
-    if isinstance(written, list | dict):
-        raise InputError("a label must be a name or a whole number")
-    name = str(written).strip()
+    name = written.strip()
     folded = name.casefold()
     if folded in FLAGS:
         return FLAGS[folded]
     # "none" is missing as a value, but a fair name for a class.
-    if written is None or (folded in MISSING and folded != "none"):
+    if folded in MISSING and folded != "none":
         return UNLABELLED
     if number := _NUMBER.fullmatch(name):
         if number[2] and number[2].strip("0"):

@@ -5,18 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from unflap import InputError
 from unflap.arrays import Ints
 from unflapd.limits import MAX_NAME_BYTES
+from unflapd.payloads import Reader
 from unflapd.recordings.items import Selection
 from unflapd.recordings.labels import FIRST_LABELS, MAX_LABELS, label_index
-
-if TYPE_CHECKING:
-    from unflapd.payloads import Reader
 
 MAX_NOTES = 20
 
@@ -25,7 +22,7 @@ class Reading:
     def __init__(
         self,
         path: Path,
-        reader: "Reader",
+        reader: Reader,
         selection: Selection,
         progress: Callable[[float], None] | None = None,
     ) -> None:
@@ -45,7 +42,7 @@ class Reading:
         room = MAX_NAME_BYTES - len("-1000000")  # an array's sequences are numbered
         return re.sub("[/+#]", "_", stem).encode()[:room].decode(errors="ignore") or "recording"
 
-    def label_all(self, written: Iterable[object]) -> Ints:
+    def label_all(self, written: Iterable[str]) -> Ints:
         return np.fromiter(map(self.label, written), np.int64)
 
     def note(self, text: str) -> None:

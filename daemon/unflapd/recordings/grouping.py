@@ -1,0 +1,91 @@
+"""From frames in the order of a file to chunks of one region each."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from unflap.arrays import Floats, Ints, Shape, describe_shape
+from unflapd.config.topics import check_name
+from unflapd.messages import Frames, Mark, Refusal
+from unflapd.recordings.items import CHUNK_FRAMES, CHUNK_VALUES, Chunk
+
+_NO_MARK = Mark()
+Piece = tuple[Frames, Sequence[int] | None, float]  # frames, their labels, and their time or NaN
+
+
+class Gatherer:
+    """Collects frames that are read one at a time."""
+
+    def __init__(self) -> None:
+        self._pieces: dict[str, list[Piece]] = {}
+        self._shapes: dict[str, Shape] = {}
+        self._latest: dict[str, float] = {}
+        self._frames = self._values = 0
+
+    @property
+    def full(self) -> bool:
+        return self._frames >= CHUNK_FRAMES or self._values >= CHUNK_VALUES
+
+    def add(
+        self, region: str, frames: Frames, labels: Sequence[int] | None, time: float = np.nan
+    ) -> None:
+        if region not in self._pieces:
+            check_name(region)
+            self._pieces[region] = []
+        found = frames.values.shape[1:]
+        # A frame with no observation has no shape of its own.
+        if found != self._shapes.get(region) and (found or not np.isnan(frames.values).all()):
+            shape = self._shapes.setdefault(region, found)
+            if found != shape:
+                cause = f"found {describe_shape(found)} after {describe_shape(shape)}"
+                raise Refusal("shape", cause)
+        self._pieces[region].append((frames, labels, time))
+        self._frames += len(frames.values)
+        self._values += frames.values.size
+
+    def take(self) -> Iterator[Chunk]:
+        taken, self._pieces = self._pieces, {}
+        self._frames = self._values = 0
+        return (self._chunk(region, pieces) for region, pieces in taken.items())
+
+    def _chunk(self, region: str, pieces: list[Piece]) -> Chunk:
+        parts, labels, times = zip(*pieces, strict=True)
+        counts = [len(part.values) for part in parts]
+        shape = self._shapes.get(region, ())
+        values = [
+            part.values if part.values.ndim > len(shape) else np.full((count, *shape), np.nan)
+            for part, count in zip(parts, counts, strict=True)
+        ]
+        frames = Frames(np.concatenate(values), on_off=any(part.on_off for part in parts))
+        if any(part.marks for part in parts):
+            frames.marks = [m for p in parts for m in p.marks or [_NO_MARK] * len(p.values)]
+        known = None
+        if any(labels):
+            pairs = zip(labels, counts, strict=True)
+            known = np.array([x for own, count in pairs for x in own or [-1] * count], np.int64)
+        filled = fill_times(np.repeat(times, counts), self._latest.get(region, np.nan))
+        if filled is not None:
+            self._latest[region] = filled[-1]
+        return Chunk(region, frames, known, filled)
+
+
+def fill_times(times: Floats, previous: float) -> Floats | None:
+    """A frame with no time takes that of the one before it, or at the start of the first."""
+    known = np.isfinite(times)
+    if known.all():
+        return times
+    if np.isnan(previous):
+        if not known.any():
+            return None
+        previous = times[known][0]
+    return np.append(previous, times[known]).take(np.cumsum(known))
+
+
+def by_region(regions: Sequence[str]) -> Iterator[tuple[str, Ints]]:
+    """Each region with the places of its rows, in order of first appearance."""
+    places: dict[str, list[int]] = {}
+    for at, region in enumerate(regions):
+        places.setdefault(region, []).append(at)
+    for region, rows in places.items():
+        check_name(region)
+        yield region, np.array(rows)

@@ -1,0 +1,157 @@
+"""Labels given afterwards, as a table of time spans."""
+
+import re
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from unflap import InputError
+from unflap.arrays import Floats, Ints
+from unflapd.config.duration import Duration
+from unflapd.recordings import columns, times
+from unflapd.recordings.labels import FIRST_LABELS, label_index
+from unflapd.recordings.reading import blaming
+from unflapd.recordings.tables.cells import Kind
+from unflapd.recordings.tables.table import Table
+
+_STARTS = {"start", "begin", "from", "onset"}
+_ENDS = {"end", "stop", "to", "until"}
+_LABELS = (*columns.LABEL_NAMES, "state", "class", "activity")
+_OFFSET = re.compile(r"\+(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?)")
+
+
+class Moment(NamedTuple):
+    seconds: float
+    relative: bool  # counted from the start of the recording, not from the epoch
+
+    def at(self, origin: float) -> float:
+        return self.seconds + origin * self.relative
+
+
+class Span(NamedTuple):
+    line: int
+    start: Moment
+    end: Moment
+    label: str
+    region: str  # empty for every region
+
+
+class Intervals:
+    """A span holds its start but not its end. Where spans overlap, the later row wins."""
+
+    def __init__(self, path: Path, spans: list[Span], notes: list[str]) -> None:
+        self.path = path
+        self.spans = spans
+        self.notes = notes
+        self._regions = {span.region for span in spans}
+        self._steps: dict[tuple[str, float], tuple[Floats, Ints]] = {}
+        self._used: set[int] = set()
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        notes: list[str] = []
+        with blaming(path):
+            return cls(path, _read_spans(Table(path, notes.append)), notes)
+
+    def labels(self, region: str, times: Floats, names: list[str], origin: float) -> Ints:
+        """Places in `names`, which gains new labels. `origin` is the recording's first time."""
+        key = (region if region in self._regions else "", origin)
+        if key not in self._steps:
+            self._steps[key] = self._lay_out(*key)
+        edges, owners = self._steps[key]
+        found, places = np.unique(
+            owners[np.searchsorted(edges, times, "right")], return_inverse=True
+        )
+        self._used.update(found.tolist())
+        labels = [0 if at < 0 else label_index(self.spans[at].label, names) for at in found]
+        return np.array(labels, np.int64)[places]
+
+    def check(self) -> None:
+        """After the last recording: spans that met no frame suggest a wrong zone or region."""
+        unused = [span.line for at, span in enumerate(self.spans) if at not in self._used]
+        if len(unused) == len(self.spans):
+            raise InputError(
+                f"{self.path}: no frame falls in any span; check the dates, time zone and regions"
+            )
+        if unused:
+            self.notes.append(f"spans that label no frame: {len(unused)}, from line {unused[0]}")
+
+    def _lay_out(self, region: str, origin: float) -> tuple[Floats, Ints]:
+        """Where the label may change, and which span owns the stretch up to each such edge."""
+        own = [at for at, span in enumerate(self.spans) if span.region in ("", region)]
+        ends = np.array(
+            [[self.spans[at].start.at(origin), self.spans[at].end.at(origin)] for at in own]
+        )
+        edges = np.unique(ends)
+        owners = np.full(len(edges) + 1, -1)
+        for at, (first, last) in zip(own, np.searchsorted(edges, ends, "right"), strict=True):
+            owners[first:last] = at
+        return edges, owners
+
+
+def _read_spans(table: Table) -> list[Span]:
+    start, end, label, region = _find_columns(table)
+    rows = list(table.rows())
+    written = [cells[at].strip() for _, cells in rows for at in (start, end)]
+    table.numbers.learn(written)
+    day_first = times.day_comes_first(written)
+    spans = []
+    for number, cells in rows:
+        with blaming(table.path, number):
+            first, last = (_moment(cells[at].strip(), table, day_first) for at in (start, end))
+            if first.relative == last.relative and last.seconds < first.seconds:
+                raise InputError("the span ends before it starts")
+            name = FIRST_LABELS[1] if label is None else cells[label]
+            label_index(name, list(FIRST_LABELS))
+            spans.append(
+                Span(number, first, last, name, "" if region is None else cells[region].strip())
+            )
+    return spans
+
+
+def _find_columns(table: Table) -> tuple[int, int, int | None, int | None]:
+    names = table.names
+    if not table.headed and 2 <= len(names) <= 4:
+        return 0, 1, 2 if len(names) > 2 else None, 3 if len(names) > 3 else None
+    starts, ends = (
+        [at for at, n in enumerate(names) if columns.words(n) & w] for w in (_STARTS, _ENDS)
+    )
+    if len(starts) != 1 or len(ends) != 1:
+        raise InputError(
+            f"expected one column named start and one end; found {columns.listed(names)}"
+        )
+    for at in (*starts, *ends):
+        if columns.words(names[at]) & {"ms", "min", "minutes", "h", "hours", "frame"}:
+            raise InputError(
+                f"column {names[at]}: give seconds, or put the unit in each cell (90s, 5m)"
+            )
+    label, region = columns.named(names, _LABELS), columns.named(names, columns.REGION_NAMES)
+    for at, kind in enumerate(table.kinds):
+        if kind is not Kind.EMPTY and at not in (*starts, *ends, label, region):
+            table.note(f"ignored column {names[at] or at + 1}, which is not named label or region")
+    return starts[0], ends[0], label, region
+
+
+def _moment(text: str, table: Table, day_first: bool | None) -> Moment:
+    if offset := _OFFSET.fullmatch(text):
+        return Moment(3600 * int(offset[1] or 0) + 60 * int(offset[2]) + float(offset[3]), True)
+    if times.is_time(text):
+        if not times.has_date(text):
+            raise InputError(
+                f"{text} could be a time of day or an offset; add the date, or write +{text}"
+            )
+        if day_first is None and times.is_ambiguous(text):
+            raise InputError(f"{text} could be day/month or month/day; write it like 2024-01-31")
+        return Moment(times.epoch(text, day_first is not False), False)
+    if re.fullmatch(r"\+?\d[\d.]* ?[a-z]{1,3}", text.lower()):
+        zero = not re.search("[1-9]", text)
+        return Moment(0.0 if zero else Duration.parse(text.lstrip("+")), True)
+    count = table.numbers.read(text)
+    if np.isnan(count):
+        raise InputError("a span needs both a start and an end")
+    if times.SERIALS[0] <= count < times.SERIALS[1] and round(count, 3) != count:
+        raise InputError(
+            f"{text} looks like a spreadsheet's date; format the column as dates, or write {text}s"
+        )
+    return Moment(times.from_count(count), count < times.FIRST_EPOCH)

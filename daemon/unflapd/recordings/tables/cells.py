@@ -1,0 +1,121 @@
+"""What a cell holds, and the number in it."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from enum import Enum, auto
+
+import numpy as np
+
+from unflap import InputError
+from unflap.arrays import Floats
+from unflapd.recordings.times import is_time
+
+FLAGS = {"true": 1, "on": 1, "yes": 1, "false": 0, "off": 0, "no": 0}
+MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "unavailable"}
+
+_MINUS = "\N{MINUS SIGN}"
+_GAP = r"[\s'\N{RIGHT SINGLE QUOTATION MARK}]"
+# Loose on purpose: a column of "21.5 °C" is then refused by name, not passed over as text.
+_NUMERIC = re.compile(
+    rf"(?:[-+({_MINUS}$€£]{{0,2}}[.,]?\d(?:[\d.,]|{_GAP}(?=\d))*(?:e[-+]?\d+)?\D{{0,5}}|[-+]?inf|nan)",
+    re.IGNORECASE,
+)
+_LIST = re.compile(r"\[[\[\s]*(?:[-+.\d]|nan|null)|(?:\s*-?[\d.]+\s*[,;]){3}", re.IGNORECASE)
+_EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234
+_WRITTEN = {
+    mark: re.compile(
+        rf"[-+]?(?:\d*|[1-9]\d{{0,2}}(?:(?:[{group}]|{_GAP})\d{{3}})+)(?:[{mark}]\d*)?(?:e[-+]?\d+)?",
+        re.IGNORECASE,
+    )
+    for mark, group in (".,", ",.")
+}
+
+
+class Kind(Enum):
+    EMPTY = auto()
+    TEXT = auto()
+    NUMBER = auto()
+    FLAG = auto()
+    TIME = auto()
+    LIST = auto()
+
+
+VALUES = (Kind.NUMBER, Kind.FLAG, Kind.TIME, Kind.LIST)
+
+
+def kind_of(cell: str) -> Kind:
+    cell = cell.strip().casefold()
+    if cell.replace(".", "", 1).isdecimal():
+        return Kind.NUMBER
+    if cell in FLAGS:
+        return Kind.FLAG
+    if cell in MISSING:
+        return Kind.NUMBER if cell == "nan" else Kind.EMPTY
+    if _LIST.match(cell):
+        return Kind.LIST
+    if is_time(cell):
+        return Kind.TIME
+    return Kind.NUMBER if _NUMERIC.fullmatch(cell) else Kind.TEXT
+
+
+class Numbers:
+    """Reads one file's numbers. Those that can be read only one way say what 1,234 means."""
+
+    def __init__(self, delimiter: str, note: Callable[[str], None]) -> None:
+        self._delimiter = delimiter
+        self._note = note
+        self._marks: set[str] = set()  # the decimal marks seen so far
+
+    def learn(self, cells: Sequence[str]) -> None:
+        text = "\n".join(cells)
+        for mark in {".", ","} - self._marks:
+            if mark in text and any(
+                self._only_mark(cell) == mark for cell in cells if mark in cell
+            ):
+                self._marks.add(mark)
+
+    def read_all(self, cells: Sequence[str]) -> Floats:
+        self.learn(cells)
+        with suppress(ValueError):
+            if self._marks == {"."} or "." not in (text := "\0".join(cells)):
+                plain = text.replace(",", ".").split("\0") if self._marks == {","} else cells
+                return np.fromiter(map(float, plain), np.float64).reshape(len(cells))
+        return np.fromiter(map(self.read, cells), np.float64)
+
+    def read(self, cell: str) -> float:
+        text = cell.strip().casefold().replace(_MINUS, "-")
+        if text in MISSING:
+            return math.nan
+        if text in FLAGS:
+            return FLAGS[text]
+        either = _EITHER.fullmatch(text)
+        if mark := self._settle(text, either[1]) if either else self._only_mark(text):
+            text = re.sub(f"[^-+e\\d{mark}]", "", text).replace(",", ".")
+        elif _WRITTEN["."].fullmatch(text):
+            text = re.sub(_GAP, "", text)
+        try:
+            return float(text)
+        except ValueError:
+            raise InputError(f"{cell.strip()[:40]!r} is not a plain number") from None
+
+    @staticmethod
+    def _only_mark(cell: str) -> str | None:
+        marks = [mark for mark, written in _WRITTEN.items() if written.fullmatch(cell.strip())]
+        return marks[0] if len(marks) == 1 else None
+
+    def _settle(self, text: str, found: str) -> str:
+        if len(self._marks) == 1:
+            return next(iter(self._marks))
+        if found == "." and not self._marks and self._delimiter != ";":
+            return found
+        if found == "," and self._delimiter == ";" and "." not in self._marks:
+            return found  # semicolons are there to leave the comma free for this
+        if found == "." and not self._marks:
+            self._note("read the point in numbers like 1.234 as a decimal point")
+            return found
+        raise InputError(
+            f"{text} could be {text.replace(found, '')} or {text.replace(found, '.')}; "
+            "save the numbers with decimal points and no thousands separators"
+        )

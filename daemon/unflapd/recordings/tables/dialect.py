@@ -1,0 +1,70 @@
+"""How a file's lines divide into cells."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from unflap import InputError
+
+Row = tuple[int, list[str]]  # the number of its line, and its cells
+
+_DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_LIST = r"\[[\[ ]*[-\d.][^\"]*\]"
+_ENCLOSED = re.compile(rf'"[^"]*"|{_LIST}')
+_DECIMAL_COMMA = re.compile(r"(?<!\S)[-+]?\d+,\d+(?:e[-+]?\d+)?(?!\S)", re.IGNORECASE)
+
+
+def find_delimiter(lines: Sequence[str]) -> str:
+    """The first that most lines have. Commas come late, since they may be decimal marks."""
+    if lines and (declared := _DECLARED.fullmatch(lines[0])):
+        return declared[1]
+    bare = [_ENCLOSED.sub("0", line).strip(" \n") for line in lines]
+    # Lines that are mostly figures outweigh any titles.
+    weights = [len(re.findall(r"\d", line)) + 1 if line.strip() else 0 for line in bare]
+
+    def common(mark: str, among: Sequence[str] = bare) -> bool:
+        having = sum(weight for weight, line in zip(weights, among, strict=True) if mark in line)
+        return 2 * having > sum(weights)
+
+    for mark in "\t;|":
+        if common(mark):
+            return mark
+    if common(","):
+        if common(",", [_DECIMAL_COMMA.sub("0", line) for line in bare]):
+            return ","
+        first = next((at for at, line in enumerate(bare) if _DECIMAL_COMMA.search(line)), 0)
+        above = [line for line in bare[:first] if line]
+        if above and "," in above[-1]:
+            return ","
+        if not above and not common(" "):
+            raise InputError(
+                f"{bare[first][:40]} could be one number or two; add a first line of column names"
+            )
+    return " " if common(" ") else ";"
+
+
+def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    unquoted = re.compile(
+        rf"(^|{re.escape(delimiter)} *)({_LIST})(?= *(?:{re.escape(delimiter)}|$))"
+    )
+    quoted = (
+        unquoted.sub(r'\1"\2"', line) if "[" in line and '"' not in line else line for line in lines
+    )
+    reader = csv.reader(quoted, delimiter=delimiter, skipinitialspace=True)
+    number = 1
+    try:
+        for cells in reader:
+            if reader.line_num > number and any(_swallowed(cell, delimiter) for cell in cells):
+                raise InputError(f"a quotation mark on line {number} is never closed")
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"line {number} cannot be split into cells ({error})") from None
+
+
+def _swallowed(cell: str, delimiter: str) -> bool:
+    """A note or a list may run over several lines, but not hold the rows that follow."""
+    mark = re.escape(delimiter)
+    return not cell.startswith("[") and bool(
+        re.search(rf"\n(?:.*{mark})?-?\d[^\n ]*{mark}|\n.*{mark}\d", cell)
+    )

@@ -1,0 +1,240 @@
+"""The table inside a file: its header and its rows, without the titles and footers around it."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import dropwhile, pairwise
+from pathlib import Path
+
+from unflap import InputError
+from unflapd.recordings.reading import error_at
+from unflapd.recordings.tables.cells import VALUES, Kind, Numbers, kind_of
+from unflapd.recordings.tables.dialect import Row, find_delimiter, split_rows
+from unflapd.recordings.text import read_lines
+
+SAMPLE_LINES = 1000
+SAMPLE_TEXT = 2**17
+MAX_FOOTER = 20
+_SUMMARIES = {"total", "totals", "sum", "average", "mean"}
+_NUMBER_STARTS = set("0123456789[")
+
+
+class Table:
+    """Learns the layout from the first lines, then streams the rows."""
+
+    def __init__(self, path: Path, note: Callable[[str], None]) -> None:
+        self.path = path
+        self.note = note
+        self.unfinished: int | None = None  # the last line, once it proves to have no line end
+        lines = _first_lines(path)
+        self.delimiter = find_delimiter(lines)
+        self.numbers = Numbers(self.delimiter, note)
+        rows = [row for row in split_rows(lines, self.delimiter) if _filled(row[1])]
+        kinds = {number: [kind_of(cell) for cell in cells] for number, cells in rows}
+
+        votes = Counter[int]()
+        for row in kinds.values():
+            votes[len(row)] += sum(kind in VALUES for kind in row) ** 2
+        if not votes.total():
+            raise InputError("found no rows of numbers")
+        self._usual = votes.most_common(1)[0][0]
+        full = [row for row in kinds.values() if len(row) == self._usual and {*row} & {*VALUES}]
+        self.kinds = [_prevailing(column) for column in zip(*full, strict=True)]
+        self._valued = [at for at, kind in enumerate(self.kinds) if kind in VALUES]
+
+        def typical(row: Row) -> bool:
+            found = [kinds[row[0]][at] for at in self._valued if at < len(row[1])]
+            return (
+                len(row[1]) == self._usual and Kind.TEXT not in found and {*found} != {Kind.EMPTY}
+            )
+
+        header = self._find_header(rows, typical)
+        self._header = header[1] if header else None
+        body = [row for row in rows if row[0] > header[0]] if header else rows
+        self._start = self._find_start(body)
+        self.sample = [row[1] for row in body if typical(row)]
+        if not self.sample:
+            raise InputError("found no rows of numbers below the header")
+        if above := [row for row in rows if row[0] < self._start and row is not header]:
+            note(f"skipped {_describe(above)} above the table")
+        self.headed = header is not None
+        self.names = self._name_columns()
+        self.kinds = (self.kinds + [Kind.EMPTY] * len(self.names))[: len(self.names)]
+        self._firsts = {cells[0] for cells in self.sample[:-1]}
+
+    def column(self, at: int) -> list[str]:
+        """One column of the sample."""
+        return [cells[at].strip() for cells in self.sample if at < len(cells)]
+
+    def rows(self, progress: Callable[[float], None] | None = None) -> Iterator[Row]:
+        """Every row of data, with at least a cell for each name."""
+        width, probe = len(self.names), self._valued[0]
+        regular = self._usual if self._usual >= width else -1
+        summaries = _SUMMARIES - {first.lower() for first in self._firsts}
+        footer: list[tuple[Row, str]] = []  # a fault, unless only the end of the file follows
+        rows = split_rows(self._lines(progress), self.delimiter)
+        for row in dropwhile(lambda row: row[0] < self._start, rows):
+            cells = row[1]
+            if (
+                len(cells) != regular
+                or cells[probe][:1] not in _NUMBER_STARTS
+                or cells == self._header
+                or (probe and cells[0].lower() in summaries)
+            ):
+                if not _filled(cells) or cells == self._header:
+                    continue
+                if self._is_remark(cells):
+                    self.note(f"skipped {_describe([row])}")
+                    continue
+                if fault := self._fault(cells, summaries):
+                    footer.append((row, fault))
+                    if len(footer) > MAX_FOOTER:
+                        break
+                    continue
+                cells += [""] * (width - len(cells))
+            if footer:
+                break
+            yield row
+        else:
+            # One row may be cut off; two mean that the table changed its shape.
+            if sum(kind_of(row[1][0]) in VALUES for row, _ in footer) < 2:
+                if footer:
+                    self.note(f"skipped {_describe([row for row, _ in footer])} at the end")
+                return
+        raise error_at(self.path, footer[0][0][0], footer[0][1])
+
+    def _lines(self, progress: Callable[[float], None] | None) -> Iterator[str]:
+        for number, line in enumerate(read_lines(self.path, progress), 1):
+            if line[-1] != "\n":
+                self.unfinished = number
+            yield line
+
+    def _find_header(self, rows: list[Row], typical: Callable[[Row], bool]) -> Row | None:
+        candidates: list[Row] = []
+        run = 0
+        for row in rows:
+            names = [cell for cell in row[1] if cell.strip()]
+            # A row of names may leave out the one over the row numbers.
+            covers = len(names) >= min(len(self._valued), max(len(self.kinds) - 1, 1))
+            if covers and _is_heading(row[1], self.kinds):
+                if not run or (len({*names}) == len(names) > 1 and not candidates):
+                    candidates.append(row)
+            elif typical(row):
+                run += 1
+                if run == 5:
+                    break
+        if len(candidates) > 1 and self._usual == 1:
+            return candidates[-1]
+        # The widest; of equals the first, since units come below the names.
+        widest = max((_filled(cells) for _, cells in candidates), default=0)
+        best = [row for row in candidates if _filled(row[1]) == widest]
+        named = [row for row in best if not _is_units(row[1])]
+        return (named or best)[-1] if best else None
+
+    def _find_start(self, body: list[Row]) -> int:
+        for number, cells in body:
+            if self._header is None and len(cells) < self._usual:
+                continue  # a title, or a serial log that began in mid-line
+            if self._header and _is_units(cells):
+                continue
+            return number
+        return 0
+
+    def _name_columns(self) -> list[str]:
+        used = max(map(_filled, self.sample))
+        names = [" ".join(cell.split()) for cell in self._header or []]
+        if names and names[0].startswith("#") and names[0] not in ("#",):
+            names[0] = names[0].lstrip("# ")  # as numpy.savetxt writes a header
+        elif names[:1] == ["#"] and _filled(names) > used and self.delimiter == " ":
+            del names[0]
+        if self._header is not None:
+            if _filled(names) == used - 1 and self._has_row_names():
+                names.insert(0, "")
+            elif len(names) < used and any(kind in VALUES for kind in self.kinds[len(names) :]):
+                raise InputError(
+                    f"the header names {len(names)} columns, but the rows have {used}; "
+                    "name them all, and quote any number that holds a comma"
+                )
+        return (names + [""] * used)[: max(used, _filled(names))]
+
+    def _has_row_names(self) -> bool:
+        """R leaves the column of row names out of the header."""
+        first = self.column(0)
+        if self.kinds[0] is Kind.TEXT:
+            return len({*first}) == len(first) and self.kinds[-1] in VALUES
+        if not all(re.fullmatch(r"\d{1,8}(\.0)?", cell) for cell in first):
+            return False
+        # With whole numbers only, the extra cell could be the second half of 0,5.
+        split = self.delimiter == "," and all("".join(cells).isdecimal() for cells in self.sample)
+        return not split and all(float(a) < float(b) for a, b in pairwise(first))
+
+    def _is_remark(self, cells: list[str]) -> bool:
+        """A comment, or a logger's banner: text by itself, where a row would have several cells."""
+        first = cells[0].strip()
+        if re.match(r"#(?![A-Z/0]+[!?]?$)|#$", first) and self.kinds[0] in VALUES:
+            return True
+        alone = _filled(cells) == 1 < len(self.names) and cells[0] not in self._firsts
+        return alone and kind_of(first) is Kind.TEXT and " " in first
+
+    def _fault(self, cells: list[str], summaries: set[str]) -> str | None:
+        first = cells[0].strip()
+        if first.lower() in summaries or (self.kinds[0] in VALUES and kind_of(first) is Kind.TEXT):
+            return f"{first[:40]!r} is not a value"
+        if len(cells) <= self._valued[-1] or _filled(cells) > len(self.names):
+            return f"expected {len(self.names)} cells, found {_filled(cells)}"
+        if _filled(cells) == 1 and self.kinds[0] is Kind.TEXT and cells[0] not in self._firsts:
+            return f"{first[:40]!r} has no values"
+        return None
+
+
+def _first_lines(path: Path) -> list[str]:
+    lines: list[str] = []
+    size = quotes = 0
+    for line in read_lines(path):
+        lines.append(line)
+        size, quotes = size + len(line), quotes + line.count('"')
+        enough = len(lines) >= SAMPLE_LINES or (size > SAMPLE_TEXT and len(lines) >= 20)
+        if enough and (quotes % 2 == 0 or len(lines) >= 2 * SAMPLE_LINES):
+            break
+    return lines
+
+
+def _filled(cells: list[str]) -> int:
+    """How many cells there are, up to the last that is not empty."""
+    count = len(cells)
+    while count and not cells[count - 1].strip():
+        count -= 1
+    return count
+
+
+def _prevailing(column: tuple[Kind, ...]) -> Kind:
+    counts = Counter(kind for kind in column if kind is not Kind.EMPTY)
+    return max(counts, key=lambda kind: (counts[kind], kind in VALUES), default=Kind.EMPTY)
+
+
+def _is_heading(cells: list[str], kinds: list[Kind]) -> bool:
+    numbers = [
+        cell.strip() for cell in cells if kind_of(cell) in (Kind.NUMBER, Kind.TIME, Kind.LIST)
+    ]
+    words = sum(kind_of(cell) is Kind.TEXT for cell in cells)
+    if not numbers:
+        return words > 0
+    # pandas numbers the columns that have no names.
+    counting = any(numbers == [str(at + base) for at in range(len(numbers))] for base in (0, 1))
+    misfit = len(numbers) < kinds.count(Kind.NUMBER) + kinds.count(Kind.TIME)
+    return counting and (len(numbers) > 3 or (misfit and numbers[0] == "0" and not cells[0]))
+
+
+def _is_units(cells: list[str]) -> bool:
+    """Whether this is a row like `,°C,%,lux`."""
+    texts = [cell.strip() for cell in cells if kind_of(cell) is not Kind.EMPTY]
+    marked = any(
+        re.search(r"^[(\[].*[)\]]$|^(°.|\\xb0.|%.{0,2}|ppm|lux|lx|ms|k?Wh?)$", t) for t in texts
+    )
+    return marked and all(kind_of(text) is Kind.TEXT for text in texts)
+
+
+def _describe(rows: list[Row]) -> str:
+    number, cells = rows[0]
+    more = f" and {len(rows) - 1} more" if len(rows) > 1 else ""
+    return f"line {number} ({' '.join(cells).strip()[:40]!r}){more}"
