@@ -20,6 +20,7 @@ JPEG = b"\xff\xd8\xff"
 PNG = b"\x89PNG\r\n\x1a\n"
 NPY = npy.MAGIC_PREFIX
 SIGNATURES = (JPEG, PNG, NPY)
+BASE64_SIGNATURES = ("data:", "/9j/", "iVBORw0KGgo")  # a data URL, JPEG and PNG
 
 
 def parse_dtype(name: str) -> np.dtype[Any]:
@@ -41,7 +42,7 @@ def from_base64(text: str) -> bytes:
     try:
         return binascii.a2b_base64(encoded + "=" * (-len(encoded) % 4), strict_mode=True)
     except ValueError:
-        raise Refusal("base64", f"{quote(text)} is not base64; check encoding") from None
+        raise Refusal("encoding", f"{quote(text)} is not base64; check encoding") from None
 
 
 def read_raw(data: bytes, dtype: np.dtype[Any], shape: Shape) -> NDArray[Any]:

@@ -21,9 +21,8 @@ MARKS = {
     "end": "true or false",
 }
 
-_STRING = r'"(?:[^"\\]++|\\.)*+"?'
-_STRINGS = re.compile(_STRING, re.DOTALL)
-_NOT_A_NUMBER = re.compile(rf"({_STRING})|-?\b(?:nan|inf|infinity|none|ovf)\b", re.I | re.DOTALL)
+_STRINGS = re.compile(r'("(?:[^"\\]++|\\.)*+"?)', re.DOTALL)
+_NOT_NUMBERS = ("infinity", "inf", "nan", "none", "ovf", "-null")
 _NESTING = np.zeros(256, np.int8)
 _NESTING[list(b"[{")], _NESTING[list(b"]}")] = 1, -1
 _decode = msgspec.json.Decoder().decode
@@ -36,9 +35,9 @@ def parse(text: str) -> Any:
     try:
         return _decode(text)
     except msgspec.DecodeError:
-        text = _NOT_A_NUMBER.sub(lambda found: found[1] or "null", text)
+        pass
     try:
-        return _decode_huge_floats(text)
+        return _decode_huge_floats(_with_nulls(text))
     except msgspec.DecodeError as error:
         raise Refusal("json", f"cannot read {quote(text)}: {error}") from None
 
@@ -89,6 +88,15 @@ def read_mark(document: dict[str, Any], strict: bool) -> Mark | None:
             if strict:
                 raise Refusal("mark", f"{key} must be {wanted}, found {quote(value)}") from None
     return Mark(**found) if found else None
+
+
+def _with_nulls(text: str) -> str:
+    parts = _STRINGS.split(text)
+    unquoted = '"'.join(parts[::2]).lower()
+    for word in _NOT_NUMBERS:
+        unquoted = unquoted.replace(word, "null")
+    parts[::2] = unquoted.split('"')
+    return "".join(parts)
 
 
 def _mark_value(key: str, value: Any) -> Any:

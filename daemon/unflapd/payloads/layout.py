@@ -24,6 +24,8 @@ class Layout:
         self._is_set = source.shape is not None
         self._valid_range = source.valid_range
         self._mask = source.mask
+        #: Finite floats of this shape need no arranging.
+        self.as_sent = None if self._mask or self._valid_range else self.shape
         if self.shape is not None:
             if len(self.shape) > 2:
                 raise Refusal("shape", f"shape must be [rows, columns], found {list(self.shape)}")
@@ -34,8 +36,11 @@ class Layout:
         """One frame with no observation."""
         return np.full((1, *(self.shape or ())), np.nan)
 
-    def fit(self, found: Shape, vector: bool = False) -> Shape:
-        """The shape that a frame takes. A `vector` is not folded into a grid by guesswork."""
+    def arrange(self, frames: NDArray[Any], vector: bool = False) -> Values:
+        """`frames` (N, ...) shaped and cleaned. A `vector` is never guessed to be a grid."""
+        return self.clean(frames.reshape(len(frames), *self._fit(frames.shape[1:], vector)))
+
+    def _fit(self, found: Shape, vector: bool) -> Shape:
         if found == self.shape:
             return found
         size = math.prod(found)

@@ -1,5 +1,7 @@
 """Finding the observation in a payload, by a source's settings."""
 
+import math
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -9,20 +11,15 @@ from numpy.typing import NDArray
 from unflap import InputError
 from unflap.arrays import Shape, describe_shape
 from unflapd.config import Source
-from unflapd.limits import (
-    MAX_IMAGE_PIXELS,
-    MAX_MESSAGE_FRAMES,
-    MAX_MESSAGE_VALUES,
-    MAX_PAYLOAD_BYTES,
-)
-from unflapd.messages import Frames, Mark, Refusal
-from unflapd.payloads import binary, documents, text
+from unflapd.limits import MAX_IMAGE_PIXELS, MAX_PAYLOAD_BYTES
+from unflapd.messages import Frames, Refusal
+from unflapd.payloads import batches, binary, documents, text
 from unflapd.payloads.documents import ABSENT
 from unflapd.payloads.layout import Layout, Values
+from unflapd.payloads.quick import read_plain
 from unflapd.payloads.refusals import check_limit, quote
 
 OBSERVATION_KEYS = ("pixels", "score", "values", "data")
-_NO_MARK = Mark()
 _FIELDS_NAMED = 6
 
 
@@ -43,9 +40,12 @@ class Reader:
         if source.dtype is not None and self._field and not self._base64:
             raise InputError('dtype with field needs encoding = "base64": JSON holds no raw bytes')
         self._raw = self._dtype is not None and not self._base64
+        self._plain = not (self._field or self._raw or self._base64 or columns)
 
     def read(self, payload: bytes) -> Frames:
         """The frames in a payload. Whatever the bytes, this raises nothing but Refusal."""
+        if self._plain and (frames := read_plain(payload, self._layout)) is not None:
+            return frames
         check_limit(len(payload), MAX_PAYLOAD_BYTES, "bytes in a payload")
         if self._raw or payload.startswith(binary.SIGNATURES):
             return Frames(self._from_bytes(payload, MAX_IMAGE_PIXELS))
@@ -64,16 +64,12 @@ class Reader:
 
     def shaped(self, values: NDArray[Any]) -> Values:
         """Frames (N, ...) that are numbers already, with `shape`, `valid_range` and `mask`."""
-        return self._arranged(values)
-
-    def _arranged(self, values: NDArray[Any], vector: bool = False) -> Values:
-        shape = self._layout.fit(values.shape[1:], vector)
-        return self._layout.clean(values.reshape(len(values), *shape))
+        return self._layout.arrange(values)
 
     def _from_items(self, items: list[Any]) -> Frames:
         if not items:
             raise Refusal("empty", "frames is an empty list")
-        check_limit(len(items), MAX_MESSAGE_FRAMES, "frames in a message")
+        batches.check_amount(len(items), 0)
         parts = []
         count = size = 0
         for item in items:
@@ -81,13 +77,14 @@ class Reader:
             parts.append(part)
             count += len(part.values)
             size = max(size, part.values[0].size)
-            _check_amount(count, count * size)
-        return _joined(parts)
+            batches.check_amount(count, count * size)
+        return batches.join(parts)
 
     def _from_item(self, item: Any, max_pixels: int) -> Frames:
         value = self._select(item)
         if value is ABSENT:
-            value = self._nothing_selected(item)
+            self._check_says_no_reading(item)
+            value = None
         if isinstance(value, str):
             return self._from_text(value.strip(), max_pixels)
         if value is None:
@@ -110,7 +107,7 @@ class Reader:
                 return value
         return ABSENT
 
-    def _nothing_selected(self, item: Any) -> None:
+    def _check_says_no_reading(self, item: Any) -> None:
         """Refuse, unless the message says "no reading" wherever one might look."""
         found = list(islice(documents.leaves(item), _FIELDS_NAMED + 1))
         if len(found) == 1 and _is_missing(found[0][1]) and not (self._field and found[0][0]):
@@ -132,7 +129,7 @@ class Reader:
         word = written[:16].lower()
         if word in text.MISSING:
             return Frames(self._layout.missing())
-        if self._base64 or word.startswith("data:"):
+        if self._base64 or written.startswith(binary.BASE64_SIGNATURES):
             return Frames(self._from_bytes(binary.from_base64(written), max_pixels))
         if word in text.SWITCHES:
             return Frames(self._from_array(np.array(text.SWITCHES[word])), on_off=True)
@@ -142,7 +139,7 @@ class Reader:
         shape = self._layout.shape
         if self._dtype is not None and shape is not None:
             values = binary.read_raw(data, self._dtype, shape)
-            _check_amount(len(values), values.size)
+            batches.check_amount(len(values), values.size)
             return self._layout.clean(values)
         if data.startswith(binary.NPY):
             return self._from_array(binary.read_npy(data))
@@ -156,32 +153,24 @@ class Reader:
         return self._layout.clean(image[np.newaxis])
 
     def _from_array(self, values: NDArray[Any], vector: bool = False) -> Values:
-        if not values.size or (not values.ndim and not np.isfinite(values)):
+        if not values.size or (not values.ndim and not math.isfinite(values)):
             return self._layout.missing()
-        if values.ndim == 3 and values.shape[2] in (1, 3, 4) and values.shape[1] > 4:
-            if values.shape[2] > 1 and values.shape[1:] != self._layout.shape:
+        # Three axes are a stack of grids, unless the last is short enough to be a pixel's colours.
+        if values.ndim == 3 and values.shape[1:] != self._layout.shape:
+            if values.shape[2] == 1:
+                values = values[..., 0]
+            elif values.shape[2] == 3:
                 raise Refusal("shape", f"{values.shape} looks like a colour image; send it grey")
-            values = values[..., 0] if values.shape[2] == 1 else values
         frames = values if values.ndim == 3 else values[np.newaxis]
-        _check_amount(len(frames), frames.size)
-        return self._arranged(frames, vector)
+        batches.check_amount(len(frames), frames.size)
+        return self._layout.arrange(frames, vector)
 
     def _marked(self, frames: Frames, item: Any) -> Frames:
         if not isinstance(item, dict):
             return frames
         mark = documents.read_mark(item, strict=not (self._field or self._columns))
         if mark is not None:
-            # Of several frames, a message's `seq` can number none, and its `end` is the last one's.
-            count = len(frames.values)
-            shared = mark if count == 1 else Mark(ts=mark.ts)
-            frames.marks = [
-                Mark(
-                    shared.seq if own.seq is None else own.seq,
-                    shared.ts if own.ts is None else own.ts,
-                    own.end or (mark.end and number == count),
-                )
-                for number, own in enumerate(frames.marks or [_NO_MARK] * count, 1)
-            ]
+            frames.marks = batches.spread(mark, frames)
         return frames
 
 
@@ -205,46 +194,28 @@ def parse(payload: bytes) -> Any:
 
 
 def _array(value: Any) -> NDArray[np.float64]:
-    try:
+    with suppress(ValueError, TypeError, OverflowError):
         return np.array(value, np.float64)
-    except (ValueError, TypeError, OverflowError):
-        pass
-    if not isinstance(value, list):
-        raise Refusal("json", f"{quote(value)} is not a number that can be read; check field")
-    rows = [text.read_number(cell) if isinstance(cell, str) else _array(cell) for cell in value]
-    if len(set(map(np.shape, rows))) > 1:
-        raise Refusal("shape", "the rows of the grid differ in length")
-    return np.array(rows, np.float64)
+    numbers = _numbers(value)
+    try:
+        return np.array(numbers, np.float64)
+    except ValueError:
+        raise Refusal("shape", "the rows of the grid differ in length") from None
 
 
-def _joined(parts: list[Frames]) -> Frames:
-    """One message's frames. Those with no observation take the shape of the others."""
-    blank = [part.values.ndim == 1 and np.isnan(part.values).all() for part in parts]
-    seen = [part for part, is_blank in zip(parts, blank, strict=True) if not is_blank]
-    shape, *others = {part.values.shape[1:] for part in seen} or {()}
-    if others:
-        raise Refusal("shape", "the frames of one message differ in shape")
-    values = [
-        np.full((len(part.values), *shape), np.nan) if is_blank else part.values
-        for part, is_blank in zip(parts, blank, strict=True)
-    ]
-    marks = [mark for part in parts for mark in part.marks or [_NO_MARK] * len(part.values)]
-    return Frames(
-        np.concatenate(values),
-        marks if any(part.marks for part in parts) else None,
-        on_off=any(part.on_off for part in parts),
-    )
+def _numbers(value: Any) -> Any:
+    """Nested lists with their words read, or a refusal that names what is no number."""
+    if isinstance(value, list):
+        return [_numbers(cell) for cell in value]
+    if isinstance(value, dict):
+        raise Refusal("field", "the list holds objects, not numbers; set field to a path into one")
+    return value if isinstance(value, float) else text.read_number(str(value))
 
 
 def _is_missing(value: Any) -> bool:
     if isinstance(value, str):
         return value.strip().lower() in text.MISSING
-    return value is None or value != value
-
-
-def _check_amount(frames: int, values: int) -> None:
-    check_limit(frames, MAX_MESSAGE_FRAMES, "frames in a message")
-    check_limit(values, MAX_MESSAGE_VALUES, "values in a message")
+    return value is None
 
 
 def _unknown_bytes(data: bytes) -> Refusal:

@@ -14,6 +14,8 @@ SWITCHES = {"on": True, "true": True, "off": False, "false": False}
 # "ovf" is how Arduino prints a float that it cannot; the last two are Home Assistant's.
 MISSING = frozenset(("", "nan", "none", "null", "ovf", "unknown", "unavailable"))
 
+MAX_DIGITS = 40  # a longer run is whole numbers with nothing between them
+
 _ROW = re.compile(r"\[([^\[\]]*+)\]")
 _ROWS = re.compile(rf"\[\s*+(?:{_ROW.pattern}\s*+,?\s*+)++\]")
 _DECIMAL_COMMAS = re.compile(r"[^,;.]*+,?[^,;.]*+(?:[;\n][^,;.]*+,?[^,;.]*+)++")
@@ -23,6 +25,10 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/]{16,}+={0,2}")
 
 def read_numbers(text: str) -> Floats:
     """A number, a flat list, or a grid with a row in each line or pair of brackets."""
+    if len(text) > MAX_DIGITS and text.isdecimal():
+        raise _not_a_number(text)
+    if " ..." in text and text.startswith("["):
+        raise Refusal("text", "numpy left out values as it printed; send array.tolist() as JSON")
     if ";" in text:
         decimal = _DECIMAL_COMMAS.fullmatch(text)
         text = text.replace(",", ".") if decimal else text
@@ -71,10 +77,8 @@ def _cells(line: str) -> list[str]:
 
 
 def _not_a_number(cell: str) -> Refusal:
-    if _RUN_TOGETHER.fullmatch(cell):
+    if cell.isdecimal() or _RUN_TOGETHER.fullmatch(cell):
         why = "is numbers with no separator; have the device print a comma between them"
-    elif cell == "...":
-        why = "stands for values that numpy left out in print; send array.tolist() as JSON"
     elif _BASE64.fullmatch(cell):
         why = 'looks like base64; set encoding = "base64", and dtype and shape unless an image'
     else:

@@ -1,0 +1,109 @@
+import json
+import os
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.unflapd.payloads.samples import FORMS
+from unflapd.config import Source
+from unflapd.messages import Refusal
+from unflapd.payloads import Reader
+from unflapd.payloads.reader import parse
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+FUZZ_ROUNDS = int(os.environ.get("UNFLAP_FUZZ_ROUNDS", "300"))
+READERS = [
+    Reader(Source()),
+    Reader(Source(), ()),
+    Reader(Source(valid_range=(-1e300, 1), mask=((0, 0, 1, 1),)), (2, 2)),
+    Reader(Source(field="score.0")),
+    Reader(Source(encoding="base64")),
+    Reader(Source(dtype="<f4", shape=(), valid_range=(0, 1e300))),
+    Reader(Source(dtype=">f2", shape=(1, 2))),
+    Reader(Source(), (2,), ("a", "score")),
+]
+
+numbers = st.floats() | st.integers() | st.integers(-(2**1100), 2**1100)
+keys = st.sampled_from(["pixels", "score", "values", "data", "frames", "seq", "ts", "end", "a"])
+documents = st.recursive(
+    numbers | st.none() | st.booleans() | st.text(max_size=5) | st.text("019.,;[] \nna-"),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(keys, inner, max_size=4),
+    max_leaves=12,
+)
+rows = st.lists(st.floats(-9, 9) | st.integers(), max_size=3)
+plain_frames = st.fixed_dictionaries(
+    {},
+    optional={
+        "pixels": rows | st.lists(rows, max_size=3),
+        "score": numbers,
+        "seq": st.integers() | st.none(),
+        "ts": numbers | st.text(),
+        "end": st.booleans(),
+    },
+)
+
+
+def outcome(read, payload):
+    """What a payload gives, checked against all that the engine relies on. None if refused."""
+    try:
+        frames = read(payload)
+    except Refusal as refusal:
+        assert refusal.kind.isalpha()
+        assert str(refusal).isprintable()
+        assert len(str(refusal)) < 3000
+        return None
+    values, marks = frames.values, frames.marks
+    assert values.dtype in (np.float32, np.float64)
+    assert values.size
+    assert 1 <= values.ndim <= 3
+    assert not np.isinf(values).any()
+    assert marks is None or len(marks) == len(values)
+    said = json.dumps([(mark.seq, mark.ts, mark.end) for mark in marks or []], allow_nan=False)
+    return values.shape, (values.astype(float) + 0.0).tobytes(), said, frames.on_off
+
+
+@settings(max_examples=400)
+@given(st.binary() | st.text().map(str.encode) | documents.map(lambda d: json.dumps(d).encode()))
+def test_any_bytes_give_frames_or_a_refusal(payload):
+    for reader in READERS:
+        outcome(reader.read, payload)
+
+
+@settings(max_examples=400)
+@given(plain_frames | rows | numbers | st.lists(plain_frames).map(lambda f: {"frames": f}))
+def test_the_short_cut_agrees_with_the_general_path(document):
+    payload = json.dumps(document).encode()
+    for reader in READERS[:3]:
+        general = outcome(lambda p, reader=reader: reader.from_document(parse(p)), payload)
+        assert outcome(reader.read, payload) == general
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=2))
+def test_values_equal_pythons_to_the_last_bit(row):
+    for spec in ("", ".17g", ".25e", ".3e"):
+        cells = [f"{value:{spec}}" for value in row]
+        expected = np.array([float(cell) for cell in cells])
+        expected[np.isinf(expected)] = np.nan
+        line = ",".join(cells)
+        for payload in (line, f"[{line}]", f'{{"values": [{line}]}}'):
+            np.testing.assert_array_equal(READERS[0].read(payload.encode()).values[0], expected)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_damaged_payloads_give_frames_or_a_refusal(name):
+    form = FORMS[name]
+    readers = READERS[0], Reader(Source(**form.settings), form.idle.shape)
+    whole = form.payload(form.active)
+    dice = random.Random(name)
+    for _ in range(FUZZ_ROUNDS):
+        payload = bytearray(whole)
+        for _ in range(dice.randint(1, 4)):
+            at = dice.randint(0, min(len(payload), dice.choice([20, 200, 10_000])))
+            new = dice.choice([dice.randbytes(1), b"", *(bytes([c]) for c in b'[]{}",.;9e-_\\ ')])
+            payload[at : at + dice.choice([0, 1, 1, 1, 8, 10_000])] = new
+        for reader in readers:
+            outcome(reader.read, bytes(payload))
