@@ -1,4 +1,4 @@
-"""`bayes` scoring against scikit-learn's CategoricalNB, which is handed its pixels already quantised.
+"""`bayes` scoring against scikit-learn's CategoricalNB, which gets its pixels ready quantised.
 
 Run: python -m benchmarks.scoring
 """

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from unflap import coverage
-from unflap.arrays import Floats, Ints, describe_shape
+from unflap.arrays import Floats, Ints, Memory, describe_shape
 from unflap.decoding.bank import DecoderBank
 from unflap.decoding.offline import viterbi
 from unflap.decoding.transitions import Transitions
@@ -27,6 +27,7 @@ from unflap.scorers.score import Score
 
 FORMAT_VERSION = 1
 NOMINAL_INTERVAL = 0.1  # seconds between frames, where a recording does not say
+_PART = 2**18  # costs
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,19 @@ class Model:
 
     def costs(self, frames: ArrayLike, times: ArrayLike | None = None) -> Floats:
         """Costs (T, K) for the frames (T, *shape) of one fresh region."""
+        return self.scorer.costs(*self._as_one_region(frames, times))
+
+    def costs_in_parts(self, frames: ArrayLike, times: ArrayLike | None = None) -> Iterator[Floats]:
+        """The same, a few megabytes at a time: `places` has nine costs for every pixel."""
+        frames, rows, times, memory = self._as_one_region(frames, times)
+        step = _PART // self.transitions.states
+        for start in range(0, len(frames), step):
+            part = slice(start, start + step)
+            yield self.scorer.costs(frames[part], rows[part], times[part], memory)
+
+    def _as_one_region(
+        self, frames: ArrayLike, times: ArrayLike | None
+    ) -> tuple[Floats, Ints, Floats, Memory]:
         frames = np.ascontiguousarray(frames, np.float64)
         count, shape = len(frames), frames.shape[1:]
         self.scorer.check(shape)
@@ -61,7 +75,7 @@ class Model:
         if times.shape != (count,):
             raise InputError(f"times must be {count} numbers, found shape {times.shape}")
         memory = np.zeros((1, self.scorer.memory_size(shape)), np.float32)
-        return self.scorer.costs(frames, np.zeros(count, np.int64), times, memory)
+        return frames, np.zeros(count, np.int64), times, memory
 
     def offline(self, costs: Floats) -> Ints:
         """The labels (T,) of the cheapest path."""

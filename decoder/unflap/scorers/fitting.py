@@ -37,7 +37,7 @@ def labelled(examples: Sequence[Example], labels: Sequence[str]) -> tuple[Floats
     counts = np.bincount(truth, minlength=len(labels))
     if not counts.all():
         raise InputError(
-            f"no frame with a value is labelled {labels[counts.argmin()]!r}; "
+            f"no frame with a value is labelled {labels[int(counts.argmin())]!r}; "
             "training needs examples of every label"
         )
     frames[(frames > LARGEST) | (frames < -LARGEST)] = np.nan

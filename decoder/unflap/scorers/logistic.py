@@ -89,15 +89,15 @@ def _newton(inputs: Floats, targets: Floats, regularisation: float) -> Floats:
         logs = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
         return regularisation / 2 * (weights**2).sum() - (logs * targets).sum(), np.exp(logs)
 
-    labels = targets.shape[1]
-    weights = np.zeros((labels, inputs.shape[1]))
+    weights = np.zeros((targets.shape[1], inputs.shape[1]))
     loss, chances = evaluate(weights)
     for _ in range(50):
         gradient = (chances - targets).T @ inputs + regularisation * weights
-        curvature = np.block([
-            [(inputs.T * (chances[:, a] * ((a == b) - chances[:, b]))) @ inputs for b in range(labels)]
-            for a in range(labels)
-        ]) + regularisation * np.eye(weights.size)  # fmt: skip
+        blocks = [
+            [(inputs.T * (p * ((a == b) - q))) @ inputs for b, q in enumerate(chances.T)]
+            for a, p in enumerate(chances.T)
+        ]
+        curvature = np.block(blocks) + regularisation * np.eye(weights.size)
         step = np.linalg.solve(curvature, gradient.ravel()).reshape(weights.shape)
         if (step * gradient).sum() < 1e-9 * len(inputs):
             break

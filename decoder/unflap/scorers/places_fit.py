@@ -127,7 +127,7 @@ def _improve(old: Mixture, active: _Sums, idle: _Sums) -> Mixture:
 
 def _exp(logs: Floats) -> Floats:
     """Never so small that it divides by zero, or is slow to multiply."""
-    return np.exp(logs.clip(min=-100))
+    return np.exp(np.maximum(logs, -100))
 
 
 def _locate(likelihood: Floats, follows: Flags, move: float) -> tuple[Floats, float]:
