@@ -2,6 +2,9 @@
 
 import typer
 
+from unflapd.cli.inspect import inspect
+from unflapd.cli.run import check, run
+
 app = typer.Typer(
     help="Stable alerts from flapping detectors.",
     no_args_is_help=True,
@@ -9,6 +12,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(run)
+app.command()(check)
+app.command()(inspect)
 
 
 def main() -> None:

@@ -1,0 +1,33 @@
+"""`unflap run` and `unflap check`."""
+
+from typing import Annotated
+
+import typer
+
+from unflapd.cli.options import ConfigFile, configure
+
+RunBroker = Annotated[
+    str | None,
+    typer.Option("--broker", metavar="URL", help="mqtt://host:1883, mqtts, ws, wss, or embedded."),
+]
+
+
+def run(config: ConfigFile = None, broker: RunBroker = None) -> None:
+    """Read frames from MQTT and publish stabilized alerts."""
+    from unflapd.service.logs import configure_logs
+    from unflapd.service.running import run_loop, serve
+
+    configure_logs()
+    run_loop(serve(configure(config, broker)))
+
+
+def check(config: ConfigFile = None) -> None:
+    """Validate a config and its models."""
+    from unflapd.service import running
+
+    for feed in running.check(configure(config)).feeds:
+        model = feed.model
+        typer.echo(
+            f"{feed.source.topic}: {model.scorer.kind}, penalty {model.penalty:g}, lag {model.lag}"
+        )
+    typer.echo("The config is valid.")

@@ -1,0 +1,66 @@
+"""Setting a daemon up, and taking it down."""
+
+import asyncio
+import contextlib
+import gc
+import signal
+import sys
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any, TypeVar
+
+import msgspec
+
+from unflapd.config import Config
+from unflapd.config.schema import DEFAULT_PORTS, EMBEDDED
+from unflapd.delivery.store import Store, default_folder
+from unflapd.engine import Engine
+from unflapd.mqtt.client import password, tls_context
+from unflapd.service.daemon import Daemon
+
+Result = TypeVar("Result")
+
+
+def run_loop(main: Coroutine[Any, Any, Result]) -> Result:
+    if sys.platform == "win32":  # paho needs add_reader, which the default loop there lacks
+        factory = asyncio.SelectorEventLoop
+    else:
+        from uvloop import new_event_loop as factory
+    with asyncio.Runner(loop_factory=factory) as runner:
+        return runner.run(main)
+
+
+def check(config: Config) -> Engine:
+    """An engine for the config, if its models, passwords and certificates can all be used."""
+    password(config.broker)
+    tls_context(config.broker)
+    return Engine(config)
+
+
+@contextlib.asynccontextmanager
+async def open_daemon(
+    config: Config, engine: Engine, durable: bool = True
+) -> AsyncIterator[Daemon]:
+    """A daemon that is ready to `run`."""
+    async with contextlib.AsyncExitStack() as stack:
+        store = Store(config.state_dir or default_folder())
+        stack.callback(store.close)
+        engine.warm_up()
+        if config.broker.url == EMBEDDED:
+            from unflapd.mqtt.embedded import embedded_broker
+
+            url = await stack.enter_async_context(embedded_broker(DEFAULT_PORTS["mqtt"]))
+            broker = msgspec.structs.replace(config.broker, url=url, protocol="3.1.1")
+            config = msgspec.structs.replace(config, broker=broker)
+        yield Daemon(config, engine, store, durable)
+
+
+async def serve(config: Config) -> None:
+    """Run until SIGTERM or SIGINT."""
+    loop, stopped = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopped.set))
+    async with open_daemon(config, check(config)) as daemon:
+        gc.freeze()  # numba leaves a great many objects that every full collection would visit
+        stopping = asyncio.create_task(stopped.wait())
+        stopping.add_done_callback(lambda _: daemon.stop())
+        await daemon.run()
