@@ -62,7 +62,7 @@ def read_capture(path: Path, documents: Iterable[tuple[int, Any]]) -> Iterator[M
         try:
             if isinstance(document, dict) and document.get("version", VERSION) != VERSION:
                 raise InputError(
-                    f"this is a version {document['version']} capture, "
+                    f"this is a version {document['version']!r} capture, "
                     f"and this unflap reads version {VERSION}"
                 )
             line = msgspec.convert(document, _Line, strict=False)

@@ -10,7 +10,7 @@ from unflap import InputError
 from unflap.arrays import Floats, Ints
 from unflapd.config.duration import Duration
 from unflapd.recordings import columns, times
-from unflapd.recordings.labels import FIRST_LABELS, label_index
+from unflapd.recordings.labels import FIRST_LABELS, label_index, same_name
 from unflapd.recordings.reading import blaming
 from unflapd.recordings.tables.cells import Kind
 from unflapd.recordings.tables.table import Table
@@ -56,6 +56,7 @@ class Intervals:
 
     def labels(self, region: str, times: Floats, names: list[str], origin: float) -> Ints:
         """Places in `names`, which gains new labels. `origin` is the recording's first time."""
+        region = same_name(region)
         key = (region if region in self._regions else "", origin)
         if key not in self._steps:
             self._steps[key] = self._lay_out(*key)
@@ -102,10 +103,16 @@ def _read_spans(table: Table) -> list[Span]:
             first, last = (_moment(cells[at].strip(), table, day_first) for at in (start, end))
             if first.relative == last.relative and last.seconds < first.seconds:
                 raise InputError("the span ends before it starts")
-            name = FIRST_LABELS[1] if label is None else cells[label]
+            name = FIRST_LABELS[1] if label is None else cells[label].strip()
             label_index(name, list(FIRST_LABELS))
             spans.append(
-                Span(number, first, last, name, "" if region is None else cells[region].strip())
+                Span(
+                    number,
+                    first,
+                    last,
+                    name,
+                    "" if region is None else same_name(cells[region].strip()),
+                )
             )
     return spans
 

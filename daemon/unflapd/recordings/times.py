@@ -13,7 +13,7 @@ FIRST_EPOCH = 1e8  # 1973: anything smaller counts from something else
 SERIALS = (36526, 73051)  # the years 2000 to 2099, as spreadsheets number their days
 
 _CLOCK = re.compile(
-    r"(?<![\d:])T?(\d\d?):(\d\d?)(?::(\d\d?)(?:[.,](\d+))?)?\s*([ap]m)?"
+    r"(?:T|(?<![\d:]))(\d\d?):(\d\d?)(?::(\d\d?)(?:[.,](\d+))?)?\s*([ap]m)?"
     r"\s*(Z|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?|UTC|GMT)?(?![\d:])",
     re.IGNORECASE,
 )
@@ -84,7 +84,7 @@ def from_serial(days: float) -> float:
 def _split(text: str) -> tuple[str, re.Match[str] | None]:
     if clock := _CLOCK.search(text):
         text = text[: clock.start()] + text[clock.end() :]
-    return text.strip(" -,_"), clock
+    return text.strip(" -,_\N{EN DASH}"), clock
 
 
 def _seconds(clock: re.Match[str]) -> float:

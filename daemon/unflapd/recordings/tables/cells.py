@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import Enum, auto
@@ -45,8 +46,13 @@ class Kind(Enum):
 VALUES = (Kind.NUMBER, Kind.FLAG, Kind.TIME, Kind.LIST)
 
 
+def plain(text: str) -> str:
+    """One spelling for texts that differ only in case, width or how an accent is stored."""
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
 def kind_of(cell: str) -> Kind:
-    cell = cell.strip().casefold()
+    cell = plain(cell)
     if cell.replace(".", "", 1).isdecimal():
         return Kind.NUMBER
     if cell in FLAGS:
@@ -80,12 +86,12 @@ class Numbers:
         self.learn(cells)
         with suppress(ValueError):
             if self._marks == {"."} or "." not in (text := "\0".join(cells)):
-                plain = text.replace(",", ".").split("\0") if self._marks == {","} else cells
-                return np.fromiter(map(float, plain), np.float64).reshape(len(cells))
+                dotted = text.replace(",", ".").split("\0") if self._marks == {","} else cells
+                return np.fromiter(map(float, dotted), np.float64).reshape(len(cells))
         return np.fromiter(map(self.read, cells), np.float64)
 
     def read(self, cell: str) -> float:
-        text = cell.strip().casefold().replace(_MINUS, "-")
+        text = plain(cell).replace(_MINUS, "-")
         if text in MISSING:
             return math.nan
         if text in FLAGS:

@@ -18,7 +18,7 @@ def find_delimiter(lines: Sequence[str]) -> str:
     """The first that most lines have. Commas come late, since they may be decimal marks."""
     if lines and (declared := _DECLARED.fullmatch(lines[0])):
         return declared[1]
-    bare = [_ENCLOSED.sub("0", line).strip(" \n") for line in lines]
+    bare = [_ENCLOSED.sub("q0q", line).strip(" \n") for line in lines]
     # Lines that are mostly figures outweigh any titles.
     weights = [len(re.findall(r"\d", line)) + 1 if line.strip() else 0 for line in bare]
 

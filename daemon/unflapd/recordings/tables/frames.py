@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import chain, islice
 from operator import itemgetter
 
@@ -13,6 +14,7 @@ from unflapd.messages import Frames, Refusal
 from unflapd.recordings import columns
 from unflapd.recordings.grouping import by_region, fill_times
 from unflapd.recordings.items import Chunk, frames_per_chunk
+from unflapd.recordings.labels import same_name
 from unflapd.recordings.reading import LocatedError, Reading, error_at
 from unflapd.recordings.tables.cells import MISSING, Kind
 from unflapd.recordings.tables.dialect import Row
@@ -42,6 +44,8 @@ class _Converter:
         self._is_grid = not table.headed or bool(columns.families(table.names, roles.values))
         self._read_times = find_times(table, roles.times)
         self._latest = np.nan
+        self._spellings: dict[str, str] = {}
+        self._region = cache(self._first_spelling)
 
     def convert(self, block: list[Row]) -> list[Chunk]:
         try:
@@ -79,8 +83,16 @@ class _Converter:
                 None if labels is None else labels[own],
                 None if times is None else times[own],
             )
-            for region, own in by_region([cells[roles.region].strip() for cells in rows])
+            for region, own in by_region([self._region(cells[roles.region]) for cells in rows])
         ]
+
+    def _first_spelling(self, written: str) -> str:
+        if not (name := written.strip()):
+            raise InputError("the row names no region")
+        first = self._spellings.setdefault(same_name(name), name)
+        if first != name:
+            self._reading.note(f"took the regions {first!r} and {name!r} to be the same")
+        return first
 
     def _numbers(self, rows: list[list[str]]) -> Floats:
         picked = map(itemgetter(*self._roles.values), rows)

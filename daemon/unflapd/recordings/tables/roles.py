@@ -23,6 +23,8 @@ class Roles(NamedTuple):
 def assign_roles(table: Table, selection: Selection) -> Roles:
     names = [name or str(at + 1) for at, name in enumerate(table.names)]
     region = columns.named(names, columns.REGION_NAMES)
+    if region is not None and table.kinds[region] is Kind.EMPTY:
+        region = None
     if selection.label is None:
         label = columns.named(names, columns.LABEL_NAMES)
     else:

@@ -10,13 +10,14 @@ from unflap import InputError
 from unflapd.recordings.reading import error_at
 from unflapd.recordings.tables.cells import VALUES, Kind, Numbers, kind_of
 from unflapd.recordings.tables.dialect import Row, find_delimiter, split_rows
+from unflapd.recordings.tables.header import find_header, is_units
 from unflapd.recordings.text import read_lines
 
 SAMPLE_LINES = 1000
 SAMPLE_TEXT = 2**17
 MAX_FOOTER = 20
 _SUMMARIES = {"total", "totals", "sum", "average", "mean"}
-_NUMBER_STARTS = set("0123456789[")
+_FIGURES = set("0123456789-[]")
 
 
 class Table:
@@ -30,6 +31,7 @@ class Table:
         self.delimiter = find_delimiter(lines)
         self.numbers = Numbers(self.delimiter, note)
         rows = [row for row in split_rows(lines, self.delimiter) if _filled(row[1])]
+        rows = [row for row in rows if not row[1][0].lower().startswith("sep=")]
         kinds = {number: [kind_of(cell) for cell in cells] for number, cells in rows}
 
         votes = Counter[int]()
@@ -48,7 +50,7 @@ class Table:
                 len(row[1]) == self._usual and Kind.TEXT not in found and {*found} != {Kind.EMPTY}
             )
 
-        header = self._find_header(rows, typical)
+        header = find_header(rows, self.kinds, typical)
         self._header = header[1] if header else None
         body = [row for row in rows if row[0] > header[0]] if header else rows
         self._start = self._find_start(body)
@@ -56,7 +58,7 @@ class Table:
         if not self.sample:
             raise InputError("found no rows of numbers below the header")
         if above := [row for row in rows if row[0] < self._start and row is not header]:
-            note(f"skipped {_describe(above)} above the table")
+            note(f"skipped {_describe(above)} above the data")
         self.headed = header is not None
         self.names = self._name_columns()
         self.kinds = (self.kinds + [Kind.EMPTY] * len(self.names))[: len(self.names)]
@@ -77,7 +79,8 @@ class Table:
             cells = row[1]
             if (
                 len(cells) != regular
-                or cells[probe][:1] not in _NUMBER_STARTS
+                or cells[probe][:1] not in _FIGURES
+                or cells[probe][-1] not in _FIGURES
                 or cells == self._header
                 or (probe and cells[0].lower() in summaries)
             ):
@@ -109,33 +112,11 @@ class Table:
                 self.unfinished = number
             yield line
 
-    def _find_header(self, rows: list[Row], typical: Callable[[Row], bool]) -> Row | None:
-        candidates: list[Row] = []
-        run = 0
-        for row in rows:
-            names = [cell for cell in row[1] if cell.strip()]
-            # A row of names may leave out the one over the row numbers.
-            covers = len(names) >= min(len(self._valued), max(len(self.kinds) - 1, 1))
-            if covers and _is_heading(row[1], self.kinds):
-                if not run or (len({*names}) == len(names) > 1 and not candidates):
-                    candidates.append(row)
-            elif typical(row):
-                run += 1
-                if run == 5:
-                    break
-        if len(candidates) > 1 and self._usual == 1:
-            return candidates[-1]
-        # The widest; of equals the first, since units come below the names.
-        widest = max((_filled(cells) for _, cells in candidates), default=0)
-        best = [row for row in candidates if _filled(row[1]) == widest]
-        named = [row for row in best if not _is_units(row[1])]
-        return (named or best)[-1] if best else None
-
     def _find_start(self, body: list[Row]) -> int:
         for number, cells in body:
             if self._header is None and len(cells) < self._usual:
                 continue  # a title, or a serial log that began in mid-line
-            if self._header and _is_units(cells):
+            if self._header and is_units(cells, self.kinds):
                 continue
             return number
         return 0
@@ -143,7 +124,7 @@ class Table:
     def _name_columns(self) -> list[str]:
         used = max(map(_filled, self.sample))
         names = [" ".join(cell.split()) for cell in self._header or []]
-        if names and names[0].startswith("#") and names[0] not in ("#",):
+        if names and names[0].startswith("#") and names[0] != "#":
             names[0] = names[0].lstrip("# ")  # as numpy.savetxt writes a header
         elif names[:1] == ["#"] and _filled(names) > used and self.delimiter == " ":
             del names[0]
@@ -173,8 +154,9 @@ class Table:
         first = cells[0].strip()
         if re.match(r"#(?![A-Z/0]+[!?]?$)|#$", first) and self.kinds[0] in VALUES:
             return True
-        alone = _filled(cells) == 1 < len(self.names) and cells[0] not in self._firsts
-        return alone and kind_of(first) is Kind.TEXT and " " in first
+        texts = [cell.strip() for cell in cells if cell.strip()]
+        alone = len(texts) == 1 < len(self.names) and cells[0] not in self._firsts
+        return alone and kind_of(texts[0]) is Kind.TEXT and " " in texts[0]
 
     def _fault(self, cells: list[str], summaries: set[str]) -> str | None:
         first = cells[0].strip()
@@ -210,28 +192,6 @@ def _filled(cells: list[str]) -> int:
 def _prevailing(column: tuple[Kind, ...]) -> Kind:
     counts = Counter(kind for kind in column if kind is not Kind.EMPTY)
     return max(counts, key=lambda kind: (counts[kind], kind in VALUES), default=Kind.EMPTY)
-
-
-def _is_heading(cells: list[str], kinds: list[Kind]) -> bool:
-    numbers = [
-        cell.strip() for cell in cells if kind_of(cell) in (Kind.NUMBER, Kind.TIME, Kind.LIST)
-    ]
-    words = sum(kind_of(cell) is Kind.TEXT for cell in cells)
-    if not numbers:
-        return words > 0
-    # pandas numbers the columns that have no names.
-    counting = any(numbers == [str(at + base) for at in range(len(numbers))] for base in (0, 1))
-    misfit = len(numbers) < kinds.count(Kind.NUMBER) + kinds.count(Kind.TIME)
-    return counting and (len(numbers) > 3 or (misfit and numbers[0] == "0" and not cells[0]))
-
-
-def _is_units(cells: list[str]) -> bool:
-    """Whether this is a row like `,°C,%,lux`."""
-    texts = [cell.strip() for cell in cells if kind_of(cell) is not Kind.EMPTY]
-    marked = any(
-        re.search(r"^[(\[].*[)\]]$|^(°.|\\xb0.|%.{0,2}|ppm|lux|lx|ms|k?Wh?)$", t) for t in texts
-    )
-    return marked and all(kind_of(text) is Kind.TEXT for text in texts)
 
 
 def _describe(rows: list[Row]) -> str:
