@@ -45,15 +45,18 @@ def train(
     return Model(fitted, _odds_of_staying(examples, len(labels)), LAG)
 
 
+def check_scorer(scorer: str) -> None:
+    if scorer in ("score", "presence"):
+        raise InputError(f"{scorer} needs no training; `unflap tune --model {scorer}` adjusts it")
+    if scorer not in SCORERS:
+        raise InputError(f"the scorer must be one of {', '.join(SCORERS)}, found {scorer!r}")
+
+
 def _fitter(scorer: str, shape: Shape) -> Callable[..., Scorer]:
-    match scorer:
-        case "linear":
-            return LinearGrid.fit if len(shape) > 1 else LinearVector.fit
-        case "bayes":
-            return Bayes.fit
-        case "places":
-            return Places.fit
-    raise InputError(f"the scorer must be one of {', '.join(SCORERS)}, found {scorer!r}")
+    check_scorer(scorer)
+    if scorer == "linear":
+        return LinearGrid.fit if len(shape) > 1 else LinearVector.fit
+    return Bayes.fit if scorer == "bayes" else Places.fit
 
 
 def _odds_of_staying(examples: Sequence[Example], labels: int) -> float:

@@ -4,6 +4,8 @@ import typer
 
 from unflapd.cli.inspect import inspect
 from unflapd.cli.run import check, run
+from unflapd.cli.train import train
+from unflapd.cli.tune import tune
 
 app = typer.Typer(
     help="Stable alerts from flapping detectors.",
@@ -13,6 +15,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(run)
+app.command()(train)
+app.command()(tune)
 app.command()(check)
 app.command()(inspect)
 

@@ -18,7 +18,7 @@ from unflap.scorers.base import IDLE
 
 DECODER, HYSTERESIS, DELAYS = "unflap", "hysteresis", "on/off delays"
 LONGEST_LAG = 64
-TRADE_OFF = (0.5, 1, 2, 3, 5, 8, 13, 21, 34, 55)  # limits on the mean delay
+TRADE_OFF = (0.25, 0.5, 1, 2, 3, 5, 8, 13, 21, 34, 55)  # limits on the mean delay
 
 Progress = Callable[[float], object]  # takes the share of the work that is done
 Entries = Iterator[tuple[Settings, Ints]]
@@ -56,15 +56,14 @@ def tune(
 ) -> Tuning:
     """Maximise event F1 plus accuracy. The scorer is not refitted.
 
-    `max_delay` limits the mean number of frames from a true onset to its alert, and the lag.
+    `max_delay` limits the mean number of frames from a true onset to its alert.
     The settings named in `fixed` keep the model's values.
     """
     if max_delay is not None and not max_delay >= 0:
         raise InputError(f"the delay must be 0 or more frames, found {max_delay}")
     _check(model, examples)
-    lag = LONGEST_LAG if max_delay is None else int(min(max_delay, LONGEST_LAG))
     start = grids.in_the_readings_units(model, examples, fixed)
-    search = _Search(start if "lag" in fixed else start.replace(lag=lag), examples, fixed)
+    search = _Search(start if "lag" in fixed else start.replace(lag=LONGEST_LAG), examples, fixed)
     contests = {DECODER: Contest(search.decoders(lambda share: progress(0.6 * share)))}
     if search.two_labels:
         contests[HYSTERESIS] = Contest(search.hysteresis())

@@ -1,0 +1,66 @@
+"""`unflap train`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from unflapd.cli import options
+
+
+def train(
+    scorer: Annotated[str, Option("--scorer", help="linear, bayes or places.")],
+    out: Annotated[Path, Option("--out", metavar="MODEL", help="The model file to write.")],
+    recordings: options.Recordings = None,
+    levels: Annotated[
+        int | None, Option(help="bayes: grey levels, from 2 to 256. Default: 5.")
+    ] = None,
+    epsilon: Annotated[
+        float | None, Option(help="bayes: added to each pixel's probability. Default: 0.001.")
+    ] = None,
+    span: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="LOW HIGH", help="bayes: the range to cut into levels."),
+    ] = None,
+    penalty: options.Penalty = None,
+    lag: options.Lag = None,
+    config_file: options.ConfigFile = None,
+    settings: options.Settings = None,
+    label: options.LabelColumn = None,
+    columns: options.Columns = None,
+    intervals: options.Intervals = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Fit a model to labelled recordings, or to the 24 training sequences."""
+    from collections.abc import Sequence
+
+    from unflap import Example, InputError, Model, training
+    from unflap.judging.validation import cross_validate
+    from unflapd.learning import report, steps, summaries
+
+    training.check_scorer(scorer)
+    steps.check_output(out, [*(recordings or []), config_file, intervals])
+    config = options.configure(config_file, settings=settings, penalty=penalty, lag=lag)
+    asked = steps.asked_for(settings, penalty=penalty, lag=lag) & {"penalty", "lag", "threshold"}
+    overrides = {name: getattr(config.sources[0], name) for name in asked}
+    examples, labels, names = steps.load(config, recordings, label, columns, intervals)
+
+    def fit(some: Sequence[Example]) -> Model:
+        return training.train(
+            scorer, some, labels, names, levels=levels, epsilon=epsilon, span=span
+        ).replace(**overrides)
+
+    with steps.progress("Training") as advance:
+        model = fit(examples)
+        model.save(out)
+        try:
+            validation = cross_validate(fit, examples, advance)
+        except InputError as error:
+            validation = None
+            typer.echo(f"Too little data for held-out results: without one fold, {error}", err=True)
+    if as_json:
+        typer.echo(json.dumps(summaries.trained(model, examples, validation)))
+    else:
+        report.trained(model, examples, validation, out)

@@ -1,0 +1,63 @@
+"""`unflap tune`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from unflapd.cli import options
+
+
+def tune(
+    recordings: options.Recordings = None,
+    out: Annotated[
+        Path | None, Option("--out", metavar="MODEL", help="Write the tuned model.")
+    ] = None,
+    max_delay: Annotated[
+        float | None,
+        Option(metavar="FRAMES", help="Limit the mean delay from a true onset to its alert."),
+    ] = None,
+    plot_file: Annotated[
+        Path | None, Option("--plot", metavar="FILE", help="Draw the trade-off: .png, .svg, .pdf.")
+    ] = None,
+    model: options.ModelName = None,
+    penalty: options.Penalty = None,
+    lag: options.Lag = None,
+    config_file: options.ConfigFile = None,
+    settings: options.Settings = None,
+    label: options.LabelColumn = None,
+    columns: options.Columns = None,
+    intervals: options.Intervals = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Choose penalty, lag and threshold from labels, and show the trade-off.
+
+    With no recording, uses the 24 training sequences. A setting that is given on the command line
+    is kept as it is.
+    """
+    from unflap import InputError
+    from unflap.judging import tuning
+    from unflapd.learning import plot, report, steps, summaries
+
+    for path in (out, plot_file):
+        steps.check_output(path, [*(recordings or []), config_file, intervals])
+    if plot_file:
+        plot.check(plot_file)
+    config = options.configure(config_file, None, settings, model=model, penalty=penalty, lag=lag)
+    given, *others = (source.load_model() for source in config.sources)
+    if any(other.to_json() != given.to_json() for other in others):
+        raise InputError("the config's sources have different models; tune one source at a time")
+    examples, _, _ = steps.load(config, recordings, label, columns, intervals, given.scorer)
+    fixed = steps.asked_for(settings, penalty=penalty, lag=lag)
+    with steps.progress("Tuning") as advance:
+        result = tuning.tune(given, examples, max_delay, fixed, advance)
+    if out:
+        result.model.save(out)
+    if plot_file:
+        plot.save(result, plot_file)
+    if as_json:
+        typer.echo(json.dumps(summaries.tuned(result, examples)))
+    else:
+        report.tuned(result, examples, max_delay, out)

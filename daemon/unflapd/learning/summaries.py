@@ -1,0 +1,87 @@
+"""The results as plain data, for `--json`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from unflap import Example, Model
+from unflap.judging.contest import Choice, Outcome
+from unflap.judging.folds import Folds
+from unflap.judging.measures import Measures
+from unflap.judging.tuning import Tuning
+from unflap.judging.validation import Validation
+from unflap.scorers.bayes import Bayes
+
+Summary = dict[str, Any]
+
+
+def settings(model: Model) -> Summary:
+    """The settings that tuning may change, by their names in a `[[source]]`."""
+    tuned = [name for name in ("threshold", "scale") if name in model.scorer.settings]
+    own = {name: getattr(model.scorer, name) for name in tuned}
+    return {"penalty": model.penalty, "lag": model.lag} | own
+
+
+def trained(model: Model, examples: Sequence[Example], validation: Validation | None) -> Summary:
+    scorer = model.scorer
+    held_out = validation and _compared(validation.truth, validation.alone, validation.folds) | {
+        "online": _outcome(validation.online),
+        "missing": validation.missing,
+    }
+    return {
+        "scorer": scorer.kind,
+        "labels": scorer.labels,
+        "shape": scorer.shape,
+        "columns": scorer.columns,
+        "states": model.transitions.states,
+        **({"table_entries": len(scorer.counts)} if isinstance(scorer, Bayes) else {}),
+        **settings(model),
+        **_size(examples),
+        "held_out": held_out,
+    }
+
+
+def tuned(tuning: Tuning, examples: Sequence[Example]) -> Summary:
+    return {
+        **settings(tuning.model),
+        **_size(examples),
+        **_compared(tuning.truth, tuning.alone, tuning.folds),
+        "untuned": _outcome(tuning.untuned),
+        "methods": _choices(tuning.choices),
+        "winners": tuning.winners,
+        "trade_off": [
+            {"max_delay": limit, "methods": _choices(choices)}
+            for limit, choices in tuning.trade_off.items()
+        ],
+    }
+
+
+def _size(examples: Sequence[Example]) -> Summary:
+    labelled = sum(int((example.labels >= 0).sum()) for example in examples)
+    return {"sequences": len(examples), "frames": labelled}
+
+
+def _compared(truth: Measures, alone: Outcome, folds: Folds) -> Summary:
+    return {
+        "folds": folds.number,
+        "blocks": folds.blocks,
+        "truth": {"flips": truth.flips, "episodes": truth.episodes},
+        "independent": _outcome(alone),
+    }
+
+
+def _choices(choices: dict[str, Choice]) -> Summary:
+    return {
+        method: {
+            "settings": choice.settings,
+            "in_time": choice.in_time,
+            "held_out": _outcome(choice.held_out),
+            "fitted": _outcome(choice.fitted),
+        }
+        for method, choice in choices.items()
+    }
+
+
+def _outcome(outcome: Outcome) -> Summary:
+    figures = asdict(outcome.measures) | {"onset_delay": outcome.delay}
+    return {name: value and round(value, 4) for name, value in figures.items()}
