@@ -3,6 +3,7 @@
 import typer
 
 from unflapd.cli.inspect import inspect
+from unflapd.cli.record import record
 from unflapd.cli.run import check, run
 from unflapd.cli.train import train
 from unflapd.cli.tune import tune
@@ -19,6 +20,7 @@ app.command()(train)
 app.command()(tune)
 app.command()(check)
 app.command()(inspect)
+app.command()(record)
 
 
 def main() -> None:

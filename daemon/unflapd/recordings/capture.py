@@ -6,18 +6,21 @@
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
 from unflap import InputError
+from unflapd.limits import MAX_PAYLOAD_BYTES
 from unflapd.messages import Message
 from unflapd.recordings.items import Elapsed
 from unflapd.recordings.reading import error_at
 
 FORMAT = "unflap-capture"
 VERSION = 1
+_MAX_TEXT = 2**20
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
@@ -41,10 +44,11 @@ def capture_line(item: Message | Elapsed) -> bytes:
     line = _Line(time=item.time, clock=item.clock)
     if isinstance(item, Message):
         line.topic, line.retained = item.topic, item.retained
-        try:
-            line.text = item.payload.decode()
-        except UnicodeDecodeError:
-            line.base64 = item.payload
+        # One byte past the limit is refused just as the whole would be.
+        line.base64 = item.payload[: MAX_PAYLOAD_BYTES + 1]
+        if len(item.payload) <= _MAX_TEXT:
+            with suppress(UnicodeDecodeError):
+                line.text, line.base64 = item.payload.decode(), None
     return msgspec.json.encode(line) + b"\n"
 
 

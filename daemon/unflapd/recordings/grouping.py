@@ -6,10 +6,10 @@ import numpy as np
 
 from unflap.arrays import Floats, Ints, Shape, describe_shape
 from unflapd.config.topics import check_name
-from unflapd.messages import Frames, Mark, Refusal
+from unflapd.messages import Frames, Refusal
+from unflapd.payloads.batches import join
 from unflapd.recordings.items import CHUNK_FRAMES, CHUNK_VALUES, Chunk
 
-_NO_MARK = Mark()
 Piece = tuple[Frames, Sequence[int] | None, float]  # frames, their labels, and their time or NaN
 
 
@@ -51,14 +51,9 @@ class Gatherer:
     def _chunk(self, region: str, pieces: list[Piece]) -> Chunk:
         parts, labels, times = zip(*pieces, strict=True)
         counts = [len(part.values) for part in parts]
-        shape = self._shapes.get(region, ())
-        values = [
-            part.values if part.values.ndim > len(shape) else np.full((count, *shape), np.nan)
-            for part, count in zip(parts, counts, strict=True)
-        ]
-        frames = Frames(np.concatenate(values), on_off=any(part.on_off for part in parts))
-        if any(part.marks for part in parts):
-            frames.marks = [m for p in parts for m in p.marks or [_NO_MARK] * len(p.values)]
+        frames = join(list(parts))
+        if frames.values.ndim == 1 and (shape := self._shapes.get(region)):
+            frames.values = np.full((sum(counts), *shape), np.nan)
         known = None
         if any(labels):
             pairs = zip(labels, counts, strict=True)

@@ -11,8 +11,8 @@ from unflap.arrays import Floats, Ints
 from unflapd.config.duration import Duration
 from unflapd.recordings import columns, times
 from unflapd.recordings.labels import FIRST_LABELS, label_index, same_name
-from unflapd.recordings.reading import blaming
-from unflapd.recordings.tables.cells import Kind
+from unflapd.recordings.reading import blaming, error_at
+from unflapd.recordings.tables.cells import VALUES, Kind, kind_of
 from unflapd.recordings.tables.table import Table
 
 _STARTS = {"start", "begin", "from", "onset"}
@@ -94,6 +94,10 @@ class Intervals:
 def _read_spans(table: Table) -> list[Span]:
     start, end, label, region = _find_columns(table)
     rows = list(table.rows())
+    for (number, cells), fault in table.footer:
+        # Spans are few and typed by hand, so an odd last one is a slip, not a logger's footer.
+        if any(kind_of(cell) in VALUES for cell in cells) and "total" not in cells[0].lower():
+            raise error_at(table.path, number, fault)
     written = [cells[at].strip() for _, cells in rows for at in (start, end)]
     table.numbers.learn(written)
     day_first = times.day_comes_first(written)

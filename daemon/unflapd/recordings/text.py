@@ -7,7 +7,7 @@ from pathlib import Path
 from unflapd.limits import MAX_PAYLOAD_BYTES
 from unflapd.recordings.reading import error_at
 
-MAX_LINE = 8 * MAX_PAYLOAD_BYTES  # the largest payload fits in a capture, however it is escaped
+MAX_LINE = 4 * MAX_PAYLOAD_BYTES
 _REPORT_EVERY = 2**20
 
 

@@ -61,7 +61,7 @@ def kind_of(cell: str) -> Kind:
         return Kind.NUMBER if cell == "nan" else Kind.EMPTY
     if _LIST.match(cell):
         return Kind.LIST
-    if is_time(cell):
+    if is_time(cell.removeprefix("+")):
         return Kind.TIME
     return Kind.NUMBER if _NUMERIC.fullmatch(cell) else Kind.TEXT
 

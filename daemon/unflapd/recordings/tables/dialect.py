@@ -24,7 +24,7 @@ def find_delimiter(lines: Sequence[str]) -> str:
 
     def common(mark: str, among: Sequence[str] = bare) -> bool:
         having = sum(weight for weight, line in zip(weights, among, strict=True) if mark in line)
-        return 2 * having > sum(weights)
+        return 2 * having >= sum(weights) > 0
 
     for mark in "\t;|":
         if common(mark):

@@ -40,7 +40,8 @@ def assign_roles(table: Table, selection: Selection) -> Roles:
         values = _observation(table, names, rest, labelled=label is not None)
         if len(names) > 1:
             text = f"took the observation from {columns.listed([names[at] for at in values])}"
-            left = [names[at] for at in sorted({*rest} - {*values})]
+            used = {label, region, *values}
+            left = [names[at] for at in range(len(names)) if at not in used and table.names[at]]
             table.note(text + (f"; left out {columns.listed(left)}" if left else ""))
     return Roles(names, values, label, region, [at for at in times if at not in values])
 
@@ -80,13 +81,18 @@ def _is_binary(table: Table, at: int) -> bool:
 def _is_time(table: Table, at: int) -> bool:
     if table.kinds[at] is not Kind.NUMBER:
         return table.kinds[at] is Kind.TIME
-    if columns.words(table.names[at]) & columns.TIME_WORDS or table.names[at] == "t":
+    name = table.names[at]
+    if columns.fold(name) in columns.TIME_WORDS:
         return True
-    try:  # named or not, a count since the epoch
-        first = [float(cell.replace(",", ".")) for cell in table.column(at)[:20]]
+    try:
+        numbers = [float(cell.replace(",", ".")) for cell in table.column(at)[:20]]
     except ValueError:
         return False
-    return any(all(1e9 < value / unit < 5e9 for value in first) for unit in (1, 1e3, 1e6, 1e9))
+    if any(all(1e9 < number / unit < 5e9 for number in numbers) for unit in (1, 1e3, 1e6, 1e9)):
+        return True  # named or not, a count since the epoch
+    # By name alone, t could be a temperature and response_time a reading.
+    rising = numbers == sorted(numbers) and numbers[0] < numbers[-1]
+    return rising and (name == "t" or bool(columns.words(name) & columns.TIME_WORDS))
 
 
 def _counts(table: Table, at: int) -> bool:

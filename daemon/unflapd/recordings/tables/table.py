@@ -26,6 +26,7 @@ class Table:
     def __init__(self, path: Path, note: Callable[[str], None]) -> None:
         self.path = path
         self.note = note
+        self.footer: list[tuple[Row, str]] = []  # the last rows, each with why it is not data
         self.unfinished: int | None = None  # the last line, once it proves to have no line end
         lines = _first_lines(path)
         self.delimiter = find_delimiter(lines)
@@ -73,7 +74,7 @@ class Table:
         width, probe = len(self.names), self._valued[0]
         regular = self._usual if self._usual >= width else -1
         summaries = _SUMMARIES - {first.lower() for first in self._firsts}
-        footer: list[tuple[Row, str]] = []  # a fault, unless only the end of the file follows
+        footer = self.footer = []  # faults, unless only the end of the file follows
         rows = split_rows(self._lines(progress), self.delimiter)
         for row in dropwhile(lambda row: row[0] < self._start, rows):
             cells = row[1]

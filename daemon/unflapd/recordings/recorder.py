@@ -1,0 +1,130 @@
+"""Listening to a broker, and writing what arrives to a capture."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import BinaryIO
+
+import aiomqtt
+
+from unflapd.config import Config
+from unflapd.messages import Message
+from unflapd.mqtt.client import BrokerError, connect, subscribe
+from unflapd.recordings.capture import capture_line, opening_line
+from unflapd.recordings.items import Elapsed
+from unflapd.service.backoff import Backoff
+
+HEARTBEAT = 5.0  # the most silence that a capture can lose when it is killed
+
+
+class Recorder:
+    """Records until `stop`, SIGINT or SIGTERM, or for so many seconds or messages."""
+
+    def __init__(
+        self,
+        config: Config,
+        path: Path,
+        say: Callable[[str], None],
+        seconds: float | None = None,
+        count: int | None = None,
+    ) -> None:
+        self._config, self._path, self._say = config, path, say
+        self._seconds, self._count = seconds, count
+        self.messages = 0
+        self._file: BinaryIO | None = None  # made once the broker has answered
+        self._listened = 0.0  # on earlier connections
+        self._since: float | None = None  # when this connection began
+        self._stopped = asyncio.Event()
+        self._failure: OSError | None = None
+
+    @property
+    def clock(self) -> float:
+        return self._listened + (0 if self._since is None else time.monotonic() - self._since)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(self.stop))
+        listening = asyncio.create_task(self._keep_listening())
+        listening.add_done_callback(lambda _: self.stop())
+        await self._stopped.wait()
+        listening.cancel()
+        await asyncio.wait([listening])
+        if self._file:
+            self._file.close()
+        if self._failure:
+            raise self._failure
+        if not listening.cancelled():
+            listening.result()
+
+    async def _keep_listening(self) -> None:
+        backoff, complaint = Backoff(), ""
+        while True:
+            before = self.clock
+            try:
+                await self._listen()
+            except BrokerError as error:
+                if not self._file:  # a wrong address or login is better known at once
+                    raise
+                if str(error) != complaint:
+                    self._say(f"{(complaint := str(error))}; retrying")
+            await asyncio.sleep(backoff.delay(self.clock - before))
+
+    async def _listen(self) -> None:
+        config, arrived = self._config, self._arrived
+
+        class Unqueued(asyncio.Queue[aiomqtt.Message]):
+            """Writes each message as it is read, so times are exact and memory is bounded."""
+
+            def put_nowait(self, item: aiomqtt.Message) -> None:
+                arrived(item)
+
+        async with connect(config.broker, queue_type=Unqueued) as client:
+            if not self._file:
+                self._begin()
+            self._since = time.monotonic()
+            heartbeat = asyncio.create_task(self._beat())
+            try:
+                await subscribe(client, config.subscriptions)
+                self._say(f"Recording {', '.join(config.subscriptions)}; Ctrl-C ends it.")
+                await anext(client.messages)  # only ever raises, when the connection is lost
+            finally:
+                heartbeat.cancel()
+                self._listened, self._since = self.clock, None
+                self._write(capture_line(Elapsed(time.time(), self.clock)))
+
+    def _begin(self) -> None:
+        self._file = self._path.open("xb")
+        self._write(opening_line(time.time()))
+        if self._seconds is not None:
+            asyncio.get_running_loop().call_later(self._seconds, self.stop)
+
+    async def _beat(self) -> None:
+        while True:
+            await asyncio.sleep(HEARTBEAT)
+            self._write(capture_line(Elapsed(time.time(), self.clock)))
+
+    def _arrived(self, message: aiomqtt.Message) -> None:
+        if self._stopped.is_set():
+            return
+        topic, retained = message.topic.value, bool(message.retain)
+        self._write(
+            capture_line(Message(topic, message.payload, time.time(), self.clock, retained))
+        )
+        self.messages += 1
+        if self.messages == self._count:
+            self.stop()
+
+    def _write(self, line: bytes) -> None:
+        if self._file and not self._failure:
+            try:
+                self._file.write(line)
+                self._file.flush()
+            except OSError as error:  # raised here, it would pass for a lost connection
+                self._failure = error
+                self.stop()
