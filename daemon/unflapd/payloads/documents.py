@@ -22,6 +22,7 @@ MARKS = {
 }
 
 _STRINGS = re.compile(r'("(?:[^"\\]++|\\.)*+"?)', re.DOTALL)
+_TRAILING_COMMA = re.compile(r",(?=\s*+[\]}])")
 _NOT_NUMBERS = ("infinity", "inf", "nan", "none", "ovf", "-null")
 _NESTING = np.zeros(256, np.int8)
 _NESTING[list(b"[{")], _NESTING[list(b"]}")] = 1, -1
@@ -30,14 +31,14 @@ _decode_huge_floats = msgspec.json.Decoder(float_hook=float).decode
 
 
 def parse(text: str) -> Any:
-    """JSON, in which a bare `nan`, `inf` or `None` is null."""
+    """JSON, in which a bare `nan`, `inf` or `None` is null and a list may end in a comma."""
     _check_size(text)
     try:
         return _decode(text)
     except msgspec.DecodeError:
         pass
     try:
-        return _decode_huge_floats(_with_nulls(text))
+        return _decode_huge_floats(_mended(text))
     except msgspec.DecodeError as error:
         raise Refusal("json", f"cannot read {quote(text)}: {error}") from None
 
@@ -90,12 +91,12 @@ def read_mark(document: dict[str, Any], strict: bool) -> Mark | None:
     return Mark(**found) if found else None
 
 
-def _with_nulls(text: str) -> str:
+def _mended(text: str) -> str:
     parts = _STRINGS.split(text)
     unquoted = '"'.join(parts[::2]).lower()
     for word in _NOT_NUMBERS:
         unquoted = unquoted.replace(word, "null")
-    parts[::2] = unquoted.split('"')
+    parts[::2] = _TRAILING_COMMA.sub("", unquoted).split('"')
     return "".join(parts)
 
 

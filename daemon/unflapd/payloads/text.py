@@ -12,13 +12,13 @@ from unflapd.payloads.refusals import check_limit, quote
 
 SWITCHES = {"on": True, "true": True, "off": False, "false": False}
 # "ovf" is how Arduino prints a float that it cannot; the last two are Home Assistant's.
-MISSING = frozenset(("", "nan", "none", "null", "ovf", "unknown", "unavailable"))
+MISSING = frozenset(("", "nan", "none", "null", "n/a", "ovf", "unknown", "unavailable"))
 
 MAX_DIGITS = 40  # a longer run is whole numbers with nothing between them
 
 _ROW = re.compile(r"\[([^\[\]]*+)\]")
 _ROWS = re.compile(rf"\[\s*+(?:{_ROW.pattern}\s*+,?\s*+)++\]")
-_DECIMAL_COMMAS = re.compile(r"[^,;.]*+,?[^,;.]*+(?:[;\n][^,;.]*+,?[^,;.]*+)++")
+_TWO_COMMAS = re.compile(r",[^,;\n]*+,")
 _RUN_TOGETHER = re.compile(r"-?\d++(?:\.\d++-?\d*+){2,}+\.?")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{16,}+={0,2}")
 
@@ -30,9 +30,7 @@ def read_numbers(text: str) -> Floats:
     if " ..." in text and text.startswith("["):
         raise Refusal("text", "numpy left out values as it printed; send array.tolist() as JSON")
     if ";" in text:
-        decimal = _DECIMAL_COMMAS.fullmatch(text)
-        text = text.replace(",", ".") if decimal else text
-        text = text.replace(";", "\n" if "," in text else ",")
+        text = _without_semicolons(text)
     if _ROWS.fullmatch(text):
         lines = _ROW.findall(text)
     elif flat := _ROW.fullmatch(text):
@@ -51,11 +49,13 @@ def read_numbers(text: str) -> Floats:
         values = np.fromiter(map(read_number, cells), np.float64, len(cells))
     if "_" in text:  # float() reads 1_2 as 12
         raise _not_a_number(next(cell for cell in cells if "_" in cell))
-    if len(set(map(len, rows))) == 1:
+    widths = [len(row) for row in rows]
+    if len(set(widths)) == 1:
         return values.reshape(len(rows), -1).squeeze()
-    if text.startswith("[") and rows:
+    wrapped = len(set(widths[:-1])) == 1 and widths[-1] < widths[0] and text[0] != "["
+    if rows and not wrapped:
         raise Refusal("shape", "the rows of the grid differ in length")
-    return values  # one long list, wrapped
+    return values
 
 
 def read_number(cell: str) -> float:
@@ -70,7 +70,18 @@ def read_number(cell: str) -> float:
         raise _not_a_number(cell.strip()) from None
 
 
+def _without_semicolons(text: str) -> str:
+    """They end rows of values with commas between, or else stand between decimal commas."""
+    if _TWO_COMMAS.search(text):
+        return text.replace(";", "\n")
+    if "," in text and "." in text:
+        raise Refusal("text", f"{quote(text)} mixes ; , and . so that it can be read in two ways")
+    return text.replace(",", ".").replace(";", ",")
+
+
 def _cells(line: str) -> list[str]:
+    if not line.strip(", \t"):
+        return []
     if "," in line:
         return line.rstrip().removesuffix(",").split(",")
     return line.split()

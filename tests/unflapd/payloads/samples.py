@@ -22,6 +22,18 @@ class Form:
         written = self.write(reading)
         return written if isinstance(written, bytes) else written.encode()
 
+    def stream(self, states):
+        """A payload for each of a series of booleans. Grids get a sensor's noise."""
+        random = np.random.default_rng(2)
+        step = np.ptp(self.idle) / 2
+        return [
+            self.payload(
+                (self.active if state else self.idle)
+                + step * random.integers(-1, 2, self.idle.shape)
+            )
+            for state in states
+        ]
+
 
 def scene(shape, level, lift, step):
     """An empty room in steps of `step`, and the same with someone in it."""

@@ -45,6 +45,8 @@ REFUSED = [
     ('{"frames": [[1, 2], 3]}', {}, "differ in shape"),
     ('{"frames": []}', {}, "empty"),
     (str(np.zeros((40, 40))), {}, "numpy left out"),
+    ("1,2\n3,4,5\n6,7,8,9", {}, "differ in length"),
+    ("21,5;1.021,75", {}, "two ways"),
     ("1_000", {}, "not a number"),
     ("21,5", {"model": ()}, "takes a number, found 2 values"),
     (json.dumps(np.zeros((32, 24)).tolist()), {"shape": (24, 32)}, "found a 32x24 grid"),
