@@ -10,6 +10,7 @@ from rich.text import Text
 from unflap.arrays import Floats
 from unflapd.inspection.forms import summary
 from unflapd.inspection.proposal import Finding
+from unflapd.terminal import printable
 
 _SHADES = " .:-=+*#%@"
 _MISSING = "?"
@@ -25,10 +26,6 @@ def show(console: Console, finding: Finding) -> None:
     console.print(Text("\n" + printable(finding.topic), "bold"), facts, sep="\n")
     if finding.reading and len(finding.reading.shape) == 2:
         console.print(_draw(finding.reading.values[-1]), soft_wrap=True)
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _facts(finding: Finding) -> list[tuple[str, str]]:
