@@ -19,7 +19,6 @@ from unflap.scorers.logistic import LinearVector
 from unflap.scorers.places import Places
 
 SCORERS = ("linear", "bayes", "places")
-LAG = 8
 
 
 def train(
@@ -41,8 +40,8 @@ def train(
         built_in = load_model("coverage")
         return Model(fitted, built_in.penalty, built_in.lag)
     if isinstance(fitted, Places):  # it has learned its own transitions
-        return Model(fitted, 1.0, LAG)
-    return Model(fitted, _odds_of_staying(examples, len(labels)), LAG)
+        return Model(fitted, penalty=1.0, lag=8)
+    return Model(fitted, _odds_of_staying(examples, len(labels)), lag=16)
 
 
 def check_scorer(scorer: str) -> None:

@@ -16,7 +16,6 @@ from unflap.scorers.fitting import check_numbers, labelled, usual_range
 
 EIGHT_BITS = (0.0, 256.0)
 MAX_ENTRIES = 20_000_000
-_LANES = 8  # the table's rows are padded to a multiple of this, so that they add as whole vectors
 
 
 class Bayes(Scorer, frozen=True, kw_only=True, tag="bayes"):
@@ -86,7 +85,16 @@ class Bayes(Scorer, frozen=True, kw_only=True, tag="bayes"):
             table = -np.log(chances + self.epsilon)
         prior = -np.log(np.array(self.frames) / sum(self.frames))
         prior[0] -= self.threshold
-        return np.pad(table, ((0, 0), (0, 1), (0, -classes % _LANES))), prior
+        spare = -classes % 4 if classes > 2 else 0  # so that rows add as whole vectors
+        return _aligned(np.pad(table, ((0, 0), (0, 1), (0, spare)))), prior
+
+
+def _aligned(table: Floats) -> Floats:
+    """A copy that starts on a cache line: loads that straddle two are slow."""
+    room = np.empty(table.size + 8)
+    copy = room[-room.ctypes.data % 64 // 8 :][: table.size].reshape(table.shape)
+    copy[:] = table
+    return copy
 
 
 def _entries(pixels: int, levels: int, classes: int) -> int:
@@ -130,25 +138,23 @@ def _look_up(
     pixels: Floats, low: float, width: float, table: Floats, prior: Floats, costs: Floats
 ) -> None:
     size, depth, padded = table.shape
-    flat, starts = table.reshape(table.size), np.empty(size, np.uint64)
-    sums = np.empty(padded)
+    rows, sums = table.reshape(size * depth, padded), np.empty(padded)
+    picks = np.full((size + 7) // 8 * 8, depth - 1, np.uint64)  # those past the end cost nothing
     for index in range(len(pixels)):
         seen = 0
         for pixel in range(size):
             level = _level(pixels[index, pixel], low, width, depth - 1)
             seen += level < depth - 1
-            starts[pixel] = (pixel * depth + level) * padded
-        # Eight classes at a time, in registers: a short inner loop costs more than its additions.
-        for first in range(0, padded, _LANES):
-            a = b = c = d = e = f = g = h = 0.0
-            block = flat[first:]
-            for pixel in range(size):
-                at = starts[pixel]
-                a, b = a + block[at], b + block[at + np.uint64(1)]
-                c, d = c + block[at + np.uint64(2)], d + block[at + np.uint64(3)]
-                e, f = e + block[at + np.uint64(4)], f + block[at + np.uint64(5)]
-                g, h = g + block[at + np.uint64(6)], h + block[at + np.uint64(7)]
-            for lane, total in enumerate((a, b, c, d, e, f, g, h)):
-                sums[first + lane] = total
+            picks[pixel] = pixel * depth + level
+        for label in range(padded):
+            sums[label] = 0.0
+        # Eight rows at a time: starting so short a loop costs more than one row's additions.
+        for at in range(len(picks) // 8):
+            a, b, c, d = picks[8 * at], picks[8 * at + 1], picks[8 * at + 2], picks[8 * at + 3]
+            e, f, g, h = picks[8 * at + 4], picks[8 * at + 5], picks[8 * at + 6], picks[8 * at + 7]
+            for label in range(padded):
+                first = rows[a, label] + rows[b, label] + rows[c, label] + rows[d, label]
+                second = rows[e, label] + rows[f, label] + rows[g, label] + rows[h, label]
+                sums[label] += first + second
         for label in range(len(prior)):
             costs[index, label] = prior[label] + sums[label] if seen else np.nan

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from unflap.arrays import Floats, Ints, describe_shape
+from unflap.arrays import Flags, Floats, Ints, describe_shape
 from unflap.errors import InputError
 from unflap.example import Example
 
-LARGEST = 1e100  # of any stored number or training value, so that no product overflows
+LARGEST = 1e100  # of any stored number, so that no product overflows
+_LARGEST_VALUE = np.float64(1e25)
 
 
 def labelled(examples: Sequence[Example], labels: Sequence[str]) -> tuple[Floats, Ints]:
@@ -40,7 +41,7 @@ def labelled(examples: Sequence[Example], labels: Sequence[str]) -> tuple[Floats
             f"no frame with a value is labelled {labels[int(counts.argmin())]!r}; "
             "training needs examples of every label"
         )
-    frames[(frames > LARGEST) | (frames < -LARGEST)] = np.nan
+    frames[~in_range(frames)] = np.nan
     if np.fmin.reduce(frames, axis=None) == np.fmax.reduce(frames, axis=None):
         raise InputError("every frame is the same, so there is nothing to learn from")
     return frames, truth
@@ -49,8 +50,13 @@ def labelled(examples: Sequence[Example], labels: Sequence[str]) -> tuple[Floats
 def usable(example: Example) -> Ints:
     """The indices of the frames that have a label and at least one value."""
     within = tuple(range(1, example.frames.ndim))
-    seen = ((example.frames >= -LARGEST) & (example.frames <= LARGEST)).any(axis=within)
+    seen = in_range(example.frames).any(axis=within)
     return np.flatnonzero(seen & (example.labels >= 0))
+
+
+def in_range(values: Floats) -> Flags:
+    """False for NaN, and for values so large that training takes them as missing."""
+    return (values >= -_LARGEST_VALUE) & (values <= _LARGEST_VALUE)
 
 
 def usual_range(values: Floats, truth: Ints) -> tuple[float, float]:

@@ -49,7 +49,9 @@ class Places(Scorer, frozen=True, kw_only=True, tag="places"):
         windows(shape)
         check_numbers("centre", self.centre, math.prod(shape))
         check_numbers("spread", self.spread, math.prod(shape), low=1e-100)
-        check_numbers("lifts", self.lifts, 2, low=-1e6, high=1e6)
+        check_numbers(
+            "lifts", self.lifts, 2, low=-2 * places_fit.MAX_LIFT, high=2 * places_fit.MAX_LIFT
+        )
         for name in ("faint", "speck", "enter", "leave"):
             check_numbers(name, getattr(self, name), low=1e-12, high=1 - 1e-12)
         check_numbers("move", self.move, low=1e-12, high=0.5)

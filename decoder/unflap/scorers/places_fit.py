@@ -8,12 +8,13 @@ import numpy as np
 
 from unflap.arrays import Flags, Floats, Ints
 from unflap.example import Example
-from unflap.scorers.fitting import robust_spread, usable
+from unflap.scorers.fitting import in_range, robust_spread, usable
 from unflap.scorers.windows import SMALLEST_SIDE, windows
 
 MAX_CELLS = 1_000_000  # frames times windows: five numbers need no more, so the rest is sampled
 STRETCH = 16  # the frames are sampled in runs of this length, so that episodes stay together
 MAX_ROUNDS = 40
+MAX_LIFT = 1e4  # in spreads
 
 
 class Mixture(NamedTuple):
@@ -42,6 +43,7 @@ def background(frames: Floats, truth: Ints) -> tuple[Floats, Floats]:
         centre, spread = np.nanmedian(idle, axis=0), robust_spread(idle, axis=0)
     # Coarsely rounded pixels hardly vary, and a spread of 0 would make any change certain.
     usual = float(np.nanmedian(spread) or np.nanstd(idle - centre) or np.nanstd(frames) / 10)
+    usual = max(usual, 1e-50)
     # The factors are the sampling variances of a median and of a log MAD, for normal noise.
     return (
         _pooled(centre, 1.57 * usual**2 / len(idle)),
@@ -83,9 +85,10 @@ def _window_sums(
     ]
     every = -(-len(found) * len(boxes) // MAX_CELLS)
     chosen = np.array(found)[np.arange(len(found)) // STRETCH % every == 0]
-    z = (np.array([examples[number].frames[frame] for number, frame in chosen]) - centre) / spread
+    frames = np.array([examples[number].frames[frame] for number, frame in chosen])
+    z = (np.where(in_range(frames), frames, np.nan) - centre) / spread
     # Twice a typical frame's peak: beyond that is a failed read, which would become a lift.
-    reach = 2 * np.median(np.nanmax(np.abs(z), axis=(1, 2)))
+    reach = min(2 * np.median(np.nanmax(np.abs(z), axis=(1, 2))), MAX_LIFT)
     top, left, height, width = boxes.T
 
     def summed(values: Floats) -> Floats:
