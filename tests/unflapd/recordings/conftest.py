@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 
@@ -10,3 +13,22 @@ def saved(tmp_path):
         return tmp_path / name
 
     return save
+
+
+@pytest.fixture
+def record(tmp_path):
+    """Starts `unflap record`, and waits until it has subscribed or failed."""
+    started = []
+
+    def start(url, *options):
+        out = tmp_path / "capture.jsonl"
+        command = [sys.executable, "-m", "unflapd", "record", "--out", out, "--broker", url]
+        process = subprocess.Popen([*command, *options], stderr=subprocess.PIPE, text=True)
+        started.append(process)
+        process.out, process.said = out, process.stderr.readline()
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()

@@ -1,7 +1,5 @@
 import asyncio
 import signal
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given
@@ -15,25 +13,6 @@ from unflapd.recordings import Elapsed
 from unflapd.recordings.capture import capture_line, opening_line
 
 OPENING = opening_line(100.0)
-
-
-@pytest.fixture
-def record(tmp_path):
-    """Starts `unflap record`, and waits until it has subscribed or failed."""
-    started = []
-
-    def start(url, *options):
-        out = tmp_path / "capture.jsonl"
-        command = [sys.executable, "-m", "unflapd", "record", "--out", out, "--broker", url]
-        process = subprocess.Popen([*command, *options], stderr=subprocess.PIPE, text=True)
-        started.append(process)
-        process.out, process.said = out, process.stderr.readline()
-        return process
-
-    yield start
-    for process in started:
-        process.kill()
-        process.communicate()
 
 
 def messages(path):
