@@ -111,6 +111,8 @@ class Model:
         return msgspec.json.encode(stored, enc_hook=np.generic.item)
 
     def save(self, path: Path | str) -> None:
+        if not math.isfinite(self.penalty):  # JSON has no way to write it
+            raise InputError(f"a model file's penalty must be finite, found {self.penalty}")
         Path(path).write_bytes(self.to_json())
 
 
@@ -146,7 +148,7 @@ def _coverage() -> Model:
 
 BUILT_IN: dict[str, Callable[[], Model]] = {
     "coverage": _coverage,
-    "presence": lambda: Model(Presence(), penalty=4.0, lag=8),
+    "presence": lambda: Model(Presence(), penalty=4.5, lag=32),
     # Two frames of a sure reading outweigh going there and back, one does not, and nothing ties.
     "score": lambda: Model(Score(), penalty=0.9, lag=8),
 }
