@@ -41,7 +41,8 @@ def train(
     from unflapd.learning import report, steps, summaries
 
     training.check_scorer(scorer)
-    steps.check_output(out, [*(recordings or []), config_file, intervals])
+    options.protect([*(recordings or []), *filter(None, [config_file, intervals])], out)
+    steps.check_output(out)
     config = options.configure(config_file, settings=settings, penalty=penalty, lag=lag)
     asked = steps.asked_for(settings, penalty=penalty, lag=lag) & {"penalty", "lag", "threshold"}
     overrides = {name: getattr(config.sources[0], name) for name in asked}
@@ -52,7 +53,7 @@ def train(
             scorer, some, labels, names, levels=levels, epsilon=epsilon, span=span
         ).replace(**overrides)
 
-    with steps.progress("Training") as advance:
+    with steps.progress("training") as advance:
         model = fit(examples)
         model.save(out)
         try:

@@ -41,8 +41,9 @@ def tune(
     from unflap.judging import tuning
     from unflapd.learning import plot, report, steps, summaries
 
-    for path in (out, plot_file):
-        steps.check_output(path, [*(recordings or []), config_file, intervals])
+    options.protect([*(recordings or []), *filter(None, [config_file, intervals])], out, plot_file)
+    steps.check_output(out)
+    steps.check_output(plot_file)
     if plot_file:
         plot.check(plot_file)
     config = options.configure(config_file, None, settings, model=model, penalty=penalty, lag=lag)
@@ -51,7 +52,7 @@ def tune(
         raise InputError("the config's sources have different models; tune one source at a time")
     examples, _, _ = steps.load(config, recordings, label, columns, intervals, given.scorer)
     fixed = steps.asked_for(settings, penalty=penalty, lag=lag)
-    with steps.progress("Tuning") as advance:
+    with steps.progress("tuning") as advance:
         result = tuning.tune(given, examples, max_delay, fixed, advance)
     if out:
         result.model.save(out)

@@ -3,19 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-
 from unflap import Example, Model
 from unflap.arrays import describe_shape
-from unflap.judging.contest import LEVEL, Choice, Outcome, Settings
+from unflap.judging.contest import Choice, Outcome, Settings
 from unflap.judging.folds import Folds
 from unflap.judging.measures import Measures
 from unflap.judging.tuning import DECODER, Tuning
 from unflap.judging.validation import Validation
 from unflap.scorers.bayes import Bayes
 from unflapd.learning import summaries
+from unflapd.terminal import show, table
 
 _DELAY = "Delay is the mean number of frames from a true onset until its alert goes out."
 
@@ -24,45 +21,50 @@ def trained(
     model: Model, examples: Sequence[Example], validation: Validation | None, out: Path
 ) -> None:
     scorer = model.scorer
-    _say(f"Fitted {scorer.kind} to {_amount(examples)}.")
-    _say(f"Frames:   {describe_shape(scorer.shape or ())}")
+    show(f"Fitted {scorer.kind} to {_amount(examples)}.")
+    show(f"Frames:   {describe_shape(scorer.shape or ())}")
     if scorer.columns:
-        _say(f"Columns:  {', '.join(scorer.columns)}")
-    _say(f"Labels:   {', '.join(scorer.labels)}")
+        show(f"Columns:  {', '.join(scorer.columns)}")
+    show(f"Labels:   {', '.join(scorer.labels)}")
     if isinstance(scorer, Bayes):
-        _say(f"Table:    {len(scorer.counts):,} entries, {scorer.levels} levels")
-    _say(f"Settings: {_listed(summaries.settings(model))}")
+        show(f"Table:    {len(scorer.counts):,} entries, {scorer.levels} levels")
+    show(f"Settings: {_listed(summaries.settings(model))}")
     if validation:
-        _say(f"\nHeld out, in {_folds(validation.folds)}:")
-        _show(validation.truth, {"frames alone": validation.alone, DECODER: validation.online})
-        _say(_DELAY)
+        show(f"\nHeld out, in {_folds(validation.folds)}:")
+        _compare(validation.truth, {"frames alone": validation.alone, DECODER: validation.online})
+        show(_DELAY)
+        if (validation.online.measures.accuracy or 0) <= validation.majority:
+            show(
+                f"Always answering the commonest label is right {validation.majority:.1%} of the "
+                "time, so this model has not learned enough. Try another scorer."
+            )
         if validation.missing:
-            _say(f"{validation.missing:,} frames were missing, or impossible in every state.")
-    _say(f"\nWrote {out}. Use it with --model, or as `model` in a [[source]].")
+            show(f"{validation.missing:,} frames were missing, or impossible in every state.")
+    show(f"\nWrote {out}. Use it with --model, or as `model` in a [[source]].")
 
 
 def tuned(
     tuning: Tuning, examples: Sequence[Example], max_delay: float | None, out: Path | None
 ) -> None:
-    _say(f"Tuned on {_amount(examples)}.")
-    _say(f"Each of {_folds(tuning.folds)} is judged with settings that the others chose:")
+    show(f"Tuned on {_amount(examples)}.")
+    show(f"Each of {_folds(tuning.folds)} is judged with settings that the others chose:")
     held_out = {method: choice.held_out for method, choice in tuning.choices.items()}
-    _show(
+    _compare(
         tuning.truth, {"frames alone": tuning.alone, "unflap, untuned": tuning.untuned} | held_out
     )
-    _say(_DELAY)
+    show(_DELAY)
     if tuning.trade_off:
-        _say("\nEvent F1 / accuracy when tuned for a shorter delay:")
-        table = _table("Delay at most", *tuning.choices)
+        show("\nEvent F1 / accuracy when tuned for a shorter delay:")
+        rows = table("Delay at most", *tuning.choices)
         for limit, choices in tuning.trade_off.items():
-            table.add_row(f"{limit:g}", *map(_cell, choices.values()))
-        _console().print(table)
-    _say("")
+            rows.add_row(f"{limit:g}", *map(_cell, choices.values()))
+        show(rows)
+    show("")
     for line in _verdict(tuning, max_delay):
-        _say(line)
-    _say(f"\nWrote {out}, with these settings:" if out else "\nFor your [[source]]:")
+        show(line)
+    show(f"\nWrote {out}, with these settings:" if out else "\nFor your [[source]]:")
     for name, value in summaries.settings(tuning.model).items():
-        _say(f"    {name} = {value}")
+        show(f"    {name} = {value}")
 
 
 def _verdict(tuning: Tuning, max_delay: float | None) -> list[str]:
@@ -74,27 +76,22 @@ def _verdict(tuning: Tuning, max_delay: float | None) -> list[str]:
         lines = [f"Level on event F1 plus accuracy: unflap and {named}."]
     else:
         lines = [f"Best on event F1 plus accuracy: {named}, ahead of unflap on these recordings."]
-    if not ours.in_time:
+    if not (ours.in_time or tuning.kept):
         lines.append(f"No setting alerts within {max_delay:g} frames; these come nearest.")
-    if tuning.untuned.merit > ours.held_out.merit + LEVEL:
-        lines.append("On held-out frames the untuned settings did better than tuned ones.")
+    if tuning.kept:
+        lines.append("The untuned settings did better than tuning did, so they are kept.")
     return lines
 
 
-def _show(truth: Measures, outcomes: dict[str, Outcome]) -> None:
-    table = _table("", "Event F1", "Accuracy", "Flips", "Episodes", "Matched", "Delay")
-    table.add_row("truth", "", "", f"{truth.flips:,}", f"{truth.episodes:,}")
+def _compare(truth: Measures, outcomes: dict[str, Outcome]) -> None:
+    rows = table("", "Event F1", "Accuracy", "Flips", "Episodes", "Matched", "Delay")
+    rows.add_row("truth", "", "", f"{truth.flips:,}", f"{truth.episodes:,}")
     for name, outcome in outcomes.items():
         found = outcome.measures
         counts = (f"{count:,}" for count in (found.flips, found.episodes, found.matched))
         delay = "-" if outcome.delay is None else f"{outcome.delay:.1f}"
-        table.add_row(name, f"{found.event_f1:.3f}", f"{found.accuracy:.4f}", *counts, delay)
-    _console().print(table)
-
-
-def _table(first: str, *others: str) -> Table:
-    columns = (Column(name, justify="right") for name in others)
-    return Table(first, *columns, box=box.SIMPLE_HEAD, show_edge=False)
+        rows.add_row(name, f"{found.event_f1:.3f}", f"{found.accuracy:.4f}", *counts, delay)
+    show(rows)
 
 
 def _cell(choice: Choice) -> str:
@@ -114,13 +111,3 @@ def _folds(folds: Folds) -> str:
 
 def _listed(settings: Settings) -> str:
     return ", ".join(f"{name} {value:g}" for name, value in settings.items())
-
-
-def _say(text: str) -> None:
-    """Labels, columns and paths are the user's text: no markup, and no escape codes."""
-    safe = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
-    _console().print(safe, soft_wrap=True)
-
-
-def _console() -> Console:
-    return Console(markup=False, emoji=False, highlight=False)

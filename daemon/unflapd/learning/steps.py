@@ -1,17 +1,17 @@
 """The steps that `train` and `tune` have in common."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import Progress as Bar
-
-from unflap import Example, InputError, Scorer, coverage
+from unflap import InputError, Scorer, coverage
 from unflap.judging.tuning import Progress
 from unflap.scorers.base import TWO_LABELS
+from unflapd import terminal
 from unflapd.config import Config
+from unflapd.replay.examples import Dataset, load_examples
 
 
 def load(
@@ -21,14 +21,11 @@ def load(
     columns: str | None,
     intervals: Path | None,
     scorer: Scorer | None = None,
-) -> tuple[list[Example], tuple[str, ...], tuple[str, ...] | None]:
-    """The examples, the names of their labels, and those of their columns."""
+) -> Dataset:
+    """The recordings, or without any the 24 training sequences."""
     if not recordings:
-        return coverage.sequences(coverage.TRAINING), TWO_LABELS, None
-    from unflapd.replay.examples import load_examples
-
-    found = load_examples(config, recordings, label, columns, intervals, scorer)
-    return found.examples, found.labels, found.columns
+        return Dataset(coverage.sequences(coverage.TRAINING), TWO_LABELS, None)
+    return load_examples(config, recordings, label, columns, intervals, scorer)
 
 
 def asked_for(settings: Sequence[str] | None, **options: object) -> set[str]:
@@ -37,7 +34,7 @@ def asked_for(settings: Sequence[str] | None, **options: object) -> set[str]:
     return named | {name for name, value in options.items() if value is not None}
 
 
-def check_output(path: Path | None, inputs: Sequence[Path | None]) -> None:
+def check_output(path: Path | None) -> None:
     """Refuse now, not after a long run."""
     if path is None:
         return
@@ -47,23 +44,20 @@ def check_output(path: Path | None, inputs: Sequence[Path | None]) -> None:
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
     if not os.access(path if path.exists() else path.parent, os.W_OK):
         raise InputError(f"cannot write {path}: permission denied")
-    if path.exists() and any(one and one.exists() and path.samefile(one) for one in inputs):
-        raise InputError(f"{path} is one of the inputs; write to another file")
 
 
 @contextmanager
 def progress(doing: str) -> Iterator[Progress]:
     """A bar on a terminal. In a log, a line for each tenth once the run has taken a while."""
-    console = Console(stderr=True)
-    with Bar(console=console, transient=True, disable=not console.is_terminal) as bar:
-        bar.add_task(doing, total=1)
-        task, logged = bar.tasks[0], 0
+    started, logged = time.monotonic(), 0
+    in_a_log = not terminal.console(stderr=True).is_terminal
+    with terminal.progress(doing) as bar:
 
         def advance(share: float) -> None:
             nonlocal logged
-            bar.update(task.id, completed=share)
-            if bar.disable and (task.elapsed or 0) > 3 and int(10 * share) > logged:
+            bar(share)
+            if in_a_log and time.monotonic() - started > 3 and int(10 * share) > logged:
                 logged = int(10 * share)
-                console.print(f"{doing}: {share:.0%}")
+                terminal.note(f"{doing}: {share:.0%}")
 
         yield advance

@@ -17,8 +17,8 @@ Summary = dict[str, Any]
 
 def settings(model: Model) -> Summary:
     """The settings that tuning may change, by their names in a `[[source]]`."""
-    tuned = [name for name in ("threshold", "scale") if name in model.scorer.settings]
-    own = {name: getattr(model.scorer, name) for name in tuned}
+    names = ("threshold", "scale") if len(model.scorer.labels) == 2 else ()
+    own = {name: getattr(model.scorer, name) for name in names if name in model.scorer.settings}
     return {"penalty": model.penalty, "lag": model.lag} | own
 
 
@@ -26,6 +26,7 @@ def trained(model: Model, examples: Sequence[Example], validation: Validation | 
     scorer = model.scorer
     held_out = validation and _compared(validation.truth, validation.alone, validation.folds) | {
         "online": _outcome(validation.online),
+        "majority_accuracy": round(validation.majority, 4),
         "missing": validation.missing,
     }
     return {
@@ -48,6 +49,7 @@ def tuned(tuning: Tuning, examples: Sequence[Example]) -> Summary:
         **_compared(tuning.truth, tuning.alone, tuning.folds),
         "untuned": _outcome(tuning.untuned),
         "methods": _choices(tuning.choices),
+        "kept": tuning.kept,
         "winners": tuning.winners,
         "trade_off": [
             {"max_delay": limit, "methods": _choices(choices)}

@@ -1,6 +1,6 @@
 """Choosing among one method's settings, and judging that choice on frames that had no say in it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -37,18 +37,19 @@ class Choice:
 
 
 class Contest:
-    """Every candidate's tally in every fold. Of equal candidates, the earliest wins."""
+    """The tally in every fold of every candidate on a full grid of settings."""
 
     def __init__(self, entries: Iterable[tuple[Settings, Ints]]) -> None:
         self._settings, tallies = zip(*entries, strict=True)
         self._tallies = np.array(tallies)  # (candidates, folds, 7)
+        self._neighbours = _neighbours(self._settings)
 
     def choose(self, max_delay: float | None = None) -> Choice:
         limit = np.inf if max_delay is None else max_delay
         tallies, totals = self._tallies, self._tallies.sum(axis=1)
         folds = np.arange(tallies.shape[1])
-        picks = [_best(totals - tallies[:, fold], limit) for fold in folds]
-        best = _best(totals, limit)
+        picks = [self._best(totals - tallies[:, fold], limit) for fold in folds]
+        best = self._best(totals, limit)
         return Choice(
             self._settings[best],
             fitted=Outcome.of(tallies[best]),
@@ -56,13 +57,28 @@ class Contest:
             in_time=bool(_delay(totals[best]) <= limit),
         )
 
+    def _best(self, tallies: Ints, limit: float) -> int:
+        """The best within the limit, or nearest to it; of those the safest, then the quickest.
 
-def _best(tallies: Ints, limit: float) -> int:
-    """The quickest of the best within the limit. If none is within it, of the nearest."""
-    delay = _delay(tallies)
-    merit = np.where(delay <= max(limit, delay.min()), _merit(tallies), -np.inf)
-    level = np.flatnonzero(merit >= merit.max() - LEVEL)
-    return int(level[np.lexsort((-merit[level], delay[level]))[0]])
+        With few episodes many settings are level, and those at the edge fail on the next one.
+        """
+        merit, delay = _merit(tallies), _delay(tallies)
+        level = np.flatnonzero(delay <= max(limit, delay.min()))
+        for quality in (merit, merit[self._neighbours].mean(axis=1)):
+            level = level[quality[level] >= quality[level].max() - LEVEL]
+        return int(level[np.lexsort((-merit[level], delay[level]))[0]])
+
+
+def _neighbours(candidates: Sequence[Settings]) -> Ints:
+    """For each candidate, those one step away in one setting; itself at the end of a range."""
+    values = np.array([list(settings.values()) for settings in candidates])
+    steps = np.column_stack([np.unique(column, return_inverse=True)[1] for column in values.T])
+    grid = np.empty(steps.max(axis=0) + 1, np.int64)
+    grid[tuple(steps.T)] = np.arange(len(steps))
+    moves = np.vstack([sign * np.eye(grid.ndim, dtype=np.int64) for sign in (1, -1)])
+    beside = (steps[:, np.newaxis] + moves).clip(0, steps.max(axis=0))
+    neighbours: Ints = grid[tuple(np.moveaxis(beside, 2, 0))]
+    return neighbours
 
 
 def _merit(tallies: Ints) -> Floats:

@@ -46,10 +46,12 @@ def thresholds(
     step = abs(getattr(model.scorer, "scale", 1)) / 100
     with np.errstate(invalid="ignore"):
         moved = margin - running.alone(model.replace(threshold=own + step), examples)[1]
-    moved = moved[np.isfinite(moved) & (moved != 0)]
-    if not moved.size:
+    changed = np.flatnonzero(np.isfinite(moved) & (moved != 0))
+    if not changed.size:
         return [own]
-    unit = step / float(np.median(moved))
+    # Only the frames nearest to a toss-up: sure ones may be clipped, and move less.
+    unsure = changed[np.abs(margin[changed]).argsort()[:25]]
+    unit = step / float(np.median(moved[unsure]))
     size = abs(unit) * _typical(margin)
     values = (_rounded(own + shift * unit, size) for shift in shifts if shift)
     return list(dict.fromkeys([own, *values]))

@@ -27,6 +27,7 @@ Entries = Iterator[tuple[Settings, Ints]]
 @dataclass(frozen=True)
 class Tuning:
     model: Model  # with the chosen settings
+    kept: bool  # the given settings stay, since tuning did worse than they on held-out frames
     choices: dict[str, Choice]  # for DECODER, DELAYS and, with two labels, HYSTERESIS
     trade_off: dict[float, dict[str, Choice]]  # the same under tighter limits on the delay
     truth: Measures
@@ -73,16 +74,20 @@ def tune(
         return {method: contest.choose(limit) for method, contest in contests.items()}
 
     choices = choose(max_delay)
-    tuned = search.model.replace(**choices[DECODER].settings)
-    slowest = max(choice.fitted.delay or 0 for choice in choices.values())
     judge, frames = search.judge, np.arange(len(search.truth))
+    untuned = Outcome.of(judge.tally(*running.online([model], examples)[0]))
+    in_time = max_delay is None or (untuned.delay is not None and untuned.delay <= max_delay)
+    kept = in_time and untuned.merit > choices[DECODER].held_out.merit + LEVEL
+    tuned = model if kept else search.model.replace(**choices[DECODER].settings)
+    slowest = max(choice.fitted.delay or 0 for choice in choices.values())
     return Tuning(
-        tuned if "lag" in fixed else _with_shortest_lag(tuned, examples),
+        tuned if kept or "lag" in fixed else _with_shortest_lag(tuned, examples),
+        kept,
         choices,
         {limit: choose(limit) for limit in TRADE_OFF if limit < slowest},
         truth=summarise(judge.tally(search.truth).sum(axis=0)),
         alone=Outcome.of(judge.tally(search.verdicts.clip(min=0), frames)),
-        untuned=Outcome.of(judge.tally(*running.online([model], examples)[0])),
+        untuned=untuned,
         folds=search.folds,
     )
 

@@ -20,6 +20,7 @@ class Validation:
     truth: Measures
     alone: Outcome
     online: Outcome
+    majority: float  # the accuracy of always answering the commonest label
     missing: int  # labelled frames that had no value, or were impossible in every state
     folds: Folds
 
@@ -54,6 +55,7 @@ def cross_validate(
         truth=summarise(judge.tally(labels)[0]),
         alone=Outcome.of(judge.tally(verdicts.clip(min=0), frames)),
         online=Outcome.of(judge.tally(decided, frames + waits)),
+        majority=float(np.bincount(labels[labels >= 0]).max() / (labels >= 0).sum()),
         missing=int(((verdicts == MISSING) & (labels >= 0)).sum()),
         folds=folds,
     )

@@ -67,6 +67,16 @@ def test_fixed_settings_are_kept():
     assert model.to_json() == given.to_json()
 
 
+def test_settings_that_tuning_cannot_better_are_kept():
+    given = load_model("score").replace(penalty=2.0, lag=50)
+    short = [Example("few", one.frames[:300], one.labels[:300]) for one in map(scores, range(6))]
+    tunings = [tune(given, [example]) for example in short]
+    assert {tuning.kept for tuning in tunings} == {True, False}
+    for tuning in tunings:
+        assert (tuning.model is given) == tuning.kept
+        assert not tuning.kept or tuning.untuned.merit > tuning.choices[DECODER].held_out.merit
+
+
 def test_a_rival_that_wins_is_named():
     """Only a wait tells these bursts from the events, if the decoder may not smooth."""
     truth = np.arange(2000) // 100 % 2

@@ -42,7 +42,7 @@ def test_features_follow_their_definition_on_any_grid(height, width, seed):
     frames = np.random.default_rng(seed).random((3, height, width))
     means = np.lib.stride_tricks.sliding_window_view(frames, (3, 3), (1, 2)).mean(axis=(3, 4))
     expected = [np.ones(3), frames.mean((1, 2)), means.max((1, 2)), (frames > 0.55).mean((1, 2))]
-    assert load_model("coverage").scorer.features(frames).T == pytest.approx(np.array(expected))
+    np.testing.assert_allclose(load_model("coverage").scorer.features(frames).T, expected)
 
 
 def test_a_dead_pixel_is_ignored_and_the_frame_is_used():
