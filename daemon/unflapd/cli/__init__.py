@@ -2,8 +2,10 @@
 
 import typer
 
+from unflapd.cli.demo import demo
 from unflapd.cli.inspect import inspect
 from unflapd.cli.record import record
+from unflapd.cli.replay import replay
 from unflapd.cli.run import check, run
 from unflapd.cli.train import train
 from unflapd.cli.tune import tune
@@ -18,6 +20,8 @@ app = typer.Typer(
 app.command()(run)
 app.command()(train)
 app.command()(tune)
+app.command()(demo)
+app.command()(replay)
 app.command()(check)
 app.command()(inspect)
 app.command()(record)
@@ -28,10 +32,10 @@ def main() -> None:
         app(prog_name="unflap")
     except (ValueError, OSError) as error:
         from unflap import InputError
+        from unflapd.terminal import printable
 
         if not isinstance(error, InputError | OSError):
             raise
-        text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(error))
-        typer.echo(f"unflap: {text}", err=True)
+        typer.echo(f"unflap: {printable(str(error))}", err=True)
         bad_input = isinstance(error, InputError) or error.filename is not None
         raise SystemExit(2 if bad_input else 1) from None

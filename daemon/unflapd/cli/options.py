@@ -47,3 +47,12 @@ def configure(
 
     given = [f"{key}={value}" for key, value in options.items() if value is not None]
     return load_config(file, broker, [*(settings or []), *given])
+
+
+def protect(inputs: list[Path], *outputs: Path | None) -> None:
+    """Refuse to write over a file that is being read."""
+    from unflap import InputError
+
+    for output in filter(None, outputs):
+        if output.resolve() in map(Path.resolve, inputs):
+            raise InputError(f"{output} is also an input; choose another name for the output")

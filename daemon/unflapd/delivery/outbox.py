@@ -21,7 +21,9 @@ class Outbox:
     def __init__(self, stored: Iterable[Publication] = ()) -> None:
         self._waiting: deque[Publication] = deque()
         self._sent: deque[tuple[int, Publication | None]] = deque()  # by packet id; None: unstored
-        self._refresh: Iterator[list[Publication]] = iter(())
+        # Yields each region's retained topics as they stand. It is only asked while nothing
+        # waits, so it never overtakes a change.
+        self.refresh: Iterator[list[Publication]] = iter(())
         self.added = 0  # ever; also the position of the next one
         self.synced = 0  # the position up to which the store is on disk
         self._last_alert = 0
@@ -41,15 +43,10 @@ class Outbox:
             if publication.alert:
                 self._last_alert = self.added
 
-    def restart(self, refresh: Iterator[list[Publication]]) -> None:
-        """On a new connection, send again what was not confirmed.
-
-        `refresh` yields each region's retained topics as they stand. It is only asked while
-        nothing waits, so it never overtakes a change.
-        """
+    def restart(self) -> None:
+        """On a new connection, send again what was not confirmed."""
         self._waiting.extendleft(each for _, each in reversed(self._sent) if each)
         self._sent.clear()
-        self._refresh = refresh
 
     def collect(self, sender: Sender) -> int:
         """Drop what the broker has confirmed. Returns how many of those were stored."""
@@ -74,7 +71,7 @@ class Outbox:
                     return
                 each = waiting.popleft()
                 sent.append((sender.publish(each.topic, each.payload, each.retain), each))
-            elif (fresh := next(self._refresh, None)) is not None:
+            elif (fresh := next(self.refresh, None)) is not None:
                 self.send_now(sender, *fresh)
             else:
                 return

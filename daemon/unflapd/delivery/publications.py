@@ -2,10 +2,22 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import Self
 
 import msgspec
 
-from unflapd.engine.events import Alert, Availability, Decided, Event, Forgotten, Rejected, State
+from unflapd.config import Config
+from unflapd.delivery.homeassistant import config_topic, discovery
+from unflapd.engine.events import (
+    Alert,
+    Appeared,
+    Availability,
+    Decided,
+    Event,
+    Forgotten,
+    Rejected,
+    State,
+)
 
 ONLINE, OFFLINE = b"online", b"offline"
 
@@ -42,25 +54,57 @@ def alert_document(alert: Alert) -> dict[str, object]:
     return document
 
 
-def publications(prefix: str, events: Iterable[Event]) -> list[Publication]:
-    found = []
-    for event in events:
-        match event:
-            case Alert():
-                payload = _json(alert_document(event))
-                found.append(Publication(f"{prefix}/{event.region}/alert", payload, alert=True))
-            case State(region, state, since):
-                payload = _json({"region": region, "state": state, "since": timestamp(since)})
-                found.append(Publication(f"{prefix}/{region}/state", payload, retain=True))
-            case Decided(region, frame, state, delay, forced):
-                payload = _json({"frame": frame, "state": state, "delay": delay, "forced": forced})
-                found.append(Publication(f"{prefix}/{region}/decision", payload))
-            case Availability(region, online):
-                payload = ONLINE if online else OFFLINE
-                found.append(Publication(f"{prefix}/{region}/availability", payload, retain=True))
-            case Forgotten(region):
-                for leaf in ("state", "availability"):
-                    found.append(Publication(f"{prefix}/{region}/{leaf}", b"", retain=True))
-            case Rejected():
-                found.append(Publication(f"{prefix}/rejected", _json(event)))
-    return found
+class Topics(msgspec.Struct, frozen=True):
+    """Where things are published. Stored, so that a change can clear what it leaves behind."""
+
+    prefix: str
+    status: str
+    home_assistant: bool = False
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(config.prefix, f"{config.prefix}/status", config.home_assistant)
+
+    def render(self, events: Iterable[Event]) -> list[Publication]:
+        prefix, found = self.prefix, []
+        for event in events:
+            match event:
+                case Alert():
+                    payload = _json(alert_document(event))
+                    found.append(Publication(f"{prefix}/{event.region}/alert", payload, alert=True))
+                case State(region, state, since):
+                    payload = _json({"region": region, "state": state, "since": timestamp(since)})
+                    found.append(Publication(f"{prefix}/{region}/state", payload, retain=True))
+                case Decided(region, frame, state, delay, forced):
+                    verdict = {"frame": frame, "state": state, "delay": delay, "forced": forced}
+                    found.append(Publication(f"{prefix}/{region}/decision", _json(verdict)))
+                case Availability(region, online):
+                    topic = f"{prefix}/{region}/availability"
+                    found.append(Publication(topic, ONLINE if online else OFFLINE, retain=True))
+                case Appeared(region, labels) if self.home_assistant:
+                    payload = _json(discovery(prefix, self.status, region, labels))
+                    found.append(Publication(config_topic(prefix, region), payload, retain=True))
+                case Forgotten(region):
+                    found += _cleared(self.retained(region))
+                case Rejected():
+                    found.append(Publication(f"{prefix}/rejected", _json(event)))
+        return found
+
+    def retained(self, region: str) -> list[str]:
+        own = [f"{self.prefix}/{region}/{leaf}" for leaf in ("state", "availability")]
+        return [config_topic(self.prefix, region), *own] if self.home_assistant else own
+
+    def replacing(self, earlier: Self, regions: Iterable[str]) -> list[Publication]:
+        """Clear the retained topics that only the `earlier` settings had."""
+        if earlier == self:
+            return []
+        return _cleared(
+            topic
+            for region in regions
+            for topic in earlier.retained(region)
+            if topic not in self.retained(region)
+        )
+
+
+def _cleared(topics: Iterable[str]) -> list[Publication]:
+    return [Publication(topic, b"", retain=True) for topic in topics]

@@ -7,8 +7,7 @@ from xxhash import xxh3_64_intdigest
 
 from unflapd.delivery.changes import KEPT_RECEIPTS
 
-_ID_BITS = 16
-_ID_MASK = 2**_ID_BITS - 1
+_ID_MASK = 0xFFFF
 
 
 def receipt(packet_id: int, topic: bytes, payload: bytes) -> int:

@@ -190,7 +190,11 @@ def _weight(message: MQTTMessage) -> int:
 
 @contextlib.asynccontextmanager
 async def open_wire(
-    broker: Broker, client_id: str, will: aiomqtt.Will, wake: Callable[[], None], durable: bool
+    broker: Broker,
+    client_id: str,
+    will: aiomqtt.Will | None,
+    wake: Callable[[], None],
+    durable: bool,
 ) -> AsyncIterator[Wire]:
     """Unless `durable`, the broker keeps no session."""
     session: dict[str, Any] = {"clean_session": not durable}

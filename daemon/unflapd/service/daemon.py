@@ -1,21 +1,23 @@
 """Read what has arrived, run the engine, commit, and only then acknowledge and publish."""
 
 import asyncio
+import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import aiomqtt
 import structlog
 from paho.mqtt.client import MQTTMessage
 
 from unflapd.config import Config
+from unflapd.delivery.homeassistant import BIRTH_DELAY, BIRTH_TOPIC
 from unflapd.delivery.ledger import Ledger
 from unflapd.delivery.outbox import CROWDED
-from unflapd.delivery.publications import OFFLINE, ONLINE, Publication, publications
+from unflapd.delivery.publications import OFFLINE, ONLINE, Publication, Topics
 from unflapd.delivery.receipts import receipt
 from unflapd.delivery.store import Store
 from unflapd.engine import Engine
-from unflapd.engine.events import Event, Forgotten
+from unflapd.engine.events import Event
 from unflapd.messages import Message
 from unflapd.mqtt.client import BrokerError, subscribe
 from unflapd.mqtt.wire import Wire, open_wire
@@ -38,22 +40,24 @@ class Daemon:
         """Unless `durable`, the broker keeps no session for it."""
         self.config, self.engine, self._durable = config, engine, durable
         self.ready = asyncio.Event()  # set while connected and subscribed
+        self.listeners: list[Callable[[list[Event]], None]] = []
         self._alarm, self._notifier, self._event_log = Alarm(), Notifier(), EventLog()
         self._stopping = False
-        self._status, self._echo = f"{config.prefix}/status", f"{config.prefix}/echo"
+        self._topics, self._echo = Topics.of(config), f"{config.prefix}/echo"
         self._unacknowledged: list[MQTTMessage] = []
         self._checkpointed = 0.0
+        self._refreshing: asyncio.TimerHandle | None = None
         self.ledger = Ledger(store, self._alarm.ring)
         self._restore()
         self._listening = Listening(engine.clock)
 
     def _restore(self) -> None:
-        ledger, prefix = self.ledger, self.config.prefix
+        ledger, topics = self.ledger, self._topics
+        regions = (key for key in ledger.records if not key.startswith("#"))
+        ledger.pending.outgoing += topics.replacing(ledger.recall("topics", topics), regions)
+        ledger.note("topics", topics)
         self._announce(self.engine.restore(ledger.records))
         ledger.records.clear()
-        if (before := ledger.recall("prefix", prefix)) != prefix:
-            ledger.pending.outgoing += publications(before, map(Forgotten, self.engine.regions))
-        ledger.note("prefix", prefix)
         # Noted before subscribing, so that a crash cannot leave a subscription unrecorded.
         earlier = ledger.recall("subscriptions", list[str]())
         self._abandoned = sorted({*earlier} - {*self._subscriptions})
@@ -61,7 +65,12 @@ class Daemon:
 
     @property
     def _subscriptions(self) -> list[str]:
-        return [*self.config.subscriptions, self._echo]
+        return [*self.config.subscriptions, *self._optional_subscriptions]
+
+    @property
+    def _optional_subscriptions(self) -> list[str]:
+        """The daemon can do without these, so a refusal is let be."""
+        return [self._echo, BIRTH_TOPIC] if self.config.home_assistant else [self._echo]
 
     def stop(self) -> None:
         """Make `run` return. Open frames stay open."""
@@ -98,14 +107,15 @@ class Daemon:
 
     async def _connect(self) -> None:
         broker, ledger = self.config.broker, self.ledger
-        will = aiomqtt.Will(self._status, OFFLINE, qos=1, retain=True)
+        will = aiomqtt.Will(self._topics.status, OFFLINE, qos=1, retain=True)
         client_id = broker.client_id or ledger.client_id
         async with open_wire(broker, client_id, will, self._alarm.ring, self._durable) as wire:
             self._unacknowledged = []
             if not wire.session_present:
                 ledger.forget_session()
             # Always refresh: a broker can come back with its sessions but older retained topics.
-            ledger.outbox.restart(self._retained())
+            ledger.outbox.refresh = self._retained()
+            ledger.outbox.restart()
             self._listening.connected(time.monotonic())
             subscribing = asyncio.create_task(self._subscribe(wire))
             subscribing.add_done_callback(lambda _: self._alarm.ring())
@@ -119,13 +129,15 @@ class Daemon:
         if self._abandoned:
             await wire.client.unsubscribe(self._abandoned)
         await subscribe(wire.client, self.config.subscriptions)
-        await wire.client.subscribe(self._echo, qos=1)  # it can do without, so a refusal is let be
+        await wire.client.subscribe([(topic, 1) for topic in self._optional_subscriptions])
 
     def _greet(self, wire: Wire, now: float) -> None:
         self._abandoned = []
         self.ledger.note("subscriptions", self._subscriptions)
         echo = Publication(self._echo, self._listening.connected(now))
-        self.ledger.outbox.send_now(wire, echo, Publication(self._status, ONLINE, retain=True))
+        self.ledger.outbox.send_now(
+            wire, echo, Publication(self._topics.status, ONLINE, retain=True)
+        )
         self.ready.set()
         self._notifier.send(f"STATUS=connected to {self.config.broker.url}")
         log.info("ready", broker=self.config.broker.url, regions=len(self.engine.regions))
@@ -153,7 +165,7 @@ class Daemon:
             self.ledger.outbox.send_now(wire, Publication(self._echo, echo))
         wall, clock, messages = time.time(), listening.clock, []
         for each in arrived:
-            topic, payload = each.topic, each.payload
+            topic, payload = each.topic, bytes(each.payload)
             if each.qos:
                 self._unacknowledged.append(each)
                 if not is_new(receipt(each.mid, topic.encode(), payload), each.dup):
@@ -161,6 +173,9 @@ class Daemon:
                     continue
             if topic == self._echo:
                 listening.echoed(payload)
+            elif topic == BIRTH_TOPIC and self.config.home_assistant:
+                if payload == ONLINE and not each.retain:
+                    self._refresh_soon()
             else:
                 queued = listening.catching_up
                 messages.append(Message(topic, payload, wall, clock, each.retain, queued))
@@ -171,8 +186,10 @@ class Daemon:
 
     def _announce(self, events: list[Event]) -> None:
         if events:
+            for listener in self.listeners:
+                listener(events)
             events = self._event_log.write(events)
-            self.ledger.pending.outgoing += publications(self.config.prefix, events)
+            self.ledger.pending.outgoing += self._topics.render(events)
 
     def _deliver(self, wire: Wire, now: float) -> None:
         ledger = self.ledger
@@ -209,7 +226,7 @@ class Daemon:
 
     async def _say_farewell(self, wire: Wire) -> None:
         await self._drain(wire)
-        self.ledger.outbox.send_now(wire, Publication(self._status, OFFLINE, retain=True))
+        self.ledger.outbox.send_now(wire, Publication(self._topics.status, OFFLINE, retain=True))
         await self._drain(wire)
 
     async def _drain(self, wire: Wire) -> None:
@@ -221,6 +238,16 @@ class Daemon:
                 return
             await self._alarm.sleep(LONGEST_NAP)
 
+    def _refresh_soon(self) -> None:
+        def refresh() -> None:
+            self._refreshing = None
+            self.ledger.outbox.refresh = self._retained()
+            self._alarm.ring()
+
+        if self._refreshing is None:
+            delay = random.uniform(*BIRTH_DELAY)
+            self._refreshing = asyncio.get_running_loop().call_later(delay, refresh)
+
     def _retained(self) -> Iterator[list[Publication]]:
         for name in list(self.engine.regions):
-            yield publications(self.config.prefix, self.engine.current(name))
+            yield self._topics.render(self.engine.current(name))

@@ -29,7 +29,7 @@ class Listening:
         return self._resume(now)
 
     def update(self, now: float, messages: int) -> bytes | None:
-        """Move the clock on to `now`, when this many messages have come. Returns an echo to send."""
+        """Move on to `now`, when this many messages have come. Returns an echo to send."""
         elapsed, self._read = now - self._read, now
         if elapsed > _STALL:
             return self._resume(now)

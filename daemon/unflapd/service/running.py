@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from unflapd.config import Config
+from unflapd.config import Broker, Config
 from unflapd.config.schema import DEFAULT_PORTS, EMBEDDED
 from unflapd.delivery.store import Store, default_folder
 from unflapd.engine import Engine
@@ -41,17 +41,22 @@ async def open_daemon(
     config: Config, engine: Engine, durable: bool = True
 ) -> AsyncIterator[Daemon]:
     """A daemon that is ready to `run`."""
-    async with contextlib.AsyncExitStack() as stack:
-        store = Store(config.state_dir or default_folder())
-        stack.callback(store.close)
+    with contextlib.closing(Store(config.state_dir or default_folder())) as store:
         engine.warm_up()
-        if config.broker.url == EMBEDDED:
-            from unflapd.mqtt.embedded import embedded_broker
+        async with reachable(config.broker, DEFAULT_PORTS["mqtt"]) as broker:
+            yield Daemon(msgspec.structs.replace(config, broker=broker), engine, store, durable)
 
-            url = await stack.enter_async_context(embedded_broker(DEFAULT_PORTS["mqtt"]))
-            broker = msgspec.structs.replace(config.broker, url=url, protocol="3.1.1")
-            config = msgspec.structs.replace(config, broker=broker)
-        yield Daemon(config, engine, store, durable)
+
+@contextlib.asynccontextmanager
+async def reachable(broker: Broker, preferred_port: int = 0) -> AsyncIterator[Broker]:
+    """The broker as it is, or the embedded one, started."""
+    if broker.url != EMBEDDED:
+        yield broker
+        return
+    from unflapd.mqtt.embedded import embedded_broker
+
+    async with embedded_broker(preferred_port) as url:
+        yield Broker(url=url)
 
 
 async def serve(config: Config) -> None:

@@ -1,0 +1,40 @@
+"""`unflap demo`."""
+
+import logging
+
+import typer
+
+
+def demo() -> None:
+    """Run a broker, a daemon and the 36 test sequences, with nothing else installed."""
+    from unflap import coverage, load_model
+    from unflap.training import train
+    from unflapd.config import Broker, Config
+    from unflapd.config.schema import EMBEDDED
+    from unflapd.replay import report
+    from unflapd.replay.comparison import compare
+    from unflapd.replay.crossing import cross
+    from unflapd.replay.loading import Loader
+    from unflapd.service.logs import configure_logs
+    from unflapd.service.running import run_loop
+    from unflapd.terminal import show
+
+    configure_logs(logging.WARNING)
+    show("Sending the 36 test sequences through an embedded broker and a daemon.")
+    show("The first run compiles the decoder, which takes a few seconds.\n", style="dim")
+    sequences = coverage.sequences(coverage.TEST)
+    plain = Loader(Config(), [load_model("coverage")], keep_frames=True)
+    plain.load_examples(sequences)
+    report.show_alerts(run_loop(cross(Broker(url=EMBEDDED), plain.tracks)))
+    stabilized = compare(plain)
+    report.show_comparison(stabilized)
+
+    show("\nA penalty removes flapping, but cannot bring back a faint frame.")
+    show("The `places` scorer can, because it remembers where the event is:\n")
+    placed = Loader(Config(), [train("places", coverage.sequences(coverage.TRAINING))])
+    placed.load_examples(sequences)
+    rows = {"coverage": stabilized.measures["online"], "places": compare(placed).measures["online"]}
+    show(report.measures_table(rows))
+
+    report.show_verdict(stabilized.summary | {"sufficient_lag": None})
+    raise typer.Exit(1 if stabilized.summary["mismatches"] else 0)

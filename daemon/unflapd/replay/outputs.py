@@ -1,0 +1,52 @@
+"""What a replay publishes and decides, as JSON lines."""
+
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+from unflapd.delivery.publications import Topics, alert_document
+from unflapd.engine.events import Alert, Event, Rejected
+from unflapd.replay.comparison import Comparison
+from unflapd.terminal import note
+
+_NOTED_REFUSALS = 5
+
+
+class Transcript:
+    """Listens to a replay for what a daemon would have published."""
+
+    def __init__(self, topics: Topics, file: BinaryIO | None) -> None:
+        self.alerts: list[dict[str, Any]] = []
+        self.rejected = 0
+        self._topics, self._file = topics, file
+
+    def __call__(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Alert):
+                self.alerts.append(alert_document(event))
+            elif isinstance(event, Rejected):
+                self.rejected += 1
+                if self.rejected <= _NOTED_REFUSALS:
+                    note(f"rejected a message on {event.topic}: {event.reason}")
+        if self._file:
+            for each in self._topics.render(events):
+                is_json = each.payload.startswith(b"{")
+                payload = msgspec.Raw(each.payload) if is_json else each.payload.decode()
+                self._file.write(_line({"topic": each.topic, "payload": payload}))
+
+
+def write_decisions(comparison: Comparison, path: Path) -> None:
+    names = comparison.names
+    with path.open("wb") as file:
+        for each in comparison.sequences:
+            rows = zip(each.online, each.offline, each.forced.tolist(), strict=True)
+            file.writelines(
+                _line({"region": each.region, "frame": frame, "online": names[online],
+                       "offline": names[offline], "forced": forced})
+                for frame, (online, offline, forced) in enumerate(rows, each.start)
+            )  # fmt: skip
+
+
+def _line(document: dict[str, Any]) -> bytes:
+    return msgspec.json.encode(document) + b"\n"
