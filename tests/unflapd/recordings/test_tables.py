@@ -87,6 +87,7 @@ def test_a_table_reads_the_same_however_it_was_saved(saved, form):
         ("5,3.5\n1.5,2.5,3.5\n4.5,5.5,6.5\n", [[1.5, 2.5, 3.5], [4.5, 5.5, 6.5]]),
         ('x,note\n1.5,"two\nlines"\n2.5\n', [1.5, 2.5]),
         ("t,response_time\n21.5,30\n21.25,20\n", [[21.5, 30], [21.25, 20]]),
+        ("10:00:01.123 -> 21.5,22\n10:00:01.223 -> 21,23\n", [[21.5, 22], [21, 23]]),
         ("door\nON\noff\n", [1, 0]),
     ],
 )
@@ -160,8 +161,9 @@ def test_labels_never_become_part_of_the_observation(saved):
         read(path, label="occupied", columns=("*",))
 
 
-def test_interleaved_regions_keep_their_own_rows(saved):
-    got = read(saved("Region,score,label\nhall,0.1,cat\nyard,0.2,\nHall ,0.3,Cat\nTotal,0.6,\n"))
+@pytest.mark.parametrize("name", ["Region", "Sensor ID"])
+def test_interleaved_regions_keep_their_own_rows(saved, name):
+    got = read(saved(f"{name},score,label\nhall,0.1,cat\nyard,0.2,\nHall ,0.3,Cat\nTotal,0.6,\n"))
     assert got.regions == ["hall", "hall", "yard"]
     assert got.values.tolist() == [0.1, 0.3, 0.2]
     assert got.labels == ["cat", "cat", None]

@@ -9,7 +9,8 @@ from unflap import InputError
 Row = tuple[int, list[str]]  # the number of its line, and its cells
 
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
-_LIST = r"\[[\[ ]*[-\d.][^\"]*\]"
+_LIST = r'\[(?=[\[ ]{0,8}[-\d.])(?:[^\[\]"]++|\[[^\[\]"]*+\])*+\]'
+_ARDUINO_TIME = re.compile(r"^(\d\d:\d\d:\d\d[.:]\d+) -> ")  # as its serial monitor starts a line
 _ENCLOSED = re.compile(rf'"[^"]*"|{_LIST}')
 _DECIMAL_COMMA = re.compile(r"(?<!\S)[-+]?\d+,\d+(?:e[-+]?\d+)?(?!\S)", re.IGNORECASE)
 
@@ -18,7 +19,7 @@ def find_delimiter(lines: Sequence[str]) -> str:
     """The first that most lines have. Commas come late, since they may be decimal marks."""
     if lines and (declared := _DECLARED.fullmatch(lines[0])):
         return declared[1]
-    bare = [_ENCLOSED.sub("q0q", line).strip(" \n") for line in lines]
+    bare = [_ENCLOSED.sub("q0q", _ARDUINO_TIME.sub("", line)).strip(" \n") for line in lines]
     # Lines that are mostly figures outweigh any titles.
     weights = [len(re.findall(r"\d", line)) + 1 if line.strip() else 0 for line in bare]
 
@@ -44,13 +45,15 @@ def find_delimiter(lines: Sequence[str]) -> str:
 
 
 def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    unquoted = re.compile(
-        rf"(^|{re.escape(delimiter)} *)({_LIST})(?= *(?:{re.escape(delimiter)}|$))"
-    )
-    quoted = (
-        unquoted.sub(r'\1"\2"', line) if "[" in line and '"' not in line else line for line in lines
-    )
-    reader = csv.reader(quoted, delimiter=delimiter, skipinitialspace=True)
+    mark = re.escape(delimiter)
+    unquoted = re.compile(rf"(^|{mark})\s{{0,8}}({_LIST})(?= *(?:{mark}|$))")
+
+    def tidy(line: str) -> str:
+        if ">" in line:
+            line = _ARDUINO_TIME.sub(lambda time: time[1] + delimiter, line)
+        return unquoted.sub(r'\1"\2"', line) if "[" in line and '"' not in line else line
+
+    reader = csv.reader(map(tidy, lines), delimiter=delimiter, skipinitialspace=True)
     number = 1
     try:
         for cells in reader:
@@ -64,7 +67,6 @@ def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
 
 def _swallowed(cell: str, delimiter: str) -> bool:
     """A note or a list may run over several lines, but not hold the rows that follow."""
+    later = "" if cell.startswith("[") else cell.partition("\n")[2]
     mark = re.escape(delimiter)
-    return not cell.startswith("[") and bool(
-        re.search(rf"\n(?:.*{mark})?-?\d[^\n ]*{mark}|\n.*{mark}\d", cell)
-    )
+    return bool(re.search(rf"\d{mark}|{mark}-?\d", later))

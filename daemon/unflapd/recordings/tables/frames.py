@@ -16,7 +16,7 @@ from unflapd.recordings.grouping import by_region, fill_times
 from unflapd.recordings.items import Chunk, frames_per_chunk
 from unflapd.recordings.labels import same_name
 from unflapd.recordings.reading import LocatedError, Reading, error_at
-from unflapd.recordings.tables.cells import MISSING, Kind
+from unflapd.recordings.tables.cells import MISSING, Kind, kind_of
 from unflapd.recordings.tables.dialect import Row
 from unflapd.recordings.tables.roles import assign_roles
 from unflapd.recordings.tables.table import Table
@@ -123,7 +123,7 @@ class _Converter:
 
     def _lists(self, rows: list[list[str]]) -> Floats:
         read, at = self._reading.reader.read, self._roles.values[0]
-        example = next(cell for cell in self._table.column(at) if cell.lower() not in MISSING)
+        example = max(self._table.column(at), key=lambda cell: kind_of(cell) is Kind.LIST)
         first = read(example.encode()).values
         values = np.full((len(rows), *first.shape[1:]), np.nan)
         for row, cells in zip(values[:, np.newaxis], rows, strict=True):

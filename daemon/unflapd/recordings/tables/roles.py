@@ -10,6 +10,7 @@ from unflapd.recordings.tables.cells import FLAGS, Kind
 from unflapd.recordings.tables.table import Table
 
 _COUNTERS = {"#", "id", "index", "row", "no", "no.", "nr", "frame", "seq", "unnamed:_0"}
+_SENDERS = {"sensor", "sensor_id", "device", "device_id"}
 
 
 class Roles(NamedTuple):
@@ -23,12 +24,14 @@ class Roles(NamedTuple):
 def assign_roles(table: Table, selection: Selection) -> Roles:
     names = [name or str(at + 1) for at, name in enumerate(table.names)]
     region = columns.named(names, columns.REGION_NAMES)
-    if region is not None and table.kinds[region] is Kind.EMPTY:
-        region = None
+    if region is None or table.kinds[region] is Kind.EMPTY:
+        senders = (at for at, name in enumerate(names) if columns.fold(name) in _SENDERS)
+        region = next((at for at in senders if table.kinds[at] is Kind.TEXT), None)
     if selection.label is None:
         label = columns.named(names, columns.LABEL_NAMES)
     else:
         label = columns.find(names, selection.label)
+        region = None if region == label else region
     times = [at for at in range(len(names)) if _is_time(table, at) and at not in (label, region)]
     if selection.columns:
         values = columns.select(names, selection.columns)
@@ -41,7 +44,7 @@ def assign_roles(table: Table, selection: Selection) -> Roles:
         if len(names) > 1:
             text = f"took the observation from {columns.listed([names[at] for at in values])}"
             used = {label, region, *values}
-            left = [names[at] for at in range(len(names)) if at not in used and table.names[at]]
+            left = [names[at] for at in range(len(names)) if at not in used and _matters(table, at)]
             table.note(text + (f"; left out {columns.listed(left)}" if left else ""))
     return Roles(names, values, label, region, [at for at in times if at not in values])
 
@@ -71,6 +74,13 @@ def _observation(table: Table, names: list[str], rest: list[int], labelled: bool
         )
         return others
     return numeric
+
+
+def _matters(table: Table, at: int) -> bool:
+    """Whether leaving a column out is worth a mention."""
+    name, kind = table.names[at], table.kinds[at]
+    is_time = kind is Kind.TIME or columns.fold(name) in columns.TIME_WORDS
+    return not is_time and bool(name or kind is Kind.TEXT)
 
 
 def _is_binary(table: Table, at: int) -> bool:
@@ -104,5 +114,6 @@ def _counts(table: Table, at: int) -> bool:
     if table.headed and not table.names[at]:
         return True
     cells = table.column(at)
-    whole = len(cells) > 3 and all(cell.isdecimal() for cell in cells)
+    enough = len(cells) > (3 if cells[0] in ("0", "1") else 20)
+    whole = enough and all(cell.isdecimal() and len(cell) < 20 for cell in cells)
     return whole and all(int(b) == int(a) + 1 for a, b in pairwise(cells))

@@ -44,6 +44,8 @@ class Table:
         full = [row for row in kinds.values() if len(row) == self._usual and {*row} & {*VALUES}]
         self.kinds = [_prevailing(column) for column in zip(*full, strict=True)]
         self._valued = [at for at, kind in enumerate(self.kinds) if kind in VALUES]
+        if not self._valued:
+            raise InputError("found no column of numbers")
 
         def typical(row: Row) -> bool:
             found = [kinds[row[0]][at] for at in self._valued if at < len(row[1])]
