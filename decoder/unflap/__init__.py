@@ -2,7 +2,7 @@
 
 from unflap.decoding.bank import DecoderBank
 from unflap.decoding.decoder import Decision, Decoder
-from unflap.decoding.offline import viterbi
+from unflap.decoding.offline import OfflineDecoder, viterbi
 from unflap.decoding.transitions import Transitions
 from unflap.errors import InputError
 from unflap.example import Example
@@ -16,6 +16,7 @@ __all__ = [
     "Example",
     "InputError",
     "Model",
+    "OfflineDecoder",
     "Scorer",
     "Transitions",
     "load_model",

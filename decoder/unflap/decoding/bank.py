@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from unflap.arrays import Flags, Ints
+from unflap.arrays import Flags, Floats, Ints
 from unflap.decoding import kernels
-from unflap.decoding.kernels import COLUMNS, COUNTERS, FRAMES, LABEL, OPEN
-from unflap.decoding.transitions import Transitions
+from unflap.decoding.kernels import BEST, COLUMNS, COUNTERS, FRAMES, LABEL, OPEN, POINTERS_PER_WORD
+from unflap.decoding.transitions import Transitions, as_floats
 from unflap.errors import InputError
 
 MAX_LAG = 4096
+_AMPLE = 100_000  # decisions: past this, counting the open frames beats reserving room for them
 
 
 class Released(NamedTuple):
@@ -31,25 +32,29 @@ class DecoderBank:
     def __init__(self, transitions: Transitions, lag: int, regions: int = 1) -> None:
         if not isinstance(lag, int | np.integer) or not 0 <= lag <= MAX_LAG:
             raise InputError(f"lag must be a whole number from 0 to {MAX_LAG}, found {lag}")
+        if regions < 0:
+            raise InputError(f"regions must be 0 or more, found {regions}")
         self.transitions = transitions
         self.lag = int(lag)
         self._states = transitions.states
-        self._words = np.zeros((regions, self._width(lag + 1)), np.int64)
+        self._words = np.zeros((regions, self._width(self.lag + 1)), np.int64)
+        pair = (self._states, len(transitions.stay)) == (2, 1)
+        self._push = kernels.online(2, 1) if pair else kernels.online()
 
     def __len__(self) -> int:
         return len(self._words)
 
     def grow(self, regions: int) -> None:
         """Add fresh rows, up to `regions` in all."""
-        self._words = np.pad(self._words, ((0, regions - len(self)), (0, 0)))
+        if regions > len(self):
+            self._words = np.pad(self._words, ((0, regions - len(self)), (0, 0)))
 
     def push(self, rows: ArrayLike, costs: ArrayLike, ends: ArrayLike | None = None) -> Released:
         """Decode N frames in order: frame i belongs to `rows[i]` and costs `costs[i]`, (N, K).
 
         Where `ends[i]` is set, the frame is the last of its sequence.
         """
-        rows = np.ascontiguousarray(rows, np.int64)
-        costs = np.ascontiguousarray(costs, np.float64)
+        rows, costs = np.ascontiguousarray(rows, np.int64), as_floats("costs", costs)
         count = len(rows)
         ends = np.zeros(count, np.bool_) if ends is None else np.ascontiguousarray(ends, np.bool_)
         if (rows.shape, costs.shape, ends.shape) != ((count,), (count, self._states), (count,)):
@@ -57,29 +62,28 @@ class DecoderBank:
                 f"rows {rows.shape}, costs {costs.shape} and ends {ends.shape} "
                 f"must be shaped (N,), (N, {self._states}) and (N,)"
             )
-        if count and not 0 <= rows.min() <= rows.max() < len(self):
-            raise InputError(f"rows must be from 0 to {len(self) - 1}")
-        moves = self.transitions
+        waiting = count * self.lag  # at most, for the frames that this batch can release
+        if waiting > _AMPLE:
+            waiting = int(self._words[:, OPEN].sum())
+        decisions = np.empty((count + waiting, COLUMNS), np.int64)
         missing = np.empty(count, np.bool_)
-        decisions = np.empty((count + min(count, len(self)) * self.lag, COLUMNS), np.int64)
-        written = kernels.push(
-            rows, costs, ends, self._words, moves.bounds, moves.stay, moves.switch, moves.labels,
-            self.lag, missing, decisions,
-        )  # fmt: skip
-        return Released(decisions[:written], missing)
+        return Released(self._decode(rows, costs, ends, missing, decisions), missing)
 
     def flush(self, row: int) -> Ints:
         """End a region's sequence, and return the decisions for its open frames."""
         decisions = np.empty((self.open_frames(row), COLUMNS), np.int64)
-        kernels.finish(row, self._words, self.transitions.labels, decisions)
+        words = self._words[row]
+        kernels.finish(int(row), words, self._pointers(words), self.transitions.labels, decisions)
         return decisions
 
     def open_frames(self, row: int) -> int:
         """How many of a region's frames are undecided."""
+        self._check(row)
         return self._words.item(row, OPEN)
 
     def reset(self, row: int, frames: int = 0, label: int = 0) -> None:
         """Start a region afresh, as if `frames` had been decided and the last one was `label`."""
+        self._check(row)
         self._words[row] = 0
         self._words[row, FRAMES], self._words[row, LABEL] = frames, label
 
@@ -88,10 +92,37 @@ class DecoderBank:
         return self._words[row, : self._width(self.open_frames(row))].tobytes()
 
     def restore(self, row: int, saved: bytes) -> None:
-        words = np.frombuffer(saved, np.int64)
-        if not 0 <= words[OPEN] <= self.lag or len(words) != self._width(words[OPEN]):
+        """Continue a region from what `save` returned."""
+        self._check(row)
+        words = np.frombuffer(saved, np.int64, len(saved) // 8)
+        waiting = words.item(OPEN) if len(words) > COUNTERS else -1
+        if not 0 <= waiting <= self.lag or len(saved) != 8 * self._width(waiting):
             raise InputError("the saved state is from a decoder with other states or a longer lag")
+        # The kernels follow these without checking.
+        pointers = self._pointers(words)[: waiting * self._states]
+        if not 0 <= words.item(BEST) < self._states or (waiting and pointers.max() >= self._states):
+            raise InputError("the saved state is damaged: it names a state that does not exist")
         self._words[row, : len(words)] = words
 
+    def _decode(self, rows: Ints, costs: Floats, ends: Flags, missing: Flags, room: Ints) -> Ints:
+        """`push` for a caller that has checked the shapes, and has room for the results."""
+        moves = self.transitions
+        written = self._push(
+            rows, costs, ends, self._words, moves.bounds, moves.stay, moves.switch, moves.labels,
+            self.lag, missing, room,
+        )  # fmt: skip
+        if written < 0:
+            self._check(rows.min())
+            self._check(rows.max())
+        return room[:written]
+
+    def _pointers(self, words: Ints) -> kernels.Pointers:
+        return words[COUNTERS + self._states :].view(np.uint16)
+
+    def _check(self, row: int) -> None:
+        if not 0 <= row < len(self._words):
+            raise InputError(f"rows must be from 0 to {len(self) - 1}, found {row}")
+
     def _width(self, open_frames: int) -> int:
-        return COUNTERS + self._states + (open_frames * self._states + 3) // 4
+        """The words of a row that are in use."""
+        return COUNTERS + self._states - (-open_frames * self._states // POINTERS_PER_WORD)

@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from unflap.arrays import Ints
 from unflap.decoding.bank import DecoderBank
-from unflap.decoding.transitions import Penalty, Transitions
+from unflap.decoding.kernels import COLUMNS
+from unflap.decoding.transitions import Penalty, Transitions, as_floats
 from unflap.errors import InputError
 
 
@@ -25,15 +26,20 @@ class Decoder:
 
     def __init__(self, states: int, penalty: Penalty, lag: int) -> None:
         self._bank = DecoderBank(Transitions.of(penalty, states), lag)
-        self._rows = np.zeros(1, np.int64)
+        self._states = states
+        self._rows, self._ends = np.zeros(1, np.int64), np.zeros(1, np.bool_)
+        self._missing, self._room = (
+            np.empty(1, np.bool_),
+            np.empty((int(lag) + 1, COLUMNS), np.int64),
+        )
 
     def push(self, costs: ArrayLike) -> list[Decision]:
         """Take one frame's cost for each state, and return the decisions that it released."""
-        row = np.asarray(costs, np.float64)
-        states = self._bank.transitions.states
-        if row.shape != (states,):
-            raise InputError(f"costs must be {states} numbers, found shape {row.shape}")
-        return _listed(self._bank.push(self._rows, row[np.newaxis]).decisions)
+        row = as_floats("costs", costs)
+        if row.shape != (self._states,):
+            raise InputError(f"costs must be {self._states} numbers, found shape {row.shape}")
+        batch = row[np.newaxis]
+        return _listed(self._bank._decode(self._rows, batch, self._ends, self._missing, self._room))
 
     def flush(self) -> list[Decision]:
         """End the sequence. The next frame starts a new one."""

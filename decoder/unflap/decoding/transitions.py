@@ -12,17 +12,26 @@ from unflap.errors import InputError
 MAX_STATES = 65_535  # a backpointer is 16 bits
 
 
+def as_floats(name: str, numbers: ArrayLike) -> Floats:
+    """The argument `name` as the kernels take it."""
+    try:
+        return np.asarray(numbers, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must hold only numbers, in rows of one length: {error}") from None
+
+
 @dataclass(frozen=True, eq=False)
 class Transitions:
     """K states in G consecutive groups, so that a step costs O(K + G²).
 
-    A constant penalty is one group. A full matrix is K groups of one state.
+    A constant penalty is one group. A full matrix is K groups of one state. Build one with `of` or
+    `grouped`, which check what the kernels rely on.
     """
 
     bounds: Ints  # (G + 1,): group g holds the states from bounds[g] up to bounds[g + 1]
     stay: Floats  # (G,): keeping a state
     switch: Floats  # (G, G): from a state of one group to another state of the second
-    labels: Ints  # (K,): the label that each state is published under
+    labels: Ints  # (K,): the label that each state is published under; a region starts from 0
 
     @property
     def states(self) -> int:
@@ -33,17 +42,21 @@ class Transitions:
         cls, sizes: ArrayLike, stay: ArrayLike, switch: ArrayLike, labels: ArrayLike | None = None
     ) -> Self:
         """Groups of `sizes` states. Without `labels`, each state is its own label."""
+        sizes = np.asarray(sizes)
+        if sizes.ndim != 1 or sizes.dtype.kind not in "iu" or (sizes < 1).any():
+            raise InputError(f"sizes must be whole numbers from 1 up, found {sizes}")
         bounds = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
-        stay, switch = np.array(stay, np.float64), np.array(switch, np.float64, order="C")
+        stay, switch = as_floats("stay", stay).copy(), as_floats("switch", switch).copy()
         states, groups = int(bounds[-1]), len(bounds) - 1
-        if not 1 <= states <= MAX_STATES or (np.diff(bounds) < 1).any():
-            raise InputError(f"states must be from 1 to {MAX_STATES}, found {states}")
+        _check_states(states)
         labels = np.arange(states) if labels is None else np.array(labels, np.int64)
         if (stay.shape, switch.shape, labels.shape) != ((groups,), (groups, groups), (states,)):
             raise InputError(
                 f"{states} states in {groups} groups do not fit stay {stay.shape}, "
                 f"switch {switch.shape} and labels {labels.shape}"
             )
+        if labels[0] != 0:
+            raise InputError(f"the first state's label must be 0, found {labels[0]}")
         if not ((switch > -np.inf).all() and (stay > -np.inf).all()):
             raise InputError("penalty must not hold NaN or -inf")
         if (switch.diagonal() < stay).any():
@@ -59,7 +72,8 @@ class Transitions:
             if penalty.states != states:
                 raise InputError(f"penalty is for {penalty.states} states, not {states}")
             return penalty
-        matrix = np.asarray(penalty, np.float64)
+        _check_states(states)
+        matrix = as_floats("penalty", penalty)
         if matrix.ndim == 0:
             if not matrix >= 0:
                 raise InputError(f"penalty must be 0 or more, found {penalty}")
@@ -72,3 +86,8 @@ class Transitions:
 
 
 Penalty: TypeAlias = ArrayLike | Transitions
+
+
+def _check_states(states: int) -> None:
+    if not isinstance(states, int | np.integer) or not 1 <= states <= MAX_STATES:
+        raise InputError(f"states must be a whole number from 1 to {MAX_STATES}, found {states}")
