@@ -81,8 +81,6 @@ class Light(NamedTuple):
     gain: f32
     offset: f32
     floor: f32
-    low: f32
-    high: f32
 
 
 def memory_size(pixels: int) -> int:
@@ -115,7 +113,8 @@ def weigh(
         counts = own[HEADER + 2 * n :].view(np.int8)
         region = Region(
             own[:HEADER].view(STATE)[0], own[HEADER : HEADER + n], own[HEADER + n : HEADER + 2 * n],
-            counts[:n], counts[n : 2 * n], work[0, :n], work[1, :n], work[2, :n], work[3, :n], work[4, :n],
+            counts[:n], counts[n : 2 * n],
+            work[0, :n], work[1, :n], work[2, :n], work[3, :n], work[4, :n],
         )  # fmt: skip
         frame, value, valid = frames[index], region.value, region.valid
         for i in range(n):
@@ -180,6 +179,8 @@ def _evidence(state: Any, peak: f32) -> f32:
     """For presence. Where noise could hide someone faint, a low peak says little against it."""
     excess = np.sqrt(peak) - ONE
     clarity = min(max(state.floor / np.sqrt(state.noise), ONE), STEEP)
+    if state.seen < 2 * WARM_UP:  # or an early arrival would be dated back to the first frame
+        clarity = STEEP
     return min(STEEP * excess, SURE) if excess > 0 else max(clarity * excess, -SURE)
 
 
@@ -187,16 +188,29 @@ def _evidence(state: Any, peak: f32) -> f32:
 def _survey(region: Region) -> tuple[f32, bool, bool]:
     """How many pixels have values, whether any has its first, and whether the frame is new."""
     state, value, valid, variance = region.state, region.value, region.valid, region.variance
-    low, high, checksum, count, unknown = HUGE, -HUGE, ZERO, ZERO, ZERO
+    top, bottom = _rank(HUGE), _rank(-HUGE)
+    low, high, checksum, count, unknown = top, bottom, ZERO, ZERO, ZERO
     for i in range(len(value)):
-        one, usable = value[i], valid[i] > 0
-        low, high = min(low, one if usable else HUGE), max(high, one if usable else -HUGE)
+        rank, usable = _rank(value[i]), valid[i] > 0
+        low, high = min(low, rank if usable else top), max(high, rank if usable else bottom)
         checksum += (value[i] - value[0]) * f32(np.int32(i))
         count += valid[i]
         unknown += valid[i] * f32(variance[i] == 0)
     fresh = checksum != state.checksum or state.seen == 0
-    state.low, state.high, state.checksum = low, high, checksum
+    state.low, state.high, state.checksum = _unrank(low), _unrank(high), checksum
     return count, unknown > 0, fresh
+
+
+@step
+def _rank(value: f32) -> np.int32:
+    """An integer that sorts as the value does: only the maximum of integers vectorises."""
+    bits = f32(value).view(np.int32)
+    return np.int32(bits ^ 0x7FFFFFFF if bits < 0 else bits)
+
+
+@step
+def _unrank(rank: np.int32) -> f32:
+    return np.int32(rank ^ 0x7FFFFFFF if rank < 0 else rank).view(np.float32)
 
 
 # Starting
@@ -274,13 +288,7 @@ def _measure_scene(region: Region, sign: int) -> None:
 
 @step
 def _light(state: Any) -> Light:
-    return Light(state.gain, state.offset, state.floor, state.low, state.high)
-
-
-@step
-def _expected(light: Light, mean: f32) -> f32:
-    """A sensor saturates, so the light takes no pixel out of the frame's range."""
-    return min(max(light.gain * mean + light.offset, min(light.low, mean)), max(light.high, mean))
+    return Light(state.gain, state.offset, state.floor)
 
 
 @step
@@ -318,20 +326,18 @@ def _refine_light(region: Region) -> tuple[f32, f32]:
     count = inliers = w = wb = wbb = wr = wbr = ZERO
     for i in range(len(mean)):
         precision = ONE / _spread_squared(light, variance[i])
-        change = value[i] - _expected(light, mean[i])
-        count += valid[i]
-        inliers += valid[i] * f32(change * change * precision < INLIER * INLIER)
-        # Not the saturated expectation: that would fit any gain, once it was high enough.
         r, b = value[i] - (light.gain * mean[i] + light.offset), mean[i] - level
         fit = valid[i] * max(ONE - r * r * precision / (INLIER * INLIER), ZERO)
         weight = fit * fit * precision
+        count += valid[i]
+        inliers += f32(fit > 0)
         w += weight
         wb += weight * b
         wbb += weight * b * b
         wr += weight * r
         wbr += weight * b * r
-    if inliers == 0 or w == 0:
-        return inliers / count, ZERO
+    if w == 0:
+        return ZERO, ZERO
     centre, shift, spread2 = wb / w, wr / w, inliers / w
     contrast2 = max(wbb / w - centre * centre, ZERO)
     ridge = spread2 / max(light.gain * light.gain, ONE)  # a flat scene keeps a gain of 1
@@ -357,13 +363,14 @@ def _search_light(region: Region, old: Light, to_beat: f32) -> bool:
         if not 0 < gain < MAX_GAIN:
             continue
         gain = max(gain, MIN_GAIN)
-        light = Light(gain, value[i] - gain * mean[i], old.floor, old.low, old.high)
+        light = Light(gain, value[i] - gain * mean[i], old.floor)
+        judge = light if gain < old.gain else old  # a high gain must not win by its wide spreads
         count = inliers = ZERO
         for k in range(len(mean)):
-            change = value[k] - _expected(light, mean[k])
+            change = value[k] - (gain * mean[k] + light.offset)
             count += valid[k]
             inliers += valid[k] * f32(
-                change * change < INLIER * INLIER * _spread_squared(old, variance[k])
+                change * change < INLIER * INLIER * _spread_squared(judge, variance[k])
             )
         if inliers / count > to_beat + 0.03 * pair:
             found, to_beat = True, inliers / count
@@ -379,11 +386,14 @@ def _compare(region: Region, sign: int, threshold: f32, energy: Memory) -> f32:
     """Give each pixel its change, run and energy. Returns how many pixels are believable."""
     mean, variance, value, valid = region.mean, region.variance, region.value, region.valid
     light, runs, changes, held = _light(region.state), region.run, region.change, region.held
+    low, high = region.state.low, region.state.high
     # On the coarsest grids a person is a pixel or two, but must then stay for a second frame.
     new_limit, old_limit = ONE / AREA, ONE / min(AREA, f32(0.3) * np.sqrt(f32(len(mean))))
     scale, side, count = ONE / (f32(9) * threshold * threshold), f32(sign), ZERO
     for i in range(len(mean)):
-        expected = _expected(light, mean[i])
+        # A sensor saturates, so the light takes no pixel out of the frame's range.
+        lit = light.gain * mean[i] + light.offset
+        expected = min(max(lit, min(low, mean[i])), max(high, mean[i]))
         change = valid[i] * (value[i] - expected)
         z2 = min(change * change / _spread_squared(light, variance[i]), HUGE)
         run, direction = f32(runs[i]), ONE if change > 0 else -ONE
@@ -412,10 +422,10 @@ def _sum_windows(energy: Memory, width: int, columns: Memory, window: Memory) ->
     for i in range(0, len(window), width):  # rows do not wrap round
         window[i] = centre[i] + centre[i + 1]
         window[i + width - 1] = centre[i + width - 1] + centre[i + width - 2]
-    peak = ZERO
+    peak = _rank(ZERO)
     for i in range(len(window)):
-        peak = max(peak, window[i])
-    return peak
+        peak = max(peak, _rank(window[i]))
+    return _unrank(peak)
 
 
 @step
@@ -425,7 +435,7 @@ def _learn(region: Region, fresh: bool) -> None:
     count = f32(state.distinct)
     rate = (max(ONE / count, RATE) if fresh else RATE) / max(light.gain, f32(0.25))
     noise_rate = max(ONE / (count + f32(4)), RATE) if fresh and count > 1 else ZERO
-    if light.low == light.high:  # a blank frame would wipe the background
+    if state.low == state.high:  # a blank frame would wipe the background
         rate = noise_rate = ZERO
     unlit = ONE / max(light.gain * light.gain, ONE)
     for i in range(len(mean)):
@@ -476,7 +486,7 @@ def _clear_ghosts(region: Region, width: int, sign: int, blob: NDArray[np.int32]
                     size += 1
         if was > margin * now and 2 * lasting >= size:
             for k in range(size):
-                _adopt(region, blob[k])
+                _adopt(region, np.int64(blob[k]))
 
 
 @step

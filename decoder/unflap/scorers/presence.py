@@ -20,7 +20,7 @@ class Presence(Scorer, frozen=True, kw_only=True, tag="presence"):
 
     polarity: Literal["higher", "lower", "any"] = "higher"
     absorb_after: float | None = 6 * 3600.0  # seconds; JSON writes infinity as null
-    threshold: float = 3.3  # the root mean square of a 3x3 window's z-scores
+    threshold: float = 3.5  # the root mean square of a 3x3 window's z-scores
 
     def __post_init__(self) -> None:
         if self.polarity not in _SIGNS:
@@ -46,8 +46,7 @@ class Presence(Scorer, frozen=True, kw_only=True, tag="presence"):
     def costs(self, frames: Floats, rows: Ints, times: Floats, memory: Memory) -> Floats:
         count, height, width = frames.shape
         costs = np.empty((count, 2))
-        background.weigh(
-            frames.reshape(count, height * width), width, rows, times, memory,
-            _SIGNS[self.polarity], float(self.threshold), float(self.absorb_after or math.inf), costs,
-        )  # fmt: skip
+        flat, sign = frames.reshape(count, height * width), _SIGNS[self.polarity]
+        threshold, absorb_after = float(self.threshold), float(self.absorb_after or math.inf)
+        background.weigh(flat, width, rows, times, memory, sign, threshold, absorb_after, costs)
         return costs
