@@ -18,6 +18,7 @@ from unflap.arrays import Floats
 
 PENALTY, LAG = 0.5, 4
 ROUNDS = 15
+SPELL = 0.005  # seconds for which a short job is repeated, as reading the clock costs time too
 
 Row = tuple[str, float, float]
 Job = Callable[[], object]
@@ -50,11 +51,12 @@ def noisy_costs(frames: int, states: int) -> Floats:
 
 def race(frames: int, *jobs: Job) -> list[float]:
     """Each job's best CPU time per frame. They take turns, so that a busy spell hits them all."""
-    calls = 5000 // frames if frames < 100 else 1
     best = [np.inf] * len(jobs)
     for _ in range(ROUNDS):
         for index, job in enumerate(jobs):
+            start = time.perf_counter()
             job()  # compiles, and warms the caches
+            calls = 1 + int(SPELL / (time.perf_counter() - start))
             start = time.thread_time_ns()
             for _ in range(calls):
                 job()
