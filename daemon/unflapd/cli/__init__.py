@@ -9,6 +9,7 @@ from unflapd.cli.replay import replay
 from unflapd.cli.run import check, run
 from unflapd.cli.train import train
 from unflapd.cli.tune import tune
+from unflapd.cli.watch import watch
 
 app = typer.Typer(
     help="Stable alerts from flapping detectors.",
@@ -25,6 +26,7 @@ app.command()(replay)
 app.command()(check)
 app.command()(inspect)
 app.command()(record)
+app.command()(watch)
 
 
 def main() -> None:

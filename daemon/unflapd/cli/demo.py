@@ -1,12 +1,37 @@
 """`unflap demo`."""
 
 import logging
+from typing import Annotated
 
 import typer
 
+_COMPILING = "The first run compiles the decoder, which takes a few seconds."
 
-def demo() -> None:
+Live = Annotated[bool, typer.Option("--live", help="Keep streaming, with the web page.")]
+
+
+def demo(live: Live = False) -> None:
     """Run a broker, a daemon and the 36 test sequences, with nothing else installed."""
+    from unflapd.service.logs import configure_logs
+
+    configure_logs(logging.WARNING)
+    if live:
+        _stream()
+    else:
+        _replay()
+
+
+def _stream() -> None:
+    from unflapd.demo.live import stream
+    from unflapd.service.running import run_loop
+    from unflapd.terminal import show
+
+    show("Streaming made-up devices through an embedded broker and a daemon.")
+    show(_COMPILING, style="dim")
+    run_loop(stream())
+
+
+def _replay() -> None:
     from unflap import coverage, load_model
     from unflap.training import train
     from unflapd.config import Broker, Config
@@ -15,13 +40,11 @@ def demo() -> None:
     from unflapd.replay.comparison import compare
     from unflapd.replay.crossing import cross
     from unflapd.replay.loading import Loader
-    from unflapd.service.logs import configure_logs
     from unflapd.service.running import run_loop
     from unflapd.terminal import show
 
-    configure_logs(logging.WARNING)
     show("Sending the 36 test sequences through an embedded broker and a daemon.")
-    show("The first run compiles the decoder, which takes a few seconds.\n", style="dim")
+    show(f"{_COMPILING}\n", style="dim")
     sequences = coverage.sequences(coverage.TEST)
     plain = Loader(Config(), [load_model("coverage")], keep_frames=True)
     plain.load_examples(sequences)

@@ -25,6 +25,10 @@ Published = Annotated[
     Path | None,
     typer.Option("--published", metavar="FILE", help="Write what a daemon would have published."),
 ]
+Html = Annotated[
+    Path | None,
+    typer.Option("--html", metavar="FILE", help="Write the sequences as strips, in one page."),
+]
 
 
 def replay(
@@ -41,6 +45,7 @@ def replay(
     sweep: Sweep = False,
     decisions: Decisions = None,
     published: Published = None,
+    html: Html = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Check that online decisions equal offline ones. Uses the 36 test sequences by default."""
@@ -53,7 +58,7 @@ def replay(
     from unflapd.replay.rerun import Rerun
     from unflapd.replay.sweep import sweep as run_sweep
 
-    options.protect(recordings or [], decisions, published)
+    options.protect(recordings or [], decisions, published, html)
     configured = options.configure(config, broker, settings, model=model, penalty=penalty, lag=lag)
     models = [source.load_model() for source in configured.sources]
     with published.open("wb") if published else contextlib.nullcontext() as file:
@@ -83,6 +88,10 @@ def replay(
         summary["sweep"] = run_sweep(loader.tracks, comparison)
     if decisions:
         write_decisions(comparison, decisions)
+    if html:
+        from unflapd.web.report import write_report
+
+        write_report(comparison, html)
 
     if as_json:
         typer.echo(json.dumps(summary))

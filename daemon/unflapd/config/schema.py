@@ -1,5 +1,6 @@
 """Every setting, with its default. `docs/config.md` says what each one means."""
 
+import contextlib
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Literal
@@ -20,6 +21,7 @@ EMBEDDED = "embedded"
 MIN_TICK = 0.01
 # Under the prefix, everything that the daemon publishes.
 OWN_TOPICS = ("+/alert", "+/state", "+/availability", "+/decision", "rejected", "status", "echo")
+CLUSTER_TOPICS = ("status/+", "in/+/+/#")
 
 
 class Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -75,6 +77,52 @@ class Broker(Table, frozen=True, kw_only=True):
 class Http(Table, frozen=True, kw_only=True):
     listen: str | None = None
     token_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.listen is not None:
+            self.address  # noqa: B018
+
+    @property
+    def address(self) -> tuple[str, int]:
+        """The host and the port. Port 0 is any free one."""
+        with contextlib.suppress(ValueError):
+            parts = urlsplit(f"//{self.listen}")
+            whole = parts.netloc == self.listen and parts.username is None
+            if whole and parts.hostname and parts.port is not None:
+                return parts.hostname.encode("idna").decode(), parts.port
+        raise InputError('listen must be a host and a port, like "127.0.0.1:8765" or "[::1]:8765"')
+
+
+class Cluster(Table, frozen=True, kw_only=True):
+    """The NATS servers. They are the MQTT broker too, so the login and TLS are `[broker]`'s."""
+
+    servers: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    gateways: tuple[str, ...] = ()
+    partitions: Annotated[int, msgspec.Meta(ge=1, le=256)] = 16
+    replicas: Literal[1, 3, 5] = 3
+
+    def __post_init__(self) -> None:
+        for url in self.servers:
+            if "@" in url:
+                raise InputError("servers must not hold a login; set it in [broker]")
+            if not _is_nats_url(url):
+                raise InputError(f"servers must look like nats://host:4222, found {url!r}")
+
+    def brokers(self, broker: Broker) -> list[Broker]:
+        """The servers' MQTT sides: `gateways`, or else the broker's url with each server's host."""
+        hosts = (urlsplit(url).netloc.rpartition(":")[0] for url in self.servers)
+        urls = self.gateways or [
+            broker.address._replace(netloc=f"{host}:{broker.port}").geturl() for host in hosts
+        ]
+        return [msgspec.structs.replace(broker, url=url) for url in dict.fromkeys(urls)]
+
+
+def _is_nats_url(url: str) -> bool:
+    try:
+        address = urlsplit(url)
+        return bool(url == f"nats://{address.netloc}" and address.hostname and address.port)
+    except ValueError:
+        return False
 
 
 class Source(Table, frozen=True, kw_only=True):
@@ -145,6 +193,7 @@ class Config(Table, frozen=True, kw_only=True):
     max_regions: Positive = MAX_REGIONS
     broker: Broker = Broker()
     http: Http = Http()
+    cluster: Cluster | None = None
     sources: tuple[Source, ...] = msgspec.field(name="source", default=())
 
     def __post_init__(self) -> None:
@@ -168,7 +217,7 @@ class Config(Table, frozen=True, kw_only=True):
         return list(dict.fromkeys(map(topics.subscription, patterns)))
 
     def _check_not_own(self, pattern: str) -> None:
-        for own in OWN_TOPICS:
+        for own in OWN_TOPICS + (CLUSTER_TOPICS if self.cluster else ()):
             if topics.overlap(pattern, f"{self.prefix}/{own}"):
                 raise InputError(
                     f"topic {pattern!r} would match unflap's own output on {self.prefix}/{own}; "

@@ -1,0 +1,1 @@
+"""`unflap watch`: the regions as any subscriber sees them."""

@@ -1,0 +1,58 @@
+"""Who may look: anyone on this machine, or else whoever has the token."""
+
+import base64
+import hmac
+import os
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from unflap import InputError
+from unflapd.config.schema import Http
+from unflapd.mqtt.client import read_secret
+
+_VARIABLE = "UNFLAP_HTTP_TOKEN"
+
+
+def read_token(http: Http) -> str | None:
+    """Raises InputError if the address needs a token and has none that can be used."""
+    if http.token_file:
+        token, origin = read_secret(http.token_file, "token_file"), f"token_file {http.token_file}"
+    elif token := os.environ.get(_VARIABLE, ""):
+        origin = _VARIABLE
+    elif is_loopback(http.address[0]):
+        return None
+    else:
+        raise InputError(
+            f"listen = {http.listen!r} is open to the network, so it needs a token; "
+            f"set token_file in [http], or {_VARIABLE}"
+        )
+    if not token or not all("!" <= character <= "~" for character in token):
+        raise InputError(f"{origin} must hold one word of printable ASCII")
+    return token
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def names_loopback(host_header: str) -> bool:
+    """Any site can point its own name at 127.0.0.1, but its requests still carry that name."""
+    try:
+        return is_loopback(urlsplit(f"//{host_header}").hostname or "")
+    except ValueError:
+        return False
+
+
+def presents(token: str, authorization: str) -> bool:
+    """As a bearer token, or as the password that a browser asks for. Neither is part of a URL."""
+    scheme, _, value = authorization.partition(" ")
+    try:
+        offered = value.encode()
+        if scheme.lower() == "basic":
+            offered = base64.b64decode(offered).partition(b":")[2]
+    except ValueError:
+        return False
+    return hmac.compare_digest(offered, token.encode())
