@@ -33,7 +33,7 @@ def save(tuning: Tuning, path: Path) -> None:
             axes.plot(*points[-1], "*", markersize=16, color=line.get_color())
         alone = getattr(tuning.alone.measures, figure_name)
         axes.axhline(alone, color="grey", linestyle=":", label="frames alone")
-        axes.set(xlabel="Mean frames from onset to alert", ylabel=title, xlim=(0, None))
+        axes.set(xlabel="Mean frames from onset to alert", ylabel=title)
         axes.grid(alpha=0.25)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     figure.savefig(path, dpi=130)

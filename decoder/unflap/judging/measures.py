@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unflap.arrays import Flags, Floats, Ints
+from unflap.compiled import kernel
 from unflap.errors import InputError
 
 
@@ -67,7 +68,7 @@ class Judge:
         """(folds, 7). Frame t was decided on the arrival of frame `sent[t]`."""
         guess, folds, true = guess[self._frames], self._folds, self._true
         guessed = episodes(guess, self._idle, self._opens)
-        ours, theirs = np.array(match(guessed, true), np.int64).reshape(-1, 2).T
+        ours, theirs = match(guessed, true).T
         found, onsets = guessed[:, 0].copy(), true[theirs, 0]
         waits = np.zeros(len(onsets))
         if sent is not None:  # an alert that comes before the labelled onset is on time
@@ -95,18 +96,27 @@ def episodes(labels: Ints, idle: int | None = 0, opens: Flags | None = None) -> 
     return runs if idle is None else runs[runs[:, 2] != idle]
 
 
-def match(predicted: Ints, true: Ints) -> list[tuple[int, int]]:
-    """Pair as many overlapping episodes of the same label as possible, each at most once."""
-    pairs = []
-    guesses, free = predicted.tolist(), 0
-    for index, (start, stop, label) in enumerate(true.tolist()):
-        while free < len(guesses) and guesses[free][1] <= start:
+def match(predicted: Ints, true: Ints) -> Ints:
+    """Pair as many overlapping episodes of the same label as possible, each at most once.
+
+    Returns rows of an index into `predicted` and one into `true`.
+    """
+    pairs = np.empty((len(true), 2), np.int64)
+    return pairs[: _pair(np.ascontiguousarray(predicted), np.ascontiguousarray(true), pairs)]
+
+
+@kernel
+def _pair(predicted: Ints, true: Ints, pairs: Ints) -> int:
+    count = free = 0
+    for index in range(len(true)):
+        start, stop, label = true[index, 0], true[index, 1], true[index, 2]
+        while free < len(predicted) and predicted[free, 1] <= start:
             free += 1
         candidate = free
-        while candidate < len(guesses) and guesses[candidate][0] < stop:
-            if guesses[candidate][2] == label:
-                pairs.append((candidate, index))
-                free = candidate + 1
+        while candidate < len(predicted) and predicted[candidate, 0] < stop:
+            if predicted[candidate, 2] == label:
+                pairs[count, 0], pairs[count, 1] = candidate, index
+                count, free = count + 1, candidate + 1
                 break
             candidate += 1
-    return pairs
+    return count
