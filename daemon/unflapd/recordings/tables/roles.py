@@ -42,7 +42,8 @@ def assign_roles(table: Table, selection: Selection) -> Roles:
         rest = [at for at in range(len(names)) if at not in spoken_for and not _counts(table, at)]
         values = _observation(table, names, rest, labelled=label is not None)
         if len(names) > 1:
-            text = f"took the observation from {columns.listed([names[at] for at in values])}"
+            taken = columns.listed([names[at] for at in values])
+            text = f"took the observation from column{'s' * (len(values) > 1)} {taken}"
             used = {label, region, *values}
             left = [names[at] for at in range(len(names)) if at not in used and _matters(table, at)]
             table.note(text + (f"; left out {columns.listed(left)}" if left else ""))
