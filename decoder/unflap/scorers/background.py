@@ -25,11 +25,12 @@ WARM_UP = 8  # frames
 SETTLING = 256  # frames for which a background is as doubtful as what contradicts it
 LIFETIME = 100  # ticks in `absorb_after`
 RATE = f32(0.005)  # of learning, per frame
-AREA = f32(3.5)  # pixels: fewer cannot reach the threshold, however far out they are
 FREEZE = f32(0.4)  # the share of the threshold's energy at which a window stops learning
+# Pairs are for one polarity and for any, which also sees shadows and reflections.
+AREA, AREA_ANY = f32(3.5), f32(4.25)  # fewer pixels cannot reach the threshold
+FLOOR, FLOOR_ANY = f32(0.05), f32(0.165)  # the least spread, as a share of the scene's contrast
 SURE = f32(3.0)  # the most evidence that one frame gives
-STEEP = f32(8.0)  # evidence for exceeding the threshold by as much again
-SHADOW = f32(0.23)  # with polarity "any", the spread that shadows add, as a share of the contrast
+SHARP, BLUNT = f32(40.0), f32(8.0)  # evidence per threshold exceeded, without noise and with it
 # In z-scores:
 INLIER = f32(4.0)  # beyond this, a pixel has no say in the light
 OUTLIER = f32(3.0)
@@ -45,6 +46,7 @@ STATE = np.dtype(
         ("distinct", "i8"),  # those of them that did not repeat the one before
         ("lost", "i8"),  # frames in a row that have had nothing to do with the background
         ("ticked", "f8"),  # when the pixels last aged
+        ("votes", "f8"),  # for what stands out being a ghost
         ("checksum", "f4"),
         ("low", "f4"),  # the last frame's range
         ("high", "f4"),
@@ -107,7 +109,7 @@ def weigh(
 ) -> None:  # fmt: skip
     """Fill `costs` (N, 2) for `frames` (N, pixels). `sign` is the polarity: 1, -1, or 0 for any."""
     n = frames.shape[1]
-    work = np.zeros((8, n + 2 * width), np.float32)
+    work = np.zeros((7, n + 2 * width), np.float32)
     for index in range(len(frames)):
         own = memory[rows[index]]
         counts = own[HEADER + 2 * n :].view(np.int8)
@@ -121,9 +123,7 @@ def weigh(
             usable = abs(frame[i]) < HUGE
             value[i], valid[i] = (f32(frame[i]), ONE) if usable else (ZERO, ZERO)
         known = region.state.seen >= WARM_UP
-        peak = _advance(
-            region, width, sign, f32(threshold), work[5], work[6], work[7].view(np.int32)
-        )
+        peak = _advance(region, width, sign, f32(threshold), work[5], work[6])
         if peak >= 0:
             _grow_old(region, times[index], absorb_after / LIFETIME)
         if peak >= 0 and known:
@@ -140,7 +140,6 @@ def _advance(
     threshold: f32,
     energy: Memory,
     columns: Memory,
-    blob: NDArray[np.int32],
 ) -> f32:
     """Take in one frame. Returns its highest window energy, or -1 if it is no evidence."""
     state = region.state
@@ -165,23 +164,19 @@ def _advance(
     peak = _sum_windows(energy, width, columns, region.window)
     state.lost, state.seen, state.distinct = 0, state.seen + 1, state.distinct + fresh
     _learn(region, fresh)
-    if state.seen < 2 * WARM_UP:
-        for i in range(len(region.run)):
-            if 2 * abs(region.run[i]) > state.seen:  # outvoted: the first frames were the odd ones
-                _adopt(region, i)
-    elif state.seen % WARM_UP == 0:
-        _clear_ghosts(region, width, sign, blob)
+    _tidy(region, width, sign)
     return peak
 
 
 @step
 def _evidence(state: Any, peak: f32) -> f32:
-    """For presence. Where noise could hide someone faint, a low peak says little against it."""
+    """How much cheaper the frame is with someone there than without."""
     excess = np.sqrt(peak) - ONE
-    clarity = min(max(state.floor / np.sqrt(state.noise), ONE), STEEP)
-    if state.seen < 2 * WARM_UP:  # or an early arrival would be dated back to the first frame
-        clarity = STEEP
-    return min(STEEP * excess, SURE) if excess > 0 else max(clarity * excess, -SURE)
+    noisy = 4 * state.noise > state.floor * state.floor
+    # Noise can hide someone faint, so a low peak says little. Not so in the frames that made the
+    # background, or an early arrival would be dated back to the start.
+    slope = SHARP if not noisy else BLUNT if excess > 0 or state.seen < 2 * WARM_UP else ONE
+    return min(max(slope * excess, -SURE), SURE)
 
 
 @step
@@ -219,7 +214,7 @@ def _unrank(rank: np.int32) -> f32:
 @step
 def _restart(region: Region) -> None:
     state = region.state
-    state.seen = state.distinct = state.lost = 0
+    state.seen = state.distinct = state.lost = state.votes = 0
     state.gain, state.offset, state.explained, state.noise, state.step = ONE, ZERO, ZERO, TINY, HUGE
     for i in range(len(region.mean)):
         region.variance[i] = 0
@@ -279,7 +274,7 @@ def _measure_scene(region: Region, sign: int) -> None:
         resolution = min(resolution, difference if difference > 0 else HUGE)
     state.level, state.noise, state.step = total / count, noise / count, resolution
     size, contrast = abs(state.level), deviation / count
-    nuisance = 0.05 * contrast if sign else max(SHADOW * contrast, min(0.02 * size, contrast))
+    nuisance = FLOOR * contrast if sign else max(FLOOR_ANY * contrast, min(0.02 * size, contrast))
     state.floor = max(nuisance, min(resolution / 2, 0.015 * size), 1e-6 * size)
 
 
@@ -388,7 +383,8 @@ def _compare(region: Region, sign: int, threshold: f32, energy: Memory) -> f32:
     light, runs, changes, held = _light(region.state), region.run, region.change, region.held
     low, high = region.state.low, region.state.high
     # On the coarsest grids a person is a pixel or two, but must then stay for a second frame.
-    new_limit, old_limit = ONE / AREA, ONE / min(AREA, f32(0.3) * np.sqrt(f32(len(mean))))
+    new_limit = ONE / (AREA if sign else AREA_ANY)
+    old_limit = new_limit * max(f32(12) / np.sqrt(f32(len(mean))), ONE)
     scale, side, count = ONE / (f32(9) * threshold * threshold), f32(sign), ZERO
     for i in range(len(mean)):
         # A sensor saturates, so the light takes no pixel out of the frame's range.
@@ -437,56 +433,71 @@ def _learn(region: Region, fresh: bool) -> None:
     noise_rate = max(ONE / (count + f32(4)), RATE) if fresh and count > 1 else ZERO
     if state.low == state.high:  # a blank frame would wipe the background
         rate = noise_rate = ZERO
-    unlit = ONE / max(light.gain * light.gain, ONE)
+    unlit, learners, moved = ONE / max(light.gain * light.gain, ONE), TINY, ZERO
     for i in range(len(mean)):
         limit = OUTLIER * np.sqrt(_spread_squared(light, variance[i]))
         change = min(max(changes[i], -limit), limit)
         # From one extreme straight to the other is noise, even where something seems to be.
         flipped = held[i] < 0
         held[i] = f32((held[i] != 0) | (window[i] > FREEZE))
-        mean[i] += rate * valid[i] * (ONE - held[i]) * change
-        share = noise_rate * valid[i] * (ONE if flipped else ONE - held[i])
+        learns = valid[i] * (ONE - held[i])
+        mean[i] += rate * learns * change
+        share = noise_rate * (valid[i] if flipped else learns)
         variance[i] += share * (max(change * change * unlit, TINY) - variance[i])
+        learners += learns
+        moved += rate * learns * change
+    # The background and the offset can creep in opposite directions; held pixels must keep up.
+    for i in range(len(mean)):
+        mean[i] += held[i] * (moved / learners)
 
 
 # Tidying
 
 
 @step
-def _clear_ghosts(region: Region, width: int, sign: int, blob: NDArray[np.int32]) -> None:
-    """Adopt lasting blobs whose outline is in the background and not in the frame: they left."""
+def _tidy(region: Region, width: int, sign: int) -> None:
+    state = region.state
+    if state.seen < 2 * WARM_UP:
+        for i in range(len(region.run)):
+            if 2 * abs(region.run[i]) > state.seen:  # outvoted: the first frames were the odd ones
+                _adopt(region, i)
+    elif state.seen % WARM_UP == 0:
+        if sign:  # what has the wrong polarity cannot be a person, so little proof is needed
+            _clear_ghosts(region, width, -sign, WARM_UP, 1 / 3, 0.0)
+        # Earlier votes count, because someone may blend in for a while.
+        needed = 1 / 2 if sign == 0 and state.seen < SETTLING else 3 / 4
+        state.votes = _clear_ghosts(region, width, sign, 4 * WARM_UP, needed, 0.97 * state.votes)
+
+
+@step
+def _clear_ghosts(
+    region: Region, width: int, side: int, wait: int, needed: float, votes: float
+) -> float:
+    """Adopt outliers that have lasted `wait` frames, if they only show that something has left.
+
+    Each edge of the outliers on one `side` (0 for both) votes with the share of its sharpness that
+    is in the background rather than the frame. Returns the votes still standing.
+    """
     run, mean, value, valid = region.run, region.mean, region.value, region.valid
-    visited, gain = region.window, region.state.gain
+    lasting = 0
     for i in range(len(run)):
-        visited[i] = 0
-    for seed in range(len(run)):
-        if abs(run[seed]) < WARM_UP or visited[seed]:
+        lasting += (abs(run[i]) >= wait) & (run[i] * side >= 0) & (region.held[i] > 0)
+    if lasting == 0:
+        return 0.0
+    for i in range(len(run)):
+        if run[i] == 0 or run[i] * side < 0 or not valid[i]:
             continue
-        if run[seed] * sign < 0:  # cannot be a person
-            wait, margin = WARM_UP, 0.5
-        elif sign:
-            wait, margin = 4 * WARM_UP, 3.0
-        else:
-            wait, margin = 4 * WARM_UP, 0.75 if region.state.seen < SETTLING else 1.5
-        blob[0], visited[seed] = seed, 1
-        size, done, lasting, was, now = 1, 0, 0, 0.0, 0.0
-        while done < size:
-            i = blob[done]
-            done += 1
-            lasting += abs(run[i]) >= wait
-            column = i % width
-            for j in (i - width, i + width, i - (column > 0), i + (column < width - 1)):
-                if not 0 <= j < len(run):
-                    continue
-                if run[j] == 0:
-                    was += valid[i] * valid[j] * (gain * (mean[i] - mean[j])) ** 2
-                    now += valid[i] * valid[j] * (value[i] - value[j]) ** 2
-                elif (sign == 0 or run[i] * run[j] > 0) and not visited[j]:
-                    blob[size], visited[j] = j, 1
-                    size += 1
-        if was > margin * now and 2 * lasting >= size:
-            for k in range(size):
-                _adopt(region, np.int64(blob[k]))
+        column = i % width
+        for j in (i - width, i + width, i - (column > 0), i + (column < width - 1)):
+            if 0 <= j < len(run) and run[j] == 0 and valid[j]:
+                was, now = region.state.gain * (mean[i] - mean[j]), value[i] - value[j]
+                votes += was * was / max(was * was + now * now, TINY) - needed
+    if votes <= 0:
+        return votes
+    for i in range(len(run)):
+        if abs(run[i]) >= wait and run[i] * side >= 0:
+            _adopt(region, i)
+    return 0.0
 
 
 @step
