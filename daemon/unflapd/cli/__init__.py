@@ -10,6 +10,7 @@ from unflapd.cli.run import check, run
 from unflapd.cli.train import train
 from unflapd.cli.tune import tune
 from unflapd.cli.watch import watch
+from unflapd.cli.worker import cluster_config, worker
 
 app = typer.Typer(
     help="Stable alerts from flapping detectors.",
@@ -26,6 +27,8 @@ app.command()(replay)
 app.command()(check)
 app.command()(inspect)
 app.command()(record)
+app.command()(worker)
+app.command()(cluster_config)
 app.command()(watch)
 
 

@@ -21,7 +21,6 @@ EMBEDDED = "embedded"
 MIN_TICK = 0.01
 # Under the prefix, everything that the daemon publishes.
 OWN_TOPICS = ("+/alert", "+/state", "+/availability", "+/decision", "rejected", "status", "echo")
-CLUSTER_TOPICS = ("status/+", "in/+/+/#")
 
 
 class Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -217,7 +216,8 @@ class Config(Table, frozen=True, kw_only=True):
         return list(dict.fromkeys(map(topics.subscription, patterns)))
 
     def _check_not_own(self, pattern: str) -> None:
-        for own in OWN_TOPICS + (CLUSTER_TOPICS if self.cluster else ()):
+        workers = range(self.cluster.partitions if self.cluster else 0)
+        for own in (*OWN_TOPICS, *(f"status/{index}" for index in workers)):
             if topics.overlap(pattern, f"{self.prefix}/{own}"):
                 raise InputError(
                     f"topic {pattern!r} would match unflap's own output on {self.prefix}/{own}; "

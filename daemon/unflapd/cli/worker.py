@@ -1,0 +1,52 @@
+"""`unflap worker` and `unflap cluster-config`."""
+
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from unflapd.cli.options import ConfigFile, configure
+
+REPLACED = 3  # the exit status; restarting would only evict the successor
+
+Index = Annotated[int, typer.Option("--index", metavar="I", help="Which worker this is, from 0.")]
+Workers = Annotated[int, typer.Option("--of", metavar="N", help="How many workers there are.")]
+Listen = Annotated[
+    str | None, typer.Option("--listen", metavar="HOST:PORT", help="Overrides [http] listen.")
+]
+
+
+def worker(
+    index: Index, workers: Workers, config: ConfigFile = None, listen: Listen = None
+) -> None:
+    """Run one share of the regions, on a NATS cluster."""
+    from unflap import InputError
+
+    if find_spec("nats") is None:
+        raise InputError("a worker needs the cluster extra: pip install 'unflap[cluster]'")
+
+    import structlog
+    from msgspec.structs import replace
+
+    from unflapd.cluster.journal import Replaced
+    from unflapd.cluster.plan import Plan
+    from unflapd.cluster.running import serve
+    from unflapd.service.logs import configure_logs
+    from unflapd.service.running import run_loop
+
+    configure_logs()
+    settings = configure(config)
+    if listen:
+        settings = replace(settings, http=replace(settings.http, listen=listen))
+    try:
+        run_loop(serve(Plan(settings), index, workers))
+    except Replaced as error:
+        structlog.get_logger().warning("replaced by another worker", journal=str(error))
+        raise typer.Exit(REPLACED) from None
+
+
+def cluster_config(config: ConfigFile = None) -> None:
+    """Print what the NATS servers' config must include for these sources."""
+    from unflapd.cluster.plan import Plan
+
+    typer.echo(Plan(configure(config)).server_config())

@@ -1,0 +1,165 @@
+"""A partition's stored state: a log of commits on one subject of a replicated stream.
+
+Each entry names the one that it follows, and the server refuses it unless that is still the
+last. A claim follows anything, so it fences off whoever wrote before. A commit of any size is
+cut into entries, and counts once its last has arrived. Now and then a commit holds the whole
+state, and the entries before it are purged.
+"""
+
+import secrets
+import time
+
+import msgspec
+from nats.js.api import Header
+from nats.js.errors import APIError
+
+from unflap import InputError
+from unflapd.cluster.link import Link, Stored
+from unflapd.delivery.changes import Changes
+
+FORMAT_VERSION = 1
+LEASE = 3.0  # an owner publishes for this long after a commit, and its successor waits as long
+
+_PART_BYTES = 2**19
+_ENTRY_COST = 2**12  # reading an entry takes as long as this many more bytes would
+_SHORTEST_LOG, _GROWTH = 2**20, 4
+_WRONG_LAST_SEQUENCE = (10071, 10164)
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Replaced(Exception):
+    """Another worker has claimed the partition."""
+
+
+class Entry(msgspec.Struct, array_like=True):
+    version: int
+    writer: str
+    follows: int | None = None  # None in a claim
+    whole: bool = False  # its commit holds the whole state
+    part: int = 0
+    parts: int = 1
+    data: bytes = b""
+
+
+class _Versioned(msgspec.Struct, array_like=True):
+    version: int
+
+
+class Journal:
+    def __init__(self, link: Link, stream: str, subject: str) -> None:
+        self._link, self._stream, self._subject = link, stream, subject
+        self._writer = secrets.token_hex(8)
+        self._claim = _encode(Entry(FORMAT_VERSION, self._writer))
+        self._last = 0  # the position of our latest entry
+        self._state = Changes()
+        self._room = 0  # how much the log may grow before the whole state is written again
+        self._predecessor_gone = 0.0
+        self.confirmed = -LEASE  # a moment at which the partition was certainly ours
+
+    def leased(self, now: float) -> bool:
+        """Whether no other worker can be publishing for this partition."""
+        return self._predecessor_gone <= now < self.confirmed + LEASE
+
+    async def claim(self) -> Changes:
+        """Take the partition over. Returns its records and its outbox."""
+        link = self._link
+        if first := await link.persist(lambda: self._next(0)):
+            self._decode(first)  # before the claim, so that an older unflap stops no newer one
+        answer = await link.persist(lambda: link.js.publish(self._subject, self._claim))
+        self._last, claimed = answer.seq, time.monotonic()
+        if await link.persist(self._load):
+            self._predecessor_gone = claimed + LEASE
+        return self._whole()
+
+    async def commit(self, changes: Changes) -> None:
+        """Returns once most replicas have it, however long that takes, or raises Replaced."""
+        began, whole = time.monotonic(), self._room <= 0
+        self._state.merge(changes)
+        if whole:
+            self._state = changes = self._whole()
+        data, start = _encode(changes), self._last
+        parts = range(0, len(data), _PART_BYTES)
+        for part, offset in enumerate(parts):
+            piece = data[offset : offset + _PART_BYTES]
+            entry = Entry(FORMAT_VERSION, self._writer, None, whole, part, len(parts), piece)
+            await self._append(entry)
+        self.confirmed = began
+        self._room -= len(data) + _ENTRY_COST
+        if whole:
+            self._room = max(_SHORTEST_LOG, _GROWTH * len(data))
+            await self._link.persist(
+                lambda: self._link.js.purge_stream(self._stream, start + 1, self._subject)
+            )
+
+    def _whole(self) -> Changes:
+        whole = self._state.remainder()
+        whole.records = {key: value for key, value in self._state.records.items() if value}
+        return whole
+
+    async def _append(self, entry: Entry) -> None:
+        while not await self._link.persist(lambda: self._offer(entry)):
+            pass
+
+    async def _offer(self, entry: Entry) -> bool:
+        """Whether the entry is stored. Offering it twice is safe: only one can follow `_last`."""
+        entry.follows = self._last
+        payload = _encode(entry)
+        condition = {Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(self._last)}
+        try:
+            answer = await self._link.js.publish(self._subject, payload, headers=condition)
+        except APIError as error:
+            if error.err_code not in _WRONG_LAST_SEQUENCE:
+                raise
+            # An attempt of our own that timed out may have arrived after all.
+            if (found := await self._next(self._last)) is None:
+                raise
+            if found.data not in (payload, self._claim):
+                raise Replaced(self._subject) from None
+            self._last = found.seq
+            return found.data == payload
+        self._last = answer.seq
+        return True
+
+    async def _load(self) -> bool:
+        """Read up to our claim. Returns whether anyone wrote before it."""
+        state: Changes | None = Changes()  # None from a hole to the next whole commit
+        position, pieces, written = 0, list[bytes](), False
+        while position < self._last:
+            if (found := await self._next(position)) is None:
+                raise TimeoutError("the stream's leader is behind")
+            if found.seq > self._last:
+                raise Replaced(self._subject)
+            entry = self._decode(found)
+            if entry.follows is not None:
+                written = True
+                if entry.follows != position:
+                    state, pieces = None, []
+                pieces = [*pieces, entry.data] if entry.part else [entry.data]
+                if len(pieces) == entry.part + 1 == entry.parts:
+                    state = Changes() if entry.whole else state
+                    if state is not None:
+                        state.merge(msgspec.msgpack.decode(b"".join(pieces), type=Changes))
+            position = found.seq
+        if state is None:
+            raise self._damaged("an entry is missing")
+        self._state = state
+        return written
+
+    async def _next(self, after: int) -> Stored | None:
+        return await self._link.next_stored(self._stream, self._subject, after)
+
+    def _decode(self, stored: Stored) -> Entry:
+        try:
+            version = msgspec.msgpack.decode(stored.data, type=_Versioned).version
+            if version == FORMAT_VERSION:
+                return msgspec.msgpack.decode(stored.data, type=Entry)
+        except msgspec.DecodeError as error:
+            raise self._damaged(error) from None
+        raise InputError(f"{self._subject} has format {version}; upgrade unflap to open it")
+
+    def _damaged(self, cause: object) -> InputError:
+        return InputError(
+            f"{self._subject} in the stream {self._stream} is damaged ({cause}). Restore the "
+            "stream, or purge that subject to start afresh: active regions will then alert again"
+        )

@@ -1,0 +1,182 @@
+"""A partition's messages, each once and in order.
+
+QoS 1 messages are read from the gateway's own stream, because that is the only one that its
+PUBACK waits for: a second stream misses whatever is published while it elects a leader. The
+gateway stores no QoS 0 messages, so those come from a plain subscription.
+
+A consumer keeps neither order nor count across crashes: what it gave to a dead worker comes
+again later, after newer messages. So the position is ours, and is committed with the state.
+Whenever the consumer's numbering shows that something went elsewhere, the stream is read directly.
+"""
+
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from unflapd.cluster.link import Link
+from unflapd.cluster.plan import MAX_MESSAGE_BYTES, Plan
+from unflapd.cluster.streams import GATEWAY_PREFIX, GATEWAY_STREAM, consumer_name, ensure_consumer
+from unflapd.cluster.subjects import to_subject, to_topic
+from unflapd.messages import Message
+
+BATCH = 1024
+_PULL_SECONDS = 1.0
+_OVERDUE = 1.5 * _PULL_SECONDS
+_STALL = 1.0
+_MAX_UNSTORED_BYTES = 8 * 2**20
+_MESSAGE_OVERHEAD = 200
+_PULL = msgspec.json.encode(
+    {"batch": BATCH, "max_bytes": 2 * MAX_MESSAGE_BYTES, "expires": int(_PULL_SECONDS * 1e9)}
+)
+_EXPIRED, _REFUSED_FOR_SIZE = b"NATS/1.0 408", b"NATS/1.0 409 Message Size"
+
+
+class Position(msgspec.Struct):
+    stream: str = ""
+    seq: int = 0
+
+
+class Lane:
+    def __init__(self, link: Link, plan: Plan, number: int, wake: Callable[[], None]) -> None:
+        self.position = Position()
+        self.backlog = 0  # messages that wait at the servers
+        self.dropped = 0  # QoS 0 messages that found no room
+        self.unacknowledged: list[bytes] = []  # the reply subjects of what has been taken
+        self._link, self._plan, self._number, self._wake = link, plan, number, wake
+        self._prefix = to_subject(plan.lane(number) + "#").removesuffix(">")
+        self._inbox, self._dots = link.new_inbox(), False
+        self._pull = f"$JS.API.CONSUMER.MSG.NEXT.{GATEWAY_STREAM}.{consumer_name(plan, number)}"
+        self._stored: list[tuple[bytes, bytes, bytes]] = []
+        self._unstored: list[tuple[bytes, bytes]] = []
+        self._unstored_bytes = 0
+        self._delivery: int | None = None  # the consumer's count, while nothing has been missed
+        self._awaited = 0  # messages that the open pull may still bring
+        self._caught_up_at: int | None = 0  # the count at which an outage's messages end
+        self._stranded = 0  # the position up to which earlier owners were given messages
+        self._pulled = self._looked = 0.0
+
+    @property
+    def catching_up(self) -> bool:
+        """Whether it is on messages that waited through an outage."""
+        return self._caught_up_at is not None
+
+    async def open(self, position: Position) -> None:
+        self.position, self._dots = position, self._link.carries_dots
+        self._stranded = await self._attach()
+        await self._link.tap(self._inbox, self._on_stored)
+        await self._link.tap(self._prefix + ">", self._on_published)
+
+    async def listen(self) -> float:
+        """Ask for more. Returns the seconds since the last call in which silence meant silence."""
+        now = time.monotonic()
+        elapsed, overdue = now - self._looked, self._awaited > 0 and now - self._pulled > _OVERDUE
+        if overdue:
+            self._awaited, self._delivery = 0, None
+        if overdue or elapsed > _STALL:
+            await self._attach()
+            now, elapsed = time.monotonic(), 0.0
+        if self._awaited <= 0:
+            self._awaited, self._pulled = BATCH, now
+            await self._link.publish(self._pull, _PULL, self._inbox)
+        self._looked = now
+        return 0.0 if self.catching_up or self.backlog >= BATCH else elapsed
+
+    async def take(self, clock: float) -> list[Message]:
+        """What has arrived. It comes again after a crash, unless its position was committed."""
+        messages: list[Message] = []
+        if self._stranded > self.position.seq:
+            await self._read_up_to(self._stranded + 1, messages, clock)
+        stored, self._stored, self._stranded = self._stored, [], 0
+        if stored:
+            await self._add_in_order(stored, messages, clock)
+        unstored, self._unstored, self._unstored_bytes = self._unstored, [], 0
+        wall, skip = time.time(), len(self._prefix.encode())
+        for subject, data in unstored:
+            topic = to_topic(subject[skip:].decode(errors="replace"), self._dots)
+            messages.append(Message(topic, data, wall, clock))
+        return messages
+
+    async def acknowledge(self) -> None:
+        """Let the servers drop what has been taken. Its position must have been committed."""
+        if self.unacknowledged:
+            taken, self.unacknowledged = self.unacknowledged, []
+            await self._link.acknowledge(taken)
+
+    async def _attach(self) -> int:
+        """Find out how much is waiting. Returns the last position that the consumer gave out."""
+        consumer = await ensure_consumer(self._link, self._plan, self._number)
+        stream, given = consumer.config.description or "", consumer.delivered
+        assert given and consumer.config.opt_start_seq
+        known = self.position.seq if stream == self.position.stream else 0
+        self.position = Position(stream, max(known, consumer.config.opt_start_seq - 1))
+        self.backlog = consumer.num_pending or 0
+        self._caught_up_at = given.consumer_seq + self.backlog if self.backlog else None
+        return given.stream_seq
+
+    async def _add_in_order(
+        self, stored: list[tuple[bytes, bytes, bytes]], messages: list[Message], clock: float
+    ) -> None:
+        position, dots, queued = self.position, self._dots, self.catching_up
+        skip = len((GATEWAY_PREFIX + self._prefix).encode())
+        # $JS.ACK.[domain.account.]stream.consumer.attempt.seq.delivery.time.backlog[.more]
+        fields = slice(4, 9) if stored[0][1].count(b".") == 8 else slice(6, 11)
+        for subject, reply, data in stored:
+            attempt, seq_text, delivery_text, nanoseconds, backlog = reply.split(b".")[fields]
+            seq, delivery = int(seq_text), int(delivery_text)
+            unbroken = self._delivery == delivery - 1
+            self._delivery = delivery if unbroken else None
+            if seq > position.seq:
+                if not (unbroken and attempt == b"1"):
+                    if not await self._read_up_to(seq, messages, clock):
+                        self._delivery = None
+                        continue
+                    if attempt == b"1":
+                        self._delivery = delivery
+                topic = to_topic(subject[skip:].decode(errors="replace"), dots)
+                messages.append(Message(topic, data, int(nanoseconds) / 1e9, clock, False, queued))
+                position.seq = seq
+            self.unacknowledged.append(reply)
+        self.backlog = int(backlog)
+        if delivery >= (self._caught_up_at or 0):
+            self._caught_up_at = None
+
+    async def _read_up_to(self, seq: int, messages: list[Message], clock: float) -> bool:
+        """Add what lies between the position and `seq`. False if the leader lacks it as yet."""
+        link, position, prefix = self._link, self.position, GATEWAY_PREFIX + self._prefix
+        while found := await link.persist(
+            lambda: link.next_stored(GATEWAY_STREAM, prefix + ">", position.seq)
+        ):
+            if found.seq >= seq:
+                return True
+            topic = to_topic(found.subject.removeprefix(prefix), self._dots)
+            messages.append(Message(topic, found.data, found.time.timestamp(), clock, False, True))
+            position.seq = found.seq
+        return False
+
+    def _on_stored(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
+        if reply:
+            self._stored.append((subject, reply, data))
+            self._awaited -= 1
+            if len(self._stored) > 1 and self._awaited:
+                return
+        elif headers and headers.startswith(_REFUSED_FOR_SIZE):
+            self._awaited = 0
+        elif headers and headers.startswith(_EXPIRED):
+            self._awaited = 0
+            # Not the end of a pull from before an outage, which says nothing about the present.
+            if not self._stored and _PULL_SECONDS / 2 < time.monotonic() - self._pulled < _OVERDUE:
+                self.backlog, self._caught_up_at = 0, None
+        else:
+            return  # no leader; the pull will be overdue
+        self._wake()
+
+    def _on_published(self, subject: bytes, _: bytes, data: bytes, headers: bytes | None) -> None:
+        if headers and (b"Nmqtt-Pub:1" in headers or b"Nmqtt-Pub:2" in headers):
+            return  # the stream has it
+        if self._unstored_bytes > _MAX_UNSTORED_BYTES:
+            self.dropped += 1
+            return
+        self._unstored.append((subject, data))
+        self._unstored_bytes += len(data) + _MESSAGE_OVERHEAD
+        self._wake()

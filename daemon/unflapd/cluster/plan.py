@@ -1,0 +1,141 @@
+"""What a config asks of the servers: names, and which partition each topic goes to."""
+
+import json
+import re
+from itertools import count, product
+
+from xxhash import xxh3_64_hexdigest
+
+from unflap import InputError
+from unflapd.cluster.subjects import to_subject
+from unflapd.config import Config, Source, topics
+from unflapd.engine.layout import fingerprint
+from unflapd.limits import MAX_PAYLOAD_BYTES
+
+MAX_MESSAGE_BYTES = MAX_PAYLOAD_BYTES + 2**16  # with its subject and headers
+_MAX_PENDING = 2**28  # every lane of a worker may have a full batch on its way
+_UNUSABLE = re.compile(r"[\s*>]|\{\{|(^|/)\$")
+_WILD = ("+", "#", topics.REGION)
+
+
+class Plan:
+    def __init__(self, config: Config) -> None:
+        if config.cluster is None:
+            raise InputError('the config needs [cluster], with servers = ["nats://host:4222"]')
+        self.config, self.cluster = config, config.cluster
+        self.brokers = self.cluster.brokers(config.broker)
+        if config.broker.protocol != "3.1.1":
+            raise InputError('the gateway of NATS speaks MQTT 3.1.1 only; remove protocol = "5"')
+        if any(broker.tls != config.broker.tls for broker in self.brokers):
+            raise InputError("gateways must use TLS if the broker's url does, and not otherwise")
+        for text in self._texts():
+            if _UNUSABLE.search(text):
+                raise InputError(
+                    f"NATS cannot carry {text!r}: avoid spaces, *, >, {{{{ and a leading $"
+                )
+        readable = re.sub(r"[^a-zA-Z0-9]", "_", config.prefix)[:16]
+        self.name = f"{readable}_{xxh3_64_hexdigest(config.prefix.encode())[:6]}"
+        self.probe = f"$UNFLAP.{self.name}.probe"
+        self.pinned = _pinned(config.sources)
+        self._mappings = dict(
+            self._mapping(variant, source in self.pinned)
+            for source in config.sources
+            for pattern in source.patterns
+            # In MQTT, `a/#` matches `a` too.
+            for variant in (pattern, pattern.removesuffix("/#"))
+        )
+        # Where the servers send the probe tells a worker which mappings they have.
+        self.probe_target = f"{self.probe}.{fingerprint(sorted(self._mappings.items()))}"
+
+    def share(self, index: int, workers: int) -> range:
+        """The partitions of one worker."""
+        if workers > self.cluster.partitions:
+            raise InputError(f"{self.cluster.partitions} partitions cannot busy {workers} workers")
+        if not 0 <= index < workers:
+            raise InputError(f"--index counts from 0 and must be below --of, found {index}")
+        return range(index, self.cluster.partitions, workers)
+
+    def lane(self, partition: int | str) -> str:
+        """What the servers put in front of the topics of a partition."""
+        return f"{self.config.prefix}/in/{partition}/"
+
+    def journal(self, partition: int) -> str:
+        return f"$UNFLAP.{self.name}.state.{partition}"
+
+    def refuse_dots(self) -> None:
+        for text in self._texts():
+            if "." in text:
+                raise InputError(f"the dot in {text!r} needs nats-server 2.10 or later")
+
+    def server_config(self) -> str:
+        mappings = {self.probe: self.probe_target, **self._mappings}
+        return "\n".join(
+            [
+                "# From `unflap cluster-config`. Include it in the config of every server.",
+                *(
+                    f"# {_quoted(source.topic)} is not spread: it stays in partition 0."
+                    for source in self.pinned
+                ),
+                f"max_payload: {MAX_MESSAGE_BYTES}",
+                f"max_pending: {_MAX_PENDING}",
+                "mappings {",
+                *(f"  {_quoted(key)}: {_quoted(value)}" for key, value in mappings.items()),
+                "}",
+            ]
+        )
+
+    def _texts(self) -> list[str]:
+        texts = [self.config.prefix]
+        for source in self.config.sources:
+            texts += [*source.patterns, *source.zones, source.region or ""]
+        return texts
+
+    def _mapping(self, pattern: str, pinned: bool) -> tuple[str, str]:
+        levels, numbers = pattern.split("/"), count(1)
+        if levels[0] in _WILD and levels[-1] in _WILD:
+            raise InputError(
+                f"topic {pattern!r} would also catch the traffic of NATS itself; "
+                "it must start or end with a fixed level"
+            )
+        partition = "0"
+        for position, level in enumerate(levels):
+            if level in ("+", topics.REGION):
+                number = next(numbers)
+                levels[position] = f"{{{{wildcard({number})}}}}"
+                if level == topics.REGION and not pinned:
+                    partition = f"{{{{partition({self.cluster.partitions},{number})}}}}"
+        target = self.lane(partition) + "/".join(levels)
+        return to_subject(topics.subscription(pattern)), to_subject(target)
+
+
+def _pinned(sources: tuple[Source, ...]) -> list[Source]:
+    """The sources whose topics cannot be sorted by region, since a message has one partition.
+
+    Those are the ones with a topic that names no region, such as a bridge's availability, and
+    the ones that share a topic with a source which would send it elsewhere.
+    """
+    pinned = [each for each in sources if None in map(_region_level, each.patterns)]
+    while True:
+        more = [
+            source
+            for source in sources
+            if source not in pinned
+            and any(
+                topics.overlap(mine, theirs)
+                and (other in pinned or _region_level(mine) != _region_level(theirs))
+                for other in sources
+                for mine, theirs in product(source.patterns, other.patterns)
+            )
+        ]
+        if not more:
+            return pinned
+        pinned += more
+
+
+def _region_level(pattern: str) -> int | None:
+    levels = pattern.split("/")
+    return levels.index(topics.REGION) if topics.REGION in levels else None
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

@@ -1,0 +1,93 @@
+"""Checking the servers, and creating what is absent."""
+
+import asyncio
+
+from nats.js.api import AckPolicy, ConsumerConfig, ConsumerInfo, DeliverPolicy, StreamConfig
+from nats.js.errors import NotFoundError
+
+from unflap import InputError
+from unflapd.cluster.link import TIMEOUT, Link
+from unflapd.cluster.plan import Plan
+from unflapd.cluster.subjects import to_subject
+
+# The gateway keeps a QoS 1 message here until every consumer that wants it has acknowledged it.
+GATEWAY_STREAM, GATEWAY_PREFIX = "$MQTT_msgs", "$MQTT.msgs."
+_ACK_WAIT = 5.0
+
+
+async def prepare(link: Link, plan: Plan) -> None:
+    """The gateway must have had a client, which makes it create its streams."""
+    if not link.carries_dots:
+        plan.refuse_dots()
+    await link.persist(lambda: _check_replicas(link, plan))
+    await link.persist(lambda: _ensure_journals(link, plan))
+    await link.persist(lambda: _check_mappings(link, plan))
+    # For all partitions, so that those whose workers start later miss nothing.
+    numbers = range(plan.cluster.partitions)
+    await asyncio.gather(*(ensure_consumer(link, plan, number) for number in numbers))
+
+
+def consumer_name(plan: Plan, partition: int) -> str:
+    return f"{plan.name}_{partition}"
+
+
+async def ensure_consumer(link: Link, plan: Plan, partition: int) -> ConsumerInfo:
+    """Its description identifies the stream, which counts from 1 again if it is made anew."""
+    return await link.persist(lambda: _find_consumer(link, plan, partition))
+
+
+async def _find_consumer(link: Link, plan: Plan, partition: int) -> ConsumerInfo:
+    name = consumer_name(plan, partition)
+    try:
+        consumer: ConsumerInfo = await link.js.consumer_info(GATEWAY_STREAM, name)
+    except NotFoundError:
+        stream = await link.js.stream_info(GATEWAY_STREAM)
+        wanted = ConsumerConfig(
+            durable_name=name,
+            description=f"unflap, on the stream of {stream.created}",
+            filter_subject=GATEWAY_PREFIX + to_subject(plan.lane(partition) + "#"),
+            deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+            opt_start_seq=stream.state.last_seq + 1,
+            # One by one: for `ALL`, a 2.9 cluster drops only the message that was named.
+            ack_policy=AckPolicy.EXPLICIT,
+            ack_wait=_ACK_WAIT,
+            max_ack_pending=-1,
+        )
+        consumer = await link.js.add_consumer(GATEWAY_STREAM, wanted)
+    return consumer
+
+
+async def _check_replicas(link: Link, plan: Plan) -> None:
+    found = (await link.js.stream_info(GATEWAY_STREAM)).config.num_replicas or 1
+    if found < plan.cluster.replicas:
+        raise InputError(
+            f"replicas is {plan.cluster.replicas}, but the gateway's stream {GATEWAY_STREAM} has "
+            f"{found}; set stream_replicas in the servers' mqtt block, or lower replicas"
+        )
+
+
+async def _ensure_journals(link: Link, plan: Plan) -> None:
+    subjects = [plan.journal(number) for number in range(plan.cluster.partitions)]
+    try:
+        stream = await link.js.stream_info(plan.name)
+    except NotFoundError:
+        wanted = StreamConfig(plan.name, subjects=subjects, num_replicas=plan.cluster.replicas)
+        stream = await link.js.add_stream(wanted)
+    if (found := len(stream.config.subjects or ())) != len(subjects):
+        raise InputError(
+            f"the stream {plan.name} holds the state of {found} partitions, and the config says "
+            f"{len(subjects)}; regions cannot change partition, so set partitions = {found}"
+        )
+
+
+async def _check_mappings(link: Link, plan: Plan) -> None:
+    """Without the right ones, frames would go nowhere, or to a partition that lacks their past."""
+    answers = await link.subscribe(f"$UNFLAP.{plan.name}.probe.*", max_msgs=1)
+    await link.publish(plan.probe)
+    await link.flush(int(TIMEOUT))
+    await link.flush(int(TIMEOUT))  # nats-py may send the first ping ahead of the probe
+    if not answers.pending_msgs or (await answers.next_msg()).subject != plan.probe_target:
+        raise InputError(
+            "the server's mappings are not those of this config; put the output of "
+            "`unflap cluster-config` in the config of every server, and reload them"
+        )

@@ -1,0 +1,187 @@
+"""A worker: its partitions take their steps together, and share one MQTT connection."""
+
+import asyncio
+import math
+import random
+import time
+from collections.abc import Callable
+
+import structlog
+
+from unflapd.cluster.gateway import Gateway
+from unflapd.cluster.link import Link
+from unflapd.cluster.partition import Partition
+from unflapd.cluster.plan import Plan
+from unflapd.cluster.streams import prepare
+from unflapd.delivery.homeassistant import BIRTH_DELAY, BIRTH_TOPIC
+from unflapd.delivery.outbox import CROWDED, Outbox
+from unflapd.delivery.publications import OFFLINE, ONLINE, Publication, Topics
+from unflapd.engine import Engine
+from unflapd.engine.events import Event
+from unflapd.mqtt.wire import WINDOW, Wire
+from unflapd.service.alarm import Alarm
+from unflapd.service.logs import EventLog
+from unflapd.web.status import Status
+
+log = structlog.get_logger()
+
+_SHORTEST_NAP, _LONGEST_NAP = 0.005, 0.25
+_REST, _LONGEST_REST = 0.01, 0.1  # for each partition that had messages, and in all
+_SMALLEST_WINDOW = 10
+_WATCH = 0.05
+_FAREWELL = 3.0  # how long a stop waits for the outboxes to empty
+# The gateway acknowledges a retained message even when it could not store it.
+_RETAINED_LOST = "$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.$MQTT_rmsgs"
+
+
+class Worker:
+    def __init__(self, plan: Plan, index: int, engines: dict[int, Engine], link: Link) -> None:
+        """`engines` has one for each of this worker's partitions."""
+        config = plan.config
+        self._plan, self._link = plan, link
+        self._topics = Topics(
+            config.prefix, f"{config.prefix}/status/{index}", config.home_assistant
+        )
+        self._alarm, self._event_log = Alarm(), EventLog()
+        self._gateway = Gateway(plan, index, self._topics.status, self._alarm.ring)
+        self.partitions = [
+            Partition(number, plan, engine, link, self._topics, self._report, self._alarm.ring)
+            for number, engine in engines.items()
+        ]
+        self.listeners: list[Callable[[list[Event]], None]] = []
+        self._lanes = {plan.lane(each.number): each for each in self.partitions}
+        self._wire: Wire | None = None
+        self._own = Outbox()  # for the status
+        self._resync_due = math.inf  # when to make up for retained topics that were missed
+        link.on_reconnect = self._resync_soon
+
+    def status(self) -> Status:
+        waiting = sum(len(partition.outbox) for partition in self.partitions)
+        connected = self._wire is not None and self._link.is_connected
+        return Status(connected, self._link.trouble, waiting)
+
+    async def run(self, stopped: asyncio.Event) -> None:
+        """Raises Replaced. However it ends, the last will turns the status offline."""
+        link = self._link
+        await self._gateway.knock(lambda: link.notifier.progress(time.monotonic()))
+        await prepare(link, self._plan)
+        await asyncio.gather(*(partition.claim() for partition in self.partitions))
+        await link.tap(_RETAINED_LOST, lambda *_: self._resync_soon())
+        publishing = asyncio.create_task(self._gateway.stay_connected(self._leased, self._attend))
+        try:
+            while not stopped.is_set():
+                if publishing.done():
+                    publishing.result()
+                await self._round()
+            await self._drain()
+        finally:
+            publishing.cancel()
+            await asyncio.wait([publishing])
+
+    async def _round(self) -> None:
+        began = time.monotonic()
+        self._link.check()
+        counts = []
+        if self.status().outbox < CROWDED:
+            counts = [await partition.step() for partition in self.partitions]
+        now = time.monotonic()
+        if commits := [each.commit() for each in self.partitions if each.must_commit(now)]:
+            await asyncio.gather(*commits)
+        self._deliver()
+        self._housekeep(now)
+        if any(counts) and not any(each.lane.backlog for each in self.partitions):
+            # A commit costs as much as dozens of frames, so let some gather. This blocks on
+            # purpose: they gather in the socket, rather than each waking the loop.
+            rest = min(_REST * sum(map(bool, counts)), _LONGEST_REST)
+            time.sleep(max(0.0, began + rest - time.monotonic()))
+        until_due = min(partition.until_due for partition in self.partitions)
+        await self._alarm.sleep(min(max(until_due, _SHORTEST_NAP), _LONGEST_NAP))
+
+    async def _drain(self) -> None:
+        end = time.monotonic() + _FAREWELL
+        while self._wire and self.status().outbox and time.monotonic() < end:
+            await self._alarm.sleep(_LONGEST_NAP)
+            self._deliver()
+        await asyncio.gather(*(partition.commit() for partition in self.partitions))
+
+    def _deliver(self) -> None:
+        """Only between commits, since a refresh reads the engines."""
+        if wire := self._wire:
+            for partition in self.partitions:
+                partition.deliver(wire, time.monotonic())
+            self._own.collect(wire)
+            self._hear(wire)
+            wire.flush()
+
+    def _report(self, events: list[Event]) -> list[Event]:
+        for listener in self.listeners:
+            listener(events)
+        return self._event_log.write(events)
+
+    def _housekeep(self, now: float) -> None:
+        self._link.notifier.progress(now)
+        self._event_log.renew(now)
+        for partition in self.partitions:
+            if dropped := partition.lane.dropped:
+                partition.lane.dropped = 0
+                partition.engine.stats.refusals["overload"] += dropped
+                if self._event_log.allows("overload"):
+                    log.warning("too far behind; dropped QoS 0 messages", count=dropped)
+
+    def _is_leased(self) -> bool:
+        return all(partition.journal.leased(time.monotonic()) for partition in self.partitions)
+
+    async def _leased(self) -> None:
+        while not self._is_leased():
+            await asyncio.sleep(_WATCH)
+
+    async def _attend(self, wire: Wire) -> None:
+        """Lend a connection to the rounds for as long as it lasts."""
+        wire.window = max(_SMALLEST_WINDOW, WINDOW // len(self.partitions))
+        self._own = Outbox()
+        for partition in self.partitions:
+            partition.outbox.restart()
+        self._wire = wire
+        try:
+            births = [BIRTH_TOPIC] if self._topics.home_assistant else []
+            await wire.client.subscribe([(topic, 0) for topic in (self._topics.status, *births)])
+            await self._resync(wire)
+            log.info("ready", partitions=[partition.number for partition in self.partitions])
+            while True:
+                await asyncio.sleep(_WATCH)
+                wire.check()
+                if time.monotonic() >= self._resync_due:
+                    await self._resync(wire)
+        finally:
+            self._wire = None
+
+    def _resync_soon(self) -> None:
+        self._resync_due = min(self._resync_due, time.monotonic() + random.uniform(*BIRTH_DELAY))
+
+    async def _resync(self, wire: Wire) -> None:
+        """Publish the retained topics again, and read those of the sources."""
+        self._resync_due = math.inf
+        for partition in self.partitions:
+            partition.refresh()
+            partition.retained, partition.retained_complete = {}, False
+        # A broker sends what it has retained upon a subscription, so a moment's is enough.
+        filters = [lane + each for lane in self._lanes for each in self._plan.config.subscriptions]
+        await wire.client.subscribe([(each, 0) for each in filters])
+        await wire.client.unsubscribe(filters)
+        await self._leased()
+        self._hear(wire)
+        for partition in self.partitions:
+            partition.retained_complete = True
+        self._own.send_now(wire, Publication(self._topics.status, ONLINE, retain=True))
+
+    def _hear(self, wire: Wire) -> None:
+        for message in wire.take(len(wire.inbox)):
+            topic, payload = message.topic, bytes(message.payload)
+            if not message.retain:
+                # Home Assistant has started, or the will of a predecessor came late.
+                if (topic, payload) in ((BIRTH_TOPIC, ONLINE), (self._topics.status, OFFLINE)):
+                    self._resync_soon()
+                continue
+            for lane, partition in self._lanes.items():
+                if topic.startswith(lane) and partition.retained is not None:
+                    partition.retained.setdefault(topic.removeprefix(lane), payload)
