@@ -38,7 +38,7 @@ HELD = f32(5.0)  # beyond this, even a lone pixel stops learning
 WILD = f32(40.0)  # beyond this, a value may be a failed read
 
 ZERO, ONE, TINY, HUGE = f32(0), f32(1), f32(1e-30), f32(1e12)
-MIN_GAIN, MAX_GAIN = f32(1 / 64), f32(64)
+MAX_GAIN, LEEWAY = f32(64), f32(0.6)
 
 STATE = np.dtype(
     [
@@ -293,6 +293,13 @@ def _spread_squared(light: Light, variance: f32) -> f32:
 
 
 @step
+def _plausible(gain: f32, before: f32, after: f32) -> f32:
+    """Light changes contrast much as it changes brightness. A warm body coming or going does not."""
+    brightening = min(max(abs(after) / max(abs(before), TINY), ONE / MAX_GAIN), MAX_GAIN)
+    return min(max(gain, min(brightening, ONE) * LEEWAY), max(brightening, ONE) / LEEWAY)
+
+
+@step
 def _follow_light(region: Region) -> bool:
     """Fit the gain and the offset. False if the scene has suddenly become another one."""
     state = region.state
@@ -337,7 +344,8 @@ def _refine_light(region: Region) -> tuple[f32, f32]:
     contrast2 = max(wbb / w - centre * centre, ZERO)
     ridge = spread2 / max(light.gain * light.gain, ONE)  # a flat scene keeps a gain of 1
     turn = (wbr / w - centre * shift + ridge * (ONE - light.gain)) / (contrast2 + ridge)
-    turn = max(turn, MIN_GAIN - light.gain)
+    lit = light.gain * (level + centre) + light.offset + shift
+    turn = _plausible(light.gain + turn, level + centre, lit) - light.gain
     state.gain += turn
     state.offset += shift - turn * (level + centre)
     return inliers / count, (shift * shift + turn * turn * contrast2) / spread2
@@ -355,9 +363,7 @@ def _search_light(region: Region, old: Light, to_beat: f32) -> bool:
         if pair and mean[i] == mean[j]:
             continue
         gain = (value[i] - value[j]) / (mean[i] - mean[j]) if pair else old.gain
-        if not 0 < gain < MAX_GAIN:
-            continue
-        gain = max(gain, MIN_GAIN)
+        gain = _plausible(gain, mean[i], value[i])
         light = Light(gain, value[i] - gain * mean[i], old.floor)
         judge = light if gain < old.gain else old  # a high gain must not win by its wide spreads
         count = inliers = ZERO
@@ -429,7 +435,7 @@ def _learn(region: Region, fresh: bool) -> None:
     state, mean, variance, valid = region.state, region.mean, region.variance, region.valid
     light, changes, held, window = _light(state), region.change, region.held, region.window
     count = f32(state.distinct)
-    rate = (max(ONE / count, RATE) if fresh else RATE) / max(light.gain, f32(0.25))
+    rate = (max(ONE / count, RATE) if fresh else RATE / f32(8)) / max(light.gain, f32(0.25))
     noise_rate = max(ONE / (count + f32(4)), RATE) if fresh and count > 1 else ZERO
     if state.low == state.high:  # a blank frame would wipe the background
         rate = noise_rate = ZERO
@@ -479,18 +485,19 @@ def _clear_ghosts(
     is in the background rather than the frame. Returns the votes still standing.
     """
     run, mean, value, valid = region.run, region.mean, region.value, region.valid
-    lasting = 0
+    light, lasting = _light(region.state), 0
     for i in range(len(run)):
-        lasting += (abs(run[i]) >= wait) & (run[i] * side >= 0) & (region.held[i] > 0)
+        far = region.change[i] ** 2 > HELD * HELD * _spread_squared(light, region.variance[i])
+        lasting += far & (abs(run[i]) >= wait) & (run[i] * side >= 0)
     if lasting == 0:
         return 0.0
     for i in range(len(run)):
-        if run[i] == 0 or run[i] * side < 0 or not valid[i]:
+        if abs(run[i]) < 2 or run[i] * side < 0 or not valid[i]:
             continue
         column = i % width
         for j in (i - width, i + width, i - (column > 0), i + (column < width - 1)):
             if 0 <= j < len(run) and run[j] == 0 and valid[j]:
-                was, now = region.state.gain * (mean[i] - mean[j]), value[i] - value[j]
+                was, now = light.gain * (mean[i] - mean[j]), value[i] - value[j]
                 votes += was * was / max(was * was + now * now, TINY) - needed
     if votes <= 0:
         return votes

@@ -137,7 +137,7 @@ def test_a_drastic_change_of_light_raises_no_alert(polarity, light):
         scene[100:] *= 2.3
         scene[300:400, 2:6, 2:5] = 255 if polarity == "higher" else 20
     elif light == "from one side":
-        scene[100:] += np.linspace(130, 20, 12)[::-1]
+        scene[100:] += np.linspace(20, 130, 12)
     else:
         scene[:100] *= 0.15 if light == "from dim" else 0
     assert visits(photograph(scene), polarity=polarity) == about((300, 400))
@@ -177,6 +177,31 @@ def test_someone_there_at_the_start_is_seen_on_coming_back(sensor, leaves, away)
     assert visits(sensor.read(scene)) == about((back, back + 100))
 
 
+@pytest.mark.parametrize("body", ["soft", "large"])
+def test_the_leaving_of_someone_who_filled_the_first_frames_is_not_taken_for_the_light(body):
+    rows, columns = np.indices((8, 8))
+    warmth = np.exp(-((rows - 4) ** 2 + (columns - 4) ** 2) / 4.5) if body == "soft" else rows < 5
+    scene = np.full((900, 8, 8), 22.0)
+    scene[:300] += 6 * warmth
+    scene[500:700] += 6 * warmth
+    assert visits(SENSORS["8x8"].read(scene)) == about((500, 700))
+
+
+def test_an_early_arrival_is_not_dated_back_to_the_start():
+    scene = SENSORS["24x32"].room(200)
+    scene[12:100, *PERSON] += 4
+    assert visits(SENSORS["24x32"].read(scene)) == about((12, 100))
+
+
+@pytest.mark.parametrize("blank", [np.s_[:3], np.s_[:50], np.s_[50:300]], ids=str)
+def test_blank_frames_do_not_become_the_background(blank):
+    scene = SENSORS["8x8"].room(500)
+    scene[350:450, *PERSON] += 4
+    frames = SENSORS["8x8"].read(scene)
+    frames[blank] = 0
+    assert visits(frames) == about((350, 450))
+
+
 @pytest.mark.parametrize("leaves", [4, 50, 2000])
 def test_with_any_polarity_the_ghost_of_someone_there_at_the_start_clears(leaves):
     scene = picture(leaves + 400)
@@ -200,7 +225,7 @@ def test_lower_polarity_finds_people_in_distances():
     assert visits(frames, polarity="higher") == []
 
 
-def test_one_warm_pixel_is_not_enough_but_two_are_on_a_4x4_grid():
+def test_on_a_4x4_grid_two_warm_pixels_are_a_person_and_one_is_not():
     frames = np.random.default_rng(0).normal(230, 1.5, (300, 4, 4)).round()
     frames[100:200, 1, 1] += 40
     assert visits(frames) == []
