@@ -16,18 +16,19 @@ def config_topic(prefix: str, region: str) -> str:
 
 def discovery(prefix: str, status: str, region: str, labels: tuple[str, ...]) -> dict[str, object]:
     identifier = _identifier(prefix, region)
-    entity: dict[str, object]
+    entity: dict[str, object] = {"unique_id": identifier, "name": None}
     if len(labels) == 2 and IDLE in labels:
-        template = f"{{{{ 'OFF' if value_json.state == '{IDLE}' else 'ON' }}}}"
-        entity = {"platform": "binary_sensor", "value_template": template}
+        platform, other = "binary_sensor", "sensor"
+        entity["value_template"] = f"{{{{ 'OFF' if value_json.state == '{IDLE}' else 'ON' }}}}"
     else:
-        template = "{{ value_json.state }}"
-        entity = {"platform": "sensor", "value_template": template}
+        platform, other = "sensor", "binary_sensor"
+        entity["value_template"] = "{{ value_json.state }}"
         entity |= {"device_class": "enum", "options": labels}
     return {
         "device": {"identifiers": [identifier], "name": region, "manufacturer": "unflap"},
         "origin": {"name": "unflap"},
-        "components": {"state": {**entity, "unique_id": identifier, "name": None}},
+        # A bare platform removes a component, which an earlier model may have left behind.
+        "components": {platform: {"platform": platform, **entity}, other: {"platform": other}},
         "state_topic": f"{prefix}/{region}/state",
         "availability": [{"topic": status}, {"topic": f"{prefix}/{region}/availability"}],
         "availability_mode": "all",

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -39,7 +40,23 @@ TALLY = np.dtype(
 SLOT = np.dtype([(name, "i8") for name in ("live", "alerted", "onset", "deciding", "state")])
 LIVE, ALERT = 0, 1
 
-_NEGLIGIBLE = 12.0  # a state that costs this much more than its label's best adds nothing
+_SQUARINGS = 12
+_POWER = 2**_SQUARINGS
+
+
+# The score is only shown, so it may round as it likes in return for loops that vectorise.
+@numba.njit(cache=True, fastmath={"reassoc", "nsz", "nnan"})  # type: ignore[untyped-decorator]
+def _pooled(costs: Floats) -> float:
+    """-log(sum(exp(-costs))) to within 0.01, for finite costs."""
+    least, total = costs[0], 0.0
+    for state in range(len(costs)):
+        least = costs[state] if costs[state] < least else least
+    for state in range(len(costs)):
+        share = 1 - min(costs[state] - least, 50.0) * (1 / _POWER)  # exp(-x) is (1 - x/n)ⁿ
+        for _ in range(_SQUARINGS):
+            share *= share
+        total += share
+    return float(least - math.log(total))
 
 
 @inlined
@@ -48,16 +65,10 @@ def _judge(cost: Floats, bounds: Ints) -> tuple[float, int]:
     first, rival, alone, least = 0.0, np.inf, MISSING, np.inf
     for label in range(len(bounds) - 1):
         pooled = cost[bounds[label]]
-        if bounds[label + 1] - bounds[label] > 1:
-            own, total = cost[bounds[label] : bounds[label + 1]], 0.0
-            for state in range(len(own)):
-                pooled = own[state] if own[state] < pooled else pooled
-            for state in range(len(own)):
-                if own[state] - pooled < _NEGLIGIBLE:
-                    total += math.exp(pooled - own[state])
-            pooled -= math.log(total)
         if pooled != pooled:
             return np.nan, MISSING
+        if bounds[label + 1] - bounds[label] > 1:
+            pooled = _pooled(cost[bounds[label] : bounds[label + 1]])
         if pooled < least:
             alone, least = label, pooled
         if label == 0:
