@@ -45,6 +45,9 @@ class Presence(Scorer, frozen=True, kw_only=True, tag="presence"):
 
     def costs(self, frames: Floats, rows: Ints, times: Floats, memory: Memory) -> Floats:
         count, height, width = frames.shape
+        size = background.memory_size(height * width)
+        if (len(rows), len(times), memory.shape[1]) != (count, count, size):
+            raise InputError(f"rows and times must be {count} long, and memory {size} wide")
         costs = np.empty((count, 2))
         flat, sign = frames.reshape(count, height * width), _SIGNS[self.polarity]
         threshold, absorb_after = float(self.threshold), float(self.absorb_after or math.inf)

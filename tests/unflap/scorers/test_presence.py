@@ -100,6 +100,13 @@ def test_only_grids_are_taken(shape):
         MODEL.costs(np.zeros((3, *shape)))
 
 
+@pytest.mark.parametrize(("row", "shape"), [(1, (7, 9)), (-1, (7, 9)), (0, (4, 4))])
+def test_memory_that_does_not_fit_is_refused(row, shape):
+    memory = np.zeros((1, MODEL.scorer.memory_size(shape)), np.float32)
+    with pytest.raises(InputError, match="memory"):
+        MODEL.scorer.costs(visit(), np.full(150, row), np.zeros(150), memory)
+
+
 VIEWS = {
     "as recorded": lambda frames: frames,
     "turned": lambda frames: np.rot90(frames, axes=(1, 2)),
@@ -138,6 +145,7 @@ def test_every_crossing_of_a_doorway_alerts_and_little_else(decide):
     for decided, truth in zip(*decide("doorway"), strict=True):
         assert all(decided[start:stop].any() for start, stop, _ in episodes(truth.clip(min=0)))
         assert truth.any() or not decided.any()
+        # An alert that reaches unlabelled frames may have its crossing there.
         empty += [not truth[start:stop].any() for start, stop, _ in episodes(decided)]
     assert np.mean(empty) <= 0.02
 

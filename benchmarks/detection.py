@@ -1,0 +1,120 @@
+"""How well each scorer detects, beside hysteresis and on/off delays on the same scores.
+
+Run: python -m benchmarks.detection DATA
+DATA holds the folders ceiling, doorway, camera, office and letters; see docs/results.md.
+"""
+
+import argparse
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from unflap import Example, Model, coverage, load_model
+from unflap.judging import running
+from unflap.judging.contest import Outcome
+from unflap.judging.measures import Measures, episodes
+from unflap.judging.tuning import DECODER, tune
+from unflap.training import train
+from unflapd.config import Config
+from unflapd.replay.examples import load_examples
+
+OFFICE_COLUMNS = "Temperature,Humidity,Light,CO2,HumidityRatio"
+HEADINGS = (
+    "Data, scorer", "Method", "Accuracy", "Flips", "Missed", "False", "Event F1", "Delay",
+)  # fmt: skip
+
+Case = tuple[str, Model, Sequence[Example]]
+
+
+def cases(data: Path) -> Iterator[Case]:
+    """A name, a model, and sequences that it was not trained on."""
+    test = coverage.sequences(coverage.TEST)
+    yield "Coverage, `coverage`", load_model("coverage"), test
+    yield "Coverage, `places`", train("places", coverage.sequences(coverage.TRAINING)), test
+    yield _letters(data / "letters")
+    earlier, later = (
+        load_examples(Config(), [data / "office" / name], "Occupancy", OFFICE_COLUMNS, None)
+        for name in ("datatraining.txt", "datatest.txt")
+    )
+    yield "Office, `linear`", train("linear", *earlier), later.examples
+    presence = load_model("presence")
+    yield "Ceiling, `presence`", presence, _grids(data / "ceiling")
+    yield "Doorway, `presence`", presence, _grids(data / "doorway")
+    yield "Camera, `presence`", presence.replace(polarity="any"), _grids(data / "camera")
+
+
+def _grids(folder: Path) -> Sequence[Example]:
+    return load_examples(Config(), sorted(folder.glob("*.npz")), None, None, None).examples
+
+
+def _letters(folder: Path) -> Case:
+    """Train on four images in five. Show each of the rest for 5 to 15 frames, with fresh noise."""
+    examples, labels, _ = load_examples(Config(), [folder], None, None, None)
+    images = np.concatenate([example.frames for example in examples])
+    truth = np.concatenate([example.labels for example in examples])
+    held, rng = np.arange(len(images)) % 5 == 0, np.random.default_rng(0)
+    streams = []
+    for part in np.array_split(rng.permutation(np.flatnonzero(held)), 10):
+        shown = part.repeat(rng.integers(5, 16, len(part)))
+        noisy = rng.normal(images[shown], 60).round().clip(0, 255)
+        streams.append(Example("letters", noisy, truth[shown]))
+    model = train("bayes", [Example("letters", images[~held], truth[~held])], labels)
+    return "Letters, `bayes`", model, streams
+
+
+def rows(name: str, model: Model, examples: Sequence[Example]) -> Iterator[Sequence[object]]:
+    tuning = tune(model, examples)
+    truth = tuning.truth
+    yield f"**{name}**", f"truth: {truth.episodes} episodes", "", truth.flips, "", "", "", ""
+    outcomes = {"each frame alone": tuning.alone, f"{DECODER}, defaults": tuning.untuned}
+    outcomes |= {f"{method}, tuned": choice.held_out for method, choice in tuning.choices.items()}
+    for method, outcome in outcomes.items():
+        yield "", method, *_figures(outcome, truth)
+
+
+def _figures(outcome: Outcome, truth: Measures) -> Sequence[object]:
+    found, matched = outcome.measures, outcome.measures.matched or 0
+    return (
+        f"{found.accuracy:.3f}",
+        found.flips,
+        truth.episodes - matched,
+        found.episodes - matched,
+        f"{found.event_f1:.3f}",
+        "" if outcome.delay is None else f"{outcome.delay:.1f}",
+    )
+
+
+def crossings(examples: Sequence[Example]) -> str:
+    """The doorway's labels mark only the middle of a crossing, so one alert may cover several."""
+    seen, alerts, unexplained, cut_off, when_empty = [], 0, 0, 0, 0
+    for example in examples:
+        decided = running.online([load_model("presence")], [example])[0].labels
+        crossing = example.labels.clip(min=0)
+        seen += [decided[start:stop].any() for start, stop, _ in episodes(crossing)]
+        for start, stop, _ in episodes(decided):
+            alerts += 1
+            when_empty += not crossing.any()
+            unexplained += not crossing[start:stop].any()
+            cut_off += not crossing[start:stop].any() and example.labels[stop - 1] < 0
+    return (
+        f"Doorway, defaults: {sum(seen)} of {len(seen)} crossings fall within an alert. Alerts "
+        f"without a crossing: {unexplained} of {alerts}, of which {cut_off} run into a recording's "
+        f"unlabelled end. Alerts in the empty recording: {when_empty}."
+    )
+
+
+def _print_row(cells: Sequence[object]) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    data = parser.parse_args().data
+    _print_row(HEADINGS)
+    _print_row(["---"] * 2 + ["--:"] * (len(HEADINGS) - 2))
+    for case in cases(data):
+        for row in rows(*case):
+            _print_row(row)
+    print("\n" + crossings(_grids(data / "doorway")))
