@@ -81,9 +81,9 @@ class Checkpoints:
         if pipeline.key != region.layout:
             self._end_old_sequence(region, feed, stored, decoder)
             self._roster.changed[region.name] = region
-            decoder = b""
+            decoder, region.first_evidence = b"", None
             if (stored.scoring, stored.shape) != (pipeline.layout.scoring, shape):
-                memory, region.first_evidence = b"", None
+                memory = b""
             if stored.shape != shape:
                 region.hold = None
         self._roster.place(region, feed, shape, decoder, memory)

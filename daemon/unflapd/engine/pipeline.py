@@ -118,20 +118,21 @@ class Pipeline:
         self._stats.frames += len(rows)
         self._stats.missing += int(np.count_nonzero(missing))
         touched = list(self._touched.values())
-        if any(region.first_evidence is None for region in touched):
+        informed = all(region.informed for region in touched)
+        if not informed:
             self._find_evidence(missing)
         if self._observer:
             step = Step(rows, frames, self._stamps, clocks, costs, ends, decisions)
             self._observer.decoded(self, step)
         self._start_batch()
-        return self._report(decisions, touched)
+        return self._report(decisions, touched, informed)
 
     def end(self, region: Region) -> list[Event]:
         """End the region's sequence. Its queued frames must have been run."""
         decisions = self._bank.flush(region.row)
         if self._observer:
             self._observer.ended(self, region.row, decisions)
-        return self._report(decisions, [region])
+        return self._report(decisions, [region], region.informed)
 
     def _find_evidence(self, missing: Flags) -> None:
         numbers = {
@@ -145,12 +146,12 @@ class Pipeline:
                 if not absent:
                     self.regions[row].first_evidence = numbers[row]
 
-    def _report(self, decisions: Ints, touched: list[Region]) -> list[Event]:
+    def _report(self, decisions: Ints, touched: list[Region], informed: bool) -> list[Event]:
         labels, events = self.layout.labels, list[Event]()
         forced_count, changes = _tally(decisions, self._stats.delays)
         self._stats.forced += forced_count
-        # Only changes matter, unless a region has yet to publish one of this model's labels.
-        if not self._every_decision and all(region.state in labels for region in touched):
+        # An informed region has published its decoder's last label, so only changes matter.
+        if informed and not self._every_decision:
             decisions = decisions[decisions[:, CHANGED] == 1] if changes else decisions[:0]
         for row, frame, state, label, delay, forced, _ in decisions.tolist():
             region = self.regions[row]

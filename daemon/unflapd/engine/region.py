@@ -30,7 +30,7 @@ class Region(msgspec.Struct, array_like=True, gc=False):
     # Decisions.
     frames: int = 0
     undecided: list[Stamp] = []
-    first_evidence: int | None = None  # no state is published for the frames before this one
+    first_evidence: int | None = None  # since it came online; earlier frames change no state
     state: str | None = None
     since: float = 0.0
     episode: str | None = None
@@ -44,6 +44,12 @@ class Region(msgspec.Struct, array_like=True, gc=False):
     interval: float | None = None
     wake: float = math.inf  # when its entry among the timers is due
     hold: Hold | None = None
+
+    @property
+    def informed(self) -> bool:
+        """Whether a frame that was evidence has been decided."""
+        first = self.first_evidence
+        return first is not None and first < self.frames - len(self.undecided)
 
     def alert_id(self, frame: int) -> str:
         """The same when a frame is decoded again after a crash, and new if a region is reborn."""

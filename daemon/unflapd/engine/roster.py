@@ -66,7 +66,7 @@ class Roster:
         elif shape != self.pipelines[region.layout].layout.shape:
             self.end_sequence(region)
             self._dismiss(region)
-            region.hold = region.first_evidence = None
+            region.hold = None
             self.place(region, feed, shape)
         self.changed[name] = region
         return region
@@ -105,6 +105,7 @@ class Roster:
     def end_sequence(self, region: Region) -> None:
         self.decode()
         self.events += self.pipelines[region.layout].end(region)
+        region.first_evidence = None  # or a sequence of missing frames would end as idle
         self.changed[region.name] = region
 
     def set_online(self, region: Region, online: bool) -> None:

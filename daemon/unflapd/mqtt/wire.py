@@ -23,6 +23,7 @@ WINDOW = 1000  # unacknowledged messages each way, where the protocol lets us ch
 MAX_INBOX_BYTES = 32 * 2**20
 _READ_BYTES = 2**18
 _MESSAGE_OVERHEAD = 1500  # bytes that paho's objects add to a message
+_CONFIRMATION = 5.0  # seconds
 _NEVER_EXPIRES = 2**32 - 1
 
 
@@ -40,6 +41,8 @@ class Wire:
         self._wake, self._loop = wake, asyncio.get_running_loop()
         self._inbox_bytes = 0
         self._overrun = False
+        self._oldest = 0  # the packet id of the first publish that is not confirmed
+        self._oldest_since = self._checked = 0.0
         self._paho = paho = client._client
         paho.manual_ack_set(True)
         paho.max_inflight_messages_set(0)
@@ -67,6 +70,14 @@ class Wire:
             raise BrokerError("more unacknowledged messages arrived than can be held")
         if self.client._disconnected.done():
             raise aiomqtt.MqttError(str(self.client._disconnected.exception() or "closed"))
+        # Mosquitto drops even its PUBACKs while our queue there is full. Nothing may be sent
+        # twice on one connection, so it takes a new one.
+        oldest, now = next(iter(self._paho._out_messages), 0), self._loop.time()
+        if not oldest or oldest != self._oldest or now - self._checked > _CONFIRMATION / 2:
+            self._oldest, self._oldest_since = oldest, now
+        self._checked = now
+        if now - self._oldest_since > _CONFIRMATION:
+            raise BrokerError(f"the broker did not confirm a message in {_CONFIRMATION:g} s")
 
     def flush(self) -> None:
         """Write what paho has queued, in one piece."""

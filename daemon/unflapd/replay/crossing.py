@@ -25,7 +25,7 @@ from unflapd.service.alarm import Alarm
 from unflapd.service.daemon import Daemon
 from unflapd.service.running import open_daemon, reachable
 
-_AHEAD = 200  # messages on their way; a stock broker drops what queues beyond 1,000
+_AHEAD = 400  # decisions on their way; a stock broker drops what queues beyond 1,000
 _PATIENCE = 20.0
 _KEYS = ("score", "values", "pixels")  # by the frame's number of dimensions
 _NEVER = Duration.parse("never")
@@ -85,13 +85,16 @@ class _Exchange:
     async def run(self, daemon: Daemon) -> None:
         stats, frames = daemon.engine.stats, self._interleaved()
         total = sum(track.length for track in self._tracks)
+        most_per_frame = 1 + max(model.lag for model in self.models)
         progressed = time.monotonic()
         while self._decided < total or len(self.alerts) < stats.alerts:
             self._wire.check()
             if self._receive():
                 progressed = time.monotonic()
             unheard = int(stats.delays.sum()) - self._decided
-            while daemon.ready.is_set() and self._has_room(self._sent - stats.frames + unheard):
+            while daemon.ready.is_set() and self._has_room(
+                (self._sent - stats.frames) * most_per_frame + unheard
+            ):
                 if (frame := next(frames, None)) is None:
                     break
                 self._wire.publish(*frame)

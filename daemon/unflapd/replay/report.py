@@ -1,6 +1,7 @@
 """A comparison, for a person to read."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -94,13 +95,14 @@ def show_alerts(alerts: Sequence[dict[str, Any]]) -> None:
 
 
 def show_sweep(rows: Sequence[dict[str, Any]]) -> None:
-    lags = max((row["lags"] for row in rows), key=len)
-    shown = table("penalty", "accuracy", "flips", "event F1", *(f"lag {at['lag']}" for at in lags))
-    for row in rows:
-        figures = map(_figure, (row["accuracy"], row["flips"], row["event_f1"]))
-        outcomes = (f"{at['mismatches']}/{at['forced']}" for at in row["lags"])
-        shown.add_row(f"{row['penalty']:g}", *figures, *outcomes)
-    show("\nOffline results by penalty, then mismatches/forced decisions by lag:\n")
+    shown = table("penalty", *(f"{row['penalty']:g}" for row in rows))
+    for key, title in (("accuracy", "accuracy"), ("flips", "flips"), ("event_f1", "event F1")):
+        shown.add_row(title, *(_figure(row[key]) for row in rows))
+    shown.add_section()
+    for outcomes in zip_longest(*(row["lags"] for row in rows)):
+        cells = (f"{at['mismatches']}/{at['forced']}" if at else "" for at in outcomes)
+        shown.add_row(f"lag {next(filter(None, outcomes))['lag']}", *cells)
+    show("\nOffline results for each penalty, then mismatches/forced decisions at each lag:\n")
     show(shown)
 
 

@@ -12,6 +12,7 @@ from unflap.decoding.transitions import Transitions, as_floats
 from unflap.errors import InputError
 
 MAX_LAG = 4096
+_MANY = 64  # states: past this, most share one cost and one predecessor, and are saved as runs
 _AMPLE = 100_000  # decisions: past this, counting the open frames beats reserving room for them
 
 
@@ -89,11 +90,13 @@ class DecoderBank:
 
     def save(self, row: int) -> bytes:
         """A region's whole state, for `restore` in a bank with the same transitions and lag."""
-        return self._words[row, : self._width(self.open_frames(row))].tobytes()
+        words = self._words[row, : self._width(self.open_frames(row))]
+        return _without_repeats(words) if self._states > _MANY else words.tobytes()
 
     def restore(self, row: int, saved: bytes) -> None:
         """Continue a region from what `save` returned."""
         self._check(row)
+        saved = _with_repeats(saved) if self._states > _MANY else saved
         words = np.frombuffer(saved, np.int64, len(saved) // 8)
         waiting = words.item(OPEN) if len(words) > COUNTERS else -1
         if not 0 <= waiting <= self.lag or len(saved) != 8 * self._width(waiting):
@@ -126,3 +129,20 @@ class DecoderBank:
     def _width(self, open_frames: int) -> int:
         """The words of a row that are in use."""
         return COUNTERS + self._states - (-open_frames * self._states // POINTERS_PER_WORD)
+
+
+def _without_repeats(words: Ints) -> bytes:
+    """The number of words, a bit for each that differs from the one before, and those words."""
+    fresh = np.ones(len(words), np.bool_)
+    np.not_equal(words[1:], words[:-1], out=fresh[1:])
+    return b"".join((len(words).to_bytes(4), np.packbits(fresh).data, words[fresh].data))
+
+
+def _with_repeats(saved: bytes) -> bytes:
+    """Empty if `saved` is damaged."""
+    count = int.from_bytes(saved[:4])
+    start = 4 + (count + 7) // 8
+    fresh = np.unpackbits(np.frombuffer(saved[4:start], np.uint8))[:count]
+    if not fresh[:1].any() or len(saved) != start + 8 * int(fresh.sum()):
+        return b""
+    return np.frombuffer(saved[start:], np.int64)[fresh.cumsum(dtype=np.int64) - 1].tobytes()

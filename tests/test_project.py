@@ -1,0 +1,53 @@
+"""What is shipped: the command, the units and the docs."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.brokers import require
+
+ROOT = Path(__file__).parents[1]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+def run(*command, **options):
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+def test_help_imports_neither_numba_nor_numpy():
+    result = run(sys.executable, "-X", "importtime", "-m", "unflapd", "--help")
+    assert "replay" in result.stdout
+    assert not re.search(r"\bnum(ba|py)\b", result.stderr)
+
+
+def test_the_demo_needs_nothing_else(tmp_path):
+    result = run(sys.executable, "-m", "unflapd", "demo", cwd=tmp_path, env={"HOME": tmp_path})
+    assert (result.returncode, result.stderr) == (0, "")
+    assert "72 alerts" in result.stdout
+    assert re.search(r"places +0\.9[78]", result.stdout)
+    assert "0 mismatches in 432 frames" in result.stdout
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_library_never_imports_the_daemon():
+    assert not [path for path in ROOT.glob("decoder/**/*.py") if "unflapd" in path.read_text()]
+
+
+@pytest.mark.parametrize("unit", sorted(ROOT.glob("systemd/*.service")), ids=lambda unit: unit.name)
+def test_the_units_are_valid_and_hardened(unit):
+    analyze = require(shutil.which("systemd-analyze"), "systemd-analyze")
+    verified = run(analyze, "verify", unit)
+    assert verified.returncode == 0
+    assert "unflap" not in verified.stderr
+    report = run(analyze, "security", "--offline=true", unit).stdout
+    assert float(re.search(r"exposure level .*: (\d+\.\d)", report)[1]) <= 2.5
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_in_the_docs_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

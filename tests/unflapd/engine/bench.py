@@ -1,0 +1,73 @@
+"""Drives an engine in simulated time."""
+
+import json
+
+import msgspec
+
+from unflapd.config import Config, Source
+from unflapd.config.duration import Duration
+from unflapd.engine import Engine
+from unflapd.engine.events import Alert, Availability, Rejected, State
+from unflapd.messages import Message
+
+EPOCH = 1_800_000_000.0
+
+
+def source(**settings):
+    for key in settings.keys() & {"tick", "stale_after"}:
+        settings[key] = Duration.parse(settings[key])
+    return Source(**{"model": "score"} | settings)
+
+
+def message(payload, clock, topic="unflap/a/frame", **flags):
+    payload = payload if isinstance(payload, str | bytes) else json.dumps(payload)
+    payload = payload.encode() if isinstance(payload, str) else payload
+    return Message(topic, payload, EPOCH + clock, clock, **flags)
+
+
+class Bench:
+    def __init__(self, *sources, models=None, **settings):
+        self.config = Config(sources=sources or (source(),), **settings)
+        self.models = models
+        self.engine = Engine(self.config, models=models)
+        self.events, self.stored, self.clock = [], {}, 0.0
+
+    def send(self, *payloads, every=1.0, **where):
+        for payload in payloads:
+            self.clock += every
+            self.events += self.engine.process([message(payload, self.clock, **where)])
+        return self
+
+    def wait(self, seconds):
+        self.clock += seconds
+        self.events += self.engine.advance(EPOCH + self.clock, self.clock)
+        return self
+
+    def restart(self, *sources):
+        """As after a crash, perhaps with other sources."""
+        latest = self.stored | self.engine.checkpoint()
+        self.stored = {key: record for key, record in latest.items() if record is not None}
+        if sources:
+            self.config = msgspec.structs.replace(self.config, sources=sources)
+        self.engine = Engine(self.config, models=self.models)
+        self.events += self.engine.restore(self.stored)
+        return self
+
+    def of(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def alerts(self):
+        return [alert.state for alert in self.of(Alert)]
+
+    @property
+    def states(self):
+        return [state.state for state in self.of(State)]
+
+    @property
+    def availability(self):
+        return ["online" if event.online else "offline" for event in self.of(Availability)]
+
+    @property
+    def reasons(self):
+        return [event.reason for event in self.of(Rejected)]

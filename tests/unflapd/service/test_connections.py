@@ -1,0 +1,103 @@
+"""Transports and logins."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import trustme
+
+from tests.brokers import MOSQUITTOS, BrokerProcess, require
+from tests.unflapd.service.test_daemon import SCORES
+from unflapd.mqtt.embedded import free_port
+
+SECRET = "correct horse"
+
+
+@pytest.fixture
+def certificates(tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    for name, host in (("server", "127.0.0.1"), ("client", "unflap.example")):
+        issued = authority.issue_cert(host)
+        issued.cert_chain_pems[0].write_to_path(tmp_path / f"{name}.pem")
+        issued.private_key_pem.write_to_path(tmp_path / f"{name}.key")
+    files = {"cafile": "ca.pem", "certfile": "server.pem", "keyfile": "server.key"}
+    return [f"{key} {tmp_path / name}" for key, name in files.items()]
+
+
+async def assert_works(peer, daemon):
+    await daemon.start()
+    # Large and small, so that packets straddle TLS records and websocket frames.
+    peer.send("a", *({"score": n // 50 % 2, "pad": "x" * (n % 7 * 9000)} for n in range(300)))
+    assert [alert["frame"] for alert in await peer.expect("unflap/a/alert", 5)] == [
+        *range(50, 300, 50)
+    ]
+    assert daemon.stop() == 0
+    assert len(daemon.logged('"ready"')) == 1
+
+
+@pytest.mark.parametrize("protocol", ["3.1.1", "5"])
+async def test_tls_with_a_client_certificate(mosquitto, daemons, peers, certificates, protocol):
+    port = free_port()
+    broker = mosquitto(f"listener {port} 127.0.0.1", *certificates, "require_certificate true")
+    files = 'ca_file = "../ca.pem"\ncert_file = "../client.pem"\nkey_file = "../client.key"'
+    config = f'[broker]\nurl = "mqtts://x"\nprotocol = "{protocol}"\n{files}\n{SCORES}'
+    await assert_works(await peers(broker.port), daemons(f"mqtts://127.0.0.1:{port}", config))
+
+
+async def test_a_certificate_that_cannot_be_verified_is_refused(mosquitto, daemons, certificates):
+    mosquitto(f"listener {(port := free_port())} 127.0.0.1", *certificates)
+    await daemons(f"mqtts://127.0.0.1:{port}").launch().expect_log("certificate verify failed")
+
+
+@pytest.mark.parametrize("scheme", ["ws", "wss"])
+async def test_websockets(tmp_path, daemons, peers, certificates, scheme):
+    port, secure = free_port(), scheme == "wss"
+    settings = [f"listener {port} 127.0.0.1", "protocol websockets", "socket_domain ipv4"]
+    program = require(MOSQUITTOS, "Mosquitto")[0]  # conda-forge's is built without websockets
+    with BrokerProcess(program, tmp_path / "broker", settings + certificates * secure) as broker:
+        config = '[broker]\nurl = "wss://x"\nca_file = "../ca.pem"\n' * secure + SCORES
+        daemon = daemons(f"{scheme}://127.0.0.1:{port}/mqtt", config)
+        await assert_works(await peers(broker.port), daemon)
+
+
+@pytest.fixture
+def guarded(mosquitto, tmp_path):
+    tool = require(shutil.which("mosquitto_passwd"), "mosquitto_passwd")
+    subprocess.run([tool, "-b", "-c", tmp_path / "passwords", "unflap", SECRET], check=True)
+    return mosquitto(f"password_file {tmp_path / 'passwords'}", anonymous=False)
+
+
+async def test_passwords_come_from_a_file_or_the_environment(guarded, daemons, tmp_path):
+    (tmp_path / "secret").write_text(f"{SECRET}\r\n")
+    login = '[broker]\nusername = "unflap"\n'
+    from_file = await daemons(guarded.url, f'{login}password_file = "../secret"').start()
+    from_environment = await daemons(guarded.url, login, {"UNFLAP_PASSWORD": SECRET}).start()
+    assert not from_file.logged(SECRET) + from_environment.logged(SECRET)
+
+
+@pytest.mark.parametrize("protocol", ["3.1.1", "5"])
+async def test_a_refused_login_says_so(guarded, daemons, protocol):
+    config = f'[broker]\nusername = "unflap"\nprotocol = "{protocol}"'
+    daemon = daemons(guarded.url, config, {"UNFLAP_PASSWORD": "wrong horse"}).launch()
+    await daemon.expect_log("refused the login as 'unflap'")
+    assert not daemon.logged("horse")
+
+
+async def test_a_refused_subscription_says_so(tmp_path, daemons):
+    plugin = require([*Path("/usr/lib").glob("*/mosquitto_dynamic_security.so")], "Mosquitto")[0]
+    access = {"publishClientSend": True, "publishClientReceive": True, "subscribe": False}
+    (tmp_path / "acl.json").write_text(json.dumps({"defaultACLAccess": access}))
+    settings = [f"plugin {plugin}", f"plugin_opt_config_file {tmp_path / 'acl.json'}"]
+    with BrokerProcess(MOSQUITTOS[0], tmp_path / "broker", settings) as broker:
+        daemon = daemons(broker.url).launch()
+        await daemon.expect_log("refused the subscription to 'unflap/+/frame'")
+        assert not daemon.logged('"ready"')
+
+
+async def test_the_shipped_mosquitto_settings_are_accepted(mosquitto, daemons, peers):
+    lines = (Path(__file__).parents[3] / "config/mosquitto.conf").read_text().splitlines()
+    broker = mosquitto(*lines)
+    await assert_works(await peers(broker.port), daemons(broker.url, SCORES))

@@ -1,0 +1,98 @@
+import re
+from pathlib import Path
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from paho.mqtt.client import topic_matches_sub
+
+from tests.unflapd.entry_point import unflap
+from unflap import load_model
+from unflapd.config import Broker, Config, Http, Source, load_config, topics
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "unflap.toml"
+
+
+def test_without_a_config_there_is_one_coverage_source():
+    config = load_config()
+    assert (config.subscriptions, config.sources[0].model) == (["unflap/+/frame"], "coverage")
+    assert config.broker.url == "mqtt://127.0.0.1:1883"
+
+
+def test_a_file_as_windows_saves_it_reads_the_same(file):
+    text = '[[source]]\nmodel = "score"\nstale_after = "1.5 MIN"\ntick = "500ms"\n'
+    file.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    (source,) = load_config(file).sources
+    assert (source.stale_after, source.tick) == (90, 0.5)
+
+
+def test_paths_are_relative_to_the_config(file):
+    load_model("score").replace(lag=3).save(file.parent / "mine.json")
+    file.write_text('state_dir = "state"\n[[source]]\nmodel = "mine.json"\npenalty = 2')
+    assert load_config(file).state_dir == file.parent / "state"
+    assert "score, penalty 2, lag 3" in unflap("check --config", str(file)).out
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[[source]]\npenalti = 1", "'penalti' in [source]; the nearest valid one is 'penalty'"),
+        ("[broker]\nuri = 'x'", "the nearest valid one is 'url'"),
+        ("[source]\nlag = 1", "write [[source]]"),
+        ("prefix = ", "line 1|end of document"),
+        ("[[source]]\nlag = 'four'", "source[0].lag"),
+        ("[[source]]\nlag = 100000", "lag must be a whole number from 0 to 4096"),
+        ("[[source]]\npenalty = -1", "penalty must be 0 or more"),
+        ("[[source]]\nstale_after = 30", 'such as "500ms"'),
+        ("[[source]]\nmodel = 'covrage'", "none of coverage"),
+        ("[[source]]\npolarity = 'any'", "`polarity` does not apply"),
+        ("[[source]]\ntopic = 'door'", "needs either {region}"),
+        ("[[source]]\ntopic = 'a/x{region}'", "whole level"),
+        ("[[source]]\ntopic = '$share/g/{region}'", "shared subscription"),
+        ("[[source]]\ntopic = 'unflap/{region}/state'", "own output"),
+        ("[[source]]\ntopic = '#'\nregion = 'all'", "own output"),
+        ("[[source]]\ntopic = '+/{region}'", "own output"),
+        ("[[source]]\navailability_topic = 'unflap/{region}/availability'", "own output"),
+        ("[[source]]\n[[source]]", "name the same regions"),
+        ("[[source]]\ntopic = 'x'\nregion = 'a/b'", "holds /"),
+        ("[[source]]\nshape = [8, 8]", "takes a 12x12 grid"),
+        ("[[source]]\nshape = [12, 12]\nzones = {a = [1, 1, 12, 12]}", "does not fit"),
+        ("[broker]\nurl = 'localhost:1883'", "must look like mqtt://"),
+        ("[broker]\nurl = 'mqtt://me:hunter2@host'", "must not hold a login"),
+        ("[broker]\nca_file = 'ca.pem'", "need a url that starts with mqtts"),
+        ("[broker]\nurl = 'mqtts://host'\nca_file = 'ca.pem'", "cannot use ca_file"),
+        ("[broker]\nusername = 'me'\npassword_file = 'absent'", "cannot read password_file"),
+        ("[broker]\npassword = 'hunter2'", "'password_file'"),
+    ],
+)
+def test_a_mistake_gets_one_message_that_names_it(file, text, cause):
+    file.write_text(text)
+    result = unflap("check --config", str(file))
+    assert (result.status, result.err.count("\n")) == (2, 1)
+    assert any(each in result.err for each in cause.split("|"))
+    assert "hunter2" not in result.err
+
+
+def test_every_setting_is_in_the_reference():
+    page = (Path(__file__).parents[2] / "docs/config.md").read_text()
+    tables = (Config, Broker, Http, Source)
+    names = {field.encode_name for table in tables for field in msgspec.structs.fields(table)}
+    assert names <= set(re.findall(r"[`\[](\w+)[`\]]", page))
+
+
+LEVELS = st.lists(st.sampled_from(["a", "b", "", "+"]), min_size=1, max_size=3)
+PATTERNS = st.builds(
+    lambda levels, rest: "/".join(levels) + rest, LEVELS, st.sampled_from(["", "/#"])
+)
+
+
+@given(PATTERNS, PATTERNS, LEVELS)
+def test_patterns_match_as_mqtt_says(first, second, levels):
+    topic = "/".join(levels).replace("+", "c")
+    matches = [topics.match(pattern, topic) is not None for pattern in (first, second)]
+    assert matches[0] == topic_matches_sub(first, topic)
+    assert topics.overlap(first, second) or not all(matches)
