@@ -7,6 +7,7 @@ import contextlib
 import socket
 import statistics
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.rig import Rig, daemon, messages
 from unflapd.mqtt.embedded import LOOPBACK, free_port
@@ -31,20 +32,22 @@ def open_page(port):
         raise RuntimeError(f"the page was sent no region: {received[:1]}")
 
 
-def measure(count=10_000, regions=1000, rate=None, rounds=7, **traffic):
-    """CPU microseconds for each frame: the medians of rounds that take the cases in turn."""
-    port, costs = free_port(), {case: [] for case in CASES}
-    served = daemon(f'[http]\nlisten = "{LOOPBACK}:{port}"')
-    with Rig(daemon()) as off, Rig(served) as on:
-        for rig in (off, on):
-            rig.send(messages(regions, regions, **traffic))
-        for turn in range(rounds * len(CASES)):
-            case = CASES[turn % len(CASES)]
-            rig = off if case == "http off" else on
-            stream = messages(count, regions, start=regions + turn * count, **traffic)
-            with open_page(port) if case == "page open" else contextlib.nullcontext():
-                costs[case].append(rig.cost(stream, rate))
-    return [(case, statistics.median(costs[case])) for case in CASES]
+def measure(count=6000, regions=1000, rate=None, rounds=9) -> list[tuple[str, float]]:
+    """CPU microseconds for each frame, as the median of the rounds.
+
+    The three daemons run side by side, so that whatever else the machine does hits them alike.
+    """
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(len(CASES)) as threads:
+        rigs = [stack.enter_context(Rig(daemon()))]
+        for _ in CASES[1:]:
+            port = free_port()
+            rigs.append(stack.enter_context(Rig(daemon(f'[http]\nlisten = "{LOOPBACK}:{port}"'))))
+        for rig in rigs:
+            rig.send(messages(regions, regions))
+        stack.enter_context(open_page(port))
+        stream = list(messages(count, regions, start=regions))
+        costs = [list(threads.map(lambda rig: rig.cost(stream, rate), rigs)) for _ in range(rounds)]
+    return list(zip(CASES, map(statistics.median, zip(*costs, strict=True)), strict=True))
 
 
 if __name__ == "__main__":

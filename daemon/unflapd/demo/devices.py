@@ -16,11 +16,10 @@ ZONES = {"door": (0, 0, 24, 12), "desk": (0, 12, 24, 20)}
 
 
 def blocks(random: Generator) -> Payloads:
-    """Fresh coverage sequences back to back, with their idle frames drawn out."""
+    """Fresh coverage sequences, with the idle frames of others between them."""
     while True:
-        example = coverage.sequence(int(random.integers(60, 2**20)))
-        idle = example.frames[example.labels == 0]
-        for frame in (*example.frames, *random.choice(idle, random.integers(4, 20))):
+        event, *others = coverage.sequences(random.integers(60, 2**20, 4).tolist())
+        for frame in itertools.chain(event.frames, *(o.frames[o.labels == 0] for o in others)):
             yield {"pixels": frame.round(3).tolist()}
 
 
@@ -36,7 +35,8 @@ def thermal(random: Generator) -> Payloads:
         for beat in range(beats[-1] + random.integers(20)):
             column = np.interp(beat, beats, route)
             row = np.interp(column, [4, 21], [14, seat]) + random.normal(0, 0.2)
-            person = 6 * np.exp(-((rows - row) ** 2 + (columns - column) ** 2) / 14)
+            warmth = 6 if random.random() > 0.15 else 0.3  # now and then, hidden from view
+            person = warmth * np.exp(-((rows - row) ** 2 + (columns - column) ** 2) / 14)
             yield (room + person + random.normal(0, 0.25, THERMAL_SHAPE)).round(2).tolist()
 
 

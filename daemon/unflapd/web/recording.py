@@ -27,11 +27,11 @@ TALLY = np.dtype(
     [
         ("first", "i8"),  # the number of the first frame seen
         ("next", "i8"),
-        ("flips", "i8"),  # of the frames alone
+        ("flips", "i8"),  # of the decided frames, each judged alone
         ("changes", "i8"),  # of the decisions
         ("watched", "f8"),  # the time until which it keeps its slot
         ("state", "i4"),  # of the latest decision
-        ("alone", "i2"),  # the label of the latest frame that was evidence
+        ("alone", "i2"),  # the label of the latest decided frame that was evidence
         ("known", "?"),  # false where the row may have passed to another region
     ],
     align=True,
@@ -113,9 +113,6 @@ def note(
             entry["time"], entry["score"] = epoch + clocks[index], score
             entry["alone"], entry["decided"], entry["marks"] = alone, OPEN, 0
             tally["next"] += 1
-            if alone != MISSING:
-                tally["flips"] += alone != tally["alone"]
-                tally["alone"] = alone
             if not slot["live"] or tallies[slot["live"] - 1]["watched"] < entry["time"]:
                 slot["live"] = row + 1
             if slot["live"] == row + 1:
@@ -129,10 +126,13 @@ def note(
             number, label = decisions[taken, FRAME], decisions[taken, DECIDED]
             if number + decisions[taken, DELAY] != newest:
                 break
-            if newest - number < depth:
+            if newest - number < depth and number >= tally["first"]:
                 entry = entries[row, number % depth]
                 entry["decided"] = label
                 entry["marks"] |= WAS_FORCED * decisions[taken, FORCED]
+                if entry["alone"] != MISSING:
+                    tally["flips"] += entry["alone"] != tally["alone"]
+                    tally["alone"] = entry["alone"]
             tally["state"] = decisions[taken, STATE]
             tally["changes"] += decisions[taken, CHANGED]
             if decisions[taken, CHANGED] and label != idle and slot["live"] == row + 1:

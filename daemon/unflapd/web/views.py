@@ -1,6 +1,7 @@
 """The documents that the page draws. Each has a bounded size, however many regions there are."""
 
 import heapq
+import math
 from collections.abc import Iterable
 from itertools import islice
 from operator import attrgetter
@@ -131,5 +132,8 @@ def _stretch(stretch: Stretch, model: Model) -> Document:
 
 
 def _values(picture: Table | None) -> Any:
-    """Nested lists. JSON will have null for NaN."""
-    return None if picture is None else picture.tolist()
+    """Nested lists, with no more digits than a heat map needs. JSON will have null for NaN."""
+    if picture is None or picture.ndim < 2:
+        return None if picture is None else picture.tolist()
+    largest = float(np.abs(picture[np.isfinite(picture)]).max(initial=1e-30))
+    return picture.astype(np.float64).round(6 - math.ceil(math.log10(largest))).tolist()

@@ -64,7 +64,7 @@ def test_scores_and_lone_verdicts_are_the_models_own(case):
     recent = bench.region("a")["recent"]
     assert recent["scores"] == pytest.approx(model.margin(costs), abs=0.01)
     assert recent["alone"] == model.alone(costs).tolist()
-    assert np.allclose(recent["picture"], frames[-1], atol=1e-6)
+    assert np.allclose(recent["picture"], frames[-1], atol=1e-4)
 
 
 def test_an_alert_can_be_explained_long_after_it_has_scrolled_away():
@@ -77,12 +77,14 @@ def test_an_alert_can_be_explained_long_after_it_has_scrolled_away():
     assert set(region["recent"]["decided"]) <= {0, OPEN}
     assert (alert["onset"], alert["box"]) == (onset.frame, onset.box)
     assert alert["decided"][onset.frame - alert["start"]] == 1
-    assert np.allclose(alert["picture"], example.frames[onset.frame + onset.delay], atol=1e-6)
+    assert np.allclose(alert["picture"], example.frames[onset.frame + onset.delay], atol=1e-4)
 
 
 def test_blips_count_as_suppressed_and_real_changes_do_not():
     bench = Bench()
     bench.send("a", 0, 0, 0, 1, 0, 0, 0, 1, 1, 1, None, 1, 0, 1, 1, 1)
+    assert bench.region("a")["suppressed"] == 4
+    bench.send("a", 0)  # still open: it may yet be published
     assert bench.region("a")["suppressed"] == 4
 
 

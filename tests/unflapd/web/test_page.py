@@ -40,7 +40,7 @@ async def test_frames_sent_over_mqtt_change_the_page(site, broker, peers, browse
 
     peer.send("!first", 0, 0, 0, 1, 0, 0, 0)
     await expect(page.locator("#name")).to_have_text("!first")
-    await expect(page.locator("#verdict")).to_contain_text("flip 2 times alone, and 0 stabilized")
+    await expect(page.locator("#verdict")).to_contain_text("2 flips alone, 0 stabilized")
     await expect(page.locator("#verdict")).to_contain_text("scored 1 in 1 frame")
 
     peer.send(TAG, 1, 1, 0.4, 0.4, 0.4, "<b>")
@@ -106,7 +106,7 @@ async def test_any_of_ten_thousand_regions_can_be_found(browse):
 
 async def test_the_replay_report_stands_alone(browse, tmp_path):
     name, report, recording = "<!--<script>$data", tmp_path / "out.html", tmp_path / "in.jsonl"
-    frames = [(name, 0, 0)] * 3 + [(name, 1, 0)] + [(name, 0, 0)] * 3 + [("long", 1, 1)] * 500
+    frames = [(name, 0, 0)] * 3 + [(name, 1, 0)] + [(name, 0, 0)] * 3 + [("long", 1, 1)] * 900
     recording.write_text(
         "\n".join(json.dumps({"region": r, "score": s, "label": label}) for r, s, label in frames)
     )
@@ -115,7 +115,7 @@ async def test_the_replay_report_stands_alone(browse, tmp_path):
     page = await browse(report.as_uri(), offline=True)
     await expect(page.locator("#verdict")).to_have_text("Online equals offline on every frame")
     await expect(page.locator("#pieces h2")).to_have_text([name, "long", "long"])
-    await page.get_by_role("button", name="Stabilized").click()
+    await page.get_by_role("button", name="frames alone").click()
     strips = await page.locator("#pieces").get_by_role("img").all()
     assert [await strip.get_attribute("aria-label") for strip in strips] == [
         "Truth: 0 flips",

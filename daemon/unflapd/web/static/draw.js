@@ -9,7 +9,7 @@ const OPEN = -2;
 const byId = (id) => document.getElementById(id);
 const whole = (number) => number.toLocaleString("en");
 const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
-const rounded = (number) => (number === null ? "missing" : String(Number(number.toPrecision(3))));
+const rounded = (number, digits = 3) => (number === null ? "missing" : `${+number.toPrecision(digits)}`);
 const percent = (share) => `${100 * share}%`;
 
 function element(tag, className, ...children) {

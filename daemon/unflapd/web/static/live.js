@@ -3,10 +3,11 @@
 
 const RETRY = 1000; // milliseconds
 const GRACE = 5000; // beyond the pause that the daemon announced
-const wide = matchMedia("(min-width: 1000px)");
+const HOLD = 3000; // for which rows stay put after the pointer has moved over them
+const wide = matchMedia("(min-width: 1100px)");
 
 const view = { search: "", group: "", region: "", paused: false };
-let stream, timer, lastHeard;
+let stream, timer, lastHeard, lastMove;
 
 const regionLink = (name) => `#${new URLSearchParams({ region: name })}`;
 
@@ -21,7 +22,7 @@ function say(id, text) {
  */
 function fillRows(body, items, key, make, update, fresh) {
   const rows = new Map([...body.children].map((row) => [row.dataset.key, row]));
-  const pointed = matchMedia("(hover: hover)").matches && body.matches(":hover");
+  const pointed = body.matches(":hover") && Date.now() - lastMove < HOLD;
   const held = !fresh && (pointed || body.querySelector(":focus-visible"));
   items.forEach((item, index) => {
     const row = rows.get(key(item)) ?? make(item);
@@ -46,6 +47,15 @@ function regionRow({ name }) {
   return element("tr", "", linkCell(name), ...cells);
 }
 
+function updateRow(row, region, now) {
+  const [, state, since, rate, suppressed] = row.children;
+  row.setAttribute("aria-current", region.name === view.region);
+  state.replaceChildren(stateBadge(region));
+  since.textContent = region.state && region.online ? duration(now - region.since) : "–";
+  rate.textContent = frameRate(region.rate);
+  suppressed.textContent = whole(region.suppressed);
+}
+
 function alertRow(alert) {
   const wait = alert.delay ? `after ${counted(alert.delay, "frame")}` : "at once";
   return element(
@@ -60,14 +70,7 @@ function alertRow(alert) {
 
 function showOverview(overview, fresh) {
   const { regions, counts, alerts, now, rejected } = overview;
-  const update = (row, region) => {
-    const [, state, since, rate, suppressed] = row.children;
-    row.setAttribute("aria-current", region.name === view.region);
-    state.replaceChildren(stateBadge(region));
-    since.textContent = region.state && region.online ? duration(now - region.since) : "–";
-    rate.textContent = frameRate(region.rate);
-    suppressed.textContent = whole(region.suppressed);
-  };
+  const update = (row, region) => updateRow(row, region, now);
   fillRows(byId("regions"), regions, (region) => region.name, regionRow, update, fresh);
   fillRows(byId("alerts"), alerts, (alert) => alert.id, alertRow, () => {}, fresh);
 
@@ -111,7 +114,11 @@ function receive({ overview, problems, region, pause }, fresh) {
   say("absent", region ? "" : `There is no region named “${view.region}”.`);
   byId("region").hidden = !region;
   byId("alert").hidden = !region?.alert;
-  if (region) showRegion(region);
+  if (!region) return;
+  showRegion(region);
+  // The open region comes more often than the list, and the two must not disagree.
+  const row = byId("regions").querySelector("[aria-current=true]");
+  if (row) updateRow(row, region, region.now);
 }
 
 function wait(action, milliseconds) {
@@ -160,6 +167,7 @@ function change(settings) {
 }
 
 for (const body of [byId("regions"), byId("alerts")]) {
+  body.onpointermove = () => (lastMove = Date.now());
   body.onclick = ({ target }) => {
     if (!target.closest("a")) target.closest("tr")?.querySelector("a").click();
   };

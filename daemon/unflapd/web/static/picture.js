@@ -32,11 +32,11 @@ const fact = (term, value) => element("div", "", element("dt", "", term), elemen
 
 /** The region's own picture, and with `neighbours` those of its device's other zones too. */
 function drawFrame(region, { picture, box }, range, neighbours) {
-  if (region.shape.length === 0) return [element("dl", "reading", fact("Value", rounded(picture)))];
+  if (region.shape.length === 0) return [element("dl", "reading", fact("Value", rounded(picture, 6)))];
   if (picture === null) return [element("p", "reading note", "Waiting for a frame")];
   if (region.shape.length === 1) {
     const name = (index) => region.model.columns?.[index] ?? `#${index}`;
-    return [element("dl", "values", ...picture.map((value, at) => fact(name(at), rounded(value))))];
+    return [element("dl", "values", ...picture.map((value, at) => fact(name(at), rounded(value, 5))))];
   }
 
   const own = region.zones.find((zone) => zone.name === region.name)?.box ?? [0, 0, ...region.shape];

@@ -59,8 +59,8 @@ function verdict({ recent, model, online, state }) {
   }
   const [alone, kept] = [flips(recent.alone), flips(recent.decided)];
   const frames = counted(recent.alone.length, "frame");
-  if (!alone) return `Each of the last ${frames} says ${model.labels[recent.alone.at(-1)]}.`;
-  const counts = `The last ${frames} flip ${counted(alone, "time")} alone, and ${kept} stabilized.`;
+  if (!alone) return `No flips in the last ${frames}, even alone.`;
+  const counts = `In the last ${frames}: ${counted(alone, "flip")} alone, ${kept} stabilized.`;
   return `${counts} ${heldBack(recent, model)}`;
 }
 
@@ -73,7 +73,7 @@ function heldBack({ alone, decided, scores }, { price }) {
   const total = Math.abs(sum(scores.slice(start, start + length)));
   return (
     `The latest blip scored ${rounded(total)} in ${counted(length, "frame")}; ` +
-    `changing and changing back costs ${rounded(2 * price)}.`
+    `a change there and back costs ${rounded(2 * price)}.`
   );
 }
 
@@ -81,7 +81,7 @@ function explanation({ alert, model, now }) {
   const at = alert.onset - alert.start;
   const waited = alert.scores.length - 1 - at;
   const when = waited ? `${counted(waited, "frame")} later` : "at once";
-  const picture = `Shown: frame ${whole(alert.onset + waited)}, which decided it.`;
+  const picture = `Frame ${whole(alert.onset + waited)}, shown here, decided it.`;
   if (at < 0) return `It changed at frame ${whole(alert.onset)}, decided ${when}. ${picture}`;
   const time = alert.times[at];
   const what = `It turned ${model.labels[alert.decided[at]]} at ${clockTime(time)}`;
@@ -89,8 +89,9 @@ function explanation({ alert, model, now }) {
   if (alert.forced.includes(at)) how = `forced by the lag ${when}`;
   else if (alert.ends.includes(at + waited)) how += " as its sequence ended";
   else if (model.price !== null) {
-    const total = rounded(sum(alert.scores.slice(at)));
-    how += `: its scores added up to ${total}, and each change costs ${rounded(model.price)}`;
+    const [total, trip] = [sum(alert.scores.slice(at)), 2 * model.price];
+    how += `: its scores added up to ${rounded(total)}`;
+    if (total >= trip) how += `, past the ${rounded(trip)} that a change there and back costs`;
   }
   return `${what} (${duration(now - time)} ago), ${how}. ${picture}`;
 }
@@ -111,8 +112,9 @@ function showRegion(region) {
   byId("name").textContent = region.name;
   byId("state").replaceChildren(stateBadge(region));
   byId("verdict").textContent = verdict(region);
+  const since = `${clockTime(region.since)} (${duration(region.now - region.since)})`;
   byId("facts").replaceChildren(
-    fact("Since", region.state ? `${clockTime(region.since)} (${duration(region.now - region.since)})` : "–"),
+    fact("Since", region.state ? since : "–"),
     fact("Frame rate", frameRate(region.rate)),
     fact("Flips suppressed", whole(region.suppressed)),
     fact("Open frames", `${recent?.decided.filter((label) => label === OPEN).length ?? "–"}`),

@@ -1,6 +1,6 @@
 // The replay report.
 
-const PIECE = 400; // frames; a longer sequence goes on in the next card
+const PIECE = 800; // frames; a longer sequence goes on in the next card
 const SHORT = 40; // frames that fit in a narrow card
 const PAGE = 60; // cards
 
@@ -9,16 +9,17 @@ const labelled = summary.truth.flips !== null;
 const TITLES = { truth: "Truth", independent: "Frames alone", offline: "Offline", online: "Online" };
 if (!labelled) delete TITLES.truth;
 
-const pieces = sequences.flatMap((sequence) =>
-  Array.from({ length: Math.ceil(sequence.online.length / PIECE) }, (_, index) => {
-    const from = index * PIECE;
-    const piece = { region: sequence.region, start: sequence.start + from };
-    for (const name in TITLES) piece[name] = sequence[name].slice(from, from + PIECE);
-    piece.room = Math.min(sequence.online.length, PIECE);
+const pieces = sequences.flatMap((sequence) => {
+  const count = Math.ceil(sequence.online.length / PIECE);
+  const room = Math.ceil(sequence.online.length / count);
+  return Array.from({ length: count }, (_, index) => {
+    const from = index * room;
+    const piece = { region: sequence.region, start: sequence.start + from, room };
+    for (const name in TITLES) piece[name] = sequence[name].slice(from, from + room);
     piece.forced = () => sequence.forced.map((at) => at - from);
     return piece;
-  }),
-);
+  });
+});
 const view = { search: "", rival: "", count: PAGE };
 
 /** The frames at which online differs from a rival. */
@@ -30,7 +31,7 @@ function card(piece) {
   const marks = { forced: piece.forced(), differs: differences(piece, "offline") };
   const strips = Object.entries(TITLES).flatMap(([name, title]) =>
     strip(title, piece[name], { labels, start, room }, ...(name === "online" ? [marks, "own"] : [])));
-  const ends = axis(`frame ${whole(start)}`, online.length < room ? "" : whole(start + room - 1));
+  const ends = axis(`frame ${whole(start)}`, whole(start + online.length - 1));
   return element(
     "section",
     room > SHORT ? "card long" : "card",
