@@ -29,8 +29,9 @@ class Feed:
         self.reader = Reader(source, None if source.zones else scorer.shape, scorer.columns)
         self.pipelines: dict[Shape, Pipeline] = {}
         self._stats, self._observer = stats, observer
-        reading = source.field, source.encoding, source.dtype, source.valid_range, source.mask
-        self._scoring = fingerprint([model.replace(penalty=0, lag=0).to_json(), *reading])
+        reading = source.field, source.encoding, source.dtype, source.valid_range
+        boxes = source.mask, sorted(source.zones.items())
+        self._scoring = fingerprint([model.replace(penalty=0, lag=0).to_json(), reading, boxes])
         for shape in self._configured_shapes():
             self.check(shape)
 

@@ -13,7 +13,7 @@ from unflapd.engine.events import Alert, Decided, Forgotten, Gap, Rejected
 
 
 def three_ways(make_bench, messages):
-    """Each region's events: in one batch, with bare times between, and with a restart after each."""
+    """Each region's events: in one batch, one by one, and with a restart after each."""
     whole, stepwise, restarted = make_bench(), make_bench(), make_bench()
     whole.events = whole.engine.process(messages)
     for each in messages:
