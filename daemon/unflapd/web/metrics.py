@@ -10,14 +10,13 @@ from prometheus_client.core import HistogramMetricFamily as Histogram
 from prometheus_client.registry import Collector
 
 from unflap.arrays import Ints
-from unflapd.engine import Engine
 from unflapd.web.census import Census
-from unflapd.web.status import Status
+from unflapd.web.status import Shown, Status
 
 _DELAY_BUCKETS = (0, 1, 2, 4, 8, 16, 32, 64, 256, 1024)
 
 
-def registry(engine: Engine, status: Callable[[], Status]) -> CollectorRegistry:
+def registry(engine: Shown, status: Callable[[], Status]) -> CollectorRegistry:
     made = CollectorRegistry()
     made.register(_Figures(engine, status))
     ProcessCollector(namespace="unflap", registry=made)
@@ -25,7 +24,7 @@ def registry(engine: Engine, status: Callable[[], Status]) -> CollectorRegistry:
 
 
 class _Figures(Collector):
-    def __init__(self, engine: Engine, status: Callable[[], Status]) -> None:
+    def __init__(self, engine: Shown, status: Callable[[], Status]) -> None:
         self._engine, self._status = engine, status
 
     def collect(self) -> Iterator[Metric]:

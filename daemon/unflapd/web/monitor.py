@@ -4,11 +4,11 @@ from collections import deque
 from weakref import WeakKeyDictionary
 
 from unflap.arrays import Ints
-from unflapd.engine import Engine
 from unflapd.engine.events import Alert, Event, Rejected
 from unflapd.engine.pipeline import Pipeline, Step
 from unflapd.engine.stats import Stats
 from unflapd.web.history import BUDGET, History
+from unflapd.web.status import Shown
 
 RECENT_ALERTS = 30
 
@@ -42,7 +42,7 @@ class Monitor:
             history = self._histories[pipeline] = History(pipeline, share)
         return history
 
-    def warm_up(self, engine: Engine) -> None:
+    def warm_up(self, engine: Shown) -> None:
         """Load or compile the kernel now, rather than when the first frame comes."""
         feed = engine.feeds[0]
         pipeline = Pipeline(feed.layout(feed.likely_shape), feed.model, False, Stats(), None)

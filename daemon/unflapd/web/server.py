@@ -17,10 +17,9 @@ from prometheus_client.exposition import choose_encoder
 
 from unflap import InputError
 from unflapd.config.schema import Http
-from unflapd.engine import Engine
 from unflapd.web import access, metrics
 from unflapd.web.monitor import Monitor
-from unflapd.web.status import Status
+from unflapd.web.status import Shown, Status
 from unflapd.web.views import Views
 
 MAX_VIEWERS = 64
@@ -51,7 +50,7 @@ _log.addFilter(lambda it: not (it.exc_info and isinstance(it.exc_info[1], HttpPr
 
 @contextlib.asynccontextmanager
 async def serve_http(
-    http: Http, engine: Engine, monitor: Monitor, status: Callable[[], Status]
+    http: Http, engine: Shown, monitor: Monitor, status: Callable[[], Status]
 ) -> AsyncIterator[str]:
     """Serve until the block ends. `monitor` is the engine's observer. Yields the page's URL."""
     site = _Site(Views(engine, monitor), status)

@@ -1,6 +1,27 @@
-"""How the process around an engine stands."""
+"""What the server needs from the process that it runs in."""
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from unflapd.engine.feed import Feed
+from unflapd.engine.pipeline import Pipeline
+from unflapd.engine.region import Region
+from unflapd.engine.stats import Stats
+
+
+class Shown(Protocol):
+    """An engine, or several that are shown as one."""
+
+    @property
+    def regions(self) -> Mapping[str, Region]: ...
+
+    @property
+    def feeds(self) -> Sequence[Feed]: ...
+
+    @property
+    def stats(self) -> Stats: ...
+
+    def pipeline(self, region: Region) -> Pipeline: ...
 
 
 class Status(NamedTuple):

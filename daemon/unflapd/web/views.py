@@ -11,12 +11,12 @@ import numpy as np
 
 from unflap import Model
 from unflapd.config import Source
-from unflapd.engine import Engine
 from unflapd.engine.region import Region
 from unflapd.web.census import Census
 from unflapd.web.history import History, Stretch
 from unflapd.web.monitor import Monitor
 from unflapd.web.recording import ENDS, WAS_FORCED, Table
+from unflapd.web.status import Shown
 
 Document = dict[str, Any]
 
@@ -26,7 +26,7 @@ _by_name = attrgetter("name")
 
 
 class Views(NamedTuple):
-    engine: Engine
+    engine: Shown
     monitor: Monitor
 
     def overview(self, now: float, search: str = "", group: str = "") -> Document:
@@ -49,7 +49,7 @@ class Views(NamedTuple):
                  "delay": alert.delay, "forced": alert.forced}
                 for alert in sorted(self.monitor.alerts, key=attrgetter("time"))[::-1]
             ],
-            "topics": [feed.source.topic for feed in self.engine.feeds[:3]],
+            "topics": sorted({feed.source.topic for feed in self.engine.feeds})[:3],
             "refusals": stats.refusals.total(),
             "rejected": rejected,
         }  # fmt: skip
