@@ -39,13 +39,21 @@ def as_float32(grid):
     return grid.astype("<f4").tobytes()
 
 
-def messages(count, regions=1000, busy=False, encode=as_json, shape=(12, 12), start=0):
-    """(topic, payload) pairs that go round the regions, from message number `start` on."""
+def messages(
+    count, regions=1000, busy=False, encode=as_json, shape=(12, 12), start=0, marked=False
+):
+    """(topic, payload) pairs that go round the regions, from message number `start` on.
+
+    If `marked`, a payload that changes its region's state ends in a space.
+    """
     payloads = [[encode(grid) for grid in grids(active, shape)] for active in (False, True)]
     for number in range(start, start + count):
         turn, region = divmod(number, regions)
-        active = busy and (turn + region) // BUSY_PERIOD % 2
-        yield f"unflap/r{region}/frame", payloads[active][(turn * 7 + region) % _VARIANTS]
+        period, phase = divmod(turn + region, BUSY_PERIOD)
+        active = busy and period % 2
+        changes = busy and (phase == 0 if turn else active)
+        payload = payloads[active][(turn * 7 + region) % _VARIANTS]
+        yield f"unflap/r{region}/frame", payload + b" " if marked and changes else payload
 
 
 def daemon(config=""):
@@ -128,15 +136,15 @@ class Rig:
         threads = Path(f"/proc/{self.process.pid}/task").glob("*/schedstat")
         return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
-    def send(self, stream, rate=None):
-        """Publish at QoS 1, as fast as the broker takes it or at `rate`. Returns when each went."""
+    def send(self, stream, rate=None, qos=1):
+        """Publish as fast as the broker takes it or at `rate`. Returns when each went."""
         began, times, info = time.perf_counter(), [], None
         for number, (topic, payload) in enumerate(stream):
             if rate:
                 time.sleep(max(0.0, began + number / rate - time.perf_counter()))
             self._window.acquire()
             times.append(time.perf_counter())
-            info = self.client.publish(topic, payload, qos=1)
+            info = self.client.publish(topic, payload, qos)
         if info:
             info.wait_for_publish(120)
         return times
@@ -163,9 +171,10 @@ class Rig:
 
 
 def cost_per_message(
-    consumer, count=30_000, regions=1000, rate=None, backlog=False, mosquitto=None, **traffic
-):
-    """In steady state: every region has had a frame before the measurement starts."""
+    consumer, count=20_000, regions=1000, warm_up=1, rate=None, backlog=False, mosquitto=None,
+    **traffic,
+):  # fmt: skip
+    """In steady state: every region has had `warm_up` frames before the measurement starts."""
     with Rig(consumer, mosquitto) as rig:
-        rig.send(messages(regions, regions, **traffic))
-        return rig.cost(messages(count, regions, start=regions, **traffic), rate, backlog)
+        rig.send(messages(start := warm_up * regions, regions, **traffic))
+        return rig.cost(messages(count, regions, start=start, **traffic), rate, backlog)

@@ -1,7 +1,8 @@
 """The state folder: one SQLite database, locked by one daemon.
 
 A commit appends one row to `journal`, however many regions it touched, so it writes one page
-rather than one for each region. Now and then the journal is folded into `records`.
+rather than one for each region. Now and then the journal is folded into `records`. A record that
+fills pages by itself gains nothing from that, and goes straight to `records`.
 """
 
 import contextlib
@@ -16,6 +17,7 @@ from xxhash import xxh3_64_digest
 
 from unflap import InputError
 from unflapd.delivery.changes import Changes
+from unflapd.engine.checkpoints import Records
 
 FORMAT_VERSION = 1
 FILE_NAME = "state.db"
@@ -29,7 +31,15 @@ _SCHEMA = f"""
     PRAGMA user_version = {FORMAT_VERSION};
     COMMIT;
 """
-_WAL_PAGES = 8192  # between checkpoints, the only syncs that a commit waits for
+_PRAGMAS = (
+    "locking_mode = EXCLUSIVE",
+    "journal_mode = WAL",
+    "synchronous = NORMAL",
+    "cache_size = -16000",
+    "secure_delete = OFF",  # some builds would write zeros over the journal at every fold
+)
+_LOG_BYTES = 32 * 2**20  # between checkpoints, the only syncs that a commit waits for
+_LARGE_RECORD = 3000
 _FOLD_BYTES, _LARGEST_JOURNAL = 2**20, 16 * 2**20
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -47,8 +57,10 @@ def default_folder() -> Path:
 
 
 class Store:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, large_records: bool = False) -> None:
+        """A commit writes whole pages, so a new store gets small ones unless records are large."""
         self.path = folder / FILE_NAME
+        self._page_size = 4096 if large_records else 1024
         self._unfolded = Changes()  # the journal's rows, merged
         self._journal_bytes = self._journal_records = 0
         with contextlib.ExitStack() as self._opened:
@@ -76,11 +88,12 @@ class Store:
             stored = None
         self._database = sqlite3.connect(self.path, isolation_level=None)
         self._opened.callback(self._database.close)
-        self._database.executescript(
-            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL;"
-            f"PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {_WAL_PAGES};"
-            + (_SCHEMA if stored is None else "SELECT count(*) FROM journal;")
-        )
+        query = self._database.execute
+        for pragma in (f"page_size = {self._page_size}", *_PRAGMAS):
+            query(f"PRAGMA {pragma}").fetchall()
+        (page_size,) = query("PRAGMA page_size").fetchone()
+        query(f"PRAGMA wal_autocheckpoint = {_LOG_BYTES // page_size}").fetchall()
+        self._database.executescript(_SCHEMA if stored is None else "SELECT count(*) FROM journal")
         self._stored = stored or {}
         self._log = os.open(f"{self.path}-wal", os.O_RDWR)
         self._opened.callback(os.close, self._log)
@@ -129,7 +142,14 @@ class Store:
             outdated = self._journal_records >= 4 * len(self._unfolded.records)
             if self._journal_bytes > (_FOLD_BYTES if outdated else _LARGEST_JOURNAL):
                 self._fold()
-            size = self._append(changes)
+            if large := self._large(changes.records):
+                small = {key: value for key, value in changes.records.items() if key not in large}
+                changes = msgspec.structs.replace(changes, records=small)
+                with self._transaction():
+                    self._put(large)
+                    size = self._append(changes)
+            else:
+                size = self._append(changes)
         except sqlite3.Error as error:
             # On a full disk, a checkpoint lets the log's space be used again.
             with contextlib.suppress(sqlite3.Error):
@@ -159,19 +179,31 @@ class Store:
         self._journal_bytes += size
         self._journal_records += len(changes.records)
 
+    def _large(self, records: Records) -> Records:
+        journaled = self._unfolded.records  # there, an older version would win
+        return {
+            key: value
+            for key, value in records.items()
+            if value and len(value) > _LARGE_RECORD and key not in journaled
+        }
+
+    def _transaction(self) -> sqlite3.Connection:
+        self._database.execute("BEGIN")
+        return self._database
+
+    def _put(self, records: Records) -> None:
+        self._database.executemany(
+            "INSERT INTO records VALUES (?, ?, ?) "
+            "ON CONFLICT (key) DO UPDATE SET value = excluded.value, digest = excluded.digest",
+            [(key, value, xxh3_64_digest(value)) for key, value in records.items() if value],
+        )
+
     def _fold(self) -> None:
-        database, records = self._database, self._unfolded.records.items()
-        remainder = self._unfolded.remainder()
-        with database:
-            database.execute("BEGIN")
-            database.executemany(
-                "INSERT INTO records VALUES (?, ?, ?) "
-                "ON CONFLICT DO UPDATE SET value = excluded.value, digest = excluded.digest",
-                ((key, value, xxh3_64_digest(value)) for key, value in records if value),
-            )
-            database.executemany(
-                "DELETE FROM records WHERE key = ?", ((key,) for key, value in records if not value)
-            )
+        records, remainder = self._unfolded.records, self._unfolded.remainder()
+        with self._transaction() as database:
+            self._put(records)
+            gone = [(key,) for key, value in records.items() if not value]
+            database.executemany("DELETE FROM records WHERE key = ?", gone)
             database.execute("DELETE FROM journal")
             self._append(remainder)
         self._unfolded = remainder

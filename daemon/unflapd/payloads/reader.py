@@ -62,9 +62,12 @@ class Reader:
             frames = self._from_item(document, MAX_IMAGE_PIXELS)
         return self._marked(frames, document)
 
-    def shaped(self, values: NDArray[Any]) -> Values:
-        """Frames (N, ...) that are numbers already, with `shape`, `valid_range` and `mask`."""
-        return self._layout.arrange(values)
+    def shaped(self, values: NDArray[Any], vector: bool = False) -> Values:
+        """Frames (N, ...) that are numbers already, with `shape`, `valid_range` and `mask`.
+
+        A `vector` is only made a grid if the model or `shape` says so.
+        """
+        return self._layout.arrange(values, vector)
 
     def _from_items(self, items: list[Any]) -> Frames:
         if not items:

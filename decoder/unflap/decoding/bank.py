@@ -145,4 +145,5 @@ def _with_repeats(saved: bytes) -> bytes:
     fresh = np.unpackbits(np.frombuffer(saved[4:start], np.uint8))[:count]
     if not fresh[:1].any() or len(saved) != start + 8 * int(fresh.sum()):
         return b""
-    return np.frombuffer(saved[start:], np.int64)[fresh.cumsum(dtype=np.int64) - 1].tobytes()
+    words: Ints = np.frombuffer(saved[start:], np.int64)[fresh.cumsum(dtype=np.int64) - 1]
+    return words.tobytes()

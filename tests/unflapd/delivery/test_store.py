@@ -32,7 +32,7 @@ def test_what_was_committed_comes_back_across_folds(tmp_path):
             assert remainder.receipts == receipts[-KEPT_RECEIPTS:]
             for _ in range(chance.randrange(1500)):
                 key = f"r{chance.randrange(50)}"
-                value = chance.randbytes(2000) if chance.random() < 0.9 else None
+                value = chance.randbytes(chance.choice([500, 2000, 5000])) if chance.random() < 0.9 else None
                 added = [Publication("t", chance.randbytes(4)) for _ in range(chance.randrange(3))]
                 new = [chance.getrandbits(64) for _ in range(20)]
                 delivered, fresh = (

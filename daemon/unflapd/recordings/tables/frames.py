@@ -1,7 +1,6 @@
 """A table's rows as frames."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from itertools import chain, islice
 from operator import itemgetter
@@ -108,18 +107,12 @@ class _Converter:
             raise
 
     def _shaped(self, numbers: Floats) -> Floats:
-        reader = self._reading.reader
         try:
-            values = reader.shaped(numbers).astype(np.float64, copy=False)
+            values = self._reading.reader.shaped(numbers, vector=not self._is_grid)
         except Refusal as refusal:
             taken = f"the observation is {columns.listed(self._names)}; choose with --columns"
             raise error_at(self._table.path, None, f"{refusal} ({taken})") from None
-        if values.ndim == 3 and not self._is_grid:
-            # Nine different readings are no 3x3 grid, unless the model or `shape` says so.
-            with suppress(Refusal):
-                shape = reader.from_document({"values": numbers[0].tolist()}).values.shape[1:]
-                return values.reshape(len(values), *shape)
-        return values
+        return values.astype(np.float64, copy=False)
 
     def _lists(self, rows: list[list[str]]) -> Floats:
         read, at = self._reading.reader.read, self._roles.values[0]
