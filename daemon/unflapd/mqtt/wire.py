@@ -18,12 +18,12 @@ from paho.mqtt.properties import Properties
 
 from unflapd.config import Broker
 from unflapd.mqtt.client import BrokerError, connected, make_client
+from unflapd.mqtt.confirmations import Confirmations
 
 WINDOW = 1000  # unacknowledged messages each way, where the protocol lets us choose
 MAX_INBOX_BYTES = 32 * 2**20
 _READ_BYTES = 2**18
 _MESSAGE_OVERHEAD = 1500  # bytes that paho's objects add to a message
-_CONFIRMATION = 5.0  # seconds
 _NEVER_EXPIRES = 2**32 - 1
 
 
@@ -41,8 +41,7 @@ class Wire:
         self._wake, self._loop = wake, asyncio.get_running_loop()
         self._inbox_bytes = 0
         self._overrun = False
-        self._oldest = 0  # the packet id of the first publish that is not confirmed
-        self._oldest_since = self._checked = 0.0
+        self._confirmations = Confirmations()
         self._paho = paho = client._client
         paho.manual_ack_set(True)
         paho.max_inflight_messages_set(0)
@@ -70,14 +69,9 @@ class Wire:
             raise BrokerError("more unacknowledged messages arrived than can be held")
         if self.client._disconnected.done():
             raise aiomqtt.MqttError(str(self.client._disconnected.exception() or "closed"))
-        # Mosquitto drops even its PUBACKs while our queue there is full. Nothing may be sent
-        # twice on one connection, so it takes a new one.
-        oldest, now = next(iter(self._paho._out_messages), 0), self._loop.time()
-        if not oldest or oldest != self._oldest or now - self._checked > _CONFIRMATION / 2:
-            self._oldest, self._oldest_since = oldest, now
-        self._checked = now
-        if now - self._oldest_since > _CONFIRMATION:
-            raise BrokerError(f"the broker did not confirm a message in {_CONFIRMATION:g} s")
+        oldest = next(iter(self._paho._out_messages), 0)
+        if self._confirmations.overdue(oldest, self._loop.time()):
+            raise BrokerError("the broker did not confirm a message")
 
     def flush(self) -> None:
         """Write what paho has queued, in one piece."""
@@ -128,6 +122,7 @@ class Wire:
         return len(data)
 
     def _on_readable(self) -> None:
+        self._confirmations.receiving = True
         self._guarded(self._read)
         self._wake()
 
@@ -192,6 +187,7 @@ class Wire:
 
     def _on_publish(self, paho: Any, data: Any, packet_id: int, reason: Any, _: Any) -> None:
         self.confirmed.add(packet_id)
+        self._confirmations.confirmed(packet_id)
         self.refused += reason.is_failure
 
 

@@ -108,7 +108,8 @@ class _Converter:
 
     def _shaped(self, numbers: Floats) -> Floats:
         try:
-            values = self._reading.reader.shaped(numbers, vector=not self._is_grid)
+            vector = numbers.shape[1:] != (1,) and not self._is_grid
+            values = self._reading.reader.shaped(numbers, vector)
         except Refusal as refusal:
             taken = f"the observation is {columns.listed(self._names)}; choose with --columns"
             raise error_at(self._table.path, None, f"{refusal} ({taken})") from None
