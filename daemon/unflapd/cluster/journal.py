@@ -1,11 +1,18 @@
 """A partition's stored state: a log of commits on one subject of a replicated stream.
 
-Each entry names the one that it follows, and the server refuses it unless that is still the
-last. A claim follows anything, so it fences off whoever wrote before. A commit of any size is
-cut into entries, and counts once its last has arrived. Now and then a commit holds the whole
-state, and the entries before it are purged.
+The server takes an entry only if the writer's previous one is still the last. A claim has no such
+condition, so it fences off whoever wrote before. A commit of any size is cut into entries, and
+counts once its last has arrived. Now and then a commit holds the whole state, and the entries
+before it are purged.
+
+A 2.9 cluster checks the condition before it replicates, so it misses what is still on its way.
+An entry can therefore land just behind a claim, or twice. `_fence` and the entries' numbers
+allow for both.
 """
 
+import asyncio
+import functools
+import random
 import secrets
 import time
 
@@ -20,6 +27,7 @@ from unflapd.delivery.changes import Changes
 FORMAT_VERSION = 1
 LEASE = 3.0  # an owner publishes for this long after a commit, and its successor waits as long
 
+_SETTLING = (0.1, 0.3)  # seconds between claims; at random, so that one of two rivals gets ahead
 _PART_BYTES = 2**19
 _ENTRY_COST = 2**12  # reading an entry takes as long as this many more bytes would
 _SHORTEST_LOG, _GROWTH = 2**20, 4
@@ -35,7 +43,7 @@ class Replaced(Exception):
 class Entry(msgspec.Struct, array_like=True):
     version: int
     writer: str
-    follows: int | None = None  # None in a claim
+    number: int = 0  # counts on from one owner to the next; 0 in a claim
     whole: bool = False  # its commit holds the whole state
     part: int = 0
     parts: int = 1
@@ -50,8 +58,8 @@ class Journal:
     def __init__(self, link: Link, stream: str, subject: str) -> None:
         self._link, self._stream, self._subject = link, stream, subject
         self._writer = secrets.token_hex(8)
-        self._claim = _encode(Entry(FORMAT_VERSION, self._writer))
-        self._last = 0  # the position of our latest entry
+        self._last = 0  # the position of our latest entry in the stream
+        self._number = 0
         self._state = Changes()
         self._room = 0  # how much the log may grow before the whole state is written again
         self._predecessor_gone = 0.0
@@ -66,9 +74,10 @@ class Journal:
         link = self._link
         if first := await link.persist(lambda: self._next(0)):
             self._decode(first)  # before the claim, so that an older unflap stops no newer one
-        answer = await link.persist(lambda: link.js.publish(self._subject, self._claim))
-        self._last, claimed = answer.seq, time.monotonic()
-        if await link.persist(self._load):
+        await self._fence()
+        claimed = time.monotonic()
+        await link.persist(self._load)
+        if self._number:
             self._predecessor_gone = claimed + LEASE
         return self._whole()
 
@@ -82,7 +91,10 @@ class Journal:
         parts = range(0, len(data), _PART_BYTES)
         for part, offset in enumerate(parts):
             piece = data[offset : offset + _PART_BYTES]
-            entry = Entry(FORMAT_VERSION, self._writer, None, whole, part, len(parts), piece)
+            self._number += 1
+            entry = Entry(
+                FORMAT_VERSION, self._writer, self._number, whole, part, len(parts), piece
+            )
             await self._append(entry)
         self.confirmed = began
         self._room -= len(data) + _ENTRY_COST
@@ -91,6 +103,21 @@ class Journal:
             await self._link.persist(
                 lambda: self._link.js.purge_stream(self._stream, start + 1, self._subject)
             )
+
+    async def _fence(self) -> None:
+        """Claim until nothing has come between two claims. Then nothing else is on its way."""
+        link, claim = self._link, _encode(Entry(FORMAT_VERSION, self._writer))
+
+        async def stake() -> int:
+            return (await link.persist(lambda: link.js.publish(self._subject, claim))).seq
+
+        self._last = await stake()
+        while True:
+            await asyncio.sleep(random.uniform(*_SETTLING))
+            earlier, self._last = self._last, await stake()
+            found = await link.persist(functools.partial(self._next, earlier))
+            if found and found.seq == self._last:
+                return
 
     def _whole(self) -> Changes:
         whole = self._state.remainder()
@@ -102,8 +129,7 @@ class Journal:
             pass
 
     async def _offer(self, entry: Entry) -> bool:
-        """Whether the entry is stored. Offering it twice is safe: only one can follow `_last`."""
-        entry.follows = self._last
+        """Whether the entry is stored. It may be offered any number of times."""
         payload = _encode(entry)
         condition = {Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(self._last)}
         try:
@@ -114,37 +140,36 @@ class Journal:
             # An attempt of our own that timed out may have arrived after all.
             if (found := await self._next(self._last)) is None:
                 raise
-            if found.data not in (payload, self._claim):
+            other = self._decode(found)
+            if other.writer != self._writer and not 0 < other.number < entry.number:
                 raise Replaced(self._subject) from None
             self._last = found.seq
-            return found.data == payload
+            return other.number == entry.number
         self._last = answer.seq
         return True
 
-    async def _load(self) -> bool:
-        """Read up to our claim. Returns whether anyone wrote before it."""
+    async def _load(self) -> None:
+        """Read up to our claim."""
         state: Changes | None = Changes()  # None from a hole to the next whole commit
-        position, pieces, written = 0, list[bytes](), False
+        position, number, pieces = 0, 0, list[bytes]()
         while position < self._last:
             if (found := await self._next(position)) is None:
                 raise TimeoutError("the stream's leader is behind")
             if found.seq > self._last:
                 raise Replaced(self._subject)
-            entry = self._decode(found)
-            if entry.follows is not None:
-                written = True
-                if entry.follows != position:
-                    state, pieces = None, []
-                pieces = [*pieces, entry.data] if entry.part else [entry.data]
-                if len(pieces) == entry.part + 1 == entry.parts:
-                    state = Changes() if entry.whole else state
-                    if state is not None:
-                        state.merge(msgspec.msgpack.decode(b"".join(pieces), type=Changes))
-            position = found.seq
+            position, entry = found.seq, self._decode(found)
+            if entry.number <= number:
+                continue
+            if entry.number > number + 1:
+                state, pieces = None, []
+            number, pieces = entry.number, [*pieces, entry.data] if entry.part else [entry.data]
+            if len(pieces) == entry.part + 1 == entry.parts:
+                state = Changes() if entry.whole else state
+                if state is not None:
+                    state.merge(msgspec.msgpack.decode(b"".join(pieces), type=Changes))
         if state is None:
             raise self._damaged("an entry is missing")
-        self._state = state
-        return written
+        self._state, self._number = state, number
 
     async def _next(self, after: int) -> Stored | None:
         return await self._link.next_stored(self._stream, self._subject, after)

@@ -18,7 +18,7 @@ from unflapd.delivery.outbox import CROWDED, Outbox
 from unflapd.delivery.publications import OFFLINE, ONLINE, Publication, Topics
 from unflapd.engine import Engine
 from unflapd.engine.events import Event
-from unflapd.mqtt.wire import WINDOW, Wire
+from unflapd.mqtt.wire import Wire
 from unflapd.service.alarm import Alarm
 from unflapd.service.logs import EventLog
 from unflapd.web.status import Status
@@ -27,7 +27,8 @@ log = structlog.get_logger()
 
 _SHORTEST_NAP, _LONGEST_NAP = 0.005, 0.25
 _REST, _LONGEST_REST = 0.01, 0.1  # for each partition that had messages, and in all
-_SMALLEST_WINDOW = 10
+_WINDOW = 32  # for each partition. The gateway takes one message at a time in any case.
+_PATIENCE = 60.0  # with a subscription, which waits its turn behind them
 _WATCH = 0.05
 _FAREWELL = 3.0  # how long a stop waits for the outboxes to empty
 # The gateway acknowledges a retained message even when it could not store it.
@@ -89,10 +90,11 @@ class Worker:
             await asyncio.gather(*commits)
         self._deliver()
         self._housekeep(now)
-        if any(counts) and not any(each.lane.backlog for each in self.partitions):
+        busy = sum(map(bool, counts)) or any(len(each.outbox) for each in self.partitions)
+        if busy and not any(each.lane.backlog for each in self.partitions):
             # A commit costs as much as dozens of frames, so let some gather. This blocks on
             # purpose: they gather in the socket, rather than each waking the loop.
-            rest = min(_REST * sum(map(bool, counts)), _LONGEST_REST)
+            rest = min(_REST * busy, _LONGEST_REST)
             time.sleep(max(0.0, began + rest - time.monotonic()))
         until_due = min(partition.until_due for partition in self.partitions)
         await self._alarm.sleep(min(max(until_due, _SHORTEST_NAP), _LONGEST_NAP))
@@ -137,23 +139,31 @@ class Worker:
 
     async def _attend(self, wire: Wire) -> None:
         """Lend a connection to the rounds for as long as it lasts."""
-        wire.window = max(_SMALLEST_WINDOW, WINDOW // len(self.partitions))
+        wire.window = _WINDOW
         self._own = Outbox()
         for partition in self.partitions:
             partition.outbox.restart()
         self._wire = wire
+        # A task of its own: aiomqtt goes on waiting for an answer when the connection is gone.
+        syncing = asyncio.create_task(self._stay_in_sync(wire))
         try:
-            births = [BIRTH_TOPIC] if self._topics.home_assistant else []
-            await wire.client.subscribe([(topic, 0) for topic in (self._topics.status, *births)])
-            await self._resync(wire)
-            log.info("ready", partitions=[partition.number for partition in self.partitions])
-            while True:
+            while not syncing.done():
                 await asyncio.sleep(_WATCH)
                 wire.check()
-                if time.monotonic() >= self._resync_due:
-                    await self._resync(wire)
+            syncing.result()
         finally:
+            syncing.cancel()
             self._wire = None
+
+    async def _stay_in_sync(self, wire: Wire) -> None:
+        births = [BIRTH_TOPIC] if self._topics.home_assistant else []
+        await wire.client.subscribe([(topic, 0) for topic in (self._topics.status, *births)])
+        await self._resync(wire)
+        log.info("ready", partitions=[partition.number for partition in self.partitions])
+        while True:
+            await asyncio.sleep(BIRTH_DELAY[0])
+            if time.monotonic() >= self._resync_due:
+                await self._resync(wire)
 
     def _resync_soon(self) -> None:
         self._resync_due = min(self._resync_due, time.monotonic() + random.uniform(*BIRTH_DELAY))
@@ -162,16 +172,16 @@ class Worker:
         """Publish the retained topics again, and read those of the sources."""
         self._resync_due = math.inf
         for partition in self.partitions:
-            partition.refresh()
             partition.retained, partition.retained_complete = {}, False
         # A broker sends what it has retained upon a subscription, so a moment's is enough.
         filters = [lane + each for lane in self._lanes for each in self._plan.config.subscriptions]
-        await wire.client.subscribe([(each, 0) for each in filters])
-        await wire.client.unsubscribe(filters)
+        await wire.client.subscribe([(each, 0) for each in filters], timeout=_PATIENCE)
+        await wire.client.unsubscribe(filters, timeout=_PATIENCE)
         await self._leased()
         self._hear(wire)
         for partition in self.partitions:
             partition.retained_complete = True
+            partition.refresh()
         self._own.send_now(wire, Publication(self._topics.status, ONLINE, retain=True))
 
     def _hear(self, wire: Wire) -> None:

@@ -85,11 +85,18 @@ class Cluster:
             f"{config}\n[cluster]\nservers = {json.dumps(self.urls)}\n"
             f"gateways = {json.dumps(gateways)}\nreplicas = {size}\n{table}\n"
         )
-        (folder / "unflap.toml").write_text(self.config)
-        self.plan = Plan(load_config(folder / "unflap.toml"))
-        (folder / "unflap.conf").write_text(self.plan.server_config() + "\n")
+        self.remap(self.config)
         for server in self.servers:
             server.configure(self.servers, settings, mqtt)
+
+    def remap(self, config):
+        """Give the servers the mappings for this config."""
+        (self.folder / "unflap.toml").write_text(config)
+        self.plan = Plan(load_config(self.folder / "unflap.toml"))
+        (self.folder / "unflap.conf").write_text(self.plan.server_config() + "\n")
+        for server in self.servers:
+            if server.process:
+                server.process.send_signal(signal.SIGHUP)
 
     def worker(self, index=0, of=1, *options, config=None):
         """A worker with a folder of its own, which holds nothing but its config."""

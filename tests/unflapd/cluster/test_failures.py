@@ -77,16 +77,29 @@ async def test_the_alerts_are_those_of_one_daemon(tmp_path, broker, daemons, pee
         frozen.process.send_signal(signal.SIGCONT)
         assert await asyncio.to_thread(frozen.wait) == REPLACED
 
-        await in_mid_flow(7, 8)
+        # All are queued before the kill: paho may send a new message ahead of those it repeats.
+        marks = [send(devices, turn) for turn in range(7, coverage.FRAMES)]
+        await until(marks[0].is_published)
         doomed.kill()
 
-        await in_mid_flow(9, 10)
+        await until(marks[1].is_published)
         await asyncio.gather(*(cluster.worker(i, 3).start() for i in range(3)))
         assert (first.wait(), second.wait()) == (REPLACED, REPLACED)
 
-        await until(send(devices, 11).is_published)
+        await until(marks[-1].is_published)
         await until(lambda: len(alerts(subscriber)) >= len(expected), "every alert", 40)
         await cluster.drained()
         assert alerts(subscriber) == expected
+        assert not any(worker.logged("gap in seq") for worker in cluster.workers)
+
+        # What a newcomer finds retained is the last word on each region and worker.
+        final = {f"unflap/{each.name}/state": "idle" for each in SEQUENCES}
+        for region, _, _, state, *_ in sorted(map(json.loads, expected)):
+            final[f"unflap/{region}/state"] = state
+        newcomer = await peers(port, ["unflap/status/+"])
+        newcomer.client.subscribe("unflap/+/state")
         for index in range(3):
-            await subscriber.expect_last(f"unflap/status/{index}", "online")
+            await newcomer.expect_last(f"unflap/status/{index}", "online")
+        for topic, state in final.items():
+            seen = await newcomer.expect(topic)
+            await until(lambda seen=seen, state=state: seen[-1]["state"] == state, topic)

@@ -1,0 +1,175 @@
+"""Real workers, on one server to be quick."""
+
+import asyncio
+import json
+import signal
+import ssl
+import urllib.request
+
+import aiomqtt
+import pytest
+import trustme
+
+from tests.live import until
+from tests.unflapd.cluster.servers import Cluster
+from unflapd.cli.worker import REPLACED
+from unflapd.cluster.streams import GATEWAY_STREAM
+
+pytestmark = pytest.mark.cluster
+
+SCORES = '[[source]]\nmodel = "score"\n'
+SOURCES = f"""
+home_assistant = true
+{SCORES}
+stale_after = "never"
+{SCORES}
+topic = "/odd//{{region}}/#"
+availability_topic = "alive/+/{{region}}"
+{SCORES}
+topic = "hall/sensor"
+region = "hall"
+tick = "50ms"
+{SCORES}
+topic = "bridge/{{region}}/value"
+availability_topic = "bridge/up"
+"""
+OUTPUT = ("unflap/+/+", "unflap/rejected", "homeassistant/device/+/config")
+HIGH, LOW = ["0.99"] * 6, ["0.01"] * 6
+
+
+def one_server(folder, config=SCORES, **options):
+    return Cluster(folder, config, "partitions = 4", size=1, **options)
+
+
+async def test_every_kind_of_source_reaches_its_worker(tmp_path, peers):
+    with one_server(tmp_path, SOURCES) as cluster:
+        peer = await peers(cluster.servers[0].mqtt_port, OUTPUT)
+        peer.publish("hall/sensor", "ON", retain=True)
+        peer.publish("unflap/stale/frame", "0.99", retain=True).wait_for_publish()
+        workers = [cluster.worker(i, 2, "--listen", "127.0.0.1:0") for i in range(2)]
+        await asyncio.gather(*(worker.start() for worker in workers))
+        await peer.expect("unflap/hall/alert")  # from the retained value, by ticks
+
+        topics = {f"odd{n}": f"/odd//odd{n}" + "/more" * (n % 2) for n in range(6)}
+        topics |= {f"bridged{n}": f"bridge/bridged{n}/value" for n in range(3)}
+        topics |= {name: f"unflap/{name}/frame" for name in ("küche", "*", "$a", "{{a}}")}
+        for number, topic in enumerate(topics.values()):
+            for score in HIGH:
+                peer.publish(topic, score, qos=number % 2)
+        for region in topics:
+            await peer.expect(f"unflap/{region}/alert")
+        peer.publish("bridge/up", "offline")
+        for region in topics:
+            if region.startswith(("odd", "bridged")):
+                peer.publish(f"alive/x/{region}", "offline")
+                await peer.expect_last(f"unflap/{region}/availability", "offline")
+        peer.send("bad", "nonsense")
+        assert (await peer.expect("unflap/rejected"))[0]["topic"] == "unflap/bad/frame"
+        assert not peer.seen["unflap/stale/availability"]
+
+        # Home Assistant follows the worker that has the region, and each frame counted once.
+        discovered = [seen[-1] for topic, seen in peer.seen.items() if topic.endswith("/config")]
+        for index, worker in enumerate(workers):
+            url = json.loads(worker.logged('"serving"')[0])["url"]
+            assert urllib.request.urlopen(url + "healthz").status == 200
+            mine = {
+                each["device"]["name"]
+                for each in discovered
+                if each["availability"][0]["topic"] == f"unflap/status/{index}"
+            }
+            assert mine == {json.loads(line)["region"] for line in worker.logged('"online"')}
+        metrics = urllib.request.urlopen(url + "metrics").read().decode()
+        assert f"unflap_frames_total {len(mine) * len(HIGH)}.0" in metrics
+        await cluster.drained()
+        assert await cluster.stored(GATEWAY_STREAM) == 0  # no frame is kept for ever
+
+
+async def test_a_stop_is_no_silence_and_loses_no_frame(tmp_path, peers):
+    with one_server(tmp_path, SCORES + 'stale_after = "2s"\ndecisions = true') as cluster:
+        worker = await cluster.worker().start()
+        peer = await peers(cluster.servers[0].mqtt_port, OUTPUT)
+        peer.send("a", *HIGH)
+        await peer.expect("unflap/a/alert")
+        assert worker.stop() == 0
+        await peer.expect_last("unflap/status/0", "offline")
+        peer.send("a", *LOW * 400)  # several batches, and no seq to tell repeats by
+        await asyncio.sleep(2)
+        cluster.worker().launch()
+        await peer.expect_last("unflap/a/availability", "offline")
+        onset, clearing = peer.seen["unflap/a/alert"]
+        assert (clearing["frame"], clearing["episode"]) == (len(HIGH), onset["episode"])
+        assert [each["frame"] for each in peer.seen["unflap/a/decision"]] == list(range(2406))
+        availability = peer.seen["unflap/a/availability"]
+        assert "online" not in availability[availability.index("offline") :]
+
+
+async def test_a_frozen_worker_wakes_to_publish_nothing_and_exits(tmp_path, peers):
+    with one_server(tmp_path, SCORES + "decisions = true") as cluster:
+        frozen = await cluster.worker().start()
+        peer = await peers(cluster.servers[0].mqtt_port, OUTPUT)
+        peer.send("a", *HIGH)
+        await peer.expect("unflap/a/alert")
+        await asyncio.sleep(1.5)  # until its delivery has been committed
+        frozen.process.send_signal(signal.SIGSTOP)
+        peer.send("a", *LOW)  # into the frozen worker's open pull
+        successor = await cluster.worker().start()
+        peer.send("a", *HIGH)
+        await peer.expect("unflap/a/alert", 3)
+        await asyncio.sleep(0.5)
+        before = json.dumps(peer.seen)
+        frozen.process.send_signal(signal.SIGCONT)
+        assert frozen.wait() == REPLACED
+        await asyncio.sleep(0.5)
+        assert json.dumps(peer.seen) == before
+        assert [alert["frame"] for alert in peer.seen["unflap/a/alert"]] == [0, 6, 12]
+        assert peer.seen["unflap/status/0"][-1] == "online"
+        assert len(successor.logged('"connected"')) == 1
+
+
+async def test_a_config_that_does_not_fit_the_cluster_is_refused(tmp_path):
+    source = SCORES + 'topic = "a/{region}"\n'
+    with one_server(tmp_path, source) as cluster:
+        running = await cluster.worker().start()
+        changes = {
+            "set partitions = 4": ("partitions = 4", "partitions = 8"),
+            "mappings are not those": ("a/{region}", "b/{region}"),
+            "set stream_replicas": ("replicas = 1", "replicas = 3"),
+        }
+        refused = {
+            cause: cluster.worker(config=cluster.config.replace(*change)).launch()
+            for cause, change in changes.items()
+        }
+        for cause, worker in refused.items():
+            assert (worker.wait(), bool(worker.logged(cause))) == (2, True), worker.lines
+        assert running.stop() == 0  # none of them replaced it
+
+        moved = cluster.config.replace(source, source + 'availability_topic = "up"\n')
+        cluster.remap(moved)
+        worker = cluster.worker(config=moved).launch()
+        assert (worker.wait(), bool(worker.logged("to other partitions"))) == (2, True)
+
+
+async def test_the_brokers_login_and_certificates_serve_both_connections(tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    pem = tmp_path / "server.pem"
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    (tmp_path / "password").write_text("hunter2\n")
+    tls = f'tls {{ cert_file: "{pem}", key_file: "{pem}" }}'
+    login = 'authorization { users: [{ user: "unflap", password: "hunter2" }] }'
+    config = f"""{SCORES}
+        [broker]
+        url = "mqtts://127.0.0.1"
+        username = "unflap"
+        password_file = "{tmp_path}/password"
+        ca_file = "{tmp_path}/ca.pem"
+    """
+    with one_server(tmp_path, config, settings=f"{tls}\n{login}", mqtt=tls, scheme="mqtts") as it:
+        worker = await it.worker().start()
+        context = ssl.create_default_context(cafile=tmp_path / "ca.pem")
+        options = {"username": "unflap", "password": "hunter2", "tls_context": context}
+        async with aiomqtt.Client("127.0.0.1", it.servers[0].mqtt_port, **options) as device:
+            for score in HIGH:
+                await device.publish("unflap/a/frame", score, qos=1)
+        await until(lambda: worker.logged('"alert"'))
+        assert not worker.logged("hunter2")
