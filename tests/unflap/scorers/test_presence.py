@@ -153,4 +153,4 @@ def test_every_crossing_of_a_doorway_alerts_and_little_else(decide):
 def test_camera_zones_follow_the_foreground(decide):
     found = measure(*decide("camera", polarity="any"))
     assert found.accuracy >= 0.95
-    assert found.event_f1 >= 0.75
+    assert found.event_f1 >= 0.8

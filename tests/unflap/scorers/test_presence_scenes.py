@@ -218,6 +218,22 @@ def test_something_cold_leaves_no_warm_ghost(sensor):
     assert visits(sensor.read(scene)) == []
 
 
+def test_a_light_shadow_is_no_alert_but_as_much_brightening_or_a_dark_figure_is():
+    scene = picture(700) + 130
+    scene[100:200, 2:8, 2:6] *= 0.92
+    scene[300:400, 2:8, 2:6] *= 1.08
+    scene[500:600, 2:8, 2:6] *= 0.7
+    assert visits(photograph(scene), polarity="any") == about((300, 400), (500, 600))
+
+
+@pytest.mark.parametrize(("left", "spans"), [(0, [(100, 200), (210, 300)]), (1, [(100, 300)])])
+def test_a_plainly_empty_moment_parts_two_visits_and_a_faint_one_does_not(left, spans):
+    scene = SENSORS["8x8"].room(400)
+    scene[100:300, *PERSON] += 4
+    scene[200:210, *PERSON] -= 4 - left * 0.7
+    assert visits(SENSORS["8x8"].read(scene)) == about(*spans)
+
+
 def test_lower_polarity_finds_people_in_distances():
     frames = np.random.default_rng(0).normal(np.linspace(2200, 2600, 8), 15, (400, 8, 8)).round()
     frames[100:200, *PERSON] -= 900

@@ -11,6 +11,8 @@ RATE = f32(0.005)  # of learning, per frame
 FREEZE = f32(0.4)  # the share of the threshold's energy at which a window stops learning
 # Fewer pixels cannot reach the threshold. Any polarity also sees glints and the edges of shadows.
 AREA, AREA_ANY = f32(3.5), f32(4.25)
+# The least spread of a darkening with any polarity, as a share of the pixel's brightness.
+SHADOW = f32(0.026)
 # In z-scores:
 OUTLIER = f32(3.0)
 HELD = f32(5.0)  # beyond this, even a lone pixel stops learning
@@ -44,12 +46,15 @@ def compare(region: Region, sign: int, threshold: f32, energy: Memory) -> f32:
     new_limit = ONE / (AREA if sign else AREA_ANY)
     old_limit = new_limit * max(f32(12) / np.sqrt(f32(len(mean))), ONE)
     scale, side, count = ONE / (f32(9) * threshold * threshold), f32(sign), ZERO
+    # A shadow takes a share of the light. The limit is for units whose zero is not darkness.
+    shadow_limit = ZERO if sign else f32(2) * light.gain * light.floor
     for i in range(len(mean)):
         # A sensor saturates, so the light takes no pixel out of the frame's range.
         lit = light.gain * mean[i] + light.offset
         expected = min(max(lit, min(low, mean[i])), max(high, mean[i]))
         change = valid[i] * (value[i] - expected)
-        z2 = min(change * change / spread_squared(light, variance[i]), HUGE)
+        spread2 = spread_squared(light, variance[i])
+        z2 = min(change * change / spread2, HUGE)
         run, direction = f32(runs[i]), ONE if change > 0 else -ONE
         new, flipped = run * direction <= 0, run * direction < 0
         longer = direction if new else min(max(run + direction, f32(-127)), f32(127))
@@ -61,6 +66,8 @@ def compare(region: Region, sign: int, threshold: f32, energy: Memory) -> f32:
         changes[i] = change
         held[i] = -ONE if flipped else f32(z2 > HELD * HELD)
         wanted = valid[i] * f32(direction * side >= 0)
+        shadow = min(SHADOW * abs(expected), shadow_limit) if change < 0 else ZERO
+        z2 = min(change * change / max(spread2, shadow * shadow), HUGE)
         energy[i] = wanted * min(z2 * scale, new_limit if new else old_limit)
     return count
 

@@ -6,7 +6,7 @@ from numpy import float32 as f32
 from unflap.scorers.background.region import HUGE, ONE, TINY, ZERO, Region, adopt, step
 
 # The least spread, as a share of the scene's contrast. Any polarity also sees shadows.
-FLOOR, FLOOR_ANY = f32(0.05), f32(0.165)
+FLOOR, FLOOR_ANY = f32(0.05), f32(0.145)
 
 
 @step

@@ -27,7 +27,9 @@ from unflap.scorers.background.scene import adopt_unknown, guess_noise, measure_
 from unflap.scorers.background.tidying import LIFETIME, grow_old, tidy
 
 SURE = f32(3.0)  # the most evidence that one frame gives
-SHARP, BLUNT = f32(40.0), f32(8.0)  # evidence per threshold exceeded, without noise and with it
+# Evidence per threshold of difference: for and against without noise, and with noise.
+SHARP, SHARP_AGAINST, BLUNT = f32(40.0), f32(25.0), f32(8.0)
+EMPTY = f32(0.4)  # the share of the threshold that noise alone reaches
 
 
 def _kernel(sources: int) -> Callable[..., None]:
@@ -102,12 +104,15 @@ def _advance(
 @step
 def _evidence(state: Any, peak: f32) -> f32:
     """How much cheaper the frame is with someone there than without."""
-    excess = np.sqrt(peak) - ONE
-    noisy = 4 * state.noise > state.floor * state.floor
-    # Noise can hide someone faint, so a low peak says little. Not so in the frames that made the
-    # background, or an early arrival would be dated back to the start.
-    slope = SHARP if not noisy else BLUNT if excess > 0 or state.seen < 2 * WARM_UP else ONE
-    return min(max(slope * excess, -SURE), SURE)
+    height = np.sqrt(peak)
+    excess = height - ONE
+    if state.noise <= state.floor * state.floor:
+        evidence = (SHARP if excess > 0 else SHARP_AGAINST) * excess
+    elif excess > 0 or state.seen < 2 * WARM_UP:  # or an early arrival is dated back to the start
+        evidence = BLUNT * excess
+    else:  # noise can hide someone faint, so a low peak says little unless it is very low
+        evidence = excess + BLUNT * min(height - EMPTY, ZERO)
+    return min(max(evidence, -SURE), SURE)
 
 
 _FILES = sorted(Path(__file__).parent.glob("*.py"))
