@@ -1,10 +1,12 @@
 """The settings that tuning tries. Each list starts from the model's own, which wins a tie."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from unflap.arrays import Floats, Ints
+from unflap.errors import InputError
 from unflap.example import Example
 from unflap.judging import running
 from unflap.model import Model
@@ -38,6 +40,13 @@ def offsets(margin: Floats, truth: Ints) -> list[float]:
     return list(dict.fromkeys(_rounded(offset, unit) for offset in found))
 
 
+def multiples(model: Model) -> list[float]:
+    """The values of `threshold` for a scorer that has `threshold_factors`."""
+    own: float = model.scorer.threshold  # type: ignore[attr-defined]
+    values = (own * factor for factor in model.scorer.threshold_factors)
+    return _accepted(model, [own, *(_rounded(value, value) for value in values)])
+
+
 def thresholds(
     model: Model, examples: Sequence[Example], margin: Floats, shifts: Sequence[float]
 ) -> list[float]:
@@ -54,7 +63,17 @@ def thresholds(
     unit = step / float(np.median(moved[unsure]))
     size = abs(unit) * _typical(margin)
     values = (_rounded(own + shift * unit, size) for shift in shifts if shift)
-    return list(dict.fromkeys([own, *values]))
+    return _accepted(model, [own, *values])
+
+
+def _accepted(model: Model, values: Sequence[float]) -> list[float]:
+    """Without repeats, and without the thresholds that the scorer does not take."""
+    accepted = []
+    for value in dict.fromkeys(values):
+        with suppress(InputError):
+            model.replace(threshold=value)
+            accepted.append(value)
+    return accepted
 
 
 def in_the_readings_units(

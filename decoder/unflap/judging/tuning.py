@@ -3,10 +3,11 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from unflap.arrays import Ints
+from unflap.arrays import Floats, Ints
 from unflap.errors import InputError
 from unflap.example import Example
 from unflap.judging import grids, rivals, running
@@ -114,6 +115,14 @@ def _with_shortest_lag(model: Model, examples: Sequence[Example]) -> Model:
     return model.replace(lag=min(1 << longest.bit_length(), model.lag))
 
 
+class _Cut(NamedTuple):
+    """A threshold as the rivals take it: a frame is active where `margin` exceeds `offset`."""
+
+    settings: Settings
+    margin: Floats
+    offset: float = 0.0
+
+
 class _Search:
     """Each method's candidates, tallied on the same scores, thresholds and folds."""
 
@@ -125,39 +134,47 @@ class _Search:
         self.verdicts, self._margin = running.alone(model, examples)
         self._opens = running.first_frames(examples)
         self.two_labels = len(model.scorer.labels) == 2
-        self._shifts = self.two_labels and "threshold" in set(model.scorer.settings) - set(fixed)
-        self._offsets = grids.offsets(self._margin, self.truth) if self._shifts else [0.0]
+        self._cuts = [_Cut({"margin": 0.0} if self.two_labels else {}, self._margin)]
+        self._options: list[Settings] = [{}]
+        if self.two_labels and "threshold" in set(model.scorer.settings) - set(fixed):
+            self._vary_threshold()
+
+    def _vary_threshold(self) -> None:
+        model, examples, margin = self.model, self._examples, self._margin
+        if model.scorer.threshold_factors:  # no offset stands in for it, so the rivals rescore too
+            self._options = [{"threshold": value} for value in grids.multiples(model)]
+            self._cuts = [
+                _Cut(option, running.alone(model.replace(**option), examples)[1])
+                for option in self._options
+            ]
+        else:
+            offsets = grids.offsets(margin, self.truth)
+            values = grids.thresholds(model, examples, margin, offsets)
+            self._options = [{"threshold": value} for value in values]
+            self._cuts = [_Cut({"margin": offset}, margin, offset) for offset in offsets]
 
     def decoders(self, progress: Progress) -> Entries:
         model = self.model
         penalties = [model.penalty] if "penalty" in self._fixed else grids.penalties(model)
-        options: list[Settings] = [{}]
-        if self._shifts:
-            values = grids.thresholds(model, self._examples, self._margin, self._offsets)
-            options = [{"threshold": value} for value in values]
-        for done, option in enumerate(options):
-            progress(done / len(options))
-            try:
-                shifted = model.replace(**option)
-            except InputError:  # beyond the thresholds that this scorer takes
-                continue
-            models = [Model(shifted.scorer, penalty, model.lag) for penalty in penalties]
+        for done, option in enumerate(self._options):
+            progress(done / len(self._options))
+            scorer = model.replace(**option).scorer
+            models = [Model(scorer, penalty, model.lag) for penalty in penalties]
             streams = running.online(models, self._examples)
             for penalty, stream in zip(penalties, streams, strict=True):
                 yield {"penalty": penalty} | option, self.judge.tally(*stream)
 
     def hysteresis(self) -> Entries:
-        for offset, band in product(self._offsets, grids.bands(self._margin)):
-            stream = rivals.hysteresis(self._margin, offset, band, self._opens)
-            yield {"margin": offset, "band": band}, self.judge.tally(*stream)
+        for cut, band in product(self._cuts, grids.bands(self._margin)):
+            stream = rivals.hysteresis(cut.margin, cut.offset, band, self._opens)
+            yield cut.settings | {"band": band}, self.judge.tally(*stream)
 
     def delays(self, progress: Progress) -> Entries:
-        for done, offset in enumerate(self._offsets, 1):
-            verdicts, option = self.verdicts, {}
+        for done, (settings, margin, offset) in enumerate(self._cuts, 1):
+            verdicts = self.verdicts
             if self.two_labels:
-                verdicts = np.where(verdicts == rivals.MISSING, verdicts, self._margin > offset)
-                option = {"margin": offset}
+                verdicts = np.where(np.isnan(margin), rivals.MISSING, margin > offset)
             for on, off in product(grids.WAITS, repeat=2):
                 stream = rivals.delays(verdicts, on, off, self.model.lag, self._opens)
-                yield option | {"on": on, "off": off}, self.judge.tally(*stream)
-            progress(done / len(self._offsets))
+                yield settings | {"on": on, "off": off}, self.judge.tally(*stream)
+            progress(done / len(self._cuts))

@@ -29,6 +29,8 @@ class Scorer(
 
     #: The fields that a source's config may set.
     settings: ClassVar[tuple[str, ...]] = ()
+    #: Other multiples of `threshold` that tuning tries, where it does more than shift the margin.
+    threshold_factors: ClassVar[tuple[float, ...]] = ()
 
     labels: tuple[str, ...] = TWO_LABELS
     shape: Shape | None = None  # of one frame; None where any that passes `check` will do

@@ -48,6 +48,19 @@ def test_a_misplaced_threshold_is_moved():
     assert 0.1 < model.scorer.threshold < 0.6
 
 
+@pytest.mark.parametrize("given", [3.5, 1.5])
+def test_every_method_finds_the_presence_threshold_between_a_pet_and_a_person(given):
+    phase = np.arange(1500) // 30 % 4
+    frames = np.random.default_rng(0).normal(21, 0.2, (1500, 8, 8))
+    frames[:, 2:5, 2:5] += np.array([0, 1.1, 0, 6])[phase, None, None]
+    model = load_model("presence").replace(threshold=given)
+    tuning = tune(model, [Example("hall", frames, (phase == 3) * 1)])
+    assert tuning.untuned.measures.event_f1 < 0.8
+    for choice in tuning.choices.values():
+        assert 4 < choice.settings["threshold"] <= 6 * given
+        assert choice.held_out.measures.event_f1 > 0.95
+
+
 def test_every_method_keeps_to_the_limit_on_the_delay():
     free, limited = (tune(load_model("score"), [scores()], limit) for limit in (None, 2))
     assert free.choices[DECODER].fitted.delay > 2
