@@ -110,7 +110,7 @@ def _entries(pixels: int, levels: int, classes: int) -> int:
 def _span(pixels: Floats, truth: Ints) -> tuple[float, float]:
     low, high = float(np.nanmin(pixels)), float(np.nanmax(pixels))
     # Small whole numbers are counts or degrees, which steps of 51 would not tell apart.
-    if low >= 0 and 64 <= high <= 255 and not (pixels % 1 > 0).any():
+    if low >= 0 and 64 <= high <= 255 and not any((column % 1 > 0).any() for column in pixels.T):
         return EIGHT_BITS
     usual = usual_range(pixels, truth)
     return usual if usual[0] < usual[1] else (low, high)

@@ -11,6 +11,8 @@ from unflap.example import Example
 
 LARGEST = 1e100  # of any stored number, so that no product overflows
 _LARGEST_VALUE = np.float64(1e25)
+_ENOUGH = 5_000  # frames
+_PART = 2**18  # values that are copied at a time
 
 
 def labelled(examples: Sequence[Example], labels: Sequence[str]) -> tuple[Floats, Ints]:
@@ -33,7 +35,6 @@ def labelled(examples: Sequence[Example], labels: Sequence[str]) -> tuple[Floats
     if not any((example.labels >= 0).any() for example in examples):
         raise InputError("training needs labelled frames, and there are none")
     kept = [(example, usable(example)) for example in examples]
-    frames = np.concatenate([example.frames[keep] for example, keep in kept], dtype=np.float64)
     truth = np.concatenate([example.labels[keep] for example, keep in kept], dtype=np.int64)
     counts = np.bincount(truth, minlength=len(labels))
     if not counts.all():
@@ -41,7 +42,12 @@ def labelled(examples: Sequence[Example], labels: Sequence[str]) -> tuple[Floats
             f"no frame with a value is labelled {labels[int(counts.argmin())]!r}; "
             "training needs examples of every label"
         )
-    frames[~in_range(frames)] = np.nan
+    frames, start = np.empty((len(truth), *examples[0].frames.shape[1:])), 0
+    for example, keep in kept:
+        for part in np.array_split(keep, 1 + example.frames.size // _PART):
+            values = example.frames[part]
+            frames[start : start + len(part)] = np.where(in_range(values), values, np.nan)
+            start += len(part)
     if np.fmin.reduce(frames, axis=None) == np.fmax.reduce(frames, axis=None):
         raise InputError("every frame is the same, so there is nothing to learn from")
     return frames, truth
@@ -63,19 +69,27 @@ def usual_range(values: Floats, truth: Ints) -> tuple[float, float]:
     """The range of the values, without each label's wildest thousandth."""
     ends = []
     for label in np.unique(truth):
-        own = values[truth == label]
-        if (own := own[~np.isnan(own)]).size:
-            skip = own.size // 1000 + (own.size >= 20)
-            own.partition([skip, -1 - skip])
-            ends += [float(own[skip]), float(own[-1 - skip])]
+        own = values[truth == label].ravel()
+        if size := own.size - np.count_nonzero(np.isnan(own)):
+            skip = size // 1000 + (size >= 20)
+            own.partition([skip, size - 1 - skip])  # NaN sorts last
+            ends += [float(own[skip]), float(own[size - 1 - skip])]
+        del own  # before the next copy is made
     return min(ends, default=0.0), max(ends, default=0.0)
+
+
+def idle_sample(frames: Floats, truth: Ints) -> Floats:
+    """The idle frames, or an even spread of enough of them for a median."""
+    idle = np.flatnonzero(truth == 0)
+    count = min(len(idle), _ENOUGH)
+    return frames.take(idle[np.arange(count) * len(idle) // count], axis=0)
 
 
 def robust_spread(values: Floats, axis: int | None = None) -> Floats:
     """The standard deviation that the median absolute deviation implies."""
-    deviations = np.abs(values - np.nanmedian(values, axis, keepdims=True))
-    spread: Floats = 1.4826 * np.nanmedian(deviations, axis)
-    return spread
+    deviations = values - np.nanmedian(values, axis, keepdims=True)
+    np.abs(deviations, out=deviations)
+    return np.asarray(1.4826 * np.nanmedian(deviations, axis, overwrite_input=True))
 
 
 def changes(examples: Sequence[Example], labels: int) -> Ints:

@@ -12,7 +12,7 @@ from unflap.compiled import kernel
 from unflap.errors import InputError
 from unflap.example import Example
 from unflap.scorers.base import TWO_LABELS, Scorer
-from unflap.scorers.fitting import check_numbers, labelled, robust_spread, usual_range
+from unflap.scorers.fitting import check_numbers, idle_sample, labelled, robust_spread, usual_range
 
 BRIGHT = 0.55  # for grey values from 0 to 1
 BRIGHT_SPREADS = 5 / 3  # for other units: as far above the idle frames as that is in `coverage`
@@ -46,7 +46,7 @@ class LinearGrid(Scorer, frozen=True, kw_only=True, tag="linear-grid"):
         limits = low - (high - low) / 2, high + (high - low) / 2
         bright, floor = BRIGHT, 0.0
         if not -0.5 <= low < BRIGHT < high <= 1.5:
-            idle = frames[truth == 0]
+            idle = idle_sample(frames, truth)
             bright = float(np.nanmedian(idle) + BRIGHT_SPREADS * robust_spread(idle))
             floor = limits[0]
         blank = cls(

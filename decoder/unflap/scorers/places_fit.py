@@ -8,7 +8,7 @@ import numpy as np
 
 from unflap.arrays import Flags, Floats, Ints
 from unflap.example import Example
-from unflap.scorers.fitting import in_range, robust_spread, usable
+from unflap.scorers.fitting import idle_sample, in_range, robust_spread, usable
 from unflap.scorers.windows import SMALLEST_SIDE, windows
 
 MAX_CELLS = 1_000_000  # frames times windows: five numbers need no more, so the rest is sampled
@@ -38,7 +38,7 @@ class _Sums(NamedTuple):
 
 def background(frames: Floats, truth: Ints) -> tuple[Floats, Floats]:
     """Each pixel's median and robust spread over the idle frames."""
-    idle = frames[truth == 0]
+    idle = idle_sample(frames, truth)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a dead pixel
         centre, spread = np.nanmedian(idle, axis=0), robust_spread(idle, axis=0)
     # Coarsely rounded pixels hardly vary, and a spread of 0 would make any change certain.
