@@ -60,6 +60,18 @@ def test_on_a_noisy_stream_the_decoder_beats_the_classifier_and_equals_offline()
     assert (online == model.offline(costs)).all()
 
 
+def test_the_penalty_rises_where_pixels_repeat_each_other_but_not_for_images_out_of_time():
+    truth = np.arange(3000) // 30 % 2
+    glow = np.random.default_rng(0).normal(truth, 0.6)[:, None, None] * np.ones((4, 4))
+
+    def penalty(order):
+        return train("bayes", [Example("glow", glow[order], truth[order])]).penalty
+
+    assert penalty(np.arange(3000)) > 4 * np.log(29)
+    assert penalty(truth.argsort()) == pytest.approx(np.log(2999 / 2), abs=0.01)
+    assert penalty(np.random.default_rng(1).permutation(3000)) < 1
+
+
 def test_real_letters_are_96_percent_right_held_out(reference):
     folder = reference("data/letters")
     named = dict(line.split(":") for line in (folder / "truth.dsv").read_text().split())
