@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from unflap import Example, Model, coverage, load_model
+from unflap.arrays import Ints
 from unflap.judging import running
 from unflap.judging.contest import Outcome
 from unflap.judging.measures import Measures, episodes
@@ -32,7 +33,7 @@ def cases(data: Path) -> Iterator[Case]:
     test = coverage.sequences(coverage.TEST)
     yield "Coverage, `coverage`", load_model("coverage"), test
     yield "Coverage, `places`", train("places", coverage.sequences(coverage.TRAINING)), test
-    yield _letters(data / "letters")
+    yield from _letters(data / "letters")
     earlier, later = (
         load_examples(Config(), [data / "office" / name], "Occupancy", OFFICE_COLUMNS, None)
         for name in ("datatraining.txt", "datatest.txt")
@@ -48,19 +49,24 @@ def _grids(folder: Path) -> Sequence[Example]:
     return load_examples(Config(), sorted(folder.glob("*.npz")), None, None, None).examples
 
 
-def _letters(folder: Path) -> Case:
+def _letters(folder: Path) -> Iterator[Case]:
     """Train on four images in five. Show each of the rest for 5 to 15 frames, with fresh noise."""
     examples, labels, _ = load_examples(Config(), [folder], None, None, None)
     images = np.concatenate([example.frames for example in examples])
     truth = np.concatenate([example.labels for example in examples])
     held, rng = np.arange(len(images)) % 5 == 0, np.random.default_rng(0)
-    streams = []
-    for part in np.array_split(rng.permutation(np.flatnonzero(held)), 10):
-        shown = part.repeat(rng.integers(5, 16, len(part)))
-        noisy = rng.normal(images[shown], 60).round().clip(0, 255)
-        streams.append(Example("letters", noisy, truth[shown]))
-    model = train("bayes", [Example("letters", images[~held], truth[~held])], labels)
-    return "Letters, `bayes`", model, streams
+
+    def stream(chosen: Ints, noise: float) -> Example:
+        shown = chosen.repeat(rng.integers(5, 16, len(chosen)))
+        noisy = rng.normal(images[shown], noise).round().clip(0, 255)
+        return Example("letters", noisy, truth[shown])
+
+    parts = np.array_split(rng.permutation(np.flatnonzero(held)), 10)
+    streams = [stream(part, 60) for part in parts]
+    in_order = Example("letters", images[~held], truth[~held])
+    yield "Letters, `bayes` from the folder", train("bayes", [in_order], labels), streams
+    recording = stream(rng.permutation(np.flatnonzero(~held)), 0)
+    yield "Letters, `bayes` from a recording", train("bayes", [recording], labels), streams
 
 
 def rows(name: str, model: Model, examples: Sequence[Example]) -> Iterator[Sequence[object]]:
