@@ -159,7 +159,7 @@ def load_model(name: Path | str) -> Model:
     if name in BUILT_IN:
         return BUILT_IN[str(name)]()
     try:
-        text = Path(name).read_bytes()
+        text = Path(name).read_text("utf-8-sig")
         version = msgspec.json.decode(text, type=_Header).format
         if version != FORMAT_VERSION:
             raise InputError(f"it has format {version}; upgrade unflap to read it")

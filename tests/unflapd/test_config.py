@@ -61,6 +61,10 @@ def test_paths_are_relative_to_the_config(file):
         ("[[source]]\ntopic = 'x'\nregion = 'a/b'", "holds /"),
         ("[[source]]\nshape = [8, 8]", "takes a 12x12 grid"),
         ("[[source]]\nshape = [12, 12]\nzones = {a = [1, 1, 12, 12]}", "does not fit"),
+        ("[[source]]\nzones = {a = [0, 0, 9999, 9999]}", "larger than a frame"),
+        ("[[source]]\navailability_topic = 'unflap/+/frame'", "another topic"),
+        ("[[source]]\nmodel = '~nobody9/m.json'", "none of coverage"),
+        ("[broker]\nurl = 'mqtt://a..b'", "must look like mqtt://"),
         ("[broker]\nurl = 'localhost:1883'", "must look like mqtt://"),
         ("[broker]\nurl = 'mqtt://me:hunter2@host'", "must not hold a login"),
         ("[broker]\nca_file = 'ca.pem'", "need a url that starts with mqtts"),
@@ -84,7 +88,7 @@ def test_every_setting_is_in_the_reference():
     assert names <= set(re.findall(r"[`\[](\w+)[`\]]", page))
 
 
-LEVELS = st.lists(st.sampled_from(["a", "b", "", "+"]), min_size=1, max_size=3)
+LEVELS = st.lists(st.sampled_from(["a", "b", "+"]), min_size=1, max_size=3)
 PATTERNS = st.builds(
     lambda levels, rest: "/".join(levels) + rest, LEVELS, st.sampled_from(["", "/#"])
 )
@@ -96,3 +100,10 @@ def test_patterns_match_as_mqtt_says(first, second, levels):
     matches = [topics.match(pattern, topic) is not None for pattern in (first, second)]
     assert matches[0] == topic_matches_sub(first, topic)
     assert topics.overlap(first, second) or not all(matches)
+
+
+@given(st.lists(PATTERNS, max_size=4), LEVELS)
+def test_a_wanted_topic_matches_exactly_one_subscription(patterns, levels):
+    topic = "/".join(levels).replace("+", "c")
+    matched = sum(topic_matches_sub(each, topic) for each in topics.disjoint_filters(patterns))
+    assert any(topic_matches_sub(each, topic) for each in patterns) <= matched <= 1

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -49,10 +50,10 @@ def configure(
     return load_config(file, broker, [*(settings or []), *given])
 
 
-def protect(inputs: list[Path], *outputs: Path | None) -> None:
+def protect(inputs: Sequence[Path | None], *outputs: Path | None) -> None:
     """Refuse to write over a file that is being read."""
     from unflap import InputError
 
     for output in filter(None, outputs):
-        if output.resolve() in map(Path.resolve, inputs):
+        if output.resolve() in (each.resolve() for each in inputs if each):
             raise InputError(f"{output} is also an input; choose another name for the output")

@@ -1,8 +1,8 @@
 """`unflap replay`."""
 
-import contextlib
 import json
 import logging
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -58,11 +58,16 @@ def replay(
     from unflapd.replay.rerun import Rerun
     from unflapd.replay.sweep import sweep as run_sweep
 
-    options.protect(recordings or [], decisions, published, html)
     configured = options.configure(config, broker, settings, model=model, penalty=penalty, lag=lag)
+    inputs = [*(recordings or []), config, intervals, *(Path(s.model) for s in configured.sources)]
+    options.protect(inputs, decisions, published, html)
     models = [source.load_model() for source in configured.sources]
-    with published.open("wb") if published else contextlib.nullcontext() as file:
-        transcript = Transcript(Topics.of(configured), file)
+    if broker:  # the frames cross at full speed, not at the recording's
+        models = [
+            each.replace(absorb_after=math.inf) if "absorb_after" in each.scorer.settings else each
+            for each in models
+        ]
+    with Transcript(Topics.of(configured), published) as transcript:
         loader = Loader(configured, models, keep_frames=bool(broker), listener=transcript)
         if recordings:
             loader.load_files(recordings, label, columns, intervals)

@@ -41,7 +41,7 @@ def train(
     from unflapd.learning import report, steps, summaries
 
     training.check_scorer(scorer)
-    options.protect([*(recordings or []), *filter(None, [config_file, intervals])], out)
+    options.protect([*(recordings or []), config_file, intervals], out)
     steps.check_output(out)
     config = options.configure(config_file, settings=settings, penalty=penalty, lag=lag)
     asked = steps.asked_for(settings, penalty=penalty, lag=lag) & {"penalty", "lag", "threshold"}

@@ -41,7 +41,7 @@ def tune(
     from unflap.judging import tuning
     from unflapd.learning import plot, report, steps, summaries
 
-    options.protect([*(recordings or []), *filter(None, [config_file, intervals])], out, plot_file)
+    options.protect([*(recordings or []), config_file, intervals], out, plot_file)
     steps.check_output(out)
     steps.check_output(plot_file)
     if plot_file:

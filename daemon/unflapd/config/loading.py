@@ -1,6 +1,7 @@
 """Reading a config file, with errors that say where and what."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Sequence
@@ -59,7 +60,7 @@ def _convert(document: dict[str, Any], schema: type[Table], folder: Path) -> Any
     def decode(kind: type, value: Any) -> Any:
         if kind is Duration:
             return value if isinstance(value, Duration) else Duration.parse(value)
-        return folder / Path(value).expanduser()
+        return folder / os.path.expanduser(value)  # noqa: PTH111 - it leaves an unknown user be
 
     _check_keys(document, schema)
     sources = document.get("source", [])

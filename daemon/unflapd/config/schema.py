@@ -12,7 +12,7 @@ from unflap import InputError, Model, load_model
 from unflap.arrays import Box
 from unflapd.config import topics
 from unflapd.config.duration import Duration
-from unflapd.limits import MAX_REGIONS
+from unflapd.limits import MAX_FRAME_VALUES, MAX_REGIONS
 
 Positive = Annotated[int, msgspec.Meta(gt=0)]
 
@@ -47,7 +47,8 @@ class Broker(Table, frozen=True, kw_only=True):
         if self.url == EMBEDDED:
             return
         try:
-            usable = self.address.scheme in DEFAULT_PORTS and self.address.hostname and self.port
+            host = (self.address.hostname or "").encode("idna")
+            usable = self.address.scheme in DEFAULT_PORTS and host and self.port
         except ValueError:
             usable = False
         if not usable:
@@ -160,9 +161,13 @@ class Source(Table, frozen=True, kw_only=True):
             topics.check_name(name)
         if self.availability_topic is not None:
             topics.check_pattern(self.availability_topic)
+            if topics.subscription(self.availability_topic) == topics.subscription(self.topic):
+                raise InputError("availability_topic must be another topic than the frames'")
         for box in (*self.mask, *self.zones.values()):
             if min(box[:2]) < 0 or min(box[2:]) < 1:
                 raise InputError(f"{list(box)} is not a box [top, left, height, width]")
+            if box[2] * box[3] > MAX_FRAME_VALUES:
+                raise InputError(f"{list(box)} is larger than a frame's {MAX_FRAME_VALUES} values")
         if self.valid_range and not self.valid_range[0] < self.valid_range[1]:
             raise InputError(f"valid_range must be [low, high], found {list(self.valid_range)}")
         if self.tick is not None and self.tick < MIN_TICK:
@@ -203,7 +208,7 @@ class Config(Table, frozen=True, kw_only=True):
             msgspec.structs.force_setattr(self, "sources", (default,))
         for source in self.sources:
             for pattern in source.patterns:
-                self._check_not_own(pattern)
+                self._check_not_own(pattern, pattern is source.availability_topic)
         for first, second in combinations(self.sources, 2):
             if first.region == second.region and (first.region or first.topic == second.topic):
                 raise InputError(
@@ -212,13 +217,14 @@ class Config(Table, frozen=True, kw_only=True):
 
     @property
     def subscriptions(self) -> list[str]:
-        patterns = (pattern for source in self.sources for pattern in source.patterns)
-        return list(dict.fromkeys(map(topics.subscription, patterns)))
+        return topics.disjoint_filters(each for source in self.sources for each in source.patterns)
 
-    def _check_not_own(self, pattern: str) -> None:
+    def _check_not_own(self, pattern: str, availability: bool) -> None:
         workers = range(self.cluster.partitions if self.cluster else 0)
         for own in (*OWN_TOPICS, *(f"status/{index}" for index in workers)):
-            if topics.overlap(pattern, f"{self.prefix}/{own}"):
+            # ESPHome's {region}/status only takes unflap for one more device.
+            harmless = availability and own == "status" and topics.REGION in pattern
+            if topics.overlap(pattern, f"{self.prefix}/{own}") and not harmless:
                 raise InputError(
                     f"topic {pattern!r} would match unflap's own output on {self.prefix}/{own}; "
                     "narrow it, or change prefix"

@@ -1,5 +1,6 @@
 """Topic patterns: MQTT filters in which one level may be `{region}`."""
 
+from collections.abc import Iterable
 from itertools import zip_longest
 
 from unflap import InputError
@@ -54,3 +55,23 @@ def overlap(first: str, second: str) -> bool:
         if None in pair or (pair[0] != pair[1] and "+" not in pair):
             return False
     return True
+
+
+def disjoint_filters(patterns: Iterable[str]) -> list[str]:
+    """Filters that cover the patterns. A broker may send a message once for each match."""
+    filters: list[str] = []
+    for new in map(subscription, patterns):
+        while old := next((each for each in filters if overlap(each, new)), None):
+            filters.remove(old)
+            new = _cover(old, new)
+        filters.append(new)
+    return filters
+
+
+def _cover(first: str, second: str) -> str:
+    levels: list[str] = []
+    for pair in zip_longest(first.split("/"), second.split("/")):
+        if "#" in pair:
+            return "/".join([*levels, "#"])
+        levels.append(pair[0] if pair[0] == pair[1] else "+")
+    return "/".join(levels)

@@ -63,6 +63,7 @@ class Store:
         self._page_size = 4096 if large_records else 1024
         self._unfolded = Changes()  # the journal's rows, merged
         self._journal_bytes = self._journal_records = 0
+        self._committed = 0  # the id of the journal's last row
         with contextlib.ExitStack() as self._opened:
             try:
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -79,13 +80,20 @@ class Store:
             self._opened = self._opened.pop_all()
 
     def _open(self) -> None:
+        stored = None
         if self.path.exists() and self.path.stat().st_size:
             # Read-only, because closing a connection that may write makes a checkpoint.
             address = f"{self.path.absolute().as_uri()}?mode=ro"
             with contextlib.closing(sqlite3.connect(address, uri=True)) as self._database:
                 stored = self._read()
-        else:
-            stored = None
+        # SQLite takes a damaged log for a short one, and goes back in time without a word.
+        # So the number of the last commit that reached the disk is kept beside it.
+        self._witness = os.open(self.path.with_suffix(".synced"), os.O_RDWR | os.O_CREAT, 0o600)
+        self._opened.callback(os.close, self._witness)
+        if not self.path.exists():
+            os.ftruncate(self._witness, 0)
+        if int.from_bytes(os.read(self._witness, 8)) > self._committed:
+            raise self.damaged("commits that had reached the disk are missing")
         self._database = sqlite3.connect(self.path, isolation_level=None)
         self._opened.callback(self._database.close)
         query = self._database.execute
@@ -113,7 +121,8 @@ class Store:
             key: self._checked(value, digest)
             for key, value, digest in query("SELECT key, value, digest FROM records")
         }
-        for entry, digest in query("SELECT changes, digest FROM journal ORDER BY id"):
+        for number, entry, digest in query("SELECT * FROM journal ORDER BY id"):
+            self._committed = number
             self._note(_decode(self._checked(entry, digest)), len(entry))
         latest = records | self._unfolded.records
         return {key: value for key, value in latest.items() if value is not None}
@@ -147,30 +156,34 @@ class Store:
                 changes = msgspec.structs.replace(changes, records=small)
                 with self._transaction():
                     self._put(large)
-                    size = self._append(changes)
+                    size = self._append(self._committed + 1, changes)
             else:
-                size = self._append(changes)
+                size = self._append(self._committed + 1, changes)
         except sqlite3.Error as error:
             # On a full disk, a checkpoint lets the log's space be used again.
             with contextlib.suppress(sqlite3.Error):
                 self._database.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
             raise StoreError(f"cannot write {self.path}: {error}") from None
+        self._committed += 1
         self._note(changes, size)
 
     def sync(self) -> None:
         """Put every commit so far on the disk. It may run in another thread."""
         try:
+            covered = self._committed
             _sync(self._log)
+            os.lseek(self._witness, 0, os.SEEK_SET)
+            os.write(self._witness, covered.to_bytes(8))
         except OSError as error:
             raise StoreError(f"cannot sync {self.path}: {error.strerror}") from None
 
     def close(self) -> None:
         self._opened.close()
 
-    def _append(self, changes: Changes) -> int:
+    def _append(self, number: int, changes: Changes) -> int:
         entry = _encode(changes)
         self._database.execute(
-            "INSERT INTO journal VALUES (NULL, ?, ?)", (entry, xxh3_64_digest(entry))
+            "INSERT INTO journal VALUES (?, ?, ?)", (number, entry, xxh3_64_digest(entry))
         )
         return len(entry)
 
@@ -205,6 +218,6 @@ class Store:
             gone = [(key,) for key, value in records.items() if not value]
             database.executemany("DELETE FROM records WHERE key = ?", gone)
             database.execute("DELETE FROM journal")
-            self._append(remainder)
+            self._append(self._committed, remainder)
         self._unfolded = remainder
         self._journal_bytes = self._journal_records = 0

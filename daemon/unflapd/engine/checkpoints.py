@@ -25,7 +25,7 @@ _decode = msgspec.msgpack.Decoder(tuple[Region, bytes, bytes]).decode
 
 class Checkpoints:
     def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+        self._roster, self._clock = roster, 0.0
         self._layouts: set[str] = set()  # the keys of those that are stored
 
     def changes(self) -> Records:
@@ -44,7 +44,8 @@ class Checkpoints:
             self._layouts = set(pipelines)
         return records
 
-    def restore(self, records: Mapping[str, bytes]) -> None:
+    def restore(self, records: Mapping[str, bytes], clock: float) -> None:
+        self._clock = clock
         layouts = {
             key.removeprefix(_LAYOUT): msgspec.msgpack.decode(record, type=Layout)
             for key, record in records.items()
@@ -76,16 +77,18 @@ class Checkpoints:
         except Refusal:
             shape = feed.likely_shape  # until the region's next frame says
         pipeline = feed.pipeline(shape)
-        if region.hold and feed.tick == math.inf:
-            region.hold = None
         if pipeline.key != region.layout:
             self._end_old_sequence(region, feed, stored, decoder)
             self._roster.changed[region.name] = region
-            decoder, region.first_evidence = b"", None
-            if (stored.scoring, stored.shape) != (pipeline.layout.scoring, shape):
+            decoder, region.blind, region.in_step = b"", True, False
+            if (stored.reading, stored.shape) != (pipeline.layout.reading, shape):
+                memory, region.hold = b"", None
+            elif stored.scorer != pipeline.layout.scorer:
                 memory = b""
-            if stored.shape != shape:
-                region.hold = None
+        if region.hold and feed.tick == math.inf:
+            region.hold = None
+        elif region.hold:
+            region.hold.due = min(region.hold.due, self._clock + feed.tick)
         self._roster.place(region, feed, shape, decoder, memory)
 
     def _end_old_sequence(self, region: Region, feed: Feed, stored: Layout, decoder: bytes) -> None:

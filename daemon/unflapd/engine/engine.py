@@ -124,7 +124,7 @@ class Engine:
         """Continue from stored records. The events follow from changes to the config."""
         if _CLOCK in records:
             self.clock = msgspec.msgpack.decode(records[_CLOCK], type=float)
-        self._checkpoints.restore(records)
+        self._checkpoints.restore(records, self.clock)
         for region in self.regions.values():
             if region.online:
                 self._timers.schedule(region, self.clock)

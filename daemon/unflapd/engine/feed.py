@@ -29,9 +29,10 @@ class Feed:
         self.reader = Reader(source, None if source.zones else scorer.shape, scorer.columns)
         self.pipelines: dict[Shape, Pipeline] = {}
         self._stats, self._observer = stats, observer
-        reading = source.field, source.encoding, source.dtype, source.valid_range
-        boxes = source.mask, sorted(source.zones.items())
-        self._scoring = fingerprint([model.replace(penalty=0, lag=0).to_json(), reading, boxes])
+        where = source.topic, source.region, source.field, scorer.columns
+        how = source.encoding, source.dtype, source.valid_range, source.mask
+        self._reading = fingerprint([where, how, sorted(source.zones.items())])
+        self._scorer = fingerprint(model.replace(penalty=0, lag=0).to_json())
         for shape in self._configured_shapes():
             self.check(shape)
 
@@ -82,7 +83,7 @@ class Feed:
         model = self.model
         states = tuple(model.transitions.labels.tolist())
         penalty, labels = float(model.penalty), model.scorer.labels
-        return Layout(self._scoring, shape, penalty, model.lag, labels, states, self.source.topic)
+        return Layout(self._reading, self._scorer, shape, penalty, model.lag, labels, states)
 
     @property
     def tick(self) -> float:

@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from unflapd.engine.events import Gap
+from unflapd.engine.events import Availability, Gap
 from unflapd.engine.feed import Feed
 from unflapd.engine.hold import Hold
 from unflapd.engine.region import Region
@@ -23,7 +23,7 @@ class Intake:
         self._max_devices = max_devices
 
     def take_frames(self, feed: Feed, device: str, message: Message) -> None:
-        if message.retained and not self._is_current(feed, device, message):
+        if message.retained and not self._is_current(feed, message):
             return
         frames = feed.reader.read(message.payload)
         if frames.values.ndim == 1 and feed.model.scorer.shape != () and _is_missing(frames):
@@ -36,7 +36,13 @@ class Intake:
             if known and message.retained and self._is_stale(known, part):
                 continue
             region = self._roster.enrol(feed, device, name, part.values.shape[1:], message.time)
-            self._take_part(feed, region, part, message)
+            if message.retained and self._is_away(feed, region):
+                region.hold = Hold(_last_value(part), UNMARKED, message.clock, message.clock)
+                region.device_offline, region.heard = True, message.clock
+                if not known:
+                    self._roster.events.append(Availability(name, False))
+            else:
+                self._take_part(feed, region, part, message)
 
     def take_availability(
         self, feed: Feed, device: str | None, online: bool, message: Message
@@ -57,16 +63,20 @@ class Intake:
                     region.device_offline = True
                     self._roster.set_online(region, False)
 
-    def _is_current(self, feed: Feed, device: str, message: Message) -> bool:
+    @staticmethod
+    def _is_current(feed: Feed, message: Message) -> bool:
         """A retained message may be days old. Only where values hold does it say anything."""
-        if not self._offline.isdisjoint({(feed, device), (feed, None)}):
-            return False
         if feed.source.tick is not None:
             return feed.tick < np.inf
         try:
             return feed.holds(feed.reader.read(message.payload), holding=False)
         except Refusal:
             return False
+
+    def _is_away(self, feed: Feed, region: Region) -> bool:
+        """Its value then waits for the device to be back."""
+        said = not self._offline.isdisjoint({(feed, region.device), (feed, None)})
+        return not region.online and (said or region.device_offline)
 
     @staticmethod
     def _is_stale(region: Region, retained: Frames) -> bool:

@@ -7,13 +7,13 @@ from unflap.arrays import Shape
 
 
 class Layout(msgspec.Struct, frozen=True):
-    scoring: str  # a fingerprint of the scorer and of how payloads are read
+    reading: str  # a fingerprint of the topic, and of how its payloads are read
+    scorer: str  # and one of the scorer
     shape: Shape
     penalty: float
     lag: int
     labels: tuple[str, ...]
     state_labels: tuple[int, ...]
-    source: str
 
     @property
     def key(self) -> str:

@@ -1,5 +1,6 @@
 """Scoring and decoding for all the regions that share a source and a frame shape."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -118,9 +119,9 @@ class Pipeline:
         self._stats.frames += len(rows)
         self._stats.missing += int(np.count_nonzero(missing))
         touched = list(self._touched.values())
-        informed = all(region.informed for region in touched)
+        informed = not self._ends and all(region.informed for region in touched)
         if not informed:
-            self._find_evidence(missing)
+            self._find_evidence(missing, ends)
         if self._observer:
             step = Step(rows, frames, self._stamps, clocks, costs, ends, decisions)
             self._observer.decoded(self, step)
@@ -132,32 +133,29 @@ class Pipeline:
         decisions = self._bank.flush(region.row)
         if self._observer:
             self._observer.ended(self, region.row, decisions)
-        return self._report(decisions, [region], region.informed)
+        region.blind = True
+        return self._report(decisions, [region], informed=False)
 
-    def _find_evidence(self, missing: Flags) -> None:
-        numbers = {
-            row: region.frames
-            for row, region in self._touched.items()
-            if region.first_evidence is None
-        }
-        for row, absent in zip(reversed(self._rows), missing[::-1].tolist(), strict=True):
-            if row in numbers:
-                numbers[row] -= 1
-                if not absent:
-                    self.regions[row].first_evidence = numbers[row]
+    def _find_evidence(self, missing: Flags, ends: Flags) -> None:
+        to_come = Counter(self._rows)
+        for row, absent, end in zip(self._rows, missing.tolist(), ends.tolist(), strict=True):
+            region = self.regions[row]
+            if blind := region.blind and absent:
+                region.undecided[-to_come[row]] = None
+            region.blind = blind or end
+            to_come[row] -= 1
 
     def _report(self, decisions: Ints, touched: list[Region], informed: bool) -> list[Event]:
         labels, events = self.layout.labels, list[Event]()
         forced_count, changes = _tally(decisions, self._stats.delays)
         self._stats.forced += forced_count
-        # An informed region has published its decoder's last label, so only changes matter.
         if informed and not self._every_decision:
             decisions = decisions[decisions[:, CHANGED] == 1] if changes else decisions[:0]
         for row, frame, state, label, delay, forced, _ in decisions.tolist():
             region = self.regions[row]
             if self._every_decision:
                 events.append(Decided(region.name, frame, labels[label], delay, bool(forced)))
-            if labels[label] != region.state:
+            if labels[label] != region.state or not region.in_step:
                 box = self.model.scorer.box(state)
                 events += announce(region, frame, labels[label], delay, bool(forced), box)
         for region in touched:

@@ -29,8 +29,9 @@ class Region(msgspec.Struct, array_like=True, gc=False):
     row: int = 0
     # Decisions.
     frames: int = 0
-    undecided: list[Stamp] = []
-    first_evidence: int | None = None  # since it came online; earlier frames change no state
+    undecided: list[Stamp | None] = []  # None before the sequence's first evidence
+    blind: bool = True  # this sequence has had no evidence yet
+    in_step: bool = False  # `state` is the label of the decoder's last decision
     state: str | None = None
     since: float = 0.0
     episode: str | None = None
@@ -47,9 +48,8 @@ class Region(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def informed(self) -> bool:
-        """Whether a frame that was evidence has been decided."""
-        first = self.first_evidence
-        return first is not None and first < self.frames - len(self.undecided)
+        """Whether only the decoder's changes of label can be news."""
+        return self.in_step and not self.blind and None not in self.undecided[:1]
 
     def alert_id(self, frame: int) -> str:
         """The same when a frame is decoded again after a crash, and new if a region is reborn."""

@@ -52,7 +52,7 @@ class Roster:
             elif shape != (usual := self.pipelines[region.layout].layout.shape):
                 feed.check(shape)
                 self.decode()  # its queued frames may be its first evidence
-                if region.online and region.first_evidence is not None:
+                if not region.blind:
                     reason = f"expected {describe_shape(usual)} as before"
                     raise Refusal("shape", f"{reason}, found {describe_shape(shape)}")
 
@@ -105,7 +105,6 @@ class Roster:
     def end_sequence(self, region: Region) -> None:
         self.decode()
         self.events += self.pipelines[region.layout].end(region)
-        region.first_evidence = None  # or a sequence of missing frames would end as idle
         self.changed[region.name] = region
 
     def set_online(self, region: Region, online: bool) -> None:

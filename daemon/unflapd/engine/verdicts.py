@@ -10,10 +10,12 @@ def announce(
     region: Region, frame: int, state: str, delay: int, forced: bool, box: Box | None
 ) -> list[Event]:
     """Move the region to the state of one of its undecided frames."""
-    previous = region.state
-    if state == previous or region.first_evidence is None or frame < region.first_evidence:
+    previous, stamp = region.state, region.undecided[frame - region.frames]
+    # Missing frames alone would come out as idle, for no better reason than a tie.
+    region.in_step = stamp is not None
+    if stamp is None or state == previous:
         return []
-    time, mark = region.undecided[frame - region.frames]
+    time, mark = stamp
     region.state, region.since = state, time
     changed = State(region.name, state, time)
     if previous is None and state == IDLE:

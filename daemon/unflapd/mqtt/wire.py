@@ -8,7 +8,9 @@ to read a packet and one to write it; buffers around its socket calls make that 
 import asyncio
 import contextlib
 import io
+from bisect import bisect
 from collections.abc import AsyncIterator, Callable
+from itertools import accumulate
 from typing import Any
 
 import aiomqtt
@@ -22,6 +24,7 @@ from unflapd.mqtt.confirmations import Confirmations
 
 WINDOW = 1000  # unacknowledged messages each way, where the protocol lets us choose
 MAX_INBOX_BYTES = 32 * 2**20
+_BATCH_MESSAGES, _BATCH_BYTES = 256, 2**20
 _READ_BYTES = 2**18
 _MESSAGE_OVERHEAD = 1500  # bytes that paho's objects add to a message
 _NEVER_EXPIRES = 2**32 - 1
@@ -40,7 +43,8 @@ class Wire:
         self.dropped = 0  # QoS 0 messages that found the inbox full
         self._wake, self._loop = wake, asyncio.get_running_loop()
         self._inbox_bytes = 0
-        self._overrun = False
+        self._taking = False
+        self.overrun = False  # QoS 1 messages found the inbox full; it takes a new connection
         self._confirmations = Confirmations()
         self._paho = paho = client._client
         paho.manual_ack_set(True)
@@ -49,10 +53,18 @@ class Wire:
         paho.on_message, paho.on_publish = self._on_message, self._on_publish
         paho.on_connect = self._on_connect
 
-    def take(self, most: int) -> list[MQTTMessage]:
-        """The oldest messages. They come again after a crash unless they are acknowledged."""
-        taken, self.inbox = self.inbox[:most], self.inbox[most:]
-        self._inbox_bytes = sum(map(_weight, self.inbox))
+    def take(self) -> list[MQTTMessage]:
+        """A batch of the oldest messages. Unless acknowledged, they come again after a crash."""
+        count, size = min(len(self.inbox), _BATCH_MESSAGES), self._inbox_bytes
+        if count < len(self.inbox) or size > _BATCH_BYTES:
+            sizes = [*accumulate(map(_weight, self.inbox[:count]))]
+            count = min(count, bisect(sizes, _BATCH_BYTES) + 1)
+            size = sizes[count - 1]
+        taken, self.inbox = self.inbox[:count], self.inbox[count:]
+        self._inbox_bytes -= size
+        self._taking = True
+        if self.inbox:
+            self._wake()
         return taken
 
     def acknowledge(self, messages: list[MQTTMessage]) -> None:
@@ -65,11 +77,11 @@ class Wire:
 
     def check(self) -> None:
         """Raise if the connection is gone."""
-        if self._overrun:
-            raise BrokerError("more unacknowledged messages arrived than can be held")
         if self.client._disconnected.done():
             raise aiomqtt.MqttError(str(self.client._disconnected.exception() or "closed"))
         oldest = next(iter(self._paho._out_messages), 0)
+        if self.overrun and not self.inbox and not oldest:
+            raise BrokerError("more unacknowledged messages arrived than can be held")
         if self._confirmations.overdue(oldest, self._loop.time()):
             raise BrokerError("the broker did not confirm a message")
 
@@ -123,7 +135,11 @@ class Wire:
 
     def _on_readable(self) -> None:
         self._confirmations.receiving = True
-        self._guarded(self._read)
+        # While the inbox is being emptied, the rest waits in the socket. While it is not, reading
+        # must go on: the confirmations that it waits for come behind the frames.
+        if not (self.inbox and self._taking):
+            self._guarded(self._read)
+        self._taking = False
         self._wake()
 
     def _read(self) -> None:
@@ -175,13 +191,13 @@ class Wire:
         self.client._on_connect(paho, data, flags, reason, properties)
 
     def _on_message(self, paho: Any, data: Any, message: MQTTMessage) -> None:
-        if self._overrun:
+        if self.overrun:
             return
         if self._inbox_bytes < MAX_INBOX_BYTES / (1 if message.qos else 2):
             self._inbox_bytes += _weight(message)
             self.inbox.append(message)
         elif message.qos:
-            self._overrun = True  # hang up: the broker keeps them for the next connection
+            self.overrun = True
         else:
             self.dropped += 1
 

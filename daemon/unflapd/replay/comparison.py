@@ -93,7 +93,7 @@ def compare(loader: Loader) -> Comparison:
         for costs in track.costs():
             alone.append(model.alone(costs))
             missing += int((~np.isfinite(costs.min(axis=1))).sum())
-        online, delay, forced = np.concatenate(track.verdicts).T
+        online, delay, forced = track.verdicts.array().T
         truth = loader.relabel(track, model.scorer.labels)
         labels = places[np.stack([truth, np.concatenate(alone), offline(track, model), online])]
         for at in track.spans:

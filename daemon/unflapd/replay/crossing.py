@@ -20,7 +20,7 @@ from unflapd.delivery.publications import Topics
 from unflapd.engine import Engine
 from unflapd.mqtt.client import BrokerError, subscribe
 from unflapd.mqtt.wire import Wire, open_wire
-from unflapd.replay.tracks import Track
+from unflapd.replay.tracks import Column, Track
 from unflapd.service.alarm import Alarm
 from unflapd.service.daemon import Daemon
 from unflapd.service.running import open_daemon, reachable
@@ -108,7 +108,8 @@ class _Exchange:
             rows = [
                 (labels.index(each["state"]), each["delay"], each["forced"]) for each in ordered
             ]
-            track.verdicts = [np.array(rows, np.int64)]
+            track.verdicts = Column()
+            track.verdicts.extend(np.array(rows, np.int64))
 
     async def clean_up(self) -> None:
         """Clear every retained topic that the daemon left."""
@@ -129,7 +130,7 @@ class _Exchange:
     def _receive(self) -> bool:
         self._confirmed += len(self._wire.confirmed)
         self._wire.confirmed.clear()
-        arrived = self._wire.take(len(self._wire.inbox))
+        arrived = self._wire.take()
         for message in arrived:
             _, region, leaf = message.topic.split("/")
             document = msgspec.json.decode(message.payload)
@@ -148,7 +149,7 @@ class _Exchange:
             yield from filter(None, turn)
 
     def _messages(self, track: Track) -> Iterator[tuple[str, bytes]]:
-        topic, frames = self._topic(track.model, track.region), track.frames()
+        topic, frames = self._topic(track.model, track.region), track.values.array()
         for seq, (frame, end) in enumerate(zip(frames, track.ends.tolist(), strict=True)):
             document = {_KEYS[frame.ndim]: frame.tolist(), "seq": seq, "end": end}
             yield topic, msgspec.json.encode(document)

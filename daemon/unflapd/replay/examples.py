@@ -11,7 +11,6 @@ from unflap.arrays import Floats, Ints, Memory
 from unflap.scorers.base import IDLE, TWO_LABELS
 from unflapd.config import Config
 from unflapd.replay.loading import Loader
-from unflapd.replay.tracks import joined
 
 
 class Dataset(NamedTuple):
@@ -42,7 +41,8 @@ def load_examples(
     labels = scorer.labels if scorer else _labels_in_use(loader)
     examples = []
     for track in loader.tracks:
-        frames, truth, clocks = track.frames(), loader.relabel(track, labels), joined(track.clocks)
+        frames, clocks = track.values.array(), track.clocks.array()
+        truth = loader.relabel(track, labels)
         examples += [Example(track.region, frames[at], truth[at], clocks[at]) for at in track.spans]
     return Dataset(examples, labels, loader.columns)
 

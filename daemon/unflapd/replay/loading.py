@@ -13,7 +13,7 @@ from unflapd.config import Config
 from unflapd.messages import Frames, Refusal
 from unflapd.recordings import Chunk, Intervals, Recording, Selection
 from unflapd.replay.player import Listener, Player
-from unflapd.replay.tracks import Track, joined
+from unflapd.replay.tracks import Track
 from unflapd.terminal import note, progress
 
 
@@ -46,10 +46,10 @@ class Loader:
         for path in paths:
             tracks = self._load_file(path, Selection(label, wanted))
             if spans:
-                origin = min(float(track.times[0][0]) for track in tracks)
+                origin = min(float(track.times.array()[0]) for track in tracks)
                 for track in tracks:
                     track.truth = spans.labels(
-                        track.region, joined(track.times), self.names, origin
+                        track.region, track.times.array(), self.names, origin
                     )
             taken = {track.region for track in self.tracks}
             for track in tracks:

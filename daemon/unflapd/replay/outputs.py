@@ -1,7 +1,9 @@
 """What a replay publishes and decides, as JSON lines."""
 
+import shutil
+import tempfile
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, Self
 
 import msgspec
 
@@ -16,10 +18,23 @@ _NOTED_REFUSALS = 5
 class Transcript:
     """Listens to a replay for what a daemon would have published."""
 
-    def __init__(self, topics: Topics, file: BinaryIO | None) -> None:
+    def __init__(self, topics: Topics, path: Path | None) -> None:
         self.alerts: list[dict[str, Any]] = []
         self.rejected = 0
-        self._topics, self._file = topics, file
+        self._topics, self._path = topics, path
+
+    def __enter__(self) -> Self:
+        self._file = tempfile.TemporaryFile() if self._path else None
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        """Write the file only now, so that a failed replay leaves an earlier one as it was."""
+        if self._file and self._path:
+            with self._file:
+                if failure is None:
+                    self._file.seek(0)
+                    with self._path.open("wb") as file:
+                        shutil.copyfileobj(self._file, file)
 
     def __call__(self, events: list[Event]) -> None:
         for event in events:

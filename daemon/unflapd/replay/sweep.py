@@ -18,7 +18,7 @@ _LONG_LAGS = (16, 32, 64, 128)
 def sweep(tracks: Sequence[Track], comparison: Comparison) -> list[dict[str, Any]]:
     """A row for each penalty, with its lags up to the first at which nothing is forced."""
     rows = []
-    own = tracks[0].model.penalty or 0.15
+    own = tracks[0].model.penalty if 0 < tracks[0].model.penalty < np.inf else 0.15
     for penalty in (float(f"{own * factor:.4g}") for factor in _FACTORS):
         rerun, paths = Rerun(tracks, penalty), []
         for track, path in zip(tracks, rerun.offline, strict=True):

@@ -4,13 +4,31 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unflap import Model
 from unflap.arrays import Flags, Floats, Ints
 from unflap.decoding.kernels import DECIDED, DELAY, FORCED, ROW
 from unflapd.engine.pipeline import Pipeline, Step
+
+
+class Column:
+    """An array that grows at its end, without ever being in memory twice."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+        self._row = np.empty(0)
+
+    def extend(self, rows: NDArray[Any]) -> None:
+        self._row = np.empty((0, *rows.shape[1:]), rows.dtype)
+        self._data += np.ascontiguousarray(rows).data
+
+    def array(self) -> NDArray[Any]:
+        """A view. Nothing may be added while it lives."""
+        return np.frombuffer(self._data, self._row.dtype).reshape(-1, *self._row.shape[1:])
 
 
 @dataclass(eq=False)
@@ -19,11 +37,11 @@ class Track:
 
     region: str
     model: Model
-    keeps_frames: bool  # else `parts` holds costs
-    parts: list[Floats] = field(default_factory=list)
-    clocks: list[Floats] = field(default_factory=list)
-    times: list[Floats] = field(default_factory=list)
-    verdicts: list[Ints] = field(default_factory=list)  # rows of label, delay and forced
+    keeps_frames: bool  # else `values` holds costs
+    values: Column = field(default_factory=Column)
+    clocks: Column = field(default_factory=Column)
+    times: Column = field(default_factory=Column)
+    verdicts: Column = field(default_factory=Column)  # rows of label, delay and forced
     stops: list[int] = field(default_factory=list)  # where each sequence ends
     length: int = 0
     truth: Ints | None = None  # places in the recording's label names
@@ -39,13 +57,11 @@ class Track:
         ends[[span.stop - 1 for span in self.spans]] = True
         return ends
 
-    def frames(self) -> Floats:
-        return joined(self.parts)
-
     def costs(self) -> Iterator[Floats]:
+        values = self.values.array()
         if self.keeps_frames:
-            return self.model.costs_in_parts(self.frames(), joined(self.clocks))
-        return iter([joined(self.parts)])
+            return self.model.costs_in_parts(values, self.clocks.array())
+        return iter([values])
 
 
 class Tracker:
@@ -60,9 +76,9 @@ class Tracker:
         times = np.array([time for time, _ in step.stamps])
         for row, own in _by_row(step.rows):
             track = self._track(pipeline, row)
-            track.parts.append((step.frames if track.keeps_frames else step.costs)[own])
-            track.clocks.append(step.clocks[own])
-            track.times.append(times[own])
+            track.values.extend((step.frames if track.keeps_frames else step.costs)[own])
+            track.clocks.extend(step.clocks[own])
+            track.times.extend(times[own])
             track.stops += (track.length + 1 + np.flatnonzero(step.ends[own])).tolist()
             track.length += len(own)
         self._decided(pipeline, step.decisions)
@@ -75,7 +91,7 @@ class Tracker:
     def _decided(self, pipeline: Pipeline, decisions: Ints) -> None:
         verdicts = decisions[:, [DECIDED, DELAY, FORCED]]
         for row, own in _by_row(decisions[:, ROW]):
-            self._track(pipeline, row).verdicts.append(verdicts[own])
+            self._track(pipeline, row).verdicts.extend(verdicts[own])
 
     def _track(self, pipeline: Pipeline, row: int) -> Track:
         region, model = pipeline.regions[row], pipeline.model
@@ -85,17 +101,6 @@ class Tracker:
             self._current[key] = Track(region.name, model, self._keep_frames or smaller)
             self.tracks.append(self._current[key])
         return self._current[key]
-
-
-def joined(parts: list[Floats]) -> Floats:
-    """The parts as one array, which replaces them. Each is freed once it has been copied."""
-    if len(parts) > 1:
-        whole, stop = np.empty((total := sum(map(len, parts)), *parts[0].shape[1:])), total
-        while parts:
-            part = parts.pop()
-            whole[stop - len(part) : stop], stop = part, stop - len(part)
-        parts.append(whole)
-    return parts[0]
 
 
 def _by_row(rows: Ints) -> Iterator[tuple[int, Ints]]:

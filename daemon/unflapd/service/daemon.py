@@ -19,7 +19,7 @@ from unflapd.delivery.store import Store
 from unflapd.engine import Engine
 from unflapd.engine.events import Event
 from unflapd.messages import Message
-from unflapd.mqtt.client import BrokerError, subscribe
+from unflapd.mqtt.client import PATIENCE, BrokerError, subscribe
 from unflapd.mqtt.wire import Wire, open_wire
 from unflapd.service.alarm import Alarm
 from unflapd.service.backoff import Backoff
@@ -29,7 +29,6 @@ from unflapd.service.systemd import Notifier
 
 log = structlog.get_logger()
 
-MAX_BATCH = 256
 _SHORTEST_NAP = 0.005
 _CHECKPOINT_SPACING = 1.0  # for changes that no acknowledgement or publication waits for
 _FAREWELL = 3.0  # how long a stop waits for the outbox to empty
@@ -43,6 +42,7 @@ class Daemon:
         self.listeners: list[Callable[[list[Event]], None]] = []
         self._alarm, self._notifier, self._event_log = Alarm(), Notifier(), EventLog()
         self._stopping = False
+        self._connection: asyncio.Task[None] | None = None
         self._topics, self._echo = Topics.of(config), f"{config.prefix}/echo"
         self._unacknowledged: list[MQTTMessage] = []
         self._checkpointed = 0.0
@@ -75,6 +75,8 @@ class Daemon:
     def stop(self) -> None:
         """Make `run` return. Open frames stay open."""
         self._stopping = True
+        if self._connection and not self.ready.is_set():
+            self._connection.cancel()
         self._alarm.ring()
 
     async def run(self) -> None:
@@ -86,7 +88,11 @@ class Daemon:
             try:
                 # Not before the client id is stored, or the broker would keep an orphan session.
                 if self._commit(began):
-                    await self._connect()
+                    self._connection = asyncio.create_task(self._connect())
+                    await self._connection
+            except asyncio.CancelledError:
+                if not self._stopping:
+                    raise
             except BrokerError as error:
                 if self.ready.is_set() or str(error) != complaint:
                     complaint = str(error)
@@ -123,13 +129,15 @@ class Daemon:
                 await self._serve(wire, subscribing)
             finally:
                 subscribing.cancel()
+                await asyncio.gather(subscribing, return_exceptions=True)
             await self._say_farewell(wire)
 
     async def _subscribe(self, wire: Wire) -> None:
         if self._abandoned:
-            await wire.client.unsubscribe(self._abandoned)
+            await wire.client.unsubscribe(self._abandoned, timeout=PATIENCE)
         await subscribe(wire.client, self.config.subscriptions)
-        await wire.client.subscribe([(topic, 1) for topic in self._optional_subscriptions])
+        optional = [(topic, 1) for topic in self._optional_subscriptions]
+        await wire.client.subscribe(optional, timeout=PATIENCE)
 
     def _greet(self, wire: Wire, now: float) -> None:
         self._abandoned = []
@@ -150,17 +158,21 @@ class Daemon:
                 subscribing.result()
                 self._greet(wire, now)
             wire.check()
-            if not self.ledger.error and len(self.ledger.outbox) < CROWDED:
+            if not self._held_up and (wire.inbox or not wire.overrun):
                 self._take_batch(wire, now)
-                if wire.inbox:
-                    self._alarm.ring()
             self._deliver(wire, now)
+            if wire.inbox and not self._held_up:
+                self._alarm.ring()
             until_due = self.engine.due - self._listening.clock
             await self._alarm.sleep(min(max(until_due, _SHORTEST_NAP), LONGEST_NAP))
 
+    @property
+    def _held_up(self) -> bool:
+        return self.ledger.error is not None or len(self.ledger.outbox) >= CROWDED
+
     def _take_batch(self, wire: Wire, now: float) -> None:
         listening, is_new = self._listening, self.ledger.is_new
-        arrived = wire.take(MAX_BATCH)
+        arrived = wire.take()
         if echo := listening.update(now, len(arrived)):
             self.ledger.outbox.send_now(wire, Publication(self._echo, echo))
         wall, clock, messages = time.time(), listening.clock, []

@@ -1,5 +1,6 @@
 import contextlib
 import random
+import shutil
 import sqlite3
 
 import pytest
@@ -32,7 +33,11 @@ def test_what_was_committed_comes_back_across_folds(tmp_path):
             assert remainder.receipts == receipts[-KEPT_RECEIPTS:]
             for _ in range(chance.randrange(1500)):
                 key = f"r{chance.randrange(50)}"
-                value = chance.randbytes(chance.choice([500, 2000, 5000])) if chance.random() < 0.9 else None
+                value = (
+                    chance.randbytes(chance.choice([500, 2000, 5000]))
+                    if chance.random() < 0.9
+                    else None
+                )
                 added = [Publication("t", chance.randbytes(4)) for _ in range(chance.randrange(3))]
                 new = [chance.getrandbits(64) for _ in range(20)]
                 delivered, fresh = (
@@ -98,3 +103,18 @@ def test_receipts_expire_before_packet_ids_wrap_around():
     receipts = Receipts(receipt(packet_id, b"t", b"ON") for packet_id in range(1, 65_536))
     assert receipt(1, b"t", b"ON") not in receipts
     assert receipt(65_535, b"t", b"ON") in receipts
+
+
+@pytest.mark.parametrize("damaged", ["state.db-wal", "state.db"])
+def test_a_store_that_has_lost_commits_is_not_taken_for_an_older_one(tmp_path, damaged):
+    with opened(tmp_path / "live") as store:
+        for number in range(20):
+            store.commit(Changes({"a": bytes([number])}))
+        store.sync()
+        crashed = shutil.copytree(tmp_path / "live", tmp_path / "crashed")
+    file = crashed / damaged
+    data = file.read_bytes()
+    file.write_bytes(spoilt := data[:-3000] + bytes(3000) if "wal" in damaged else b"")
+    with pytest.raises(InputError, match="is damaged"):
+        Store(crashed)
+    assert file.read_bytes() == spoilt

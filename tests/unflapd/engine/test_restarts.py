@@ -3,7 +3,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.unflapd.engine.bench import EPOCH, Bench, message, source
@@ -32,8 +32,10 @@ def three_ways(make_bench, messages):
 
 PAYLOADS = ["0", "0.4", "0.5", "0.6", "1", "nan", "ON", "OFF", "?", '{"score": 1, "end": true}']
 PAYLOADS += ['{"score": 0.9, "seq": 1}', '{"score": 0.1, "seq": 3}', "online", "offline"]
+PAYLOADS += ['{"score": null, "end": true}', "None"]
 
 
+@settings(max_examples=300)
 @given(
     st.lists(
         st.tuples(
@@ -45,14 +47,15 @@ PAYLOADS += ['{"score": 0.9, "seq": 1}', '{"score": 0.1, "seq": 3}', "online", "
         max_size=40,
     ),
     st.sampled_from([{}, {"tick": "2s"}, {"stale_after": "5s"}, {"lag": 1}, {"tick": "off"}]),
+    st.booleans(),
 )
-def test_batches_and_restarts_never_change_an_event(script, settings):
+def test_batches_and_restarts_never_change_an_event(script, options, decisions):
     clock, messages = 0.0, []
     for region, payload, pause, flags in script:
         clock += pause
         topic = f"status/{region}" if payload.endswith("line") else f"unflap/{region}/frame"
         messages.append(message(payload, clock, topic, **flags))
-    configured = source(decisions=True, availability_topic="status/{region}", **settings)
+    configured = source(decisions=decisions, availability_topic="status/{region}", **options)
     whole, stepwise, restarted = three_ways(lambda: Bench(configured), messages)
     assert whole == stepwise == restarted
 
@@ -120,3 +123,13 @@ def test_a_region_that_left_the_config_is_forgotten_and_one_that_moved_is_kept()
     assert bench.of(Forgotten) == [Forgotten("gone")]
     assert bench.send(1, 1, topic="z").alerts == ["active", "active"]
     assert "gone" not in bench.restart().stored
+
+
+def test_a_held_value_outlasts_new_settings_but_not_a_new_meaning():
+    meter = {"field": "watts", "threshold": 2000.0, "tick": "1h"}
+    bench = Bench(source(**meter)).send({"watts": 1500, "amps": 6})
+    bench.restart(source(**meter | {"threshold": 1000.0, "tick": "1s"})).wait(5)
+    assert bench.alerts == ["active"]
+    frames = bench.engine.regions["a"].frames
+    bench.restart(source(field="amps", threshold=10.0, tick="1s")).wait(5)
+    assert bench.engine.regions["a"].frames == frames

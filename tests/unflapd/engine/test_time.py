@@ -20,6 +20,11 @@ def test_missing_frames_between_silences_never_count_as_idle():
     assert bench.send("nan", "nan", 0, 0).states == ["active", "idle"]
 
 
+def test_missing_frames_after_an_end_never_count_as_idle():
+    bench = Bench().send(1, 1, {"score": 1, "end": True}, {"score": None, "end": True}, "nan")
+    assert bench.wait(100).states == ["active"]
+
+
 def test_silence_ends_the_sequence():
     bench = Bench(source(decisions=True, stale_after="5s")).send(0, 0, 0.9)
     assert len(bench.of(Decided)) == 2
@@ -118,10 +123,14 @@ def test_a_device_that_says_offline_is_offline_at_once(word):
     assert len(bench.of(Alert)) == 1
 
 
-def test_the_retained_value_of_an_offline_device_is_ignored():
-    bench = Bench(source(availability_topic=STATUS))
-    bench.send("offline", topic="device/a/status", retained=True).send("ON", retained=True)
-    assert bench.wait(10).events == []
+def test_the_retained_value_of_an_offline_device_waits_until_it_is_back():
+    bench = Bench(source(availability_topic="{region}/status"))
+    bench.send("offline", topic="a/status", retained=True).send("ON", retained=True).wait(10)
+    assert (bench.availability, bench.states) == (["offline"], [])
+    assert bench.send("online", topic="a/status").wait(5).alerts == ["active"]
+    bench.send("offline", topic="a/status").restart().send("OFF", retained=True).wait(10)
+    assert bench.alerts == ["active"]
+    assert bench.send("online", topic="a/status").wait(5).alerts == ["active", "idle"]
 
 
 def test_one_availability_topic_may_speak_for_all_regions():

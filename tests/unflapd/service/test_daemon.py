@@ -219,3 +219,14 @@ async def test_systemd_hears_of_readiness_progress_and_the_stop(broker, daemons)
         assert f"STATUS=connected to {broker.url}" in heard
         assert daemon.stop() == 0
         assert count("STOPPING=1") == 1
+
+
+async def test_a_message_that_two_sources_match_counts_once_for_each(mosquitto, daemons, peers):
+    broker = mosquitto()
+    door = f'{SCORES}topic = "unflap/door/frame"\nregion = "a"\n'
+    await daemons(broker.url, f'[broker]\nprotocol = "5"\n{SCORES}{door}').start()
+    peer = await peers(broker.port)
+    peer.send("door", 0, 0, 0, 1, 0, 0, 0)
+    await barrier(peer)
+    await barrier(peer)  # the first may have shared a batch with the frames
+    assert len(peer.seen["unflap/a/decision"]) == len(peer.seen["unflap/door/decision"]) == 7

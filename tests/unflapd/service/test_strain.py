@@ -164,3 +164,18 @@ def test_memory_stays_flat_while_the_broker_is_away_for_ten_minutes(tmp_path, mo
         (early, early_files), (late, late_files) = runner.run(wait_out())
     assert late - early < 100_000
     assert late_files <= early_files + 1
+
+
+@pytest.mark.parametrize("decisions", ["false", "true"])
+async def test_a_long_backlog_is_worked_off(mosquitto, daemons, peers, decisions):
+    """Mosquitto 2.0.11 sends it all at once, and its confirmations only behind it."""
+    broker, count = mosquitto(ROOMY), 70_000
+    peer = await peers(broker.port, ["unflap/+/alert"])
+    daemon = await daemons(broker.url, SCORES.replace("true", decisions)).start()
+    daemon.stop()
+    for _ in range(count // 10_000):
+        peer.send("a", *["0"] * 9999)
+        await until(peer.publish("unflap/a/frame", "0").is_published)
+    peer.send("a", 1, 1)
+    daemon.launch()
+    assert (await peer.expect("unflap/a/alert"))[0]["frame"] == count
