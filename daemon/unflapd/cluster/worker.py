@@ -5,6 +5,7 @@ import math
 import random
 import time
 from collections.abc import Callable
+from itertools import chain
 
 import structlog
 
@@ -185,7 +186,7 @@ class Worker:
         self._own.send_now(wire, Publication(self._topics.status, ONLINE, retain=True))
 
     def _hear(self, wire: Wire) -> None:
-        for message in wire.take(len(wire.inbox)):
+        for message in chain.from_iterable(iter(wire.take, [])):
             topic, payload = message.topic, bytes(message.payload)
             if not message.retain:
                 # Home Assistant has started, or the will of a predecessor came late.

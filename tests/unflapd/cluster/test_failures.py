@@ -92,14 +92,14 @@ async def test_the_alerts_are_those_of_one_daemon(tmp_path, broker, daemons, pee
         assert alerts(subscriber) == expected
         assert not any(worker.logged("gap in seq") for worker in cluster.workers)
 
-        # What a newcomer finds retained is the last word on each region and worker.
+        # What a new subscription finds retained is the last word on each region and worker.
         final = {f"unflap/{each.name}/state": "idle" for each in SEQUENCES}
         for region, _, _, state, *_ in sorted(map(json.loads, expected)):
             final[f"unflap/{region}/state"] = state
-        newcomer = await peers(port, ["unflap/status/+"])
-        newcomer.client.subscribe("unflap/+/state")
+        # At QoS 0: with a server down, the gateway may fail to set up a new QoS 1 subscription.
+        devices.client.subscribe([("unflap/status/+", 0), ("unflap/+/state", 0)])
         for index in range(3):
-            await newcomer.expect_last(f"unflap/status/{index}", "online")
+            await devices.expect_last(f"unflap/status/{index}", "online")
         for topic, state in final.items():
-            seen = await newcomer.expect(topic)
+            seen = await devices.expect(topic)
             await until(lambda seen=seen, state=state: seen[-1]["state"] == state, topic)

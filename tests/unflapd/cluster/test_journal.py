@@ -123,8 +123,10 @@ async def test_a_takeover_from_a_busy_owner_misses_no_commit(tmp_path):
     """On a 2.9 cluster, a conditional write can slip past one that is still being replicated."""
 
     async def count(journal, number):
+        deadline = time.monotonic() + 10
         with contextlib.suppress(Replaced):
             while True:
+                assert time.monotonic() < deadline, "it was never fenced off"
                 await journal.commit(Changes({"count": str(number + 1).encode()}))
                 number += 1
         return number
@@ -139,7 +141,7 @@ async def test_a_takeover_from_a_busy_owner_misses_no_commit(tmp_path):
                 counting = asyncio.create_task(count(journal, number))
                 await asyncio.sleep(0.05)
                 journal, found = await claimed(link)
-                number = await asyncio.wait_for(counting, 10)
+                number = await counting
                 assert found.records == {"count": str(number).encode()}
 
 

@@ -13,7 +13,7 @@ import trustme
 from tests.live import until
 from tests.unflapd.cluster.servers import Cluster
 from unflapd.cli.worker import REPLACED
-from unflapd.cluster.streams import GATEWAY_STREAM
+from unflapd.cluster.streams import GATEWAY_STREAM, consumer_name
 
 pytestmark = pytest.mark.cluster
 
@@ -39,6 +39,14 @@ HIGH, LOW = ["0.99"] * 6, ["0.01"] * 6
 
 def one_server(folder, config=SCORES, **options):
     return Cluster(folder, config, "partitions = 4", size=1, **options)
+
+
+async def with_an_active_region(cluster, peers):
+    worker = await cluster.worker().start()
+    peer = await peers(cluster.servers[0].mqtt_port, OUTPUT)
+    peer.send("a", *HIGH)
+    await peer.expect("unflap/a/alert")
+    return worker, peer
 
 
 async def test_every_kind_of_source_reaches_its_worker(tmp_path, peers):
@@ -86,10 +94,7 @@ async def test_every_kind_of_source_reaches_its_worker(tmp_path, peers):
 
 async def test_a_stop_is_no_silence_and_loses_no_frame(tmp_path, peers):
     with one_server(tmp_path, SCORES + 'stale_after = "2s"\ndecisions = true') as cluster:
-        worker = await cluster.worker().start()
-        peer = await peers(cluster.servers[0].mqtt_port, OUTPUT)
-        peer.send("a", *HIGH)
-        await peer.expect("unflap/a/alert")
+        worker, peer = await with_an_active_region(cluster, peers)
         assert worker.stop() == 0
         await peer.expect_last("unflap/status/0", "offline")
         peer.send("a", *LOW * 400)  # several batches, and no seq to tell repeats by
@@ -105,10 +110,7 @@ async def test_a_stop_is_no_silence_and_loses_no_frame(tmp_path, peers):
 
 async def test_a_frozen_worker_wakes_to_publish_nothing_and_exits(tmp_path, peers):
     with one_server(tmp_path, SCORES + "decisions = true") as cluster:
-        frozen = await cluster.worker().start()
-        peer = await peers(cluster.servers[0].mqtt_port, OUTPUT)
-        peer.send("a", *HIGH)
-        await peer.expect("unflap/a/alert")
+        frozen, peer = await with_an_active_region(cluster, peers)
         await asyncio.sleep(1.5)  # until its delivery has been committed
         frozen.process.send_signal(signal.SIGSTOP)
         peer.send("a", *LOW)  # into the frozen worker's open pull
@@ -124,6 +126,17 @@ async def test_a_frozen_worker_wakes_to_publish_nothing_and_exits(tmp_path, peer
         assert [alert["frame"] for alert in peer.seen["unflap/a/alert"]] == [0, 6, 12]
         assert peer.seen["unflap/status/0"][-1] == "online"
         assert len(successor.logged('"connected"')) == 1
+
+
+async def test_a_deleted_consumer_is_made_again(tmp_path, peers):
+    with one_server(tmp_path) as cluster:
+        _, peer = await with_an_active_region(cluster, peers)
+        for number in range(cluster.plan.cluster.partitions):
+            name = consumer_name(cluster.plan, number)
+            await cluster.ask(f"CONSUMER.DELETE.{GATEWAY_STREAM}.{name}")
+        await cluster.drained()
+        peer.send("a", *LOW)
+        assert (await peer.expect("unflap/a/alert", 2))[1]["frame"] == len(HIGH)
 
 
 async def test_a_config_that_does_not_fit_the_cluster_is_refused(tmp_path):
