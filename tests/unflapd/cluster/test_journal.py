@@ -137,7 +137,7 @@ async def test_a_takeover_from_a_busy_owner_misses_no_commit(tmp_path):
                 lambda: link.js.add_stream(name="state", subjects=["state.*"], num_replicas=3)
             )
             journal, number = (await claimed(link))[0], 0
-            for _ in range(4):
+            for _ in range(12):
                 counting = asyncio.create_task(count(journal, number))
                 await asyncio.sleep(0.05)
                 journal, found = await claimed(link)
