@@ -22,6 +22,7 @@ ROUNDS = 3
 RAW = '[[source]]\ndtype = "<f4"\nshape = [12, 12]'
 PRESENCE = '[[source]]\nmodel = "presence"\n'
 THERMAL = (24, 32)
+RAW_THERMAL = f'{PRESENCE}dtype = "<f4"\nshape = {list(THERMAL)}'
 DAY = 86_400
 
 
@@ -40,7 +41,6 @@ def cpu(folder):
     train("places", coverage.sequences(coverage.TRAINING)).save(folder / "places.json")
     places = f'[[source]]\nmodel = "{folder / "places.json"}"'
     thermal = {"shape": THERMAL, "warm_up": 20}
-    raw_thermal = f'{PRESENCE}dtype = "<f4"\nshape = {list(THERMAL)}'
     return side_by_side(
         {
             "baseline quiet": (baseline, {}),
@@ -51,7 +51,7 @@ def cpu(folder):
             "paced": (daemon(), {"rate": 1000, "count": 3000}),
             "64 raw": (daemon(RAW), {"encode": lambda grid: as_float32(grid) * 64, "count": 8000}),
             "places": (daemon(places), {}),
-            "presence raw": (daemon(raw_thermal), {"encode": as_float32, **thermal}),
+            "presence raw": (daemon(RAW_THERMAL), {"encode": as_float32, **thermal}),
             "presence JSON": (daemon(PRESENCE), {"encode": as_thermal_json, **thermal}),
         }
     )
