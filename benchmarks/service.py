@@ -113,7 +113,7 @@ def scale(regions):
         rig.send(messages(2000, 10))
         rig.settle()
         before = rig.process.memory_info().rss
-        rig.send(messages(regions, regions))
+        rig.send(messages(regions, regions), rate=5000)
         cost = rig.cost(messages(200_000, regions, start=regions))
         memory = (rig.process.memory_info().rss - before) / regions
         rig.stop(signal.SIGKILL)

@@ -187,7 +187,7 @@ class Worker:
 
     def _hear(self, wire: Wire) -> None:
         for message in chain.from_iterable(iter(wire.take, [])):
-            topic, payload = message.topic, bytes(message.payload)
+            topic, payload = message.topic, message.payload
             if not message.retain:
                 # Home Assistant has started, or the will of a predecessor came late.
                 if (topic, payload) in ((BIRTH_TOPIC, ONLINE), (self._topics.status, OFFLINE)):

@@ -6,7 +6,8 @@ from typing import Protocol
 
 from unflapd.delivery.publications import Publication
 
-CROWDED = 20_000  # with this many waiting, no more frames are taken
+CROWDED = 50_000  # with this many waiting, no more frames are taken
+_REFRESHING = 1000  # in flight; a refresh must not make alerts wait behind it
 _SPARE = 5  # places in the window, kept for `send_now`
 
 
@@ -71,7 +72,7 @@ class Outbox:
                     return
                 each = waiting.popleft()
                 sent.append((sender.publish(each.topic, each.payload, each.retain), each))
-            elif (fresh := next(self.refresh, None)) is not None:
+            elif len(sent) < _REFRESHING and (fresh := next(self.refresh, None)) is not None:
                 self.send_now(sender, *fresh)
             else:
                 return

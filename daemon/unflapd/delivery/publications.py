@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Self
 
 import msgspec
@@ -31,6 +32,7 @@ class Publication(msgspec.Struct, frozen=True, array_like=True, gc=False):
     alert: bool = False  # it may not go out before the store is on disk
 
 
+@lru_cache(maxsize=64)  # a batch's frames share their time
 def timestamp(time: float) -> str:
     return datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 

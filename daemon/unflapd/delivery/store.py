@@ -218,6 +218,6 @@ class Store:
             gone = [(key,) for key, value in records.items() if not value]
             database.executemany("DELETE FROM records WHERE key = ?", gone)
             database.execute("DELETE FROM journal")
-            self._append(self._committed, remainder)
-        self._unfolded = remainder
-        self._journal_bytes = self._journal_records = 0
+            size = self._append(self._committed, remainder)
+        # A long outbox puts the next fold off, or copying it would be most of the work.
+        self._unfolded, self._journal_bytes, self._journal_records = remainder, -size, 0

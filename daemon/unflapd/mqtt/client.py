@@ -18,7 +18,7 @@ from unflapd.config.schema import EMBEDDED
 KEEPALIVE = 30
 PATIENCE = 60  # for an answer that comes behind a session's backlog
 _REFUSED_LOGIN = (134, 135)  # bad user name or password; not authorized
-_REFUSED = 0x80  # reason codes from here up are failures
+REFUSED = 0x80  # reason codes from here up are failures
 
 # aiomqtt and paho would only repeat, line by line, what the errors below say once.
 _silent = logging.Logger("mqtt", logging.CRITICAL + 1)
@@ -76,7 +76,7 @@ async def subscribe(client: aiomqtt.Client, topics: list[str]) -> None:
     """Subscribe at QoS 1."""
     answers = await client.subscribe([(topic, 1) for topic in topics], timeout=PATIENCE)
     for topic, answer in zip(topics, answers, strict=True):
-        if getattr(answer, "value", answer) >= _REFUSED:  # type: ignore[operator]
+        if getattr(answer, "value", answer) >= REFUSED:  # type: ignore[operator]
             raise BrokerError(f"the broker refused the subscription to {topic!r}; check its ACL")
 
 

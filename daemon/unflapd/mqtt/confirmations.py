@@ -4,6 +4,8 @@ Mosquitto drops even its PUBACKs while our queue there is full. Nothing may be s
 connection, so it takes a new one. But a PUBACK may also just be waiting behind a backlog of frames.
 """
 
+from collections import OrderedDict
+
 PATIENCE = 5.0  # seconds, once the line is quiet or a later publish has been confirmed
 _BACKLOG_FACTOR = 12
 _LONGEST_STEP = 1.0  # a longer pause between checks was our own stall
@@ -11,16 +13,19 @@ _LONGEST_STEP = 1.0  # a longer pause between checks was our own stall
 
 class Confirmations:
     def __init__(self) -> None:
+        self.awaited: OrderedDict[int, None] = OrderedDict()  # packet ids, oldest first
         self.receiving = False  # data has come since the last check
         self._oldest = 0
         self._overtaken = False
         self._waited = self._checked = 0.0
 
-    def confirmed(self, packet_id: int) -> None:
+    def confirm(self, packet_id: int) -> bool:
+        """Whether it was awaited."""
         self._overtaken = packet_id != self._oldest
+        return self.awaited.pop(packet_id, False) is None
 
-    def overdue(self, oldest: int, now: float) -> bool:
-        """`oldest` is the packet id of the first publish that is not confirmed, or 0."""
+    def overdue(self, now: float) -> bool:
+        oldest = next(iter(self.awaited), 0)
         step, self._checked = min(now - self._checked, _LONGEST_STEP), now
         if oldest != self._oldest or not oldest:
             self._oldest, self._overtaken, self._waited = oldest, False, 0.0

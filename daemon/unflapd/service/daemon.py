@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 
 import aiomqtt
 import structlog
-from paho.mqtt.client import MQTTMessage
 
 from unflapd.config import Config
 from unflapd.delivery.homeassistant import BIRTH_DELAY, BIRTH_TOPIC
@@ -20,7 +19,7 @@ from unflapd.engine import Engine
 from unflapd.engine.events import Event
 from unflapd.messages import Message
 from unflapd.mqtt.client import PATIENCE, BrokerError, subscribe
-from unflapd.mqtt.wire import Wire, open_wire
+from unflapd.mqtt.wire import Overrun, Received, Wire, open_wire
 from unflapd.service.alarm import Alarm
 from unflapd.service.backoff import Backoff
 from unflapd.service.listening import LONGEST_NAP, Listening
@@ -44,7 +43,7 @@ class Daemon:
         self._stopping = False
         self._connection: asyncio.Task[None] | None = None
         self._topics, self._echo = Topics.of(config), f"{config.prefix}/echo"
-        self._unacknowledged: list[MQTTMessage] = []
+        self._unacknowledged: list[Received] = []
         self._checkpointed = 0.0
         self._refreshing: asyncio.TimerHandle | None = None
         self.ledger = Ledger(store, self._alarm.ring)
@@ -93,6 +92,9 @@ class Daemon:
             except asyncio.CancelledError:
                 if not self._stopping:
                     raise
+            except Overrun as error:
+                log.warning("reconnecting", reason=str(error))
+                backoff = Backoff()
             except BrokerError as error:
                 if self.ready.is_set() or str(error) != complaint:
                     complaint = str(error)
@@ -175,9 +177,10 @@ class Daemon:
         arrived = wire.take()
         if echo := listening.update(now, len(arrived)):
             self.ledger.outbox.send_now(wire, Publication(self._echo, echo))
+        wire.hurried = listening.behind
         wall, clock, messages = time.time(), listening.clock, []
         for each in arrived:
-            topic, payload = each.topic, bytes(each.payload)
+            topic, payload = each.topic, each.payload
             if each.qos:
                 self._unacknowledged.append(each)
                 if not is_new(receipt(each.mid, topic.encode(), payload), each.dup):

@@ -18,6 +18,7 @@ class Listening:
     def __init__(self, clock: float) -> None:
         self.clock = clock
         self.catching_up = True  # on messages that waited through an outage
+        self.behind = True
         self._token = b""  # of the echo on its way
         self._read = self._asked = self._last_message = 0.0
         self._messages = 0
@@ -39,7 +40,8 @@ class Listening:
         waited = now - self._asked
         if self._token and (waited > _LOST or now - self._last_message > _LATE):
             self._caught_up()
-        if not self.catching_up and not (self._token and waited > _LATE):
+        self.behind = self.catching_up or (bool(self._token) and waited > _LATE)
+        if not self.behind:
             self.clock += elapsed
         # An ACL may swallow echoes. Asking again would then only stop the clock.
         if self._answers and not self._token and self._messages > _BUSY and waited > _ECHO_SPACING:
@@ -52,7 +54,7 @@ class Listening:
             self._caught_up()
 
     def _resume(self, now: float) -> bytes:
-        self.catching_up = True
+        self.catching_up = self.behind = True
         self._read = self._last_message = now
         return self._ask(now)
 

@@ -8,14 +8,19 @@ from unflapd.mqtt.confirmations import Confirmations
 )
 def test_a_confirmation_may_take_longer_behind_a_backlog(receiving, overtaken, seconds):
     confirmations, now = Confirmations(), 0.0
-    while not confirmations.overdue(7, now):
+    confirmations.awaited[7] = None
+    while not confirmations.overdue(now):
         confirmations.receiving, now = receiving, now + 0.25
         if overtaken:
-            confirmations.confirmed(8)
+            confirmations.confirm(8)
     assert now == pytest.approx(seconds, abs=0.5)
 
 
 def test_progress_and_our_own_stalls_are_no_reason_to_reconnect():
     confirmations = Confirmations()
-    assert not any(confirmations.overdue(1 + second // 3, second) for second in range(100))
-    assert not confirmations.overdue(34, 1000)
+    confirmations.awaited.update(dict.fromkeys(range(1, 50)))
+    for packet_id in range(1, 49):
+        assert not any(confirmations.overdue(3 * packet_id + second) for second in range(3))
+        assert confirmations.confirm(packet_id)
+    assert not any(confirmations.overdue(now) for now in (150, 1000))
+    assert not confirmations.confirm(1)

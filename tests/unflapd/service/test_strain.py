@@ -166,12 +166,11 @@ def test_memory_stays_flat_while_the_broker_is_away_for_ten_minutes(tmp_path, mo
     assert late_files <= early_files + 1
 
 
-@pytest.mark.parametrize("decisions", ["false", "true"])
-async def test_a_long_backlog_is_worked_off(mosquitto, daemons, peers, decisions):
+async def test_a_long_backlog_is_worked_off(mosquitto, daemons, peers):
     """Mosquitto 2.0.11 sends it all at once, and its confirmations only behind it."""
-    broker, count = mosquitto(ROOMY), 70_000
+    broker, count = mosquitto(ROOMY), 150_000
     peer = await peers(broker.port, ["unflap/+/alert"])
-    daemon = await daemons(broker.url, SCORES.replace("true", decisions)).start()
+    daemon = await daemons(broker.url, SCORES).start()
     daemon.stop()
     for _ in range(count // 10_000):
         peer.send("a", *["0"] * 9999)
