@@ -1,7 +1,5 @@
 """A worker's CPU for each frame, on three NATS servers, beside the daemon's on Mosquitto.
 
-    python -m benchmarks.cluster
-
 On one machine the servers cannot feed a worker as fast as it decodes. So the consumer is paused
 while a burst is published, and then works flat out. The daemon gets the same bursts.
 """
@@ -15,7 +13,7 @@ from pathlib import Path
 import paho.mqtt.client as paho
 import psutil
 
-from benchmarks.rig import Rig, daemon, messages
+from benchmarks.rig import Rig, messages
 from tests.unflapd.cluster.servers import Cluster
 
 REGIONS, BURST, BURSTS = 1000, 4000, 3
@@ -67,20 +65,3 @@ def cost(rig, busy, rate=None):
             rig.cost(messages(BURST, REGIONS, busy, start=start), rate, backlog=not rate)
             for start in starts
         )
-
-
-def measure() -> list[tuple[str, float]]:
-    return [("quiet", cost(ClusterRig(), False)), ("busy", cost(ClusterRig(), True))]
-
-
-def main():
-    print(f"{'CPU µs per frame':24}{'worker':>8}{'daemon':>8}{'ratio':>8}")
-    for rate in (None, STEADY_RATE):
-        for busy in (False, True):
-            worker, single = cost(ClusterRig(), busy, rate), cost(Rig(daemon()), busy, rate)
-            name = f"{'busy' if busy else 'quiet'}, {f'{rate} a second' if rate else 'flat out'}"
-            print(f"{name:24}{worker:8.1f}{single:8.1f}{worker / single:8.2f}", flush=True)
-
-
-if __name__ == "__main__":
-    main()

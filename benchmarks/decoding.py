@@ -1,10 +1,6 @@
-"""The decoders beside hmmlearn, librosa and plain Python: `python benchmarks/decoding.py`."""
+"""The decoders beside hmmlearn, librosa and plain Python."""
 
 import functools
-import os
-import subprocess
-import sys
-import tempfile
 import time
 from collections import deque
 from collections.abc import Callable
@@ -113,49 +109,3 @@ def one_region(frames: int = 2000) -> list[float]:
     rows = noisy_costs(frames, 2).tolist()
     ours, plain = unflap.Decoder(2, PENALTY, LAG), PlainDecoder()
     return race(frames, lambda: list(map(ours.push, rows)), lambda: list(map(plain.push, rows)))
-
-
-def daemon_calls() -> dict[str, float]:
-    """Nanoseconds for what the daemon does with each batch, which has no rival."""
-    bank = unflap.DecoderBank(unflap.Transitions.of(PENALTY, 2), LAG, 20)
-    jobs: dict[str, Job] = {}
-    for count in (1, 20):
-        batch = np.arange(count), noisy_costs(count, 2), np.zeros(count, np.bool_)
-        jobs[f"DecoderBank.push, a batch of {count}"] = functools.partial(bank.push, *batch)
-    jobs["DecoderBank.save"] = functools.partial(bank.save, 3)
-    jobs["DecoderBank.open_frames"] = functools.partial(bank.open_frames, 3)
-    times = dict(zip(jobs, race(1, *jobs.values()), strict=True))
-
-    # One idle state and 900 windows under one label, as in a `places` model.
-    moves = unflap.Transitions.grouped([1, 900], [0.1, 0.3], [[0.1, 9], [1.3, 9]], [0] + [1] * 900)
-    random, frames = np.random.default_rng(3), 600
-    costs = random.normal(3, 2.5, (frames, 901))
-    costs[:, 0] = 0
-    costs[np.arange(frames) % 12 > 7, 450] -= 12
-    places, rows = unflap.DecoderBank(moves, LAG), np.zeros(frames, np.int64)
-    times["online, 901 states, per frame"] = race(frames, lambda: places.push(rows, costs))[0]
-    return times
-
-
-def first_push() -> dict[str, float]:
-    """CPU seconds of a new process's first online frame, imports aside."""
-    program = (
-        "import time, unflap; start = time.process_time();"
-        "unflap.Decoder(2, 0.5, 4).push([0, 1]); print(time.process_time() - start)"
-    )
-    with tempfile.TemporaryDirectory() as cache:
-        command, environment = [sys.executable, "-c", program], {"NUMBA_CACHE_DIR": cache}
-        return {
-            start: float(subprocess.check_output(command, env=os.environ | environment))
-            for start in ("first push, compiling", "first push, from the cache")
-        }
-
-
-if __name__ == "__main__":
-    print(f"{'ns per frame':58}{'unflap':>10}{'rival':>10}")
-    for case, ours, rival in measure():
-        print(f"{case:58}{ours:10.1f}{rival:10.1f}{rival / ours:8.2f}x")
-    for case, nanoseconds in daemon_calls().items():
-        print(f"{case:58}{nanoseconds:10.0f} ns")
-    for case, seconds in first_push().items():
-        print(f"{case:58}{seconds:10.2f} s")

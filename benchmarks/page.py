@@ -1,7 +1,4 @@
-"""What the page costs the daemon: CPU for each frame without it, with it served, and with it open.
-
-python -m benchmarks.page
-"""
+"""The daemon's CPU for each frame: without the page, with it served, and with it open."""
 
 import contextlib
 import socket
@@ -48,9 +45,3 @@ def measure(count=6000, regions=1000, rate=None, rounds=9) -> list[tuple[str, fl
         stream = list(messages(count, regions, start=regions))
         costs = [list(threads.map(lambda rig: rig.cost(stream, rate), rigs)) for _ in range(rounds)]
     return list(zip(CASES, map(statistics.median, zip(*costs, strict=True)), strict=True))
-
-
-if __name__ == "__main__":
-    figures = measure()
-    for case, cost in figures:
-        print(f"{case:10} {cost:6.1f} µs a frame {cost / figures[0][1] - 1:+7.1%}")

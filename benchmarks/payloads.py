@@ -1,4 +1,4 @@
-"""CPU time to read one message of each payload form: `python benchmarks/payloads.py`."""
+"""CPU time to read one message of each payload form."""
 
 import base64
 import io
@@ -72,8 +72,3 @@ def measure() -> list[tuple[str, float]]:
         number = max(1, round(ROUND_SECONDS / max(min(timer.repeat(3, 1)), 1e-6)))
         results.append((name, min(timer.repeat(ROUNDS, number)) / number * 1e6))
     return results
-
-
-if __name__ == "__main__":
-    for name, micros in measure():
-        print(f"{name:<34}{micros:>9.2f} µs")

@@ -1,4 +1,4 @@
-"""Wall time and peak memory of `replay`, `train` and `tune`: `python benchmarks/recordings.py`.
+"""Wall time and peak memory of `replay`, `train` and `tune`.
 
 Each command runs in a process of its own, start-up included, on a labelled recording of 8x8 frames
 in each form, at a usual size and at ten times that.
@@ -129,8 +129,3 @@ def measure() -> list[tuple[str, ...]]:
             )
             rows += [(form, command, usual[command], large[command]) for command in usual]
     return rows
-
-
-if __name__ == "__main__":
-    for row in (HEADER, *measure()):
-        print("".join(f"{cell:<18}" for cell in row).rstrip())

@@ -1,7 +1,4 @@
-"""`bayes` scoring against scikit-learn's CategoricalNB, which gets its pixels ready quantised.
-
-Run: python -m benchmarks.scoring
-"""
+"""`bayes` scoring against scikit-learn's CategoricalNB, which gets its pixels ready quantised."""
 
 import functools
 import timeit
@@ -53,8 +50,3 @@ def _compare(
 def _nanoseconds(call: Callable[[], object], frames: int) -> float:
     calls = max(1, min(50, 2_000 // frames))
     return min(timeit.repeat(call, number=calls, repeat=9)) / calls / frames * 1e9
-
-
-if __name__ == "__main__":
-    for case, ours, theirs in measure():
-        print(f"{case:50} {ours:9,.0f} ns {theirs:9,.0f} ns {theirs / ours:6.1f}x")

@@ -79,6 +79,7 @@ class DaemonProcess:
 
     def __init__(self, folder, url, config="", env=None):
         self.folder, self.url, self.env = folder, url, env or {}
+        self.command = ["run", "--broker", url]
         self.state = folder / "state"
         self.config = folder / "unflap.toml"
         self.lines = []  # its log, over all starts
@@ -88,7 +89,7 @@ class DaemonProcess:
 
     def launch(self):
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "unflapd", "run", "--config", self.config, "--broker", self.url],
+            [sys.executable, "-m", "unflapd", *self.command, "--config", self.config],
             env=os.environ | {"STATE_DIRECTORY": str(self.state)} | self.env,
             stderr=subprocess.PIPE,
             text=True,

@@ -19,17 +19,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(run)
-app.command()(train)
-app.command()(tune)
-app.command()(demo)
-app.command()(replay)
-app.command()(check)
-app.command()(inspect)
-app.command()(record)
-app.command()(worker)
-app.command()(cluster_config)
-app.command()(watch)
+COMMANDS = demo, run, check, inspect, watch, record, replay, train, tune, worker, cluster_config
+for command in COMMANDS:
+    app.command()(command)
 
 
 def main() -> None:

@@ -23,7 +23,7 @@ def worker(
     from unflap import InputError
 
     if find_spec("nats") is None:
-        raise InputError("a worker needs the cluster extra: pip install 'unflap[cluster]'")
+        raise InputError("a worker needs the extra unflap[cluster]: pip install nats-py")
 
     import structlog
     from msgspec.structs import replace

@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import gc
 from collections.abc import Mapping
-from typing import cast
 
 import structlog
 
@@ -81,7 +80,7 @@ async def _work(
             from unflapd.web.server import serve_http
 
             worker.listeners.append(monitor.hear)
-            whole = cast(Engine, Engines(list(engines.values())))
+            whole = Engines(list(engines.values()))
             page = serve_http(plan.config.http, whole, monitor, worker.status)
             log.info("serving", url=await stack.enter_async_context(page))
         await stack.enter_async_context(open_link(plan, link))

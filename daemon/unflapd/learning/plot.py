@@ -13,7 +13,7 @@ def check(path: Path) -> None:
     if path.suffix.lower() not in FORMATS:
         raise InputError(f"--plot takes a file that ends in {', '.join(FORMATS)}, found {path}")
     if not find_spec("matplotlib"):
-        raise InputError("--plot needs matplotlib: pip install 'unflap[plot]'")
+        raise InputError("--plot needs the extra unflap[plot]: pip install matplotlib")
 
 
 def save(tuning: Tuning, path: Path) -> None:

@@ -7,8 +7,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
-import threading
 
 import nats
 
@@ -62,14 +60,7 @@ class Server:
 class WorkerProcess(DaemonProcess):
     def __init__(self, folder, config, index, of, *options):
         super().__init__(folder, None, config)
-        self._options = ["--index", str(index), "--of", str(of), *options]
-
-    def launch(self):
-        command = [sys.executable, "-m", "unflapd", "worker", "--config", self.config]
-        self.process = subprocess.Popen(command + self._options, stderr=subprocess.PIPE, text=True)
-        self._reader = threading.Thread(target=self._collect, args=[self.process.stderr])
-        self._reader.start()
-        return self
+        self.command = ["worker", "--index", str(index), "--of", str(of), *options]
 
 
 class Cluster:
