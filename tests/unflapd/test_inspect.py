@@ -154,7 +154,7 @@ def test_a_conventional_availability_topic_is_used_if_heard(propose):
     pattern = "+/binary_sensor/pir/state"
     assert propose(heard, pattern)[0].sources[0].availability_topic is None
     heard += messages(["online"], "attic/status")
-    assert propose(heard, pattern)[0].sources[0].availability_topic == "attic/status"
+    assert propose(heard, pattern)[0].sources[0].availability_topic == "{region}/status"
 
     heard = messages(["7"], "tele/a/SENSOR") + messages(["Online"], "tele/a/LWT")
     assert propose(heard, "tele/+/SENSOR")[0].sources[0].availability_topic == "tele/{region}/LWT"

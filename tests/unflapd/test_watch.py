@@ -80,12 +80,19 @@ def test_a_stray_payload_changes_no_state(topic, payload):
     assert "active: 0" in shown((topic, payload))[0]
 
 
+def hear_interrupts():
+    """A shell's background job, as CI may be, starts with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 async def test_piped_it_prints_json_lines_and_outlasts_the_broker(broker, daemons, peers):
     await daemons(broker.url, '[[source]]\nmodel = "score"').start()
     peer = await peers(broker.port)
     peer.send("hall", 0, 0)
     await peer.expect("unflap/hall/state")
-    process = await asyncio.create_subprocess_exec(*WATCH, broker.url, stdout=subprocess.PIPE)
+    process = await asyncio.create_subprocess_exec(
+        *WATCH, broker.url, stdout=subprocess.PIPE, preexec_fn=hear_interrupts
+    )
 
     async def next_line(event):
         async with asyncio.timeout(PATIENCE):

@@ -178,6 +178,7 @@ class Wire:
             self._loop.add_reader(self._descriptor, self._on_readable)
 
     def _read(self) -> None:
+        budget = _READ_BYTES
         while (sock := self._paho.socket()) is not None:
             try:
                 data = self._receive(_READ_BYTES)
@@ -190,8 +191,9 @@ class Wire:
             while received.tell() < len(data):
                 if self._paho.loop_read():
                     return
-            # TLS and websockets may hold more, of which the socket will not tell.
-            if not (hasattr(sock, "pending") and sock.pending()):
+            # TLS and websockets give one record at a time, and may hold more than the socket tells.
+            budget -= len(data) + _MESSAGE_OVERHEAD
+            if not hasattr(sock, "pending") or (budget <= 0 and not sock.pending()):
                 return
 
     def _flush_soon(self, *_: object) -> None:

@@ -30,7 +30,10 @@ def certificates(tmp_path):
 async def assert_works(peer, daemon):
     await daemon.start()
     # Large and small, so that packets straddle TLS records and websocket frames.
-    peer.send("a", *({"score": n // 50 % 2, "pad": "x" * (n % 7 * 9000)} for n in range(300)))
+    frames = [{"score": n // 50 % 2, "pad": "x" * (n % 5 * 9000)} for n in range(300)]
+    for start in range(0, 300, 5):  # Mosquitto 2.0.11's websockets stall on a full socket
+        peer.send("a", *frames[start : start + 5])
+        await peer.expect("unflap/a/decision", start + 5)
     assert [alert["frame"] for alert in await peer.expect("unflap/a/alert", 5)] == [
         *range(50, 300, 50)
     ]

@@ -5,7 +5,7 @@ import json
 from tests.live import until
 from tests.unflapd.payloads.samples import FORMS
 
-VISIT = [False] * 60 + [True] * 20 + [False] * 20
+VISIT = [False] * 60 + [True] * 20 + [False] * 40
 
 
 def source(region, form):
@@ -32,7 +32,8 @@ async def test_each_form_gives_one_episode(broker, peers, daemons):
         assert not refused
         assert [alert["state"] for alert in alerts] == ["active", "idle"], name
         frames_each = 2 if name.endswith("frames") else 1
-        assert alerts[0]["frame"] == VISIT.index(True) * frames_each, name
+        # `presence` takes a wild jump for a failed read until it has lasted two frames.
+        assert alerts[0]["frame"] - VISIT.index(True) * frames_each in (0, 1), name
 
 
 async def test_a_refusal_names_the_setting_and_the_next_frame_is_used(broker, peers, daemons):
