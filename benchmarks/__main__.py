@@ -69,8 +69,17 @@ def latency():
 
 def library():
     """The library"""
-    header = "ns per frame", "unflap", "Rival", "Faster by"
-    print_table(header, [faster(*row) for row in decoding.measure() + scoring.measure()])
+    *offline, many, one = decoding.measure()
+    for name, rival, rows in (
+        ("`unflap.viterbi`", "hmmlearn or librosa", offline),
+        ("`bayes`", "CategoricalNB", scoring.measure()),
+    ):
+        header = f"{name}, ns per frame", "unflap", rival, "Faster by"
+        print_table(header, [faster(*row) for row in rows])
+        print()
+    print_table(
+        ("Online, ns per frame", "unflap", "Against", "Ratio"), [dearer(*many), dearer(*one)]
+    )
 
 
 def small():

@@ -25,15 +25,15 @@ def measure() -> list[Row]:
     rows = []
     for states, frames in [(2, 200_000), (8, 50_000), (23, 20_000)]:
         for length in (1000, frames):
-            case = f"viterbi, constant penalty, K = {states}, {length:,} frames"
+            case = f"Constant penalty, K = {states}, {length:,} frames"
             rows.append((case, *offline(noisy_costs(length, states), PENALTY)))
     for states, length in [(23, 1000), (23, 20_000), (256, 300)]:
         matrix = np.random.default_rng(1).uniform(0.1, 1, (states, states)) * (1 - np.eye(states))
-        case = f"viterbi, full matrix, K = {states}, {length:,} frames"
+        case = f"Full matrix, K = {states}, {length:,} frames"
         rows.append((case, *offline(noisy_costs(length, states), matrix)))
-    rows.append(("viterbi, K = 2, 12 frames", *offline(noisy_costs(12, 2), PENALTY)))
-    rows.append(("online, 10,000 regions, K = 2, against unflap.viterbi", *many_regions()))
-    rows.append(("Decoder.push, against a plain Python step", *one_region()))
+    rows.append(("Constant penalty, K = 2, 12 frames", *offline(noisy_costs(12, 2), PENALTY)))
+    rows.append(("10,000 regions, K = 2, against `unflap.viterbi`", *many_regions()))
+    rows.append(("`Decoder.push`, against a plain Python step", *one_region()))
     return rows
 
 

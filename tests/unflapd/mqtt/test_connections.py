@@ -27,13 +27,10 @@ def certificates(tmp_path):
     return [f"{key} {tmp_path / name}" for key, name in files.items()]
 
 
-async def assert_works(peer, daemon):
+async def assert_works(peer, daemon, padding=9000):
     await daemon.start()
     # Large and small, so that packets straddle TLS records and websocket frames.
-    frames = [{"score": n // 50 % 2, "pad": "x" * (n % 5 * 9000)} for n in range(300)]
-    for start in range(0, 300, 5):  # Mosquitto 2.0.11's websockets stall on a full socket
-        peer.send("a", *frames[start : start + 5])
-        await peer.expect("unflap/a/decision", start + 5)
+    peer.send("a", *({"score": n // 50 % 2, "pad": "x" * (n % 7 * padding)} for n in range(300)))
     assert [alert["frame"] for alert in await peer.expect("unflap/a/alert", 5)] == [
         *range(50, 300, 50)
     ]
@@ -63,7 +60,8 @@ async def test_websockets(tmp_path, daemons, peers, certificates, scheme):
     with BrokerProcess(program, tmp_path / "broker", settings + certificates * secure) as broker:
         config = '[broker]\nurl = "wss://x"\nca_file = "../ca.pem"\n' * secure + SCORES
         daemon = daemons(f"{scheme}://127.0.0.1:{port}/mqtt", config)
-        await assert_works(await peers(broker.port), daemon)
+        # Mosquitto 2.0.11's websockets stall once the socket has been full.
+        await assert_works(await peers(broker.port), daemon, padding=10)
 
 
 @pytest.fixture

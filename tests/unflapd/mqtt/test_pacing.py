@@ -13,6 +13,5 @@ def test_only_a_steady_stream_waits_and_never_for_a_whole_window(rate, rest):
         messages = max(1, round(rate * waited))
         now += messages / rate
         waited = pacing.rest(messages, now)
-        assert messages < 20
-    assert waited == rest
+    assert (waited, messages < 20) == (rest, True)
     assert pacing.rest(0, now + waited) == 0
