@@ -24,6 +24,11 @@ def test_help_imports_neither_numba_nor_numpy():
     assert not re.search(r"\bnum(ba|py)\b", result.stderr)
 
 
+def test_the_version_is_the_changelogs_latest():
+    latest = re.search(r"## (\S+)", (ROOT / "CHANGELOG.md").read_text())[1]
+    assert run(sys.executable, "-m", "unflapd", "--version").stdout == f"unflap {latest}\n"
+
+
 def test_the_demo_needs_nothing_else(tmp_path):
     result = run(sys.executable, "-m", "unflapd", "demo", cwd=tmp_path, env={"HOME": tmp_path})
     assert (result.returncode, result.stderr) == (0, "")

@@ -148,7 +148,7 @@ def _coverage() -> Model:
 
 BUILT_IN: dict[str, Callable[[], Model]] = {
     "coverage": _coverage,
-    "presence": lambda: Model(Presence(), penalty=4.5, lag=32),
+    "presence": lambda: Model(Presence(), penalty=4.5, lag=64),
     # Two frames of a sure reading outweigh going there and back, one does not, and nothing ties.
     "score": lambda: Model(Score(), penalty=0.9, lag=8),
 }

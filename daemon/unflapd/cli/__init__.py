@@ -1,5 +1,7 @@
 """The `unflap` command. Commands import their work when they run, so that `--help` is quick."""
 
+from typing import Annotated
+
 import typer
 
 from unflapd.cli.demo import demo
@@ -22,6 +24,23 @@ app = typer.Typer(
 COMMANDS = demo, run, check, inspect, watch, record, replay, train, tune, worker, cluster_config
 for command in COMMANDS:
     app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"unflap {version('unflap')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -10,6 +10,15 @@ from amqtt.broker import Broker
 LOOPBACK = "127.0.0.1"
 
 
+class _Broker(Broker):  # type: ignore[misc]
+    async def _publish_retained_messages_for_subscription(
+        self, subscription: tuple[str, int], session: object
+    ) -> None:
+        # amqtt 0.12 greets a new client with the retained messages of everyone's subscriptions.
+        if any(owner is session for owner, _ in self.subscriptions.get(subscription[0], ())):
+            await super()._publish_retained_messages_for_subscription(subscription, session)
+
+
 def free_port(preferred: int = 0) -> int:
     try:
         with socket.create_server((LOOPBACK, preferred)) as probe:
@@ -26,7 +35,7 @@ async def embedded_broker(preferred_port: int = 0) -> AsyncIterator[str]:
     for name in ("amqtt", "transitions"):  # they log every ordinary disconnection as an error
         logging.getLogger(name).setLevel(logging.CRITICAL)
     address = f"{LOOPBACK}:{free_port(preferred_port)}"
-    broker = Broker(
+    broker = _Broker(
         {
             "listeners": {"default": {"type": "tcp", "bind": address}},
             "plugins": {

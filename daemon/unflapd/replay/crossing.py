@@ -28,6 +28,7 @@ from unflapd.service.running import open_daemon, reachable
 _AHEAD = 400  # decisions on their way; a stock broker drops what queues beyond 1,000
 _PATIENCE = 20.0
 _KEYS = ("score", "values", "pixels")  # by the frame's number of dimensions
+_HEARD = ("+/decision", "+/alert", "status")
 _NEVER = Duration.parse("never")
 
 
@@ -38,7 +39,7 @@ async def cross(broker: Broker, tracks: Sequence[Track]) -> list[dict[str, Any]]
         reachable(msgspec.structs.replace(broker, client_id=None)) as broker,
         open_wire(broker, prefix, None, alarm.ring, durable=False) as wire,
     ):
-        await subscribe(wire.client, [f"{prefix}/+/decision", f"{prefix}/+/alert"])
+        await subscribe(wire.client, [f"{prefix}/{leaf}" for leaf in _HEARD])
         exchange = _Exchange(wire, alarm, prefix, tracks)
         try:
             async with _running(exchange.config(broker), exchange.models) as daemon:
@@ -68,6 +69,7 @@ class _Exchange:
         self.alerts: list[dict[str, Any]] = []
         self._decisions: dict[str, dict[int, dict[str, Any]]] = {t.region: {} for t in tracks}
         self._sent = self._confirmed = self._decided = 0
+        self._cleared = False
 
     def config(self, broker: Broker) -> Config:
         # The frames have been through the real sources' settings already.
@@ -116,7 +118,8 @@ class _Exchange:
         own = Topics.of(Config(prefix=self._prefix))
         deadline = time.monotonic() + _PATIENCE
         topics = [own.status, *chain.from_iterable(map(own.retained, self._decisions))]
-        while (topics or self._confirmed < self._sent) and time.monotonic() < deadline:
+        # The status goes last. amqtt confirms before it acts, so wait to see it cleared.
+        while not self._cleared and time.monotonic() < deadline:
             self._wire.check()
             while topics and self._has_room(0):
                 self._wire.publish(topics.pop(), b"", retain=True)
@@ -132,6 +135,9 @@ class _Exchange:
         self._wire.confirmed.clear()
         arrived = self._wire.take()
         for message in arrived:
+            if message.topic == f"{self._prefix}/status":
+                self._cleared = not message.payload
+                continue
             _, region, leaf = message.topic.split("/")
             document = msgspec.json.decode(message.payload)
             if leaf == "alert":

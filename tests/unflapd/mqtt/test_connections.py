@@ -92,7 +92,9 @@ async def test_a_refused_subscription_says_so(tmp_path, daemons):
     access = {"publishClientSend": True, "publishClientReceive": True, "subscribe": False}
     (tmp_path / "acl.json").write_text(json.dumps({"defaultACLAccess": access}))
     settings = [f"plugin {plugin}", f"plugin_opt_config_file {tmp_path / 'acl.json'}"]
-    with BrokerProcess(MOSQUITTOS[0], tmp_path / "broker", settings) as broker:
+    with BrokerProcess(
+        require(MOSQUITTOS, "Mosquitto")[0], tmp_path / "broker", settings
+    ) as broker:
         daemon = daemons(broker.url).launch()
         await daemon.expect_log("refused the subscription to 'unflap/+/frame'")
         assert not daemon.logged('"ready"')
