@@ -40,7 +40,8 @@ def the_daemon():
         [
             faster("12x12 JSON, quiet", cpu["quiet"], cpu["baseline quiet"]),
             faster("12x12 JSON, busy", cpu["busy"], cpu["baseline busy"]),
-            faster("12x12 JSON, quiet, 1,000 a second", cpu["paced"], cpu["baseline paced"]),
+            faster("12x12 JSON, quiet, 5,000 a second", cpu["5000"], cpu["baseline 5000"]),
+            faster("12x12 JSON, quiet, 1,000 a second", cpu["1000"], cpu["baseline 1000"]),
             faster("Raw float32, 64 frames a message", cpu["64 raw"] / 64, cpu["baseline quiet"]),
         ],
     )
