@@ -35,6 +35,10 @@ class Frames(msgspec.Struct, gc=False):
     marks: list[Mark] | None = None  # one for each frame, if any frame has one
     on_off: bool = False  # sent as true/false or ON/OFF
 
+    @property
+    def missing(self) -> bool:
+        return bool(np.isnan(self.values).all())
+
 
 class Refusal(InputError):
     """A message that cannot be used. It changes nothing."""

@@ -1,7 +1,7 @@
 """One partition: take what has arrived, run the engine, commit, then acknowledge and publish."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import msgspec
 
@@ -12,8 +12,9 @@ from unflapd.cluster.link import Link
 from unflapd.cluster.plan import Plan
 from unflapd.delivery.changes import Changes
 from unflapd.delivery.outbox import Outbox, Sender
-from unflapd.delivery.publications import Publication, Topics
+from unflapd.delivery.publications import Topics
 from unflapd.engine import Engine
+from unflapd.engine.checkpoints import region_names
 from unflapd.engine.events import Event
 from unflapd.messages import Message
 
@@ -101,11 +102,7 @@ class Partition:
 
     def refresh(self) -> None:
         """Publish every region's retained topics again."""
-        self.outbox.refresh = self._current()
-
-    def _current(self) -> Iterator[list[Publication]]:
-        for name in list(self.engine.regions):
-            yield self._topics.render(self.engine.current(name))
+        self.outbox.refresh = map(self._topics.render, self.engine.current())
 
     def _announce(self, events: list[Event]) -> None:
         if events:
@@ -138,5 +135,5 @@ class Partition:
                     f"this config would move the regions of {topic!r} to other partitions. "
                     "Run the workers once without that source, so that they forget its regions"
                 )
-        regions = (key for key in records if not key.startswith("#"))
+        regions = region_names(records)
         self._pending.outgoing += self._topics.replacing(earlier.topics, regions)

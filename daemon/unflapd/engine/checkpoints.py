@@ -1,7 +1,7 @@
 """Regions as named records of bytes, and back, across changes of config."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TypeAlias
 
 import msgspec
@@ -23,9 +23,13 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(tuple[Region, bytes, bytes]).decode
 
 
+def region_names(records: Mapping[str, bytes]) -> Iterator[str]:
+    return (key for key in records if not key.startswith("#"))
+
+
 class Checkpoints:
     def __init__(self, roster: Roster) -> None:
-        self._roster, self._clock = roster, 0.0
+        self._roster = roster
         self._layouts: set[str] = set()  # the keys of those that are stored
 
     def changes(self) -> Records:
@@ -45,7 +49,6 @@ class Checkpoints:
         return records
 
     def restore(self, records: Mapping[str, bytes], clock: float) -> None:
-        self._clock = clock
         layouts = {
             key.removeprefix(_LAYOUT): msgspec.msgpack.decode(record, type=Layout)
             for key, record in records.items()
@@ -54,10 +57,8 @@ class Checkpoints:
         self._layouts = set(layouts)
         feeds = {(feed.source.topic, feed.source.region): feed for feed in self._roster.feeds}
         fixed = {feed.source.region: feed for feed in self._roster.feeds}
-        for key, record in records.items():
-            if key.startswith("#"):
-                continue
-            region, decoder, memory = _decode(record)
+        for name in region_names(records):
+            region, decoder, memory = _decode(records[name])
             region.wake = math.inf
             if region.device == region.name:
                 region.device = region.name  # one string, not two
@@ -65,6 +66,10 @@ class Checkpoints:
             if feed and region.name in feed.names(region.device):
                 region.source = feed.source.topic
                 self._resume(region, feed, layouts[region.layout], decoder, memory)
+                if feed.tick == math.inf:
+                    region.hold = None
+                elif region.hold:
+                    region.hold.due = min(region.hold.due, clock + feed.tick)
             else:
                 self._roster.forget(region)
 
@@ -85,10 +90,6 @@ class Checkpoints:
                 memory, region.hold = b"", None
             elif stored.scorer != pipeline.layout.scorer:
                 memory = b""
-        if region.hold and feed.tick == math.inf:
-            region.hold = None
-        elif region.hold:
-            region.hold.due = min(region.hold.due, self._clock + feed.tick)
         self._roster.place(region, feed, shape, decoder, memory)
 
     def _end_old_sequence(self, region: Region, feed: Feed, stored: Layout, decoder: bytes) -> None:

@@ -105,13 +105,15 @@ class Engine:
             self._roster.end_sequence(region)
         return self._events()
 
-    def current(self, name: str) -> Iterator[Event]:
-        """The events that say how a region stands now."""
-        if region := self.regions.get(name):
-            yield Appeared(name, self.pipeline(region).layout.labels)
-            yield Availability(name, region.online)
-            if region.state is not None:
-                yield State(name, region.state, region.since)
+    def current(self) -> Iterator[list[Event]]:
+        """For each region, the events that say how it stands by the time that it is asked for."""
+        for name in list(self.regions):
+            if region := self.regions.get(name):
+                labels = self.pipeline(region).layout.labels
+                events: list[Event] = [Appeared(name, labels), Availability(name, region.online)]
+                if region.state is not None:
+                    events.append(State(name, region.state, region.since))
+                yield events
 
     def checkpoint(self) -> Records:
         """The records that have changed since the last checkpoint."""

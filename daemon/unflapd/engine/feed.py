@@ -96,7 +96,7 @@ class Feed:
             return self.source.tick < math.inf
         if frames.on_off:
             return len(frames.values) == 1
-        return holding and bool(np.isnan(frames.values).all())
+        return holding and frames.missing
 
     @property
     def convincing_ticks(self) -> int:

@@ -26,7 +26,7 @@ class Intake:
         if message.retained and not self._is_current(feed, message):
             return
         frames = feed.reader.read(message.payload)
-        if frames.values.ndim == 1 and feed.model.scorer.shape != () and _is_missing(frames):
+        if frames.values.ndim == 1 and feed.model.scorer.shape != () and frames.missing:
             parts = self._missing_parts(feed, device, frames)
         else:
             parts = feed.cut(device, frames)
@@ -148,10 +148,6 @@ class Intake:
             if message.queued and (owed := feed.convincing_ticks - hold.ticks) > 0:
                 self._timers.repeat(region, hold, owed, message.time, clock)
             hold.change(value, mark, clock)
-
-
-def _is_missing(frames: Frames) -> bool:
-    return bool(np.isnan(frames.values).all())
 
 
 def _last_value(frames: Frames) -> bytes:

@@ -1,7 +1,6 @@
 """Listening to a broker, and writing what arrives to a capture."""
 
 import asyncio
-import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +14,7 @@ from unflapd.mqtt.client import BrokerError, connect, subscribe
 from unflapd.recordings.capture import capture_line, opening_line
 from unflapd.recordings.items import Elapsed
 from unflapd.service.backoff import Backoff
+from unflapd.service.running import stop_signal
 
 HEARTBEAT = 5.0  # the most silence that a capture can lose when it is killed
 
@@ -47,9 +47,7 @@ class Recorder:
         self._stopped.set()
 
     async def run(self) -> None:
-        loop = asyncio.get_running_loop()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: loop.call_soon_threadsafe(self.stop))
+        self._stopped = stop_signal()
         listening = asyncio.create_task(self._keep_listening())
         listening.add_done_callback(lambda _: self.stop())
         await self._stopped.wait()

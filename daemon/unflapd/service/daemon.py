@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import aiomqtt
 import structlog
@@ -16,6 +16,7 @@ from unflapd.delivery.publications import OFFLINE, ONLINE, Publication, Topics
 from unflapd.delivery.receipts import receipt
 from unflapd.delivery.store import Store
 from unflapd.engine import Engine
+from unflapd.engine.checkpoints import region_names
 from unflapd.engine.events import Event
 from unflapd.messages import Message
 from unflapd.mqtt.client import PATIENCE, BrokerError, subscribe
@@ -52,7 +53,7 @@ class Daemon:
 
     def _restore(self) -> None:
         ledger, topics = self.ledger, self._topics
-        regions = (key for key in ledger.records if not key.startswith("#"))
+        regions = region_names(ledger.records)
         ledger.pending.outgoing += topics.replacing(ledger.recall("topics", topics), regions)
         ledger.note("topics", topics)
         self._announce(self.engine.restore(ledger.records))
@@ -122,7 +123,7 @@ class Daemon:
             if not wire.session_present:
                 ledger.forget_session()
             # Always refresh: a broker can come back with its sessions but older retained topics.
-            ledger.outbox.refresh = self._retained()
+            self._refresh()
             ledger.outbox.restart()
             self._listening.connected(time.monotonic())
             subscribing = asyncio.create_task(self._subscribe(wire))
@@ -256,13 +257,12 @@ class Daemon:
     def _refresh_soon(self) -> None:
         def refresh() -> None:
             self._refreshing = None
-            self.ledger.outbox.refresh = self._retained()
+            self._refresh()
             self._alarm.ring()
 
         if self._refreshing is None:
             delay = random.uniform(*BIRTH_DELAY)
             self._refreshing = asyncio.get_running_loop().call_later(delay, refresh)
 
-    def _retained(self) -> Iterator[list[Publication]]:
-        for name in list(self.engine.regions):
-            yield self._topics.render(self.engine.current(name))
+    def _refresh(self) -> None:
+        self.ledger.outbox.refresh = map(self._topics.render, self.engine.current())
