@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-slow lint bench
 
 demo: .venv/installed
 	$(BIN)/unflap demo
 
 test: .venv/installed-test
-	$(BIN)/pytest
+	$(BIN)/pytest -n 3 -m 'not slow'
+
+test-slow: .venv/installed-test
+	$(BIN)/pytest -n 2 -m slow
 
 lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff check .

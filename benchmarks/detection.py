@@ -18,7 +18,7 @@ from unflap.judging.measures import Measures, episodes
 from unflap.judging.tuning import DECODER, tune
 from unflap.training import train
 from unflapd.config import Config
-from unflapd.replay.examples import load_examples
+from unflapd.tools.replay.examples import load_examples
 
 OFFICE_COLUMNS = "Temperature,Humidity,Light,CO2,HumidityRatio"
 HEADINGS = (

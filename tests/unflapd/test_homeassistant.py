@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.live import PATIENCE
 from unflap import Example
 from unflap.training import train
-from unflapd.delivery.homeassistant import BIRTH_TOPIC, config_topic
+from unflapd.runtime.homeassistant import BIRTH_TOPIC, config_topic
 
 CONFIG = 'home_assistant = true\n[[source]]\nmodel = "score"\n'
 EVERYTHING = ("unflap/#", "homeassistant/device/#")

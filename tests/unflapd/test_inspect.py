@@ -12,9 +12,9 @@ from rich.console import Console
 
 from tests.unflapd.payloads.samples import AMG, FORMS, MLX, TOF, compact, csv, image
 from unflapd.config import Broker, Config, load_config
-from unflapd.inspection import proposal, raw, report
 from unflapd.messages import Message
 from unflapd.payloads import Reader
+from unflapd.tools.inspect import proposal, raw, report
 
 IDLE = [False] * 12
 

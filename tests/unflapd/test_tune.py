@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.unflapd.entry_point import unflap
 from unflap import load_model
-from unflapd.learning import steps
+from unflapd.tools.train import steps
 
 
 @pytest.fixture(autouse=True)

@@ -15,9 +15,9 @@ from rich.console import Console
 from tests.live import PATIENCE, until
 from unflapd.config import Broker
 from unflapd.mqtt.embedded import free_port
-from unflapd.watching.board import Board
-from unflapd.watching.following import follow
-from unflapd.watching.screen import render
+from unflapd.tools.watch.board import Board
+from unflapd.tools.watch.following import follow
+from unflapd.tools.watch.screen import render
 
 NOW = datetime(2027, 1, 2, 3, 5, tzinfo=UTC)
 WATCH = [sys.executable, "-m", "unflapd", "watch", "--broker"]

@@ -12,7 +12,7 @@ Live = Annotated[bool, typer.Option("--live", help="Keep streaming, with the web
 
 def demo(live: Live = False) -> None:
     """Run a broker, a daemon and the 36 test sequences, with nothing else installed."""
-    from unflapd.service.logs import configure_logs
+    from unflapd.runtime.logs import configure_logs
 
     configure_logs(logging.WARNING)
     if live:
@@ -22,9 +22,9 @@ def demo(live: Live = False) -> None:
 
 
 def _stream() -> None:
-    from unflapd.demo.live import stream
-    from unflapd.service.running import run_loop
+    from unflapd.runtime.running import run_loop
     from unflapd.terminal import show
+    from unflapd.tools.demo.live import stream
 
     show("Streaming made-up devices through an embedded broker and a daemon.")
     show(_COMPILING, style="dim")
@@ -36,12 +36,12 @@ def _replay() -> None:
     from unflap.training import train
     from unflapd.config import Broker, Config
     from unflapd.config.schema import EMBEDDED
-    from unflapd.replay import report
-    from unflapd.replay.comparison import compare
-    from unflapd.replay.crossing import cross
-    from unflapd.replay.loading import Loader
-    from unflapd.service.running import run_loop
+    from unflapd.runtime.running import run_loop
     from unflapd.terminal import show
+    from unflapd.tools.replay import report
+    from unflapd.tools.replay.comparison import compare
+    from unflapd.tools.replay.crossing import cross
+    from unflapd.tools.replay.loading import Loader
 
     show("Sending the 36 test sequences through an embedded broker and a daemon.")
     show(f"{_COMPILING}\n", style="dim")

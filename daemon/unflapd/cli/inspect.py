@@ -21,7 +21,7 @@ def inspect(
 
     from unflap import InputError
     from unflapd.config import load_config, topics
-    from unflapd.inspection import listening, proposal, report
+    from unflapd.tools.inspect import listening, proposal, report
 
     topics.check_pattern(topic)
     base = load_config(config, broker)

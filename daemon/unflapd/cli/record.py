@@ -19,7 +19,7 @@ def record(
     """Capture the sources' messages as they arrive, to replay, train or tune on."""
     from unflap import InputError
     from unflapd.recordings.recorder import Recorder
-    from unflapd.service.running import run_loop
+    from unflapd.runtime.running import run_loop
 
     def say(text: str) -> None:
         typer.echo(text, err=True)

@@ -50,13 +50,13 @@ def replay(
 ) -> None:
     """Check that online decisions equal offline ones. Uses the 36 test sequences by default."""
     from unflap import coverage
-    from unflapd.delivery.publications import Topics
-    from unflapd.replay import report
-    from unflapd.replay.comparison import compare
-    from unflapd.replay.loading import Loader
-    from unflapd.replay.outputs import Transcript, write_decisions
-    from unflapd.replay.rerun import Rerun
-    from unflapd.replay.sweep import sweep as run_sweep
+    from unflapd.runtime.publications import Topics
+    from unflapd.tools.replay import report
+    from unflapd.tools.replay.comparison import compare
+    from unflapd.tools.replay.loading import Loader
+    from unflapd.tools.replay.outputs import Transcript, write_decisions
+    from unflapd.tools.replay.rerun import Rerun
+    from unflapd.tools.replay.sweep import sweep as run_sweep
 
     configured = options.configure(config, broker, settings, model=model, penalty=penalty, lag=lag)
     inputs = [*(recordings or []), config, intervals, *(Path(s.model) for s in configured.sources)]
@@ -74,9 +74,9 @@ def replay(
         else:
             loader.load_examples(coverage.sequences(coverage.TEST))
     if broker:
-        from unflapd.replay.crossing import cross
-        from unflapd.service.logs import configure_logs
-        from unflapd.service.running import run_loop
+        from unflapd.runtime.logs import configure_logs
+        from unflapd.runtime.running import run_loop
+        from unflapd.tools.replay.crossing import cross
 
         configure_logs(logging.WARNING)
         run_loop(cross(configured.broker, loader.tracks))

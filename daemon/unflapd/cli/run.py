@@ -14,8 +14,8 @@ RunBroker = Annotated[
 
 def run(config: ConfigFile = None, broker: RunBroker = None) -> None:
     """Read frames from MQTT and publish stabilized alerts."""
-    from unflapd.service.logs import configure_logs
-    from unflapd.service.running import run_loop, serve
+    from unflapd.runtime.logs import configure_logs
+    from unflapd.runtime.running import run_loop, serve
 
     configure_logs()
     run_loop(serve(configure(config, broker)))
@@ -23,7 +23,7 @@ def run(config: ConfigFile = None, broker: RunBroker = None) -> None:
 
 def check(config: ConfigFile = None) -> None:
     """Validate a config and its models."""
-    from unflapd.service import running
+    from unflapd.runtime import running
 
     for feed in running.check(configure(config)).feeds:
         model = feed.model

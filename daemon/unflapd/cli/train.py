@@ -38,7 +38,7 @@ def train(
 
     from unflap import Example, InputError, Model, training
     from unflap.judging.validation import cross_validate
-    from unflapd.learning import report, steps, summaries
+    from unflapd.tools.train import report, steps, summaries
 
     training.check_scorer(scorer)
     options.protect([*(recordings or []), config_file, intervals], out)

@@ -39,7 +39,7 @@ def tune(
     """
     from unflap import InputError
     from unflap.judging import tuning
-    from unflapd.learning import plot, report, steps, summaries
+    from unflapd.tools.train import plot, report, steps, summaries
 
     options.protect([*(recordings or []), config_file, intervals], out, plot_file)
     steps.check_output(out)

@@ -14,8 +14,8 @@ def watch(
     as_json: Annotated[bool, Option("--json", help="Print JSON lines, as when piped.")] = False,
 ) -> None:
     """Show the regions live, from the MQTT topics alone."""
-    from unflapd.service.running import run_loop
-    from unflapd.watching import following
+    from unflapd.runtime.running import run_loop
+    from unflapd.tools.watch import following
 
     with contextlib.suppress(KeyboardInterrupt):
         run_loop(following.watch(configure(config, broker), as_json))

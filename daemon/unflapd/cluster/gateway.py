@@ -10,10 +10,10 @@ import structlog
 
 from unflapd.cluster.plan import Plan
 from unflapd.config import Broker
-from unflapd.delivery.publications import OFFLINE
 from unflapd.mqtt.client import BrokerError, connect
 from unflapd.mqtt.wire import Wire, open_wire
-from unflapd.service.backoff import Backoff
+from unflapd.runtime.backoff import Backoff
+from unflapd.runtime.publications import OFFLINE
 
 log = structlog.get_logger()
 

@@ -19,8 +19,8 @@ from nats.js.errors import APIError
 
 from unflapd.cluster.plan import Plan
 from unflapd.mqtt.client import password, tls_context
-from unflapd.service.backoff import Backoff
-from unflapd.service.systemd import Notifier
+from unflapd.runtime.backoff import Backoff
+from unflapd.runtime.systemd import Notifier
 
 log = structlog.get_logger()
 Result = TypeVar("Result")

@@ -10,13 +10,13 @@ from unflapd.cluster.journal import LEASE, Journal
 from unflapd.cluster.lane import Lane, Position
 from unflapd.cluster.link import Link
 from unflapd.cluster.plan import Plan
-from unflapd.delivery.changes import Changes
-from unflapd.delivery.outbox import Outbox, Sender
-from unflapd.delivery.publications import Topics
 from unflapd.engine import Engine
 from unflapd.engine.checkpoints import region_names
 from unflapd.engine.events import Event
 from unflapd.messages import Message
+from unflapd.runtime.changes import Changes
+from unflapd.runtime.outbox import Outbox, Sender
+from unflapd.runtime.publications import Topics
 
 _RENEWAL = LEASE / 3  # an idle partition commits this often, which also tells if it was replaced
 _SETTINGS, _POSITION = "#settings", "#position"

@@ -15,8 +15,8 @@ from unflapd.engine import Engine
 from unflapd.engine.pipeline import Pipeline
 from unflapd.engine.region import Region
 from unflapd.engine.stats import Stats
-from unflapd.service.running import check, stop_signal
-from unflapd.service.systemd import Notifier
+from unflapd.runtime.running import check, stop_signal
+from unflapd.runtime.systemd import Notifier
 from unflapd.web.monitor import Monitor
 
 log = structlog.get_logger()

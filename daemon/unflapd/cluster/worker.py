@@ -14,14 +14,14 @@ from unflapd.cluster.link import Link
 from unflapd.cluster.partition import Partition
 from unflapd.cluster.plan import Plan
 from unflapd.cluster.streams import prepare
-from unflapd.delivery.homeassistant import BIRTH_DELAY, BIRTH_TOPIC
-from unflapd.delivery.outbox import CROWDED, Outbox
-from unflapd.delivery.publications import OFFLINE, ONLINE, Publication, Topics
 from unflapd.engine import Engine
 from unflapd.engine.events import Event
 from unflapd.mqtt.wire import Wire
-from unflapd.service.alarm import Alarm
-from unflapd.service.logs import EventLog
+from unflapd.runtime.alarm import Alarm
+from unflapd.runtime.homeassistant import BIRTH_DELAY, BIRTH_TOPIC
+from unflapd.runtime.logs import EventLog
+from unflapd.runtime.outbox import CROWDED, Outbox
+from unflapd.runtime.publications import OFFLINE, ONLINE, Publication, Topics
 from unflapd.web.status import Status
 
 log = structlog.get_logger()

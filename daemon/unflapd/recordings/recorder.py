@@ -13,8 +13,8 @@ from unflapd.messages import Message
 from unflapd.mqtt.client import BrokerError, connect, subscribe
 from unflapd.recordings.capture import capture_line, opening_line
 from unflapd.recordings.items import Elapsed
-from unflapd.service.backoff import Backoff
-from unflapd.service.running import stop_signal
+from unflapd.runtime.backoff import Backoff
+from unflapd.runtime.running import stop_signal
 
 HEARTBEAT = 5.0  # the most silence that a capture can lose when it is killed
 

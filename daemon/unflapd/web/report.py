@@ -9,7 +9,7 @@ from string import Template
 import msgspec
 import numpy as np
 
-from unflapd.replay.comparison import Comparison
+from unflapd.tools.replay.comparison import Comparison
 
 
 def write_report(comparison: Comparison, path: Path) -> None:

@@ -9,7 +9,7 @@ import pytest
 import trustme
 
 from tests.brokers import MOSQUITTOS, BrokerProcess, require
-from tests.unflapd.service.test_daemon import SCORES
+from tests.unflapd.runtime.test_daemon import SCORES
 from unflapd.mqtt.embedded import free_port
 
 SECRET = "correct horse"

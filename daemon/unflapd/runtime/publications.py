@@ -1,0 +1,112 @@
+"""Events as topics and JSON. `docs/topics.md` is the reference."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Self
+
+import msgspec
+
+from unflapd.config import Config
+from unflapd.engine.events import (
+    Alert,
+    Appeared,
+    Availability,
+    Decided,
+    Event,
+    Forgotten,
+    Rejected,
+    State,
+)
+from unflapd.runtime.homeassistant import config_topic, discovery
+
+ONLINE, OFFLINE = b"online", b"offline"
+
+_json = msgspec.json.Encoder().encode
+
+
+class Publication(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    topic: str
+    payload: bytes
+    retain: bool = False
+    alert: bool = False  # it may not go out before the store is on disk
+
+
+@lru_cache(maxsize=64)  # a batch's frames share their time
+def timestamp(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def alert_document(alert: Alert) -> dict[str, object]:
+    document: dict[str, object] = {
+        "id": alert.id,
+        "episode": alert.episode,
+        "region": alert.region,
+        "state": alert.state,
+        "previous": alert.previous,
+        "frame": alert.frame,
+        "seq": alert.mark.seq,
+        "ts": alert.mark.ts,
+        "time": timestamp(alert.time),
+        "delay": alert.delay,
+        "forced": alert.forced,
+    }
+    if alert.box:
+        document["box"] = alert.box
+    return document
+
+
+class Topics(msgspec.Struct, frozen=True):
+    """Where things are published. Stored, so that a change can clear what it leaves behind."""
+
+    prefix: str
+    status: str
+    home_assistant: bool = False
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(config.prefix, f"{config.prefix}/status", config.home_assistant)
+
+    def render(self, events: Iterable[Event]) -> list[Publication]:
+        prefix, found = self.prefix, []
+        for event in events:
+            match event:
+                case Alert():
+                    payload = _json(alert_document(event))
+                    found.append(Publication(f"{prefix}/{event.region}/alert", payload, alert=True))
+                case State(region, state, since):
+                    payload = _json({"region": region, "state": state, "since": timestamp(since)})
+                    found.append(Publication(f"{prefix}/{region}/state", payload, retain=True))
+                case Decided(region, frame, state, delay, forced):
+                    verdict = {"frame": frame, "state": state, "delay": delay, "forced": forced}
+                    found.append(Publication(f"{prefix}/{region}/decision", _json(verdict)))
+                case Availability(region, online):
+                    topic = f"{prefix}/{region}/availability"
+                    found.append(Publication(topic, ONLINE if online else OFFLINE, retain=True))
+                case Appeared(region, labels) if self.home_assistant:
+                    payload = _json(discovery(prefix, self.status, region, labels))
+                    found.append(Publication(config_topic(prefix, region), payload, retain=True))
+                case Forgotten(region):
+                    found += _cleared(self.retained(region))
+                case Rejected():
+                    found.append(Publication(f"{prefix}/rejected", _json(event)))
+        return found
+
+    def retained(self, region: str) -> list[str]:
+        own = [f"{self.prefix}/{region}/{leaf}" for leaf in ("state", "availability")]
+        return [config_topic(self.prefix, region), *own] if self.home_assistant else own
+
+    def replacing(self, earlier: Self, regions: Iterable[str]) -> list[Publication]:
+        """Clear the retained topics that only the `earlier` settings had."""
+        if earlier == self:
+            return []
+        return _cleared(
+            topic
+            for region in regions
+            for topic in earlier.retained(region)
+            if topic not in self.retained(region)
+        )
+
+
+def _cleared(topics: Iterable[str]) -> list[Publication]:
+    return [Publication(topic, b"", retain=True) for topic in topics]

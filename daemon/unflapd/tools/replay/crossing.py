@@ -1,0 +1,161 @@
+"""Sending tracks through a real broker and a daemon of their own, under a throwaway prefix."""
+
+import asyncio
+import contextlib
+import secrets
+import tempfile
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from unflap import Model
+from unflapd.config import Broker, Config, Source
+from unflapd.config.duration import Duration
+from unflapd.engine import Engine
+from unflapd.mqtt.client import BrokerError, subscribe
+from unflapd.mqtt.wire import Wire, open_wire
+from unflapd.runtime.alarm import Alarm
+from unflapd.runtime.daemon import Daemon
+from unflapd.runtime.publications import Topics
+from unflapd.runtime.running import open_daemon, reachable
+from unflapd.tools.replay.tracks import Column, Track
+
+_AHEAD = 400  # decisions on their way; a stock broker drops what queues beyond 1,000
+_PATIENCE = 20.0
+_KEYS = ("score", "values", "pixels")  # by the frame's number of dimensions
+_HEARD = ("+/decision", "+/alert", "status")
+_NEVER = Duration.parse("never")
+
+
+async def cross(broker: Broker, tracks: Sequence[Track]) -> list[dict[str, Any]]:
+    """Replace the tracks' verdicts with those that come back over MQTT. Returns the alerts."""
+    prefix, alarm = f"unflap-replay-{secrets.token_hex(4)}", Alarm()
+    async with (
+        reachable(msgspec.structs.replace(broker, client_id=None)) as broker,
+        open_wire(broker, prefix, None, alarm.ring, durable=False) as wire,
+    ):
+        await subscribe(wire.client, [f"{prefix}/{leaf}" for leaf in _HEARD])
+        exchange = _Exchange(wire, alarm, prefix, tracks)
+        try:
+            async with _running(exchange.config(broker), exchange.models) as daemon:
+                await exchange.run(daemon)
+        finally:
+            await exchange.clean_up()
+    return exchange.alerts
+
+
+@contextlib.asynccontextmanager
+async def _running(config: Config, models: list[Model]) -> AsyncIterator[Daemon]:
+    with tempfile.TemporaryDirectory() as folder:
+        config = msgspec.structs.replace(config, state_dir=Path(folder))
+        async with open_daemon(config, Engine(config, models=models), durable=False) as daemon:
+            running = asyncio.create_task(daemon.run())
+            try:
+                yield daemon
+            finally:
+                daemon.stop()
+                await running
+
+
+class _Exchange:
+    def __init__(self, wire: Wire, alarm: Alarm, prefix: str, tracks: Sequence[Track]) -> None:
+        self._wire, self._alarm, self._prefix, self._tracks = wire, alarm, prefix, tracks
+        self.models = list({id(track.model): track.model for track in tracks}.values())
+        self.alerts: list[dict[str, Any]] = []
+        self._decisions: dict[str, dict[int, dict[str, Any]]] = {t.region: {} for t in tracks}
+        self._sent = self._confirmed = self._decided = 0
+        self._cleared = False
+
+    def config(self, broker: Broker) -> Config:
+        # The frames have been through the real sources' settings already.
+        sources = tuple(
+            Source(
+                topic=self._topic(model, "{region}"),
+                decisions=True,
+                tick=_NEVER,
+                stale_after=_NEVER,
+            )
+            for model in self.models
+        )
+        return Config(prefix=self._prefix, broker=broker, sources=sources)
+
+    async def run(self, daemon: Daemon) -> None:
+        stats, frames = daemon.engine.stats, self._interleaved()
+        total = sum(track.length for track in self._tracks)
+        most_per_frame = 1 + max(model.lag for model in self.models)
+        progressed = time.monotonic()
+        while self._decided < total or len(self.alerts) < stats.alerts:
+            self._wire.check()
+            if self._receive():
+                progressed = time.monotonic()
+            unheard = int(stats.delays.sum()) - self._decided
+            while daemon.ready.is_set() and self._has_room(
+                (self._sent - stats.frames) * most_per_frame + unheard
+            ):
+                if (frame := next(frames, None)) is None:
+                    break
+                self._wire.publish(*frame)
+                self._sent, progressed = self._sent + 1, time.monotonic()
+            if stats.refusals or time.monotonic() - progressed > _PATIENCE:
+                raise BrokerError(f"only {self._decided} of {total} decisions came back over MQTT")
+            await self._alarm.sleep(0.01)
+        for track in self._tracks:
+            labels, decisions = track.model.scorer.labels, self._decisions[track.region]
+            ordered = map(decisions.__getitem__, range(track.length))
+            rows = [
+                (labels.index(each["state"]), each["delay"], each["forced"]) for each in ordered
+            ]
+            track.verdicts = Column()
+            track.verdicts.extend(np.array(rows, np.int64))
+
+    async def clean_up(self) -> None:
+        """Clear every retained topic that the daemon left."""
+        own = Topics.of(Config(prefix=self._prefix))
+        deadline = time.monotonic() + _PATIENCE
+        topics = [own.status, *chain.from_iterable(map(own.retained, self._decisions))]
+        # The status goes last. amqtt confirms before it acts, so wait to see it cleared.
+        while not self._cleared and time.monotonic() < deadline:
+            self._wire.check()
+            while topics and self._has_room(0):
+                self._wire.publish(topics.pop(), b"", retain=True)
+                self._sent += 1
+            await self._alarm.sleep(0.01)
+            self._receive()
+
+    def _has_room(self, on_their_way: int) -> bool:
+        return on_their_way < _AHEAD and self._sent - self._confirmed < self._wire.window
+
+    def _receive(self) -> bool:
+        self._confirmed += len(self._wire.confirmed)
+        self._wire.confirmed.clear()
+        arrived = self._wire.take()
+        for message in arrived:
+            if message.topic == f"{self._prefix}/status":
+                self._cleared = not message.payload
+                continue
+            _, region, leaf = message.topic.split("/")
+            document = msgspec.json.decode(message.payload)
+            if leaf == "alert":
+                self.alerts.append(document)
+            elif self._decisions[region].setdefault(document["frame"], document) is document:
+                self._decided += 1
+        self._wire.acknowledge(arrived)
+        return bool(arrived)
+
+    def _topic(self, model: Model, region: str) -> str:
+        return f"{self._prefix}/{region}/frame/{[*map(id, self.models)].index(id(model))}"
+
+    def _interleaved(self) -> Iterator[tuple[str, bytes]]:
+        for turn in zip_longest(*map(self._messages, self._tracks)):
+            yield from filter(None, turn)
+
+    def _messages(self, track: Track) -> Iterator[tuple[str, bytes]]:
+        topic, frames = self._topic(track.model, track.region), track.values.array()
+        for seq, (frame, end) in enumerate(zip(frames, track.ends.tolist(), strict=True)):
+            document = {_KEYS[frame.ndim]: frame.tolist(), "seq": seq, "end": end}
+            yield topic, msgspec.json.encode(document)

@@ -1,0 +1,67 @@
+"""What a replay publishes and decides, as JSON lines."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from unflapd.engine.events import Alert, Event, Rejected
+from unflapd.runtime.publications import Topics, alert_document
+from unflapd.terminal import note
+from unflapd.tools.replay.comparison import Comparison
+
+_NOTED_REFUSALS = 5
+
+
+class Transcript:
+    """Listens to a replay for what a daemon would have published."""
+
+    def __init__(self, topics: Topics, path: Path | None) -> None:
+        self.alerts: list[dict[str, Any]] = []
+        self.rejected = 0
+        self._topics, self._path = topics, path
+
+    def __enter__(self) -> Self:
+        self._file = tempfile.TemporaryFile() if self._path else None
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        """Write the file only now, so that a failed replay leaves an earlier one as it was."""
+        if self._file and self._path:
+            with self._file:
+                if failure is None:
+                    self._file.seek(0)
+                    with self._path.open("wb") as file:
+                        shutil.copyfileobj(self._file, file)
+
+    def __call__(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Alert):
+                self.alerts.append(alert_document(event))
+            elif isinstance(event, Rejected):
+                self.rejected += 1
+                if self.rejected <= _NOTED_REFUSALS:
+                    note(f"rejected a message on {event.topic}: {event.reason}")
+        if self._file:
+            for each in self._topics.render(events):
+                is_json = each.payload.startswith(b"{")
+                payload = msgspec.Raw(each.payload) if is_json else each.payload.decode()
+                self._file.write(_line({"topic": each.topic, "payload": payload}))
+
+
+def write_decisions(comparison: Comparison, path: Path) -> None:
+    names = comparison.names
+    with path.open("wb") as file:
+        for each in comparison.sequences:
+            rows = zip(each.online, each.offline, each.forced.tolist(), strict=True)
+            file.writelines(
+                _line({"region": each.region, "frame": frame, "online": names[online],
+                       "offline": names[offline], "forced": forced})
+                for frame, (online, offline, forced) in enumerate(rows, each.start)
+            )  # fmt: skip
+
+
+def _line(document: dict[str, Any]) -> bytes:
+    return msgspec.json.encode(document) + b"\n"

@@ -1,0 +1,113 @@
+"""The results of `train` and `tune`, for a person to read."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from unflap import Example, Model
+from unflap.arrays import describe_shape
+from unflap.judging.contest import Choice, Outcome, Settings
+from unflap.judging.folds import Folds
+from unflap.judging.measures import Measures
+from unflap.judging.tuning import DECODER, Tuning
+from unflap.judging.validation import Validation
+from unflap.scorers.bayes import Bayes
+from unflapd.terminal import show, table
+from unflapd.tools.train import summaries
+
+_DELAY = "Delay is the mean number of frames from a true onset until its alert goes out."
+
+
+def trained(
+    model: Model, examples: Sequence[Example], validation: Validation | None, out: Path
+) -> None:
+    scorer = model.scorer
+    show(f"Fitted {scorer.kind} to {_amount(examples)}.")
+    show(f"Frames:   {describe_shape(scorer.shape or ())}")
+    if scorer.columns:
+        show(f"Columns:  {', '.join(scorer.columns)}")
+    show(f"Labels:   {', '.join(scorer.labels)}")
+    if isinstance(scorer, Bayes):
+        show(f"Table:    {len(scorer.counts):,} entries, {scorer.levels} levels")
+    show(f"Settings: {_listed(summaries.settings(model))}")
+    if validation:
+        show(f"\nHeld out, in {_folds(validation.folds)}:")
+        _compare(validation.truth, {"frames alone": validation.alone, DECODER: validation.online})
+        show(_DELAY)
+        if (validation.online.measures.accuracy or 0) <= validation.majority:
+            show(
+                f"Always answering the commonest label is right {validation.majority:.1%} of the "
+                "time, so this model has not learned enough. Try another scorer."
+            )
+        if validation.missing:
+            show(f"{validation.missing:,} frames were missing, or impossible in every state.")
+    show(f"\nWrote {out}. Use it with --model, or as `model` in a [[source]].")
+
+
+def tuned(
+    tuning: Tuning, examples: Sequence[Example], max_delay: float | None, out: Path | None
+) -> None:
+    show(f"Tuned on {_amount(examples)}.")
+    show(f"Each of {_folds(tuning.folds)} is judged with settings that the others chose:")
+    held_out = {method: choice.held_out for method, choice in tuning.choices.items()}
+    _compare(
+        tuning.truth, {"frames alone": tuning.alone, "unflap, untuned": tuning.untuned} | held_out
+    )
+    show(_DELAY)
+    if tuning.trade_off:
+        show("\nEvent F1 / accuracy when tuned for a shorter delay:")
+        rows = table("Delay at most", *tuning.choices)
+        for limit, choices in tuning.trade_off.items():
+            rows.add_row(f"{limit:g}", *map(_cell, choices.values()))
+        show(rows)
+    show("")
+    for line in _verdict(tuning, max_delay):
+        show(line)
+    show(f"\nWrote {out}, with these settings:" if out else "\nFor your [[source]]:")
+    for name, value in summaries.settings(tuning.model).items():
+        show(f"    {name} = {value}")
+
+
+def _verdict(tuning: Tuning, max_delay: float | None) -> list[str]:
+    ours, rivals = tuning.choices[DECODER], [name for name in tuning.winners if name != DECODER]
+    named = " and ".join(f"{name} ({_listed(tuning.choices[name].settings)})" for name in rivals)
+    if not rivals:
+        lines = ["Best on event F1 plus accuracy: unflap."]
+    elif DECODER in tuning.winners:
+        lines = [f"Level on event F1 plus accuracy: unflap and {named}."]
+    else:
+        lines = [f"Best on event F1 plus accuracy: {named}, ahead of unflap on these recordings."]
+    if not (ours.in_time or tuning.kept):
+        lines.append(f"No setting alerts within {max_delay:g} frames; these come nearest.")
+    if tuning.kept:
+        lines.append("The untuned settings did better than tuning did, so they are kept.")
+    return lines
+
+
+def _compare(truth: Measures, outcomes: dict[str, Outcome]) -> None:
+    rows = table("", "Event F1", "Accuracy", "Flips", "Episodes", "Matched", "Delay")
+    rows.add_row("truth", "", "", f"{truth.flips:,}", f"{truth.episodes:,}")
+    for name, outcome in outcomes.items():
+        found = outcome.measures
+        counts = (f"{count:,}" for count in (found.flips, found.episodes, found.matched))
+        delay = "-" if outcome.delay is None else f"{outcome.delay:.1f}"
+        rows.add_row(name, f"{found.event_f1:.3f}", f"{found.accuracy:.4f}", *counts, delay)
+    show(rows)
+
+
+def _cell(choice: Choice) -> str:
+    found = choice.held_out.measures
+    return f"{found.event_f1:.3f} / {found.accuracy:.4f}" if choice.in_time else "out of reach"
+
+
+def _amount(examples: Sequence[Example]) -> str:
+    frames = sum(int((example.labels >= 0).sum()) for example in examples)
+    return f"{frames:,} labelled frames in {len(examples):,} sequence{'s' * (len(examples) > 1)}"
+
+
+def _folds(folds: Folds) -> str:
+    pieces = f"{folds.blocks:,} contiguous blocks" if folds.blocks else "whole sequences"
+    return f"{folds.number} folds ({pieces})"
+
+
+def _listed(settings: Settings) -> str:
+    return ", ".join(f"{name} {value:g}" for name, value in settings.items())

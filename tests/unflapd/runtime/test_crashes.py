@@ -1,0 +1,173 @@
+"""Interruptions must be invisible in the output. UNFLAP_LONG=1 runs them at full length."""
+
+import asyncio
+import contextlib
+import json
+import os
+import random
+import signal
+
+import pytest
+
+from tests.brokers import ROOMY
+from tests.live import until
+from tests.unflapd.engine.bench import Bench, message, source
+from unflapd.runtime.publications import Topics
+
+FRAMES, INTERRUPTIONS = (100_000, 50) if os.environ.get("UNFLAP_LONG") else (8_000, 5)
+REGIONS = 100
+OUTPUT = ["unflap/+/decision", "unflap/+/alert"]
+CONFIG = '[broker]\nprotocol = "{}"\n[[source]]\nmodel = "score"\ndecisions = true\n'
+VARYING = ("id", "episode", "time")  # they follow arrival times, which differ between runs
+
+
+def script(frames=FRAMES):
+    """Few distinct payloads and no `seq`, so that only packet ids tell frames apart."""
+    chance = random.Random(7)
+    stream = []
+    for number in range(frames):
+        turn, region = divmod(number, REGIONS)
+        sure = (turn + region) // 9 % 2
+        score = chance.choice([sure, sure, sure, 0.45, 0.6, 1 - sure])
+        stream.append((f"unflap/r{region}/frame", str(score)))
+    return stream
+
+
+def uninterrupted(stream):
+    bench = Bench(source(decisions=True))
+    events = bench.engine.process([message(payload, 0.0, topic) for topic, payload in stream])
+    seen = {}
+    for each in Topics.of(bench.config).render(events):
+        if not each.retain:
+            seen.setdefault(each.topic, []).append(json.loads(each.payload))
+    return folded(seen)
+
+
+def folded(seen):
+    """Decisions and alerts in order, without exact repeats."""
+    result = {}
+    for topic, documents in list(seen.items()):
+        if topic.endswith(("/decision", "/alert")):
+            distinct = dict.fromkeys(tuple(document.items()) for document in list(documents))
+            result[topic] = [[pair for pair in each if pair[0] not in VARYING] for each in distinct]
+    return result
+
+
+async def confirm(peer, stream):
+    """Assert that the output becomes that of an uninterrupted run."""
+    expected = uninterrupted(stream)
+    for topic, documents in expected.items():
+        last = dict(documents[-1])["frame"]
+        await until(lambda t=topic, n=last: any(d["frame"] >= n for d in peer.seen[t][::-1]), topic)
+    assert folded(peer.seen) == expected
+
+
+async def interrupt_at_random(peer, stream, interrupt):
+    chance, size = random.Random(3), len(stream) // INTERRUPTIONS
+
+    def decided():
+        return sum(len(peer.seen[f"unflap/r{region}/decision"]) for region in range(REGIONS))
+
+    for start in range(0, len(stream), size):
+        moment = decided() + 1 + chance.randrange(size // 2)
+        last = [peer.publish(*frame) for frame in stream[start : start + size]][-1]
+        await until(lambda moment=moment: decided() >= moment)
+        await interrupt(last)
+
+
+@pytest.mark.parametrize("protocol", ["3.1.1", "5"])
+async def test_kills_are_invisible(mosquitto, daemons, peers, protocol):
+    broker, stream = mosquitto(ROOMY), script()
+    peer = await peers(broker.port, OUTPUT)
+    daemon = await daemons(broker.url, CONFIG.format(protocol)).start()
+
+    async def kill(_):
+        daemon.stop(signal.SIGKILL)
+        daemon.launch()
+
+    await interrupt_at_random(peer, stream, kill)
+    await confirm(peer, stream)
+
+
+@contextlib.asynccontextmanager
+async def cable(port):
+    """A TCP relay. Yields its port, its connections, and the directions that lose everything."""
+    writers, deaf = [], set()
+
+    async def pipe(reader, writer, direction):
+        with contextlib.suppress(OSError):
+            while data := await reader.read(2**16):
+                if direction not in deaf:
+                    writer.write(data)
+        writer.close()
+
+    async def relay(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            answers, upstream = await asyncio.open_connection("127.0.0.1", port)
+            writers.extend([writer, upstream])
+            await asyncio.gather(pipe(reader, upstream, "up"), pipe(answers, writer, "down"))
+
+    def cut():
+        while writers:
+            writers.pop().transport.abort()
+        deaf.clear()
+
+    server = await asyncio.start_server(relay, "127.0.0.1", 0)
+    yield server.sockets[0].getsockname()[1], cut, deaf
+    cut()
+    server.close()
+
+
+async def test_cut_connections_are_invisible(mosquitto, daemons, peers):
+    broker, stream, chance = mosquitto(ROOMY), script(), random.Random(5)
+    peer = await peers(broker.port, OUTPUT)
+    async with cable(broker.port) as (port, cut, deaf):
+        await daemons(f"mqtt://127.0.0.1:{port}", CONFIG.format("3.1.1")).start()
+
+        async def lose_and_cut(_):
+            deaf.add(chance.choice(["up", "up", "down"]))
+            await asyncio.sleep(0.05)
+            cut()
+
+        await interrupt_at_random(peer, stream, lose_and_cut)
+        await confirm(peer, stream)
+
+
+async def test_committed_frames_whose_acknowledgements_were_lost_count_once(
+    mosquitto, daemons, peers
+):
+    """This fails if paho stops deferring acknowledgements or passing on the DUP flag."""
+    broker = mosquitto()
+    peer = await peers(broker.port)
+    async with cable(broker.port) as (port, cut, deaf):
+        daemon = await daemons(f"mqtt://127.0.0.1:{port}", CONFIG.format("3.1.1")).start()
+        deaf.add("up")
+        peer.send("a", 1, 1, 1)
+        await daemon.expect_log('"alert"')
+        await asyncio.sleep(0.2)
+        daemon.stop(signal.SIGKILL)
+        cut()
+        await daemon.start()
+        peer.send("a", 0, 0)
+        await until(lambda: any(each["state"] == "idle" for each in peer.seen["unflap/a/alert"]))
+        assert [each["frame"] for each in peer.seen["unflap/a/alert"]] == [0, 3]
+
+
+async def test_clean_broker_restarts_are_invisible(mosquitto, daemons, peers):
+    broker, stream = mosquitto(ROOMY), script()
+    peer = await peers(broker.port, OUTPUT)
+    async with cable(broker.port) as (port, cut, deaf):
+        await daemons(f"mqtt://127.0.0.1:{port}", CONFIG.format("3.1.1")).start()
+
+        async def restart(last_frame):
+            deaf.add("up")  # so that frames are in flight, some of them committed
+            # A publisher that is cut off sends frames twice, which only `seq` could reveal.
+            await until(last_frame.is_published)
+            broker.stop()
+            cut()
+            await until(lambda: not peer.client.is_connected())
+            broker.start()
+            await until(peer.client.is_connected)
+
+        await interrupt_at_random(peer, stream, restart)
+        await confirm(peer, stream)

@@ -1,0 +1,120 @@
+import contextlib
+import random
+import shutil
+import sqlite3
+
+import pytest
+
+from unflap import InputError
+from unflapd.runtime.changes import KEPT_RECEIPTS, Changes
+from unflapd.runtime.publications import Publication
+from unflapd.runtime.receipts import Receipts, receipt
+from unflapd.runtime.store import Store
+
+
+def opened(folder):
+    return contextlib.closing(Store(folder))
+
+
+def fill(folder):
+    with opened(folder) as store:
+        for number in range(3000):
+            store.commit(Changes({f"r{number % 500}": random.randbytes(1000)}))
+    return folder / "state.db"
+
+
+def test_what_was_committed_comes_back_across_folds(tmp_path):
+    chance = random.Random(0)
+    records, outbox, receipts = {}, [], []
+    for _ in range(6):
+        with opened(tmp_path) as store:
+            stored, remainder = store.load()
+            assert (stored, remainder.outgoing) == (records, outbox)
+            assert remainder.receipts == receipts[-KEPT_RECEIPTS:]
+            for _ in range(chance.randrange(1500)):
+                key = f"r{chance.randrange(50)}"
+                value = (
+                    chance.randbytes(chance.choice([500, 2000, 5000]))
+                    if chance.random() < 0.9
+                    else None
+                )
+                added = [Publication("t", chance.randbytes(4)) for _ in range(chance.randrange(3))]
+                new = [chance.getrandbits(64) for _ in range(20)]
+                delivered, fresh = (
+                    chance.randrange(min(len(outbox), 2) + 1),
+                    chance.random() < 0.001,
+                )
+                store.commit(Changes({key: value}, added, delivered, new, fresh))
+                records = {k: v for k, v in (records | {key: value}).items() if v}
+                outbox = (outbox + added)[delivered:]
+                receipts = ([] if fresh else receipts[-KEPT_RECEIPTS:]) + new
+    assert (tmp_path / "state.db").stat().st_size < 3 * 2**20
+
+
+def test_one_daemon_locks_the_folder(tmp_path):
+    with opened(tmp_path), pytest.raises(InputError, match="another unflap is using"):
+        Store(tmp_path)
+
+
+def flip_a_stored_bit(data):
+    spoilt = bytearray(data)
+    for at in range(2 * 4096 + 4000, len(data), 4096):
+        spoilt[at] ^= 1
+    return bytes(spoilt)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"not a database" * 100,
+        lambda data: data[: len(data) // 2],
+        lambda data: data[:4096] + bytes(len(data) - 4096),
+        flip_a_stored_bit,
+    ],
+)
+def test_a_damaged_store_is_left_as_it_is(tmp_path, damage):
+    file = fill(tmp_path)
+    file.write_bytes(spoilt := damage(file.read_bytes()))
+    with pytest.raises(InputError, match=r"is damaged .* Restore the folder .* or move"):
+        Store(tmp_path)
+    assert file.read_bytes() == spoilt
+
+
+@pytest.mark.parametrize(
+    ("pragma", "complaint"),
+    [("user_version = 2", "format 2; upgrade"), ("application_id = 0", "another program's")],
+)
+def test_a_newer_or_foreign_database_is_refused(tmp_path, pragma, complaint):
+    with contextlib.closing(sqlite3.connect(fill(tmp_path))) as database:
+        database.execute(f"PRAGMA {pragma}")
+    with pytest.raises(InputError, match=complaint):
+        Store(tmp_path)
+
+
+def test_a_receipt_is_replaced_when_its_id_is_used_again():
+    first, second = receipt(7, b"t", b"1"), receipt(7, b"t", b"0")
+    receipts = Receipts([first, second])
+    assert second in receipts
+    assert first not in receipts
+
+
+def test_receipts_expire_before_packet_ids_wrap_around():
+    """Else an uncommitted `ON` could pass for the `ON` of 65,535 messages earlier."""
+    receipts = Receipts(receipt(packet_id, b"t", b"ON") for packet_id in range(1, 65_536))
+    assert receipt(1, b"t", b"ON") not in receipts
+    assert receipt(65_535, b"t", b"ON") in receipts
+
+
+@pytest.mark.parametrize("damaged", ["state.db-wal", "state.db"])
+def test_a_store_that_has_lost_commits_is_not_taken_for_an_older_one(tmp_path, damaged):
+    with opened(tmp_path / "live") as store:
+        for number in range(20):
+            store.commit(Changes({"a": bytes([number])}))
+        store.sync()
+        crashed = shutil.copytree(tmp_path / "live", tmp_path / "crashed")
+    file = crashed / damaged
+    data = file.read_bytes()
+    file.write_bytes(spoilt := data[:-3000] + bytes(3000) if "wal" in damaged else b"")
+    with pytest.raises(InputError, match="is damaged"):
+        Store(crashed)
+    assert file.read_bytes() == spoilt
