@@ -89,6 +89,11 @@ def _guard(token: str | None) -> Middleware:
             if not access.names_loopback(request.headers.get("Host", "")):
                 raise web.HTTPForbidden(text="use localhost or 127.0.0.1, or set a token\n")
         elif not access.presents(token, request.headers.get("Authorization", "")):
+            if request.path == "/healthz":  # a probe learns whether all is well, and no more
+                failing = (await handler(request)).status != 200
+                return web.Response(
+                    status=503 if failing else 200, text="not ok\n" if failing else "ok\n"
+                )
             raise web.HTTPUnauthorized(
                 text="give the token as the password, or as a bearer token\n",
                 headers={"WWW-Authenticate": 'Basic realm="unflap"'},

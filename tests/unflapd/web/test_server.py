@@ -49,7 +49,7 @@ async def test_on_loopback_another_host_name_is_refused(path):
             assert (await get(url + path, Host=host))[0] == (404 if path == "nothing" else 200)
 
 
-@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("path", [path for path in PATHS if path != "healthz"])
 async def test_with_a_token_every_path_needs_it(path, monkeypatch):
     monkeypatch.setenv("UNFLAP_HTTP_TOKEN", TOKEN)
     basic = base64.b64encode(f"anyone:{TOKEN}".encode()).decode()
@@ -137,6 +137,13 @@ async def test_metrics_count_what_happened_and_name_no_region():
 async def test_health_fails_while_the_store_does():
     async with serving(Bench(), lambda: Status(True, "disk is full")) as url:
         assert await get(f"{url}healthz") == (503, "the store fails: disk is full\n")
+
+
+async def test_a_probe_without_the_token_learns_only_whether_all_is_well(monkeypatch):
+    monkeypatch.setenv("UNFLAP_HTTP_TOKEN", TOKEN)
+    for error, answer in {"": (200, "ok\n"), "disk is full": (503, "not ok\n")}.items():
+        async with serving(Bench(), lambda error=error: Status(True, error)) as url:
+            assert await get(f"{url}healthz") == answer
 
 
 async def test_health_follows_the_broker_and_the_token_stays_out_of_the_log(broker, daemons):
