@@ -22,7 +22,7 @@ def demo(live: Live = False) -> None:
 
 
 def _stream() -> None:
-    from unflapd.runtime.running import run_loop
+    from unflapd.loop import run_loop
     from unflapd.terminal import show
     from unflapd.tools.demo.live import stream
 
@@ -36,7 +36,7 @@ def _replay() -> None:
     from unflap.training import train
     from unflapd.config import Broker, Config
     from unflapd.config.schema import EMBEDDED
-    from unflapd.runtime.running import run_loop
+    from unflapd.loop import run_loop
     from unflapd.terminal import show
     from unflapd.tools.replay import report
     from unflapd.tools.replay.comparison import compare

@@ -18,8 +18,8 @@ def record(
 ) -> None:
     """Capture the sources' messages as they arrive, to replay, train or tune on."""
     from unflap import InputError
+    from unflapd.loop import run_loop
     from unflapd.recordings.recorder import Recorder
-    from unflapd.runtime.running import run_loop
 
     def say(text: str) -> None:
         typer.echo(text, err=True)

@@ -74,8 +74,8 @@ def replay(
         else:
             loader.load_examples(coverage.sequences(coverage.TEST))
     if broker:
+        from unflapd.loop import run_loop
         from unflapd.runtime.logs import configure_logs
-        from unflapd.runtime.running import run_loop
         from unflapd.tools.replay.crossing import cross
 
         configure_logs(logging.WARNING)

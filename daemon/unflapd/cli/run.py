@@ -14,8 +14,9 @@ RunBroker = Annotated[
 
 def run(config: ConfigFile = None, broker: RunBroker = None) -> None:
     """Read frames from MQTT and publish stabilized alerts."""
+    from unflapd.loop import run_loop
     from unflapd.runtime.logs import configure_logs
-    from unflapd.runtime.running import run_loop, serve
+    from unflapd.service import serve
 
     configure_logs()
     run_loop(serve(configure(config, broker)))
@@ -23,9 +24,9 @@ def run(config: ConfigFile = None, broker: RunBroker = None) -> None:
 
 def check(config: ConfigFile = None) -> None:
     """Validate a config and its models."""
-    from unflapd.runtime import running
+    from unflapd import service
 
-    for feed in running.check(configure(config)).feeds:
+    for feed in service.check(configure(config)).feeds:
         model = feed.model
         typer.echo(
             f"{feed.source.topic}: {model.scorer.kind}, penalty {model.penalty:g}, lag {model.lag}"

@@ -14,7 +14,7 @@ def watch(
     as_json: Annotated[bool, Option("--json", help="Print JSON lines, as when piped.")] = False,
 ) -> None:
     """Show the regions live, from the MQTT topics alone."""
-    from unflapd.runtime.running import run_loop
+    from unflapd.loop import run_loop
     from unflapd.tools.watch import following
 
     with contextlib.suppress(KeyboardInterrupt):

@@ -31,8 +31,8 @@ def worker(
     from unflapd.cluster.journal import Replaced
     from unflapd.cluster.plan import Plan
     from unflapd.cluster.running import serve
+    from unflapd.loop import run_loop
     from unflapd.runtime.logs import configure_logs
-    from unflapd.runtime.running import run_loop
 
     configure_logs()
     settings = configure(config)

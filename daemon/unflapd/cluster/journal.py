@@ -22,7 +22,7 @@ from nats.js.errors import APIError
 
 from unflap import InputError
 from unflapd.cluster.link import Link, Stored
-from unflapd.runtime.changes import Changes
+from unflapd.runtime.processor import Changes
 
 FORMAT_VERSION = 1
 LEASE = 3.0  # an owner publishes for this long after a commit, and its successor waits as long

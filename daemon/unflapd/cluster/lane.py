@@ -19,11 +19,11 @@ from unflapd.cluster.plan import MAX_MESSAGE_BYTES, Plan
 from unflapd.cluster.streams import GATEWAY_PREFIX, GATEWAY_STREAM, consumer_name, ensure_consumer
 from unflapd.cluster.subjects import to_subject, to_topic
 from unflapd.messages import Message
+from unflapd.runtime.clock import Uptime
 
 BATCH = 1024
 _PULL_SECONDS = 1.0
 _OVERDUE = 1.5 * _PULL_SECONDS
-_STALL = 1.0
 _MAX_UNSTORED_BYTES = 8 * 2**20
 _MESSAGE_OVERHEAD = 200
 _PULL = msgspec.json.encode(
@@ -54,7 +54,7 @@ class Lane:
         self._awaited = 0  # messages that the open pull may still bring
         self._caught_up_at: int | None = 0  # the count at which an outage's messages end
         self._stranded = 0  # the position up to which earlier owners were given messages
-        self._pulled = self._looked = 0.0
+        self._pulled = 0.0
 
     @property
     def catching_up(self) -> bool:
@@ -67,20 +67,19 @@ class Lane:
         await self._link.tap(self._inbox, self._on_stored)
         await self._link.tap(self._prefix + ">", self._on_published)
 
-    async def listen(self) -> float:
-        """Ask for more. Returns the seconds since the last call in which silence meant silence."""
+    async def listen(self, uptime: Uptime) -> None:
+        """Ask for more, and move the clock on if silence has meant silence since the last call."""
         now = time.monotonic()
-        elapsed, overdue = now - self._looked, self._awaited > 0 and now - self._pulled > _OVERDUE
+        overdue = self._awaited > 0 and now - self._pulled > _OVERDUE
         if overdue:
             self._awaited, self._delivery = 0, None
-        if overdue or elapsed > _STALL:
+        if interrupted := overdue or uptime.stalled(now):
             await self._attach()
-            now, elapsed = time.monotonic(), 0.0
+            now = time.monotonic()
         if self._awaited <= 0:
             self._awaited, self._pulled = BATCH, now
             await self._link.publish(self._pull, _PULL, self._inbox)
-        self._looked = now
-        return 0.0 if self.catching_up or self.backlog >= BATCH else elapsed
+        uptime.tick(now, live=not (interrupted or self.catching_up or self.backlog >= BATCH))
 
     async def take(self, clock: float) -> list[Message]:
         """What has arrived. It comes again after a crash, unless its position was committed."""

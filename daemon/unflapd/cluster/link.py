@@ -20,7 +20,7 @@ from nats.js.errors import APIError
 from unflapd.cluster.plan import Plan
 from unflapd.mqtt.client import password, tls_context
 from unflapd.runtime.backoff import Backoff
-from unflapd.runtime.systemd import Notifier
+from unflapd.runtime.systemd import Systemd
 
 log = structlog.get_logger()
 Result = TypeVar("Result")
@@ -52,7 +52,7 @@ class Link(Client):
     def __init__(self) -> None:
         super().__init__()
         self.js = self.jetstream(timeout=TIMEOUT)
-        self.notifier = Notifier()
+        self.systemd = Systemd()
         self.trouble = ""  # why a request is being repeated
         self.on_reconnect: Callable[[], None] = lambda: None
         self._taps: dict[int, Tap] = {}
@@ -102,7 +102,7 @@ class Link(Client):
 
     async def complain(self, error: Exception) -> str:
         reason, now = str(error) or type(error).__name__, time.monotonic()
-        self.notifier.progress(now)  # waiting for the servers is no hang
+        self.systemd.progress(now)  # waiting for the servers is no hang
         self._complained = {key: at for key, at in self._complained.items() if now - at < _REPEAT}
         if reason not in self._complained:
             self._complained[reason] = now

@@ -1,10 +1,11 @@
 """A worker: its partitions take their steps together, and share one MQTT connection."""
 
 import asyncio
+import dataclasses
 import math
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from itertools import chain
 
 import structlog
@@ -15,18 +16,22 @@ from unflapd.cluster.partition import Partition
 from unflapd.cluster.plan import Plan
 from unflapd.cluster.streams import prepare
 from unflapd.engine import Engine
-from unflapd.engine.events import Event
+from unflapd.engine.feed import Feed
+from unflapd.engine.pipeline import Pipeline
+from unflapd.engine.region import Region
+from unflapd.engine.stats import Stats
+from unflapd.loop import Alarm
 from unflapd.mqtt.wire import Wire
-from unflapd.runtime.alarm import Alarm
+from unflapd.runtime.clock import SHORTEST_NAP
 from unflapd.runtime.homeassistant import BIRTH_DELAY, BIRTH_TOPIC
 from unflapd.runtime.logs import EventLog
 from unflapd.runtime.outbox import CROWDED, Outbox
+from unflapd.runtime.processor import Processor, Status
 from unflapd.runtime.publications import OFFLINE, ONLINE, Publication, Topics
-from unflapd.web.status import Status
 
 log = structlog.get_logger()
 
-_SHORTEST_NAP, _LONGEST_NAP = 0.005, 0.25
+_LONGEST_NAP = 0.25
 _REST, _LONGEST_REST = 0.01, 0.1  # for each partition that had messages, and in all
 _WINDOW = 32  # for each partition. The gateway takes one message at a time in any case.
 _PATIENCE = 60.0  # with a subscription, which waits its turn behind them
@@ -36,21 +41,56 @@ _FAREWELL = 3.0  # how long a stop waits for the outboxes to empty
 _RETAINED_LOST = "$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.$MQTT_rmsgs"
 
 
+class Engines:
+    """A worker's engines, as the one that the web page and the metrics read."""
+
+    def __init__(self, processors: list[Processor]) -> None:
+        self._processors = processors
+
+    @property
+    def _engines(self) -> list[Engine]:
+        return [processor.engine for processor in self._processors]
+
+    @property
+    def feeds(self) -> list[Feed]:
+        return [feed for engine in self._engines for feed in engine.feeds]
+
+    @property
+    def regions(self) -> Mapping[str, Region]:
+        return {name: each for engine in self._engines for name, each in engine.regions.items()}
+
+    @property
+    def stats(self) -> Stats:
+        total = Stats()
+        for field in dataclasses.fields(Stats):
+            parts = (getattr(engine.stats, field.name) for engine in self._engines)
+            setattr(total, field.name, sum(parts, getattr(total, field.name)))
+        return total
+
+    def pipeline(self, region: Region) -> Pipeline:
+        owner = next(each for each in self._engines if each.regions.get(region.name) is region)
+        return owner.pipeline(region)
+
+
 class Worker:
     def __init__(self, plan: Plan, index: int, engines: dict[int, Engine], link: Link) -> None:
         """`engines` has one for each of this worker's partitions."""
-        config = plan.config
+        self.config = config = plan.config
         self._plan, self._link = plan, link
         self._topics = Topics(
             config.prefix, f"{config.prefix}/status/{index}", config.home_assistant
         )
         self._alarm, self._event_log = Alarm(), EventLog()
         self._gateway = Gateway(plan, index, self._topics.status, self._alarm.ring)
+        wake = self._alarm.ring
+        self.processors = [Processor(engine, self._topics, wake) for engine in engines.values()]
         self.partitions = [
-            Partition(number, plan, engine, link, self._topics, self._report, self._alarm.ring)
-            for number, engine in engines.items()
+            Partition(number, plan, processor, link, wake)
+            for number, processor in zip(engines, self.processors, strict=True)
         ]
-        self.listeners: list[Callable[[list[Event]], None]] = []
+        for processor in self.processors:
+            processor.listeners.append(self._event_log.write)
+        self.engine = Engines(self.processors)
         self._lanes = {plan.lane(each.number): each for each in self.partitions}
         self._wire: Wire | None = None
         self._own = Outbox()  # for the status
@@ -58,14 +98,21 @@ class Worker:
         link.on_reconnect = self._resync_soon
 
     def status(self) -> Status:
-        waiting = sum(len(partition.outbox) for partition in self.partitions)
+        waiting = sum(len(processor.outbox) for processor in self.processors)
         connected = self._wire is not None and self._link.is_connected
         return Status(connected, self._link.trouble, waiting)
+
+    def submit(self, topic: str, payload: bytes) -> None:
+        """Take a command from the page, which only shows this worker's regions."""
+        region = topic.split("/")[-2]
+        for processor in self.processors:
+            if region in processor.engine.regions:
+                processor.submit(topic, payload)
 
     async def run(self, stopped: asyncio.Event) -> None:
         """Raises Replaced. However it ends, the last will turns the status offline."""
         link = self._link
-        await self._gateway.knock(lambda: link.notifier.progress(time.monotonic()))
+        await self._gateway.knock(lambda: link.systemd.progress(time.monotonic()))
         await prepare(link, self._plan)
         await asyncio.gather(*(partition.claim() for partition in self.partitions))
         await link.tap(_RETAINED_LOST, lambda *_: self._resync_soon())
@@ -91,43 +138,37 @@ class Worker:
             await asyncio.gather(*commits)
         self._deliver()
         self._housekeep(now)
-        busy = sum(map(bool, counts)) or any(len(each.outbox) for each in self.partitions)
+        busy = sum(map(bool, counts)) or self.status().outbox > 0
         if busy and not any(each.lane.backlog for each in self.partitions):
             # A commit costs as much as dozens of frames, so let some gather. This blocks on
             # purpose: they gather in the socket, rather than each waking the loop.
             rest = min(_REST * busy, _LONGEST_REST)
             time.sleep(max(0.0, began + rest - time.monotonic()))
-        until_due = min(partition.until_due for partition in self.partitions)
-        await self._alarm.sleep(min(max(until_due, _SHORTEST_NAP), _LONGEST_NAP))
+        until_due = min(processor.until_due for processor in self.processors)
+        await self._alarm.sleep(min(max(until_due, SHORTEST_NAP), _LONGEST_NAP))
 
     async def _drain(self) -> None:
         end = time.monotonic() + _FAREWELL
         while self._wire and self.status().outbox and time.monotonic() < end:
             await self._alarm.sleep(_LONGEST_NAP)
             self._deliver()
-        await asyncio.gather(*(partition.commit() for partition in self.partitions))
+        await asyncio.gather(*(partition.commit(final=True) for partition in self.partitions))
 
     def _deliver(self) -> None:
-        """Only between commits, since a refresh reads the engines."""
+        for partition in self.partitions:
+            partition.deliver(self._wire, time.monotonic())
         if wire := self._wire:
-            for partition in self.partitions:
-                partition.deliver(wire, time.monotonic())
             self._own.collect(wire)
             self._hear(wire)
             wire.flush()
 
-    def _report(self, events: list[Event]) -> list[Event]:
-        for listener in self.listeners:
-            listener(events)
-        return self._event_log.write(events)
-
     def _housekeep(self, now: float) -> None:
-        self._link.notifier.progress(now)
+        self._link.systemd.progress(now)
         self._event_log.renew(now)
         for partition in self.partitions:
             if dropped := partition.lane.dropped:
                 partition.lane.dropped = 0
-                partition.engine.stats.refusals["overload"] += dropped
+                partition.processor.engine.stats.refusals["overload"] += dropped
                 if self._event_log.allows("overload"):
                     log.warning("too far behind; dropped QoS 0 messages", count=dropped)
 
@@ -142,8 +183,8 @@ class Worker:
         """Lend a connection to the rounds for as long as it lasts."""
         wire.window = _WINDOW
         self._own = Outbox()
-        for partition in self.partitions:
-            partition.outbox.restart()
+        for processor in self.processors:
+            processor.connected()
         self._wire = wire
         # A task of its own: aiomqtt goes on waiting for an answer when the connection is gone.
         syncing = asyncio.create_task(self._stay_in_sync(wire))
@@ -182,7 +223,7 @@ class Worker:
         self._hear(wire)
         for partition in self.partitions:
             partition.retained_complete = True
-            partition.refresh()
+            partition.processor.refresh()
         self._own.send_now(wire, Publication(self._topics.status, ONLINE, retain=True))
 
     def _hear(self, wire: Wire) -> None:

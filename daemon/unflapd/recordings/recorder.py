@@ -9,12 +9,12 @@ from typing import BinaryIO
 import aiomqtt
 
 from unflapd.config import Config
+from unflapd.loop import stop_signal
 from unflapd.messages import Message
 from unflapd.mqtt.client import BrokerError, connect, subscribe
 from unflapd.recordings.capture import capture_line, opening_line
 from unflapd.recordings.items import Elapsed
 from unflapd.runtime.backoff import Backoff
-from unflapd.runtime.running import stop_signal
 
 HEARTBEAT = 5.0  # the most silence that a capture can lose when it is killed
 

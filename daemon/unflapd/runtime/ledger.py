@@ -1,85 +1,104 @@
-"""The stored state as the daemon works with it: the outbox, the receipts, and its own notes."""
+"""When the daemon commits, and when it syncs.
 
-import secrets
+A commit survives a crash of the process, and is what an acknowledgement waits for. A sync survives
+a power cut, and is what an alert waits for. Syncs run in a thread, so that reading and
+acknowledging never wait for the disk. A commit that fails is kept and offered again, and meanwhile
+the daemon takes no more messages: they wait at the broker.
+"""
+
+import asyncio
+import functools
+import math
+import time
 from collections.abc import Callable
-from typing import TypeVar
 
-import msgspec
 import structlog
 
-from unflapd.runtime.changes import Changes
-from unflapd.runtime.outbox import Outbox
-from unflapd.runtime.receipts import Receipts
+from unflapd.runtime.processor import Changes, Processor
 from unflapd.runtime.store import Store, StoreError
-from unflapd.runtime.syncer import Syncer
 
 log = structlog.get_logger()
-Note = TypeVar("Note")
 
-_NOTE = "#note "
+_ROUTINE_COMMIT = 1.0  # seconds between commits that nothing waits for
+_ROUTINE_SYNC = 1.0
 _RETRY = 0.5
+_HUNG = 60.0
+_NOTHING = Changes()
 
 
 class Ledger:
-    """Gathers changes in `pending` until a commit succeeds, so a failed one loses nothing."""
-
-    def __init__(self, store: Store, wake: Callable[[], None]) -> None:
-        self._store = store
-        self.records, remainder = store.load()
-        self.outbox = Outbox(remainder.outgoing)
-        self.syncer = Syncer(store, self.outbox, wake)
-        self.pending = Changes()
-        self._receipts = Receipts(remainder.receipts)
-        self._notes = {key: note for key, note in self.records.items() if key.startswith(_NOTE)}
-        self._error: StoreError | None = None
-        self._failed = 0.0
-        self.client_id = self.recall("client id", f"unflap-{secrets.token_hex(8)}")
-        self.note("client id", self.client_id)
+    def __init__(self, store: Store, processor: Processor, wake: Callable[[], None]) -> None:
+        self._store, self._processor, self._wake = store, processor, wake
+        self.due = -math.inf  # when to ask `commit_if_due` again, at the latest
+        self._unstored = Changes()
+        self._commit_error: StoreError | None = None
+        self._sync_error: StoreError | None = None
+        self._sync: asyncio.Future[None] | None = None
+        self._sync_began = -math.inf
+        self._unsynced = True
 
     @property
     def error(self) -> StoreError | None:
-        return self._error or self.syncer.error
+        return self._commit_error or self._sync_error
 
-    def recall(self, name: str, default: Note) -> Note:
-        note = self._notes.get(_NOTE + name)
-        return default if note is None else msgspec.msgpack.decode(note, type=type(default))
+    def restore(self) -> list[int]:
+        """Give the processor what was stored. Returns the receipts."""
+        records, remainder = self._store.load()
+        self._processor.restore(records, remainder.outgoing)
+        return remainder.receipts
 
-    def note(self, name: str, value: object) -> None:
-        key, note = _NOTE + name, msgspec.msgpack.encode(value)
-        if self._notes.get(key) != note:
-            self._notes[key] = self.pending.records[key] = note
+    def commit_if_due(self, now: float, unacknowledged: int) -> bool:
+        """Whether all that was processed is now stored, so that it may be acknowledged."""
+        processor = self._processor
+        awaited = unacknowledged or processor.urgent or processor.pending.delivered
+        return bool(awaited or now >= self.due) and self.commit(now)
 
-    def is_new(self, receipt: int, redelivered: bool) -> bool:
-        """Whether to use a message. If so, its receipt joins the next commit."""
-        if redelivered and receipt in self._receipts:
+    def commit(self, now: float, final: bool = False) -> bool:
+        """Whether all that was processed is now stored."""
+        if self._commit_error and now < self.due and not final:
             return False
-        self._receipts.add(receipt)
-        self.pending.receipts.append(receipt)
-        return True
-
-    def forget_session(self) -> None:
-        self._receipts = Receipts()
-        self.pending.receipts, self.pending.new_session = [], True
-
-    def commit(self, now: float) -> bool:
-        """Whether everything pending is now in the store."""
-        if self.pending == _NOTHING:
-            return True
-        if self._error and now - self._failed < _RETRY:
-            return False
-        try:
-            self._store.commit(self.pending)
-        except StoreError as error:
-            if not self._error:
-                log.error("frames wait at the broker until the store works", reason=str(error))
-            self._error, self._failed = error, now
-            return False
-        if self._error:
+        self._unstored.merge(self._processor.checkpoint(final))
+        if self._unstored != _NOTHING:
+            try:
+                self._store.commit(self._unstored)
+            except StoreError as error:
+                if not self._commit_error:
+                    log.error("frames wait at the broker until the store works", reason=str(error))
+                self._commit_error, self.due = error, now + _RETRY
+                return False
+            self._unsynced = True
+        if self._commit_error:
             log.info("the store works again")
-            self._error = None
-        self.outbox.add(self.pending.outgoing)
-        self.pending, self.syncer.unsynced = Changes(), True
+        stored, self._unstored = self._unstored, Changes()
+        self._commit_error, self.due = None, now + _ROUTINE_COMMIT
+        self._processor.committed(stored)
         return True
 
+    def poll(self, now: float) -> None:
+        """Start a sync if something waits for one, or if it is time."""
+        urgent = self._processor.needs_sync and not self.error
+        routine = self._unsynced and now - self._sync_began >= _ROUTINE_SYNC
+        if (urgent or routine) and not self._sync:
+            self._unsynced, self._sync_began = False, now
+            self._sync = asyncio.get_running_loop().run_in_executor(None, self._store.sync)
+            self._sync.add_done_callback(functools.partial(self._synced, self._processor.syncing()))
 
-_NOTHING = Changes()
+    def hung(self, now: float) -> bool:
+        return self._sync is not None and now - self._sync_began > _HUNG
+
+    async def finish(self) -> None:
+        self.commit(time.monotonic(), final=True)
+        if self._sync:
+            await asyncio.wait([self._sync])
+
+    def _synced(self, release: Callable[[], None], outcome: asyncio.Future[None]) -> None:
+        self._sync = None
+        try:
+            outcome.result()
+        except StoreError as error:
+            self._sync_error, self._unsynced = error, True
+            return
+        self._sync_error = None
+        if self._processor.needs_sync:
+            self._wake()
+        release()

@@ -2,18 +2,14 @@
 
 import logging
 import sys
-from collections import Counter
 from collections.abc import Iterable
 
 import structlog
 
 from unflapd.engine.events import Alert, Availability, Event, Forgotten, Gap, Rejected
+from unflapd.runtime.clock import RateLimit
 
 log = structlog.get_logger()
-
-_PERIOD = 10.0
-_PER_PERIOD = 100  # events of one kind
-_PER_SUBJECT = 20  # of those, about one topic or region, so that it cannot hide the others
 
 
 def configure_logs(level: int = logging.INFO) -> None:
@@ -36,14 +32,10 @@ class EventLog:
     """Logs events at a limited rate, and says how many it left out."""
 
     def __init__(self) -> None:
-        self._renewal = 0.0
-        self._kinds: Counter[str] = Counter()
-        self._subjects: Counter[tuple[str, str]] = Counter()
-        self._left_out: Counter[str] = Counter()
+        self._limit = RateLimit()
+        self.allows = self._limit.allows
 
-    def write(self, events: Iterable[Event]) -> list[Event]:
-        """Returns the events to publish: all but the refusals beyond the limit."""
-        kept = []
+    def write(self, events: Iterable[Event]) -> None:
         for event in events:
             match event:
                 case Alert(region=region) if self.allows("alert", region):
@@ -54,27 +46,9 @@ class EventLog:
                     log.info("forgotten", region=region)
                 case Gap(region, lost) if self.allows("gap", region):
                     log.warning("gap in seq", region=region, lost=lost)
-                case Rejected(topic, reason):
-                    if not self.allows("rejected", topic):
-                        continue
+                case Rejected(topic, reason) if self.allows("rejected", topic):
                     log.warning("rejected", topic=topic, reason=reason)
-            kept.append(event)
-        return kept
-
-    def allows(self, kind: str, subject: str = "") -> bool:
-        if self._kinds[kind] >= _PER_PERIOD or self._subjects[kind, subject] >= _PER_SUBJECT:
-            self._left_out[kind] += 1
-            return False
-        self._kinds[kind] += 1
-        self._subjects[kind, subject] += 1
-        return True
 
     def renew(self, now: float) -> None:
-        """Start a new period, if it is time."""
-        if now < self._renewal:
-            return
-        if self._left_out:
-            log.info("too many to log", **self._left_out)
-        self._renewal = now + _PERIOD
-        for counts in (self._kinds, self._subjects, self._left_out):
-            counts.clear()
+        if left_out := self._limit.renew(now):
+            log.info("too many to log", **left_out)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from xxhash import xxh3_64_intdigest
 
-from unflapd.runtime.changes import KEPT_RECEIPTS
+from unflapd.runtime.processor import KEPT_RECEIPTS
 
 _ID_MASK = 0xFFFF
 

@@ -17,7 +17,7 @@ from xxhash import xxh3_64_digest
 
 from unflap import InputError
 from unflapd.engine.checkpoints import Records
-from unflapd.runtime.changes import Changes
+from unflapd.runtime.processor import Changes
 
 FORMAT_VERSION = 1
 FILE_NAME = "state.db"

@@ -6,7 +6,7 @@ import os
 import socket
 
 
-class Notifier:
+class Systemd:
     """Does nothing unless systemd started this process."""
 
     def __init__(self) -> None:

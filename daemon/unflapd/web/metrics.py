@@ -10,8 +10,9 @@ from prometheus_client.core import HistogramMetricFamily as Histogram
 from prometheus_client.registry import Collector
 
 from unflap.arrays import Ints
+from unflapd.runtime.processor import Status
 from unflapd.web.census import Census
-from unflapd.web.status import Shown, Status
+from unflapd.web.status import Shown
 
 _DELAY_BUCKETS = (0, 1, 2, 4, 8, 16, 32, 64, 256, 1024)
 

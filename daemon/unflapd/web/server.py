@@ -17,9 +17,10 @@ from prometheus_client.exposition import choose_encoder
 
 from unflap import InputError
 from unflapd.config.schema import Http
+from unflapd.runtime.processor import Status
 from unflapd.web import access, metrics
 from unflapd.web.monitor import Monitor
-from unflapd.web.status import Shown, Status
+from unflapd.web.status import Shown
 from unflapd.web.views import Views
 
 MAX_VIEWERS = 64

@@ -1,7 +1,7 @@
 """What the server needs from the process that it runs in."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from unflapd.engine.feed import Feed
 from unflapd.engine.pipeline import Pipeline
@@ -22,14 +22,3 @@ class Shown(Protocol):
     def stats(self) -> Stats: ...
 
     def pipeline(self, region: Region) -> Pipeline: ...
-
-
-class Status(NamedTuple):
-    connected: bool  # to the broker, and subscribed
-    store_error: str = ""
-    outbox: int = 0  # messages that the broker has yet to acknowledge
-
-    @property
-    def problems(self) -> list[str]:
-        found = [] if self.connected else ["not connected to the broker"]
-        return [*found, f"the store fails: {self.store_error}"] if self.store_error else found

@@ -13,7 +13,7 @@ from tests.unflapd.cluster.servers import Cluster
 from unflap import InputError
 from unflapd.cluster.journal import LEASE, Journal, Replaced
 from unflapd.cluster.link import Link, open_link
-from unflapd.runtime.changes import Changes
+from unflapd.runtime.processor import Changes
 from unflapd.runtime.publications import Publication
 
 pytestmark = pytest.mark.cluster

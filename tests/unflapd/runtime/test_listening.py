@@ -1,11 +1,11 @@
 import pytest
 
 from unflapd.runtime.backoff import Backoff
-from unflapd.runtime.listening import Listening
+from unflapd.runtime.clock import Listening, Uptime
 
 
 def caught_up():
-    listening = Listening(0.0)
+    listening = Listening(Uptime())
     listening.echoed(listening.connected(0.0))
     return listening
 
@@ -24,38 +24,38 @@ def run(listening, start, stop, messages=0, answers=False):
 def test_a_quiet_daemon_counts_all_its_time_and_sends_no_echo():
     listening = caught_up()
     assert run(listening, 0, 100) == []
-    assert listening.clock == pytest.approx(100)
+    assert listening._uptime.clock == pytest.approx(100)
 
 
 def test_a_busy_daemon_that_keeps_up_counts_all_its_time():
     listening = caught_up()
     assert run(listening, 0, 100, messages=500, answers=True)
-    assert listening.clock == pytest.approx(100)
+    assert listening._uptime.clock == pytest.approx(100)
 
 
 def test_time_behind_is_not_counted():
     listening = caught_up()
     (echo,) = run(listening, 0, 20, messages=500)
-    assert listening.clock < 2
+    assert listening._uptime.clock < 2
     listening.echoed(echo)
     run(listening, 20, 30, messages=500, answers=True)
-    assert 10 < listening.clock < 12
+    assert 10 < listening._uptime.clock < 12
 
 
 def test_time_stalled_or_disconnected_is_not_counted():
     listening = caught_up()
     listening.update(600.0, 0)
-    assert (listening.clock, listening.catching_up) == (0, True)
+    assert (listening._uptime.clock, listening.catching_up) == (0, True)
     listening.echoed(listening.connected(1200.0))
     run(listening, 1200, 1201)
-    assert listening.clock == pytest.approx(1)
+    assert listening._uptime.clock == pytest.approx(1)
 
 
 def test_the_clock_runs_where_echoes_never_come_back():
-    listening = Listening(0.0)
+    listening = Listening(Uptime())
     listening.connected(0.0)
     assert run(listening, 0, 100, messages=500) == []
-    assert listening.clock == pytest.approx(70, abs=0.2)
+    assert listening._uptime.clock == pytest.approx(70, abs=0.2)
 
 
 def test_backoff_grows_with_jitter_and_resets_only_after_a_stable_connection():

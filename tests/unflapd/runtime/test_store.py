@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from unflap import InputError
-from unflapd.runtime.changes import KEPT_RECEIPTS, Changes
+from unflapd.runtime.processor import KEPT_RECEIPTS, Changes
 from unflapd.runtime.publications import Publication
 from unflapd.runtime.receipts import Receipts, receipt
 from unflapd.runtime.store import Store

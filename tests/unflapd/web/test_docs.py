@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tests.live import PATIENCE
 from tests.unflapd.web.bench import Bench
+from unflapd.runtime.processor import Status
 from unflapd.web.metrics import registry
-from unflapd.web.status import Status
 
 
 def page(name):

@@ -16,8 +16,8 @@ from tests.live import PATIENCE
 from tests.unflapd.web.bench import Bench
 from unflapd.config.schema import Http
 from unflapd.mqtt.embedded import free_port
+from unflapd.runtime.processor import Status
 from unflapd.web.server import serve_http
-from unflapd.web.status import Status
 
 TAG = '<img src=x onerror="alert(1)">&amp;'
 SIDEWAYS = "document.documentElement.scrollWidth > innerWidth"

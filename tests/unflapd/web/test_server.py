@@ -16,9 +16,9 @@ from unflap import InputError
 from unflapd.config import Config
 from unflapd.config.schema import Http
 from unflapd.mqtt.embedded import free_port
-from unflapd.runtime.running import check
+from unflapd.runtime.processor import Status
+from unflapd.service import check
 from unflapd.web import server
-from unflapd.web.status import Status
 
 TOKEN = "correct-horse-battery"
 PATHS = ("", "live.js", "events", "metrics", "healthz", "nothing")
@@ -100,7 +100,7 @@ async def test_a_busy_port_is_a_clear_error(broker, daemons):
 
 
 def test_without_http_aiohttp_is_not_imported():
-    code = "import sys, unflapd.runtime.running; sys.exit('aiohttp' in sys.modules)"
+    code = "import sys, unflapd.service; sys.exit('aiohttp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

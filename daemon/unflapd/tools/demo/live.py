@@ -12,10 +12,12 @@ from unflap.training import train
 from unflapd.config import Broker, Config, Source
 from unflapd.config.duration import Duration
 from unflapd.config.schema import EMBEDDED, Http
+from unflapd.loop import stop_signal
 from unflapd.mqtt.client import connect
 from unflapd.mqtt.embedded import LOOPBACK, free_port
 from unflapd.runtime.daemon import Daemon
-from unflapd.runtime.running import check, open_daemon, open_page, run_until, stop_signal
+from unflapd.runtime.running import open_daemon, run_until
+from unflapd.service import check, open_services
 from unflapd.terminal import show
 from unflapd.tools.demo import devices
 from unflapd.web.monitor import Monitor
@@ -30,7 +32,7 @@ async def stream() -> None:
         config = _config(Path(folder))
         async with (
             open_daemon(config, check(config, monitor), durable=False) as daemon,
-            open_page(daemon, monitor) as url,
+            open_services(daemon, monitor) as url,
             asyncio.TaskGroup() as tasks,
         ):
             show(f"\nOpen {url}", style="bold")

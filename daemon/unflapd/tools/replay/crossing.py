@@ -17,9 +17,9 @@ from unflap import Model
 from unflapd.config import Broker, Config, Source
 from unflapd.config.duration import Duration
 from unflapd.engine import Engine
+from unflapd.loop import Alarm
 from unflapd.mqtt.client import BrokerError, subscribe
 from unflapd.mqtt.wire import Wire, open_wire
-from unflapd.runtime.alarm import Alarm
 from unflapd.runtime.daemon import Daemon
 from unflapd.runtime.publications import Topics
 from unflapd.runtime.running import open_daemon, reachable

@@ -1,6 +1,29 @@
-"""What the daemon's loop sleeps on."""
+"""The event loop: starting it, stopping it by a signal, and sleeping in it."""
 
 import asyncio
+import signal
+import sys
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+def run_loop(main: Coroutine[Any, Any, Result]) -> Result:
+    if sys.platform == "win32":  # paho needs add_reader, which the default loop there lacks
+        factory = asyncio.SelectorEventLoop
+    else:
+        from uvloop import new_event_loop as factory
+    with asyncio.Runner(loop_factory=factory) as runner:
+        return runner.run(main)
+
+
+def stop_signal() -> asyncio.Event:
+    """Set by SIGTERM or SIGINT."""
+    loop, stopped = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopped.set))
+    return stopped
 
 
 class Alarm:

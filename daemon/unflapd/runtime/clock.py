@@ -1,0 +1,148 @@
+"""The clock that timers follow. Time spent stopped, disconnected or behind is not silence.
+
+If it were, every outage would turn all regions offline and run out every off delay, while the
+messages that say otherwise wait at the broker. So `Uptime` only counts time in which a message
+would have been heard at once, and tells the engine how long the others may have waited.
+
+MQTT does not say how much the broker has queued. So the daemon now and then sends itself an
+echo, which joins that queue: while the echo is late, the daemon is behind.
+"""
+
+import math
+import secrets
+import time
+from collections import Counter
+
+SHORTEST_NAP = 0.005
+LONGEST_NAP = 0.5  # a loop looks up at least this often, so a longer gap is a stall
+_STALL = 2 * LONGEST_NAP
+_LATE = 0.25  # an echo this late means behind; a pause this long means caught up
+_BUSY = 100  # messages between echoes, so a quiet daemon sends none
+_ECHO_SPACING = 1.0
+_LOST = 30.0
+
+_PERIOD = 10.0
+_PER_PERIOD = 100  # of one kind
+_PER_SUBJECT = 20  # of those, about one topic or region, so that it cannot hide the others
+
+
+class Uptime:
+    """Seconds of listening. Every `now` is a reading of `time.monotonic`."""
+
+    def __init__(self) -> None:
+        self.clock = 0.0
+        self.live = False
+        self._ticked = -math.inf
+        self._live_at = time.monotonic()
+        self._stopped_for = 0.0  # before this process began, until it is live
+
+    def restore(self, clock: float, last_live: float) -> None:
+        """Continue from an earlier process, whose `last_live` this was."""
+        self.clock, self._live_at = clock, time.monotonic()
+        self._stopped_for = max(0.0, time.time() - last_live)
+
+    def tick(self, now: float, live: bool) -> None:
+        """Move on to `now`. `live` says whether the time since the last tick counts."""
+        if live:
+            if self._ticked > -math.inf:
+                self.clock += now - self._ticked
+            self._live_at, self._stopped_for = now, 0.0
+        self._ticked, self.live = now, live
+
+    def stalled(self, now: float) -> bool:
+        return now - self._ticked > _STALL
+
+    @property
+    def waited(self) -> float:
+        """How long a message that arrives now may have waited; 0 if it is fresh."""
+        return 0.0 if self.live else self._since_live()
+
+    @property
+    def last_live(self) -> float:
+        """In seconds since the epoch."""
+        return time.time() - self._since_live()
+
+    def _since_live(self) -> float:
+        return self._stopped_for + time.monotonic() - self._live_at
+
+
+class Listening:
+    """Drives an `Uptime` from an MQTT connection."""
+
+    def __init__(self, uptime: Uptime) -> None:
+        self._uptime = uptime
+        self.catching_up = True  # on messages that waited through an outage
+        self._token = b""  # of the echo on its way
+        self._asked = self._last_message = 0.0
+        self._messages = 0
+        self._answers = False
+
+    @property
+    def behind(self) -> bool:
+        return not self._uptime.live
+
+    def connected(self, now: float) -> bytes:
+        """Returns the echo to send."""
+        self._answers = False
+        return self._resume(now)
+
+    def update(self, now: float, messages: int) -> bytes | None:
+        """Move on to `now`, when this many messages have come. Returns an echo to send."""
+        if self._uptime.stalled(now):
+            return self._resume(now)
+        if messages:
+            self._last_message = now
+            self._messages += messages
+        waited = now - self._asked
+        if self._token and (waited > _LOST or now - self._last_message > _LATE):
+            self._caught_up()
+        late = bool(self._token) and waited > _LATE
+        self._uptime.tick(now, live=not (self.catching_up or late))
+        # An ACL may swallow echoes. Asking again would then only stop the clock.
+        if self._answers and not self._token and self._messages > _BUSY and waited > _ECHO_SPACING:
+            return self._ask(now)
+        return None
+
+    def echoed(self, token: bytes) -> None:
+        self._answers = True
+        if token == self._token:
+            self._caught_up()
+
+    def _resume(self, now: float) -> bytes:
+        self._uptime.tick(now, live=False)
+        self.catching_up, self._last_message = True, now
+        return self._ask(now)
+
+    def _ask(self, now: float) -> bytes:
+        self._token, self._asked, self._messages = secrets.token_hex(8).encode(), now, 0
+        return self._token
+
+    def _caught_up(self) -> None:
+        self._token, self.catching_up = b"", False
+
+
+class RateLimit:
+    """Lets so many things of each kind through in each period, and counts the rest."""
+
+    def __init__(self) -> None:
+        self._renewal = -math.inf
+        self._kinds: Counter[str] = Counter()
+        self._subjects: Counter[tuple[str, str]] = Counter()
+        self._left_out: Counter[str] = Counter()
+
+    def allows(self, kind: str, subject: str = "") -> bool:
+        if self._kinds[kind] >= _PER_PERIOD or self._subjects[kind, subject] >= _PER_SUBJECT:
+            self._left_out[kind] += 1
+            return False
+        self._kinds[kind] += 1
+        self._subjects[kind, subject] += 1
+        return True
+
+    def renew(self, now: float) -> dict[str, int]:
+        """Start a new period, if it is time. Returns what the old one left out, by kind."""
+        if now < self._renewal:
+            return {}
+        left_out, self._renewal = dict(self._left_out), now + _PERIOD
+        for counts in (self._kinds, self._subjects, self._left_out):
+            counts.clear()
+        return left_out

@@ -1,0 +1,232 @@
+"""Restore, process, commit, publish: what the daemon and a cluster's partition have in common.
+
+A crash must neither lose an alert nor raise it twice. So all that a batch of messages does (the
+regions' records, the messages to publish, the listeners' own records) gathers in one `Changes`,
+and is stored whole or not at all. Only then are the messages acknowledged and the outbox sent.
+
+The processor does no I/O. Its owner calls `restore` once, and then in a loop `process`,
+`checkpoint`, `committed` once that is stored, and `send`. Everything else hangs on the hooks, and
+an error in one of those is logged and goes no further.
+"""
+
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import msgspec
+import structlog
+
+from unflapd.engine import Engine
+from unflapd.engine.checkpoints import Records, region_names
+from unflapd.engine.events import Event, Rejected
+from unflapd.messages import Message
+from unflapd.runtime.clock import RateLimit, Uptime
+from unflapd.runtime.outbox import Outbox, Sender
+from unflapd.runtime.publications import Publication, Topics
+
+log = structlog.get_logger()
+Note = TypeVar("Note")
+
+# Enough for any broker's window, and few enough that a packet id is forgotten long before
+# a broker that counts upwards uses it again.
+KEPT_RECEIPTS = 16_384
+_NOTE = "#note "
+
+
+class Changes(msgspec.Struct, array_like=True, gc=False):
+    """The unit of a commit. Merged from the first on, they are the whole stored state."""
+
+    records: Records = {}
+    outgoing: list[Publication] = []  # joined the back of the outbox
+    delivered: int = 0  # then this many left its front
+    receipts: list[int] = []
+    new_session: bool = False  # earlier receipts no longer count
+
+    def merge(self, later: "Changes") -> None:
+        self.records.update(later.records)
+        self.outgoing += later.outgoing
+        self.delivered += later.delivered
+        if later.new_session:
+            self.receipts, self.new_session = [], True
+        self.receipts += later.receipts
+
+    def remainder(self) -> "Changes":
+        """What is still needed of all changes so far, apart from their records."""
+        return Changes({}, self.outgoing[self.delivered :], 0, self.receipts[-KEPT_RECEIPTS:])
+
+
+class Status(NamedTuple):
+    connected: bool  # to the broker, and subscribed
+    store_error: str = ""
+    outbox: int = 0  # messages that the broker has yet to acknowledge
+
+    @property
+    def problems(self) -> list[str]:
+        found = [] if self.connected else ["not connected to the broker"]
+        return [*found, f"the store fails: {self.store_error}"] if self.store_error else found
+
+
+class Processor:
+    def __init__(
+        self, engine: Engine, topics: Topics, wake: Callable[[], None] = lambda: None
+    ) -> None:
+        """`wake` rouses the owner's loop, when there is work that no message brought."""
+        self.engine, self.topics = engine, topics
+        self.uptime, self.outbox, self.pending = Uptime(), Outbox(), Changes()
+        # The hooks. Add to them before `restore`, which may already raise alerts.
+        self.on_restore: list[Callable[[Mapping[str, bytes]], None]] = []  # all stored records
+        self.listeners: list[Callable[[list[Event]], None]] = []  # before the events' commit
+        self.on_commit: list[Callable[[], None]] = []  # after it, before anything is published
+        self._wake = wake
+        self._limit = RateLimit()
+        self._notes: dict[str, bytes] = {}
+        self._submitted: list[tuple[str, bytes]] = []
+        self._checkpoints = self._commits = 0
+        self._waiters: deque[tuple[int, Callable[[], None]]] = deque()  # by the commit they need
+
+    def restore(self, records: Mapping[str, bytes], outgoing: Sequence[Publication] = ()) -> None:
+        self._notes = {key: note for key, note in records.items() if key.startswith(_NOTE)}
+        self.outbox.add(outgoing)
+        earlier = self.recall("topics", self.topics)
+        self.pending.outgoing += self.topics.replacing(earlier, region_names(records))
+        self.note("topics", self.topics)
+        for hook in self.on_restore:
+            self._confine(hook, records)
+        self.announce(self.engine.restore(records))
+        self.uptime.restore(self.engine.clock, self.recall("last live", time.time()))
+
+    def connected(self) -> None:
+        """Call it on every connection to the broker, before that connection's messages."""
+        self.outbox.restart()
+        # A broker can come back with its sessions but with older retained topics.
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Publish every region's retained topics again."""
+        self.outbox.refresh = map(self._render, self.engine.current())
+
+    def submit(self, topic: str, payload: bytes) -> None:
+        """Add a message to the next batch, as if it had come from the broker."""
+        self._submitted.append((topic, payload))
+        self._wake()
+
+    def process(self, messages: list[Message], wall: float) -> None:
+        """Take a batch, which may be empty. `wall` is the present, in seconds since the epoch."""
+        clock = self.uptime.clock
+        if self._submitted:
+            messages = [*messages, *(Message(*each, wall, clock) for each in self._submitted)]
+            self._submitted = []
+        if messages:
+            self.announce(self.engine.process(messages))
+        elif clock >= self.engine.due:
+            self.announce(self.engine.advance(wall, clock))
+
+    @property
+    def until_due(self) -> float:
+        """Seconds until `process` may have something to do without a message."""
+        return self.engine.due - self.uptime.clock
+
+    def announce(self, events: list[Event]) -> None:
+        """Tell the listeners of the engine's events, and publish them after the next commit."""
+        if events:
+            for listener in self.listeners:
+                self._confine(listener, events)
+            wanted = [each for each in events if type(each) is not Rejected or self._allows(each)]
+            self.pending.outgoing += self._render(wanted)
+
+    def keep(self, key: str, value: bytes | None) -> None:
+        """Store a record with the next commit, or delete it. `key` starts with `#`."""
+        self.pending.records[key] = value
+
+    def note(self, name: str, value: object) -> None:
+        """Keep a small value for `recall`, if it has changed."""
+        key, note = _NOTE + name, msgspec.msgpack.encode(value)
+        if self._notes.get(key) != note:
+            self._notes[key] = self.pending.records[key] = note
+
+    def recall(self, name: str, default: Note) -> Note:
+        note = self._notes.get(_NOTE + name)
+        return default if note is None else msgspec.msgpack.decode(note, type=type(default))
+
+    def when_durable(self, callback: Callable[[], None]) -> None:
+        """Call back once nothing so far can be undone, even by a power cut. It hurries that."""
+        self._waiters.append((self._checkpoints + 1, callback))
+        self._wake()
+
+    @property
+    def urgent(self) -> bool:
+        """Whether something waits for the next commit, other than an acknowledgement."""
+        waiting = bool(self._waiters) and self._waiters[-1][0] > self._checkpoints
+        return waiting or bool(self.pending.outgoing)
+
+    def checkpoint(self, final: bool = False) -> Changes:
+        """Hand over all that has changed since the last checkpoint. `final` is for a stop."""
+        self.pending.records.update(self.engine.checkpoint())
+        if final or self.pending.records:
+            self.note("last live", self.uptime.last_live)
+        changes, self.pending = self.pending, Changes()
+        self._checkpoints += 1
+        return changes
+
+    def committed(self, changes: Changes) -> None:
+        """Every checkpoint so far has been stored. `changes` are those since the last call."""
+        self._commits = self._checkpoints
+        self.outbox.add(changes.outgoing)
+        for hook in self.on_commit:
+            self._confine(hook)
+
+    @property
+    def needs_sync(self) -> bool:
+        """Whether something waits for a commit to reach the disk."""
+        waiting = bool(self._waiters) and self._waiters[0][0] <= self._commits
+        return waiting or self.outbox.needs_sync
+
+    def syncing(self) -> Callable[[], None]:
+        """Returns what to call once the commits so far are on the disk."""
+        position, commits = self.outbox.added, self._commits
+
+        def synced() -> None:
+            self.outbox.synced = position
+            while self._waiters and self._waiters[0][0] <= commits:
+                self._confine(self._waiters.popleft()[1])
+
+        return synced
+
+    def collect(self, sender: Sender) -> None:
+        """Let what the broker has confirmed leave the store, with the next commit."""
+        self.pending.delivered += self.outbox.collect(sender)
+
+    def send(self, sender: Sender) -> None:
+        # A refresh reads the engine, and must not tell of a change that is not stored yet.
+        if not self.pending.outgoing and self._commits == self._checkpoints:
+            self.outbox.send(sender)
+
+    def _allows(self, rejected: Rejected) -> bool:
+        """A flood of bad messages must not become a flood of refusals."""
+        self._limit.renew(time.monotonic())
+        return self._limit.allows("rejected", rejected.topic)
+
+    def _render(self, events: list[Event]) -> list[Publication]:
+        try:
+            return self.topics.render(events)
+        except Exception as error:
+            if len(events) > 1:
+                return [each for event in events for each in self._render([event])]
+            self._report(f"publishing {type(events[0]).__name__}", error)
+            return []
+
+    def _confine(self, hook: Callable[..., None], *arguments: object) -> None:
+        try:
+            hook(*arguments)
+        except Exception as error:
+            self._report(getattr(hook, "__qualname__", "a hook"), error)
+
+    def _report(self, during: str, error: Exception) -> None:
+        self.engine.stats.refusals["internal"] += 1
+        self._limit.renew(time.monotonic())
+        if self._limit.allows("error", during):
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            where = f"{frame.filename}:{frame.lineno}"
+            log.error("unexpected error; going on", during=during, error=repr(error), at=where)

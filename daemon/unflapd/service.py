@@ -1,0 +1,72 @@
+"""`unflap run` put together, and the services that run beside a daemon or a worker.
+
+The runtime knows nothing of the page, the history or the notifications. They are hung on its
+processors here, in one place for the daemon, the demo and the cluster.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Protocol
+
+import structlog
+
+from unflapd.config import Config
+from unflapd.engine import Engine
+from unflapd.loop import stop_signal
+from unflapd.mqtt.client import password, tls_context
+from unflapd.runtime.processor import Processor, Status
+from unflapd.runtime.running import open_daemon, run_until
+from unflapd.web.access import read_token
+from unflapd.web.monitor import Monitor
+from unflapd.web.status import Shown
+
+log = structlog.get_logger()
+
+
+class Runtime(Protocol):
+    """A daemon, which has one processor, or a worker, which has one for each partition."""
+
+    config: Config
+    processors: list[Processor]
+
+    @property
+    def engine(self) -> Shown: ...
+
+    def status(self) -> Status: ...
+
+    def submit(self, topic: str, payload: bytes) -> None: ...
+
+
+def check(config: Config, monitor: Monitor | None = None) -> Engine:
+    """An engine for the config, if its models, passwords and certificates can all be used."""
+    password(config.broker)
+    tls_context(config.broker)
+    if config.http.listen:
+        read_token(config.http)
+    return Engine(config, monitor)
+
+
+@contextlib.asynccontextmanager
+async def open_services(runtime: Runtime, monitor: Monitor | None) -> AsyncIterator[str | None]:
+    """Enter it before the runtime runs. Yields the URL of the page, if there is one."""
+    config, url = runtime.config, None
+    async with contextlib.AsyncExitStack() as stack:
+        if monitor:
+            from unflapd.web.server import serve_http
+
+            for processor in runtime.processors:
+                processor.listeners.append(monitor.hear)
+            page = serve_http(config.http, runtime.engine, monitor, runtime.status)
+            url = await stack.enter_async_context(page)
+            log.info("serving", url=url)
+        yield url
+
+
+async def serve(config: Config) -> None:
+    """Run until SIGTERM or SIGINT."""
+    stopped, monitor = stop_signal(), Monitor() if config.http.listen else None
+    async with (
+        open_daemon(config, check(config, monitor)) as daemon,
+        open_services(daemon, monitor),
+    ):
+        await run_until(stopped, daemon)
