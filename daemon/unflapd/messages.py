@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unflap import InputError
+from unflap.arrays import Floats
 
 
 class Message(msgspec.Struct, gc=False):
@@ -17,7 +18,9 @@ class Message(msgspec.Struct, gc=False):
     time: float  # seconds since the epoch; only ever shown
     clock: float  # seconds of listening, which never go back; timers follow this
     retained: bool = False
-    queued: bool = False  # it waited through an outage, so its arrival time says nothing
+    waited: float = 0.0  # the length of the outage that it was queued in, if any
+    qos: int = 1
+    stale: bool = False  # retained, by a broker that has gone back in time
 
 
 class Mark(msgspec.Struct, frozen=True, gc=False):
@@ -28,16 +31,21 @@ class Mark(msgspec.Struct, frozen=True, gc=False):
     end: bool = False
 
 
+UNMARKED = Mark()
+
+
 class Frames(msgspec.Struct, gc=False):
     """One or more observations of the same shape."""
 
     values: NDArray[np.floating[Any]]  # (N, *shape), finite or else NaN for missing
     marks: list[Mark] | None = None  # one for each frame, if any frame has one
-    on_off: bool = False  # sent as true/false or ON/OFF
+    on_off: bool = False  # sent as true/false, ON/OFF or another word
+    costs: Floats | None = None  # (N, K), where the frames were scored before and not kept
 
     @property
     def missing(self) -> bool:
-        return bool(np.isnan(self.values).all())
+        first = self.values.item(0)
+        return first != first and bool(np.isnan(self.values).all())
 
 
 class Refusal(InputError):

@@ -1,5 +1,6 @@
-"""Durations as a config writes them."""
+"""Durations as a config writes them, and as a person says them."""
 
+import math
 import re
 from typing import Self
 
@@ -23,3 +24,37 @@ class Duration(float):
                 f'expected a duration above zero such as "500ms", "30s" or "2h", found {written!r}'
             )
         return cls(float(match[1]) * _UNITS[match[2]])
+
+
+class Delay(Duration):
+    """A duration that may be zero. `"off"` could mean zero or never, so it is refused."""
+
+    @classmethod
+    def parse(cls, written: object) -> Self:
+        text = str(written).strip().lower()
+        if text in ("0", "never"):
+            return cls(0 if text == "0" else "inf")
+        if not (match := _WRITTEN.fullmatch(text)):
+            raise InputError(f'expected a delay such as "0s", "2m" or "never", found {written!r}')
+        return cls(float(match[1]) * _UNITS[match[2]])
+
+
+def write_duration(seconds: float) -> str:
+    """For a config: "90s", "2m", "never"."""
+    if seconds == math.inf:
+        return "never"
+    unit = next((unit for unit in "dhm" if seconds and seconds % _UNITS[unit] == 0), "s")
+    return f"{seconds / _UNITS[unit]:.6f}".rstrip("0").rstrip(".") + unit
+
+
+def say_duration(seconds: float) -> str:
+    """For a sentence: "0.4 s", "25 s", "3 min", "1 h 20 min"."""
+    if seconds < 9.95:
+        return f"{round(seconds, 1 if seconds >= 1 else 3):g} s"
+    if seconds < 99.5 and round(seconds) != 60:
+        return f"{round(seconds)} s"
+    sizes = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
+    first = next(index for index, (size, _) in enumerate(sizes) if round(seconds) >= size)
+    (large, large_unit), (small, small_unit) = sizes[first : first + 2]
+    whole, rest = divmod(round(seconds / small), large // small)
+    return f"{whole} {large_unit} {rest} {small_unit}" if rest else f"{whole} {large_unit}"

@@ -13,7 +13,11 @@ import msgspec
 from unflap import InputError
 from unflap.model import BUILT_IN
 from unflapd.config.duration import Duration
-from unflapd.config.schema import Config, Table
+from unflapd.config.schema import Config
+from unflapd.config.source import DELAYS, FRAME_SETTINGS, UNTRAINED, Source
+from unflapd.config.table import Table
+
+_TEXTS = ("topic", "region", "model", "field", "select", "dtype")  # whatever they look like
 
 
 def load_config(
@@ -35,7 +39,7 @@ def load_config(
         )
     if settings:
         changes = dict(map(_parse_setting, settings))
-        sources = (_overridden(source, changes) for source in config.sources)
+        sources = (overridden(source, changes) for source in config.sources)
         config = msgspec.structs.replace(config, sources=tuple(sources))
     return config
 
@@ -44,7 +48,7 @@ def _parse_setting(setting: str) -> tuple[str, Any]:
     key, equals, value = (part.strip() for part in setting.partition("="))
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, found {setting!r}")
-    if key in ("topic", "region", "model", "field", "dtype"):  # text, whatever it looks like
+    if key in _TEXTS:
         return key, value.strip('"')
     try:
         return key, tomllib.loads(f"value = {value}")["value"]
@@ -52,14 +56,20 @@ def _parse_setting(setting: str) -> tuple[str, Any]:
         return key, value
 
 
-def _overridden(table: Table, changes: dict[str, Any]) -> Any:
-    return _convert(msgspec.structs.asdict(table) | changes, type(table), Path())
+def overridden(source: Source, changes: dict[str, Any]) -> Source:
+    """With settings as a file writes them. Delays replace a penalty, and a penalty delays."""
+    settings = msgspec.structs.asdict(source)
+    for given, replaced in ((DELAYS, FRAME_SETTINGS), (FRAME_SETTINGS, DELAYS)):
+        if not changes.keys().isdisjoint(given):
+            settings |= dict.fromkeys(replaced)
+    changed: Source = _convert(settings | changes, Source, Path())
+    return changed
 
 
 def _convert(document: dict[str, Any], schema: type[Table], folder: Path) -> Any:
     def decode(kind: type, value: Any) -> Any:
-        if kind is Duration:
-            return value if isinstance(value, Duration) else Duration.parse(value)
+        if issubclass(kind, Duration):
+            return kind(value) if isinstance(value, Duration) else kind.parse(value)
         return folder / os.path.expanduser(value)  # noqa: PTH111 - it leaves an unknown user be
 
     _check_keys(document, schema)
@@ -68,7 +78,8 @@ def _convert(document: dict[str, Any], schema: type[Table], folder: Path) -> Any
         raise InputError("write [[source]], with two brackets, above each source")
     for source in sources:
         if isinstance(source, dict) and isinstance(model := source.get("model"), str):
-            source["model"] = model if model in BUILT_IN else str(decode(Path, model))
+            built_in = model in BUILT_IN or model in UNTRAINED
+            source["model"] = model if built_in else str(decode(Path, model))
     try:
         return msgspec.convert(document, schema, dec_hook=decode)
     except msgspec.ValidationError as error:

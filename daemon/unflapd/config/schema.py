@@ -1,30 +1,24 @@
-"""Every setting, with its default. `docs/config.md` says what each one means."""
+"""The config and its tables, with their defaults. `docs/config.md` says what each one means."""
 
 import contextlib
-from itertools import combinations
+import math
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import SplitResult, urlsplit
 
 import msgspec
 
-from unflap import InputError, Model, load_model
-from unflap.arrays import Box
+from unflap import InputError
 from unflapd.config import topics
 from unflapd.config.duration import Duration
-from unflapd.limits import MAX_FRAME_VALUES, MAX_REGIONS
-
-Positive = Annotated[int, msgspec.Meta(gt=0)]
+from unflapd.config.source import Source, check_together
+from unflapd.config.table import Positive, Table
+from unflapd.limits import MAX_PIXELS, MAX_REGIONS
 
 DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 EMBEDDED = "embedded"
-MIN_TICK = 0.01
 # Under the prefix, everything that the daemon publishes.
 OWN_TOPICS = ("+/alert", "+/state", "+/availability", "+/decision", "rejected", "status", "echo")
-
-
-class Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
 
 
 class Broker(Table, frozen=True, kw_only=True):
@@ -125,76 +119,15 @@ def _is_nats_url(url: str) -> bool:
         return False
 
 
-class Source(Table, frozen=True, kw_only=True):
-    topic: str = "unflap/{region}/frame"
-    region: str | None = None
-    decisions: bool = False
-    # The model, and the settings that override its own.
-    model: str = "coverage"
-    penalty: float | None = None
-    lag: int | None = None
-    threshold: float | None = None
-    scale: float | None = None
-    polarity: Literal["higher", "lower", "any"] | None = None
-    absorb_after: Duration | None = None
-    # How to read a payload.
-    field: str | None = None
-    encoding: Literal["base64"] | None = None
-    dtype: str | None = None
-    shape: tuple[Positive, ...] | None = None
-    valid_range: tuple[float, float] | None = None
-    mask: tuple[Box, ...] = ()
-    zones: dict[str, Box] = {}
-    # Time.
-    stale_after: Duration | None = None
-    tick: Duration | None = None
-    availability_topic: str | None = None
-
-    def __post_init__(self) -> None:
-        topics.check_pattern(self.topic)
-        if (topics.REGION in self.topic) == (self.region is not None):
-            raise InputError(
-                f"topic {self.topic!r} needs either {topics.REGION} as one of its levels "
-                'or region = "name", not both'
-            )
-        for name in (*self.zones, *([] if self.region is None else [self.region])):
-            topics.check_name(name)
-        if self.availability_topic is not None:
-            topics.check_pattern(self.availability_topic)
-            if topics.subscription(self.availability_topic) == topics.subscription(self.topic):
-                raise InputError("availability_topic must be another topic than the frames'")
-        for box in (*self.mask, *self.zones.values()):
-            if min(box[:2]) < 0 or min(box[2:]) < 1:
-                raise InputError(f"{list(box)} is not a box [top, left, height, width]")
-            if box[2] * box[3] > MAX_FRAME_VALUES:
-                raise InputError(f"{list(box)} is larger than a frame's {MAX_FRAME_VALUES} values")
-        if self.valid_range and not self.valid_range[0] < self.valid_range[1]:
-            raise InputError(f"valid_range must be [low, high], found {list(self.valid_range)}")
-        if self.tick is not None and self.tick < MIN_TICK:
-            raise InputError(f"tick must be at least {MIN_TICK * 1000:g}ms")
-
-    @property
-    def patterns(self) -> list[str]:
-        # Availability first: a retained "offline" must arrive before the retained value.
-        return [pattern for pattern in (self.availability_topic, self.topic) if pattern]
-
-    def load_model(self) -> Model:
-        return load_model(self.model).replace(
-            penalty=self.penalty,
-            lag=self.lag,
-            threshold=self.threshold,
-            scale=self.scale,
-            polarity=self.polarity,
-            absorb_after=None if self.absorb_after is None else float(self.absorb_after),
-        )
-
-
 class Config(Table, frozen=True, kw_only=True):
     prefix: str = "unflap"
     state_dir: Path | None = None
     home_assistant: bool = False
     forget_after: Duration = Duration.parse("30d")
     max_regions: Positive = MAX_REGIONS
+    max_pixels: Positive = MAX_PIXELS
+    history: Duration = Duration.parse("30d")
+    history_limit: Positive = 500_000_000  # bytes
     broker: Broker = Broker()
     http: Http = Http()
     cluster: Cluster | None = None
@@ -208,12 +141,16 @@ class Config(Table, frozen=True, kw_only=True):
             msgspec.structs.force_setattr(self, "sources", (default,))
         for source in self.sources:
             for pattern in source.patterns:
-                self._check_not_own(pattern, pattern is source.availability_topic)
-        for first, second in combinations(self.sources, 2):
-            if first.region == second.region and (first.region or first.topic == second.topic):
-                raise InputError(
-                    f"the sources {first.topic!r} and {second.topic!r} name the same regions"
-                )
+                self._check_not_own(pattern, pattern != source.topic)
+        check_together(self.sources)
+
+    @property
+    def keeps_history(self) -> bool:
+        return self.history < math.inf  # "off" reads as infinite
+
+    @property
+    def command_topic(self) -> str:
+        return f"{self.prefix}/{topics.REGION}/command"
 
     @property
     def subscriptions(self) -> list[str]:
@@ -223,7 +160,7 @@ class Config(Table, frozen=True, kw_only=True):
         workers = range(self.cluster.partitions if self.cluster else 0)
         for own in (*OWN_TOPICS, *(f"status/{index}" for index in workers)):
             # ESPHome's {region}/status only takes unflap for one more device.
-            harmless = availability and own == "status" and topics.REGION in pattern
+            harmless = availability and own == "status" and topics.named_levels(pattern)
             if topics.overlap(pattern, f"{self.prefix}/{own}") and not harmless:
                 raise InputError(
                     f"topic {pattern!r} would match unflap's own output on {self.prefix}/{own}; "

@@ -1,50 +1,87 @@
-"""Topic patterns: MQTT filters in which one level may be `{region}`."""
+"""Topic patterns: MQTT filters in which a level such as `{region}` is a wildcard with a name."""
 
-from collections.abc import Iterable
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
 from itertools import zip_longest
 
 from unflap import InputError
 from unflapd.limits import MAX_NAME_BYTES
 
-REGION = "{region}"
+REGION, LABEL = "{region}", "{label}"
+NAMED = re.compile(r"\{\w+\}")
+
+_JOINERS = "\u200c\u200d"  # inside emoji, and in Persian and Indian words
 
 
 def check_pattern(pattern: str) -> None:
-    levels = pattern.split("/")
-    if not pattern or not pattern.isprintable():
+    levels, names = pattern.split("/"), named_levels(pattern)
+    if not pattern or not _is_plain(pattern):
         raise InputError(f"topic {pattern!r} is empty or holds a control character")
     if levels[0] == "$share":
         raise InputError(f"topic {pattern!r}: a shared subscription would split a region's frames")
-    if "#" in levels[:-1] or levels.count(REGION) > 1:
-        raise InputError(f"topic {pattern!r}: # must come last, and {REGION} at most once")
+    if "#" in levels[:-1] or len(set(names)) < len(names):
+        raise InputError(f"topic {pattern!r}: # must come last, and each {{name}} at most once")
     for level in levels:
-        if level not in ("+", "#", REGION) and any(mark in level for mark in ("+", "#", REGION)):
+        if not is_wild(level) and ("+" in level or "#" in level or NAMED.search(level)):
             raise InputError(f"topic {pattern!r}: +, # and {REGION} must each be a whole level")
 
 
 def check_name(name: str) -> None:
     """A region's name becomes a topic level, and is shown in terminals."""
-    if len(name.encode()) > MAX_NAME_BYTES:
+    if len(name.encode(errors="replace")) > MAX_NAME_BYTES:
         raise InputError(f"the name {name[:40]!r}… is longer than {MAX_NAME_BYTES} bytes")
-    if not name or not name.isprintable() or any(mark in name for mark in "/+#"):
+    if not name or not _is_plain(name) or any(mark in name for mark in "/+#"):
         raise InputError(f"the name {name!r} is empty, or holds /, +, # or a control character")
 
 
+def _is_plain(text: str) -> bool:
+    """`isprintable` alone would refuse a no-break space and a joined emoji."""
+    return text.isprintable() or all(
+        each.isprintable() or each in _JOINERS or unicodedata.category(each) == "Zs"
+        for each in text
+    )
+
+
+def is_wild(level: str) -> bool:
+    return level in ("+", "#") or (level[:1] == "{" and NAMED.fullmatch(level) is not None)
+
+
+def named_levels(pattern: str) -> list[str]:
+    return NAMED.findall(pattern)
+
+
 def subscription(pattern: str) -> str:
-    return pattern.replace(REGION, "+")
+    return NAMED.sub("+", pattern)
+
+
+def fill(template: str, levels: Mapping[str, str]) -> str:
+    """Put in the levels that are known."""
+    return NAMED.sub(lambda name: levels.get(name[0], name[0]), template)
+
+
+def capture(pattern: str, topic: str) -> dict[str, str] | None:
+    """What stands at each named level, or None for another topic."""
+    levels = {}
+    for wanted, level in zip_longest(pattern.split("/"), topic.split("/")):
+        if wanted == "#":
+            break
+        if wanted is None or level is None or (wanted != level and not is_wild(wanted)):
+            return None
+        if wanted[:1] == "{" and is_wild(wanted):
+            levels[wanted] = level
+    return levels
 
 
 def match(pattern: str, topic: str) -> str | None:
     """The level that stands for `{region}`, "" if there is none, or None for another topic."""
-    region = ""
-    for wanted, level in zip_longest(pattern.split("/"), topic.split("/")):
-        if wanted == "#":
-            break
-        if level is None or wanted not in (level, "+", REGION):
-            return None
-        if wanted == REGION:
-            region = level
-    return region
+    levels = capture(pattern, topic)
+    return None if levels is None else levels.get(REGION, "")
+
+
+def specificity(pattern: str) -> tuple[int, bool]:
+    """Higher for a pattern that fewer topics match."""
+    return sum(not is_wild(level) for level in pattern.split("/")), not pattern.endswith("#")
 
 
 def overlap(first: str, second: str) -> bool:

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from unflap.arrays import Box
+from unflap.arrays import Box, Floats
 from unflapd.messages import Mark
 
 
@@ -22,12 +22,20 @@ class Alert(msgspec.Struct, frozen=True, gc=False):
     delay: int
     forced: bool
     box: Box | None
+    decided: float = 0.0  # when the alert was raised
+    lasted: float | None = None  # seconds in the previous state
+    reason: str = ""
+    muted: bool = False
+    picture: Floats | None = None  # the grid on which it was decided
 
 
 class State(msgspec.Struct, frozen=True, gc=False):
     region: str
     state: str
     since: float
+    episode: str | None = None
+    reason: str = ""
+    muted_until: float | None = None
 
 
 class Decided(msgspec.Struct, frozen=True, gc=False):
@@ -43,11 +51,14 @@ class Appeared(msgspec.Struct, frozen=True, gc=False):
 
     region: str
     labels: tuple[str, ...]
+    name: str | None = None
+    device_class: str | None = None
 
 
 class Availability(msgspec.Struct, frozen=True, gc=False):
     region: str
     online: bool
+    time: float = 0.0
 
 
 class Forgotten(msgspec.Struct, frozen=True, gc=False):
@@ -59,6 +70,25 @@ class Forgotten(msgspec.Struct, frozen=True, gc=False):
 class Rejected(msgspec.Struct, frozen=True, gc=False):
     topic: str
     reason: str
+    time: float = 0.0
+    region: str | None = None
+
+
+class Missed(msgspec.Struct, frozen=True, gc=False):
+    """A near miss: from `time` to `until` a change was on its way, and then it fell back."""
+
+    region: str
+    time: float
+    until: float
+    reason: str
+
+
+class Disputed(msgspec.Struct, frozen=True, gc=False):
+    """Somebody says that an alert was wrong."""
+
+    region: str
+    alert_id: str
+    time: float
 
 
 class Gap(msgspec.Struct, frozen=True, gc=False):
@@ -68,4 +98,15 @@ class Gap(msgspec.Struct, frozen=True, gc=False):
     lost: int
 
 
-Event: TypeAlias = Alert | State | Decided | Appeared | Availability | Forgotten | Rejected | Gap
+Event: TypeAlias = (
+    Alert
+    | State
+    | Decided
+    | Appeared
+    | Availability
+    | Forgotten
+    | Rejected
+    | Missed
+    | Disputed
+    | Gap
+)

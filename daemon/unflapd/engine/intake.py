@@ -145,7 +145,7 @@ class Intake:
             self._timers.schedule(region, clock)
         elif value != hold.value:
             # Changes that queued up have lost their durations. Err towards reporting them.
-            if message.queued and (owed := feed.convincing_ticks - hold.ticks) > 0:
+            if message.waited and (owed := feed.convincing_ticks - hold.ticks) > 0:
                 self._timers.repeat(region, hold, owed, message.time, clock)
             hold.change(value, mark, clock)
 

@@ -1,0 +1,234 @@
+"""A `[[source]]`: which topics to read, how, and for which regions.
+
+A setting that could have no effect is refused, since its user would wait for alerts in vain.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import Annotated, Literal
+
+import msgspec
+
+from unflap import InputError, Model, load_model
+from unflap.arrays import Box
+from unflap.scorers.classes import Classes
+from unflapd.config import topics
+from unflapd.config.duration import Delay, Duration
+from unflapd.config.table import Positive, Table
+from unflapd.limits import MAX_FRAME_VALUES
+
+MIN_TICK = 0.01
+CLASSES, CYCLE = UNTRAINED = ("classes", "cycle")
+RUNNING_WATTS = 8.0  # the default threshold of `cycle`
+# The two ways to say how steady a region is: in seconds, or in frames.
+DELAYS = ("on_after", "off_after", "hysteresis")
+FRAME_SETTINGS = ("penalty", "lag", "tick")
+_TIMED_SETTINGS = (*DELAYS, "reports", "role", "change_over")
+
+
+class Source(Table, frozen=True, kw_only=True):
+    topic: str = "unflap/{region}/frame"
+    region: str | None = None
+    name: str | None = None
+    device_class: str | None = None
+    decisions: bool = False
+    # The model, and the settings that override its own.
+    model: str = "coverage"
+    labels: tuple[str, ...] = ()
+    penalty: float | None = None
+    lag: int | None = None
+    threshold: float | None = None
+    scale: float | None = None
+    invert: bool = False
+    unit: str | None = None
+    polarity: Literal["higher", "lower", "any"] | None = None
+    absorb_after: Duration | None = None
+    # How to read a payload.
+    field: str | None = None
+    select: str | None = None
+    on: tuple[str, ...] | str = ()
+    encoding: Literal["base64"] | None = None
+    dtype: str | None = None
+    shape: tuple[Positive, ...] | None = None
+    valid_range: tuple[float, float] | None = None
+    mask: tuple[Box, ...] = ()
+    zones: dict[str, Box] = msgspec.field(default_factory=dict)
+    change_over: Duration | None = None
+    # Time.
+    on_after: Delay | None = None
+    off_after: Delay | None = None
+    hysteresis: Annotated[float, msgspec.Meta(ge=0)] | None = None
+    reports: Literal["changes", "samples", "triggers"] | None = None
+    stale_after: Duration | None = None
+    tick: Duration | None = None
+    availability_topic: tuple[str, ...] | str | None = None
+    # Its part in a region of several inputs.
+    agree: Positive | None = None
+    role: Literal["door"] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.on, str):
+            msgspec.structs.force_setattr(self, "on", (self.on,))
+        self._check_topics()
+        self._check_reading()
+        self._check_time()
+
+    @property
+    def timed(self) -> bool:
+        """Whether it speaks in seconds rather than in frames."""
+        return self.model in UNTRAINED or self._first_set(_TIMED_SETTINGS) is not None
+
+    @property
+    def availability_topics(self) -> tuple[str, ...]:
+        given = self.availability_topic
+        return (given,) if isinstance(given, str) else given or ()
+
+    @property
+    def patterns(self) -> list[str]:
+        # Availability first: a retained "offline" must arrive before the retained value.
+        return [*self.availability_topics, self.topic]
+
+    @property
+    def by_label(self) -> bool:
+        """Whether each label has a topic of its own."""
+        return self.model == CLASSES and topics.LABEL in self.topic
+
+    @property
+    def naming_levels(self) -> list[str]:
+        """The named levels that make the region's name. Without any, there is one region."""
+        names = topics.named_levels(self.topic)
+        if self.by_label:
+            names.remove(topics.LABEL)
+        return names if self.region is None else [name for name in names if name in self.region]
+
+    @property
+    def template(self) -> str:
+        """The region's name, with the named levels still to be filled in."""
+        return self.region or "-".join(self.naming_levels)
+
+    def regions(self, levels: Mapping[str, str]) -> list[str]:
+        """The regions that a topic with these named levels speaks for: one, or one a zone."""
+        name = topics.fill(self.template, levels)
+        return [f"{name}-{zone}" for zone in self.zones] or [name]
+
+    def load_model(self) -> Model:
+        if self.model == CLASSES:
+            model = Model(Classes(labels=self.labels, shape=(len(self.labels),)), 1.0, 0)
+        elif self.model == CYCLE:
+            model = load_model("score").replace(threshold=RUNNING_WATTS)
+        else:
+            model = load_model(self.model)
+        model = model.replace(
+            penalty=self.penalty,
+            lag=self.lag,
+            threshold=self.threshold,
+            scale=self.scale,
+            polarity=self.polarity,
+            absorb_after=None if self.absorb_after is None else float(self.absorb_after),
+        )
+        kind = model.scorer.kind
+        if self.invert and kind not in ("score", CLASSES):
+            raise InputError(f"`invert` does not apply to a {kind} model")
+        if self.change_over and kind != "score":
+            raise InputError(f"`change_over` does not apply to a {kind} model")
+        if self.on and not (kind == "score" and 0 < model.scorer.threshold < 1):  # type: ignore[attr-defined]
+            raise InputError('`on` reads a word as 0 or 1: it needs model = "score", no threshold')
+        return model.replace(scale=-model.scorer.scale) if self.invert else model  # type: ignore[attr-defined]
+
+    def _first_set(self, keys: Sequence[str]) -> str | None:
+        return next((key for key in keys if getattr(self, key) is not None), None)
+
+    def _check_topics(self) -> None:
+        for pattern in self.patterns:
+            topics.check_pattern(pattern)
+        names = topics.named_levels(self.topic)
+        others = len(names) > self.by_label
+        if (self.region is None and not others) or (others and not self.naming_levels):
+            raise InputError(
+                f"topic {self.topic!r} needs either {topics.REGION} as one of its levels "
+                'or region = "name", not both'
+            )
+        for name in (*self.zones, *([] if self.region is None else [self.region])):
+            topics.check_name(name)
+        for name in topics.named_levels(self.region or ""):
+            if others and name not in self.naming_levels:
+                raise InputError(f"region has {name}, which topic {self.topic!r} does not give")
+        for pattern in self.availability_topics:
+            if topics.subscription(pattern) == topics.subscription(self.topic):
+                raise InputError("availability_topic must be another topic than the frames'")
+            for name in topics.named_levels(pattern):
+                if name not in names and (others or name != topics.REGION):
+                    raise InputError(f"availability_topic has {name}, which topic does not")
+
+    def _check_reading(self) -> None:
+        for box in (*self.mask, *self.zones.values()):
+            if min(box[:2]) < 0 or min(box[2:]) < 1:
+                raise InputError(f"{list(box)} is not a box [top, left, height, width]")
+            if box[2] * box[3] > MAX_FRAME_VALUES:
+                raise InputError(f"{list(box)} is larger than a frame's {MAX_FRAME_VALUES} values")
+        if self.valid_range and not self.valid_range[0] < self.valid_range[1]:
+            raise InputError(f"valid_range must be [low, high], found {list(self.valid_range)}")
+        if self.field and self.select:
+            raise InputError("select takes the place of field; set only one of them")
+        if bool(self.labels) != (self.model == CLASSES):
+            raise InputError('model = "classes" and labels = ["…", "…"] go together')
+        if self.change_over == math.inf:
+            raise InputError('change_over must be a span such as "5m"')
+
+    def _check_time(self) -> None:
+        if self.tick is not None and self.tick < MIN_TICK:
+            raise InputError(f"tick must be at least {MIN_TICK * 1000:g}ms")
+        if self.timed and (in_frames := self._first_set(FRAME_SETTINGS)):
+            in_seconds = self._first_set(_TIMED_SETTINGS) or f"model = {self.model!r}"
+            raise InputError(
+                f"{in_frames} counts frames, and {in_seconds} counts seconds; "
+                f"remove {in_frames}, and set on_after and off_after instead"
+            )
+        if self.model in UNTRAINED and (unused := self._first_set(("role", "change_over"))):
+            raise InputError(f"`{unused}` does not apply to a {self.model} model")
+        if self.model in UNTRAINED and self.reports == "triggers":
+            raise InputError(f'reports = "triggers" does not apply to a {self.model} model')
+        if self.reports == "triggers" and self.on_after == math.inf == self.off_after:
+            raise InputError("with both delays never, a trigger changes nothing")
+
+
+def check_together(sources: Sequence[Source]) -> None:
+    """Refuse sources that get in each other's way, and regions that could never be active."""
+    for first, second in combinations(sources, 2):
+        same_reading = (first.field, first.select) == (second.field, second.select)
+        if same_reading and _naming(first) == _naming(second):
+            raise InputError(
+                f"the sources {first.topic!r} and {second.topic!r} name the same regions "
+                'from the same readings; give one of them another, such as region = "{region}-2"'
+            )
+    sharing = defaultdict(list)
+    for source in sources:
+        for name in source.regions({}):
+            sharing[name].append(source)
+    patterns = [source for source in sources if source.naming_levels]
+    for name, own in sharing.items():
+        # A pattern may name any region, and so join in.
+        joined = own + [source for source in patterns if source not in own]
+        if own[0].naming_levels:
+            joined = list(sources)
+        if all(source.on_after == math.inf for source in joined):
+            raise InputError(f"no source can start {name!r}: all have on_after = 'never'")
+        agree = {source.agree for source in own if source.agree}
+        if len(agree) > 1:
+            raise InputError(f"the sources of {name!r} differ in agree; set it on one of them")
+        if (needed := max(agree, default=1)) > (most := sum(map(_most_inputs, joined))):
+            raise InputError(f"{name!r} has agree = {needed}, but at most {most:g} inputs")
+
+
+def _naming(source: Source) -> tuple[str, list[str]]:
+    """Equal for sources that give the same topics the same regions."""
+    places = {name: f"{{{at}}}" for at, name in enumerate(source.topic.split("/"))}
+    return topics.subscription(source.topic), source.regions(places)
+
+
+def _most_inputs(source: Source) -> float:
+    """Of one region."""
+    wild = sum(map(topics.is_wild, source.topic.split("/")))
+    return math.inf if wild > len(source.naming_levels) + source.by_label else 1
