@@ -18,7 +18,9 @@ from unflapd.limits import MAX_PIXELS, MAX_REGIONS
 DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 EMBEDDED = "embedded"
 # Under the prefix, everything that the daemon publishes.
-OWN_TOPICS = ("+/alert", "+/state", "+/availability", "+/decision", "rejected", "status", "echo")
+OWN_TOPICS = (
+    "+/alert", "+/state", "+/availability", "+/decision", "rejected", "status", "echo", "marker",
+)  # fmt: skip
 
 
 class Broker(Table, frozen=True, kw_only=True):

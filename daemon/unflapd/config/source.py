@@ -26,13 +26,20 @@ RUNNING_WATTS = 8.0  # the default threshold of `cycle`
 DELAYS = ("on_after", "off_after", "hysteresis")
 FRAME_SETTINGS = ("penalty", "lag", "tick")
 _TIMED_SETTINGS = (*DELAYS, "reports", "role", "change_over")
+# Those of Home Assistant's binary sensors. It drops an entity that has any other.
+DeviceClass = Literal[
+    "battery", "battery_charging", "carbon_monoxide", "cold", "connectivity", "door", "garage_door",
+    "gas", "glass_break", "heat", "light", "lock", "moisture", "motion", "moving", "occupancy",
+    "opening", "plug", "power", "presence", "problem", "running", "safety", "smoke", "sound",
+    "tamper", "update", "vibration", "window",
+]  # fmt: skip
 
 
 class Source(Table, frozen=True, kw_only=True):
     topic: str = "unflap/{region}/frame"
     region: str | None = None
     name: str | None = None
-    device_class: str | None = None
+    device_class: DeviceClass | None = None
     decisions: bool = False
     # The model, and the settings that override its own.
     model: str = "coverage"

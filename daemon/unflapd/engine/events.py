@@ -53,6 +53,7 @@ class Appeared(msgspec.Struct, frozen=True, gc=False):
     labels: tuple[str, ...]
     name: str | None = None
     device_class: str | None = None
+    learns: bool = False  # it has something for `relearn` to drop
 
 
 class Availability(msgspec.Struct, frozen=True, gc=False):

@@ -17,15 +17,16 @@ from unflap.decoding.timed import (
 
 def decode(decoder, stretches, restart=False):
     """The changes that were decided on the way, and the online label of each stretch."""
-    changes, clock, first = [], 0.0, decoder.label or 0
+    changes, clock, first = [], 0.0, decoder.label
     for index, (rates, seconds) in enumerate(stretches):
         changes += decoder.push(clock, rates, index)
         clock += seconds
         if restart:
             decoder = msgspec.msgpack.decode(msgspec.msgpack.encode(decoder), type=TimedDecoder)
     changes += decoder.advance(clock)
-    labels = np.full(len(stretches), first)
-    for change in changes + decoder.flush(clock):
+    in_all = changes + decoder.flush(clock)
+    labels = np.full(len(stretches), in_all[0].label if first is None and in_all else first or 0)
+    for change in in_all:
         labels[change.stamp :] = change.label
     return changes, labels
 

@@ -42,7 +42,7 @@ PAYLOADS += ['{"score": null, "end": true}', "None"]
             st.sampled_from("ab"),
             st.sampled_from(PAYLOADS),
             st.sampled_from([0, 0.25, 1, 7, 100]),
-            st.sampled_from([{}, {}, {}, {"queued": True}]),
+            st.sampled_from([{}, {}, {}, {"waited": 60}]),
         ),
         max_size=40,
     ),

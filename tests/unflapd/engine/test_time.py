@@ -102,7 +102,7 @@ def test_a_jump_of_the_devices_clock_changes_nothing():
 
 
 def test_a_change_that_queued_up_is_reported():
-    bench = Bench().send("OFF").wait(10).send("ON", "OFF", every=0, queued=True).wait(10)
+    bench = Bench().send("OFF").wait(10).send("ON", "OFF", every=0, waited=60).wait(10)
     assert bench.alerts == ["active", "idle"]
     assert Bench().send("OFF").wait(10).send("ON", "OFF", every=0).wait(10).alerts == []
 
