@@ -34,11 +34,15 @@ def forms() -> list[tuple[str, bytes, Source, Shape | None]]:
     batch = [{"pixels": grid.tolist(), "seq": seq} for seq, grid in enumerate(grids[:16])]
     raw = thermal.astype("<f4").tobytes()
     plain = Source()
+    energy = {"Total": 31.2, "Today": 0.4, "Power": 412, "Factor": 0.9, "Voltage": 231}
+    tasmota = {"Time": "2027-01-04T09:00:00", "ENERGY": energy}
     return [
         ("Bare number", b"0.73", plain, ()),
         ("ON or OFF", b"ON", plain, ()),
         ("JSON score with seq", b'{"score":0.73,"seq":7}', plain, ()),
         ("JSON field", b'{"occupancy":true,"battery":90}', Source(field="occupancy"), ()),
+        ("Tasmota's ENERGY.Power", as_json(tasmota), Source(field="ENERGY.Power"), ()),
+        ("A word, with `on`", b'{"state":"move"}', Source(field="state", on=("move",)), ()),
         ("JSON 12x12 with seq", as_json(batch[0]), plain, (12, 12)),
         ("JSON 12x12, 16 frames", as_json({"frames": batch}), plain, (12, 12)),
         ("JSON 24x32, 2 decimals", as_json({"pixels": thermal.round(2).tolist()}), plain, None),

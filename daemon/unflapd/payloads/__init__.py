@@ -5,5 +5,6 @@ gives those their shape. `quick` is a short cut through all that for the plaines
 """
 
 from unflapd.payloads.reader import Reader
+from unflapd.payloads.words import says_online
 
-__all__ = ["Reader"]
+__all__ = ["Reader", "says_online"]

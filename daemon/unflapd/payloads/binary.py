@@ -21,6 +21,7 @@ PNG = b"\x89PNG\r\n\x1a\n"
 NPY = npy.MAGIC_PREFIX
 SIGNATURES = (JPEG, PNG, NPY)
 BASE64_SIGNATURES = ("data:", "/9j/", "iVBORw0KGgo")  # a data URL, JPEG and PNG
+_MAX_AXES = 8  # some may have length 1, as a network's output has
 
 
 def parse_dtype(name: str) -> np.dtype[Any]:
@@ -68,6 +69,8 @@ def read_npy(data: bytes) -> NDArray[Any]:
             shape, fortran, dtype = read_header(file)
         if not (_is_number(dtype) or dtype.kind == "b"):
             raise ValueError(f"it holds {dtype.name}, not numbers")
+        if len(shape) > _MAX_AXES:
+            raise ValueError(f"it has {len(shape)} axes, not 2 or 3")
         values = np.frombuffer(data, dtype, offset=file.tell())
         return values.reshape(shape, order="F" if fortran else "C")
     except Exception as error:  # the header is Python source, and its parser raises many kinds

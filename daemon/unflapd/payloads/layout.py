@@ -26,6 +26,8 @@ class Layout:
         self._mask = source.mask
         #: Finite floats of this shape need no arranging.
         self.as_sent = None if self._mask or self._valid_range else self.shape
+        self._takes_numbers = not self.shape and not self._mask
+        self._low, self._high = source.valid_range or (-math.inf, math.inf)
         if self.shape is not None:
             if len(self.shape) > 2:
                 raise Refusal("shape", f"shape must be [rows, columns], found {list(self.shape)}")
@@ -35,6 +37,12 @@ class Layout:
     def missing(self) -> Values:
         """One frame with no observation."""
         return np.full((1, *(self.shape or ())), np.nan)
+
+    def number(self, value: float) -> Values:
+        """One frame of one finite number."""
+        if self._takes_numbers and self._low <= value <= self._high:
+            return np.array((value,))
+        return self.arrange(np.array((value,)))
 
     def arrange(self, frames: NDArray[Any], vector: bool = False) -> Values:
         """`frames` (N, ...) shaped and cleaned. A `vector` is never guessed to be a grid."""
@@ -62,10 +70,12 @@ class Layout:
         )
 
     def clean(self, frames: NDArray[Any]) -> Values:
-        """`frames` (N, *shape) as floats, with NaN for what does not count. Copies on change."""
+        """`frames` (N, *shape) as native floats in C order, with NaN for what does not count."""
         if frames.dtype != np.float64 and frames.dtype != np.float32:
             with np.errstate(invalid="ignore"):
-                frames = frames.astype(np.float64)
+                frames = frames.astype(np.float64, order="C")
+        elif not (frames.flags.c_contiguous and frames.flags.aligned):
+            frames = frames.copy()  # the kernels are compiled for one layout in memory
         usable = np.isfinite(frames)
         if self._valid_range:
             low, high = self._valid_range

@@ -1,4 +1,9 @@
-"""Finding the observation in a payload, by a source's settings."""
+"""Finding the observation in a payload, by a source's settings.
+
+A payload is read in three steps: parse it, pick the value that `field` or `select` names, and turn
+that value into frames. Devices are left as they ship, so each step takes whatever can be read in
+only one way, and refuses the rest with the setting that would help.
+"""
 
 import math
 from contextlib import suppress
@@ -13,11 +18,11 @@ from unflap.arrays import Shape, describe_shape
 from unflapd.config import Source
 from unflapd.limits import MAX_IMAGE_PIXELS, MAX_PAYLOAD_BYTES
 from unflapd.messages import Frames, Refusal
-from unflapd.payloads import batches, binary, documents, text
+from unflapd.payloads import batches, binary, documents, quick, text
 from unflapd.payloads.documents import ABSENT
 from unflapd.payloads.layout import Layout, Values
-from unflapd.payloads.quick import read_plain
 from unflapd.payloads.refusals import check_limit, quote
+from unflapd.payloads.words import MISSING, NO_STATE, SWITCHES, word_of
 
 OBSERVATION_KEYS = ("pixels", "score", "values", "data")
 _FIELDS_NAMED = 6
@@ -30,6 +35,16 @@ class Reader:
         self, source: Source, shape: Shape | None = None, columns: tuple[str, ...] | None = None
     ) -> None:
         self._field = source.field
+        self._select = None if source.select is None else documents.selector(source.select)
+        self._picks = bool(source.field or source.select)
+        self._where = f"select {source.select!r}" if source.select else f"field {source.field!r}"
+        self._on = frozenset(map(word_of, source.on or ()))
+        self._labels: tuple[str, ...] = ()
+        if source.model == "classes":
+            self._labels = () if "{label}" in source.topic else tuple(source.labels)
+            shape, columns = (len(self._labels),) if self._labels else (), None
+        self._label_words = [word_of(label) for label in self._labels]
+        self._reads_words = bool(self._on or self._labels)
         self._base64 = source.encoding == "base64"
         self._dtype = None if source.dtype is None else binary.parse_dtype(source.dtype)
         self._columns = columns
@@ -37,14 +52,18 @@ class Reader:
         self._layout = Layout(source, (len(columns),) if columns and shape is None else shape)
         if source.dtype is not None and source.shape is None:
             raise InputError("dtype needs shape: [rows, columns], or [] for single numbers")
-        if source.dtype is not None and self._field and not self._base64:
+        if source.dtype is not None and self._picks and not self._base64:
             raise InputError('dtype with field needs encoding = "base64": JSON holds no raw bytes')
         self._raw = self._dtype is not None and not self._base64
-        self._plain = not (self._field or self._raw or self._base64 or columns)
+        self._short_cut: quick.ShortCut | None = None
+        if self._field and not self._base64:
+            self._short_cut = quick.field_reader(self._field, self._from_value)
+        elif not (self._picks or self._raw or self._base64 or self._reads_words or columns):
+            self._short_cut = quick.plain_reader(self._layout)
 
     def read(self, payload: bytes) -> Frames:
         """The frames in a payload. Whatever the bytes, this raises nothing but Refusal."""
-        if self._plain and (frames := read_plain(payload, self._layout)) is not None:
+        if self._short_cut and (frames := self._short_cut(payload)) is not None:
             return frames
         check_limit(len(payload), MAX_PAYLOAD_BYTES, "bytes in a payload")
         if self._raw or payload.startswith(binary.SIGNATURES):
@@ -56,7 +75,7 @@ class Reader:
         if not isinstance(document, dict):
             return self._from_item(document, MAX_IMAGE_PIXELS)
         items = document.get("frames")
-        if isinstance(items, list) and self._select(document) is ABSENT:
+        if isinstance(items, list) and not self._select and self._pick(document) is ABSENT:
             frames = self._from_items(items)
         else:
             frames = self._from_item(document, MAX_IMAGE_PIXELS)
@@ -84,23 +103,64 @@ class Reader:
         return batches.join(parts)
 
     def _from_item(self, item: Any, max_pixels: int) -> Frames:
-        value = self._select(item)
+        value = self._pick(item)
         if value is ABSENT:
             self._check_says_no_reading(item)
             value = None
+        vector = isinstance(item, dict) and value is item.get("values")
+        return self._from_value(value, max_pixels, vector)
+
+    def _from_value(
+        self, value: Any, max_pixels: int = MAX_IMAGE_PIXELS, vector: bool = False
+    ) -> Frames:
+        if self._reads_words and (frames := self._from_word(value)):
+            return frames
+        if type(value) is bool or (type(value) is float and math.isfinite(value)):
+            return quick.from_scalar(value, self._layout)
         if isinstance(value, str):
             return self._from_text(value.strip(), max_pixels)
         if value is None:
             return Frames(self._layout.missing())
-        vector = isinstance(item, dict) and value is item.get("values")
-        return Frames(self._from_array(_array(value), vector), on_off=isinstance(value, bool))
+        return Frames(self._from_array(_array(value), vector))
 
-    def _select(self, item: Any) -> Any:
+    def _from_word(self, value: Any) -> Frames | None:
+        """A state by its name, for `on` and for classes. None if the value holds numbers."""
+        if isinstance(value, list):
+            if not self._on:
+                return None
+            if any(isinstance(each, list | dict) for each in value):
+                raise Refusal("field", "the list holds no words for `on`; pick them with select")
+            return quick.from_scalar(not self._on.isdisjoint(map(word_of, value)), self._layout)
+        word = word_of(value)
+        if word in self._label_words:
+            # The exact spelling comes first, since a and A may be two classes.
+            exact = value in self._labels
+            at = self._labels.index(value) if exact else self._label_words.index(word)
+            return Frames(np.eye(1, len(self._labels), at), on_off=True)
+        if word in (NO_STATE if self._on else MISSING) and word not in self._on:
+            return Frames(self._layout.missing())
+        if self._on:
+            return quick.from_scalar(word in self._on, self._layout)
+        if self._base64 or text.is_list(word):
+            return None
+        labels = ", ".join(self._labels[:_FIELDS_NAMED]) + ", …" * (
+            len(self._labels) > _FIELDS_NAMED
+        )
+        raise Refusal("text", f"{quote(value)} is not one of labels ({labels}); add it there")
+
+    def _pick(self, item: Any) -> Any:
         """The part of a JSON value that is the observation, or ABSENT."""
         if self._field:
             item = documents.find(item, self._field)
+        elif self._select:
+            item = ABSENT if _is_missing(item) else self._select(item)
         if not isinstance(item, dict):
             return item
+        if self._labels:
+            # A classifier may list only its best classes.
+            row = [documents.find(item, label) for label in self._labels]
+            if any(value is not ABSENT for value in row):
+                return [None if value is ABSENT else value for value in row]
         if self._columns:
             row = [documents.find(item, column) for column in self._columns]
             if ABSENT not in row:
@@ -113,14 +173,18 @@ class Reader:
     def _check_says_no_reading(self, item: Any) -> None:
         """Refuse, unless the message says "no reading" wherever one might look."""
         found = list(islice(documents.leaves(item), _FIELDS_NAMED + 1))
-        if len(found) == 1 and _is_missing(found[0][1]) and not (self._field and found[0][0]):
+        if len(found) == 1 and _is_missing(found[0][1]) and not (self._picks and found[0][0]):
             return
         fields = ", ".join(quote(path) for path, _ in found[:_FIELDS_NAMED] if path)
         arrived = f"the JSON has {fields}" if fields else f"the payload is {quote(item)}"
         arrived += ", …" * (len(found) > _FIELDS_NAMED)
         inner = documents.find(item, self._field) if self._field else item
-        if inner is ABSENT:
-            reason = f"field {self._field!r} is not there: {arrived}"
+        if self._select and self._select(item) is ABSENT:
+            reason = f"{self._where} gives null: {arrived}; end it with || `0` if that means off"
+        elif inner is ABSENT:
+            reason = f"{self._where} is not there: {arrived}"
+        elif self._labels:
+            reason = f"found none of labels: {arrived}; set field to the one to read"
         elif self._columns:
             column = next(name for name in self._columns if documents.find(inner, name) is ABSENT)
             reason = f"the model's column {quote(column)} is not there: {arrived}"
@@ -130,12 +194,12 @@ class Reader:
 
     def _from_text(self, written: str, max_pixels: int) -> Frames:
         word = written[:16].lower()
-        if word in text.MISSING:
+        if word in MISSING:
             return Frames(self._layout.missing())
         if self._base64 or written.startswith(binary.BASE64_SIGNATURES):
             return Frames(self._from_bytes(binary.from_base64(written), max_pixels))
-        if word in text.SWITCHES:
-            return Frames(self._from_array(np.array(text.SWITCHES[word])), on_off=True)
+        if word in SWITCHES:
+            return quick.from_scalar(SWITCHES[word], self._layout)
         return Frames(self._from_array(text.read_numbers(written)))
 
     def _from_bytes(self, data: bytes, max_pixels: int) -> Values:
@@ -171,7 +235,7 @@ class Reader:
     def _marked(self, frames: Frames, item: Any) -> Frames:
         if not isinstance(item, dict):
             return frames
-        mark = documents.read_mark(item, strict=not (self._field or self._columns))
+        mark = documents.read_mark(item, strict=not (self._picks or self._columns or self._labels))
         if mark is not None:
             frames.marks = batches.spread(mark, frames)
         return frames
@@ -211,13 +275,15 @@ def _numbers(value: Any) -> Any:
     if isinstance(value, list):
         return [_numbers(cell) for cell in value]
     if isinstance(value, dict):
-        raise Refusal("field", "the list holds objects, not numbers; set field to a path into one")
+        raise Refusal(
+            "field", "the list holds objects, not numbers; set field or select to a path into one"
+        )
     return value if isinstance(value, float) else text.read_number(str(value))
 
 
 def _is_missing(value: Any) -> bool:
     if isinstance(value, str):
-        return value.strip().lower() in text.MISSING
+        return value.strip().lower() in MISSING
     return value is None
 
 

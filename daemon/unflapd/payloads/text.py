@@ -9,10 +9,7 @@ from unflap.arrays import Floats
 from unflapd.limits import MAX_FRAME_VALUES
 from unflapd.messages import Refusal
 from unflapd.payloads.refusals import check_limit, quote
-
-SWITCHES = {"on": True, "true": True, "off": False, "false": False}
-# "ovf" is how Arduino prints a float that it cannot; the last two are Home Assistant's.
-MISSING = frozenset(("", "nan", "none", "null", "n/a", "ovf", "unknown", "unavailable"))
+from unflapd.payloads.words import MISSING, SWITCHES
 
 MAX_DIGITS = 40  # a longer run is whole numbers with nothing between them
 
@@ -21,6 +18,8 @@ _ROWS = re.compile(rf"\[\s*+(?:{_ROW.pattern}\s*+,?\s*+)++\]")
 _TWO_COMMAS = re.compile(r",[^,;\n]*+,")
 _RUN_TOGETHER = re.compile(r"-?\d++(?:\.\d++-?\d*+){2,}+\.?")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{16,}+={0,2}")
+_LIST = re.compile(r"\[|[-+.\d][-+.\de]*+[,;\s]")
+_WORD = re.compile(r"[^\W\d_][\w .-]*")
 
 
 def read_numbers(text: str) -> Floats:
@@ -58,6 +57,11 @@ def read_numbers(text: str) -> Floats:
     return values
 
 
+def is_list(text: str) -> bool:
+    """Whether text starts like several numbers."""
+    return bool(_LIST.match(text))
+
+
 def read_number(cell: str) -> float:
     word = cell.strip().lower()
     if word in MISSING:
@@ -92,6 +96,11 @@ def _not_a_number(cell: str) -> Refusal:
         why = "is numbers with no separator; have the device print a comma between them"
     elif _BASE64.fullmatch(cell):
         why = 'looks like base64; set encoding = "base64", and dtype and shape unless an image'
+    elif _WORD.fullmatch(cell):
+        why = (
+            "is not a number, ON or OFF; list the words that mean on in the setting `on`, "
+            'or give each word a state with model = "classes"'
+        )
     else:
         why = "is not a number, ON or OFF; for raw bytes, set dtype and shape"
     return Refusal("text", f"{quote(cell)} {why}")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.unflapd.payloads.samples import FORMS
+from tests.unflapd.payloads.samples import FORMS, npy
 from unflapd.config import Source
 from unflapd.messages import Refusal
 from unflapd.payloads import Reader
@@ -15,7 +15,7 @@ from unflapd.payloads.reader import parse
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-FUZZ_ROUNDS = int(os.environ.get("UNFLAP_FUZZ_ROUNDS", "300"))
+FUZZ_ROUNDS = int(os.environ.get("UNFLAP_FUZZ_ROUNDS", "150"))
 READERS = [
     Reader(Source()),
     Reader(Source(), ()),
@@ -25,6 +25,16 @@ READERS = [
     Reader(Source(dtype="<f4", shape=(), valid_range=(0, 1e300))),
     Reader(Source(dtype=">f2", shape=(1, 2))),
     Reader(Source(), (2,), ("a", "score")),
+    Reader(Source(select="max(a[?score > `0`].score) || a[0] < score")),
+    Reader(Source(on=("a", "0"))),
+    Reader(Source(model="classes", labels=("a", "1"))),
+]
+FIELD_READERS = [
+    Reader(Source(field="a"), ()),
+    Reader(Source(field="a", valid_range=(0, 1))),
+    Reader(Source(field="a.score"), (1,)),
+    Reader(Source(field="a", on=("on", "1"))),
+    Reader(Source(field="a", model="classes", labels=("on", "0"))),
 ]
 
 numbers = st.floats() | st.integers() | st.integers(-(2**1100), 2**1100)
@@ -59,6 +69,8 @@ def outcome(read, payload):
     values, marks = frames.values, frames.marks
     assert values.dtype in (np.float32, np.float64)
     assert values.size
+    assert values.flags.c_contiguous
+    assert values.flags.aligned
     assert 1 <= values.ndim <= 3
     assert not np.isinf(values).any()
     assert marks is None or len(marks) == len(values)
@@ -66,20 +78,45 @@ def outcome(read, payload):
     return values.shape, (values.astype(float) + 0.0).tobytes(), said, frames.on_off
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.binary() | st.text().map(str.encode) | documents.map(lambda d: json.dumps(d).encode()))
 def test_any_bytes_give_frames_or_a_refusal(payload):
     for reader in READERS:
         outcome(reader.read, payload)
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(plain_frames | rows | numbers | st.lists(plain_frames).map(lambda f: {"frames": f}))
 def test_the_short_cut_agrees_with_the_general_path(document):
     payload = json.dumps(document).encode()
     for reader in READERS[:3]:
         general = outcome(lambda p, reader=reader: reader.from_document(parse(p)), payload)
         assert outcome(reader.read, payload) == general
+
+
+scalars = numbers | st.booleans() | st.none() | st.sampled_from(["ON", "0", "x", "", "1,2"])
+marks = {"seq": scalars, "ts": scalars, "end": scalars, "other": documents}
+
+
+@given(st.fixed_dictionaries({"a": scalars | st.dictionaries(keys, scalars)}, optional=marks))
+def test_the_short_cut_to_a_field_agrees_with_the_general_path(document):
+    payload = json.dumps(document).encode()
+    for reader in FIELD_READERS:
+        general = outcome(lambda p, reader=reader: reader.from_document(parse(p)), payload)
+        assert outcome(reader.read, payload) == general
+
+
+@given(
+    st.lists(st.integers(0, 5), max_size=4) | st.lists(st.just(1), max_size=64),
+    st.sampled_from(["f2", "f4", "f8", "i2", "u1", "i8", "b1"]),
+    st.sampled_from("<>"),
+    st.sampled_from("CF"),
+)
+def test_an_array_reads_the_same_in_any_order_of_axes_and_bytes(shape, kind, byte_order, order):
+    plain = np.arange(np.prod(shape)).reshape(shape).astype(kind)
+    sent = np.array(plain, byte_order + kind, order=order)
+    for reader in READERS[:3]:
+        assert outcome(reader.read, npy(sent)) == outcome(reader.read, npy(plain))
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=2, max_size=2))

@@ -53,6 +53,7 @@ REFUSED = [
     (csv(AMG[0]), {"mask": ((7, 7, 2, 2),)}, "does not fit"),
     (npy(np.zeros((24, 32, 3))), {}, "colour"),
     (npy(np.array([{"a": 1}])), {}, "holds object"),
+    (npy(np.zeros((1,) * 64)), {}, "64 axes"),
     (npy(AMG[0])[:-8], {}, "cannot read the .npy"),
     (JPEG[:-60], {}, "cut short"),
     (JPEG, {"model": ()}, "an image arrived"),

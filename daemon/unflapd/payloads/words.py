@@ -1,0 +1,48 @@
+"""The words that devices and files use for on, off, missing and online.
+
+Payloads, recordings, availability topics and `inspect` all take them from here, so a word means
+the same wherever it turns up. They are compared in lower case.
+"""
+
+import msgspec
+
+from unflapd.messages import Refusal
+from unflapd.payloads.refusals import quote
+
+SWITCHES = {"on": True, "true": True, "yes": True, "off": False, "false": False, "no": False}
+# "ovf" is how Arduino prints a float that it cannot; the last two are Home Assistant's.
+NO_STATE = frozenset(("", "nan", "null", "n/a", "#n/a", "na", "ovf", "unknown", "unavailable"))
+# Where a number is expected, these are missing too. Among words, "none" is a state like any other.
+MISSING = NO_STATE | {"none", "-", "?"}
+# "ready" is the Homie convention's.
+ONLINE = frozenset(("online", "connected", "available", "alive", "ready", "up", "1")) | {
+    word for word, state in SWITCHES.items() if state
+}
+
+_LONGEST_AVAILABILITY = 1000
+
+
+class _Availability(msgspec.Struct):
+    state: str | bool | int
+
+
+def word_of(value: object) -> str:
+    """One spelling for a JSON value or a setting: `"ON "` is `on`, `true` `true`, and 2.0 `2`."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else str(value).strip().casefold()
+
+
+def says_online(payload: bytes) -> bool:
+    """Read an availability topic: a bare word, or zigbee2mqtt's `{"state": word}`.
+
+    Any word outside ONLINE is offline, such as Frigate's `stopped`. What is no word is refused.
+    """
+    text = payload[:_LONGEST_AVAILABILITY].decode(errors="replace").strip('\ufeff\0 \t\r\n"')
+    try:
+        word = word_of(msgspec.json.decode(text, type=_Availability).state)
+    except (msgspec.DecodeError, RecursionError):
+        word = word_of(text)
+    if not word or word[0] in "{[" or not word.isprintable():
+        raise Refusal("availability", f"expected online or offline, found {quote(text)}")
+    return word in ONLINE
