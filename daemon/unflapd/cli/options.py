@@ -1,5 +1,7 @@
 """The options that several commands share."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,7 +17,7 @@ BrokerUrl = Annotated[
 ]
 Recordings = Annotated[
     list[Path] | None,
-    Argument(metavar="[RECORDING]...", help=".jsonl, .npz, a table, or a folder of images."),
+    Argument(metavar="[RECORDING]...", help=".jsonl, .npz, a table, a log, or a folder of images."),
 ]
 ModelName = Annotated[
     str | None, Option("--model", help="coverage, score, presence, or a model file.")
@@ -34,7 +36,21 @@ Columns = Annotated[
 Intervals = Annotated[
     Path | None, Option("--intervals", metavar="FILE", help="Labels, as a table of time spans.")
 ]
+Encoding = Annotated[
+    str | None,
+    Option("--encoding", metavar="NAME", help="Of text files that are not UTF-8: cp1252, utf-16."),
+]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+# How each kind of file that a command writes begins.
+_OPENINGS = {
+    "html": rb"<!doctype html>.*<title>unflap",
+    "decisions": rb'\{"region":[^\n]*"online":[^\n]*"offline":',
+    "published": rb'\{"topic":"[^"\n]*/(?:alert|state|availability|decision|rejected)","payload":',
+    "model": rb'\s*\{\s*"\w+":\s*\d+,\s*"penalty":.*"scorer":',
+    "plot": rb"(?:\x89PNG|<\?xml|%PDF).*Matplotlib",
+}
+_OPENING_BYTES = 2**14
 
 
 def configure(
@@ -50,10 +66,43 @@ def configure(
     return load_config(file, broker, [*(settings or []), *given])
 
 
-def protect(inputs: Sequence[Path | None], *outputs: Path | None) -> None:
-    """Refuse to write over a file that is being read."""
+def protect(inputs: Sequence[Path | None], **outputs: Path | None) -> None:
+    """Refuse, before the work starts, any output that would destroy something or cannot be written.
+
+    Outputs are named by their kind in `_OPENINGS`. One may replace only an earlier one of its kind:
+    in `replay --html *.npz` the shell makes the first recording the output.
+    """
     from unflap import InputError
 
-    for output in filter(None, outputs):
-        if output.resolve() in (each.resolve() for each in inputs if each):
-            raise InputError(f"{output} is also an input; choose another name for the output")
+    taken = {_identity(path): "an input" for path in inputs if path}
+    for kind, path in outputs.items():
+        if path is None or (path.exists() and not (path.is_file() or path.is_dir())):
+            continue  # a terminal or a pipe
+        cause = None
+        if path.is_dir():
+            cause = "it is a folder"
+        elif not path.parent.is_dir():
+            cause = f"there is no folder {path.parent}"
+        elif _identity(path) in taken:
+            cause = f"it is also {taken[_identity(path)]}; choose another name"
+        elif not os.access(path if path.exists() else path.parent, os.W_OK):
+            cause = "permission denied"
+        elif path.exists() and not _holds(path, kind):
+            cause = f"it exists, and is not an earlier {kind} file; choose another name"
+        if cause:
+            raise InputError(f"cannot write {path}: {cause}")
+        taken[_identity(path)] = "another output"
+
+
+def _identity(path: Path) -> object:
+    """The same for all names of one file, links included."""
+    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
+
+
+def _holds(path: Path, kind: str) -> bool:
+    with path.open("rb") as file:
+        opening = file.read(_OPENING_BYTES)
+        if kind == "plot":  # a PDF names its maker at the end
+            file.seek(max(path.stat().st_size - _OPENING_BYTES, 0))
+            opening += file.read()
+    return not opening or bool(re.match(_OPENINGS[kind], opening, re.DOTALL))

@@ -60,7 +60,7 @@ def replay(
 
     configured = options.configure(config, broker, settings, model=model, penalty=penalty, lag=lag)
     inputs = [*(recordings or []), config, intervals, *(Path(s.model) for s in configured.sources)]
-    options.protect(inputs, decisions, published, html)
+    options.protect(inputs, decisions=decisions, published=published, html=html)
     models = [source.load_model() for source in configured.sources]
     if broker:  # the frames cross at full speed, not at the recording's
         models = [

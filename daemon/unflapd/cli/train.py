@@ -41,8 +41,7 @@ def train(
     from unflapd.tools.train import report, steps, summaries
 
     training.check_scorer(scorer)
-    options.protect([*(recordings or []), config_file, intervals], out)
-    steps.check_output(out)
+    options.protect([*(recordings or []), config_file, intervals], model=out)
     config = options.configure(config_file, settings=settings, penalty=penalty, lag=lag)
     asked = steps.asked_for(settings, penalty=penalty, lag=lag) & {"penalty", "lag", "threshold"}
     overrides = {name: getattr(config.sources[0], name) for name in asked}

@@ -41,9 +41,7 @@ def tune(
     from unflap.judging import tuning
     from unflapd.tools.train import plot, report, steps, summaries
 
-    options.protect([*(recordings or []), config_file, intervals], out, plot_file)
-    steps.check_output(out)
-    steps.check_output(plot_file)
+    options.protect([*(recordings or []), config_file, intervals], model=out, plot=plot_file)
     if plot_file:
         plot.check(plot_file)
     config = options.configure(config_file, None, settings, model=model, penalty=penalty, lag=lag)

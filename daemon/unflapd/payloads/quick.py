@@ -78,7 +78,7 @@ def plain_reader(layout: Layout) -> ShortCut:
 
 
 def field_reader(path: str, from_value: Callable[[Any], Frames]) -> ShortCut | None:
-    """Reads a number, boolean or string at `path`, and skips the other keys without building them."""
+    """Reads a number, boolean or string at `path`, and skips the other keys unbuilt."""
     first, *inner = path.split(".")
     if first in MARKS or not re.fullmatch(r'[^"\\\x00-\x1f]+', path):  # msgspec cannot name these
         return None

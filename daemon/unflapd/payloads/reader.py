@@ -38,13 +38,13 @@ class Reader:
         self._select = None if source.select is None else documents.selector(source.select)
         self._picks = bool(source.field or source.select)
         self._where = f"select {source.select!r}" if source.select else f"field {source.field!r}"
-        self._on = frozenset(map(word_of, source.on or ()))
-        self._labels: tuple[str, ...] = ()
-        if source.model == "classes":
-            self._labels = () if "{label}" in source.topic else tuple(source.labels)
-            shape, columns = (len(self._labels),) if self._labels else (), None
-        self._label_words = [word_of(label) for label in self._labels]
-        self._reads_words = bool(self._on or self._labels)
+        self._on = frozenset(map(word_of, source.on))
+        self.labels: tuple[str, ...] = ()
+        if source.labels:
+            self.labels = () if source.by_label else source.labels
+            shape, columns = (len(self.labels),) if self.labels else (), None
+        self._label_words = [word_of(label) for label in self.labels]
+        self.reads_words = bool(self._on or self.labels)
         self._base64 = source.encoding == "base64"
         self._dtype = None if source.dtype is None else binary.parse_dtype(source.dtype)
         self._columns = columns
@@ -58,7 +58,7 @@ class Reader:
         self._short_cut: quick.ShortCut | None = None
         if self._field and not self._base64:
             self._short_cut = quick.field_reader(self._field, self._from_value)
-        elif not (self._picks or self._raw or self._base64 or self._reads_words or columns):
+        elif not (self._picks or self._raw or self._base64 or self.reads_words or columns):
             self._short_cut = quick.plain_reader(self._layout)
 
     def read(self, payload: bytes) -> Frames:
@@ -113,7 +113,7 @@ class Reader:
     def _from_value(
         self, value: Any, max_pixels: int = MAX_IMAGE_PIXELS, vector: bool = False
     ) -> Frames:
-        if self._reads_words and (frames := self._from_word(value)):
+        if self.reads_words and (frames := self._from_word(value)):
             return frames
         if type(value) is bool or (type(value) is float and math.isfinite(value)):
             return quick.from_scalar(value, self._layout)
@@ -134,18 +134,16 @@ class Reader:
         word = word_of(value)
         if word in self._label_words:
             # The exact spelling comes first, since a and A may be two classes.
-            exact = value in self._labels
-            at = self._labels.index(value) if exact else self._label_words.index(word)
-            return Frames(np.eye(1, len(self._labels), at), on_off=True)
+            exact = value in self.labels
+            at = self.labels.index(value) if exact else self._label_words.index(word)
+            return Frames(np.eye(1, len(self.labels), at), on_off=True)
         if word in (NO_STATE if self._on else MISSING) and word not in self._on:
             return Frames(self._layout.missing())
         if self._on:
             return quick.from_scalar(word in self._on, self._layout)
         if self._base64 or text.is_list(word):
             return None
-        labels = ", ".join(self._labels[:_FIELDS_NAMED]) + ", …" * (
-            len(self._labels) > _FIELDS_NAMED
-        )
+        labels = ", ".join(self.labels[:_FIELDS_NAMED]) + ", …" * (len(self.labels) > _FIELDS_NAMED)
         raise Refusal("text", f"{quote(value)} is not one of labels ({labels}); add it there")
 
     def _pick(self, item: Any) -> Any:
@@ -156,9 +154,9 @@ class Reader:
             item = ABSENT if _is_missing(item) else self._select(item)
         if not isinstance(item, dict):
             return item
-        if self._labels:
+        if self.labels:
             # A classifier may list only its best classes.
-            row = [documents.find(item, label) for label in self._labels]
+            row = [documents.find(item, label) for label in self.labels]
             if any(value is not ABSENT for value in row):
                 return [None if value is ABSENT else value for value in row]
         if self._columns:
@@ -183,7 +181,7 @@ class Reader:
             reason = f"{self._where} gives null: {arrived}; end it with || `0` if that means off"
         elif inner is ABSENT:
             reason = f"{self._where} is not there: {arrived}"
-        elif self._labels:
+        elif self.labels:
             reason = f"found none of labels: {arrived}; set field to the one to read"
         elif self._columns:
             column = next(name for name in self._columns if documents.find(inner, name) is ABSENT)
@@ -235,7 +233,7 @@ class Reader:
     def _marked(self, frames: Frames, item: Any) -> Frames:
         if not isinstance(item, dict):
             return frames
-        mark = documents.read_mark(item, strict=not (self._picks or self._columns or self._labels))
+        mark = documents.read_mark(item, strict=not (self._picks or self._columns or self.labels))
         if mark is not None:
             frames.marks = batches.spread(mark, frames)
         return frames

@@ -13,11 +13,12 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from unflap import InputError
-from unflap.arrays import Ints, Shape
+from unflap.arrays import Floats, Ints, Shape
 from unflapd.limits import MAX_FRAME_VALUES
 from unflapd.messages import Frames
-from unflapd.recordings.items import Chunk, frames_per_chunk
-from unflapd.recordings.reading import Reading
+from unflapd.recordings.files import RecordingFile
+from unflapd.recordings.items import Chunk, fill_times, frames_per_chunk
+from unflapd.recordings.times import from_counts
 
 
 class _Array:
@@ -39,19 +40,19 @@ class _Array:
         return np.frombuffer(data, self.dtype).reshape(shape)
 
 
-def read_arrays(reading: Reading) -> Iterator[Chunk]:
+def read_arrays(recording: RecordingFile) -> Iterator[Chunk]:
     try:
-        with ZipFile(reading.path) as archive:
-            yield from _chunks(archive, reading)
+        with ZipFile(recording.path) as archive:
+            yield from _chunks(archive, recording)
     except InputError:
         raise
     except (BadZipFile, zlib.error, EOFError, ValueError, TokenError, RuntimeError) as error:
         raise InputError(f"not a readable .npz file ({error})") from None
 
 
-def _chunks(archive: ZipFile, reading: Reading) -> Iterator[Chunk]:
+def _chunks(archive: ZipFile, recording: RecordingFile) -> Iterator[Chunk]:
     names = [name.removesuffix(".npy") for name in archive.namelist()]
-    for needed in ("frames", reading.selection.label):
+    for needed in ("frames", recording.selection.label):
         if needed and needed not in names:
             raise InputError(f"no array is named {needed!r}; found {', '.join(names[:20])}")
     frames = _Array(archive, "frames", "biuf")
@@ -70,23 +71,32 @@ def _chunks(archive: ZipFile, reading: Reading) -> Iterator[Chunk]:
             raise InputError(f"{name} must be shaped {outer}, one a frame; found {array.shape}")
         return array
 
-    labels, times = beside(reading.selection.label or "labels", "biufUS"), beside("ts", "iuf")
+    labels, times = beside(recording.selection.label or "labels", "biufUS"), beside("ts", "iufM")
     sequences, length = outer[0] if several else 1, outer[-1]
-    step, stem = frames_per_chunk(math.prod(shape)), reading.region
+    step, stem = frames_per_chunk(math.prod(shape)), recording.region
     for sequence in range(sequences if length else 0):
         region = f"{stem}-{sequence:0{len(str(sequences - 1))}}" if several else stem
+        latest = np.nan
         for start in range(0, length, step):
             count = min(step, length - start)
             values = frames.take((count, *shape))
+            seconds = fill_times(_seconds(times.take((count,))), latest) if times else None
+            latest = np.nan if seconds is None else seconds[-1]
             yield Chunk(
                 region,
-                Frames(reading.reader.shaped(values), on_off=values.dtype.kind == "b"),
-                _index(labels.take((count,)), reading) if labels else None,
-                times.take((count,)).astype(np.float64) if times else None,
+                Frames(recording.reader.shaped(values), on_off=values.dtype.kind == "b"),
+                _index(labels.take((count,)), recording) if labels else None,
+                seconds,
             )
-            reading.progress((sequence * length + start + count) / (sequences * length))
+            recording.progress((sequence * length + start + count) / (sequences * length))
 
 
-def _index(labels: NDArray[Any], reading: Reading) -> Ints:
+def _seconds(stamps: NDArray[Any]) -> Floats:
+    if stamps.dtype.kind == "M":
+        return np.asarray((stamps - np.datetime64(0, "s")) / np.timedelta64(1, "s"))
+    return from_counts(stamps.astype(np.float64))
+
+
+def _index(labels: NDArray[Any], recording: RecordingFile) -> Ints:
     distinct, places = np.unique(labels, return_inverse=True)
-    return reading.label_all(distinct.astype(str).tolist())[places]
+    return recording.label_all(distinct.astype(str).tolist())[places]

@@ -15,8 +15,8 @@ import msgspec
 from unflap import InputError
 from unflapd.limits import MAX_PAYLOAD_BYTES
 from unflapd.messages import Message
+from unflapd.recordings.files import error_at
 from unflapd.recordings.items import Elapsed
-from unflapd.recordings.reading import error_at
 
 FORMAT = "unflap-capture"
 VERSION = 1
@@ -34,6 +34,13 @@ class _Line(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     text: str | None = None
     base64: bytes | None = None
     retained: bool = False
+    qos: Annotated[int, msgspec.Meta(ge=0, le=2)] = 1
+    waited: Seconds = 0.0
+
+
+def starts_capture(path: Path) -> bool:
+    with path.open("rb") as file:
+        return FORMAT.encode() in file.read(40)
 
 
 def opening_line(time: float) -> bytes:
@@ -44,6 +51,7 @@ def capture_line(item: Message | Elapsed) -> bytes:
     line = _Line(time=item.time, clock=item.clock)
     if isinstance(item, Message):
         line.topic, line.retained = item.topic, item.retained
+        line.qos, line.waited = item.qos, item.waited
         # One byte past the limit is refused just as the whole would be.
         line.base64 = item.payload[: MAX_PAYLOAD_BYTES + 1]
         if len(item.payload) <= _MAX_TEXT:
@@ -84,4 +92,4 @@ def _item(line: _Line) -> Message | Elapsed:
         return Elapsed(line.time, line.clock)
     if line.topic is None or payload is None:
         raise InputError("a message needs a topic, and its payload as text or base64")
-    return Message(line.topic, payload, line.time, line.clock, line.retained)
+    return Message(line.topic, payload, line.time, line.clock, line.retained, line.waited, line.qos)

@@ -10,6 +10,9 @@ from unflap import InputError
 LABEL_NAMES = ("label", "labels", "truth")
 REGION_NAMES = ("region", "entity_id")
 OBSERVATION_NAMES = ("pixels", "score", "values")
+# A detector writes what it saw beside how sure it is. Its `label` is then a class, not the truth.
+CONFIDENCE_NAMES = ("confidence", "conf", "probability", "prob")
+CLASS_NAMES = ("label", "class_name", "class", "name", "object")
 TIME_WORDS = {"ts", "time", "timestamp", "date", "datetime", "epoch", "millis", "seconds"}
 MIN_FAMILY = 9  # fewer numbered columns are separate sensors, not a grid
 

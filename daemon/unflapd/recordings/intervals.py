@@ -10,10 +10,9 @@ from unflap import InputError
 from unflap.arrays import Floats, Ints
 from unflapd.config.duration import Duration
 from unflapd.recordings import columns, times
-from unflapd.recordings.labels import FIRST_LABELS, label_index, same_name
-from unflapd.recordings.reading import blaming, error_at
-from unflapd.recordings.tables.cells import VALUES, Kind, kind_of
-from unflapd.recordings.tables.table import Table
+from unflapd.recordings.cells import FIRST_LABELS, VALUES, Kind, kind_of, label_index, same_name
+from unflapd.recordings.files import blaming, error_at
+from unflapd.recordings.sheet import Sheet
 
 _STARTS = {"start", "begin", "from", "onset"}
 _ENDS = {"end", "stop", "to", "until"}
@@ -49,10 +48,10 @@ class Intervals:
         self._used: set[int] = set()
 
     @classmethod
-    def read(cls, path: Path) -> Self:
+    def read(cls, path: Path, encoding: str | None = None) -> Self:
         notes: list[str] = []
         with blaming(path):
-            return cls(path, _read_spans(Table(path, notes.append)), notes)
+            return cls(path, _read_spans(Sheet(path, encoding, notes.append)), notes)
 
     def labels(self, region: str, times: Floats, names: list[str], origin: float) -> Ints:
         """Places in `names`, which gains new labels. `origin` is the recording's first time."""
@@ -91,20 +90,20 @@ class Intervals:
         return edges, owners
 
 
-def _read_spans(table: Table) -> list[Span]:
-    start, end, label, region = _find_columns(table)
-    rows = list(table.rows())
-    for (number, cells), fault in table.footer:
+def _read_spans(sheet: Sheet) -> list[Span]:
+    start, end, label, region = _find_columns(sheet)
+    rows = list(sheet.rows())
+    for (number, cells), fault in sheet.footer:
         # Spans are few and typed by hand, so an odd last one is a slip, not a logger's footer.
         if any(kind_of(cell) in VALUES for cell in cells) and "total" not in cells[0].lower():
-            raise error_at(table.path, number, fault)
+            raise error_at(sheet.path, number, fault)
     written = [cells[at].strip() for _, cells in rows for at in (start, end)]
-    table.numbers.learn(written)
+    sheet.numbers.learn(written)
     day_first = times.day_comes_first(written)
     spans = []
     for number, cells in rows:
-        with blaming(table.path, number):
-            first, last = (_moment(cells[at].strip(), table, day_first) for at in (start, end))
+        with blaming(sheet.path, number):
+            first, last = (_moment(cells[at].strip(), sheet, day_first) for at in (start, end))
             if first.relative == last.relative and last.seconds < first.seconds:
                 raise InputError("the span ends before it starts")
             name = FIRST_LABELS[1] if label is None else cells[label].strip()
@@ -121,9 +120,9 @@ def _read_spans(table: Table) -> list[Span]:
     return spans
 
 
-def _find_columns(table: Table) -> tuple[int, int, int | None, int | None]:
-    names = table.names
-    if not table.headed and 2 <= len(names) <= 4:
+def _find_columns(sheet: Sheet) -> tuple[int, int, int | None, int | None]:
+    names = sheet.names
+    if not sheet.headed and 2 <= len(names) <= 4:
         return 0, 1, 2 if len(names) > 2 else None, 3 if len(names) > 3 else None
     starts, ends = (
         [at for at, n in enumerate(names) if columns.words(n) & w] for w in (_STARTS, _ENDS)
@@ -138,13 +137,13 @@ def _find_columns(table: Table) -> tuple[int, int, int | None, int | None]:
                 f"column {names[at]}: give seconds, or put the unit in each cell (90s, 5m)"
             )
     label, region = columns.named(names, _LABELS), columns.named(names, columns.REGION_NAMES)
-    for at, kind in enumerate(table.kinds):
+    for at, kind in enumerate(sheet.kinds):
         if kind is not Kind.EMPTY and at not in (*starts, *ends, label, region):
-            table.note(f"ignored column {names[at] or at + 1}, which is not named label or region")
+            sheet.note(f"ignored column {names[at] or at + 1}, which is not named label or region")
     return starts[0], ends[0], label, region
 
 
-def _moment(text: str, table: Table, day_first: bool | None) -> Moment:
+def _moment(text: str, sheet: Sheet, day_first: bool | None) -> Moment:
     if offset := _OFFSET.fullmatch(text):
         return Moment(3600 * int(offset[1] or 0) + 60 * int(offset[2]) + float(offset[3]), True)
     if times.is_time(text):
@@ -158,7 +157,7 @@ def _moment(text: str, table: Table, day_first: bool | None) -> Moment:
     if re.fullmatch(r"\+?\d[\d.]* ?[a-z]{1,3}", text.lower()):
         zero = not re.search("[1-9]", text)
         return Moment(0.0 if zero else Duration.parse(text.lstrip("+")), True)
-    count = table.numbers.read(text)
+    count = sheet.numbers.read(text)
     if np.isnan(count):
         raise InputError("a span needs both a start and an end")
     if times.SERIALS[0] <= count < times.SERIALS[1] and round(count, 3) != count:

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from itertools import chain
 
 from unflap import InputError
+from unflapd.recordings import times
 from unflapd.recordings.arrays import read_arrays
+from unflapd.recordings.capture import starts_capture
+from unflapd.recordings.files import RecordingFile, blaming, sample
 from unflapd.recordings.images import SUFFIXES, read_images
-from unflapd.recordings.items import Item
-from unflapd.recordings.lines import read_json_lines
-from unflapd.recordings.reading import Reading, blaming
-from unflapd.recordings.tables.frames import read_table
-from unflapd.recordings.text import read_lines
+from unflapd.recordings.items import Chunk, Item
+from unflapd.recordings.jsonl import read_json_lines, with_columns
+from unflapd.recordings.logs import log_reader
+from unflapd.recordings.tables import read_table
 
 _INSTEAD = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet"), "save it as CSV"),
@@ -22,8 +24,8 @@ _INSTEAD = {
 _JSON = re.compile(r"\s*(\{|\[[-+\d\s.,e\[\]]*\]\s*$)")
 
 
-class Recording(Reading):
-    """Iterates over `Chunk`s, or over a capture's `Message`s and `Elapsed`s.
+class Recording(RecordingFile):
+    """Iterates over `Chunk`s, or over the `Message`s and `Elapsed`s of a capture or a log.
 
     `labels` names the labels met so far, `columns` the values of a vector, and `notes` holds
     what the user should be told. `progress` is given the fraction that has been read.
@@ -31,24 +33,36 @@ class Recording(Reading):
 
     def __iter__(self) -> Iterator[Item]:
         with blaming(self.path):
-            items = _reader_for(self.path)(self)
+            items = self._format()(self)
             if (first := next(items, None)) is None:
                 raise InputError("; ".join(["it holds no frames", *self.notes]))
-            yield first
-            yield from items
+            items = chain([first], items)
+            if isinstance(first, Chunk):
+                yield from map(_checked, items)
+            else:
+                yield from with_columns(self, items) if self.selection.columns else items
         self.progress(1.0)
 
+    def _format(self) -> Callable[[RecordingFile], Iterator[Item]]:
+        path, suffix = self.path, self.path.suffix.lower()
+        if path.is_dir():
+            return read_images
+        if path.exists() and not path.is_file():
+            raise InputError("a recording is read more than once, so it must be a file, not a pipe")
+        if suffix == ".npz":
+            return read_arrays
+        if suffix in _INSTEAD:
+            raise InputError(f"{suffix} is not a form of recording; {_INSTEAD[suffix]}")
+        if starts_capture(path):  # it is UTF-8, whatever the files beside it are
+            self.selection = self.selection._replace(encoding=None)
+        lines = sample(filter(str.strip, self.lines()))
+        if not lines or suffix in (".jsonl", ".ndjson", ".json") or _JSON.match(lines[0]):
+            return read_json_lines
+        return log_reader(lines) or read_table
 
-def _reader_for(path: Path) -> Callable[[Reading], Iterator[Item]]:
-    suffix = path.suffix.lower()
-    if path.is_dir():
-        return read_images
-    if path.exists() and not path.is_file():
-        raise InputError("a recording is read more than once, so it must be a file, not a pipe")
-    if suffix == ".npz":
-        return read_arrays
-    if suffix in _INSTEAD:
-        raise InputError(f"{suffix} is not a form of recording; {_INSTEAD[suffix]}")
-    first = next((line for line in read_lines(path) if line.strip()), "{")
-    is_json = suffix in (".jsonl", ".ndjson", ".json") or _JSON.match(first)
-    return read_json_lines if is_json else read_table
+
+def _checked(item: Item) -> Item:
+    if isinstance(item, Chunk) and item.times is not None:
+        times.checked(item.times.min())
+        times.checked(item.times.max())
+    return item

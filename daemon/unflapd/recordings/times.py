@@ -1,20 +1,30 @@
 """Dates and times as loggers and spreadsheets write them. Without a zone they are local."""
 
+import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 
+import numpy as np
+
 from unflap import InputError
+from unflap.arrays import Floats
 
 DAY = 86400
 FIRST_EPOCH = 1e8  # 1973: anything smaller counts from something else
+LAST_EPOCH = 1e11  # the year 5138: anything larger is in a smaller unit
 SERIALS = (36526, 73051)  # the years 2000 to 2099, as spreadsheets number their days
 
 _CLOCK = re.compile(
     r"(?:T|(?<![\d:]))(\d\d?):(\d\d?)(?::(\d\d?)(?:[.,](\d+))?)?\s*([ap]m)?"
     r"\s*(Z|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?|UTC|GMT)?(?![\d:])",
+    re.IGNORECASE,
+)
+# As in file names, which cannot hold a colon: 2027-01-04_09-00-00 and 20270104_090000.
+_FILE_NAME = re.compile(
+    r"(\d{4})([-_]?)(\d\d)\2(\d\d)[-_T ](\d\d)([-_.]?)(\d\d)\6(\d\d)(?:[-_.,](\d{3,9}))?(Z?)",
     re.IGNORECASE,
 )
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*", re.IGNORECASE)
@@ -30,6 +40,10 @@ def is_time(text: str) -> bool:
 
 def has_date(text: str) -> bool:
     return bool(_split(text)[0])
+
+
+def has_clock(text: str) -> bool:
+    return _split(text)[1] is not None
 
 
 def is_ambiguous(text: str) -> bool:
@@ -53,7 +67,7 @@ def day_comes_first(texts: Iterable[str]) -> bool | None:
 def epoch(text: str, day_first: bool) -> float:
     """Seconds since the epoch; for a time with no date, since midnight."""
     with suppress(ValueError, OverflowError):
-        if text[4:5] == "-":
+        if text[4:5] == "-" and text[13:14] in ":":
             with suppress(ValueError):
                 return datetime.fromisoformat(text).timestamp()
         written, clock = _split(text)
@@ -68,20 +82,43 @@ def epoch(text: str, day_first: bool) -> float:
     raise InputError(f"{text[:40]!r} is not a date or time; write it like 2024-01-31 14:05:00")
 
 
+def before(limit: float, month: str, day: str, clock: str) -> float:
+    """A time that has no year, in the last year that puts it no later than a day after `limit`."""
+    year = datetime.fromtimestamp(limit).year
+    seconds = epoch(f"{day} {month} {year} {clock}", True)
+    return seconds if seconds <= limit + DAY else epoch(f"{day} {month} {year - 1} {clock}", True)
+
+
+def checked(seconds: float) -> float:
+    if not -LAST_EPOCH / 10 < seconds < LAST_EPOCH:
+        raise InputError(f"{seconds:g} is not a time in seconds, or a count since 1970")
+    return seconds
+
+
 def from_count(count: float) -> float:
     """Seconds, from a count since the epoch in seconds, milli-, micro- or nanoseconds."""
-    while 1000 * FIRST_EPOCH <= count < 1e20:
+    while LAST_EPOCH <= count < 1e20:
         count /= 1000
     return count
 
 
+def from_counts(counts: Floats) -> Floats:
+    for _ in range(3):
+        counts = np.where((counts >= LAST_EPOCH) & (counts < 1e20), counts / 1000, counts)
+    return counts
+
+
 def from_serial(days: float) -> float:
+    if math.isnan(days):
+        return days
     if not SERIALS[0] <= days < SERIALS[1]:
         raise InputError(f"{days:g} is not a spreadsheet's date")
     return (datetime(1899, 12, 30) + timedelta(seconds=round(days * DAY, 3))).timestamp()
 
 
 def _split(text: str) -> tuple[str, re.Match[str] | None]:
+    if stamp := _FILE_NAME.fullmatch(text):
+        text = stamp.expand(r"\1-\3-\4 \5:\7:\8.") + (stamp[9] or "0") + stamp[10]
     if clock := _CLOCK.search(text):
         text = text[: clock.start()] + text[clock.end() :]
     return text.strip(" -,_\N{EN DASH}"), clock

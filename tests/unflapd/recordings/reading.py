@@ -9,8 +9,8 @@ from unflapd.payloads import Reader
 from unflapd.recordings import Recording, Selection
 
 
-def recording(path, label=None, columns=None, progress=None, **settings):
-    return Recording(path, Reader(Source(**settings)), Selection(label, columns), progress)
+def recording(path, label=None, columns=None, progress=None, charset=None, **settings):
+    return Recording(path, Reader(Source(**settings)), Selection(label, columns, charset), progress)
 
 
 def read(path, **options):

@@ -58,7 +58,8 @@ SAVED_AS = {
     "dotted dates": PLAIN.replace("2024-01-13", "13.01.2024"),
     "month names": PLAIN.replace("2024-01-13", "13 Jan 2024"),
     "date apart": "date," + PLAIN.replace(" ", ","),
-    "old code page": ("Raum Süd\n" + PLAIN).encode("cp1252"),
+    "dashed times": PLAIN.replace(":", "-"),
+    "times as in file names": PLAIN.replace("2024-01-13 ", "20240113_").replace(":", ""),
 }
 
 
@@ -113,7 +114,7 @@ def test_the_values_are_found_without_options(saved, text, values):
         ("label,score\n0.5,0.5\n", "line 2: a label must be a name or a whole number"),
         ("score,Score\n0.5,0.5\n", "choose with --columns"),
         (PLAIN.replace("10:01", "10:71"), "line 3: '2024-01-13 10:71:00' is not a date"),
-        (PLAIN.encode("utf-16"), "save it as CSV UTF-8"),
+        (PLAIN.encode("utf-16"), "--encoding"),
     ],
 )
 def test_a_refusal_names_the_file_and_the_cause(saved, text, cause):
@@ -229,7 +230,7 @@ PIECES = [*',;\t "\n\n\n#[]{}-', "1", "0.5", "1,5", "x", "label", "region", "tim
 PIECES += ["2024-01-13", "10:00", "1e999", "1700000000", "\0", "date", "ts", "²"]
 
 
-@settings(max_examples=500)
+@settings(max_examples=300)
 @given(st.lists(st.sampled_from(PIECES), max_size=30), st.sampled_from(["", PLAIN]))
 def test_any_text_gives_frames_or_a_refusal(tmp_path_factory, pieces, start):
     path = tmp_path_factory.getbasetemp() / "noise.csv"

@@ -1,12 +1,11 @@
 """The steps that `train` and `tune` have in common."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from unflap import InputError, Scorer, coverage
+from unflap import Scorer, coverage
 from unflap.judging.tuning import Progress
 from unflap.scorers.base import TWO_LABELS
 from unflapd import terminal
@@ -32,18 +31,6 @@ def asked_for(settings: Sequence[str] | None, **options: object) -> set[str]:
     """The settings named on the command line. Those in a config file are there to be improved."""
     named = {setting.partition("=")[0].strip() for setting in settings or ()}
     return named | {name for name, value in options.items() if value is not None}
-
-
-def check_output(path: Path | None) -> None:
-    """Refuse now, not after a long run."""
-    if path is None:
-        return
-    if path.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
-    if not path.parent.is_dir():
-        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise InputError(f"cannot write {path}: permission denied")
 
 
 @contextmanager

@@ -7,15 +7,18 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
+import msgspec
+
 from unflap import InputError
-from unflapd.messages import Frames, Refusal
+from unflapd.messages import Frames, Message, Refusal
 from unflapd.payloads import documents
+from unflapd.payloads.reader import OBSERVATION_KEYS, parse
 from unflapd.recordings import columns, times
 from unflapd.recordings.capture import is_capture, read_capture
-from unflapd.recordings.grouping import Gatherer
-from unflapd.recordings.items import Item
-from unflapd.recordings.reading import Reading, error_at
-from unflapd.recordings.text import read_lines
+from unflapd.recordings.cells import is_class
+from unflapd.recordings.files import RecordingFile, error_at
+from unflapd.recordings.items import Gatherer, Item
+from unflapd.recordings.logs import is_message, read_json_log
 
 _TIME_KEYS = ("ts", "timestamp", "time", "datetime", "date")
 
@@ -26,69 +29,88 @@ class _Keys(NamedTuple):
     region: str | None
     label: str | None
     time: str | None
+    is_detection: bool  # its label may be a detector's class
     values: tuple[str, ...]  # the selected columns, if the line has them
 
 
-def read_json_lines(reading: Reading) -> Iterator[Item]:
-    parsed = _parse(reading)
+def read_json_lines(recording: RecordingFile) -> Iterator[Item]:
+    parsed = _parse(recording)
     if first := next(parsed, None):
+        parsed = chain([first], parsed)
         if is_capture(first[1]):
-            yield from read_capture(reading.path, chain([first], parsed))
+            yield from read_capture(recording.path, parsed)
+        elif is_message(first[1]):
+            yield from read_json_log(recording, parsed)
         else:
-            yield from _Lines(reading).read(chain([first], parsed))
+            yield from _Lines(recording).read(parsed)
 
 
-def _parse(reading: Reading) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(read_lines(reading.path, reading.progress), 1):
-        # Files that were joined each bring their byte-order mark.
-        if not (text := line.lstrip("\ufeff").strip()):
+def with_columns(recording: RecordingFile, messages: Iterator[Item]) -> Iterator[Item]:
+    """Messages whose JSON objects hold the keys of `--columns` as their observation."""
+    lines = _Lines(recording)
+    for item in messages:
+        if isinstance(item, Message) and item.payload.lstrip().startswith(b"{"):
+            with suppress(Refusal):  # the engine refuses it again, and reports it
+                document = parse(item.payload)
+                item.payload = msgspec.json.encode(lines.picked(document))
+        yield item
+
+
+def _parse(recording: RecordingFile) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(recording.lines(), 1):
+        if not (text := line.strip()):
             continue
         try:
             yield number, documents.parse(text)
         except Refusal as refusal:
             if line.endswith("\n"):
                 cause = f"{refusal}; each line must be one whole JSON value"
-                raise error_at(reading.path, number, cause) from None
-            reading.note(f"skipped line {number}, which is cut off")
+                raise error_at(recording.path, number, cause) from None
+            recording.note(f"skipped line {number}, which is cut off")
 
 
 class _Lines:
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
+    def __init__(self, recording: RecordingFile) -> None:
+        self._recording = recording
         self._keys = lru_cache(64)(self._find_keys)
         self._labelled = False
 
     def read(self, parsed: Iterator[tuple[int, Any]]) -> Iterator[Item]:
-        reading, gatherer = self._reading, Gatherer()
-        unnamed = reading.region
+        recording, gatherer = self._recording, Gatherer()
+        unnamed = recording.region
         for number, document in parsed:
             try:
                 line = document if isinstance(document, dict) else {}
                 keys = self._keys(tuple(line))
-                frames = self._frames(document, keys)
-                region = line.get(keys.region)
-                if isinstance(region, list | dict):
+                frames = self._frames(document)
+                names = [line.get(keys.region)]
+                if keys.is_detection and is_class(str(line[keys.label])):
+                    names.append(line[keys.label])
+                    recording.note(f"took {keys.label} for the detector's class: a region for each")
+                    keys = keys._replace(label=None)
+                if any(isinstance(name, list | dict) for name in names):
                     raise InputError("region must be a name")
+                region = "-".join(str(name).strip() for name in names if name not in (None, ""))
                 gatherer.add(
-                    unnamed if region in (None, "") else str(region),
+                    recording.region_named(region) if region else unnamed,
                     frames,
                     self._labels(line, keys, len(frames.values)),
                     self._time(line[keys.time], keys.time) if keys.time else math.nan,
                 )
             except InputError as error:
-                raise error_at(reading.path, number, error) from None
+                raise error_at(recording.path, number, error) from None
             if gatherer.full:
                 yield from gatherer.take()
         yield from gatherer.take()
-        if reading.selection.label and not self._labelled:
-            raise InputError(f"no line has the key {reading.selection.label!r}")
+        if recording.selection.label and not self._labelled:
+            raise InputError(f"no line has the key {recording.selection.label!r}")
 
     def _find_keys(self, names: tuple[str, ...]) -> _Keys:
         def key(wanted: tuple[str, ...]) -> str | None:
             at = columns.named(names, wanted)
             return None if at is None else names[at]
 
-        label, wanted = self._reading.selection
+        label, wanted, _ = self._recording.selection
         values: tuple[str, ...] = ()
         if wanted:
             try:
@@ -99,19 +121,26 @@ class _Lines:
         found = key((columns.fold(label),) if label else columns.LABEL_NAMES)
         if found in values:
             raise InputError(f"{found} holds the labels; leave it out of --columns")
-        return _Keys(key(columns.REGION_NAMES), found, key(_TIME_KEYS), values)
+        is_detection = bool(found and not label and key(columns.CONFIDENCE_NAMES))
+        return _Keys(key(columns.REGION_NAMES), found, key(_TIME_KEYS), is_detection, values)
 
-    def _frames(self, document: Any, keys: _Keys) -> Frames:
-        reading = self._reading
-        if keys.values and isinstance(document, dict):
-            row = [documents.find(document, name) for name in keys.values]
-            if documents.ABSENT not in row:
-                reading.columns = keys.values
-                marks = {key: document[key] for key in documents.MARKS if key in document}
-                alone = len(row) == 1
-                document = {**marks, "score": row[0]} if alone else {**marks, "values": row}
+    def picked(self, document: Any) -> Any:
+        """The document with the selected keys as its observation, if it has them all."""
+        if not self._recording.selection.columns or not isinstance(document, dict):
+            return document
+        names = self._keys(tuple(document)).values
+        row = [documents.find(document, name) for name in names]
+        if not row or documents.ABSENT in row:
+            return document
+        self._recording.columns = names
+        rest = {
+            key: value for key, value in document.items() if key.lower() not in OBSERVATION_KEYS
+        }
+        return rest | ({"score": row[0]} if len(row) == 1 else {"values": row})
+
+    def _frames(self, document: Any) -> Frames:
         try:
-            return reading.reader.from_document(document)
+            return self._recording.reader.from_document(self.picked(document))
         except Refusal as refusal:
             if refusal.kind != "field":
                 raise
@@ -124,7 +153,7 @@ class _Lines:
                 written = [written] * count
         else:
             items = line.get("frames")
-            name = self._reading.selection.label or "label"
+            name = self._recording.selection.label or "label"
             if not isinstance(items, list):
                 return None
             written = [item.get(name) if isinstance(item, dict) else None for item in items]
@@ -135,7 +164,7 @@ class _Lines:
         if any(isinstance(label, list | dict) for label in written):
             raise InputError("a label must be a name or a whole number")
         self._labelled = True
-        return [self._reading.label(str(x) if x is not None else "") for x in written]
+        return [self._recording.label(str(x) if x is not None else "") for x in written]
 
     def _time(self, written: Any, key: str) -> float:
         with suppress(ValueError, TypeError, OverflowError):
@@ -146,7 +175,7 @@ class _Lines:
             with suppress(InputError):
                 return times.epoch(written, times.day_comes_first([written]) is not False)
         if written is not None:
-            self._reading.note(
+            self._recording.note(
                 f"ignored times in {key} that are neither ISO dates nor epoch seconds"
             )
         return math.nan

@@ -1,4 +1,4 @@
-"""What a cell holds, and the number in it."""
+"""What a written value holds: a number in any convention, a switch, a time, or a label."""
 
 import math
 import re
@@ -11,10 +11,9 @@ import numpy as np
 
 from unflap import InputError
 from unflap.arrays import Floats
+from unflapd.limits import MAX_NAME_BYTES
+from unflapd.payloads.words import MISSING, SWITCHES
 from unflapd.recordings.times import is_time
-
-FLAGS = {"true": 1, "on": 1, "yes": 1, "false": 0, "off": 0, "no": 0}
-MISSING = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "unknown", "unavailable"}
 
 _MINUS = "\N{MINUS SIGN}"
 _GAP = r"[\s'\N{RIGHT SINGLE QUOTATION MARK}]"
@@ -32,6 +31,10 @@ _WRITTEN = {
     )
     for mark, group in (".,", ",.")
 }
+FIRST_LABELS = ("idle", "active")
+MAX_LABELS = 1000
+UNLABELLED = -1
+_NUMBER = re.compile(r"(-?\d{1,18})(?:[.,](\d+))?")
 
 
 class Kind(Enum):
@@ -55,7 +58,7 @@ def kind_of(cell: str) -> Kind:
     cell = plain(cell)
     if cell.replace(".", "", 1).isdecimal():
         return Kind.NUMBER
-    if cell in FLAGS:
+    if cell in SWITCHES:
         return Kind.FLAG
     if cell in MISSING:
         return Kind.NUMBER if cell == "nan" else Kind.EMPTY
@@ -94,8 +97,8 @@ class Numbers:
         text = plain(cell).replace(_MINUS, "-")
         if text in MISSING:
             return math.nan
-        if text in FLAGS:
-            return FLAGS[text]
+        if text in SWITCHES:
+            return SWITCHES[text]
         either = _EITHER.fullmatch(text)
         if mark := self._settle(text, either[1]) if either else self._only_mark(text):
             text = re.sub(f"[^-+e\\d{mark}]", "", text).replace(",", ".")
@@ -125,3 +128,40 @@ class Numbers:
             f"{text} could be {text.replace(found, '')} or {text.replace(found, '.')}; "
             "save the numbers with decimal points and no thousands separators"
         )
+
+
+def same_name(name: str) -> str:
+    """What typed spellings of one name share. Single letters keep their case: a is not A."""
+    return name if len(name) == 1 else plain(name).rstrip(".")
+
+
+def is_class(written: str) -> bool:
+    """Whether a `label` is a word such as `person`, which says nothing of idle or active."""
+    return kind_of(written) is Kind.TEXT and plain(written) not in FIRST_LABELS
+
+
+def label_index(written: str, names: list[str]) -> int:
+    """The place of a label in `names`, which gains it if it is new."""
+    name = written.strip()
+    folded = plain(name)
+    if folded in SWITCHES:
+        return int(SWITCHES[folded])
+    # "none" is missing as a value, but a fair name for a class.
+    if folded in MISSING and folded != "none":
+        return UNLABELLED
+    if number := _NUMBER.fullmatch(name):
+        if number[2] and number[2].strip("0"):
+            raise InputError(f"a label must be a name or a whole number, found {name}")
+        whole = int(number[1])
+        if whole < len(FIRST_LABELS):
+            return max(whole, UNLABELLED)
+        name = str(whole)
+    for index, known in enumerate(names):
+        if same_name(known) == same_name(name):
+            return index
+    if len(names) >= MAX_LABELS:
+        raise InputError(f"more than {MAX_LABELS} different labels; is that the right column?")
+    if len(name.encode()) > MAX_NAME_BYTES or not name.isprintable():
+        raise InputError(f"the label {name[:40]!r} is too long, or holds a control character")
+    names.append(name)
+    return len(names) - 1

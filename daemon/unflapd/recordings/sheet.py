@@ -1,37 +1,54 @@
-"""The table inside a file: its header and its rows, without the titles and footers around it."""
+"""The rows and header of a table, without the titles, units and footers around them.
 
+People save tables from loggers, spreadsheets and databases, and no header or separator can be
+taken for granted. A `Sheet` therefore learns the layout from the first lines, by which columns
+hold values, and then streams the rest. It never drops a line without a note. What the columns mean
+is left to `tables` and `intervals`.
+"""
+
+import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import dropwhile, pairwise
 from pathlib import Path
 
 from unflap import InputError
-from unflapd.recordings.reading import error_at
-from unflapd.recordings.tables.cells import VALUES, Kind, Numbers, kind_of
-from unflapd.recordings.tables.dialect import Row, find_delimiter, split_rows
-from unflapd.recordings.tables.header import find_header, is_units
-from unflapd.recordings.text import read_lines
+from unflapd.recordings import columns
+from unflapd.recordings.cells import VALUES, Kind, Numbers, kind_of
+from unflapd.recordings.files import error_at, read_lines, sample
 
-SAMPLE_LINES = 1000
-SAMPLE_TEXT = 2**17
 MAX_FOOTER = 20
 _SUMMARIES = {"total", "totals", "sum", "average", "mean"}
 _FIGURES = set("0123456789-[]")
+Row = tuple[int, list[str]]  # the number of its line, and its cells
+
+_DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_LIST = r'\[(?=[\[ ]{0,8}[-\d.])(?:[^\[\]"]++|\[[^\[\]"]*+\])*+\]'
+_ARDUINO_TIME = re.compile(r"^(\d\d:\d\d:\d\d[.:]\d+) -> ")  # as its serial monitor starts a line
+_ENCLOSED = re.compile(rf'"[^"]*"|{_LIST}')
+_DECIMAL_COMMA = re.compile(r"(?<!\S)[-+]?\d+,\d+(?:e[-+]?\d+)?(?!\S)", re.IGNORECASE)
+_USUAL = {*columns.LABEL_NAMES, *columns.REGION_NAMES, *columns.OBSERVATION_NAMES, "start", "end"}
+_UNIT = re.compile(r"[(\[].*[)\]]|-+|°.|%.{0,2}|ppm|lux|lx|m?s|[cm]?m|k?Wh?|[VACK]")
+_INFLUX_HEADER = re.compile(r"\W*result\W+table\W.*\b_time\b")
+_INFLUX_OWN = ("", "result", "table", "_start", "_stop")
+_DATA_HAS_BEGUN = 5  # rows; export details such as `Rows,60` can pass for fewer
 
 
-class Table:
+class Sheet:
     """Learns the layout from the first lines, then streams the rows."""
 
-    def __init__(self, path: Path, note: Callable[[str], None]) -> None:
+    def __init__(self, path: Path, encoding: str | None, note: Callable[[str], None]) -> None:
         self.path = path
+        self._encoding = encoding
         self.note = note
         self.footer: list[tuple[Row, str]] = []  # the last rows, each with why it is not data
         self.unfinished: int | None = None  # the last line, once it proves to have no line end
-        lines = _first_lines(path)
+        lines = sample(self._lines(None))
         self.delimiter = find_delimiter(lines)
         self.numbers = Numbers(self.delimiter, note)
-        rows = [row for row in split_rows(lines, self.delimiter) if _filled(row[1])]
+        self._is_influx = any(_INFLUX_HEADER.match(line) for line in lines[:20])
+        rows = [row for row in self._split(lines) if _filled(row[1])]
         rows = [row for row in rows if not row[1][0].lower().startswith("sep=")]
         kinds = {number: [kind_of(cell) for cell in cells] for number, cells in rows}
 
@@ -77,7 +94,7 @@ class Table:
         regular = self._usual if self._usual >= width else -1
         summaries = _SUMMARIES - {first.lower() for first in self._firsts}
         footer = self.footer = []  # faults, unless only the end of the file follows
-        rows = split_rows(self._lines(progress), self.delimiter)
+        rows = self._split(self._lines(progress))
         for row in dropwhile(lambda row: row[0] < self._start, rows):
             cells = row[1]
             if (
@@ -109,9 +126,15 @@ class Table:
                 return
         raise error_at(self.path, footer[0][0][0], footer[0][1])
 
+    def _split(self, lines: Iterable[str]) -> Iterator[Row]:
+        rows = split_rows(lines, self.delimiter)
+        return _from_influx(rows) if self._is_influx else rows
+
     def _lines(self, progress: Callable[[float], None] | None) -> Iterator[str]:
-        for number, line in enumerate(read_lines(self.path, progress), 1):
-            if line[-1] != "\n":
+        for number, line in enumerate(
+            read_lines(self.path, self._encoding, self.note, progress), 1
+        ):
+            if line[-1:] != "\n":
                 self.unfinished = number
             yield line
 
@@ -172,18 +195,6 @@ class Table:
         return None
 
 
-def _first_lines(path: Path) -> list[str]:
-    lines: list[str] = []
-    size = quotes = 0
-    for line in read_lines(path):
-        lines.append(line)
-        size, quotes = size + len(line), quotes + line.count('"')
-        enough = len(lines) >= SAMPLE_LINES or (size > SAMPLE_TEXT and len(lines) >= 20)
-        if enough and (quotes % 2 == 0 or len(lines) >= 2 * SAMPLE_LINES):
-            break
-    return lines
-
-
 def _filled(cells: list[str]) -> int:
     """How many cells there are, up to the last that is not empty."""
     count = len(cells)
@@ -201,3 +212,132 @@ def _describe(rows: list[Row]) -> str:
     number, cells = rows[0]
     more = f" and {len(rows) - 1} more" if len(rows) > 1 else ""
     return f"line {number} ({' '.join(cells).strip()[:40]!r}){more}"
+
+
+def find_delimiter(lines: Sequence[str]) -> str:
+    """The first that most lines have. Commas come late, since they may be decimal marks."""
+    if lines and (declared := _DECLARED.fullmatch(lines[0])):
+        return declared[1]
+    bare = [_ENCLOSED.sub("q0q", _ARDUINO_TIME.sub("", line)).strip(" \n") for line in lines]
+    # Lines that are mostly figures outweigh any titles.
+    weights = [len(re.findall(r"\d", line)) + 1 if line.strip() else 0 for line in bare]
+
+    def common(mark: str, among: Sequence[str] = bare) -> bool:
+        having = sum(weight for weight, line in zip(weights, among, strict=True) if mark in line)
+        return 2 * having >= sum(weights) > 0
+
+    for mark in "\t;|":
+        if common(mark):
+            return mark
+    if common(","):
+        if common(",", [_DECIMAL_COMMA.sub("0", line) for line in bare]):
+            return ","
+        first = next((at for at, line in enumerate(bare) if _DECIMAL_COMMA.search(line)), 0)
+        above = [line for line in bare[:first] if line]
+        if above and "," in above[-1]:
+            return ","
+        if not above and not common(" "):
+            raise InputError(
+                f"{bare[first][:40]} could be one number or two; add a first line of column names"
+            )
+    return " " if common(" ") else ";"
+
+
+def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    mark = re.escape(delimiter)
+    unquoted = re.compile(rf"(^|{mark})\s{{0,8}}({_LIST})(?= *(?:{mark}|$))")
+
+    def tidy(line: str) -> str:
+        if ">" in line:
+            line = _ARDUINO_TIME.sub(lambda time: time[1] + delimiter, line)
+        return unquoted.sub(r'\1"\2"', line) if "[" in line and '"' not in line else line
+
+    reader = csv.reader(map(tidy, lines), delimiter=delimiter, skipinitialspace=True)
+    number = 1
+    try:
+        for cells in reader:
+            if reader.line_num > number and any(_swallowed(cell, delimiter) for cell in cells):
+                raise InputError(f"a quotation mark on line {number} is never closed")
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"line {number} cannot be split into cells ({error})") from None
+
+
+def _from_influx(rows: Iterable[Row]) -> Iterator[Row]:
+    """InfluxDB's annotated CSV as one plain table, with a region for each series.
+
+    The file is a run of tables, each with annotations and a header of its own.
+    """
+    names: list[str] = []
+    for number, cells in rows:
+        if not _filled(cells) or cells[0].startswith("#"):
+            continue
+        if is_header := "_time" in cells:
+            names = cells
+        row = {
+            name: cell for name, cell in zip(names, cells, strict=False) if name not in _INFLUX_OWN
+        }
+        if "_value" not in names:  # pivoted, with a column for each field
+            yield number, list(row.values())
+        elif is_header:
+            yield number, ["_time", "_value", "region"]
+        elif len(cells) < len(names):
+            yield number, [row.get("_time", "")]  # cut off
+        else:
+            time, value = row.pop("_time"), row.pop("_value")
+            series = [row.pop("_measurement", ""), row.pop("_field", ""), *row.values()]
+            yield number, [time, value, "-".join(filter(None, series)) or "series"]
+
+
+def _swallowed(cell: str, delimiter: str) -> bool:
+    """A note or a list may run over several lines, but not hold the rows that follow."""
+    later = "" if cell.startswith("[") else cell.partition("\n")[2]
+    mark = re.escape(delimiter)
+    return bool(re.search(rf"\d{mark}|{mark}-?\d", later))
+
+
+def find_header(rows: list[Row], kinds: list[Kind], is_data: Callable[[Row], bool]) -> Row | None:
+    candidates: list[Row] = []
+    data = 0
+    for row in rows:
+        names = [cell for cell in row[1] if cell.strip()]
+        if _could_name(row[1], kinds):
+            if not data or (len({*names}) == len(names) > 1 and not candidates):
+                candidates.append(row)
+        elif (data := data + is_data(row)) == _DATA_HAS_BEGUN:
+            break
+    lines = {number for number, cells in candidates if not cells[0].startswith("#")}
+
+    def merit(row: Row) -> tuple[int, int, bool, int]:
+        names = [columns.fold(cell) for cell in row[1] if cell.strip()]
+        usual = sum(name in _USUAL or name in columns.TIME_WORDS for name in names)
+        # Right below another candidate come units, or a first row that is spoilt.
+        return len(names), usual, row[0] - 1 not in lines, row[0]
+
+    return max(candidates, key=merit, default=None)
+
+
+def is_units(cells: list[str], kinds: list[Kind]) -> bool:
+    """Whether a row below the header is like `,°C,%,lux`."""
+    if any(kind_of(cell) in VALUES for cell in cells):
+        return False
+    over = [cell.strip() for cell, kind in zip(cells, kinds, strict=False) if kind in VALUES]
+    return len({*over} - {""}) > 1 or any(_UNIT.fullmatch(cell) for cell in over)
+
+
+def _could_name(cells: list[str], kinds: list[Kind]) -> bool:
+    found = [kind_of(cell) for cell in cells]
+    filled = sum(bool(cell.strip()) for cell in cells)
+    # The column of row numbers may have no name.
+    width = len(kinds) - kinds.count(Kind.EMPTY)
+    unnamed = width > 2 or not cells[0].strip()
+    if filled < min(width - unnamed, max(sum(kind in VALUES for kind in kinds), 2)):
+        return False
+    figures = (Kind.NUMBER, Kind.TIME, Kind.LIST)
+    numbers = [cell.strip() for cell, kind in zip(cells, found, strict=True) if kind in figures]
+    if not numbers:
+        return Kind.TEXT in found
+    # pandas numbers the columns that have no names.
+    counting = any(numbers == [str(at + base) for at in range(len(numbers))] for base in (0, 1))
+    return counting and (len(numbers) > 3 or cells[:2] == ["", "0"])

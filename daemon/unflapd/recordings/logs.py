@@ -1,0 +1,191 @@
+"""Other tools' logs of MQTT traffic, read as messages: `mosquitto_sub` and zigbee2mqtt.
+
+shed/motion ON
+2027-01-04T09:00:00+0100 zigbee2mqtt/Living room {"occupancy":true}
+{"tst":"2027-01-04T09:00:00.000000+0100","topic":"shed/motion","qos":0,"retain":0,"payload":"ON"}
+[2027-01-04 09:00:00] info: z2m:mqtt: MQTT publish: topic 'zigbee2mqtt/hall', payload '{"a":1}'
+
+The first two forms do not mark where a topic ends, and topics may hold spaces. `_split` says how
+they are told apart.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from unflap import InputError
+from unflapd.limits import MAX_PAYLOAD_BYTES
+from unflapd.messages import Message
+from unflapd.payloads.words import ONLINE
+from unflapd.recordings import columns, times
+from unflapd.recordings.cells import Kind, kind_of
+from unflapd.recordings.files import RecordingFile, error_at
+from unflapd.recordings.items import Elapsed, Item
+
+UNTIMED_STEP = 1.0  # seconds between a topic's messages, in a log without times
+
+_STAMP = (
+    r"\d{10,19}(?:\.\d+)?"
+    r"|(?:\d{1,4}[-/.]\d\d?[-/.]\d{2,4},?[T _]|[A-Z][a-z]{2} +\d\d? )?"
+    r"\d\d?[-:]\d\d[-:]\d\d(?:[.,]\d+)?(?: [AP]M)?Z?(?: ?[-+]\d\d:?\d\d)?"
+)
+_LINE = re.compile(rf"(?:\[?({_STAMP})\]?:?[ \t]+(?:[-:|] )?)?([^\s,;\"\[{{]+)([ \t].*)?")
+_PUBLISH = re.compile(r"MQTT publish: topic '(.*?)', payload '(.*)'")
+_CHATTER = re.compile(r"#|Client \S+ (sending|received) |Subscribed \(mid")
+_YEARLESS = re.compile(r"([A-Z][a-z]{2}) +(\d\d?) (.*)")  # as `ts` and syslog write it
+
+
+@dataclass
+class _Entry:
+    line: int
+    stamp: str | None
+    topic: str
+    payload: str
+    retained: bool = False
+    qos: int = 1  # as for a capture that does not say
+
+
+def log_reader(lines: Sequence[str]) -> Callable[[RecordingFile], Iterator[Item]] | None:
+    """The reader for a file that starts with these lines, if it is a log."""
+    if any("MQTT publish: topic '" in line or "Starting Zigbee2MQTT" in line for line in lines):
+        return lambda recording: _messages(recording, _zigbee2mqtt(recording))
+    found = [_LINE.fullmatch(line.rstrip()) for line in lines if not _CHATTER.match(line)]
+    if not found or not found[0]:
+        return None
+    topics = [bool(each and each[3] and _is_topic(_split(each[2] + each[3])[0])) for each in found]
+    # Topics of one level look like a table's first column, but a table would have a header.
+    pairs = [bool(each and _is_name(each[2]) and _is_reading(each[3] or "x")) for each in found]
+    if all(pairs) or (any(topics) and (pairs[0] or (topics[0] and not _is_header(lines[0])))):
+        return lambda recording: _messages(recording, _subscriber(recording))
+    return None
+
+
+def _is_header(line: str) -> bool:
+    """Such as `Date/Time  score`."""
+    return bool(columns.words(line.split()[0]) & {"date"})
+
+
+def is_message(document: Any) -> bool:
+    return isinstance(document, dict) and {"topic", "payload"} <= document.keys()
+
+
+def read_json_log(recording: RecordingFile, parsed: Iterable[tuple[int, Any]]) -> Iterator[Item]:
+    """The lines of `mosquitto_sub -F %j` or `%J`."""
+
+    def entry(number: int, line: Any) -> _Entry:
+        if not is_message(line) or not isinstance(line["topic"], str):
+            raise error_at(recording.path, number, "a message needs a topic and a payload")
+        stamp = next((str(line[key]) for key in ("tst", "time", "timestamp") if key in line), None)
+        payload = "" if line["payload"] is None else line["payload"]
+        text = payload if isinstance(payload, str) else msgspec.json.encode(payload).decode()
+        retained, qos = bool(line.get("retain")), int(line.get("qos") != 0)
+        return _Entry(number, stamp, line["topic"], text, retained, qos)
+
+    return _messages(recording, (entry(*each) for each in parsed))
+
+
+def _zigbee2mqtt(recording: RecordingFile) -> Iterator[_Entry]:
+    for number, line in enumerate(recording.lines(), 1):
+        if publish := _PUBLISH.search(line):
+            stamp = re.search(_STAMP, line[: publish.start()])
+            yield _Entry(number, stamp and stamp[0], publish[1], publish[2])
+
+
+def _subscriber(recording: RecordingFile) -> Iterator[_Entry]:
+    """The lines of `mosquitto_sub -v`. One that starts with no topic continues a payload."""
+    entry = None
+    for number, line in enumerate(recording.lines(), 1):
+        if not line.strip() or _CHATTER.match(line):
+            continue
+        found = _LINE.fullmatch(line.rstrip())
+        if found and (found[1] or _is_topic(found[2]) or (_is_name(found[2]) and found[3])):
+            if entry:
+                yield entry
+            entry = _Entry(number, found[1], *_split(found[2] + (found[3] or "")))
+        elif entry and len(entry.payload) <= MAX_PAYLOAD_BYTES:
+            entry.payload += "\n" + line.rstrip("\n")
+    if entry:
+        yield entry
+
+
+def _split(text: str) -> tuple[str, str]:
+    """A topic runs up to a tab or a JSON object, or over words that are followed by a reading."""
+    if "\t" in text:
+        topic, _, payload = text.partition("\t")
+    elif found := re.fullmatch(r'([^"{\[]+?) (\{.*)', text):
+        topic, payload = found.groups()
+    else:
+        topic, _, payload = text.partition(" ")
+        words, _, last = payload.rpartition(" ")
+        if _is_name(words) and ("/" in words or _is_reading(last)):
+            topic, payload = f"{topic} {words}", last
+    return topic, "" if payload == "(null)" else payload.strip()
+
+
+def _is_name(text: str) -> bool:
+    return text[:1].isalpha() and kind_of(text.split()[0]) is Kind.TEXT
+
+
+def _is_topic(text: str) -> bool:
+    is_file = text.lower().endswith((".png", ".jpg", ".jpeg"))
+    return (
+        "/" in text and not is_file and any(map(str.isalpha, text)) and kind_of(text) is Kind.TEXT
+    )
+
+
+def _is_reading(text: str) -> bool:
+    word = text.strip().lower()
+    if word[:1] == "{" or word in (*ONLINE, "offline"):
+        return True
+    return len(word.split()) == 1 and kind_of(word) in (Kind.NUMBER, Kind.FLAG, Kind.EMPTY)
+
+
+def _messages(recording: RecordingFile, entries: Iterable[_Entry]) -> Iterator[Item]:
+    counts = Counter[str]()
+    start = time = clock = 0.0
+    timed = None
+    for entry in entries:
+        if timed is None:
+            timed = entry.stamp is not None
+        if not timed:
+            time = clock = max(clock, counts[entry.topic] * UNTIMED_STEP)
+        elif entry.stamp:
+            try:
+                time = _seconds(entry.stamp, recording, time)
+            except InputError as error:
+                raise error_at(recording.path, entry.line, error) from None
+            start = start if counts else time
+            clock = max(clock, time - start)
+        counts[entry.topic] += 1
+        yield Message(
+            entry.topic, entry.payload.encode(), time, clock, entry.retained, qos=entry.qos
+        )
+    if timed:
+        yield Elapsed(time, clock)
+    elif counts:
+        recording.note(
+            "the log has no times, so each topic's messages were put a second apart; "
+            "mosquitto_sub -F '%I %t %p' writes times"
+        )
+        yield Elapsed(time + UNTIMED_STEP, clock + UNTIMED_STEP)
+
+
+def _seconds(stamp: str, recording: RecordingFile, previous: float) -> float:
+    if re.fullmatch(r"\d+(\.\d+)?", stamp):
+        return times.checked(times.from_count(float(stamp)))
+    if yearless := _YEARLESS.fullmatch(stamp):
+        return times.before(recording.path.stat().st_mtime, *yearless.groups())
+    if not times.has_date(stamp):
+        seconds = times.epoch(stamp.replace("-", ":", 2), True)
+        midnights = max(math.ceil((previous - seconds) / times.DAY - 0.5), 0)
+        return seconds + midnights * times.DAY
+    # Mosquitto 2.0 writes both a Z and the offset of its local time.
+    stamp = re.sub(r"Z(?=[-+])", "", stamp)
+    if times.is_ambiguous(stamp):
+        raise InputError(f"{stamp} could be day/month or month/day; write it like 2024-01-31")
+    return times.epoch(stamp, times.day_comes_first([stamp]) is not False)
