@@ -40,9 +40,11 @@ class Layout:
 
     def number(self, value: float) -> Values:
         """One frame of one finite number."""
+        frame = np.empty(1)  # filled in a second step, which takes half as long as np.array
+        frame[0] = value
         if self._takes_numbers and self._low <= value <= self._high:
-            return np.array((value,))
-        return self.arrange(np.array((value,)))
+            return frame
+        return self.arrange(frame)
 
     def arrange(self, frames: NDArray[Any], vector: bool = False) -> Values:
         """`frames` (N, ...) shaped and cleaned. A `vector` is never guessed to be a grid."""

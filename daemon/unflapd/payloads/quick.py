@@ -85,7 +85,7 @@ def field_reader(path: str, from_value: Callable[[Any], Frames]) -> ShortCut | N
     kind: Any = float | bool | str
     for key in reversed(inner):
         kind = msgspec.defstruct("Level", [("at", kind)], rename={"at": key}, gc=False)
-    fields = [("at", kind), *((mark, Any, None) for mark in MARKS)]
+    fields: list[Any] = [("at", kind), *((mark, Any, None) for mark in MARKS)]
     root = msgspec.defstruct("Root", fields, rename={"at": first}, gc=False)
     decode = msgspec.json.Decoder(root).decode
     value_of = attrgetter("at" + ".at" * len(inner))

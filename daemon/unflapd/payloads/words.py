@@ -28,9 +28,8 @@ class _Availability(msgspec.Struct):
 
 def word_of(value: object) -> str:
     """One spelling for a JSON value or a setting: `"ON "` is `on`, `true` `true`, and 2.0 `2`."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return "" if value is None else str(value).strip().casefold()
+    word = "" if value is None else str(value).strip().casefold()
+    return word.removesuffix(".0") if word[:1].isdecimal() else word
 
 
 def says_online(payload: bytes) -> bool:

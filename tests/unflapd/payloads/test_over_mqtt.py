@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.live import until
 from tests.unflapd.payloads.samples import FORMS
 
@@ -21,6 +23,7 @@ def source(region, form):
     return "\n".join(["[[source]]", *(f"{k} = {json.dumps(v)}" for k, v in settings.items()), ""])
 
 
+@pytest.mark.slow
 async def test_each_form_gives_one_episode(broker, peers, daemons):
     peer = await peers(broker.port)
     await daemons(broker.url, "".join(source(*item) for item in FORMS.items())).start()

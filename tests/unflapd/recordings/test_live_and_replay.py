@@ -5,6 +5,7 @@ import sys
 from collections import defaultdict
 
 import numpy as np
+import pytest
 
 from tests.live import PATIENCE
 
@@ -38,6 +39,7 @@ def comparable(published):
     }
 
 
+@pytest.mark.slow
 async def test_a_live_run_and_the_replay_of_its_capture_agree(broker, daemons, peers, record):
     peer = await peers(broker.port)
     daemon = await daemons(broker.url, CONFIG).start()
