@@ -51,7 +51,9 @@ async def test_discovery_names_topics_that_are_retained(broker, daemons, peers, 
     entities = {}
     for region in ("hall", "washer"):
         config = (await late.expect(config_topic("unflap", region)))[0]
-        (entities[region],) = (each for each in config["components"].values() if len(each) > 1)
+        (entities[region],) = (
+            each for each in config["components"].values() if "device_class" in each
+        )
         assert (await late.expect(config["state_topic"]))[0]["region"] == region
         assert config["availability_mode"] == "all"
         for each in config["availability"]:

@@ -48,12 +48,29 @@ def alert_document(alert: Alert) -> dict[str, object]:
         "seq": alert.mark.seq,
         "ts": alert.mark.ts,
         "time": timestamp(alert.time),
+        "decided": timestamp(alert.decided),
+        "lasted": None if alert.lasted is None else round(alert.lasted, 3),
+        "reason": alert.reason,
+        "muted": alert.muted,
         "delay": alert.delay,
         "forced": alert.forced,
     }
     if alert.box:
         document["box"] = alert.box
     return document
+
+
+def state_document(state: State) -> dict[str, object]:
+    muted_until = state.muted_until
+    return {
+        "region": state.region,
+        "state": state.state,
+        "since": timestamp(state.since),
+        "episode": state.episode,
+        "reason": state.reason,
+        "muted": muted_until is not None,
+        "muted_until": None if muted_until is None else timestamp(muted_until),
+    }
 
 
 class Topics(msgspec.Struct, frozen=True):
@@ -74,8 +91,8 @@ class Topics(msgspec.Struct, frozen=True):
                 case Alert():
                     payload = _json(alert_document(event))
                     found.append(Publication(f"{prefix}/{event.region}/alert", payload, alert=True))
-                case State(region, state, since):
-                    payload = _json({"region": region, "state": state, "since": timestamp(since)})
+                case State(region):
+                    payload = _json(state_document(event))
                     found.append(Publication(f"{prefix}/{region}/state", payload, retain=True))
                 case Decided(region, frame, state, delay, forced):
                     verdict = {"frame": frame, "state": state, "delay": delay, "forced": forced}
@@ -83,13 +100,14 @@ class Topics(msgspec.Struct, frozen=True):
                 case Availability(region, online):
                     topic = f"{prefix}/{region}/availability"
                     found.append(Publication(topic, ONLINE if online else OFFLINE, retain=True))
-                case Appeared(region, labels) if self.home_assistant:
-                    payload = _json(discovery(prefix, self.status, region, labels))
+                case Appeared(region) if self.home_assistant:
+                    payload = _json(discovery(prefix, self.status, event))
                     found.append(Publication(config_topic(prefix, region), payload, retain=True))
                 case Forgotten(region):
                     found += _cleared(self.retained(region))
-                case Rejected():
-                    found.append(Publication(f"{prefix}/rejected", _json(event)))
+                case Rejected(topic, reason):
+                    payload = _json({"topic": topic, "reason": reason})
+                    found.append(Publication(f"{prefix}/rejected", payload))
         return found
 
     def retained(self, region: str) -> list[str]:

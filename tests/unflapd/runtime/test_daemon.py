@@ -38,20 +38,21 @@ async def test_frames_become_alerts_as_documented(broker, daemons, peers):
     alerts = await peer.expect("unflap/lobby/alert", 2)
     first = alerts[0].copy()
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", first.pop("time"))
+    assert {"decided", "lasted", "reason"} < first.keys()
+    del first["decided"], first["lasted"], first["reason"]
     assert first.pop("id") == first.pop("episode") == alerts[1]["episode"]
     assert first == {
         "region": "lobby", "state": "active", "previous": "idle", "frame": 3, "seq": 3,
-        "ts": None, "delay": 0, "forced": False,
+        "ts": None, "delay": 0, "forced": False, "muted": False,
     }  # fmt: skip
     (refusal,) = await peer.expect("unflap/rejected")
     assert refusal["topic"] == "unflap/lobby/frame"
     assert "JSON" in refusal["reason"]
     await peer.expect("unflap/lobby/state", 3)
-    assert await retained(peers, broker.port) == {
-        "unflap/status": "online",
-        "unflap/lobby/availability": "online",
-        "unflap/lobby/state": {"region": "lobby", "state": "idle", "since": alerts[1]["time"]},
-    }
+    kept = await retained(peers, broker.port)
+    state = {"region": "lobby", "state": "idle", "since": alerts[1]["time"], "muted": False}
+    assert state.items() <= kept.pop("unflap/lobby/state").items()
+    assert kept == {"unflap/status": "online", "unflap/lobby/availability": "online"}
 
 
 async def test_the_embedded_broker_serves_a_daemon_too(tmp_path, daemons, peers):
