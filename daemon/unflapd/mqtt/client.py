@@ -6,7 +6,6 @@ import os
 import socket
 import ssl
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import Any
 
 import aiomqtt
@@ -14,6 +13,7 @@ import aiomqtt
 from unflap import InputError
 from unflapd.config import Broker
 from unflapd.config.schema import EMBEDDED
+from unflapd.secrets import locate, read_secret
 
 KEEPALIVE = 30
 PATIENCE = 60  # for an answer that comes behind a session's backlog
@@ -86,25 +86,17 @@ def password(broker: Broker) -> str | None:
     return read_secret(broker.password_file, "password_file")
 
 
-def read_secret(path: Path, setting: str) -> str:
-    try:
-        return path.read_text("utf-8-sig").rstrip("\r\n")
-    except OSError as error:
-        raise InputError(f"cannot read {setting} {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{setting} {path} is not UTF-8 text") from None
-
-
 def tls_context(broker: Broker) -> ssl.SSLContext | None:
     if not broker.tls:
         return None
     setting = f"ca_file {broker.ca_file}"
     try:
-        context = ssl.create_default_context(cafile=broker.ca_file)
+        context = ssl.create_default_context(cafile=broker.ca_file and locate(broker.ca_file))
         if broker.cert_file:
             setting = f"cert_file {broker.cert_file} with key_file {broker.key_file}"
             # An empty passphrase, or OpenSSL would ask the terminal for one.
-            context.load_cert_chain(broker.cert_file, broker.key_file, password="")
+            key = broker.key_file and locate(broker.key_file)
+            context.load_cert_chain(locate(broker.cert_file), key, password="")
     except OSError as error:
         raise InputError(f"cannot use {setting}: {error.strerror}") from None
     return context

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from unflap import InputError
 from unflapd.config.schema import Http
-from unflapd.mqtt.client import read_secret
+from unflapd.secrets import read_secret
 
 _VARIABLE = "UNFLAP_HTTP_TOKEN"
 
