@@ -24,7 +24,7 @@ from unflap import InputError
 from unflapd.cluster.link import Link, Stored
 from unflapd.runtime.processor import Changes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 differs only in its records, which the engine and the partition convert
 LEASE = 3.0  # an owner publishes for this long after a commit, and its successor waits as long
 
 _SETTLING = (0.1, 0.3)  # seconds between claims; at random, so that one of two rivals gets ahead
@@ -60,6 +60,7 @@ class Journal:
         self._writer = secrets.token_hex(8)
         self._last = 0  # the position of our latest entry in the stream
         self._number = 0
+        self.last_written = time.time()  # by an earlier owner
         self._state = Changes()
         self._room = 0  # how much the log may grow before the whole state is written again
         self._predecessor_gone = 0.0
@@ -160,6 +161,7 @@ class Journal:
             position, entry = found.seq, self._decode(found)
             if entry.number <= number:
                 continue
+            self.last_written = found.time.timestamp()
             if entry.number > number + 1:
                 state, pieces = None, []
             number, pieces = entry.number, [*pieces, entry.data] if entry.part else [entry.data]
@@ -177,7 +179,7 @@ class Journal:
     def _decode(self, stored: Stored) -> Entry:
         try:
             version = msgspec.msgpack.decode(stored.data, type=_Versioned).version
-            if version == FORMAT_VERSION:
+            if version <= FORMAT_VERSION:
                 return msgspec.msgpack.decode(stored.data, type=Entry)
         except msgspec.DecodeError as error:
             raise self._damaged(error) from None

@@ -34,7 +34,7 @@ class Partition:
         if "#settings" in records:
             processor.pending.records.update(_notes_of_format_1(records))
             records |= {key: value for key, value in processor.pending.records.items() if value}
-        processor.restore(records, stored.outgoing)
+        processor.restore(records, stored.outgoing, self.journal.last_written)
         self._refuse_moves()
         await self.lane.open(processor.recall("position", Position()))
         await self.commit()

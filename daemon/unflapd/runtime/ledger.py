@@ -44,7 +44,7 @@ class Ledger:
     def restore(self) -> list[int]:
         """Give the processor what was stored. Returns the receipts."""
         records, remainder = self._store.load()
-        self._processor.restore(records, remainder.outgoing)
+        self._processor.restore(records, remainder.outgoing, self._store.last_written)
         return remainder.receipts
 
     def commit_if_due(self, now: float, unacknowledged: int) -> bool:

@@ -86,7 +86,10 @@ class Processor:
         self._checkpoints = self._commits = 0
         self._waiters: deque[tuple[int, Callable[[], None]]] = deque()  # by the commit they need
 
-    def restore(self, records: Mapping[str, bytes], outgoing: Sequence[Publication] = ()) -> None:
+    def restore(
+        self, records: Mapping[str, bytes], outgoing: Sequence[Publication], written: float
+    ) -> None:
+        """`written` is when the records were stored. Format 1 does not say so itself."""
         self._notes = {key: note for key, note in records.items() if key.startswith(_NOTE)}
         self.outbox.add(outgoing)
         earlier = self.recall("topics", self.topics)
@@ -95,7 +98,7 @@ class Processor:
         for hook in self.on_restore:
             self._confine(hook, records)
         self.announce(self.engine.restore(records))
-        self.uptime.restore(self.engine.clock, self.recall("last live", time.time()))
+        self.uptime.restore(self.engine.clock, self.recall("last live", written))
 
     def connected(self) -> None:
         """Call it on every connection to the broker, before that connection's messages."""

@@ -8,6 +8,7 @@ fills pages by itself gains nothing from that, and goes straight to `records`.
 import contextlib
 import os
 import sqlite3
+import time
 from pathlib import Path
 
 import msgspec
@@ -19,16 +20,17 @@ from unflap import InputError
 from unflapd.engine.checkpoints import Records
 from unflapd.runtime.processor import Changes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 differs only in the records of regions, which the engine converts
 FILE_NAME = "state.db"
 
 _APPLICATION_ID = int.from_bytes(b"unfl")
+_MARK = f"PRAGMA user_version = {FORMAT_VERSION}"
 _SCHEMA = f"""
     BEGIN;
     CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL, digest BLOB NOT NULL);
     CREATE TABLE journal (id INTEGER PRIMARY KEY, changes BLOB NOT NULL, digest BLOB NOT NULL);
     PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {FORMAT_VERSION};
+    {_MARK};
     COMMIT;
 """
 _PRAGMAS = (
@@ -63,6 +65,7 @@ class Store:
         self._page_size = 4096 if large_records else 1024
         self._unfolded = Changes()  # the journal's rows, merged
         self._journal_bytes = self._journal_records = 0
+        self.last_written = time.time()  # by an earlier process
         self._committed = 0  # the id of the journal's last row
         with contextlib.ExitStack() as self._opened:
             try:
@@ -82,6 +85,7 @@ class Store:
     def _open(self) -> None:
         stored = None
         if self.path.exists() and self.path.stat().st_size:
+            self.last_written = self.path.stat().st_mtime
             # Read-only, because closing a connection that may write makes a checkpoint.
             address = f"{self.path.absolute().as_uri()}?mode=ro"
             with contextlib.closing(sqlite3.connect(address, uri=True)) as self._database:
@@ -101,7 +105,7 @@ class Store:
             query(f"PRAGMA {pragma}").fetchall()
         (page_size,) = query("PRAGMA page_size").fetchone()
         query(f"PRAGMA wal_autocheckpoint = {_LOG_BYTES // page_size}").fetchall()
-        self._database.executescript(_SCHEMA if stored is None else "SELECT count(*) FROM journal")
+        self._database.executescript(_SCHEMA if stored is None else _MARK)
         self._stored = stored or {}
         self._log = os.open(f"{self.path}-wal", os.O_RDWR)
         self._opened.callback(os.close, self._log)
@@ -109,11 +113,11 @@ class Store:
     def _read(self) -> dict[str, bytes] | None:
         """All records, checked. None if the daemon stopped before it had made the tables."""
         query = self._database.execute
-        if not query("SELECT count(*) FROM sqlite_schema").fetchone()[0]:
+        if not query("SELECT count(*) FROM sqlite_master").fetchone()[0]:
             return None
         if query("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise self.damaged("it is another program's database")
-        if (version := query("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
+        if (version := query("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
             raise InputError(f"{self.path} has format {version}; upgrade unflap to open it")
         if (verdict := query("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise self.damaged(verdict.splitlines()[-1])

@@ -15,7 +15,7 @@ CONFIG = Config(sources=(Source(model="score"),))
 
 def restored(records=None):
     processor = Processor(Engine(CONFIG), Topics.of(CONFIG))
-    processor.restore(records or {})
+    processor.restore(records or {}, [], time.time())
     return processor
 
 
