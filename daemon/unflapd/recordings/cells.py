@@ -32,6 +32,7 @@ _WRITTEN = {
     for mark, group in (".,", ",.")
 }
 FIRST_LABELS = ("idle", "active")
+_UNSAFE = ("Cc", "Cs", "Zl", "Zp")  # control characters and line breaks
 MAX_LABELS = 1000
 UNLABELLED = -1
 _NUMBER = re.compile(r"(-?\d{1,18})(?:[.,](\d+))?")
@@ -161,7 +162,7 @@ def label_index(written: str, names: list[str]) -> int:
             return index
     if len(names) >= MAX_LABELS:
         raise InputError(f"more than {MAX_LABELS} different labels; is that the right column?")
-    if len(name.encode()) > MAX_NAME_BYTES or not name.isprintable():
+    if len(name.encode()) > MAX_NAME_BYTES or any(unicodedata.category(c) in _UNSAFE for c in name):
         raise InputError(f"the label {name[:40]!r} is too long, or holds a control character")
     names.append(name)
     return len(names) - 1

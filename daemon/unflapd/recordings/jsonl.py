@@ -65,6 +65,7 @@ def _parse(recording: RecordingFile) -> Iterator[tuple[int, Any]]:
         except Refusal as refusal:
             if line.endswith("\n"):
                 cause = f"{refusal}; each line must be one whole JSON value"
+                cause += ", as `jq -c '.[]'` writes an array's items" * (text[0] == "[")
                 raise error_at(recording.path, number, cause) from None
             recording.note(f"skipped line {number}, which is cut off")
 

@@ -30,7 +30,7 @@ _ENCLOSED = re.compile(rf'"[^"]*"|{_LIST}')
 _DECIMAL_COMMA = re.compile(r"(?<!\S)[-+]?\d+,\d+(?:e[-+]?\d+)?(?!\S)", re.IGNORECASE)
 _USUAL = {*columns.LABEL_NAMES, *columns.REGION_NAMES, *columns.OBSERVATION_NAMES, "start", "end"}
 _UNIT = re.compile(r"[(\[].*[)\]]|-+|°.|%.{0,2}|ppm|lux|lx|m?s|[cm]?m|k?Wh?|[VACK]")
-_INFLUX_HEADER = re.compile(r"\W*result\W+table\W.*\b_time\b")
+_INFLUX_HEADER = re.compile(r"(?=.*\bresult\b)(?=.*\btable\b).*\b_time\b")
 _INFLUX_OWN = ("", "result", "table", "_start", "_stop")
 _DATA_HAS_BEGUN = 5  # rows; export details such as `Rows,60` can pass for fewer
 
@@ -271,7 +271,7 @@ def _from_influx(rows: Iterable[Row]) -> Iterator[Row]:
     """
     names: list[str] = []
     for number, cells in rows:
-        if not _filled(cells) or cells[0].startswith("#"):
+        if not _filled(cells) or {"#group", "#datatype", "#default"} & {*cells}:
             continue
         if is_header := "_time" in cells:
             names = cells

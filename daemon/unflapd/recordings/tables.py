@@ -380,6 +380,9 @@ def _counted(sheet: Sheet, at: int) -> ReadTimes | None:
         return None
     if first >= 10 * times.FIRST_EPOCH:
         return lambda rows: times.from_counts(counts(rows))
-    if "date" in fold(name) and times.SERIALS[0] <= first < times.SERIALS[1]:
+    # A spreadsheet counts days, with more decimals than a count of seconds has.
+    in_days = "date" in fold(name) or any(round(n, 6) != n for n in counts(sheet.sample[:20]))
+    if in_days and unit is None and times.SERIALS[0] <= first < times.SERIALS[1]:
+        sheet.note(f"read the numbers in {name} as a spreadsheet's dates")
         return lambda rows: np.array([times.from_serial(days) for days in counts(rows).tolist()])
     return None if unit is None else lambda rows: counts(rows) * unit
