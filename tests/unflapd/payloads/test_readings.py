@@ -1,6 +1,9 @@
 import json
+import re
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 from numpy import nan
@@ -150,3 +153,14 @@ def test_any_other_word_is_offline(payload):
 def test_availability_that_is_no_word_is_refused(payload):
     with pytest.raises(Refusal, match="expected online or offline"):
         says_online(payload)
+
+
+def test_the_examples_in_the_manual_read_as_it_says():
+    page = (Path(__file__).parents[3] / "docs/payloads.md").read_text()
+    rows = page.split("| The device sends | Settings |\n|---|---|\n")[1].split("\n\n")[0]
+    found = []
+    for row in rows.splitlines():
+        payload, *settings = (text for _, text in re.findall(r"(`+)(.+?)\1", row))
+        table = tomllib.loads("\n".join(settings).replace("\\|", "|"))
+        found.append(reading(payload, **table).values[0].tolist())
+    assert found == [412, 1, 0.8, [0, 1, 0]]
