@@ -4,10 +4,19 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from unflap.compiled import compile_now
+
 pytest_plugins = ["tests.brokers", "tests.live"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_kernels():
+    """Which form of a kernel a test gets must not depend on the tests before it."""
+    with compile_now():
+        yield
 
 
 @pytest.fixture

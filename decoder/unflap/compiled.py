@@ -1,82 +1,207 @@
-"""numba's decorator, with the project's options and the function's types kept."""
+"""Kernels: loops that run as plain Python until compiling them pays.
 
-from collections.abc import Callable
+Loading numba takes about 100 MB and half a second, and compiling takes seconds more the first
+time. A house of switches never earns that back, and some boards have no numba at all. So a kernel
+starts out interpreted, and the same source is compiled when one of three things happens:
+
+- Interpreting takes more than a small share of the CPU for a while. A thread then compiles, and
+  calls stay interpreted until it has finished, so that an event loop is never held up.
+- One call brings so many numbers that waiting for the compiler is the quicker way.
+- The caller asks for it, with `compile_now`.
+
+Both forms must give the same results. Interpreted, a kernel works on numpy's scalars, which differ
+from numba's: two flags add up to a flag, and a small integer stays small. Convert with `int`.
+"""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
-import numba
-from llvmlite import ir
-from numba.extending import intrinsic
-from numba.np.arrayobj import populate_array
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_LARGE = 40_000  # floats in one argument; interpreting them takes about as long as loading numba
+_SHARE = 0.01  # of the CPU, which interpreting may take for ever
+_BURST = 0.2  # seconds of CPU, which it may take beyond that
+_TURN = 0.0002  # seconds; by default, a thread waits 5 ms for the other after each system call
+
+#: numba's options for each function that kernels may call.
+PARTS: dict[Callable[..., object], dict[str, Any]] = {}
+
+_waiting = ContextVar("waiting", default=False)
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that is half way through
+    os.register_at_fork(
+        before=_compiling.acquire,
+        after_in_parent=_compiling.release,
+        after_in_child=_compiling.release,
+    )
+
+
+class _Load:
+    """A leaky bucket of the CPU time that all kernels have spent interpreted."""
+
+    def __init__(self) -> None:
+        self.high = False  # once numba is loaded, there is nothing left to save
+        self._seconds, self._updated = 0.0, time.monotonic()
+
+    def add(self, seconds: float) -> None:
+        now = time.monotonic()
+        self._seconds = max(self._seconds - _SHARE * (now - self._updated), 0) + seconds
+        self._updated = now
+        self.high |= self._seconds > _BURST
+
+
+_load = _Load()
+
+
+class Kernel:
+    """A function that replaces itself with its compiled form."""
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        functools.update_wrapper(self, function)
+        self.function, self._options = function, options
+        self.recipe: str | tuple[Any, ...] = function.__qualname__  # how pickle finds it again
+        self._run: Callable[..., Any] = self._choose
+        self._thread: threading.Thread | None = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._run(*arguments)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self.recipe
+
+    @property
+    def compiled(self) -> bool:
+        return self._run not in (self._choose, self.interpret)
+
+    def interpret(self, *arguments: Any) -> Any:
+        with np.errstate(all="ignore"):  # compiled code is silent about inf and NaN too
+            return self.function(*arguments)
+
+    def _choose(self, *arguments: Any) -> Any:
+        if _waiting.get() or any(map(_is_large, arguments)):
+            self._compile(arguments)
+            return self._run(*arguments)
+        if _load.high and not self._thread:
+            self._thread = threading.Thread(target=self._compile_aside, args=[arguments])
+            self._thread.start()
+        start = time.thread_time()
+        result = self.interpret(*arguments)
+        _load.add(time.thread_time() - start)
+        return result
+
+    def _compile_aside(self, arguments: tuple[Any, ...]) -> None:
+        with _compiling:
+            usual = sys.getswitchinterval()
+            sys.setswitchinterval(min(usual, _TURN))
+            try:
+                self._compile(arguments)
+            finally:
+                sys.setswitchinterval(usual)
+
+    def _compile(self, arguments: tuple[Any, ...]) -> None:
+        with _compiling:
+            _load.high = True
+            if self._run == self._choose:
+                jit = _jit()
+                self._run = (
+                    jit.build(self.function, self._options, arguments) if jit else self.interpret
+                )
+
+
+def _is_large(argument: object) -> bool:
+    return isinstance(argument, np.ndarray) and argument.size >= _LARGE and argument.dtype == float
+
+
+@functools.cache
+def _jit() -> ModuleType | None:
+    try:
+        return importlib.import_module("unflap.jit")
+    except (ImportError, OSError) as error:
+        if importlib.util.find_spec("numba"):
+            warnings.warn(f"numba does not load, so unflap runs slowly: {error}", stacklevel=1)
+        return None
+
+
+@contextlib.contextmanager
+def compile_now() -> Iterator[None]:
+    """Inside this block, each kernel that is called is compiled first, if numba is installed."""
+    token = _waiting.set(True)
+    try:
+        yield
+    finally:
+        _waiting.reset(token)
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first use and cache on disk.
+    """A function that Python calls, with positional arguments.
 
     Never with fastmath: it would let online and offline round differently, and it drops NaN.
-    numba's cache only watches a kernel's own file, so kernels that call each other share one.
     """
-    return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    return cast(Function, Kernel(function))
+
+
+def bare_kernel(function: Function) -> Function:
+    """A kernel that allocates and returns no arrays, and so need not count references to them."""
+    return cast(Function, Kernel(function, _nrt=False))
+
+
+def specialised(make: Function) -> Function:
+    """For a function that makes a bare kernel with constants built in: one for each set of them."""
+
+    @functools.cache
+    @functools.wraps(make)
+    def variant(*constants: int) -> Kernel:
+        function = cast(Callable[..., Any], make(*constants))
+        # Variants must not share a symbol or a cache file.
+        function.__qualname__ = "_".join([function.__name__, *map(str, constants)])
+        made = Kernel(function, _nrt=False)
+        made.recipe = variant, constants
+        return made
+
+    return cast(Function, variant)
+
+
+def part(**options: Any) -> Callable[[Function], Function]:
+    """A function that only kernels call, with numba's options for it."""
+
+    def register(function: Function) -> Function:
+        PARTS[function] = options
+        return function
+
+    return register
 
 
 def inlined(function: Function) -> Function:
-    """A part of a kernel, compiled into its callers."""
-    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
-
-
-def bare_kernel(*constants: int) -> Callable[[Function], Function]:
-    """A kernel that allocates and returns no arrays, and so need not count references to them.
-
-    Counting can cost more than the arithmetic on a row. A closure names the `constants` that it
-    closes over, because its variants must not share a symbol or a cache file.
-    """
-
-    def decorate(function: Function) -> Function:
-        function.__qualname__ = "_".join([function.__name__, *map(str, constants)])
-        return cast(Function, numba.njit(cache=True, _nrt=False, **_OPTIONS)(function))
-
-    return decorate
+    """A part that is compiled into its callers."""
+    return part(inline="always")(function)
 
 
 def bare_part(function: Function) -> Function:
     """A part of a bare kernel. It compiles faster than `inlined`, but is optimised on its own."""
-    options = {"_nrt": False, "forceinline": True, "no_cpython_wrapper": True}
-    return cast(Function, numba.njit(**options, **_OPTIONS)(function))
+    return part(_nrt=False, forceinline=True)(function)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def on_stack(typing_context: Any, size: Any, dtype: Any) -> Any:
-    """`np.empty(size, dtype)` that lasts until the kernel returns. Not for use in a loop.
+def on_stack(size: int, dtype: DTypeLike) -> NDArray[Any]:
+    """Scratch space that lasts until the kernel returns. Not for use in a loop.
 
     With a small constant size, the compiler can keep the array in registers.
     """
-    array_type = numba.types.Array(dtype.instance_type, 1, "C")
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        item, length = context.get_data_type(array_type.dtype), arguments[0]
-        array, width = (
-            context.make_array(array_type)(context, builder),
-            context.get_abi_sizeof(item),
-        )
-        stride = length.type(width)
-        populate_array(array, builder.alloca(item, length), [length], [stride], stride, None)
-        return array._getvalue()
-
-    return array_type(numba.intp, dtype), generate
+    return np.empty(size, dtype)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def rarely(typing_context: Any, condition: Any) -> Any:
+def rarely(condition: bool) -> bool:
     """`condition`, with the hint that its branch is not worth computing in advance."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        flag = arguments[0].type
-        expect = builder.module.declare_intrinsic(
-            "llvm.expect", [flag], ir.FunctionType(flag, [flag, flag])
-        )
-        return builder.call(expect, [arguments[0], flag(0)])
-
-    return numba.boolean(numba.boolean), generate
+    return condition

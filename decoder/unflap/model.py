@@ -11,16 +11,17 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from unflap import coverage
 from unflap.arrays import Floats, Ints, Memory, describe_shape
 from unflap.decoding.bank import DecoderBank
 from unflap.decoding.offline import viterbi
-from unflap.decoding.transitions import Transitions
+from unflap.decoding.transitions import Transitions, as_costs
 from unflap.errors import InputError
 from unflap.scorers.base import Scorer
 from unflap.scorers.bayes import Bayes
-from unflap.scorers.linear import LinearGrid
+from unflap.scorers.classes import Classes
+from unflap.scorers.linear import COVERAGE, LinearGrid
 from unflap.scorers.logistic import LinearVector
+from unflap.scorers.margins import judge_frames
 from unflap.scorers.places import Places
 from unflap.scorers.presence import Presence
 from unflap.scorers.score import Score
@@ -81,30 +82,26 @@ class Model:
         """The labels (T,) of the cheapest path."""
         return self.transitions.labels[viterbi(costs, self.transitions)]
 
+    def judge(self, costs: Floats) -> tuple[Floats, Ints]:
+        """Each frame by itself: its `margin` (T,) and its label `alone` (T,)."""
+        costs = as_costs(costs, self.transitions.states)
+        margin, alone = np.empty(len(costs)), np.empty(len(costs), np.int64)
+        judge_frames(costs, self._label_bounds, margin, alone)
+        return margin, alone
+
     def alone(self, costs: Floats) -> Ints:
         """The labels (T,) of the frames, each judged by itself. A missing frame gets the first."""
-        labels: Ints = self._label_costs(costs).argmin(axis=1)
-        return labels
+        return self.judge(costs)[1]
 
     def margin(self, costs: Floats) -> Floats:
         """Each frame's own evidence (T,) against the first label, `idle`. NaN where missing."""
-        by_label = self._label_costs(costs)
-        with np.errstate(invalid="ignore"):
-            margin: Floats = by_label[:, 0] - by_label[:, 1:].min(axis=1)
-        return margin
+        return self.judge(costs)[0]
 
-    def _label_costs(self, costs: Floats) -> Floats:
-        """(T, labels). States that share a label add their likelihoods."""
-        labels = len(self.scorer.labels)
-        if costs.shape[1] == labels:
-            return costs
-        pooled = np.empty((len(costs), labels))
-        for label in range(labels):
-            own = costs.compress(self.transitions.labels == label, axis=1)
-            best = own.min(axis=1, keepdims=True)
-            shares = np.exp((best - own).clip(min=-50))  # exp is slow where it underflows
-            pooled[:, label] = best[:, 0] - np.log(shares.sum(axis=1))
-        return pooled
+    @functools.cached_property
+    def _label_bounds(self) -> Ints:
+        """Label i has the states from bounds[i] up to bounds[i + 1]."""
+        labels = np.arange(len(self.scorer.labels) + 1)
+        return np.searchsorted(self.transitions.labels, labels).astype(np.int64)
 
     def to_json(self) -> bytes:
         stored = _File(FORMAT_VERSION, self.penalty, self.lag, self.scorer)  # type: ignore[arg-type]
@@ -121,7 +118,7 @@ def _check_names(scorer: Scorer) -> None:
     labels, shape, columns = scorer.labels, scorer.shape, scorer.columns
     if len(set(labels)) != len(labels) or len(labels) < 2 or not all(labels):
         raise InputError(f"labels must be two or more different names, found {list(labels)}")
-    if len(labels) > 2 and not isinstance(scorer, Bayes | LinearVector):
+    if len(labels) > 2 and not isinstance(scorer, Bayes | Classes | LinearVector):
         raise InputError(f"a {scorer.kind} model has two labels, found {len(labels)}")
     if shape is not None and (len(shape) > 2 or min(shape, default=1) < 1):
         raise InputError(f"shape must be that of a number, a vector or a grid, found {list(shape)}")
@@ -141,13 +138,8 @@ class _File(_Header, forbid_unknown_fields=True):
     scorer: Score | LinearGrid | LinearVector | Bayes | Places | Presence
 
 
-@functools.cache
-def _coverage() -> Model:
-    return Model(LinearGrid.fit(coverage.sequences(coverage.TRAINING)), penalty=0.15, lag=4)
-
-
 BUILT_IN: dict[str, Callable[[], Model]] = {
-    "coverage": _coverage,
+    "coverage": lambda: Model(COVERAGE, penalty=0.15, lag=4),
     "presence": lambda: Model(Presence(), penalty=4.5, lag=64),
     # Two frames of a sure reading outweigh going there and back, one does not, and nothing ties.
     "score": lambda: Model(Score(), penalty=0.9, lag=8),

@@ -2,6 +2,7 @@
 
 import json
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from unflap import DecoderBank, coverage, load_model
 from unflap.decoding.kernels import CHANGED, DECIDED, DELAY, FORCED, FRAME, ROW
 from unflap.judging.measures import measure
+from unflap.scorers.linear import LinearGrid
 
 TEST = coverage.sequences(coverage.TEST)
 TRUTH = [example.labels for example in TEST]
@@ -84,7 +86,10 @@ def test_the_test_sequences_hold_432_frames_129_active_and_71_flips():
     assert (round(silence.accuracy, 4), silence.flips) == (0.7014, 0)
 
 
-def test_the_model_is_fitted_to_the_published_weights(model):
+def test_fitting_again_gives_the_shipped_weights(model):
+    fitted = LinearGrid.fit(coverage.sequences(coverage.TRAINING))
+    for field in fitted.__struct_fields__:
+        assert getattr(model.scorer, field) == pytest.approx(getattr(fitted, field), abs=1e-11)
     published = [-1.31422105, 0.72603470, 2.62849115, 1.84811315]
     assert model.scorer.weights == pytest.approx(published, abs=1e-8)
     assert (model.penalty, model.lag) == (0.15, 4)
@@ -132,8 +137,8 @@ def test_the_18th_sequence_loses_its_false_alarm_but_keeps_its_gap(model, costs)
     assert text(model.offline(costs[17])) == "000101100000"
 
 
-def test_every_sequence_score_and_path_equals_the_reference(model, costs, reference):
-    expected = json.loads(reference("coverage-expected.json").read_text())
+def test_every_sequence_score_and_path_equals_the_reference(model, costs):
+    expected = json.loads(Path(__file__).with_name("coverage-expected.json").read_text())
     assert [sequence["number"] for sequence in expected] == list(coverage.TEST)
     for sequence, example, table in zip(expected, TEST, costs, strict=True):
         assert text(example.labels) == sequence["labels"]

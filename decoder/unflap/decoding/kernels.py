@@ -1,4 +1,4 @@
-"""The compiled core. Online and offline share `_step`, so they round alike.
+"""The core of the decoder. Online and offline share `_step`, so they round alike.
 
 Online, a region is one row of 64-bit words, seen through views of three types:
 
@@ -14,14 +14,13 @@ state). `offline` and `online` can fix those lengths, and the same source is the
 one shape, with its loops unrolled and its arrays in registers.
 """
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unflap.arrays import Flags, Floats, Ints
-from unflap.compiled import bare_kernel, bare_part, inlined, on_stack, rarely
+from unflap.compiled import bare_kernel, bare_part, inlined, on_stack, rarely, specialised
 
 Pointers = NDArray[np.uint16]
 Moves = tuple[Ints, Floats, Floats]  # the bounds, stay and switch of `Transitions`
@@ -81,7 +80,7 @@ def _step(
             kept = running[state] - low + upkeep  # taking off `low` lets a stream run for years
             entry[state] = kept if kept < price else price
             # Stay if that is cheaper, or as cheap from a lower state. `or` would be a slow branch.
-            keeps = (kept < price) + (kept <= price) + (state < origin) >= 2
+            keeps = int(kept < price) + int(kept <= price) + int(state < origin) >= 2
             pointers[state] = state if keeps else origin
     return best, missing
 
@@ -140,11 +139,10 @@ def _switch(
             origins[target], moved[target] = origin, price
 
 
-@functools.cache
+@specialised
 def offline(fixed_states: int = 0, fixed_groups: int = 0) -> Callable[..., int]:
     """The kernel that steps through `costs` from the `carried` entry. It returns the best state."""
 
-    @bare_kernel(fixed_states, fixed_groups)
     def forward(
         bounds: Ints, stay: Floats, switch: Floats, costs: Floats, carried: Floats, back: Pointers
     ) -> int:
@@ -162,7 +160,7 @@ def offline(fixed_states: int = 0, fixed_groups: int = 0) -> Callable[..., int]:
     return forward
 
 
-@bare_kernel()
+@bare_kernel
 def trace(pointers: Pointers, path: Ints, start: int) -> None:
     """Fill in the frames from `start` that `pointers` covers. The rest of `path` is known."""
     known = min(len(pointers), len(path) - 1 - start)
@@ -232,14 +230,14 @@ def _release(
     counters[OPEN] -= 1
 
 
-@bare_kernel()
-def finish(row: int, counters: Ints, pointers: Pointers, labels: Ints, decisions: Ints) -> int:
+@bare_part
+def _finish(row: int, counters: Ints, pointers: Pointers, labels: Ints, decisions: Ints) -> int:
     """End a row's sequence as offline would. Returns the number of decisions written."""
     states, count, state = len(labels), counters[OPEN], counters[BEST]
     for frame in range(count - 1, -1, -1):
         decisions[frame, STATE] = state
         if frame:
-            state = pointers[(frame - 1) * states + state]
+            state = np.int64(pointers[(frame - 1) * states + state])
     for frame in range(count):
         state = decisions[frame, STATE]
         _release(row, counters, state, labels[state], False, decisions[frame])
@@ -248,14 +246,18 @@ def finish(row: int, counters: Ints, pointers: Pointers, labels: Ints, decisions
     return count  # type: ignore[no-any-return]
 
 
-@functools.cache
+@bare_kernel
+def finish(row: int, counters: Ints, pointers: Pointers, labels: Ints, decisions: Ints) -> int:
+    return _finish(row, counters, pointers, labels, decisions)
+
+
+@specialised
 def online(fixed_states: int = 0, fixed_groups: int = 0) -> Callable[..., int]:
     """The kernel that gives each frame to its row.
 
     It returns the number of decisions written, or -1 at once if a row does not exist.
     """
 
-    @bare_kernel(fixed_states, fixed_groups)
     def push(
         rows: Ints,
         costs: Floats,
@@ -288,7 +290,7 @@ def online(fixed_states: int = 0, fixed_groups: int = 0) -> Callable[..., int]:
             counters[FRAMES] += 1
             counters[OPEN] += 1
             if ends[index]:
-                written += finish(row, counters, pointers, labels, decisions[written:])
+                written += _finish(row, counters, pointers, labels, decisions[written:])
                 continue
             held = _survey(counters, entry, pointers, labels, (survivors, seen, cheapest, agreed))
             released = 0

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from unflap.arrays import Ints
 from unflap.decoding import kernels
-from unflap.decoding.transitions import Penalty, Transitions, as_floats
+from unflap.decoding.transitions import Penalty, Transitions, as_costs, as_floats
 from unflap.errors import InputError
 
 _UNROLLED_STATES = 32  # up to here, a kernel for the exact shape is worth compiling
@@ -45,9 +45,7 @@ class OfflineDecoder:
 
     def push(self, costs: ArrayLike) -> None:
         """Take the next N frames' costs, shaped (N, K)."""
-        table, states = as_floats("costs", costs), len(self._entry)
-        if table.shape[1:] != (states,):
-            raise InputError(f"costs must be shaped (frames, {states}), found {table.shape}")
+        table = as_costs(costs, len(self._entry))
         if len(table):
             back = np.empty(table.shape, np.uint16)
             self._best = self._forward(table, self._entry, back)

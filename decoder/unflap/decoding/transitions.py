@@ -20,6 +20,14 @@ def as_floats(name: str, numbers: ArrayLike) -> Floats:
         raise InputError(f"{name} must hold only numbers, in rows of one length: {error}") from None
 
 
+def as_costs(costs: ArrayLike, states: int) -> Floats:
+    """A table (N, K), for a kernel that will not check its width."""
+    table = as_floats("costs", costs)
+    if table.shape[1:] != (states,):
+        raise InputError(f"costs must be shaped (frames, {states}), found {table.shape}")
+    return table
+
+
 @dataclass(frozen=True, eq=False)
 class Transitions:
     """K states in G consecutive groups, so that a step costs O(K + G²).

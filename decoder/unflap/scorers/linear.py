@@ -61,7 +61,7 @@ class LinearGrid(Scorer, frozen=True, kw_only=True, tag="linear-grid"):
     def features(self, frames: Floats) -> Floats:
         """(N, 4) for frames (N, H, W)."""
         features = np.empty((len(frames), 4))
-        _weigh(frames, self._numbers, np.empty((len(frames), 2)), features)
+        _score(frames, self._numbers, np.empty((len(frames), 2)), features)
         return features
 
     def scores(self, frames: Floats) -> Floats:
@@ -71,7 +71,7 @@ class LinearGrid(Scorer, frozen=True, kw_only=True, tag="linear-grid"):
 
     def costs(self, frames: Floats, rows: Ints, times: Floats, memory: Memory) -> Floats:
         costs = np.empty((len(frames), 2))
-        _weigh(frames, self._numbers, costs, _NO_FEATURES)
+        _score(frames, self._numbers, costs, _NO_FEATURES)
         return costs
 
     @functools.cached_property
@@ -85,8 +85,19 @@ def _check_grid(shape: Shape) -> None:
         raise InputError(f"linear needs a grid of 3x3 or more, found {describe_shape(shape)}")
 
 
+# What `fit` gives on `coverage.TRAINING`. Fitting at each start would differ in the last bits from
+# one CPU to the next, and a stored region would then seem to belong to another model.
+COVERAGE = LinearGrid(
+    shape=(12, 12),
+    weights=(-1.314221049334965, 0.7260346999722488, 2.628491146915946, 1.8481131527974233),
+    bright=BRIGHT,
+    floor=0.0,
+    limits=(-0.6410601352271624, 1.5510659141256473),
+)
+
+
 @kernel
-def _weigh(frames: Floats, numbers: Floats, costs: Floats, features: Floats) -> None:
+def _score(frames: Floats, numbers: Floats, costs: Floats, features: Floats) -> None:
     """Fill `costs`, and `features` unless that is empty. Flat loops, so that they vectorise."""
     count, height, width = frames.shape
     size = height * width

@@ -52,5 +52,7 @@ class Presence(Scorer, frozen=True, kw_only=True, tag="presence"):
         costs = np.empty((count, 2))
         flat, sign = frames.reshape(count, height * width), _SIGNS[self.polarity]
         threshold, absorb_after = float(self.threshold), float(self.absorb_after or math.inf)
-        background.weigh(flat, width, rows, times, memory, sign, threshold, absorb_after, costs)
+        background.score_frames(
+            flat, width, rows, times, memory, sign, threshold, absorb_after, costs
+        )
         return costs

@@ -1,17 +1,16 @@
-"""The kernel behind `presence`: a background for each region, and how far a frame stands out.
+"""The kernel behind `presence`: background subtraction, with a background for each region.
 
-A frame is modelled as gain * background + offset + noise, and goes through four steps:
+A frame is modelled as gain * background + offset + noise, and goes through three steps:
 
-    light     fit the gain and the offset to the pixels that still look like the background
-    compare   turn what is left into z-scores, and find the 3x3 window that stands out most
-    learn     move the background and its noise towards the frame, except where something is
-    tidy      now and then, take in ghosts and changes that have lasted
+    light.py      fit the gain and the offset to the pixels that still look like the background
+    detection.py  turn what is left into z-scores, and find the 3x3 window that stands out most
+    learning.py   move the background towards the frame, except where something stands out
 
 Frames are flat and float32, and the loops that run for every frame have no branches, so that they
-vectorise.
+vectorise. That is why they multiply by `valid` where one would expect an `if`.
 """
 
-from unflap.scorers.background.region import memory_size
-from unflap.scorers.background.weighing import weigh
+from unflap.scorers.background.detection import score_frames
+from unflap.scorers.background.scene import memory_size
 
-__all__ = ["memory_size", "weigh"]
+__all__ = ["memory_size", "score_frames"]

@@ -1,10 +1,16 @@
-"""The gain and offset that the whole frame shares: light, exposure or room temperature."""
+"""The gain and offset that the whole frame shares: light, exposure or room temperature.
+
+A least-squares fit would take a person for a change of light, so this is a robust regression, in
+which outliers have no say. It starts from the last frame's fit, and one step is nearly always
+enough. When a lamp is switched, every pixel is an outlier and there is nothing to start from, so
+a fixed set of guesses is tried, as in RANSAC.
+"""
 
 from typing import Any, NamedTuple
 
 from numpy import float32 as f32
 
-from unflap.scorers.background.region import ONE, TINY, ZERO, Region, step
+from unflap.scorers.background.scene import ONE, TINY, ZERO, Scene, step
 
 INLIER = f32(4.0)  # the z-score beyond which a pixel has no say in the light
 MAX_GAIN = f32(64.0)
@@ -31,19 +37,19 @@ def spread_squared(light: Light, variance: f32) -> f32:
 
 
 @step
-def follow_light(region: Region) -> bool:
+def follow_light(scene: Scene) -> bool:
     """Fit the gain and the offset. False if the scene has suddenly become another one."""
-    state = region.state
+    state = scene.state
     light = current_light(state)
-    kept, moved = _refine_light(region)
+    kept, moved = _refine_light(scene)
     # While a tenth of the frame vouches for the old light, the rest may be someone close by.
-    if kept < 0.5 and _search_light(region, light, kept if kept < 0.1 else ONE - kept / f32(2)):
+    if kept < 0.5 and _search_light(scene, light, kept if kept < 0.1 else ONE - kept / f32(2)):
         moved = ONE
     share = kept
     for _ in range(6):
         if moved < 0.25:
             break
-        share, moved = _refine_light(region)
+        share, moved = _refine_light(scene)
     if kept < 0.1 and share < state.explained - 0.4:
         state.gain, state.offset = light.gain, light.offset
         return False
@@ -52,10 +58,10 @@ def follow_light(region: Region) -> bool:
 
 
 @step
-def _refine_light(region: Region) -> tuple[f32, f32]:
+def _refine_light(scene: Scene) -> tuple[f32, f32]:
     """A step of Tukey's regression. Returns the share of inliers before it, and its size in z²."""
-    state, mean, variance, value = region.state, region.mean, region.variance, region.value
-    light, level, valid = current_light(state), state.level, region.valid
+    state, mean, variance, value = scene.state, scene.mean, scene.variance, scene.value
+    light, level, valid = current_light(state), state.level, scene.valid
     count = inliers = w = wb = wbb = wr = wbr = ZERO
     for i in range(len(mean)):
         precision = ONE / spread_squared(light, variance[i])
@@ -83,9 +89,9 @@ def _refine_light(region: Region) -> tuple[f32, f32]:
 
 
 @step
-def _search_light(region: Region, old: Light, to_beat: f32) -> bool:
+def _search_light(scene: Scene, old: Light, to_beat: f32) -> bool:
     """Try offsets through single pixels, then lines through pairs, spread over the frame."""
-    mean, variance, value, valid = region.mean, region.variance, region.value, region.valid
+    mean, variance, value, valid = scene.mean, scene.variance, scene.value, scene.valid
     found = False
     for trial in range(32):
         i = int(trial * 0.618034 % 1 * len(mean))
@@ -106,7 +112,7 @@ def _search_light(region: Region, old: Light, to_beat: f32) -> bool:
             )
         if inliers / count > to_beat + 0.03 * pair:
             found, to_beat = True, inliers / count
-            region.state.gain, region.state.offset = light.gain, light.offset
+            scene.state.gain, scene.state.offset = light.gain, light.offset
     return found
 
 

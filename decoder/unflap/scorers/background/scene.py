@@ -1,68 +1,72 @@
-"""A first background, and how much noise and contrast it has."""
+"""What is kept of a region, and what the steps of the kernel share.
+
+The memory of a region is one row of float32: the `STATE` record, each pixel's mean and variance,
+and two bytes for each pixel. The daemon stores that row as it is, so the layout is a stored format.
+A row of zeros has seen nothing yet.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float32 as f32
+from numpy.typing import NDArray
 
-from unflap.scorers.background.region import HUGE, ONE, TINY, ZERO, Region, adopt, step
+from unflap.arrays import Memory
+from unflap.compiled import part
 
-# The least spread, as a share of the scene's contrast. Any polarity also sees shadows.
-FLOOR, FLOOR_ANY = f32(0.05), f32(0.145)
+WARM_UP = 8  # frames
+ZERO, ONE, TINY, HUGE = f32(0), f32(1), f32(1e-30), f32(1e12)
+# In z-scores:
+OUTLIER = f32(3.0)
+HELD = f32(5.0)  # beyond this, even a lone pixel stops learning
+
+_FIELDS = [
+    ("seen", "i8"),  # frames since the background was started
+    ("distinct", "i8"),  # those of them that did not repeat the one before
+    ("lost", "i8"),  # frames in a row that have had nothing to do with the background
+    ("ticked", "f8"),  # when the pixels last aged
+    ("votes", "f8"),  # for what stands out being a ghost
+    ("checksum", "f4"),
+    ("low", "f4"),  # the last frame's range
+    ("high", "f4"),
+    ("gain", "f4"),
+    ("offset", "f4"),
+    ("explained", "f4"),  # the share of the last frame that looked like the background
+    ("level", "f4"),  # the background's mean
+    ("noise", "f4"),  # its mean variance
+    ("step", "f4"),  # the least difference seen between neighbours: the sensor's resolution
+    ("floor", "f4"),  # the least spread that a pixel is given
+]
+STATE = np.dtype((np.record, _FIELDS))
+HEADER = STATE.itemsize // 4
+
+
+class Scene(NamedTuple):
+    """Views of a region's memory, then of the frame in hand."""
+
+    state: Any  # a STATE record
+    mean: Memory
+    variance: Memory  # 0 until the pixel has had a value
+    run: NDArray[np.int8]  # frames in a row as an outlier; negative below the background
+    age: NDArray[np.int8]  # ticks for which the pixel has been kept from learning
+    value: Memory  # 0 where missing
+    valid: Memory  # 1 or 0
+    change: Memory  # the value less what was expected
+    held: Memory  # 1 where the pixel must not learn, else 0
+    window: Memory  # the energy of the 3x3 pixels around: 1 at the threshold
+
+
+def memory_size(pixels: int) -> int:
+    return HEADER + 2 * pixels + (pixels + 1) // 2
+
+
+# A part of the kernel. It is never given NaN, may add up in any fixed order, and allocates nothing.
+step = part(fastmath={"reassoc", "nnan", "nsz", "arcp"}, _nrt=False)
 
 
 @step
-def restart(region: Region) -> None:
-    state = region.state
-    state.seen = state.distinct = state.lost = state.votes = 0
-    state.gain, state.offset, state.explained, state.noise, state.step = ONE, ZERO, ZERO, TINY, HUGE
-    for i in range(len(region.mean)):
-        region.variance[i] = 0
-
-
-@step
-def adopt_unknown(region: Region) -> None:
-    for i in range(len(region.mean)):
-        if region.valid[i] and region.variance[i] == 0:
-            region.variance[i] = region.state.noise
-            adopt(region, i)
-
-
-@step
-def guess_noise(region: Region) -> bool:
-    """Raise the variances to what most of the frame shows, and say whether that is any noise.
-
-    It goes by how neighbours differ in their change, which the light and people hardly affect.
-    """
-    mean, value, valid, gain = region.mean, region.value, region.valid, region.state.gain
-    least = f32(1e-15)
-    median, above = least, HUGE
-    for _ in range(10):  # bisect the exponent
-        middle, balance = np.sqrt(median * above), ZERO
-        for i in range(len(mean) - 1):
-            difference = abs(value[i + 1] - value[i] - gain * (mean[i + 1] - mean[i]))
-            balance += valid[i] * valid[i + 1] * (ONE if difference > middle else -ONE)
-        median, above = (middle, above) if balance > 0 else (median, middle)
-    for i in range(len(mean)):
-        if region.variance[i] > 0:
-            region.variance[i] = max(region.variance[i], median * median / f32(2))
-    return bool(median > least)
-
-
-@step
-def measure_scene(region: Region, sign: int) -> None:
-    """Set the floor, so that a sensor with next to no noise does not alert on next to nothing."""
-    state, mean, value, valid = region.state, region.mean, region.value, region.valid
-    count = total = noise = deviation = ZERO
-    resolution = state.step
-    for i in range(len(mean)):
-        count += valid[i]
-        total += valid[i] * mean[i]
-        noise += valid[i] * region.variance[i]
-    for i in range(len(mean)):
-        deviation += valid[i] * abs(mean[i] - total / count)
-    for i in range(len(mean) - 1):
-        difference = valid[i] * valid[i + 1] * abs(value[i + 1] - value[i])
-        resolution = min(resolution, difference if difference > 0 else HUGE)
-    state.level, state.noise, state.step = total / count, noise / count, resolution
-    size, contrast = abs(state.level), deviation / count
-    nuisance = FLOOR * contrast if sign else max(FLOOR_ANY * contrast, min(0.02 * size, contrast))
-    state.floor = max(nuisance, min(resolution / 2, 0.015 * size), 1e-6 * size)
+def adopt(scene: Scene, i: int) -> None:
+    """Make a pixel's value its background."""
+    if scene.valid[i]:
+        scene.mean[i] = (scene.value[i] - scene.state.offset) / scene.state.gain
+        scene.run[i] = scene.age[i] = 0

@@ -1,0 +1,104 @@
+"""The one module that imports numba. `compiled.py` loads it when a kernel is to be compiled.
+
+A kernel and its parts must stay plain functions, so numba is given copies of them, in whose
+globals each part stands compiled.
+
+One option that is passed through here is not in numba's documentation: `_nrt=False`, which turns
+off reference counting. `benchmarks/compiling.py` measures what it saves, and it is the reason for
+the upper bound on numba's version.
+"""
+
+import functools
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+
+from unflap import compiled
+
+Function = Callable[..., Any]
+
+
+def build(function: Function, options: dict[str, Any], arguments: tuple[Any, ...]) -> Function:
+    """Compile a kernel for arguments like these, or load it from the cache on disk."""
+    copy = _with_compiled_parts(function)
+    # numba's cache watches only the kernel's own file, so the others go into its name.
+    sources = b"".join(Path(name).read_bytes() for name in sorted(_files(function)))
+    copy.__qualname__ += f"_{zlib.crc32(sources):08x}"
+    signature = tuple(map(numba.typeof, arguments))
+
+    def attempt(cache: bool) -> Function:
+        dispatcher: Any = numba.njit(cache=cache, error_model="numpy", **options)(copy)
+        dispatcher.compile(signature)
+        return dispatcher  # type: ignore[no-any-return]
+
+    try:
+        return attempt(cache=True)
+    except Exception:  # no folder to write in, a full disk or a damaged file; other faults recur
+        return attempt(cache=False)
+
+
+def _parts(function: Function) -> dict[str, Function]:
+    """The parts that a function calls, by the names that it uses."""
+    used = {name: function.__globals__.get(name) for name in function.__code__.co_names}
+    return {
+        name: value
+        for name, value in used.items()
+        if isinstance(value, FunctionType) and (value in compiled.PARTS or value in _BUILT_IN)
+    }
+
+
+def _files(function: Function) -> set[str]:
+    own = {__file__, compiled.__file__, function.__code__.co_filename}
+    return own.union(*map(_files, _parts(function).values()))
+
+
+def _with_compiled_parts(function: Function) -> Function:
+    parts = {name: _compiled_part(part) for name, part in _parts(function).items()}
+    copy = FunctionType(
+        function.__code__, function.__globals__ | parts, closure=function.__closure__
+    )
+    copy.__qualname__ = function.__qualname__
+    return copy
+
+
+@functools.cache
+def _compiled_part(part: Function) -> Any:
+    if part in _BUILT_IN:
+        return _BUILT_IN[part]
+    return numba.njit(error_model="numpy", **compiled.PARTS[part])(_with_compiled_parts(part))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _on_stack(typing_context: Any, size: Any, dtype: Any) -> Any:
+    array_type = numba.types.Array(dtype.instance_type, 1, "C")
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        item, length = context.get_data_type(array_type.dtype), arguments[0]
+        array = context.make_array(array_type)(context, builder)
+        stride = length.type(context.get_abi_sizeof(item))
+        populate_array(array, builder.alloca(item, length), [length], [stride], stride, None)
+        return array._getvalue()
+
+    return array_type(numba.intp, dtype), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _rarely(typing_context: Any, condition: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        flag = arguments[0].type
+        expect = builder.module.declare_intrinsic(
+            "llvm.expect", [flag], ir.FunctionType(flag, [flag, flag])
+        )
+        return builder.call(expect, [arguments[0], flag(0)])
+
+    return numba.boolean(numba.boolean), generate
+
+
+_BUILT_IN: dict[Function, Any] = {compiled.on_stack: _on_stack, compiled.rarely: _rarely}
