@@ -1,0 +1,336 @@
+// The live page: it asks the daemon for what is on the screen, and for nothing while it is hidden.
+"use strict";
+
+const PATIENCE = 10_000; // milliseconds for an answer
+const SPANS = [[MINUTE, "1 min"], [10 * MINUTE, "10 min"], [HOUR, "1 h"], [6 * HOUR, "6 h"], [DAY, "1 d"], [7 * DAY, "7 d"], [30 * DAY, "30 d"]];
+const GROUPS = { "": "All", active: "Active", idle: "Idle", undecided: "Undecided", offline: "Offline" };
+const RANGE_MEMORY = 200; // pictures over which the colour scale is taken, so that it is steady
+
+// `now` is the daemon's time, which may not be this machine's.
+const live = { now: 0, paused: false, trouble: null, problems: [], first: "", region: null, ranges: [], older: false };
+
+const openName = () => address.get("region") || (wide.matches ? live.first : "");
+
+class Refused extends Error {
+  constructor(status, text) {
+    super(text.trim());
+    this.status = status;
+  }
+}
+
+async function request(path, options) {
+  // Not relative to the address, which `fetch` refuses if it holds a password.
+  const response = await fetch(new URL(`api/${path}`, location.origin + location.pathname), options);
+  if (!response.ok) throw new Refused(response.status, await response.text());
+  return response.json();
+}
+
+const get = (path, query) => request(`${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(PATIENCE) });
+
+function post(path, body) {
+  const headers = { "Content-Type": "application/json" };
+  return request(path, { method: "POST", headers, body: JSON.stringify(body) });
+}
+
+/** Asks for one document again and again. An answer to a question that is no longer open is dropped. */
+class Poll {
+  /** `query()` gives what to ask, or null. `show(answer)` returns the seconds until the next time. */
+  constructor(path, query, show, fail) {
+    Object.assign(this, { path, query, show, fail });
+  }
+
+  async run() {
+    clearTimeout(this.timer);
+    this.again = this.asking;
+    const query = this.query();
+    if (this.asking || !query || document.hidden) return;
+    const subject = openName();
+    let pause = 1;
+    this.asking = true;
+    const [outcome] = await Promise.allSettled([get(this.path, query)]);
+    this.asking = false;
+    if (outcome.status === "rejected") this.fail?.(outcome.reason);
+    else if (subject === openName()) pause = this.show(outcome.value);
+    if (this.again) this.run();
+    else this.timer = setTimeout(() => live.paused || this.run(), 1000 * pause);
+  }
+}
+
+function showLink() {
+  const { trouble, problems, paused, now } = live;
+  let [words, banner] = ["Live", ""];
+  if (trouble?.status === 401) {
+    [words, banner] = ["Signed out", "The daemon no longer accepts this token. Reload the page to enter the new one."];
+  } else if (trouble) {
+    const age = now ? ` What is shown is from ${dateAndTime(now)}.` : "";
+    [words, banner] = ["Disconnected", `Lost the daemon; trying again.${age}`];
+  } else if (problems.length) {
+    [words, banner] = ["In trouble", `The daemon is up, but: ${problems.join("; ")}.`];
+  }
+  if (paused) words = "Paused";
+  say("link", words);
+  say("banner", banner);
+  byId("link").classList.toggle("good", words === "Live");
+  document.body.classList.toggle("lost", Boolean(trouble));
+}
+
+function rate(each) {
+  if (each === null) return "–";
+  const [size, unit] = each >= 0.5 ? [1, "s"] : each >= 1 / MINUTE ? [MINUTE, "min"] : [HOUR, "h"];
+  return `${whole(+(each * size).toPrecision(2))}/${unit}`;
+}
+
+function regionRow(region) {
+  return {
+    key: region.name,
+    href: regionLink(region.name),
+    current: region.name === openName(),
+    cells: [
+      element("span", "name", region.name, region.muted_until && tag("muted")),
+      stateBadge(region),
+      element("span", "figure", region.since === null ? "–" : roughly(live.now - region.since)),
+    ],
+  };
+}
+
+function showOverview(overview) {
+  const { regions, counts, now, problems, active } = overview;
+  const started = !live.now || live.trouble;
+  Object.assign(live, { now: live.paused ? live.now : now, problems, trouble: null });
+  const group = address.get("group");
+  const matching = (name) => counts[name] ?? Object.values(counts).reduce((a, b) => a + b);
+  const offered = Object.entries(GROUPS).filter(([name]) => name !== "undecided" || counts.undecided || name === group);
+  const tabs = offered.map(([name, words]) => [name, words, matching(name)]);
+  fillTabs(byId("groups"), tabs, group, (name) => address.set({ group: name }));
+  const chosen = !live.first && regions.length > 0;
+  if (chosen) live.first = regions[0].name;
+  fillList(byId("regions"), regions.map(regionRow));
+  let more = "";
+  if (!overview.total) more = `No readings yet. Listening on ${overview.topics.join(", ")}`;
+  else if (!regions.length) more = "No region matches.";
+  else if (regions.length < matching(group)) {
+    more = `Showing ${regions.length} of ${whole(matching(group))}. Search to find the others.`;
+  }
+  say("more", more);
+  document.title = active ? `(${whole(active)}) unflap` : "unflap";
+  showLink();
+  if (started || chosen) navigate();
+  if (overview.happenings !== live.happenings) polls.recent.run();
+  live.happenings = overview.happenings;
+  return 1;
+}
+
+function showRecent({ alerts, refusals }) {
+  const chosen = address.get("list") || "alerts";
+  fillTabs(byId("lists"), [["alerts", "Alerts"], ["refusals", "Refused", refusals.length]], chosen, (list) => address.set({ list }));
+  const link = (region, pick, span) => {
+    const view = around(span, AXES.date);
+    const fresh = view.end > live.now;
+    return regionLink(region, { pick, span: Math.max(view.span, fresh ? 2 * (live.now - span.start) : 0), end: fresh ? "" : view.end });
+  };
+  const alertRow = (alert) => ({
+    key: alert.id,
+    href: link(alert.region, alert.id, { start: alert.time, end: alert.decided ?? alert.time }),
+    current: alert.id === address.get("pick"),
+    cells: recentCells(alert.region, stateBadge(alert), dateAndTime(alert.time), alert.reason),
+  });
+  const refusalRow = (refusal) => {
+    const { region, time, topic } = refusal;
+    return {
+      key: `${time} ${topic}`,
+      href: region ? link(region, `refused@${time}`, { start: time, end: time }) : location.hash,
+      cells: recentCells(region ?? topic, tag("refused", "bad"), dateAndTime(time), refusalText(refusal)),
+    };
+  };
+  const [items, row] = chosen === "alerts" ? [alerts, alertRow] : [refusals, refusalRow];
+  fillList(byId("recent"), items.map(row));
+  byId("more-recent").hidden = items.length < recentLimit() || recentLimit() >= 500;
+  say("quiet", items.length ? "" : "None so far.");
+  return 5;
+}
+
+const recentLimit = () => (live.older ? 500 : 30);
+
+function showPicture(picture) {
+  live.ranges = [...live.ranges.slice(-RANGE_MEMORY), picture && extent(picture.values)];
+  byId("picture").replaceChildren(...drawPicture(picture, extent(live.ranges) ?? [0, 1]));
+}
+
+function showRegion(region) {
+  const before = live.region;
+  live.region = region;
+  byId("actions").hidden = !region;
+  if (!region) {
+    for (const id of ["state", "facts", "picture", "learnt"]) byId(id).replaceChildren();
+    say("reason", "");
+    return 1;
+  }
+  const { since, state, online, muted_until: muted } = region;
+  if (!live.paused) live.now = region.now;
+  const last = state ? `It was last ${state}.` : "";
+  fill(byId("state"), stateBadge(region));
+  say("reason", online ? sentence(region.reason ?? "") : `Nothing that it hears counts now. ${last}`);
+  fill(
+    byId("facts"),
+    fact(online ? "Since" : "Offline since", since === null ? "–" : `${dateAndTime(since)} (${roughly(live.now - since)})`),
+    fact("Readings", rate(region.rate)),
+    fact("Model", region.models.join(", ")),
+    muted && fact("Muted until", dateAndTime(muted)),
+  );
+  fill(byId("learnt"), ...region.learnt.map((text) => element("li", "", sentence(text))));
+  showPicture(region.picture);
+  byId("mute").textContent = muted ? "Unmute" : "Mute";
+  byId("mute-for").hidden = Boolean(muted);
+  byId("relearn").hidden = !region.learns;
+  if (before && (before.state !== state || before.online !== online)) polls.timeline.run();
+  return region.picture ? 0.25 : 1;
+}
+
+function showTimeline(doc) {
+  const known = doc !== null;
+  byId("region").hidden = !known;
+  say("absent", known ? "" : `There is no region named “${openName()}”.`);
+  if (!known) return 1;
+  say("name", doc.region);
+  say("unkept", doc.kept ? "" : 'History is off, so only about the last hour is kept, in memory. Set history = "30d" to keep more.');
+  if (live.usual === undefined) {
+    live.usual = usualSpan(doc);
+    if (live.usual !== DAY && !address.get("span")) return 0;
+  }
+  byId("region").classList.remove("loading");
+  viewer.show(doc);
+  showSettings(doc);
+  showSpans();
+  const { start, end } = viewer.view;
+  return address.get("end") ? 10 : clamp((end - start) / 2000, 1, 30);
+}
+
+/** The shortest of the spans that shows the region's last few alerts, or all that is known of it. */
+function usualSpan({ alerts, oldest }) {
+  const since = alerts.at(-8)?.time ?? oldest ?? live.now;
+  return (SPANS.find(([span]) => span >= live.now - since || span === DAY))[0];
+}
+
+function showSpans() {
+  const { start, end } = viewer.view;
+  const chosen = SPANS.find(([span]) => Math.abs(span - (end - start)) < 0.01)?.[0];
+  fillTabs(byId("spans"), SPANS, chosen, (span) => address.set({ span }));
+  byId("now").setAttribute("aria-pressed", !address.get("end"));
+}
+
+/** Do something that changes the daemon, and say how it went. */
+async function act(path, body, done) {
+  try {
+    await post(path, body);
+    notice(done);
+  } catch (error) {
+    notice(error instanceof Refused ? sentence(error.message) : "The daemon did not answer.", "bad");
+  }
+  for (const poll of Object.values(polls)) poll.run();
+}
+
+function notice(text, kind = "") {
+  byId("notice").className = kind;
+  byId("notice").textContent = text;
+  clearTimeout(live.notice);
+  live.notice = setTimeout(() => byId("notice").replaceChildren(), 7000);
+}
+
+const command = (body, done) => act("command", { region: openName(), command: body }, done);
+const LABELLED = "Noted. unflap tune --history will take it into account.";
+
+function actions(event) {
+  const { alert, kind } = event;
+  const label = event.label ?? viewer.doc.marks.find((mark) => alert && mark.alert === alert.id);
+  if (label) return [button("Take that back", () => act("unmark", { label: label.id }, "The label is gone."))];
+  if (alert) return [button("That was wrong", () => act("wrong", { alert: alert.id }, LABELLED))];
+  return kind === "near" || kind === "span" ? [button("It missed this", () => askMissed(event))] : [];
+}
+
+const localTime = (time) => new Date(1000 * time - 60_000 * new Date(1000 * time).getTimezoneOffset()).toISOString().slice(0, 19);
+
+function askMissed({ start, end }) {
+  const { from, to, state } = byId("missed-form").elements;
+  const { labels, states } = viewer.doc;
+  const published = spanAt(states, (start + end) / 2)?.state ?? "idle";
+  [from.value, to.value] = [localTime(Math.floor(start)), localTime(Math.ceil(end))];
+  state.replaceChildren(...labels.map((label) => new Option(label, label)));
+  state.value = labels.find((label) => label !== published);
+  byId("missed-dialog").showModal();
+}
+
+byId("missed").onclick = () => askMissed(viewer.selection ?? viewer.view);
+byId("missed-cancel").onclick = () => byId("missed-dialog").close();
+byId("missed-form").onsubmit = ({ target }) => {
+  const { from, to, state } = target.elements;
+  const [start, end] = [from, to].map((field) => new Date(field.value).getTime() / 1000);
+  viewer.selection = null;
+  act("missed", { region: openName(), start, end, state: state.value }, LABELLED);
+};
+byId("mute").onclick = () => {
+  if (live.region.muted_until) command({ mute: "off" }, "Notifications are back on.");
+  else command({ mute: byId("mute-for").value }, "Muted. States and alerts are still published.");
+};
+byId("relearn").onclick = () => {
+  if (confirm(`Drop what ${openName()} has learnt, and start again?`)) command({ relearn: true }, "It is learning afresh.");
+};
+byId("now").onclick = () => address.set({ end: "" });
+byId("more-recent").onclick = () => {
+  live.older = true;
+  polls.recent.run();
+};
+byId("pause").onclick = () => {
+  live.paused = !live.paused;
+  byId("pause").textContent = live.paused ? "Resume" : "Pause";
+  showLink();
+  if (!live.paused) runAll();
+};
+
+const viewer = new Viewer({
+  follows: true,
+  bounds: () => ({ start: live.now - 366 * DAY, end: live.now, usual: live.usual ?? DAY }),
+  picture: (alert) => get("picture", { alert }).then(drawPicture, () => []),
+  actions,
+});
+
+const ifOpen = (query) => () => (openName() && live.now ? { region: openName(), ...query() } : null);
+const polls = {
+  overview: new Poll(
+    "overview",
+    () => ({ search: address.get("search"), group: address.get("group") }),
+    showOverview,
+    (error) => {
+      live.trouble = error;
+      showLink();
+    },
+  ),
+  recent: new Poll("recent", () => ({ limit: recentLimit() }), showRecent),
+  region: new Poll("region", ifOpen(() => ({})), showRegion),
+  timeline: new Poll(
+    "timeline",
+    ifOpen(() => ({ ...viewer.view, points: clamp(byId("timeline").clientWidth || 900, 300, 1500) })),
+    showTimeline,
+    (error) => error instanceof Refused && !live.trouble && notice(sentence(error.message), "bad"),
+  ),
+};
+
+function runAll() {
+  for (const poll of Object.values(polls)) poll.run();
+}
+
+function navigate() {
+  if (openName() !== live.opened) {
+    Object.assign(live, { opened: openName(), usual: undefined, region: null, ranges: [] });
+    showRegion(null);
+    byId("region").classList.add("loading");
+  } else if (viewer.doc?.region === openName()) {
+    viewer.draw();
+    showSpans();
+  }
+  runAll();
+}
+
+addEventListener("hashchange", navigate);
+wide.onchange = navigate;
+document.addEventListener("visibilitychange", () => live.paused || runAll());
+polls.overview.run();
