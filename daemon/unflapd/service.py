@@ -14,6 +14,7 @@ from unflapd.config import Config
 from unflapd.engine import Engine
 from unflapd.loop import stop_signal
 from unflapd.mqtt.client import password, tls_context
+from unflapd.notify.notifications import Notifications, check_targets
 from unflapd.runtime.processor import Processor, Status
 from unflapd.runtime.running import open_daemon, run_until
 from unflapd.web.access import read_token
@@ -43,14 +44,20 @@ def check(config: Config, monitor: Monitor | None = None) -> Engine:
     tls_context(config.broker)
     if config.http.listen:
         read_token(config.http)
-    return Engine(config, monitor)
+    engine = Engine(config, monitor)
+    check_targets(config, {label for feed in engine.feeds for label in feed.model.scorer.labels})
+    return engine
 
 
 @contextlib.asynccontextmanager
-async def open_services(runtime: Runtime, monitor: Monitor | None) -> AsyncIterator[str | None]:
+async def open_services(
+    runtime: Runtime, monitor: Monitor | None, notify: bool = False
+) -> AsyncIterator[str | None]:
     """Enter it before the runtime runs. Yields the URL of the page, if there is one."""
     config, url = runtime.config, None
     async with contextlib.AsyncExitStack() as stack:
+        if notify:
+            await stack.enter_async_context(Notifications(config, runtime.processors))
         if monitor:
             from unflapd.web.server import serve_http
 
@@ -67,6 +74,6 @@ async def serve(config: Config) -> None:
     stopped, monitor = stop_signal(), Monitor() if config.http.listen else None
     async with (
         open_daemon(config, check(config, monitor)) as daemon,
-        open_services(daemon, monitor),
+        open_services(daemon, monitor, notify=True),
     ):
         await run_until(stopped, daemon)

@@ -22,13 +22,27 @@ def run(config: ConfigFile = None, broker: RunBroker = None) -> None:
     run_loop(serve(configure(config, broker)))
 
 
-def check(config: ConfigFile = None) -> None:
+def check(
+    config: ConfigFile = None,
+    notify: Annotated[
+        bool, typer.Option("--notify", help="Send a test message to each [[notify]] target.")
+    ] = False,
+) -> None:
     """Validate a config and its models."""
     from unflapd import service
 
-    for feed in service.check(configure(config)).feeds:
+    loaded = configure(config)
+    for feed in service.check(loaded).feeds:
         model = feed.model
         typer.echo(
             f"{feed.source.topic}: {model.scorer.kind}, penalty {model.penalty:g}, lag {model.lag}"
         )
     typer.echo("The config is valid.")
+    if notify:
+        from unflapd.loop import run_loop
+        from unflapd.notify.notifications import send_tests
+
+        troubles = run_loop(send_tests(loaded))
+        for name, trouble in troubles.items():
+            typer.echo(f"{name}: {trouble or 'sent'}")
+        raise typer.Exit(1 if any(troubles.values()) else 0)

@@ -15,7 +15,7 @@ from unflap.model import BUILT_IN
 from unflapd.config.duration import Duration
 from unflapd.config.schema import Config
 from unflapd.config.source import DELAYS, FRAME_SETTINGS, UNTRAINED, Source
-from unflapd.config.table import Table
+from unflapd.config.table import Secret, Table
 
 _TEXTS = ("topic", "region", "model", "field", "select", "dtype")  # whatever they look like
 
@@ -70,13 +70,15 @@ def _convert(document: dict[str, Any], schema: type[Table], folder: Path) -> Any
     def decode(kind: type, value: Any) -> Any:
         if issubclass(kind, Duration):
             return kind(value) if isinstance(value, Duration) else kind.parse(value)
+        if kind is Secret:
+            return Secret(value)
         return folder / os.path.expanduser(value)  # noqa: PTH111 - it leaves an unknown user be
 
     _check_keys(document, schema)
-    sources = document.get("source", [])
-    if not isinstance(sources, list):
-        raise InputError("write [[source]], with two brackets, above each source")
-    for source in sources:
+    for key in ("source", "notify"):
+        if not isinstance(document.get(key, []), list):
+            raise InputError(f"write [[{key}]], with two brackets, above each {key}")
+    for source in document.get("source", []):
         if isinstance(source, dict) and isinstance(model := source.get("model"), str):
             built_in = model in BUILT_IN or model in UNTRAINED
             source["model"] = model if built_in else str(decode(Path, model))

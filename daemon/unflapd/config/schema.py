@@ -11,6 +11,7 @@ import msgspec
 from unflap import InputError
 from unflapd.config import topics
 from unflapd.config.duration import Duration
+from unflapd.config.notify import Notify
 from unflapd.config.source import Source, check_together
 from unflapd.config.table import Positive, Table
 from unflapd.limits import MAX_PIXELS, MAX_REGIONS
@@ -134,6 +135,7 @@ class Config(Table, frozen=True, kw_only=True):
     http: Http = Http()
     cluster: Cluster | None = None
     sources: tuple[Source, ...] = msgspec.field(name="source", default=())
+    notify: tuple[Notify, ...] = ()
 
     def __post_init__(self) -> None:
         for level in self.prefix.split("/"):

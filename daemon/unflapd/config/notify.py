@@ -1,0 +1,66 @@
+"""The `[[notify]]` table: where notifications go, and about what."""
+
+import re
+from fnmatch import fnmatchcase
+from pathlib import Path
+from string import Formatter
+from typing import Annotated, Literal
+
+import msgspec
+
+from unflap import InputError
+from unflapd.config.duration import Duration
+from unflapd.config.table import Positive, Secret, Table
+
+PLACEHOLDERS = ("name", "region", "state", "previous", "reason", "lasted", "time", "id", "episode")
+
+
+class Notify(Table, frozen=True, kw_only=True):
+    kind: Literal["apprise", "alertmanager"] = "apprise"
+    url: Secret | None = None
+    url_file: Path | None = None
+    url_env: str | None = None
+    # What it hears about.
+    regions: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)] = ("*",)
+    states: tuple[str, ...] | None = None
+    offline_after: Duration = Duration.parse("never")
+    # What it is sent.
+    title: str = "{name} is {state}"
+    message: str | None = None
+    picture: bool = True
+    burst: Positive = 10
+    summary_every: Duration = Duration.parse("30s")
+
+    def __post_init__(self) -> None:
+        if [self.url, self.url_file, self.url_env].count(None) != 2:
+            raise InputError("each [[notify]] needs exactly one of url, url_file and url_env")
+        # These two are quoted in errors, so a url that was put there by mistake must stop here.
+        if self.url_env is not None and not re.fullmatch(r"\w+", self.url_env):
+            raise InputError("url_env must be the name of an environment variable")
+        if self.url_file and any(part.endswith(":") for part in self.url_file.parts[1:]):
+            raise InputError("url_file must be the path of a file that holds the url")
+        if self.summary_every == float("inf"):
+            raise InputError("summary_every must be a duration; for no summaries, raise burst")
+        if self.states == () and self.offline_after == float("inf"):
+            raise InputError("with no states and no offline_after, nothing would be sent")
+        _check_template("title", self.title)
+        _check_template("message", self.message or "")
+
+    def covers(self, region: str) -> bool:
+        return any(matches(pattern, region) for pattern in self.regions)
+
+
+def matches(pattern: str, region: str) -> bool:
+    """Only `*` is special, so that a name with brackets matches itself."""
+    return fnmatchcase(region, re.sub(r"[\[?]", r"[\g<0>]", pattern))
+
+
+def _check_template(key: str, template: str) -> None:
+    try:
+        parts = list(Formatter().parse(template))
+    except ValueError:
+        raise InputError(f"{key} has an unmatched brace; write {{{{ or }}}} for one") from None
+    for _, name, layout, conversion in parts:
+        if name is not None and (name not in PLACEHOLDERS or layout or conversion):
+            known = ", ".join(f"{{{each}}}" for each in PLACEHOLDERS)
+            raise InputError(f"{key} has the unknown placeholder {{{name}}}; it may use {known}")

@@ -1,0 +1,216 @@
+"""What all kinds of target share: a backlog in the store, and a task that works it off.
+
+A backlog changes in the same commit as the alerts that caused the change, and nothing is sent
+until it is on the disk. It is deleted only once the target has taken it. So a crash can repeat
+the message that was under way, exactly as it was, but can neither lose one nor reword it.
+"""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Generic, TypeVar
+
+import msgspec
+import structlog
+
+from unflapd.config.notify import Notify
+from unflapd.engine.events import Alert, Appeared, Availability, Event, Forgotten, State
+from unflapd.runtime.processor import Processor
+
+log = structlog.get_logger()
+Value = TypeVar("Value", bound=msgspec.Struct)
+
+_FIRST_RETRY, _LONGEST_RETRY = 1.0, 60.0
+_SETTLING = 30.0  # after a start, for the news that an offline region came back meanwhile
+
+
+class DeliveryError(OSError):
+    """A target did not take a message. The text never holds any part of its url."""
+
+
+class Storage:
+    """One processor's records, as backlogs see them."""
+
+    def __init__(self, processor: Processor) -> None:
+        self.keep, self._when_durable = processor.keep, processor.when_durable
+        self.unclaimed: dict[str, bytes] = {}  # restored, and not yet part of a backlog
+
+    async def stored(self) -> None:
+        """Wait until all changes so far are on the disk."""
+        durable = asyncio.Event()
+        self._when_durable(durable.set)
+        await durable.wait()
+
+
+class StoredDict(Generic[Value]):
+    """A dict whose changes join the next commit. A value that was changed must be `put` again."""
+
+    def __init__(self, storage: Storage, prefix: str, kind: type[Value]) -> None:
+        self._keep, self._prefix = storage.keep, prefix
+        self.items: dict[str, Value] = {}
+        for key in sorted(each for each in storage.unclaimed if each.startswith(prefix)):
+            record = storage.unclaimed.pop(key)
+            self.items[key.removeprefix(prefix)] = msgspec.msgpack.decode(record, type=kind)
+
+    def put(self, key: str, value: Value) -> None:
+        self.items[key] = value
+        self._keep(self._prefix + key, msgspec.msgpack.encode(value))
+
+    def pop(self, key: str) -> Value | None:
+        if key in self.items:
+            self._keep(self._prefix + key, None)
+        return self.items.pop(key, None)
+
+    def clear(self) -> None:
+        for key in list(self.items):
+            self.pop(key)
+
+
+class Target(ABC):
+    """One `[[notify]]` table. It serves a backlog for each store: a worker has several."""
+
+    def __init__(self, settings: Notify, url: str, name: str) -> None:
+        self.backlogs: list[Backlog] = []
+        self.error = ""  # why the last try failed
+        self.wake = asyncio.Event()
+        self.configure(settings, url, name)
+
+    def configure(self, settings: Notify, url: str, name: str) -> None:
+        self.settings, self.url, self.name = settings, url, name
+        self.covers = lru_cache(maxsize=4096)(settings.covers)
+
+    @abstractmethod
+    def backlog(self, storage: Storage, prefix: str) -> "Backlog": ...
+
+    @abstractmethod
+    async def send_test(self) -> None: ...
+
+    @abstractmethod
+    async def rest(self, idle: float) -> None:
+        """Free what sending needs, if nothing has been sent for `idle` seconds."""
+
+    async def run(self) -> None:
+        """Deliver until cancelled."""
+        last_sent = time.monotonic()
+        try:
+            while True:
+                self.wake.clear()
+                sent = [await self._deliver(backlog) for backlog in list(self.backlogs)]
+                if any(sent):
+                    last_sent = time.monotonic()
+                else:
+                    await self.rest(time.monotonic() - last_sent)
+                    await self.wake.wait()
+        finally:
+            await self.rest(float("inf"))
+
+    async def _deliver(self, backlog: "Backlog") -> bool:
+        began = time.monotonic()
+        while True:
+            try:
+                sent = await backlog.deliver()
+            except DeliveryError as error:
+                self._note(str(error))
+            except Exception as error:  # its text might quote the url
+                self._note(f"an unexpected {type(error).__name__}")
+            else:
+                if sent:
+                    self._note("")
+                return sent
+            failing = time.monotonic() - began
+            await asyncio.sleep(min(max(failing / 2, _FIRST_RETRY), _LONGEST_RETRY))
+
+    def _note(self, error: str) -> None:
+        if error and error != self.error:
+            log.error("cannot notify; retrying", target=self.name, reason=error)
+        elif self.error and not error:
+            log.info("notifications work again", target=self.name)
+        self.error = error
+
+
+class Outage(msgspec.Struct):
+    since: float
+    told: bool = False
+
+
+class Backlog(ABC):
+    """What one target still has to hear from the regions of one store."""
+
+    def __init__(self, target: Target, storage: Storage, prefix: str) -> None:
+        self._target, self._storage, self._prefix = target, storage, prefix
+        self._dicts: list[Callable[[], None]] = []
+        self._outages = self._stored_dict("outage", Outage)
+        self._names: dict[str, str] = {}
+        self._muted: set[str] = set()
+        self._started = time.monotonic()
+
+    def _stored_dict(self, name: str, kind: type[Value]) -> StoredDict[Value]:
+        made = StoredDict(self._storage, f"{self._prefix}{name} ", kind)
+        self._dicts.append(made.clear)
+        return made
+
+    def discard(self) -> None:
+        for clear in self._dicts:
+            clear()
+
+    def hear(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if not isinstance(event, Alert | State | Appeared | Availability | Forgotten):
+                continue
+            if isinstance(event, Forgotten) or not self._target.covers(event.region):
+                self._forget(event.region)
+            elif isinstance(event, Appeared):
+                self._names[event.region] = event.name or event.region
+            elif isinstance(event, Availability):
+                self._follow_availability(event)
+            else:
+                muted = event.muted if isinstance(event, Alert) else event.muted_until is not None
+                (self._muted.add if muted else self._muted.discard)(event.region)
+                self._follow_state(event)
+
+    def tick(self) -> None:
+        """Tell of the regions that have been offline for long enough."""
+        patience, now = self._target.settings.offline_after, time.time()
+        if time.monotonic() - self._started < min(patience, _SETTLING):
+            return
+        for region, outage in self._outages.items.items():
+            if not outage.told and now - outage.since >= patience and region not in self._muted:
+                self._outages.put(region, Outage(outage.since, told=True))
+                self._begin_outage(region, outage.since)
+
+    def _follow_availability(self, event: Availability) -> None:
+        watched = self._target.settings.offline_after != float("inf")
+        if event.online:
+            outage = self._outages.pop(event.region)
+            if outage and outage.told:
+                self._end_outage(event.region, outage.since)
+        elif watched and event.region not in self._outages.items:
+            self._outages.put(event.region, Outage(time.time()))
+
+    def _forget(self, region: str) -> None:
+        self._outages.pop(region)
+        self._names.pop(region, None)
+        self._muted.discard(region)
+
+    def _name(self, region: str) -> str:
+        return self._names.get(region, region)
+
+    @property
+    @abstractmethod
+    def waiting(self) -> int:
+        """How many alerts the target has yet to take."""
+
+    @abstractmethod
+    async def deliver(self) -> bool:
+        """Send the next message, and say whether there was one. Raises DeliveryError."""
+
+    @abstractmethod
+    def _follow_state(self, event: Alert | State) -> None: ...
+
+    @abstractmethod
+    def _begin_outage(self, region: str, since: float) -> None: ...
+
+    @abstractmethod
+    def _end_outage(self, region: str, since: float) -> None: ...

@@ -1,0 +1,173 @@
+"""Things to notify, on loopback: a webhook, a mail server and a real Alertmanager."""
+
+import email
+import email.policy
+import json
+import re
+import shutil
+import subprocess
+import threading
+import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from aiosmtpd.controller import Controller
+
+from tests.brokers import require, wait_for_port
+from unflapd.mqtt.embedded import free_port
+
+
+class Webhook:
+    """Keeps the JSON that it is sent. `status` is its answer, and with None it gives none."""
+
+    def __init__(self):
+        self.port, self.status = free_port(), 200
+        self.url = f"json://127.0.0.1:{self.port}/hook"
+        self.taken, self.failed = [], []
+        self._server = None
+
+    def answer(self, document):
+        return self.status
+
+    def start(self):
+        hook, closing = self, threading.Event()
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = self.rfile.read(length := int(self.headers["Content-Length"]))
+                if len(body) < length:
+                    return
+                status = hook.answer(document := json.loads(body))
+                (hook.taken if status == 200 else hook.failed).append(document)
+                if status is None:
+                    closing.wait()
+                else:
+                    self.wfile.write(b"HTTP/1.0 %d -\r\nContent-Length: 0\r\n\r\n" % status)
+
+        self._server, self._closing = (
+            ThreadingHTTPServer(("127.0.0.1", self.port), Handler),
+            closing,
+        )
+        threading.Thread(target=self._server.serve_forever, args=[0.01]).start()
+        return self
+
+    def stop(self):
+        if self._server:
+            self._closing.set()
+            self._server.shutdown()
+            self._server.server_close()
+            self._server = None
+
+    @property
+    def titles(self):
+        return [each["title"] for each in self.taken]
+
+    @property
+    def texts(self):
+        return [(each["title"], each["message"]) for each in self.taken]
+
+
+class MailServer:
+    """Takes mail for anyone but `nobody`."""
+
+    def __init__(self):
+        self.port, self.taken = free_port(), []
+        self.url = f"mailto://127.0.0.1:{self.port}?from=unflap@example.org&to=you@example.org"
+        self._server = None
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address.startswith("nobody@"):
+            return "550 no such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
+    async def handle_DATA(self, server, session, envelope):
+        self.taken.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        return "250 OK"
+
+    def start(self):
+        self._server = Controller(self, "127.0.0.1", self.port, ready_timeout=30)
+        self._server.start()
+        return self
+
+    def stop(self):
+        if self._server:
+            self._server.stop()
+            self._server = None
+
+    @property
+    def texts(self):
+        bodies = (each.get_body(["plain"]).get_content() for each in self.taken)
+        return [
+            (each["Subject"], body.strip()) for each, body in zip(self.taken, bodies, strict=False)
+        ]
+
+
+class Alertmanager:
+    """It passes each alert on to `receiver` at once, and forgets everything when it stops."""
+
+    def __init__(self, folder, receiver):
+        names = shutil.which("prometheus-alertmanager") or shutil.which("alertmanager")
+        self.program, self.folder = require(names, "Alertmanager"), folder
+        self.port, self.receiver, self.process = free_port(), receiver, None
+        self.url = f"http://127.0.0.1:{self.port}"
+        route = {
+            "receiver": "hook",
+            "group_by": ["..."],
+            "group_wait": "0s",
+            "group_interval": "1s",
+        }
+        hook = {"name": "hook", "webhook_configs": [{"url": f"http://127.0.0.1:{receiver.port}"}]}
+        (folder / "am.yml").write_text(json.dumps({"route": route, "receivers": [hook]}))
+
+    def start(self):
+        options = {
+            "config.file": self.folder / "am.yml",
+            "storage.path": self.folder / "am",
+            "web.listen-address": f"127.0.0.1:{self.port}",
+            "cluster.listen-address": "",
+            "log.level": "debug",
+        }
+        command = [self.program, *(f"--{key}={value}" for key, value in options.items())]
+        with (self.folder / "am.log").open("a") as log:
+            self.process = subprocess.Popen(command, stderr=log)
+        wait_for_port(self.port, self.process)
+        return self
+
+    def stop(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def firing(self):
+        with urllib.request.urlopen(f"{self.url}/api/v2/alerts") as response:
+            return json.load(response)
+
+    def heard(self):
+        """The fingerprints of all that it has seen fire, however briefly."""
+        log = (self.folder / "am.log").read_text()
+        return set(re.findall(r'"Received alert".*\[(\w+)\]\[active\]', log))
+
+    def passed_on(self, status):
+        """The labels of the alerts that its receiver has seen with this status."""
+        alerts = (alert for each in list(self.receiver.taken) for alert in each["alerts"])
+        return [alert["labels"] for alert in alerts if alert["status"] == status]
+
+
+def fingerprint(**labels):
+    """As Alertmanager logs it: the start of the FNV-1a hash of the sorted labels."""
+    digest = 0xCBF29CE484222325
+    for byte in b"".join(
+        text.encode() + b"\xff" for pair in sorted(labels.items()) for text in pair
+    ):
+        digest = (digest ^ byte) * 0x100000001B3 % 2**64
+    return f"{digest:016x}"[:7]
+
+
+def count_alerts(texts):
+    """How many alerts these (title, body) tell of. A repeat must be the same, word for word."""
+    by_id = {}
+    for title, body in texts:
+        identity = body.rpartition(", id ")[2]
+        assert by_id.setdefault(identity, (title, body)) == (title, body)
+    summaries = (re.fullmatch(r"Summary of ([\d,]+) alerts", title) for title, _ in by_id.values())
+    return sum(int(each[1].replace(",", "")) if each else 1 for each in summaries)
