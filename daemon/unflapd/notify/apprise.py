@@ -7,11 +7,11 @@ it holds `burst` messages, and gains one every `summary_every`.
 """
 
 import asyncio
-import contextlib
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import msgspec
@@ -93,10 +93,40 @@ def _line(request: Request) -> bytes:
     return msgspec.json.encode(request) + b"\n"
 
 
+class _Child:
+    """The process that runs `child.py`, with a thread of its own that waits for it.
+
+    Not asyncio's subprocess: on uvloop that forks, and a fork waits while a kernel compiles.
+    """
+
+    def __init__(self) -> None:
+        pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
+        self._process = subprocess.Popen(_CHILD, stdin=pipe, stdout=pipe, stderr=nowhere)
+        self._thread = ThreadPoolExecutor(max_workers=1)
+
+    async def ask(self, request: Request) -> str:
+        return await asyncio.wrap_future(self._thread.submit(self._exchange, request))
+
+    def _exchange(self, request: Request) -> str:
+        requests, answers = self._process.stdin, self._process.stdout
+        assert requests and answers
+        requests.write(_line(request))
+        requests.flush()
+        if not (answer := answers.readline()):
+            raise EOFError
+        return answer.decode().strip()
+
+    async def end(self) -> None:
+        self._process.kill()
+        reaped = self._thread.submit(self._process.communicate)
+        self._thread.shutdown(wait=False)
+        await asyncio.wrap_future(reaped)
+
+
 class AppriseTarget(Target):
     def __init__(self, settings: Notify, url: str, name: str) -> None:
         super().__init__(settings, url, name)
-        self._child: asyncio.subprocess.Process | None = None
+        self._child: _Child | None = None
         self._tokens, self._refilled = float(settings.burst), time.monotonic()
 
     def backlog(self, storage: Storage, prefix: str) -> Backlog:
@@ -119,29 +149,17 @@ class AppriseTarget(Target):
     async def send(self, title: str, body: str, picture: bytes | None = None) -> str:
         """What went wrong: empty text if nothing did."""
         try:
+            self._child = self._child or _Child()
             async with asyncio.timeout(_PATIENCE):
-                return await self._ask(Request(self.url, title, body, picture))
+                return await self._child.ask(Request(self.url, title, body, picture))
         except (OSError, EOFError) as error:
             await self.rest(_LINGER)
             return "it did not answer" if isinstance(error, TimeoutError) else _CHILD_FAILED
 
-    async def _ask(self, request: Request) -> str:
-        if self._child is None:
-            self._child = await asyncio.create_subprocess_exec(
-                *_CHILD, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-            )
-        child = self._child
-        if child.returncode is not None or not child.stdin or not child.stdout:
-            raise EOFError
-        child.stdin.write(_line(request))
-        return (await child.stdout.readuntil()).decode().strip()
-
     async def rest(self, idle: float) -> None:
         if self._child and idle >= _LINGER:
             child, self._child = self._child, None
-            with contextlib.suppress(ProcessLookupError):
-                child.kill()
-            await child.wait()
+            await child.end()
 
 
 class Notices(Backlog):
