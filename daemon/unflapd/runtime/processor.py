@@ -77,6 +77,7 @@ class Processor:
         self.uptime, self.outbox, self.pending = Uptime(), Outbox(), Changes()
         # The hooks. Add to them before `restore`, which may already raise alerts.
         self.on_restore: list[Callable[[Mapping[str, bytes]], None]] = []  # all stored records
+        self.on_connect: list[Callable[[], None]] = []  # to the broker
         self.listeners: list[Callable[[list[Event]], None]] = []  # before the events' commit
         self.on_commit: list[Callable[[], None]] = []  # after it, before anything is published
         self._wake = wake
@@ -103,6 +104,8 @@ class Processor:
     def connected(self) -> None:
         """Call it on every connection to the broker, before that connection's messages."""
         self.outbox.restart()
+        for hook in self.on_connect:
+            self._confine(hook)
         # A broker can come back with its sessions but with older retained topics.
         self.refresh()
 

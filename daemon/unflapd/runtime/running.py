@@ -19,8 +19,7 @@ async def open_daemon(
     config: Config, engine: Engine, durable: bool = True
 ) -> AsyncIterator[Daemon]:
     """A daemon that is ready to `run`."""
-    backgrounds = any(feed.model.scorer.memory_size(feed.likely_shape) for feed in engine.feeds)
-    with contextlib.closing(Store(config.state_dir or default_folder(), backgrounds)) as store:
+    with contextlib.closing(Store(config.state_dir or default_folder())) as store:
         engine.warm_up()
         async with reachable(config.broker, DEFAULT_PORTS["mqtt"]) as broker:
             yield Daemon(msgspec.structs.replace(config, broker=broker), engine, store, durable)

@@ -1,14 +1,22 @@
-"""The state folder: one SQLite database, locked by one daemon.
+"""The state folder: an SQLite database, and a log of the commits since it was last written.
 
-A commit appends one row to `journal`, however many regions it touched, so it writes one page
-rather than one for each region. Now and then the journal is folded into `records`. A record that
-fills pages by itself gains nothing from that, and goes straight to `records`.
+A commit is a few hundred bytes, and SQLite would write several pages for it: enough to wear out an
+SD card. So a commit is appended to the log, with a checksum, and kept in memory. Now and then the
+log is folded into the database in one transaction, and is then written again from its start. A
+commit's number seeds its checksum, so reading ends at a torn entry or at one of an earlier round.
+
+Folding is also the cure for whatever makes the log untrustworthy. After a failed sync Linux may
+have dropped the pages, and a second sync would report success all the same. The files may have
+been deleted. An earlier process may have met either. In each case the next commit folds what is in
+memory, and begins a new log.
 """
 
 import contextlib
 import os
 import sqlite3
+import struct
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
@@ -17,32 +25,25 @@ from filelock import FileLock, Timeout
 from xxhash import xxh3_64_digest
 
 from unflap import InputError
-from unflapd.engine.checkpoints import Records
 from unflapd.runtime.processor import Changes
 
-FORMAT_VERSION = 2  # 1 differs only in the records of regions, which the engine converts
-FILE_NAME = "state.db"
+# Format 1 had no log: its commits are rows of `journal`. The engine converts its regions' records.
+FORMAT_VERSION = 2
 
 _APPLICATION_ID = int.from_bytes(b"unfl")
-_MARK = f"PRAGMA user_version = {FORMAT_VERSION}"
-_SCHEMA = f"""
-    BEGIN;
-    CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL, digest BLOB NOT NULL);
-    CREATE TABLE journal (id INTEGER PRIMARY KEY, changes BLOB NOT NULL, digest BLOB NOT NULL);
-    PRAGMA application_id = {_APPLICATION_ID};
-    {_MARK};
-    COMMIT;
-"""
-_PRAGMAS = (
-    "locking_mode = EXCLUSIVE",
-    "journal_mode = WAL",
-    "synchronous = NORMAL",
-    "cache_size = -16000",
-    "secure_delete = OFF",  # some builds would write zeros over the journal at every fold
+_PRAGMAS = ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = FULL")
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS records "
+    "(key TEXT PRIMARY KEY, value BLOB NOT NULL, digest BLOB NOT NULL)",
+    # One row: the number of the last fold, with the outbox and the receipts as they stood.
+    "CREATE TABLE IF NOT EXISTS journal "
+    "(id INTEGER PRIMARY KEY, changes BLOB NOT NULL, digest BLOB NOT NULL)",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
 )
-_LOG_BYTES = 32 * 2**20  # between checkpoints, the only syncs that a commit waits for
-_LARGE_RECORD = 3000
-_FOLD_BYTES, _LARGEST_JOURNAL = 2**20, 16 * 2**20
+_HEADER = struct.Struct("<Q8s")  # of an entry in the log: its length and its checksum
+_SHORTEST_LOG, _LONGEST_LOG = 8 * 2**20, 32 * 2**20
+_NOTHING = Changes()
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Changes).decode
@@ -59,169 +60,231 @@ def default_folder() -> Path:
 
 
 class Store:
-    def __init__(self, folder: Path, large_records: bool = False) -> None:
-        """A commit writes whole pages, so a new store gets small ones unless records are large."""
-        self.path = folder / FILE_NAME
-        self._page_size = 4096 if large_records else 1024
-        self._unfolded = Changes()  # the journal's rows, merged
-        self._journal_bytes = self._journal_records = 0
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.path = folder, folder / "state.db"
+        self._log_path = folder / "state.log"
+        # A damaged log looks like a short one. So the number of the last commit that reached
+        # the disk is kept beside it.
+        self._witness_path = folder / "state.synced"
         self.last_written = time.time()  # by an earlier process
-        self._committed = 0  # the id of the journal's last row
-        with contextlib.ExitStack() as self._opened:
-            try:
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                self._opened.enter_context(FileLock(folder / "lock", timeout=1))
-                self._open()
-            except Timeout:
-                raise InputError(
-                    f"another unflap is using {folder}; give each daemon its own state_dir"
-                ) from None
-            except (OSError, sqlite3.OperationalError) as error:
+        self._lock = FileLock(folder / "lock", timeout=1)
+        self._files = contextlib.ExitStack()
+        self._database: sqlite3.Connection | None = None
+        self._opened: dict[Path, os.stat_result] = {}
+        self._trusted = False  # the log holds every commit since the last fold
+        self._unfolded = Changes()
+        self._number = 0  # of the last commit or fold
+        self._log_bytes = self._log_records = 0
+        try:
+            self._take_lock()
+            self._stored = self._read()
+        except BaseException as error:
+            self.close()
+            if isinstance(error, Timeout):
+                advice = "give each daemon its own state_dir"
+                raise InputError(f"another unflap is using {folder}; {advice}") from None
+            if isinstance(error, OSError | sqlite3.OperationalError):
                 raise StoreError(f"cannot open the state in {folder}: {error}") from None
-            except sqlite3.DatabaseError as error:
-                raise self.damaged(error) from None
-            self._opened = self._opened.pop_all()
-
-    def _open(self) -> None:
-        stored = None
-        if self.path.exists() and self.path.stat().st_size:
-            self.last_written = self.path.stat().st_mtime
-            # Read-only, because closing a connection that may write makes a checkpoint.
-            address = f"{self.path.absolute().as_uri()}?mode=ro"
-            with contextlib.closing(sqlite3.connect(address, uri=True)) as self._database:
-                stored = self._read()
-        # SQLite takes a damaged log for a short one, and goes back in time without a word.
-        # So the number of the last commit that reached the disk is kept beside it.
-        self._witness = os.open(self.path.with_suffix(".synced"), os.O_RDWR | os.O_CREAT, 0o600)
-        self._opened.callback(os.close, self._witness)
-        if not self.path.exists():
-            os.ftruncate(self._witness, 0)
-        if int.from_bytes(os.read(self._witness, 8)) > self._committed:
-            raise self.damaged("commits that had reached the disk are missing")
-        self._database = sqlite3.connect(self.path, isolation_level=None)
-        self._opened.callback(self._database.close)
-        query = self._database.execute
-        for pragma in (f"page_size = {self._page_size}", *_PRAGMAS):
-            query(f"PRAGMA {pragma}").fetchall()
-        (page_size,) = query("PRAGMA page_size").fetchone()
-        query(f"PRAGMA wal_autocheckpoint = {_LOG_BYTES // page_size}").fetchall()
-        self._database.executescript(_SCHEMA if stored is None else _MARK)
-        self._stored = stored or {}
-        self._log = os.open(f"{self.path}-wal", os.O_RDWR)
-        self._opened.callback(os.close, self._log)
-
-    def _read(self) -> dict[str, bytes] | None:
-        """All records, checked. None if the daemon stopped before it had made the tables."""
-        query = self._database.execute
-        if not query("SELECT count(*) FROM sqlite_master").fetchone()[0]:
-            return None
-        if query("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-            raise self.damaged("it is another program's database")
-        if (version := query("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
-            raise InputError(f"{self.path} has format {version}; upgrade unflap to open it")
-        if (verdict := query("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise self.damaged(verdict.splitlines()[-1])
-        records = {
-            key: self._checked(value, digest)
-            for key, value, digest in query("SELECT key, value, digest FROM records")
-        }
-        for number, entry, digest in query("SELECT * FROM journal ORDER BY id"):
-            self._committed = number
-            self._note(_decode(self._checked(entry, digest)), len(entry))
-        latest = records | self._unfolded.records
-        return {key: value for key, value in latest.items() if value is not None}
-
-    def _checked(self, value: object, digest: object) -> bytes:
-        if not isinstance(value, bytes) or xxh3_64_digest(value) != digest:
-            raise self.damaged("a checksum does not match")
-        return value
-
-    def damaged(self, cause: object) -> InputError:
-        return InputError(
-            f"{self.path} is damaged ({cause}) and was left as it is. Restore the folder from a "
-            f"backup, or move {self.path.parent} away to start afresh: regions that are active "
-            "will then alert again"
-        )
+            if isinstance(error, sqlite3.DatabaseError):
+                raise self._damaged(error) from None
+            raise
 
     def load(self) -> tuple[dict[str, bytes], Changes]:
         """Hand over the stored records, and the outbox and receipts. Call it once."""
         records, self._stored = self._stored, {}
         return records, self._unfolded.remainder()
 
-    def commit(self, changes: Changes) -> None:
-        """Once this returns, a crash of the process cannot undo it. A power cut can: see `sync`."""
+    def commit(self, changes: Changes) -> int:
+        """Returns the bytes written. A crash cannot undo it, but until `sync` a power cut can."""
         try:
-            # Fold once most of the journal has been superseded.
-            outdated = self._journal_records >= 4 * len(self._unfolded.records)
-            if self._journal_bytes > (_FOLD_BYTES if outdated else _LARGEST_JOURNAL):
+            if not self._trusted:
+                self._start_afresh()
+            elif not all(map(self._is_ours, self._opened)):
+                self._trusted = False
+                raise OSError("its files were deleted or moved")
+            elif self._log_bytes > self._longest_log:
                 self._fold()
-            if large := self._large(changes.records):
-                small = {key: value for key, value in changes.records.items() if key not in large}
-                changes = msgspec.structs.replace(changes, records=small)
-                with self._transaction():
-                    self._put(large)
-                    size = self._append(self._committed + 1, changes)
-            else:
-                size = self._append(self._committed + 1, changes)
-        except sqlite3.Error as error:
-            # On a full disk, a checkpoint lets the log's space be used again.
-            with contextlib.suppress(sqlite3.Error):
-                self._database.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
-            raise StoreError(f"cannot write {self.path}: {error}") from None
-        self._committed += 1
-        self._note(changes, size)
+            return 0 if changes == _NOTHING else self._append(changes)
+        except (OSError, sqlite3.Error) as error:
+            raise StoreError(f"cannot write the state in {self.folder}: {error}") from None
 
     def sync(self) -> None:
         """Put every commit so far on the disk. It may run in another thread."""
         try:
-            covered = self._committed
+            if not self._trusted:
+                raise OSError("it must be written again first")
+            covered = self._number
             _sync(self._log)
-            os.lseek(self._witness, 0, os.SEEK_SET)
-            os.write(self._witness, covered.to_bytes(8))
-        except OSError as error:
-            raise StoreError(f"cannot sync {self.path}: {error.strerror}") from None
+            self._witness.seek(0)
+            self._witness.write(covered.to_bytes(8))
+        except (OSError, ValueError) as error:  # the second, if the files were closed meanwhile
+            self._trusted = False
+            raise StoreError(f"cannot sync the state in {self.folder}: {error}") from None
+
+    def abandon_log(self) -> None:
+        """Make the next commit fold it."""
+        self._trusted = False
 
     def close(self) -> None:
-        self._opened.close()
+        self._files.close()
+        if self._database:
+            self._database.close()
+        self._lock.release()
 
-    def _append(self, number: int, changes: Changes) -> int:
+    def _take_lock(self) -> None:
+        self._lock.release()
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock.acquire()
+
+    def _read(self) -> dict[str, bytes]:
+        """All records, checked."""
+        records: dict[str, bytes] = {}
+        if not self.path.exists():
+            for path in (self._log_path, self._witness_path):
+                path.unlink(missing_ok=True)
+            return records
+        self._opened[self.path] = self.path.stat()
+        self.last_written = max(path.stat().st_mtime for path in self.folder.glob("state.*"))
+        if self.path.stat().st_size:
+            # Read-only, because closing a connection that may write makes a checkpoint.
+            address = f"{self.path.absolute().as_uri()}?mode=ro"
+            with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+                records = self._read_database(database)
+        for changes in self._read_log():
+            self._unfolded.merge(changes)
+        if int.from_bytes(_content(self._witness_path)) > self._number:
+            raise self._damaged("commits that had reached the disk are missing")
+        latest = records | self._unfolded.records
+        return {key: value for key, value in latest.items() if value is not None}
+
+    def _read_database(self, database: sqlite3.Connection) -> dict[str, bytes]:
+        query = database.execute
+        if not query("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+            return {}  # the daemon stopped before it had made the tables
+        if query("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise self._damaged("it is another program's database")
+        if (version := query("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+            raise InputError(f"{self.path} has format {version}; upgrade unflap to open it")
+        if (verdict := query("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise self._damaged(verdict.splitlines()[-1])
+        for self._number, entry, digest in query("SELECT * FROM journal ORDER BY id"):
+            self._unfolded.merge(_decode(self._checked(entry, digest)))
+        rows = query("SELECT key, value, digest FROM records")
+        return {key: self._checked(value, digest) for key, value, digest in rows}
+
+    def _read_log(self) -> Iterator[Changes]:
+        log, start = memoryview(_content(self._log_path)), _HEADER.size
+        while start <= len(log):
+            length, digest = _HEADER.unpack_from(log, start - _HEADER.size)
+            entry = log[start : start + length]
+            if xxh3_64_digest(entry, self._number + 1) != digest:
+                return
+            self._number += 1
+            start += length + _HEADER.size
+            yield _decode(entry)
+
+    def _checked(self, value: object, digest: object) -> bytes:
+        if not isinstance(value, bytes) or xxh3_64_digest(value) != digest:
+            raise self._damaged("a checksum does not match")
+        return value
+
+    def _damaged(self, cause: object) -> InputError:
+        return InputError(
+            f"{self.path} is damaged ({cause}) and was left as it is. Restore the folder from a "
+            f"backup, or move {self.folder} away to start afresh: regions that are active "
+            "will then alert again"
+        )
+
+    def _is_ours(self, path: Path) -> bool:
+        try:
+            return path in self._opened and os.path.samestat(path.stat(), self._opened[path])
+        except FileNotFoundError:
+            return False
+
+    def _start_afresh(self) -> None:
+        """Fold, into a new database if ours is gone, and begin a new log."""
+        if not self._is_ours(self.path):
+            self._rescue()
+            self._take_lock()
+            if self.path.exists():
+                raise OSError("another database has taken its place; restart unflap to use that")
+        self._files.close()
+        self._fold()
+        self._log_path.unlink(missing_ok=True)
+        self._log = self._files.enter_context(self._log_path.open("xb", buffering=0))
+        self._witness = self._files.enter_context(self._witness_path.open("wb", buffering=0))
+        self._opened[self._log_path] = self._log_path.stat()
+        _sync_folder(self.folder)
+        self._trusted = True
+
+    def _rescue(self) -> None:
+        """Read the records of a deleted database, which is still open."""
+        if self._database:
+            records = dict(self._database.execute("SELECT key, value FROM records"))
+            self._unfolded.records = records | self._unfolded.records
+            self._database.close()
+            self._database = None
+
+    def _append(self, changes: Changes) -> int:
         entry = _encode(changes)
-        self._database.execute(
-            "INSERT INTO journal VALUES (?, ?, ?)", (number, entry, xxh3_64_digest(entry))
-        )
-        return len(entry)
-
-    def _note(self, changes: Changes, size: int) -> None:
+        data = _HEADER.pack(len(entry), xxh3_64_digest(entry, self._number + 1)) + entry
+        self._log.seek(self._log_bytes)
+        written = 0
+        while written < len(data):  # on a full disk, the write after a short one raises
+            written += self._log.write(data[written:])
+        self._number += 1
         self._unfolded.merge(changes)
-        self._journal_bytes += size
-        self._journal_records += len(changes.records)
+        self._log_bytes += written
+        self._log_records += len(changes.records)
+        return written
 
-    def _large(self, records: Records) -> Records:
-        journaled = self._unfolded.records  # there, an older version would win
-        return {
-            key: value
-            for key, value in records.items()
-            if value and len(value) > _LARGE_RECORD and key not in journaled
-        }
-
-    def _transaction(self) -> sqlite3.Connection:
-        self._database.execute("BEGIN")
-        return self._database
-
-    def _put(self, records: Records) -> None:
-        self._database.executemany(
-            "INSERT INTO records VALUES (?, ?, ?) "
-            "ON CONFLICT (key) DO UPDATE SET value = excluded.value, digest = excluded.digest",
-            [(key, value, xxh3_64_digest(value)) for key, value in records.items() if value],
-        )
+    @property
+    def _longest_log(self) -> int:
+        """Folding pays once most of the log has been superseded."""
+        superseded = self._log_records >= 4 * len(self._unfolded.records)
+        return _SHORTEST_LOG if superseded else _LONGEST_LOG
 
     def _fold(self) -> None:
         records, remainder = self._unfolded.records, self._unfolded.remainder()
-        with self._transaction() as database:
-            self._put(records)
-            gone = [(key,) for key, value in records.items() if not value]
+        entry, database = _encode(remainder), self._database or self._connect()
+        with database:
+            database.execute("BEGIN")
+            for statement in _SCHEMA:
+                database.execute(statement)
+            database.executemany(
+                "INSERT INTO records VALUES (?, ?, ?) "
+                "ON CONFLICT (key) DO UPDATE SET value = excluded.value, digest = excluded.digest",
+                ((key, value, xxh3_64_digest(value)) for key, value in records.items() if value),
+            )
+            gone = ((key,) for key, value in records.items() if not value)
             database.executemany("DELETE FROM records WHERE key = ?", gone)
             database.execute("DELETE FROM journal")
-            size = self._append(self._committed, remainder)
-        # A long outbox puts the next fold off, or copying it would be most of the work.
-        self._unfolded, self._journal_bytes, self._journal_records = remainder, -size, 0
+            row = self._number + 1, entry, xxh3_64_digest(entry)
+            database.execute("INSERT INTO journal VALUES (?, ?, ?)", row)
+        self._number += 1
+        self._unfolded, self._log_bytes, self._log_records = remainder, 0, 0
+
+    def _connect(self) -> sqlite3.Connection:
+        with contextlib.ExitStack() as failing:
+            database = sqlite3.connect(self.path, isolation_level=None)
+            failing.callback(database.close)
+            self._opened[self.path] = self.path.stat()
+            for pragma in _PRAGMAS:
+                database.execute(f"PRAGMA {pragma}").fetchall()
+            failing.pop_all()
+        self._database = database
+        return database
+
+
+def _content(path: Path) -> bytes:
+    return path.read_bytes() if path.exists() else b""
+
+
+def _sync_folder(folder: Path) -> None:
+    """Or a power cut could take a new file away, with all that was synced into it."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

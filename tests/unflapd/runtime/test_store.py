@@ -1,4 +1,5 @@
 import contextlib
+import errno
 import random
 import shutil
 import sqlite3
@@ -6,10 +7,22 @@ import sqlite3
 import pytest
 
 from unflap import InputError
+from unflapd.runtime import store as stores
 from unflapd.runtime.processor import KEPT_RECEIPTS, Changes
 from unflapd.runtime.publications import Publication
 from unflapd.runtime.receipts import Receipts, receipt
-from unflapd.runtime.store import Store
+from unflapd.runtime.store import Store, StoreError
+
+
+@pytest.fixture(autouse=True)
+def short_logs(monkeypatch):
+    monkeypatch.setattr(stores, "_SHORTEST_LOG", 2**18)
+    monkeypatch.setattr(stores, "_LONGEST_LOG", 2**20)
+
+
+def reopened(folder):
+    with opened(folder) as store:
+        return store.load()[0]
 
 
 def opened(folder):
@@ -105,7 +118,7 @@ def test_receipts_expire_before_packet_ids_wrap_around():
     assert receipt(65_535, b"t", b"ON") in receipts
 
 
-@pytest.mark.parametrize("damaged", ["state.db-wal", "state.db"])
+@pytest.mark.parametrize("damaged", ["state.log", "state.db-wal", "state.db"])
 def test_a_store_that_has_lost_commits_is_not_taken_for_an_older_one(tmp_path, damaged):
     with opened(tmp_path / "live") as store:
         for number in range(20):
@@ -114,7 +127,74 @@ def test_a_store_that_has_lost_commits_is_not_taken_for_an_older_one(tmp_path, d
         crashed = shutil.copytree(tmp_path / "live", tmp_path / "crashed")
     file = crashed / damaged
     data = file.read_bytes()
-    file.write_bytes(spoilt := data[:-3000] + bytes(3000) if "wal" in damaged else b"")
+    file.write_bytes(spoilt := b"" if damaged == "state.db" else data[:-100] + b"?" * 100)
     with pytest.raises(InputError, match="is damaged"):
         Store(crashed)
     assert file.read_bytes() == spoilt
+
+
+def test_a_commit_that_a_power_cut_tore_does_not_count(tmp_path):
+    with opened(tmp_path) as store:
+        store.commit(Changes({"a": b"synced"}))
+        store.sync()
+        length = store.commit(Changes({"a": b"torn", "b": b"torn"}))
+    whole = (tmp_path / "state.log").read_bytes()
+    for lost in range(1, length + 1):
+        (tmp_path / "state.log").write_bytes(whole[:-lost])
+        assert reopened(tmp_path) == {"a": b"synced"}
+
+
+def test_what_a_failed_sync_may_have_dropped_is_written_again(tmp_path, monkeypatch):
+    def drop_the_pages(file):
+        file.truncate(0)
+        raise OSError(errno.EIO, "Input/output error")
+
+    with opened(tmp_path) as store:
+        store.commit(Changes({"a": b"1"}))
+        with monkeypatch.context() as patch, pytest.raises(StoreError):
+            patch.setattr(stores, "_sync", drop_the_pages)
+            store.sync()
+        with pytest.raises(StoreError):
+            store.sync()  # the system call would now succeed
+        store.commit(Changes({"b": b"2"}))
+        store.sync()
+    assert reopened(tmp_path) == {"a": b"1", "b": b"2"}
+
+
+@pytest.mark.parametrize(
+    "lose",
+    [
+        shutil.rmtree,
+        lambda folder: folder.rename(folder.with_name("elsewhere")),
+        lambda folder: (folder / "state.db").unlink(),
+        lambda folder: (folder / "state.log").unlink(),
+    ],
+    ids=["folder", "moved", "database", "log"],
+)
+def test_state_that_is_deleted_is_noticed_and_written_again(tmp_path, lose):
+    folder, alert = tmp_path / "state", Publication("alert", b"unsent")
+    with opened(folder) as store:
+        store.commit(Changes({"folded": b"1"}, [alert]))
+    with opened(folder) as store:
+        store.commit(Changes({"logged": b"2"}))
+        lose(folder)
+        with pytest.raises(StoreError, match="deleted or moved"):
+            store.commit(Changes())
+        store.commit(Changes({"later": b"3"}))
+    with opened(folder) as store:
+        records, remainder = store.load()
+    assert records == {"folded": b"1", "logged": b"2", "later": b"3"}
+    assert remainder.outgoing == [alert]
+
+
+def test_a_backup_that_is_put_back_under_a_running_daemon_is_left_alone(tmp_path):
+    with opened(tmp_path / "backup") as store:
+        store.commit(Changes({"of": b"the backup"}))
+    with opened(tmp_path / "state") as store:
+        store.commit(Changes({"of": b"the daemon"}))
+        shutil.rmtree(store.folder)
+        shutil.copytree(tmp_path / "backup", store.folder)
+        for cause in ("deleted or moved", "restart unflap", "restart unflap"):
+            with pytest.raises(StoreError, match=cause):
+                store.commit(Changes({"of": b"the daemon, later"}))
+    assert reopened(tmp_path / "state") == {"of": b"the backup"}
