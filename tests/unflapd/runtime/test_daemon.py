@@ -190,7 +190,7 @@ async def test_two_daemons_with_default_settings_leave_each_other_alone(mosquitt
 
 async def test_refusals_are_limited_in_rate_and_hide_no_other_topic(broker, daemons, peers):
     peer, daemon = await peers(broker.port), await daemons(broker.url, SCORES).start()
-    peer.send("noisy", *["?"] * 500)
+    peer.send("noisy", *["junk"] * 500)
     peer.send("quiet", b"x" * (4 * 2**20 + 1), "[" * 100_000)
     await barrier(peer)
     topics = [each["topic"].split("/")[1] for each in peer.seen["unflap/rejected"]]
