@@ -1,5 +1,6 @@
 """A real Home Assistant with only its MQTT integration. It prints its entities as they change.
 
+Each line of its input, such as `["press", "button hall Relearn"]`, calls a service on an entity.
 It needs a newer Python than this project does, so it runs as a script: FOLDER BROKER_PORT.
 """
 
@@ -21,10 +22,16 @@ async def main(folder, port):
     for unneeded in ("http", "file_upload"):
         hass.config.components.add(unneeded)
 
+    def entities():
+        return {f"{each.domain} {each.name}": each for each in hass.states.async_all()}
+
     @core.callback
     def report(_):
-        states = {f"{each.domain} {each.name}": each.state for each in hass.states.async_all()}
-        print(json.dumps(states), flush=True)
+        found = {
+            name: {"id": each.entity_id, "state": each.state, **each.attributes}
+            for name, each in entities().items()
+        }
+        print(json.dumps(found), flush=True)
 
     hass.bus.async_listen("state_changed", report)
     await hass.async_start()
@@ -34,7 +41,10 @@ async def main(folder, port):
         discovery_keys=MappingProxyType({}), subentries_data=None,
     )  # fmt: skip
     await hass.config_entries.async_add(entry)
-    await asyncio.Event().wait()
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        service, name = json.loads(line)
+        entity = entities()[name]
+        await hass.services.async_call(entity.domain, service, {"entity_id": entity.entity_id})
 
 
 if __name__ == "__main__":
