@@ -3,6 +3,7 @@
 MAX_PAYLOAD_BYTES = 4 * 2**20
 MAX_JSON_DEPTH = 32
 MAX_NAME_BYTES = 200
+MAX_TOPIC_SHOWN = 2 * MAX_NAME_BYTES
 MAX_REGIONS = 200_000
 MAX_INPUTS = 256  # of one region
 MAX_PIXELS = 2**25  # of all the backgrounds together

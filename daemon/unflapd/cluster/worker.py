@@ -17,9 +17,9 @@ from unflapd.cluster.plan import Plan
 from unflapd.cluster.streams import prepare
 from unflapd.engine import Engine
 from unflapd.engine.feed import Feed
+from unflapd.engine.output import Stats
 from unflapd.engine.pipeline import Pipeline
 from unflapd.engine.region import Region
-from unflapd.engine.stats import Stats
 from unflapd.loop import Alarm
 from unflapd.mqtt.wire import Wire
 from unflapd.runtime.clock import SHORTEST_NAP

@@ -158,7 +158,8 @@ class Config(Table, frozen=True, kw_only=True):
 
     @property
     def subscriptions(self) -> list[str]:
-        return topics.disjoint_filters(each for source in self.sources for each in source.patterns)
+        patterns = [each for source in self.sources for each in source.patterns]
+        return topics.disjoint_filters([*patterns, self.command_topic])
 
     def _check_not_own(self, pattern: str, availability: bool) -> None:
         workers = range(self.cluster.partitions if self.cluster else 0)

@@ -166,6 +166,8 @@ class Source(Table, frozen=True, kw_only=True):
             if topics.subscription(pattern) == topics.subscription(self.topic):
                 raise InputError("availability_topic must be another topic than the frames'")
             for name in topics.named_levels(pattern):
+                if self.by_label and name == topics.LABEL:
+                    raise InputError(f"availability_topic cannot have {name}; use stale_after")
                 if name not in names and (others or name != topics.REGION):
                     raise InputError(f"availability_topic has {name}, which topic does not")
 

@@ -1,28 +1,38 @@
-"""The engine's front: it hands messages to the intake, and time to the timers."""
+"""The engine's front: it hands each message to its regions, and time to their timers.
 
+A message that is refused changes nothing. An unexpected error is confined to its message or its
+region and reported like a refusal, because a message that stopped the daemon would be delivered
+again at every start.
+"""
+
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 import numpy as np
 
 from unflap import InputError, Model
-from unflap.arrays import Floats
+from unflap.arrays import Floats, Shape, describe_shape
+from unflap.compiled import compile_now
 from unflapd.config import Config
-from unflapd.engine.checkpoints import Checkpoints, Records
-from unflapd.engine.events import Alert, Appeared, Availability, Event, Rejected, State
+from unflapd.config.duration import say_duration
+from unflapd.engine import commands, migration, records, routes
+from unflapd.engine.events import Event
 from unflapd.engine.feed import Feed
-from unflapd.engine.intake import UNMARKED, Intake
-from unflapd.engine.pipeline import Observer, Pipeline
-from unflapd.engine.region import Region
-from unflapd.engine.roster import Roster
-from unflapd.engine.routes import Route, find_routes, says_online
-from unflapd.engine.stats import Stats
+from unflapd.engine.inputs import Input
+from unflapd.engine.output import Observer, Output
+from unflapd.engine.pipeline import Pipelines
+from unflapd.engine.records import Records
+from unflapd.engine.region import Context, Region
+from unflapd.engine.routes import Destinations, Devices, Route
 from unflapd.engine.timers import Timers
-from unflapd.limits import MAX_NAME_BYTES
+from unflapd.limits import MAX_INPUTS, MAX_MESSAGE_VALUES, MAX_TOPIC_SHOWN
 from unflapd.messages import Frames, Message, Refusal
+from unflapd.payloads import says_online
 
-_CLOCK = "#clock"
-_LONGEST_CACHED_TOPIC = 2 * MAX_NAME_BYTES
+_SWEEPS = 24  # for regions to forget, in each `forget_after`
+_WAIT_LOST, _LEAST_LOST = 1 / 30, 0.5  # in a crash: a share of what is left, and seconds
 
 
 class Engine:
@@ -33,134 +43,385 @@ class Engine:
         models: Sequence[Model] | None = None,
     ) -> None:
         """`models` stand in for those that the sources name."""
-        self.stats = Stats()
-        self.clock = 0.0
+        self.config, self.clock = config, 0.0
+        self.regions: dict[str, Region] = {}
         self.feeds: list[Feed] = []
+        self._output = Output(observer)
+        self.stats, self.observers = self._output.stats, self._output.observers
+        self._timers, self._pipelines = Timers(), Pipelines(self._output)
+        peers = defaultdict[str, list[Feed]](list)
+        self._context = Context(self._output, self._pipelines, self._timers, set(), peers)
         for index, source in enumerate(config.sources):
             try:
-                model = models[index] if models else source.load_model()
-                self.feeds.append(Feed(source, model, self.stats, observer))
+                self.feeds.append(Feed(source, models[index] if models else source.load_model()))
+                for name in self.feeds[-1].naming:
+                    peers[name].append(self.feeds[-1])
+                    _check_labels(name, peers[name][0], self.feeds[-1])
             except InputError as error:
                 raise InputError(f"source {source.topic!r}: {error}") from None
-        self._roster = Roster(self.feeds, config.max_regions)
-        self._timers = Timers(self._roster, config.forget_after)
-        self._intake = Intake(self._roster, self._timers, self.stats, config.max_regions)
-        self._checkpoints = Checkpoints(self._roster)
-        self._routes: dict[str, tuple[Route, ...]] = {}
-        self._max_routes = 2 * config.max_regions
-
-    @property
-    def regions(self) -> Mapping[str, Region]:
-        return self._roster.regions
+        self._devices = Devices(config.max_regions)
+        self._destinations: dict[str, Destinations] = {}
+        self._taken: dict[tuple[Feed, str, str | None], Route] = {}
+        self._pixels = 0  # of all backgrounds
+        self._sweep_due = self._stored_clock = 0.0
+        self._obsolete: list[str] = []  # keys to delete
 
     @property
     def due(self) -> float:
         """The clock at which `advance` may next have something to do."""
-        return self._timers.due
-
-    def pipeline(self, region: Region) -> Pipeline:
-        return self._roster.pipelines[region.layout]
+        return min(self._timers.due, self._sweep_due)
 
     def process(self, messages: Iterable[Message]) -> list[Event]:
         """Take messages in the order of their arrival."""
-        timers, intake = self._timers, self._intake
         for message in messages:
-            self.clock = message.clock
-            if message.clock >= timers.due:
-                timers.run(message.time, message.clock)
-            for feed, device, availability in self._routes.get(message.topic) or self._route(
-                message
-            ):
+            self._move_to(message.time, message.clock)
+            found = self._destinations.get(message.topic) or self._look_up(message.topic)
+            for route in found.routes:
                 try:
-                    if availability or device is None:
-                        if message.payload:  # an empty one only clears the retained topic
-                            online = says_online(message.payload)
-                            intake.take_availability(feed, device, online, message)
-                    else:
-                        intake.take_frames(feed, device, message)
-                except Refusal as refusal:
-                    self._reject(message, refusal)
+                    if (frames := self._read(route, message)) is not None:
+                        self._take(route, message, frames)
+                except Exception as error:
+                    self._output.reject(message.topic, route.names[0], error)
+            if found.gates or found.command is not None:
+                self._tell(found, message)
         return self._events()
 
     def advance(self, time: float, clock: float) -> list[Event]:
         """It is now `time`, and the clock reads `clock`."""
-        self.clock = clock
-        self._timers.run(time, clock)
+        self._move_to(time, clock)
         return self._events()
+
+    def resume(self, time: float, clock: float) -> list[Event]:
+        """The daemon has connected, so it has been away. Call it before the messages."""
+        self._move_to(time, clock)
+        self._output.observe("resumed", time, clock)
+        for region in self.regions.values():
+            region.resume(time, clock)
+        return self._events()
+
+    def take(
+        self, feed: Feed, message: Message, frames: Frames, zone: str | None = None,
+        device: str | None = None,
+    ) -> None:  # fmt: skip
+        """Go on as if `feed` had read `frames` in the message. The next call returns the events.
+
+        With `zone`, they are that zone's part. A `device` names the region in place of the topic.
+        """
+        self._move_to(message.time, message.clock)
+        try:
+            if route := self._recorded_route(feed, message.topic, zone, device):
+                self._take(route, message, frames, cut=zone is None)
+        except Exception as error:
+            self._output.reject(message.topic, None, error)
 
     def play(self, feed: Feed, device: str, frames: Frames, times: Floats) -> list[Event]:
-        """Take recorded frames. Each is one frame: there are no ticks, silences or duplicates."""
-        parts, clocks = feed.cut(device, frames), times.tolist()
-        self._roster.check(feed, device, parts)
-        stamps = list(zip(clocks, frames.marks or [UNMARKED] * len(clocks), strict=True))
-        for name, part in parts:
-            region = self._roster.enrol(feed, device, name, part.values.shape[1:], clocks[0])
-            self._roster.set_online(region, True)
-            self._roster.add(region, part.values, stamps, clocks, frames.marks is not None)
+        """Take recorded frames. Each is one frame: there are no silences or duplicates."""
+        route = self._recorded_route(feed, device, None, device)
+        assert route
+        parts = feed.cut(frames) if feed.source.zones else [frames]
+        for input, part in zip(self._admit(route, parts), parts, strict=True):
+            input.region.play(part, times.tolist())
         return self._events()
 
-    def finish(self) -> list[Event]:
-        """End every sequence, as at the end of a recording."""
+    def finish(self) -> None:
+        """Show the observers how the open frames would be decided, at the end of a recording."""
         for region in self.regions.values():
-            self._roster.end_sequence(region)
+            region.finish(self.clock)
+
+    def adopt(
+        self, name: str, state: str, since: float, episode: str | None, time: float
+    ) -> list[Event]:
+        """Go on from a state that subscribers know and the store does not, so that it can end."""
+        region = self.regions.get(name)
+        if region is None and len(self.regions) < self.config.max_regions:
+            expected = next((feed for feed in self.feeds if feed.may_name(name)), None)
+            region = self._new_region(name, expected or self.feeds[0])
+            if expected is None:
+                region.adopt(state, since, episode, time, self.clock)
+                self._forget(region, time, "its source has left the config")
+                return self._events()
+        if region:
+            region.adopt(state, since, episode, time, self.clock)
         return self._events()
 
     def current(self) -> Iterator[list[Event]]:
         """For each region, the events that say how it stands by the time that it is asked for."""
         for name in list(self.regions):
             if region := self.regions.get(name):
-                labels = self.pipeline(region).layout.labels
-                events: list[Event] = [Appeared(name, labels), Availability(name, region.online)]
-                if region.state is not None:
-                    events.append(State(name, region.state, region.since))
-                yield events
-
-    def checkpoint(self) -> Records:
-        """The records that have changed since the last checkpoint."""
-        records = self._checkpoints.changes()
-        if records:
-            records[_CLOCK] = msgspec.msgpack.encode(self.clock)
-        return records
-
-    def restore(self, records: Mapping[str, bytes]) -> list[Event]:
-        """Continue from stored records. The events follow from changes to the config."""
-        if _CLOCK in records:
-            self.clock = msgspec.msgpack.decode(records[_CLOCK], type=float)
-        self._checkpoints.restore(records, self.clock)
-        for region in self.regions.values():
-            if region.online:
-                self._timers.schedule(region, self.clock)
-        return self._events()
+                yield region.current()
 
     def warm_up(self) -> None:
-        """Load or compile every kernel now, rather than when the first frame comes."""
-        for feed in self.feeds:
-            shape, region = feed.likely_shape, Region("", "", "", 0.0)
-            pipeline = Pipeline(feed.layout(shape), feed.model, False, Stats(), None)
-            pipeline.admit(region)
-            pipeline.add(region, np.zeros((1, *shape)), [(0.0, UNMARKED)], [0.0])
-            pipeline.run()
-            pipeline.end(region)
+        """Load or compile the kernels of grids now, rather than when the first frame comes."""
+        for index, feed in enumerate(self.feeds):
+            if len(feed.likely_shape) == 2:
+                alone = msgspec.structs.replace(self.config, sources=(feed.source,))
+                engine = Engine(alone, models=[self.feeds[index].model])
+                frames, zone = Frames(np.zeros((1, *feed.likely_shape))), [*feed.source.zones, None]
+                with compile_now():
+                    engine.take(engine.feeds[0], Message("", b"", 0, 0), frames, zone[0], "warm")
+                    engine.advance(0, 0)
+                    engine.finish()
 
-    def _route(self, message: Message) -> tuple[Route, ...]:
+    # Messages.
+
+    def _look_up(self, topic: str) -> Destinations:
         try:
-            routes = find_routes(self.feeds, message.topic)
-        except Refusal as refusal:
-            self._reject(message, refusal)
-            return ()
-        if len(self._routes) >= self._max_routes:
-            self._routes.clear()
-        if routes and len(message.topic) <= _LONGEST_CACHED_TOPIC:
-            self._routes[message.topic] = routes
-        return routes
+            found = routes.find(self.feeds, self.config.command_topic, topic)
+        except Exception as error:
+            self._output.reject(topic, None, error)
+            return Destinations()
+        if len(self._destinations) >= 2 * self.config.max_regions:
+            self._destinations.clear()
+        if len(topic) <= MAX_TOPIC_SHOWN:
+            self._destinations[topic] = found
+        return found
 
-    def _reject(self, message: Message, refusal: Refusal) -> None:
-        self.stats.refusals[refusal.kind] += 1
-        self._roster.events.append(Rejected(message.topic[:_LONGEST_CACHED_TOPIC], str(refusal)))
+    def _recorded_route(
+        self, feed: Feed, topic: str, zone: str | None, device: str | None
+    ) -> Route | None:
+        route = self._taken.get((feed, topic, zone))
+        if route is None and (route := routes.recorded(feed, topic, zone, device)):
+            self._taken[feed, topic, zone] = route
+        return route
+
+    def _read(self, route: Route, message: Message) -> Frames | None:
+        feed = route.feed
+        try:
+            frames = feed.reader.read(message.payload)
+        except Refusal as refusal:
+            # A retained message may be days old, and an empty one only clears its topic.
+            old = message.retained and not (feed.holds_retained and message.payload)
+            partial = refusal.kind == "field" and (feed.source.field or feed.source.select)
+            if old or (partial and any(self._known(route))):
+                return None
+            raise
+        return frames if not message.retained or feed.stands(frames) else None
+
+    def _take(self, route: Route, message: Message, frames: Frames, cut: bool = True) -> None:
+        feed, inputs, values = route.feed, route.inputs, frames.values
+        if len(inputs) == 1 and not feed.source.zones and values.shape[1:] == inputs[0].shape:
+            parts = [frames]
+        elif values.ndim == 1 and feed.shape != () and frames.costs is None and frames.missing:
+            inputs = tuple(filter(None, self._known(route)))
+            parts = [_missing(frames, input.shape) for input in inputs]
+        else:
+            parts = feed.cut(frames) if cut and feed.source.zones else [frames]
+            inputs = self._admit(route, parts)
+        away = message.retained and not self._devices.allows(route.gates)
+        for input, part in zip(inputs, parts, strict=True):
+            input.region.take(input, message, part, route.label, away)
+
+    def _tell(self, found: Destinations, message: Message) -> None:
+        """An empty message only clears its topic, and a retained command is an old one."""
+        if not message.payload or (message.retained and found.command is not None):
+            return
+        try:
+            if found.command is not None:
+                commands.obey(self.regions, found.command, message)
+            else:
+                online = says_online(message.payload)
+                for gate in found.gates:
+                    self._devices.hear(gate, online, message)
+            self._output.observe("told", message)
+        except Exception as error:
+            self._output.reject(message.topic, found.command, error)
+
+    # Regions and inputs come and go.
+
+    def _known(self, route: Route) -> list[Input | None]:
+        regions = map(self.regions.get, route.names)
+        return [region and routes.input_of(region, route) for region in regions]
+
+    def _admit(self, route: Route, parts: list[Frames]) -> tuple[Input, ...]:
+        """The inputs for frames of these shapes. A refusal comes before any of them has changed."""
+        feed, shapes = route.feed, [part.values.shape[1:] for part in parts]
+        if [input.shape for input in route.inputs] == shapes:
+            return route.inputs
+        known = self._known(route)
+        self._check_room(route, known, shapes)
+        inputs = []
+        for zone, (name, input, shape) in enumerate(
+            zip(route.names, known, shapes, strict=True), route.first_zone
+        ):
+            if input is None:
+                region = self.regions.get(name) or self._new_region(name, feed)
+                if len(region.inputs) == MAX_INPUTS:
+                    self._drop(min(region.inputs, key=lambda each: (each.live, each.heard or 0)))
+                input = Input(route.topic, "", region=region, feed=feed, zone=zone)
+                input.start_afresh(shape)
+                region.join(input, self.clock)
+                self._attach(input, route)
+            elif input.shape != shape:
+                self._pixels += feed.pixels(shape) - feed.pixels(input.shape)
+                input.region.reshape(input, shape)
+            input.topic = route.topic  # the first release did not store what a wildcard stood for
+            inputs.append(input)
+        route.inputs = tuple(inputs)
+        return route.inputs
+
+    def _check_room(self, route: Route, known: list[Input | None], shapes: list[Shape]) -> None:
+        feed, config = route.feed, self.config
+        regions, pixels = len(self.regions), self._pixels
+        for name, input, shape in zip(route.names, known, shapes, strict=True):
+            if input and input.shape == shape:
+                continue
+            feed.check(shape)
+            pixels += feed.pixels(shape) - (feed.pixels(input.shape) if input else 0)
+            if pixels > max(config.max_pixels, self._pixels):
+                reason = f"the backgrounds would hold {pixels:,} pixels; set a smaller shape"
+                raise Refusal("regions", f"{reason}, or raise max_pixels")
+            if input:
+                if input.region.relies_on(input):
+                    reason = f"expected {describe_shape(input.shape)} as before"
+                    raise Refusal("shape", f"{reason}, found {describe_shape(shape)}")
+            elif region := self.regions.get(name):
+                _check_joining(region, route)
+            elif (regions := regions + 1) > config.max_regions:
+                reason = f"there are already {config.max_regions} regions; raise max_regions"
+                raise Refusal("regions", reason)
+
+    def _new_region(self, name: str, feed: Feed) -> Region:
+        region = Region(feed.states, self.clock, name=name, feed=feed, context=self._context)
+        self.regions[name] = region
+        region.appear()
+        return region
+
+    def _attach(self, input: Input, route: Route) -> None:
+        input.device, input.gates = route.device, route.gates
+        self._devices.attach(input)
+        self._pixels += input.feed.pixels(input.shape)
+
+    def _detach(self, input: Input) -> None:
+        self._devices.detach(input)
+        self._pixels -= input.feed.pixels(input.shape)
+        self._destinations.clear()
+        self._taken.clear()
+
+    def _drop(self, input: Input) -> None:
+        self._detach(input)
+        input.region.drop(input)
+
+    def _forget(self, region: Region, time: float, reason: str) -> None:
+        region.close(time, reason)
+        del self.regions[region.name]
+        for input in region.inputs:
+            self._detach(input)
+
+    # Time.
+
+    def _move_to(self, time: float, clock: float) -> None:
+        """Do what has come due, in order. `time` and `clock` both say when now is."""
+        self.clock, self._output.time = clock, time
+        if clock < self._timers.due and clock < self._sweep_due:
+            return
+        for due, name in self._timers.expired(clock):
+            if region := self.regions.get(name):
+                try:
+                    region.wake(time - (clock - due), due)
+                except Exception as error:
+                    region.recover(error)
+        if self._sweep_due <= clock:
+            self._sweep(time, clock)
+
+    def _sweep(self, time: float, clock: float) -> None:
+        # On a fixed grid, so that the moment does not depend on when the engine was asked.
+        patience = self.config.forget_after
+        if patience == math.inf:
+            self._sweep_due = math.inf
+            return
+        swept = clock - clock % (patience / _SWEEPS)
+        self._sweep_due = swept + patience / _SWEEPS
+        for region in list(self.regions.values()):
+            if not region.online and region.heard + patience <= swept:
+                reason = f"forgotten after {say_duration(patience)} of silence"
+                self._forget(region, time - (clock - swept), reason)
 
     def _events(self) -> list[Event]:
-        self._roster.decode()
-        events, self._roster.events = self._roster.events, []
-        if events:
-            self.stats.alerts += sum(type(event) is Alert for event in events)
+        self._pipelines.run()
+        events, self._output.events = self._output.events, []
         return events
+
+    # The stored form.
+
+    def checkpoint(self, final: bool = False) -> Records:
+        """The records that have changed since the last checkpoint. `final` is for a stop."""
+        self._pipelines.run()
+        changed: Records = dict.fromkeys(self._obsolete)
+        self._obsolete = []
+        for name, region in self._output.changed.items():
+            changed[name] = region and records.save(region)
+        self._output.changed.clear()
+        changed.update(self._devices.changes())
+        # A wait goes on where it was after a crash, so the clock is stored now and then during one.
+        slack = max(_LEAST_LOST, _WAIT_LOST * (self._timers.due - self.clock))
+        waited = self._context.waiting and self.clock - self._stored_clock >= slack
+        if changed or waited or (final and self.clock != self._stored_clock):
+            changed[records.CLOCK], self._stored_clock = records.encode(self.clock), self.clock
+        return changed
+
+    def snapshot(self, backgrounds: bool = True) -> dict[str, bytes]:
+        """All records, for another engine to go on from."""
+        self._pipelines.run()
+        found = {name: records.save(each, backgrounds) for name, each in self.regions.items()}
+        return found | self._devices.records() | {records.CLOCK: records.encode(self.clock)}
+
+    def restore(self, stored: Mapping[str, bytes], time: float = 0.0) -> list[Event]:
+        """Go on from records, at `time`. The events follow from changes to the config."""
+        if records.CLOCK in stored:
+            self.clock = msgspec.msgpack.decode(stored[records.CLOCK], type=float)
+        self._stored_clock, self._output.time = self.clock, time
+        self._devices.restore(stored)
+        self._obsolete = [key for key in stored if key.startswith(migration.LAYOUT)]
+        for name in records.region_names(stored):
+            if migration.is_format_1(stored[name]):
+                self._restore(name, migration.upgrade(stored, name, self.feeds), time)
+                self._output.changed[name] = self.regions.get(name)
+            else:
+                self._restore(name, records.load(stored[name]), time)
+        return self._events()
+
+    def _restore(self, name: str, record: records.Record, time: float) -> None:
+        """Each input goes to the source that its topic now leads to, if any still does."""
+        fixed = self._context.peers.get(name)
+        fields = msgspec.structs.astuple(record.region)
+        region = Region(*fields, name=name, feed=(fixed or self.feeds)[0], context=self._context)
+        self.regions[name] = region
+        for stored, memory, route in routes.reroute(self.feeds, name, record.inputs):
+            zone = route.names.index(name)
+            fields = msgspec.structs.astuple(stored)
+            input = Input(*fields, region=region, feed=route.feed, zone=zone)
+            input.restore(memory)
+            region.inputs.append(input)
+            self._attach(input, route)
+        lost_inputs = len(region.inputs) < len(record.inputs)
+        if not record.inputs and not fixed:  # it was adopted
+            fixed = [feed for feed in self.feeds if feed.may_name(name)]
+        if region.inputs or fixed:
+            region.feed = region.inputs[0].feed if region.inputs else (fixed or self.feeds)[0]
+            region.restore(record.row, record.penalty, lost_inputs, self.clock)
+        else:
+            self._forget(region, max(time, region.since), "its source has left the config")
+
+
+def _check_labels(name: str, first: Feed, second: Feed) -> None:
+    if first.labels != second.labels:
+        both = " and ".join(str(list(feed.labels)) for feed in (first, second))
+        raise Refusal("name", f"the sources of region {name!r} differ in their labels: {both}")
+
+
+def _check_joining(region: Region, route: Route) -> None:
+    for other in region.inputs:
+        _check_labels(region.name, other.feed, route.feed)
+        if other.feed is route.feed and other.device != route.device:
+            raise Refusal("name", f"region {region.name!r} already belongs to {other.topic!r}")
+    if len(region.inputs) == MAX_INPUTS and all(input.live for input in region.inputs):
+        raise Refusal("regions", f"region {region.name!r} already has {MAX_INPUTS} live inputs")
+
+
+def _missing(frames: Frames, shape: Shape) -> Frames:
+    """A bare `nan` stands for a whole missing frame, of whatever shape the input has."""
+    count = len(frames.values)
+    if (values := count * math.prod(shape)) > MAX_MESSAGE_VALUES:
+        limit = f"the limit is {MAX_MESSAGE_VALUES:,}"
+        raise Refusal("limit", f"{count:,} missing frames are {values:,} values; {limit}")
+    return Frames(np.full((count, *shape), np.nan), frames.marks)

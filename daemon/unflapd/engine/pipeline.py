@@ -1,166 +1,174 @@
-"""Scoring and decoding for all the regions that share a source and a frame shape."""
+"""Scoring and decoding in batches, for the regions that go frame by frame.
+
+One compiled call for a batch costs little more than one for a frame. So the regions that share a
+source and a shape each have a row in shared arrays, and their frames queue here until the engine
+has read all that has arrived.
+"""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unflap import DecoderBank, Model
-from unflap.arrays import Flags, Floats, Ints, Memory
+from unflap import DecoderBank
+from unflap.arrays import Flags, Floats, Ints, Memory, Shape
 from unflap.compiled import kernel
 from unflap.decoding.kernels import CHANGED, DELAY, FORCED
-from unflapd.engine.events import Decided, Event
-from unflapd.engine.layout import Layout
-from unflapd.engine.region import Region, Stamp
-from unflapd.engine.stats import Stats
-from unflapd.engine.verdicts import announce
+from unflapd.engine.feed import Feed
+from unflapd.engine.output import Output, Stamp, Step
+from unflapd.messages import Frames
 
+if TYPE_CHECKING:
+    from unflapd.engine.region import Region
 
-class Step(NamedTuple):
-    """N frames on their way through a pipeline. An observer must not change the arrays."""
-
-    rows: Ints  # (N,), keys of the pipeline's `regions`
-    frames: Floats  # (N, *shape)
-    stamps: list[Stamp]
-    clocks: Floats  # (N,)
-    costs: Floats  # (N, K)
-    ends: Flags  # (N,)
-    decisions: Ints  # as `DecoderBank.push` releases them
-
-
-class Observer(Protocol):
-    """Sees what lies behind the events."""
-
-    def decoded(self, pipeline: "Pipeline", step: Step) -> None: ...
-
-    def ended(self, pipeline: "Pipeline", row: int, decisions: Ints) -> None:
-        """A sequence ended without a frame that said so."""
+_BATCH_VALUES = 2**18  # run what is queued before it outgrows the processor's cache
 
 
 class Pipeline:
-    """Collects frames, and runs them in one batch."""
-
-    def __init__(
-        self, layout: Layout, model: Model, every_decision: bool, stats: Stats,
-        observer: Observer | None,
-    ) -> None:  # fmt: skip
-        self.layout, self.key, self.model = layout, layout.key, model
+    def __init__(self, feed: Feed, shape: Shape, output: Output) -> None:
+        self.feed, self.model, self.shape = feed, feed.model, shape
         self.regions: dict[int, Region] = {}
-        self._every_decision, self._stats, self._observer = every_decision, stats, observer
-        self._bank = DecoderBank(model.transitions, model.lag)
-        self._memory: Memory = np.zeros((1, model.scorer.memory_size(layout.shape)), np.float32)
+        self.bank = DecoderBank(self.model.transitions, self.model.lag)
+        self.memory: Memory = np.zeros((1, self.model.scorer.memory_size(shape)), np.float32)
+        self.learns = self.memory.size > 0
+        self._output = output
         self._free: list[int] = []
+        self._frame_size = int(np.prod(shape)) + self.model.transitions.states
         self._start_batch()
 
     def _start_batch(self) -> None:
         self._values: list[NDArray[np.floating[Any]]] = []
+        self._costs: list[Floats] = []  # only where the frames were scored before
         self._rows: list[int] = []
         self._stamps: list[Stamp] = []
         self._clocks: list[float] = []
         self._ends: list[int] = []
-        self._touched: dict[int, Region] = {}
 
-    def admit(self, region: Region, decoder: bytes = b"", memory: bytes = b"") -> None:
-        """Give the region a row: fresh, or as `save` left it."""
+    def admit(self, region: "Region") -> int:
+        """A fresh row for the region."""
         row = self._free.pop() if self._free else len(self.regions)
-        if row == len(self._bank):
-            self._bank.grow(row + row // 2 + 1)
-            self._memory = np.pad(self._memory, ((0, len(self._bank) - row), (0, 0)))
+        if row == len(self.bank):
+            self.bank.grow(row + row // 2 + 1)
+            self.memory = np.pad(self.memory, ((0, len(self.bank) - row), (0, 0)))
         self.regions[row] = region
-        region.layout, region.row = self.key, row
-        labels = self.layout.labels
-        if decoder:
-            self._bank.restore(row, decoder)
-        else:
-            label = labels.index(region.state) if region.state in labels else 0
-            self._bank.reset(row, region.frames, label)
-        self._memory[row] = np.frombuffer(memory, np.float32) if memory else 0
+        self.memory[row] = 0
+        return row
 
-    def dismiss(self, region: Region) -> None:
-        del self.regions[region.row]
-        self._free.append(region.row)
+    def dismiss(self, row: int) -> None:
+        """Its queued frames must have been run."""
+        decisions = self.bank.flush(row)
+        self._output.observe("ended", self, row, decisions)
+        del self.regions[row]
+        self._free.append(row)
 
-    def save(self, region: Region) -> tuple[bytes, bytes]:
-        """The decoder's state and the scorer's memory."""
-        return self._bank.save(region.row), self._memory[region.row].tobytes()
-
-    def add(
-        self,
-        region: Region,
-        values: NDArray[np.floating[Any]],
-        stamps: list[Stamp],
-        clocks: list[float],
-        ends: Sequence[int] = (),
-    ) -> None:
-        """Queue a region's next frames. `ends` are the indices of those that end a sequence."""
-        for index in ends:
-            self._ends.append(len(self._rows) + index)
-        self._values.append(values)
-        self._rows += [region.row] * len(stamps)
+    def add(self, row: int, frames: Frames, stamps: list[Stamp], clocks: list[float]) -> bool:
+        """Queue a region's next frames. Returns whether it is time to run them."""
+        if frames.costs is not None:
+            self._costs.append(frames.costs)
+        if frames.marks:
+            self._ends += [at for at, mark in enumerate(frames.marks, len(self._rows)) if mark.end]
+        self._values.append(frames.values)
+        self._rows += [row] * len(stamps)
         self._stamps += stamps
         self._clocks += clocks
-        self._touched[region.row] = region
-        region.undecided += stamps
-        region.frames += len(stamps)
+        return len(self._rows) * self._frame_size > _BATCH_VALUES
 
-    def run(self) -> list[Event]:
+    def takes(self, frames: Frames) -> bool:
+        """Whether they can join the batch, which is either scored already or not."""
+        return not self._rows or (frames.costs is not None) == bool(self._costs)
+
+    def run(self) -> None:
         """Score and decode the queued frames."""
         if not self._rows:
-            return []
-        frames = np.concatenate(self._values, dtype=np.float64)
+            return
+        touched = [self.regions[row] for row in dict.fromkeys(self._rows)]
+        try:
+            self._run(touched)
+        except Exception as error:
+            for region in touched:
+                region.recover(error)
+        self._start_batch()
+
+    def _run(self, touched: list["Region"]) -> None:
+        output, stats = self._output, self._output.stats
+        frames = np.ascontiguousarray(np.concatenate(self._values, dtype=np.float64))
         rows, clocks = np.array(self._rows, np.int64), np.array(self._clocks, np.float64)
         ends = np.zeros(len(rows), np.bool_)
         if self._ends:
             ends[self._ends] = True
-        costs = self.model.scorer.costs(frames, rows, clocks, self._memory)
-        decisions, missing = self._bank.push(rows, costs, ends)
-        self._stats.frames += len(rows)
-        self._stats.missing += int(np.count_nonzero(missing))
-        touched = list(self._touched.values())
-        informed = not self._ends and all(region.informed for region in touched)
-        if not informed:
-            self._find_evidence(missing, ends)
-        if self._observer:
+        costs = np.concatenate(self._costs) if self._costs else self._score(frames, rows, clocks)
+        decisions, missing = self.bank.push(rows, costs, ends)
+        forced, changes = _tally(decisions, stats.delays)
+        stats.frames += len(rows)
+        stats.missing += int(np.count_nonzero(missing))
+        stats.forced += int(forced)
+        if output.observers:
             step = Step(rows, frames, self._stamps, clocks, costs, ends, decisions)
-            self._observer.decoded(self, step)
-        self._start_batch()
-        return self._report(decisions, touched, informed)
+            output.observe("decoded", self, step)
+        if self._ends or not all(region.steady for region in touched):
+            self._find_evidence(missing, ends)
+        elif not self.feed.source.decisions:  # only a change of label can be news
+            decisions = decisions[decisions[:, CHANGED] == 1] if changes else decisions[:0]
+        pictured = frames.ndim == 3 and not self._costs
+        for row, frame, state, label, delay, forced, _ in decisions.tolist():
+            region = self.regions[row]
+            if region.decide(frame, label, delay, bool(forced)):
+                picture = None
+                if pictured:
+                    own = np.flatnonzero(rows == row)
+                    picture = frames[own[frame + delay - region.frames]].copy()
+                box = self.model.scorer.box(state)
+                region.announce_frame(frame, label, delay, bool(forced), box, picture)
+        for region in touched:
+            region.keep_open(self.bank.open_frames(region.row))
 
-    def end(self, region: Region) -> list[Event]:
-        """End the region's sequence. Its queued frames must have been run."""
-        decisions = self._bank.flush(region.row)
-        if self._observer:
-            self._observer.ended(self, region.row, decisions)
-        region.blind = True
-        return self._report(decisions, [region], informed=False)
+    def _score(self, frames: Floats, rows: Ints, clocks: Floats) -> Floats:
+        """A frame on which the scorer fails is missing. It must not cost the others theirs."""
+        try:
+            return self.model.scorer.costs(frames, rows, clocks, self.memory)
+        except Exception as error:
+            if len(rows) > 1:
+                singly = (slice(at, at + 1) for at in range(len(rows)))
+                return np.concatenate(
+                    [self._score(frames[at], rows[at], clocks[at]) for at in singly]
+                )
+            region = self.regions[int(rows[0])]
+            self._output.reject(region.inputs[0].topic, region.name, error)
+            return np.full((1, self.model.transitions.states), np.nan)
 
     def _find_evidence(self, missing: Flags, ends: Flags) -> None:
         to_come = Counter(self._rows)
         for row, absent, end in zip(self._rows, missing.tolist(), ends.tolist(), strict=True):
-            region = self.regions[row]
-            if blind := region.blind and absent:
-                region.undecided[-to_come[row]] = None
-            region.blind = blind or end
+            self.regions[row].note_frame(to_come[row], absent, end)
             to_come[row] -= 1
 
-    def _report(self, decisions: Ints, touched: list[Region], informed: bool) -> list[Event]:
-        labels, events = self.layout.labels, list[Event]()
-        forced_count, changes = _tally(decisions, self._stats.delays)
-        self._stats.forced += forced_count
-        if informed and not self._every_decision:
-            decisions = decisions[decisions[:, CHANGED] == 1] if changes else decisions[:0]
-        for row, frame, state, label, delay, forced, _ in decisions.tolist():
-            region = self.regions[row]
-            if self._every_decision:
-                events.append(Decided(region.name, frame, labels[label], delay, bool(forced)))
-            if labels[label] != region.state or not region.in_step:
-                box = self.model.scorer.box(state)
-                events += announce(region, frame, labels[label], delay, bool(forced), box)
-        for region in touched:
-            del region.undecided[: len(region.undecided) - self._bank.open_frames(region.row)]
-        return events
+
+class Pipelines:
+    """One for each source and shape that has a region, and the ones with frames in their queue."""
+
+    def __init__(self, output: Output) -> None:
+        self.queued: dict[Pipeline, None] = {}
+        self._output = output
+        self._all: dict[tuple[Feed, Shape], Pipeline] = {}
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def get(self, feed: Feed, shape: Shape) -> Pipeline:
+        if (feed, shape) not in self._all:
+            self._all[feed, shape] = Pipeline(feed, shape, self._output)
+        return self._all[feed, shape]
+
+    def dismiss(self, pipeline: Pipeline, row: int) -> None:
+        pipeline.dismiss(row)
+        if not pipeline.regions:
+            del self._all[pipeline.feed, pipeline.shape]
+
+    def run(self) -> None:
+        for pipeline in self.queued:
+            pipeline.run()
+        self.queued.clear()
 
 
 @kernel

@@ -19,8 +19,8 @@ import msgspec
 import structlog
 
 from unflapd.engine import Engine
-from unflapd.engine.checkpoints import Records, region_names
 from unflapd.engine.events import Event, Rejected
+from unflapd.engine.records import Records, region_names
 from unflapd.messages import Message
 from unflapd.runtime.clock import RateLimit, Uptime
 from unflapd.runtime.outbox import Outbox, Sender

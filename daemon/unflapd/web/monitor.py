@@ -5,8 +5,8 @@ from weakref import WeakKeyDictionary
 
 from unflap.arrays import Ints
 from unflapd.engine.events import Alert, Event, Rejected
+from unflapd.engine.output import Stats
 from unflapd.engine.pipeline import Pipeline, Step
-from unflapd.engine.stats import Stats
 from unflapd.web.history import BUDGET, History
 from unflapd.web.status import Shown
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from unflapd.engine.feed import Feed
+from unflapd.engine.output import Stats
 from unflapd.engine.pipeline import Pipeline
 from unflapd.engine.region import Region
-from unflapd.engine.stats import Stats
 
 
 class Shown(Protocol):

@@ -88,6 +88,16 @@ class DecoderBank:
         self._words[row] = 0
         self._words[row, FRAMES], self._words[row, LABEL] = frames, label
 
+    def rest(self, row: int, frames: int, label: int) -> None:
+        """The same, in the middle of a sequence: any other label has the price of a change."""
+        self.reset(row, frames, label)
+        moves = self.transitions
+        groups = np.searchsorted(moves.bounds, np.arange(self._states), side="right") - 1
+        own = moves.labels == label
+        origin = groups[own.argmax()]
+        price = (moves.switch[origin, groups] - moves.stay[origin]).clip(min=0)
+        _entry(self._words[row], self._states)[:] = np.where(own, 0.0, price)
+
     def save(self, row: int) -> bytes:
         """A region's whole state, for `restore` in a bank with the same transitions and lag."""
         words = self._words[row, : self._width(self.open_frames(row))]
@@ -106,6 +116,21 @@ class DecoderBank:
         if not 0 <= words.item(BEST) < self._states or (waiting and pointers.max() >= self._states):
             raise InputError("the saved state is damaged: it names a state that does not exist")
         self._words[row, : len(words)] = words
+
+    def carry(self, row: int, saved: bytes, gain: float) -> None:
+        """`restore` from a bank with another lag, and a penalty that was `gain` times smaller.
+
+        The running costs grow with the penalty. Open frames beyond the lag are dropped undecided.
+        """
+        states = self._states
+        words = np.frombuffer(_with_repeats(saved) if states > _MANY else saved, np.int64).copy()
+        _entry(words, states)[:] *= gain
+        if (excess := words.item(OPEN) - self.lag) > 0:
+            pointers = self._pointers(words)
+            pointers[: self.lag * states] = pointers[excess * states :][: self.lag * states].copy()
+            words[OPEN] = self.lag
+            words = words[: self._width(self.lag)]
+        self.restore(row, _without_repeats(words) if states > _MANY else words.tobytes())
 
     def _decode(self, rows: Ints, costs: Floats, ends: Flags, missing: Flags, room: Ints) -> Ints:
         """`push` for a caller that has checked the shapes, and has room for the results."""
@@ -129,6 +154,16 @@ class DecoderBank:
     def _width(self, open_frames: int) -> int:
         """The words of a row that are in use."""
         return COUNTERS + self._states - (-open_frames * self._states // POINTERS_PER_WORD)
+
+
+def running_costs(saved: bytes, states: int) -> Floats:
+    """The cheapest way into each state at the next frame, in a row that a bank saved."""
+    words = np.frombuffer(_with_repeats(saved) if states > _MANY else saved, np.int64)
+    return _entry(words, states)
+
+
+def _entry(words: Ints, states: int) -> Floats:
+    return words[COUNTERS : COUNTERS + states].view(np.float64)
 
 
 def _without_repeats(words: Ints) -> bytes:

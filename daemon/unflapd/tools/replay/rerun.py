@@ -10,6 +10,7 @@ from unflap import DecoderBank, Model, OfflineDecoder
 from unflap.arrays import Floats, Ints
 from unflap.decoding.bank import MAX_LAG
 from unflap.decoding.kernels import DECIDED, FORCED
+from unflap.decoding.timed import cheapest_path
 from unflapd.tools.replay.tracks import Track
 
 _PART = 2**16  # frames
@@ -22,6 +23,8 @@ class Outcome(NamedTuple):
 
 def offline(track: Track, model: Model) -> Ints:
     """The offline labels of all the track's sequences."""
+    if track.start is not None:
+        return cheapest_path(track.values.array(), track.start, track.verdicts.array()[:, 0])
     paths, decoder = [], OfflineDecoder(model.transitions)
     for costs, ends in _pieces(track):
         decoder.push(costs)
@@ -44,6 +47,8 @@ class Rerun:
     def at(self, lag: int) -> Outcome:
         mismatches = forced = 0
         for track, model, path in zip(self._tracks, self._models, self.offline, strict=True):
+            if track.timed:  # it has no lag
+                continue
             bank, done = DecoderBank(model.transitions, lag), 0
             for costs, ends in _pieces(track):
                 last = ends & (np.arange(len(costs)) == len(costs) - 1)

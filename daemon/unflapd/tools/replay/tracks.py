@@ -12,7 +12,10 @@ from numpy.typing import NDArray
 from unflap import Model
 from unflap.arrays import Flags, Floats, Ints
 from unflap.decoding.kernels import DECIDED, DELAY, FORCED, ROW
-from unflapd.engine.pipeline import Pipeline, Step
+from unflap.decoding.timed import Change, Rates, stretch_costs
+from unflapd.engine.output import Moment, Observer, Step
+from unflapd.engine.pipeline import Pipeline
+from unflapd.engine.region import Region
 
 
 class Column:
@@ -45,6 +48,14 @@ class Track:
     stops: list[int] = field(default_factory=list)  # where each sequence ends
     length: int = 0
     truth: Ints | None = None  # places in the recording's label names
+    # Where the region is timed, a frame is a stretch of time, and `values` holds its costs.
+    start: list[float] | None = None  # the running costs before the first
+    readings: Ints | None = None  # for each, the number of the region's last reading
+    unpublished: int = 0  # frames at the end that only the end of the recording decided
+
+    @property
+    def timed(self) -> bool:
+        return self.start is not None
 
     @property
     def spans(self) -> list[slice]:
@@ -64,13 +75,57 @@ class Track:
         return iter([values])
 
 
-class Tracker:
+class _Stretches:
+    """A timed region's sequence so far. Each reading and each timer starts a stretch."""
+
+    def __init__(self, region: Region) -> None:
+        self._start, self._first = region.start
+        self._moments: list[Moment] = []
+        self._clocks: list[float] = []
+        self._rates: list[Rates] = []
+        self._changes: list[tuple[Change, int]] = []  # each with the stretch that decided it
+
+    def add(self, region: Region, moment: Moment, clock: float, changes: list[Change]) -> None:
+        assert region.decoder
+        if changes:
+            self._changes += [(change, len(self._moments)) for change in changes]
+        self._moments.append(moment)
+        self._clocks.append(clock + region.credited)
+        self._rates.append(region.decoder.rates)
+
+    def track(self, region: Region, at_end: list[Change]) -> Track:
+        assert region.decoder
+        count, places = len(self._moments), {id(each): at for at, each in enumerate(self._moments)}
+        changes = self._changes + [(change, count - 1) for change in at_end]
+        verdicts = np.zeros((count, 3), np.int64)
+        label = changes[0][0].label if self._first is None and changes else self._first or 0
+        done = 0
+        for change, decided in changes:
+            begun = places.get(id(change.stamp), 0)
+            verdicts[done:begun, 0], label, done = label, change.label, begun
+            verdicts[begun:decided, 1] = np.arange(decided - begun, 0, -1)
+            verdicts[begun : decided + 1, 2] |= change.forced
+        verdicts[done:, 0] = label
+        clocks = np.array(self._clocks)
+        end = max(region.decoder.clock + region.credited, clocks[-1])
+        track = Track(region.name, region.feed.model, False, length=count, start=self._start)
+        track.values.extend(stretch_costs(np.array(self._rates), np.diff(clocks, append=end)))
+        track.clocks.extend(clocks)
+        track.times.extend(np.array([moment[0] for moment in self._moments]))
+        track.verdicts.extend(verdicts)
+        track.readings = np.array([moment[1] for moment in self._moments])
+        track.unpublished = count - places.get(id(at_end[0].stamp), 0) if at_end else 0
+        return track
+
+
+class Tracker(Observer):
     """An observer for the engine. It keeps frames if asked to, or if costs are far larger."""
 
     def __init__(self, keep_frames: bool) -> None:
         self.tracks: list[Track] = []
         self._keep_frames = keep_frames
-        self._current: dict[tuple[str, float, str], Track] = {}
+        self._current: dict[Region, Track] = {}
+        self._timed: dict[Region, _Stretches] = {}
 
     def decoded(self, pipeline: Pipeline, step: Step) -> None:
         times = np.array([time for time, _ in step.stamps])
@@ -85,8 +140,24 @@ class Tracker:
 
     def ended(self, pipeline: Pipeline, row: int, decisions: Ints) -> None:
         self._decided(pipeline, decisions)
-        track = self._track(pipeline, row)
-        track.stops.append(track.length)
+        self._current.pop(pipeline.regions[row], None)
+
+    def stretched(
+        self, region: Region, moment: Moment, clock: float, changes: list[Change]
+    ) -> None:
+        if (stretches := self._timed.get(region)) is None:
+            stretches = self._timed[region] = _Stretches(region)
+        stretches.add(region, moment, clock, changes)
+
+    def flushed(self, region: Region, changes: list[Change]) -> None:
+        if stretches := self._timed.pop(region, None):
+            self.tracks.append(stretches.track(region, changes))
+
+    def finish(self) -> None:
+        """For the timed regions that were forgotten before the recording ended."""
+        for region in list(self._timed):
+            assert region.decoder
+            self.flushed(region, region.decoder.flush(region.decoder.clock))
 
     def _decided(self, pipeline: Pipeline, decisions: Ints) -> None:
         verdicts = decisions[:, [DECIDED, DELAY, FORCED]]
@@ -95,12 +166,11 @@ class Tracker:
 
     def _track(self, pipeline: Pipeline, row: int) -> Track:
         region, model = pipeline.regions[row], pipeline.model
-        key = region.name, region.born, pipeline.key
-        if key not in self._current:
-            smaller = math.prod(pipeline.layout.shape) < model.transitions.states // 2
-            self._current[key] = Track(region.name, model, self._keep_frames or smaller)
-            self.tracks.append(self._current[key])
-        return self._current[key]
+        if region not in self._current:
+            smaller = math.prod(pipeline.shape) < model.transitions.states // 2
+            self._current[region] = Track(region.name, model, self._keep_frames or smaller)
+            self.tracks.append(self._current[region])
+        return self._current[region]
 
 
 def _by_row(rows: Ints) -> Iterator[tuple[int, Ints]]:

@@ -1,0 +1,62 @@
+"""What people tell a region, as JSON on its command topic."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+
+from unflap import InputError
+from unflapd.config.duration import Duration, say_duration
+from unflapd.engine.region import Region
+from unflapd.messages import Message, Refusal
+
+LONGEST_MUTE = 366 * 86400.0
+_MAX_BYTES = 1000
+_EXAMPLES = '{"mute": "1h"}, {"mute": "off"}, {"relearn": true} or {"wrong": "<alert id>"}'
+
+
+class Command(msgspec.Struct, forbid_unknown_fields=True):
+    mute: str | None = None
+    relearn: bool = False
+    wrong: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{16}-\d{1,20}\Z")] | bool = False
+
+
+def obey(regions: Mapping[str, Region], name: str, message: Message) -> None:
+    """All of the command, or none of it."""
+    command, time, clock = _parse(message.payload), message.time, message.clock
+    if (region := regions.get(name)) is None:
+        raise Refusal("command", f"there is no region {name[:40]!r}")
+    seconds = None if command.mute is None else _mute_seconds(command.mute)
+    disputed = region.last_alert if command.wrong is True else command.wrong
+    if disputed is None:
+        raise Refusal("command", f"{name!r} has had no alert")
+    if command.relearn and not any(input.feed.learns for input in region.inputs):
+        raise Refusal("command", f"{name!r} learns nothing; only presence and cycle do")
+    if seconds is not None:
+        region.mute(time + seconds if seconds else None, time, clock)
+    if command.relearn:
+        region.relearn(time, clock)
+    if disputed:
+        region.dispute(disputed, time)
+
+
+def _parse(payload: bytes) -> Command:
+    try:
+        command = msgspec.json.decode(payload[:_MAX_BYTES], type=Command)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Refusal("command", f"expected {_EXAMPLES}: {str(error)[:80]!r}") from None
+    if command == Command():
+        raise Refusal("command", f"it asks for nothing; expected {_EXAMPLES}")
+    return command
+
+
+def _mute_seconds(written: str) -> float:
+    if written.strip().lower() == "off":
+        return 0.0
+    try:
+        seconds = Duration.parse(written[:40])
+    except InputError as error:
+        raise Refusal("command", f"mute: {error}") from None
+    if seconds > LONGEST_MUTE:
+        raise Refusal("command", f"a mute lasts at most {say_duration(LONGEST_MUTE)}")
+    return seconds
