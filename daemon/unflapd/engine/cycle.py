@@ -17,5 +17,8 @@ class Cycle(msgspec.Struct, tag="cycle", gc=False):
     def delays(self, feed: Feed) -> tuple[float, float]:
         return 30.0, 2100.0
 
+    def forget(self) -> None:
+        pass
+
     def describe(self) -> list[str]:
         return []

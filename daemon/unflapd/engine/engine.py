@@ -230,7 +230,7 @@ class Engine:
 
     def _known(self, route: Route) -> list[Input | None]:
         regions = map(self.regions.get, route.names)
-        return [region and routes.input_of(region, route) for region in regions]
+        return [routes.input_of(region, route) if region else None for region in regions]
 
     def _admit(self, route: Route, parts: list[Frames]) -> tuple[Input, ...]:
         """The inputs for frames of these shapes. A refusal comes before any of them has changed."""
@@ -349,7 +349,7 @@ class Engine:
         changed: Records = dict.fromkeys(self._obsolete)
         self._obsolete = []
         for name, region in self._output.changed.items():
-            changed[name] = region and records.save(region)
+            changed[name] = records.save(region) if region else None
         self._output.changed.clear()
         changed.update(self._devices.changes())
         # A wait goes on where it was after a crash, so the clock is stored now and then during one.

@@ -61,7 +61,7 @@ class Challenge(msgspec.Struct, gc=False):
 
 
 class StoredRegion(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
-    states: int  # `Feed.states`: what the decoder's numbers stand for
+    states: str  # `Feed.states`: what the decoder's numbers stand for
     touched: float = 0.0  # the clock when it was last known to exist, apart from its inputs
     # What has been published.
     online: bool | None = None
@@ -490,7 +490,7 @@ class Region(StoredRegion, kw_only=True, eq=False, gc=False):
             self._follow_challenge(decoder, rates, time, clock)
             changes += self._settle(decoder, decoder.push(clock, rates, moment), time, bool(credit))
         informed = self.state is None and any(each.evidence is not None for each in self.inputs)
-        if informed and self.online and decoder.label is not None:
+        if informed and self.online and decoder.label is not None and not decoder.paths:
             self._announce(self.labels[decoder.label], moment, time, "")
         if self.feed.source.decisions:
             opened = (frame for _, frame, _, _ in decoder.open_stamps)

@@ -98,7 +98,7 @@ class Processor:
         self.note("topics", self.topics)
         for hook in self.on_restore:
             self._confine(hook, records)
-        self.announce(self.engine.restore(records))
+        self.announce(self.engine.restore(records, time.time()))
         self.uptime.restore(self.engine.clock, self.recall("last live", written))
 
     def connected(self) -> None:
@@ -169,7 +169,7 @@ class Processor:
 
     def checkpoint(self, final: bool = False) -> Changes:
         """Hand over all that has changed since the last checkpoint. `final` is for a stop."""
-        self.pending.records.update(self.engine.checkpoint())
+        self.pending.records.update(self.engine.checkpoint(final))
         if final or self.pending.records:
             self.note("last live", self.uptime.last_live)
         changes, self.pending = self.pending, Changes()
