@@ -1,5 +1,9 @@
 """Real brokers on free loopback ports."""
 
+import base64
+import contextlib
+import hashlib
+import json
 import os
 import shutil
 import signal
@@ -111,3 +115,79 @@ def mosquitto(request, tmp_path):
     yield start
     for running in started:
         running.stop(signal.SIGKILL)
+
+
+class RabbitMQ:
+    """Debian's RabbitMQ with its MQTT plugin, and all its ports on loopback.
+
+    Clients without a login may do anything. The user `limited`, whose password is its name, may
+    use only the topics that start with "unflap" and do not hold "secret".
+    """
+
+    PROGRAM = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
+
+    def __init__(self, folder: Path):
+        self.folder, self.port = folder, free_port()
+        self.url = f"mqtt://127.0.0.1:{self.port}"
+        users = ("guest", "limited")
+        everything = {"vhost": "/", "configure": ".*", "write": ".*", "read": ".*"}
+        allowed = {"write": "^unflap(?!.*secret)", "read": "^unflap(?!.*secret)"}
+        definitions = {
+            "vhosts": [{"name": "/"}],
+            "users": [{"name": n, "password_hash": self._hash(n), "tags": ""} for n in users],
+            "permissions": [{"user": name, **everything} for name in users],
+            "topic_permissions": [
+                {"user": "limited", "vhost": "/", "exchange": "amq.topic", **allowed}
+            ],
+        }
+        (folder / "definitions.json").write_text(json.dumps(definitions))
+        (folder / "plugins").write_text("[rabbitmq_mqtt].")
+        (folder / "rabbitmq.conf").write_text(
+            "listeners.tcp = none\n"
+            f"mqtt.listeners.tcp.1 = 127.0.0.1:{self.port}\n"
+            f"load_definitions = {folder}/definitions.json\n"
+        )
+
+    @staticmethod
+    def _hash(password, salt=b"salt"):
+        return base64.b64encode(salt + hashlib.sha256(salt + password.encode()).digest()).decode()
+
+    def __enter__(self):
+        folder, names_port = self.folder, free_port()
+        environment = os.environ | {
+            "HOME": str(folder),
+            "ERL_EPMD_ADDRESS": "127.0.0.1",
+            "ERL_EPMD_PORT": str(names_port),
+            "RABBITMQ_ALLOW_INPUT": "1",  # so that the script becomes the server, and can be killed
+            "RABBITMQ_NODENAME": "unflap@localhost",
+            "RABBITMQ_DIST_PORT": str(free_port()),
+            "RABBITMQ_CONF_ENV_FILE": str(folder / "none"),
+            "RABBITMQ_CONFIG_FILE": str(folder / "rabbitmq.conf"),
+            "RABBITMQ_ENABLED_PLUGINS_FILE": str(folder / "plugins"),
+            "RABBITMQ_MNESIA_BASE": str(folder / "data"),
+            "RABBITMQ_LOG_BASE": str(folder),
+            "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-noinput +S 1 +sbwt none +sbwtdcpu none "
+            "+sbwtdio none -kernel inet_dist_use_interface {127,0,0,1}",
+        }
+        with contextlib.ExitStack() as self._running, (folder / "broker.log").open("w") as log:
+            # Erlang's name server comes first, or RabbitMQ would start one that outlives it.
+            for command, port in ((["epmd"], names_port), ([self.PROGRAM], self.port)):
+                process = subprocess.Popen(
+                    command, env=environment, cwd=folder, stdout=log, stderr=log
+                )
+                self._running.callback(process.wait)
+                self._running.callback(process.kill)
+                wait_for_port(port, process, seconds=300)
+            self._running = self._running.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._running.close()
+
+
+@pytest.fixture(scope="session")
+def rabbitmq(tmp_path_factory):
+    """One for all tests, as it is slow to start. Each test takes a prefix of its own."""
+    require(RabbitMQ.PROGRAM.exists(), "RabbitMQ")
+    with RabbitMQ(tmp_path_factory.mktemp("rabbitmq")) as running:
+        yield running
