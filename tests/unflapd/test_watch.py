@@ -15,9 +15,7 @@ from rich.console import Console
 from tests.live import PATIENCE, until
 from unflapd.config import Broker
 from unflapd.mqtt.embedded import free_port
-from unflapd.tools.watch.board import Board
-from unflapd.tools.watch.following import follow
-from unflapd.tools.watch.screen import render
+from unflapd.tools.watch import Overview, follow, render
 
 NOW = datetime(2027, 1, 2, 3, 5, tzinfo=UTC)
 WATCH = [sys.executable, "-m", "unflapd", "watch", "--broker"]
@@ -28,12 +26,12 @@ def state(name):
 
 
 def shown(*messages, height=24):
-    board, console = Board("home/unflap"), Console(width=100, color_system=None)
-    board.start_afresh()
+    overview, console = Overview("home/unflap"), Console(width=100, color_system=None)
+    overview.clear()
     for topic, payload in messages:
-        board.take(f"home/unflap/{topic}", payload)
+        overview.update(f"home/unflap/{topic}", payload)
     with console.capture() as captured:
-        console.print(render(board, height, NOW))
+        console.print(render(overview, height, NOW))
     return [" ".join(line.split()) for line in captured.get().splitlines()]
 
 
@@ -143,14 +141,14 @@ async def test_on_a_terminal_it_draws_a_table(broker, peers):
 
 
 async def test_more_regions_than_a_stock_broker_queues_all_appear(mosquitto, peers):
-    broker, board, count = mosquitto(), Board("unflap"), 3000
+    broker, overview, count = mosquitto(), Overview("unflap"), 3000
     peer = await peers(broker.port, ["unused"])
     for number in range(count):
         sent = peer.publish(f"unflap/r{number}/state", state("idle"), retain=True)
     sent.wait_for_publish(PATIENCE)
-    following = asyncio.create_task(follow(Broker(url=broker.url), board, lambda line: None))
+    following = asyncio.create_task(follow(Broker(url=broker.url), overview, lambda line: None))
     try:
-        await until(lambda: len(board.rows) == count, "every region", 20)
+        await until(lambda: len(overview.rows) == count, "every region", 20)
     finally:
         following.cancel()
         await asyncio.wait([following])

@@ -19,7 +19,7 @@ def record(
     """Capture the sources' messages as they arrive, to replay, train or tune on."""
     from unflap import InputError
     from unflapd.loop import run_loop
-    from unflapd.recordings.recorder import Recorder
+    from unflapd.tools.record import Recorder
 
     def say(text: str) -> None:
         typer.echo(text, err=True)

@@ -15,7 +15,7 @@ def watch(
 ) -> None:
     """Show the regions live, from the MQTT topics alone."""
     from unflapd.loop import run_loop
-    from unflapd.tools.watch import following
+    from unflapd.tools import watch as watching
 
     with contextlib.suppress(KeyboardInterrupt):
-        run_loop(following.watch(configure(config, broker), as_json))
+        run_loop(watching.watch(configure(config, broker), as_json))

@@ -1,8 +1,6 @@
 """A worker's MQTT connection, to whichever server answers."""
 
-import asyncio
 import itertools
-import time
 from collections.abc import Awaitable, Callable, Iterator
 
 import aiomqtt
@@ -10,9 +8,9 @@ import structlog
 
 from unflapd.cluster.plan import Plan
 from unflapd.config import Broker
-from unflapd.mqtt.client import BrokerError, connect
+from unflapd.mqtt.client import BrokerError, connect, keep_connected
+from unflapd.mqtt.requests import Denials
 from unflapd.mqtt.wire import Wire, open_wire
-from unflapd.runtime.backoff import Backoff
 from unflapd.runtime.publications import OFFLINE
 
 log = structlog.get_logger()
@@ -23,7 +21,7 @@ class Gateway:
         # A replacement has the same client id, so the server hangs up on the one that it replaces.
         self._client_id = f"{plan.name}_worker_{index}"
         self._will = aiomqtt.Will(status, OFFLINE, qos=1, retain=True)
-        self._wake = wake
+        self._wake, self._denials = wake, Denials()
         first = index % len(plan.brokers)
         self._brokers: Iterator[Broker] = itertools.cycle(
             plan.brokers[first:] + plan.brokers[:first]
@@ -32,34 +30,29 @@ class Gateway:
     async def knock(self, waiting: Callable[[], None]) -> None:
         """Connect as nobody, and leave. The gateway creates its streams for its first client."""
 
-        async def visit(broker: Broker) -> None:
+        async def visit() -> None:
             waiting()
-            async with connect(broker):
+            async with connect(next(self._brokers)):
                 pass
 
-        await self._retry(visit)
+        await keep_connected(visit, _complain)
 
     async def stay_connected(
         self, allowed: Callable[[], Awaitable[None]], serve: Callable[[Wire], Awaitable[None]]
     ) -> None:
         """Each attempt waits for `allowed`, as it may evict a successor."""
 
-        async def visit(broker: Broker) -> None:
+        async def visit() -> None:
             await allowed()
-            async with open_wire(broker, self._client_id, self._will, self._wake, False) as wire:
+            broker = next(self._brokers)
+            async with open_wire(
+                broker, self._client_id, self._will, self._wake, False, self._denials
+            ) as wire:
                 log.info("connected", gateway=broker.url)
                 await serve(wire)
 
-        await self._retry(visit)
+        await keep_connected(visit, _complain)
 
-    async def _retry(self, visit: Callable[[Broker], Awaitable[None]]) -> None:
-        backoff, complaints = Backoff(), set()
-        while True:
-            began = time.monotonic()
-            try:
-                return await visit(next(self._brokers))
-            except BrokerError as error:
-                if str(error) not in complaints or time.monotonic() - began > 1:
-                    log.error("no gateway; retrying", reason=str(error))
-                    complaints.add(str(error))
-            await asyncio.sleep(backoff.delay(time.monotonic() - began))
+
+def _complain(error: BrokerError) -> None:
+    log.error("no gateway; retrying", reason=str(error))

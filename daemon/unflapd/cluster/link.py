@@ -18,8 +18,7 @@ from nats.aio.client import Client
 from nats.js.errors import APIError
 
 from unflapd.cluster.plan import Plan
-from unflapd.mqtt.client import password, tls_context
-from unflapd.runtime.backoff import Backoff
+from unflapd.mqtt.client import Backoff, password, tls_context
 from unflapd.runtime.systemd import Systemd
 
 log = structlog.get_logger()

@@ -100,7 +100,8 @@ class Worker:
     def status(self) -> Status:
         waiting = sum(len(processor.outbox) for processor in self.processors)
         connected = self._wire is not None and self._link.is_connected
-        return Status(connected, self._link.trouble, waiting)
+        faults = tuple(fault for each in self.processors for fault in each.outbox.faults)
+        return Status(connected, self._link.trouble, waiting, faults)
 
     def submit(self, topic: str, payload: bytes) -> None:
         """Take a command from the page, which only shows this worker's regions."""

@@ -1,11 +1,14 @@
-"""An aiomqtt client from the `[broker]` table, and plain words for its failures."""
+"""An aiomqtt client from the `[broker]` table, plain words for its failures, and reconnecting."""
 
+import asyncio
 import contextlib
 import logging
 import os
+import random
 import socket
 import ssl
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 import aiomqtt
@@ -16,9 +19,13 @@ from unflapd.config.schema import EMBEDDED
 from unflapd.secrets import locate, read_secret
 
 KEEPALIVE = 30
-PATIENCE = 60  # for an answer that comes behind a session's backlog
+MOST_FILTERS = 8  # in one SUBSCRIBE; AWS IoT takes no more
 _REFUSED_LOGIN = (134, 135)  # bad user name or password; not authorized
 REFUSED = 0x80  # reason codes from here up are failures
+
+_FIRST_DELAY, _LONGEST_DELAY = 0.1, 10.0
+_LONGEST_DELAY_AFTER_A_CUT = 1.0
+_STABLE = 10.0  # seconds, after which a connection has proved itself
 
 # aiomqtt and paho would only repeat, line by line, what the errors below say once.
 _silent = logging.Logger("mqtt", logging.CRITICAL + 1)
@@ -26,6 +33,49 @@ _silent = logging.Logger("mqtt", logging.CRITICAL + 1)
 
 class BrokerError(ConnectionError):
     """The broker is away, or says no."""
+
+    lasted = 0.0  # how long the connection had held, if there was one
+
+
+class Reconnect(BrokerError):
+    """We gave the connection up ourselves, and a new one will do."""
+
+
+class Backoff:
+    """How long to wait before the next attempt."""
+
+    def __init__(self) -> None:
+        self._limit = _FIRST_DELAY
+
+    def delay(self, lasted: float) -> float:
+        """`lasted` is how long the connection held, or 0 if there was none."""
+        longest = _LONGEST_DELAY_AFTER_A_CUT if lasted else _LONGEST_DELAY
+        self._limit = _FIRST_DELAY if lasted > _STABLE else min(2 * self._limit, longest)
+        # Jitter, so that a broker's clients do not all come back at the same moment.
+        return random.uniform(self._limit / 2, self._limit)
+
+
+async def keep_connected(
+    visit: Callable[[], Awaitable[None]],
+    complain: Callable[[BrokerError], None],
+    pause: Callable[[float], Awaitable[None]] = asyncio.sleep,
+) -> None:
+    """Call `visit`, which connects and does its work, until it ends without a BrokerError.
+
+    `complain` hears of each cause once in an outage, and may raise to give up.
+    """
+    backoff, said = Backoff(), set[str]()
+    while True:
+        try:
+            return await visit()
+        except BrokerError as error:
+            if error.lasted > _LONGEST_DELAY_AFTER_A_CUT:
+                said.clear()
+            if str(error) not in said:
+                said.add(str(error))
+                complain(error)
+            delay = _FIRST_DELAY if isinstance(error, Reconnect) else backoff.delay(error.lasted)
+        await pause(delay)
 
 
 def make_client(broker: Broker, **options: Any) -> aiomqtt.Client:
@@ -60,24 +110,42 @@ async def connect(broker: Broker, **options: Any) -> AsyncIterator[aiomqtt.Clien
 
 @contextlib.asynccontextmanager
 async def connected(client: aiomqtt.Client, broker: Broker) -> AsyncIterator[aiomqtt.Client]:
-    failure = f"cannot connect to {broker.url}"
+    began = None
     try:
-        async with client:
-            failure = f"lost the connection to {broker.url}"
-            yield client
-    except aiomqtt.MqttError as error:
-        if getattr(error, "rc", None) in _REFUSED_LOGIN:
-            who = f"as {broker.username!r}" if broker.username else "without a username"
-            raise BrokerError(f"{broker.url} refused the login {who}") from None
-        raise BrokerError(f"{failure}: {error}") from None
+        try:
+            async with client:
+                began = time.monotonic()
+                yield client
+        except aiomqtt.MqttError as error:
+            if began is not None:
+                raise BrokerError(f"lost the connection to {broker.url}: {error}") from None
+            if getattr(error, "rc", None) in _REFUSED_LOGIN:
+                who = f"as {broker.username!r}" if broker.username else "without a username"
+                raise BrokerError(f"{broker.url} refused the login {who}") from None
+            raise BrokerError(f"cannot connect to {broker.url}: {error}") from error
+    except BrokerError as error:
+        error.lasted = 0.0 if began is None else time.monotonic() - began
+        raise
 
 
-async def subscribe(client: aiomqtt.Client, topics: list[str]) -> None:
-    """Subscribe at QoS 1."""
-    answers = await client.subscribe([(topic, 1) for topic in topics], timeout=PATIENCE)
-    for topic, answer in zip(topics, answers, strict=True):
-        if getattr(answer, "value", answer) >= REFUSED:  # type: ignore[operator]
-            raise BrokerError(f"the broker refused the subscription to {topic!r}; check its ACL")
+async def subscribe(client: aiomqtt.Client, filters: Sequence[str]) -> None:
+    """Subscribe at QoS 1. Raises BrokerError if the broker refuses any."""
+    for group in in_groups(filters):
+        for each, granted in zip(group, await ask_for(client, group, 1), strict=True):
+            if granted >= REFUSED:
+                raise BrokerError(f"the broker refused the subscription to {each!r}; check its ACL")
+
+
+async def ask_for(
+    client: aiomqtt.Client, filters: Sequence[str], qos: int, timeout: float | None = None
+) -> list[int]:
+    """Send one SUBSCRIBE. Returns the reason code for each filter: its QoS, or a refusal."""
+    answers = await client.subscribe([(each, qos) for each in filters], timeout=timeout)
+    return [each if isinstance(each, int) else each.value for each in answers]
+
+
+def in_groups(filters: Sequence[str], size: int = MOST_FILTERS) -> list[list[str]]:
+    return [list(filters[start : start + size]) for start in range(0, len(filters), size)]
 
 
 def password(broker: Broker) -> str | None:

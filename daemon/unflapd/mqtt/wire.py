@@ -1,44 +1,64 @@
-"""The daemon's connection, and the one place that reaches inside aiomqtt and paho.
+"""A connection that acknowledges only when told to, and the one place that reaches into paho.
 
 aiomqtt connects, subscribes and disconnects. It cannot defer acknowledgements and it drops the DUP
-flag, so messages go to and from the paho client inside it directly. paho reads and writes the
-packets, but its own record of each message, with a lock in it, is bypassed: the outbox is that
-record. Buffers around its socket calls turn five system calls a message into two a batch.
+flag, so messages go to and from the paho client inside it. Beyond that, three shortcuts use paho's
+private names. Each saves about a tenth of the daemon's CPU or more:
+
+- Incoming messages skip paho's message object, which holds a lock (`_handle_publish`).
+- So do outgoing ones, as the outbox is their record (`_send_publish`, `_handle_pubackcomp`).
+- A batch's acknowledgements and publishes leave in one system call (`_sock_send`).
+
+pyproject.toml bounds the versions of both libraries, and test_wire.py tries each reach.
 """
 
 import asyncio
 import contextlib
-import io
+import math
+import secrets
 import time
 from bisect import bisect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
 import aiomqtt
 import msgspec
+import structlog
 from paho.mqtt._packet import decode_publish
 from paho.mqtt.enums import MQTTErrorCode
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
 
 from unflapd.config import Broker
-from unflapd.mqtt.client import REFUSED, BrokerError, connected, make_client
-from unflapd.mqtt.confirmations import Confirmations
-from unflapd.mqtt.pacing import Pacing
+from unflapd.mqtt.client import (
+    MOST_FILTERS,
+    REFUSED,
+    BrokerError,
+    Reconnect,
+    ask_for,
+    connected,
+    in_groups,
+    make_client,
+)
+from unflapd.mqtt.requests import Denials, Requests, subscribing
+
+log = structlog.get_logger()
 
 # Unconfirmed publishes. So many, because their confirmations may wait behind a backlog of frames.
 _OUT_WINDOW = 30_000
 _IN_WINDOW = 1000  # unacknowledged frames, where the protocol lets us choose
 MAX_INBOX_BYTES = 32 * 2**20
 _BATCH_MESSAGES, _BATCH_BYTES = 256, 2**20
-_READ_BYTES = 2**18
+_CHUNK_BYTES = 2**18  # read or written at a time
 _MESSAGE_OVERHEAD = 400  # bytes
 _NEVER_EXPIRES = 2**32 - 1
+_HUNG_UP, _NO_RETAIN, _NO_QOS = 0x80, 0x9A, 0x9B  # in answer to a CONNECT
 
-
-class Overrun(BrokerError):
-    """The connection was given up only to get the messages that found no room."""
+_LONGEST_REST_MS = 2
+_SPARSE = 0.0015  # seconds between messages, from which a rest would gather nothing
+_WORTH_GATHERING = 14  # a stock Mosquitto sends no more than 20 ahead of our acknowledgements
+_MEMORY = 16  # messages
 
 
 class Received(msgspec.Struct, gc=False):
@@ -50,42 +70,74 @@ class Received(msgspec.Struct, gc=False):
     retain: bool
 
 
-class Wire:
-    """One connection with a persistent session. Calls `wake` whenever there is news."""
+class Pacing:
+    """How long to leave the socket alone after a read.
 
-    def __init__(self, client: aiomqtt.Client, wake: Callable[[], None]) -> None:
-        self.client = client
+    Waking up, committing and acknowledging cost as much as five frames, whatever the batch's size.
+    So a steady stream is read every millisecond or two rather than message by message. Sparse
+    messages are read at once, and so is a stream that would fill the broker's window in that time.
+    """
+
+    def __init__(self) -> None:
+        self._spacing = _SPARSE  # the usual seconds between messages
+        self._last = 0.0
+
+    def rest(self, messages: int, now: float) -> float:
+        """Seconds, in whole milliseconds, after a read that brought this many messages."""
+        if not messages:
+            return 0.0
+        spacing, self._last = min((now - self._last) / messages, 4 * _SPARSE), now
+        self._spacing += (spacing - self._spacing) * messages / (messages + _MEMORY)
+        if self._spacing >= _SPARSE:
+            return 0.0
+        return min(int(_WORTH_GATHERING * self._spacing * 1000), _LONGEST_REST_MS) / 1000
+
+
+class Wire:
+    """One connection. It calls `wake` whenever there is news. Its owner calls `check` often."""
+
+    def __init__(self, client: aiomqtt.Client, wake: Callable[[], None], denials: Denials) -> None:
+        self.client, self.denials = client, denials
         self.session_present = False
         self.window = _OUT_WINDOW
         self.inbox: list[Received] = []
-        self.confirmed: set[int] = set()  # the packet ids of publishes that the broker has taken
-        self.refused = 0  # publishes that it would not take, which only MQTT 5 tells
+        self.inbox_bytes = 0
+        # Sees each message as it is read, and says if it has dealt with it.
+        self.intercept: Callable[[Received], bool] | None = None
+        self.requests = Requests(denials, self._send_publish)
+        self.confirmed, self.refused = self.requests.confirmed, self.requests.refused
         self.dropped = 0  # QoS 0 messages that found the inbox full
+        self.overrun = False  # QoS 1 messages found the inbox full; it takes a new connection
+        self.hurried = True  # read at once, however small the batches
         self._wake, self._loop = wake, asyncio.get_running_loop()
-        self._inbox_bytes = 0
         self._taking = False
         self._pacing = Pacing()
         self._resting: asyncio.TimerHandle | None = None
-        self.hurried = True  # read at once, however small the batches
-        self.overrun = False  # QoS 1 messages found the inbox full; it takes a new connection
-        self._confirmations = Confirmations()
+        self._read_bytes = 0
+        self._unsent = bytearray()
+        self._accepted = False
+        self._lost: str | None = None  # why the connection has ended
         self._paho = paho = client._client
+        self._tell_connected: Any = paho.on_connect
+        self._tell_disconnected: Any = paho.on_disconnect
+        paho.on_connect, paho.on_disconnect = self._on_connect, self._on_disconnect
         paho.manual_ack_set(True)
         paho.disable_logger()
         paho._handle_publish = self._on_message  # type: ignore[method-assign]
         paho._handle_pubackcomp = self._on_confirmation  # type: ignore[method-assign,assignment]
-        paho.on_connect = self._on_connect
 
     def take(self) -> list[Received]:
         """A batch of the oldest messages. Unless acknowledged, they come again after a crash."""
-        count, size = min(len(self.inbox), _BATCH_MESSAGES), self._inbox_bytes
+        count, size = min(len(self.inbox), _BATCH_MESSAGES), self.inbox_bytes
         if count < len(self.inbox) or size > _BATCH_BYTES:
             sizes = [*accumulate(map(_weight, self.inbox[:count]))]
             count = min(count, bisect(sizes, _BATCH_BYTES) + 1)
             size = sizes[count - 1]
         taken, self.inbox = self.inbox[:count], self.inbox[count:]
-        self._inbox_bytes -= size
+        self.inbox_bytes -= size
         self._taking = True
+        if taken:
+            self.requests.receiving = True
         if self.inbox:
             self._wake()
         return taken
@@ -95,75 +147,123 @@ class Wire:
             self._paho.ack(message.mid, message.qos)
 
     def publish(self, topic: str, payload: bytes, retain: bool = False) -> int:
-        """Queue a QoS 1 message for `flush`. Its packet id will appear in `confirmed`."""
+        """Queue a QoS 1 message. Its packet id will appear in `confirmed`, and maybe `refused`."""
         packet_id = self._paho._mid_generate()
-        self._paho._send_publish(packet_id, topic.encode(), payload, 1, retain)
-        self._confirmations.awaited[packet_id] = None
+        self.requests.publish(packet_id, topic, payload, retain)
+        if packet_id in self.refused:
+            self._wake()
         return packet_id
 
+    async def subscribe(self, filters: Sequence[str], qos: int) -> list[str]:
+        """Returns the filters that the broker granted. One call at a time."""
+        denials, granted = self.denials, []
+        allowed = [each for each in filters if denials.allows(subscribing(each))]
+        suspect = any(subscribing(each) in denials.suspects for each in allowed)
+        for group in in_groups(allowed, 1 if suspect else MOST_FILTERS):
+            for each, code in zip(group, await self._ask_for(group, qos, suspect), strict=True):
+                if code >= REFUSED:
+                    denials.refused(subscribing(each), each, code)
+                    continue
+                denials.granted(subscribing(each))
+                granted.append(each)
+                if code < qos:
+                    log.warning("the broker grants only QoS 0, so a crash loses frames", topic=each)
+        return granted
+
+    async def unsubscribe(self, filters: Sequence[str]) -> None:
+        for group in in_groups(filters):
+            await self.client.unsubscribe(group, timeout=math.inf)
+
+    async def _ask_for(self, filters: list[str], qos: int, suspect: bool) -> list[int]:
+        requests = self.requests
+        # Where the broker may hang up on it or on a publish, we must be able to tell which.
+        requests.paused = suspect or bool(self.denials.suspects)
+        while requests.paused and requests.awaited:
+            await asyncio.sleep(0.01)
+        requests.filters = filters
+        codes = await ask_for(self.client, filters, qos, math.inf)  # `check` has the patience
+        requests.filters, requests.paused = [], False
+        requests.release()
+        self._wake()
+        return codes
+
     def check(self) -> None:
-        """Raise if the connection is gone."""
-        if self.client._disconnected.done():
-            raise aiomqtt.MqttError(str(self.client._disconnected.exception() or "closed"))
-        if self.overrun and not self.inbox and not self._confirmations.awaited:
-            raise Overrun("more unacknowledged messages arrived than can be held")
-        if self._confirmations.overdue(self._loop.time()):
-            raise BrokerError("the broker did not confirm a message")
+        """Raise if the connection is gone, or of no more use."""
+        if self._lost:
+            raise aiomqtt.MqttError(self._lost)
+        if self.overrun and not self.inbox and not self.requests.awaited:
+            raise Reconnect("more unacknowledged messages arrived than can be held")
+        self.requests.check(self._loop.time())
 
     def flush(self) -> None:
         """Write what paho has queued, in one piece."""
         if self._paho.socket() is None or not (self._unsent or self._paho.want_write()):
             return
-        if not self._unsent:  # else paho's queue holds the rest, and nothing is copied twice
-            self._guarded(self._paho.loop_write)
         try:
-            while self._unsent:
-                sent = self._send(bytes(self._unsent[:_READ_BYTES]))
-                if not sent:
-                    break
+            if not self._unsent:  # else paho's queue holds the rest, and nothing is copied twice
+                self._paho.loop_write()
+            while self._unsent and (sent := self._send(bytes(self._unsent[:_CHUNK_BYTES]))):
                 del self._unsent[:sent]
         except BlockingIOError:
             pass
         except OSError as error:
-            self._fail(error)
+            self._drop(str(error))
             return
         if self._unsent or self._paho.want_write():
             self._loop.add_writer(self._descriptor, self._on_writable)
 
-    def _buffer(self) -> None:
-        """Take over from aiomqtt's socket callbacks, once it has connected."""
+    def _take_over(self) -> None:
+        """Replace aiomqtt's socket callbacks, once it has connected."""
         paho, sock = self._paho, self._paho.socket()
         self.check()
         assert sock is not None
-        self._descriptor = sock.fileno()
-        self._receive, self._send = paho._sock_recv, paho._sock_send
-        self._received, self._unsent = io.BytesIO(), bytearray()
-        paho._sock_recv, paho._sock_send = self._from_buffer, self._to_buffer  # type: ignore[method-assign,assignment]
-        paho.on_socket_register_write = self._flush_soon
+        self._descriptor, self._send = sock.fileno(), paho._sock_send
+        paho._sock_send = self._to_buffer  # type: ignore[method-assign,assignment]
+        paho.on_socket_register_write = lambda *_: self._loop.call_soon(self.flush)  # type: ignore[assignment]
         paho.on_socket_unregister_write = None
-        self._loop.add_reader(self._descriptor, self._on_readable)
-        self.client._disconnected.add_done_callback(self._on_disconnected)
+        tell_closed: Any = paho.on_socket_close
 
-    def _unbuffer(self) -> None:
-        """Give the socket back, so that aiomqtt's DISCONNECT is sent before it closes."""
+        def on_close(*arguments: object) -> None:
+            self._loop.remove_writer(self._descriptor)
+            tell_closed(*arguments)
+
+        paho.on_socket_close = on_close
+        self._loop.add_reader(self._descriptor, self._on_readable)
+
+    def _hand_back(self) -> None:
+        """Stop buffering, so that aiomqtt's DISCONNECT is sent before the socket closes."""
         self.flush()
         self._paho._sock_send = self._send  # type: ignore[method-assign]
 
-    def _from_buffer(self, size: int) -> bytes:
-        if data := self._received.read(size):
-            return data
-        raise BlockingIOError
+    def _drop(self, reason: str) -> None:
+        """Close the socket without a DISCONNECT, so that the broker publishes the will."""
+        self._lost = self._lost or reason
+        if self._paho.socket() is not None:
+            # paho closes the socket once it believes that it has sent one.
+            self._paho._sock_send = len  # type: ignore[method-assign,assignment]
+            self._paho.disconnect()
+            self._paho.loop_write()
 
     def _to_buffer(self, data: bytes) -> int:
         self._unsent += data
         return len(data)
+
+    def _send_publish(self, packet_id: int, topic: str, payload: bytes, retain: bool) -> None:
+        self._paho._send_publish(packet_id, topic.encode(), payload, 1, retain)
+
+    def _on_writable(self) -> None:
+        self._loop.remove_writer(self._descriptor)
+        self.flush()
 
     def _on_readable(self) -> None:
         waiting = len(self.inbox)
         # While the inbox is being emptied, the rest waits in the socket. While it is not, reading
         # must go on: the confirmations that it waits for come behind the frames.
         if not (waiting and self._taking):
-            self._guarded(self._read)
+            try:
+                self._read()
+            except Exception as error:  # paho passes on whatever a broken stream makes it raise
+                self._drop(str(error))
         self._taking = False
         self._wake()
         if self._paho.socket() is None:
@@ -178,77 +278,59 @@ class Wire:
             self._loop.add_reader(self._descriptor, self._on_readable)
 
     def _read(self) -> None:
-        budget = _READ_BYTES
-        while (sock := self._paho.socket()) is not None:
-            try:
-                data = self._receive(_READ_BYTES)
-            except BlockingIOError:
+        """Read packets until none is left, or a chunk's worth."""
+        paho, self._read_bytes = self._paho, 0
+        self.requests.receiving = True
+        while True:
+            before = self._read_bytes
+            if paho.loop_read():
                 return
-            if not data:
-                raise ConnectionResetError("the broker closed it")
-            self._confirmations.receiving = True
-            self._received = received = io.BytesIO(data)
-            while received.tell() < len(data):
-                if self._paho.loop_read():
-                    return
-            # TLS and websockets give one record at a time, and may hold more than the socket tells.
-            budget -= len(data) + _MESSAGE_OVERHEAD
-            if not hasattr(sock, "pending") or (budget <= 0 and not sock.pending()):
+            if before < self._read_bytes < _CHUNK_BYTES:
+                continue
+            # TLS may hold more than the socket tells.
+            if not getattr(paho.socket(), "pending", bool)():
                 return
-
-    def _flush_soon(self, *_: object) -> None:
-        self._loop.call_soon(self.flush)
-
-    def _on_writable(self) -> None:
-        self._loop.remove_writer(self._descriptor)
-        self.flush()
-
-    def _guarded(self, call: Callable[[], object]) -> None:
-        try:
-            call()
-        except Exception as error:  # paho passes on whatever a broken stream makes it raise
-            self._fail(error)
-
-    def _fail(self, error: Exception) -> None:
-        if not self.client._disconnected.done():
-            self.client._disconnected.set_exception(error)
-        self.close()
-
-    def close(self) -> None:
-        if (sock := self._paho.socket()) is not None:
-            self._loop.remove_writer(sock.fileno())
-            self._paho._sock_close()
-
-    def _on_disconnected(self, outcome: asyncio.Future[None]) -> None:
-        outcome.exception()  # `check` reports it
-        self._wake()
-
-    def _on_connect(self, paho: Any, data: Any, flags: Any, reason: Any, properties: Any) -> None:
-        self.session_present = flags.session_present
-        self.window = min(_OUT_WINDOW, getattr(properties, "ReceiveMaximum", _OUT_WINDOW))
-        self.client._on_connect(paho, data, flags, reason, properties)
 
     def _on_message(self) -> MQTTErrorCode:
-        paho = self._paho
-        packet = decode_publish(
-            paho._in_packet["command"], paho._in_packet["packet"], paho._protocol
+        raw = self._paho._in_packet
+        dup, qos, retain, topic, mid, _, payload = decode_publish(
+            raw["command"], raw["packet"], self._paho._protocol
         )
-        if self._inbox_bytes >= MAX_INBOX_BYTES / (1 if packet.qos else 2) or self.overrun:
-            self.overrun |= packet.qos > 0
-            self.dropped += packet.qos == 0
+        message = Received(topic.decode(errors="replace"), bytes(payload), mid, qos, dup, retain)
+        weight = _weight(message)
+        self._read_bytes += weight
+        if self.intercept and self.intercept(message):
+            pass
+        elif self.overrun or self.inbox_bytes >= MAX_INBOX_BYTES / (1 if qos else 2):
+            self.overrun |= qos > 0
+            self.dropped += qos == 0
         else:
-            topic, payload = packet.topic.decode(errors="replace"), bytes(packet.payload)
-            message = Received(topic, payload, packet.mid, packet.qos, packet.dup, packet.retain)
-            self._inbox_bytes += _weight(message)
+            self.inbox_bytes += weight
             self.inbox.append(message)
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def _on_confirmation(self, _: str) -> MQTTErrorCode:
         puback = self._paho._in_packet["packet"]  # the packet id, then perhaps a reason code
-        if self._confirmations.confirm(packet_id := int.from_bytes(puback[:2])):
-            self.confirmed.add(packet_id)
-            self.refused += len(puback) > 2 and puback[2] >= REFUSED
+        code = puback[2] if len(puback) > 2 and puback[2] >= REFUSED else 0
+        self._read_bytes += len(puback)
+        self.requests.confirm(int.from_bytes(puback[:2]), code)
         return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+    def _on_connect(self, paho: Any, data: Any, flags: Any, reason: Any, properties: Any) -> None:
+        self._accepted, self.session_present = not reason.is_failure, flags.session_present
+        self.window = min(_OUT_WINDOW, getattr(properties, "ReceiveMaximum", _OUT_WINDOW))
+        self._tell_connected(paho, data, flags, reason, properties)
+
+    def _on_disconnect(self, paho: Any, data: Any, flags: Any, reason: Any, _: Any) -> None:
+        told = flags.is_disconnect_packet_from_server or reason.value != _HUNG_UP
+        self._lost = self._lost or (str(reason) if told else "the broker closed it")
+        if not self._accepted:  # aiomqtt would go on waiting, and then say "Operation timed out"
+            hung_up = ReasonCode(PacketTypes.CONNACK, identifier=_HUNG_UP)
+            self._tell_connected(paho, data, flags, hung_up, None)
+        # To aiomqtt every end is a clean one. It is `check` that raises.
+        clean = ReasonCode(PacketTypes.DISCONNECT, identifier=0)
+        self._tell_disconnected(paho, data, flags, clean, None)
+        self._wake()
 
 
 def _weight(message: Received) -> int:
@@ -262,6 +344,7 @@ async def open_wire(
     will: aiomqtt.Will | None,
     wake: Callable[[], None],
     durable: bool,
+    denials: Denials | None = None,
 ) -> AsyncIterator[Wire]:
     """Unless `durable`, the broker keeps no session."""
     session: dict[str, Any] = {"clean_session": not durable}
@@ -270,15 +353,44 @@ async def open_wire(
         properties.SessionExpiryInterval = _NEVER_EXPIRES if durable else 0
         properties.ReceiveMaximum = _IN_WINDOW
         session = {"clean_start": not durable, "properties": properties}
-    wire = Wire(make_client(broker, identifier=client_id, will=will, **session), wake)
+    client = make_client(broker, identifier=client_id, will=will, **session)
+    wire = Wire(client, wake, Denials() if denials is None else denials)
     try:
-        async with connected(wire.client, broker):
-            wire._buffer()
+        async with connected(client, broker):
+            wire._take_over()
             try:
                 yield wire
-            except BaseException:
-                wire._fail(ConnectionAbortedError())  # no DISCONNECT, so the will goes out
+            except BaseException as error:
+                failed = isinstance(error, aiomqtt.MqttError | BrokerError)
+                if failed and not isinstance(error, Reconnect):
+                    wire.requests.lost()
+                wire._drop("given up")
                 raise
-            wire._unbuffer()
+            wire._hand_back()
+    except BrokerError as error:
+        if will and getattr(error.__cause__, "rc", None) in (_HUNG_UP, _NO_RETAIN, _NO_QOS):
+            raise BrokerError(await _explain_hang_up(broker, will)) from None
+        raise
     finally:
-        wire.close()
+        wire._drop("closed")
+
+
+async def _explain_hang_up(broker: Broker, will: aiomqtt.Will) -> str:
+    """Find what a broker minds about a CONNECT, by asking for less."""
+    trials = {
+        "hung up before it answered; check the port, and mqtt:// against mqtts://": None,
+        f"does not let us publish on {will.topic!r}; check its ACL": aiomqtt.Will(will.topic),
+        "does not support QoS 1, which unflap needs": aiomqtt.Will(will.topic, qos=1),
+        "does not support retained messages, which unflap needs": will,
+    }
+    for cause, lesser in trials.items():
+        client = make_client(broker, identifier=f"unflap-{secrets.token_hex(8)}", will=lesser)
+        wire = Wire(client, lambda: None, Denials())
+        try:
+            async with connected(client, broker):
+                pass
+        except BrokerError:
+            return f"cannot connect to {broker.url}: it {cause}"
+        finally:
+            wire._drop("closed")
+    return f"cannot connect to {broker.url}: it hung up; it may refuse our client_id or a session"

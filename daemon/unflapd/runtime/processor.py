@@ -61,10 +61,11 @@ class Status(NamedTuple):
     connected: bool  # to the broker, and subscribed
     store_error: str = ""
     outbox: int = 0  # messages that the broker has yet to acknowledge
+    faults: tuple[str, ...] = ()  # whatever else keeps alerts from arriving, each once
 
     @property
     def problems(self) -> list[str]:
-        found = [] if self.connected else ["not connected to the broker"]
+        found = [*self.faults] if self.connected else ["not connected to the broker", *self.faults]
         return [*found, f"the store fails: {self.store_error}"] if self.store_error else found
 
 
@@ -93,6 +94,7 @@ class Processor:
         """`written` is when the records were stored. Format 1 does not say so itself."""
         self._notes = {key: note for key, note in records.items() if key.startswith(_NOTE)}
         self.outbox.add(outgoing)
+        self.outbox.restore_refused(records)
         earlier = self.recall("topics", self.topics)
         self.pending.outgoing += self.topics.replacing(earlier, region_names(records))
         self.note("topics", self.topics)
@@ -203,6 +205,7 @@ class Processor:
     def collect(self, sender: Sender) -> None:
         """Let what the broker has confirmed leave the store, with the next commit."""
         self.pending.delivered += self.outbox.collect(sender)
+        self.pending.records.update(self.outbox.refused_records())
 
     def send(self, sender: Sender) -> None:
         # A refresh reads the engine, and must not tell of a change that is not stored yet.

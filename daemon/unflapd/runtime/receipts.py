@@ -1,37 +1,66 @@
-"""Telling a redelivered frame that was committed from one that was not, even without `seq`."""
+"""Telling a redelivered frame that was committed from one that was not, even without `seq`.
+
+A receipt is a digest of the message with its packet id. MQTT has a broker redeliver under the same
+id, with DUP set, so a redelivery that matches a receipt has been counted. But RabbitMQ numbers each
+connection from 1, and HiveMQ takes the lowest free id. There a new frame with an equal payload
+would match an old receipt, and be lost. Counting a frame twice is the lesser harm. So receipts hold
+only while the ids keep rising from one message, and one connection, to the next.
+"""
 
 from collections import deque
 from collections.abc import Iterable
 
 from xxhash import xxh3_64_intdigest
 
-from unflapd.runtime.processor import KEPT_RECEIPTS
+from unflapd.mqtt.wire import Received
+from unflapd.runtime.processor import KEPT_RECEIPTS, Processor
 
 _ID_MASK = 0xFFFF
 
 
-def receipt(packet_id: int, topic: bytes, payload: bytes) -> int:
-    """A digest of the message, with the packet id as its low bits."""
-    return xxh3_64_intdigest(payload, xxh3_64_intdigest(topic)) & ~_ID_MASK | packet_id
-
-
 class Receipts:
-    """The latest receipts. A broker redelivers with the same packet id, and DUP set."""
+    def __init__(self, processor: Processor, stored: Iterable[int]) -> None:
+        self._processor = processor
+        self._order = deque(stored)
+        self._known = set(self._order)
+        self._previous_id: int | None = None  # on this connection
 
-    def __init__(self, receipts: Iterable[int] = ()) -> None:
-        self._by_id: dict[int, int] = {}
-        self._order: deque[int] = deque()
-        for each in receipts:
-            self.add(each)
+    def connected(self, session_present: bool) -> None:
+        self._previous_id = None
+        if not session_present:
+            self._forget()
 
-    def __contains__(self, receipt: int) -> bool:
-        return self._by_id.get(receipt & _ID_MASK) == receipt
+    def is_new(self, message: Received, unique: bool = False) -> bool:
+        """Whether to use a QoS 1 message. If so, its receipt joins the next commit.
 
-    def add(self, receipt: int) -> None:
-        self._by_id[receipt & _ID_MASK] = receipt
-        self._order.append(receipt)
-        if len(self._order) > KEPT_RECEIPTS:
-            oldest = self._order.popleft()
-            # By identity: an equal receipt that was added since is a newer message.
-            if self._by_id.get(oldest & _ID_MASK) is oldest:
-                del self._by_id[oldest & _ID_MASK]
+        `unique` says that no other message has its payload, so that a match proves the numbering.
+        """
+        packet_id, order = message.mid, self._order
+        digest = xxh3_64_intdigest(message.payload, xxh3_64_intdigest(message.topic.encode()))
+        receipt = digest & ~_ID_MASK | packet_id
+        previous_id, self._previous_id = self._previous_id, packet_id
+        if previous_id is None:
+            rising = packet_id != 1 or (unique and receipt in self._known)
+        else:
+            rising = _follows(packet_id, previous_id)
+        if rising and message.dup and receipt in self._known:
+            return False
+        if order and not (rising and _follows(packet_id, order[-1])):
+            self._forget()
+        order.append(receipt)
+        self._known.add(receipt)
+        if len(order) > KEPT_RECEIPTS:
+            self._known.discard(order.popleft())
+        self._processor.pending.receipts.append(receipt)
+        return True
+
+    def _forget(self) -> None:
+        self._order.clear()
+        self._known.clear()
+        pending = self._processor.pending
+        pending.receipts, pending.new_session = [], True
+
+
+def _follows(packet_id: int, earlier: int) -> bool:
+    """Ids wrap around after 65,535. `earlier` may be a whole receipt."""
+    return 0 < (packet_id - earlier) & _ID_MASK <= _ID_MASK // 2

@@ -9,6 +9,7 @@ import pytest
 import trustme
 
 from tests.brokers import MOSQUITTOS, BrokerProcess, require
+from tests.live import until
 from tests.unflapd.runtime.test_daemon import SCORES
 from unflapd.mqtt.embedded import free_port
 
@@ -96,7 +97,8 @@ async def test_a_refused_subscription_says_so(tmp_path, daemons):
         require(MOSQUITTOS, "Mosquitto")[0], tmp_path / "broker", settings
     ) as broker:
         daemon = daemons(broker.url).launch()
-        await daemon.expect_log("refused the subscription to 'unflap/+/frame'")
+        await daemon.expect_log("does not let us subscribe")
+        await until(lambda: daemon.logged('"topic": "unflap/+/frame"'))
         assert not daemon.logged('"ready"')
 
 

@@ -1,6 +1,5 @@
 import pytest
 
-from unflapd.runtime.backoff import Backoff
 from unflapd.runtime.clock import Listening, Uptime
 
 
@@ -56,13 +55,3 @@ def test_the_clock_runs_where_echoes_never_come_back():
     listening.connected(0.0)
     assert run(listening, 0, 100, messages=500) == []
     assert listening._uptime.clock == pytest.approx(70, abs=0.2)
-
-
-def test_backoff_grows_with_jitter_and_resets_only_after_a_stable_connection():
-    backoff = Backoff()
-    delays = [backoff.delay(lasted=0) for _ in range(30)]
-    assert delays[0] <= 0.2
-    assert all(5 <= delay <= 10 for delay in delays[10:])
-    assert len(set(delays)) == 30
-    assert 0.5 <= backoff.delay(lasted=2) <= 1
-    assert backoff.delay(lasted=60) <= 0.1

@@ -6,7 +6,7 @@ class Sender:
     window = 100
 
     def __init__(self):
-        self.topics, self.confirmed = [], set()
+        self.topics, self.confirmed, self.refused = [], set(), set()
 
     def publish(self, topic, payload, retain=False):
         self.topics.append(topic)

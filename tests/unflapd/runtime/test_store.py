@@ -10,7 +10,6 @@ from unflap import InputError
 from unflapd.runtime import store as stores
 from unflapd.runtime.processor import KEPT_RECEIPTS, Changes
 from unflapd.runtime.publications import Publication
-from unflapd.runtime.receipts import Receipts, receipt
 from unflapd.runtime.store import Store, StoreError
 
 
@@ -102,20 +101,6 @@ def test_a_newer_or_foreign_database_is_refused(tmp_path, pragma, complaint):
         database.execute(f"PRAGMA {pragma}")
     with pytest.raises(InputError, match=complaint):
         Store(tmp_path)
-
-
-def test_a_receipt_is_replaced_when_its_id_is_used_again():
-    first, second = receipt(7, b"t", b"1"), receipt(7, b"t", b"0")
-    receipts = Receipts([first, second])
-    assert second in receipts
-    assert first not in receipts
-
-
-def test_receipts_expire_before_packet_ids_wrap_around():
-    """Else an uncommitted `ON` could pass for the `ON` of 65,535 messages earlier."""
-    receipts = Receipts(receipt(packet_id, b"t", b"ON") for packet_id in range(1, 65_536))
-    assert receipt(1, b"t", b"ON") not in receipts
-    assert receipt(65_535, b"t", b"ON") in receipts
 
 
 @pytest.mark.parametrize("damaged", ["state.log", "state.db-wal", "state.db"])

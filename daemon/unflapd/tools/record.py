@@ -11,10 +11,10 @@ import aiomqtt
 from unflapd.config import Config
 from unflapd.loop import stop_signal
 from unflapd.messages import Message
-from unflapd.mqtt.client import BrokerError, connect, subscribe
+from unflapd.mqtt.client import BrokerError, connect, keep_connected, subscribe
 from unflapd.recordings.capture import capture_line, opening_line
 from unflapd.recordings.items import Elapsed
-from unflapd.runtime.backoff import Backoff
+from unflapd.runtime.clock import Uptime
 
 HEARTBEAT = 5.0  # the most silence that a capture can lose when it is killed
 
@@ -34,21 +34,21 @@ class Recorder:
         self._seconds, self._count = seconds, count
         self.messages = 0
         self._file: BinaryIO | None = None  # made once the broker has answered
-        self._listened = 0.0  # on earlier connections
-        self._since: float | None = None  # when this connection began
+        self._uptime = Uptime()
         self._stopped = asyncio.Event()
         self._failure: OSError | None = None
 
     @property
     def clock(self) -> float:
-        return self._listened + (0 if self._since is None else time.monotonic() - self._since)
+        self._uptime.tick(time.monotonic(), self._uptime.live)
+        return self._uptime.clock
 
     def stop(self) -> None:
         self._stopped.set()
 
     async def run(self) -> None:
         self._stopped = stop_signal()
-        listening = asyncio.create_task(self._keep_listening())
+        listening = asyncio.create_task(keep_connected(self._listen, self._complain))
         listening.add_done_callback(lambda _: self.stop())
         await self._stopped.wait()
         listening.cancel()
@@ -60,18 +60,10 @@ class Recorder:
         if not listening.cancelled():
             listening.result()
 
-    async def _keep_listening(self) -> None:
-        backoff, complaint = Backoff(), ""
-        while True:
-            before = self.clock
-            try:
-                await self._listen()
-            except BrokerError as error:
-                if not self._file:  # a wrong address or login is better known at once
-                    raise
-                if str(error) != complaint:
-                    self._say(f"{(complaint := str(error))}; retrying")
-            await asyncio.sleep(backoff.delay(self.clock - before))
+    def _complain(self, error: BrokerError) -> None:
+        if not self._file:  # a wrong address or login is better known at once
+            raise error
+        self._say(f"{error}; retrying")
 
     async def _listen(self) -> None:
         config, arrived = self._config, self._arrived
@@ -85,7 +77,7 @@ class Recorder:
         async with connect(config.broker, queue_type=Unqueued) as client:
             if not self._file:
                 self._begin()
-            self._since = time.monotonic()
+            self._count_time(True)
             heartbeat = asyncio.create_task(self._beat())
             try:
                 await subscribe(client, config.subscriptions)
@@ -93,8 +85,13 @@ class Recorder:
                 await anext(client.messages)  # only ever raises, when the connection is lost
             finally:
                 heartbeat.cancel()
-                self._listened, self._since = self.clock, None
+                self._count_time(False)
                 self._write(capture_line(Elapsed(time.time(), self.clock)))
+
+    def _count_time(self, listening: bool) -> None:
+        now = time.monotonic()
+        self._uptime.tick(now, self._uptime.live)
+        self._uptime.tick(now, listening)
 
     def _begin(self) -> None:
         self._file = self._path.open("xb")
@@ -111,9 +108,10 @@ class Recorder:
         if self._stopped.is_set():
             return
         topic, retained = message.topic.value, bool(message.retain)
-        self._write(
-            capture_line(Message(topic, message.payload, time.time(), self.clock, retained))
+        arrival = Message(
+            topic, message.payload, time.time(), self.clock, retained, qos=message.qos
         )
+        self._write(capture_line(arrival))
         self.messages += 1
         if self.messages == self._count:
             self.stop()

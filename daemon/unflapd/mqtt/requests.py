@@ -1,0 +1,190 @@
+"""What we have asked of the broker, and what it will not do.
+
+MQTT 5 can refuse a publish with a reason code. Under 3.1.1 a broker has to find another way, and
+each has its own. RabbitMQ hangs up, on a subscription too. Mosquitto confirms the publish and drops
+it, and while our queue there is full it drops even its confirmations. A client that just sends the
+same again on its next connection would be stuck for ever, with every alert behind that message.
+
+So a request that two connections in a row left unanswered is a suspect, and travels alone. If that
+connection ends too, the request is denied: for a while we refuse it ourselves, and the rest goes
+through. And where a confirmation may be a lie, it only counts once the message has come back.
+"""
+
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import structlog
+
+from unflapd.config import topics
+from unflapd.mqtt.client import BrokerError, Reconnect
+
+log = structlog.get_logger()
+
+_PATIENCE = 5.0  # seconds for an answer, once the line is quiet or a later one has come
+_BACKLOG_FACTOR = 12
+_LONGEST_STEP = 1.0  # a longer pause between checks was our own stall
+_AFTER_A_REFUSAL = 2.0  # seconds until the next try
+_AFTER_A_HANG_UP, _LONGEST_PAUSE = 10.0, 3600.0  # each try costs a connection, so it doubles
+
+
+class Unheard(Reconnect):
+    """The broker confirmed a message, and did not pass it on to us."""
+
+
+class Request(NamedTuple):
+    verb: str
+    topic: str
+
+
+def publishing(topic: str) -> Request:
+    # An ACL denies Home Assistant's discovery as a whole, which is a topic for every region.
+    discovery = topic.startswith("homeassistant/") and topic.endswith("/config")
+    return Request("publish", "homeassistant/#" if discovery else topic)
+
+
+def subscribing(topic_filter: str) -> Request:
+    return Request("subscribe", topic_filter)
+
+
+class Denials:
+    """What the broker will not do. It outlasts connections."""
+
+    def __init__(self, on_lifted: Callable[[], None] = lambda: None) -> None:
+        """`on_lifted` is called when the broker takes a topic that it had denied."""
+        self.suspects: set[Request] = set()
+        self.unanswered: set[Request] = set()  # when the last connection ended
+        self.denied: dict[Request, tuple[float, float]] = {}  # until when, and for how long
+        self._on_lifted = on_lifted
+
+    def __bool__(self) -> bool:
+        return bool(self.unanswered or self.suspects or self.denied)
+
+    def allows(self, request: Request) -> bool:
+        return request not in self.denied or time.monotonic() >= self.denied[request][0]
+
+    def granted(self, request: Request) -> None:
+        self.suspects.discard(request)
+        self.unanswered.discard(request)
+        if self.denied.pop(request, None):
+            log.info(f"the broker lets us {request.verb} again", topic=request.topic)
+            self._on_lifted()
+
+    def refused(self, request: Request, topic: str, code: int) -> None:
+        if request not in self.denied:
+            words = f"the broker does not let us {request.verb}; check its ACL"
+            log.error(words, topic=topic, reason_code=code)
+        self.denied[request] = time.monotonic() + _AFTER_A_REFUSAL, _AFTER_A_REFUSAL
+
+    def lost(self, unanswered: dict[Request, str]) -> None:
+        """A connection has ended. These requests, with their topics, were on their way."""
+        if len(unanswered) == 1 and unanswered.keys() <= self.suspects:
+            ((request, topic),) = unanswered.items()
+            _, earlier = self.denied.get(request, (0.0, 0.0))
+            pause = min(max(2 * earlier, _AFTER_A_HANG_UP), _LONGEST_PAUSE)
+            self.denied[request] = time.monotonic() + pause, pause
+            words = f"the broker hangs up when we {request.verb}; check its ACL"
+            log.error(words, topic=topic, next_try_in=pause)
+        self.suspects |= self.unanswered & unanswered.keys()
+        self.unanswered = set(unanswered)
+
+
+class Requests:
+    """The publishes and subscriptions of one connection, until the broker has answered them."""
+
+    def __init__(self, denials: Denials, send: Callable[[int, str, bytes, bool], None]) -> None:
+        self.confirmed: set[int] = set()  # the packet ids of the publishes that were answered
+        self.refused: set[int] = set()  # those among them that were not taken
+        self.awaited: OrderedDict[int, str] = OrderedDict()  # topics by packet id, oldest first
+        self.filters: list[str] = []  # those of the SUBSCRIBE on its way
+        self.doubted: list[str] = []  # filters on which a publish must be heard to be believed
+        self.paused = False  # to clear the line for a SUBSCRIBE
+        self.receiving = False  # the line has been busy since the last check
+        self._denials, self._send = denials, send
+        self._queued: deque[tuple[int, str, bytes, bool]] = deque()
+        self._unheard: set[int] = set()  # confirmed, but doubted
+        self._alone = False  # a suspect is on its way
+        self._oldest: object = None
+        self._overtaken = False
+        self._waited = self._checked = 0.0
+
+    def publish(self, packet_id: int, topic: str, payload: bytes, retain: bool) -> None:
+        if self._queued or self._denials:
+            self._queued.append((packet_id, topic, payload, retain))
+            self.release()
+        else:
+            self.awaited[packet_id] = topic
+            self._send(packet_id, topic, payload, retain)
+
+    def is_open(self, packet_id: int) -> bool:
+        return packet_id in self.awaited or any(each[0] == packet_id for each in self._queued)
+
+    def release(self) -> None:
+        """Send the queued publishes, as far as that leaves each suspect alone on the line."""
+        while self._queued and not (self.paused or self._alone):
+            packet_id, topic, *_ = self._queued[0]
+            request = publishing(topic)
+            if not self._denials.allows(request):
+                self._queued.popleft()
+                self.confirmed.add(packet_id)
+                self.refused.add(packet_id)
+                continue
+            if request in self._denials.suspects:
+                if self.awaited or self.filters:
+                    return
+                self._alone = True
+            self.awaited[packet_id] = topic
+            self._send(*self._queued.popleft())
+
+    def confirm(self, packet_id: int, code: int) -> None:
+        """A PUBACK has come. `code` is its reason for refusing, or else 0."""
+        topic = self.awaited.get(packet_id)
+        if topic is None:
+            return
+        if self.doubted and any(topics.overlap(each, topic) for each in self.doubted):
+            self._unheard.add(packet_id)
+            return
+        del self.awaited[packet_id]
+        self.confirmed.add(packet_id)
+        self._overtaken, self._alone = packet_id != self._oldest, False
+        if code:
+            self.refused.add(packet_id)
+            self._denials.refused(publishing(topic), topic, code)
+        elif self._denials:
+            self._denials.granted(publishing(topic))
+        if self._queued:
+            self.release()
+
+    def heard(self, topic: str) -> None:
+        """A message on one of our own topics has come back."""
+        doubted = [each for each in self.doubted if not topics.overlap(each, topic)]
+        if doubted != self.doubted:
+            self.doubted, unheard, self._unheard = doubted, self._unheard, set()
+            for packet_id in unheard:
+                self.confirm(packet_id, 0)
+
+    def check(self, now: float) -> None:
+        """Raise if an answer is overdue. One may just be waiting behind a backlog of frames."""
+        oldest = next(iter(self.awaited), None) or tuple(self.filters)
+        step, self._checked = min(now - self._checked, _LONGEST_STEP), now
+        if oldest != self._oldest or not oldest:
+            self._oldest, self._overtaken, self._waited = oldest, False, 0.0
+        elif self.receiving and not self._overtaken:
+            self._waited += step / _BACKLOG_FACTOR
+        else:
+            self._waited += step
+        self.receiving = False
+        if self._waited <= _PATIENCE:
+            return
+        if isinstance(oldest, tuple):
+            raise BrokerError(f"the broker did not answer the subscription to {oldest[0]!r}")
+        if oldest in self._unheard:
+            raise Unheard(f"our message on {self.awaited[oldest]!r} did not come back to us")
+        raise BrokerError(f"the broker did not confirm a message on {self.awaited[oldest]!r}")
+
+    def lost(self) -> None:
+        """The connection has ended, and not by our choice."""
+        sent = (topic for each, topic in self.awaited.items() if each not in self._unheard)
+        unanswered = {publishing(topic): topic for topic in sent}
+        self._denials.lost(unanswered | {subscribing(each): each for each in self.filters})

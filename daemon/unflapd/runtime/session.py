@@ -1,0 +1,308 @@
+"""The daemon's side of the conversation with the broker: its subscriptions and its own topics.
+
+A connection begins in a fixed order. The daemon first subscribes to its own topics and reads the
+marker, because publishing would overwrite what it has to learn from them. Then it subscribes to the
+sources and says `online`. It is ready once the broker has really taken that.
+
+Under MQTT 3.1.1, Mosquitto confirms a publish that its ACL denies. So the status and the first
+alert are only believed when they come back. If one does not, the ACL denies either the writing or
+just the reading. The daemon then goes on in MQTT 5, in which the broker says which.
+"""
+
+import asyncio
+import contextlib
+import random
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from datetime import datetime
+from typing import Annotated
+
+import aiomqtt
+import msgspec
+import structlog
+
+from unflap.scorers.base import IDLE
+from unflapd.config import Config, topics
+from unflapd.messages import Message
+from unflapd.mqtt.client import BrokerError, Reconnect
+from unflapd.mqtt.requests import Denials, Unheard, publishing, subscribing
+from unflapd.mqtt.wire import Received, Wire, open_wire
+from unflapd.runtime.homeassistant import BIRTH_DELAY, BIRTH_TOPIC
+from unflapd.runtime.marker import Marker
+from unflapd.runtime.processor import Processor
+from unflapd.runtime.publications import OFFLINE, ONLINE, Publication
+
+log = structlog.get_logger()
+
+_QUICK_LOOK, _LOOK = 0.005, 1.0  # seconds between looks at what is left to do
+_SILENCE = 15.0  # after which a source that has said nothing is named in the log
+_OWN_LEAVES = ("/marker", "/status", "/alert", "/state")
+
+
+class _RetainedState(msgspec.Struct):
+    state: str
+    since: Annotated[datetime, msgspec.Meta(tz=True)]
+    episode: str | None = None
+
+
+class Session:
+    def __init__(
+        self, config: Config, processor: Processor, wake: Callable[[], None], durable: bool
+    ) -> None:
+        """Unless `durable`, nothing is left at the broker."""
+        self.config, self._processor, self._wake, self._durable = config, processor, wake, durable
+        self.echo_topic, self._marker_topic = f"{config.prefix}/echo", f"{config.prefix}/marker"
+        self._status_topic = processor.topics.status
+        self._alerts, self._states = f"{config.prefix}/+/alert", f"{config.prefix}/+/state"
+        self.marker = Marker(processor)
+        self._denials = Denials(processor.refresh)
+        self._broker = config.broker
+        self._trying_mqtt5 = False
+        self._doubting = durable and config.broker.protocol != "5"
+        self._alerts_come_back = False
+        self._filters: list[str] = []  # all that the broker may hold
+        self._granted: set[str] = set()  # on this connection
+        self._silent = set(self._sources)
+        self._refreshing: asyncio.TimerHandle | None = None
+        self._changed = asyncio.Event()
+        # The stages of a connection.
+        self.may_publish = self.subscribed = self._online = self._ready = False
+
+    def restore(self) -> None:
+        """Call it once the processor is restored, and commit before connecting."""
+        processor = self._processor
+        self._store_id = processor.recall("client id", "")
+        self._new = not self._store_id
+        if self._new:
+            self._store_id = f"unflap-{secrets.token_hex(8)}"
+            processor.note("client id", self._store_id)
+        self.marker.restore(self._store_id, self._new)
+        self._note_filters([*processor.recall("subscriptions", list[str]()), *self._wanted])
+
+    @property
+    def faults(self) -> list[str]:
+        """What keeps alerts from being right, although there is a connection."""
+        found = self._denied
+        if self.marker.has_rival:
+            found.append(f"another daemon uses the prefix {self.config.prefix!r}")
+        return found
+
+    def reconfigure(self, config: Config) -> None:
+        """Subscribe to what is new and unsubscribe from what is gone, on the same connection."""
+        self.config = config
+        self._silent &= {*self._sources}
+        self._note_filters(self._wanted)
+        self._changed.set()
+
+    @contextlib.asynccontextmanager
+    async def connect(self) -> AsyncIterator[Wire]:
+        """A connection that is being set up in the background. Call `tend` on it often."""
+        will = aiomqtt.Will(self._status_topic, OFFLINE, qos=1, retain=True)
+        client_id = self._broker.client_id or self._store_id
+        try:
+            async with open_wire(
+                self._broker, client_id, will, self._wake, self._durable, self._denials
+            ) as self._wire:
+                self._begin()
+                self._upkeep = asyncio.create_task(self._keep_up())
+                self._upkeep.add_done_callback(lambda _: self._wake())
+                try:
+                    yield self._wire
+                finally:
+                    self._upkeep.cancel()
+                    await asyncio.gather(self._upkeep, return_exceptions=True)
+        except Unheard as error:
+            self._doubting, self._trying_mqtt5 = False, True
+            self._broker = msgspec.structs.replace(self._broker, protocol="5")
+            raise Reconnect(f"{error}; check the broker's ACL. Asking again in MQTT 5") from None
+        except BrokerError:
+            if not self._trying_mqtt5:
+                raise
+            self._broker, self._trying_mqtt5 = self.config.broker, False
+            raise Reconnect("no MQTT 5 here, so we cannot tell if our messages arrive") from None
+        finally:
+            self.may_publish = self.subscribed = self._online = self._ready = False
+
+    def tend(self, messages: list[Message], now: float) -> None:
+        """Call it after each batch of messages, which may be empty."""
+        if self._upkeep.done() and not self._upkeep.cancelled():
+            self._upkeep.result()
+        if messages:
+            self.marker.due |= self.marker.answers
+            if self._silent:
+                self._note_topics({message.topic for message in messages})
+        if self.subscribed and self._durable and (marker := self.marker.next(now)):
+            self._send(self._marker_topic, marker)
+
+    def hear_birth(self, message: Received) -> None:
+        """Home Assistant asks for the discovery topics again whenever it starts."""
+
+        def refresh() -> None:
+            self._refreshing = None
+            self._processor.refresh()
+            self._wake()
+
+        if message.payload == ONLINE and not message.retain and self._refreshing is None:
+            delay = random.uniform(*BIRTH_DELAY)
+            self._refreshing = asyncio.get_running_loop().call_later(delay, refresh)
+
+    def say_offline(self) -> None:
+        self._upkeep.cancel()
+        self._online = False
+        self._send(self._status_topic, OFFLINE)
+
+    @property
+    def _sources(self) -> list[str]:
+        return [each for each in self.config.subscriptions if each != self._commands]
+
+    @property
+    def _commands(self) -> str:
+        return topics.subscription(self.config.command_topic)
+
+    @property
+    def _wanted(self) -> dict[str, int]:
+        """The QoS of each filter. At QoS 0, our own topics need not queue behind the frames."""
+        wanted = {self._marker_topic: 0, self._status_topic: 0} if self._durable else {}
+        if self._doubting and not self._alerts_come_back:
+            wanted[self._alerts] = 0
+        births = [BIRTH_TOPIC] if self.config.home_assistant else []
+        return wanted | dict.fromkeys([self.echo_topic, *self.config.subscriptions, *births], 1)
+
+    @property
+    def _denied(self) -> list[str]:
+        needed = [publishing(self._status_topic), *map(subscribing, self._sources)]
+        denied = (each for each in needed if each in self._denials.denied)
+        return [f"the broker does not let us {verb} to {topic!r}" for verb, topic in denied]
+
+    def _begin(self) -> None:
+        if self._durable and not (self._new or self._wire.session_present):
+            log.warning("the broker has lost our session, and with it any messages that waited")
+        self._new = self._trying_mqtt5 = False
+        self._granted = set()
+        self.marker.connected()
+        self._wire.intercept = self._intercept
+
+    async def _keep_up(self) -> None:
+        wire = self._wire
+        await self._subscribe(qos=0)
+        if self._doubting:
+            # A refused subscription leaves no way to check.
+            wire.requests.doubted = [*self._granted & {self._status_topic, self._alerts}]
+        # By the next answer, the retained marker has come.
+        self._granted.update(await wire.subscribe([self.echo_topic], 1))
+        if self._durable and self.marker.store_is_behind:
+            await self._read_states()
+        self.may_publish = True
+        await self._subscribe(qos=1)
+        self.subscribed = self.marker.due = True
+        self._wake()
+        silence_ends = time.monotonic() + _SILENCE
+        while True:
+            self._changed.clear()
+            await self._unsubscribe()
+            await self._subscribe(qos=1)
+            if not self._online:
+                await self._say_online()
+            if not (self._ready or self._denied):
+                self._ready = True
+                regions = len(self._processor.engine.regions)
+                log.info("ready", broker=self._broker.url, regions=regions)
+            if self._silent and time.monotonic() > silence_ends:
+                words = "nothing has come on these topics yet; some brokers hide what an ACL denies"
+                log.warning(words, topics=sorted(self._silent))
+                self._silent = set()
+            await self._until_changed()
+
+    async def _until_changed(self) -> None:
+        """With nothing to retry or watch, an idle daemon need not wake up."""
+        unfinished = self._silent or self._denied
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LOOK if unfinished else None):
+                await self._changed.wait()
+
+    async def _subscribe(self, qos: int) -> None:
+        filters = [each for each, wanted in self._wanted.items() if wanted == qos]
+        missing = [each for each in filters if each not in self._granted]
+        if self.subscribed:
+            # Only a source is worth asking for again, as the broker may hang up each time.
+            denied = {each for each in missing if subscribing(each) in self._denials.denied}
+            missing = [each for each in missing if each not in denied or each in self._sources]
+        self._granted.update(await self._wire.subscribe(missing, qos))
+
+    async def _unsubscribe(self) -> None:
+        if gone := [each for each in self._filters if each not in self._wanted]:
+            self._granted.difference_update(gone)
+            await self._wire.unsubscribe(gone)
+            self._filters = [each for each in self._filters if each not in gone]
+            self._note_filters(self._wanted)
+
+    def _note_filters(self, filters: Iterable[str]) -> None:
+        """Noted before subscribing, so that a crash cannot leave a subscription unrecorded."""
+        self._filters = sorted({*self._filters, *filters})
+        self._processor.note("subscriptions", self._filters)
+
+    def _note_topics(self, heard: set[str]) -> None:
+        for each in list(self._silent):
+            if any(topics.overlap(each, topic) for topic in heard):
+                self._silent.remove(each)
+
+    async def _read_states(self) -> None:
+        """The retained states come at once, and are all here by the answer to the next request."""
+        self._note_filters([self._states])
+        # At QoS 1 a stock Mosquitto would drop all but 1,000 of them.
+        if await self._wire.subscribe([self._states], 0):
+            await self._wire.unsubscribe([self._states])
+        self.marker.store_caught_up()
+
+    async def _say_online(self) -> None:
+        requests = self._wire.requests
+        packet_id = self._send(self._status_topic, ONLINE)
+        while requests.is_open(packet_id):
+            await asyncio.sleep(_QUICK_LOOK)
+        self._online = publishing(self._status_topic) not in self._denials.denied
+
+    def _send(self, topic: str, payload: bytes) -> int:
+        return self._processor.outbox.send_now(self._wire, Publication(topic, payload, retain=True))
+
+    def _intercept(self, message: Received) -> bool:
+        """Deal with our own topics as they arrive, however many frames wait."""
+        topic = message.topic
+        if not topic.endswith(_OWN_LEAVES):
+            return False
+        if topic == self._marker_topic:
+            self.marker.hear(message.payload, message.retain)
+        elif topic == self._status_topic:
+            if not message.retain:
+                self._hear_status(message.payload)
+        elif topics.overlap(self._alerts, topic):
+            self._wire.requests.heard(topic)
+            self._alerts_come_back = True
+            self._changed.set()
+        elif topics.overlap(self._states, topic):
+            if message.retain and self.marker.store_is_behind:
+                self._adopt(topic.split("/")[-2], message.payload)
+        else:
+            return False
+        return not message.qos  # any other must still be acknowledged
+
+    def _hear_status(self, payload: bytes) -> None:
+        if payload == ONLINE:
+            self._wire.requests.heard(self._status_topic)
+        elif self._online:
+            # Another daemon has stopped, or the will of our last connection came late.
+            self._online = False
+            self.marker.rival_left()
+            self.marker.due = True
+            self._processor.refresh()
+            self._changed.set()
+
+    def _adopt(self, region: str, payload: bytes) -> None:
+        try:
+            found = msgspec.json.decode(payload, type=_RetainedState)
+        except (ValueError, RecursionError):
+            return
+        if found.state != IDLE and hasattr(self._processor.engine, "adopt"):
+            engine, since = self._processor.engine, found.since.timestamp()
+            events = engine.adopt(region, found.state, since, found.episode, time.time())
+            self._processor.announce(events)

@@ -1,0 +1,195 @@
+"""`unflap watch`: the regions as any subscriber sees them, as a live table or as JSON lines."""
+
+import asyncio
+import heapq
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Any
+
+import msgspec
+from rich.console import Group
+from rich.live import Live
+from rich.text import Text
+
+from unflap.scorers.base import IDLE
+from unflapd.config import Broker, Config
+from unflapd.mqtt.client import BrokerError, connect, keep_connected, subscribe
+from unflapd.runtime.publications import OFFLINE, ONLINE
+from unflapd.terminal import console, printable, table
+
+Line = dict[str, Any]
+
+_Time = Annotated[datetime, msgspec.Meta(tz=True)]
+_CONNECTING = "connecting"
+_REDRAW = 0.5
+_OTHER_LINES = 6  # the heading, the table's head and the footer
+_UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
+
+
+class _State(msgspec.Struct):
+    state: str
+    since: _Time
+    reason: str | None = None
+
+
+@dataclass(slots=True)
+class Row:
+    name: str
+    state: str | None = None
+    since: datetime | None = None
+    reason: str = ""  # for the last change
+    online: bool | None = None
+    alerts: int = 0  # since the watch began
+
+    @property
+    def active(self) -> bool:
+        return self.online is not False and self.state not in (None, IDLE)
+
+
+class Overview:
+    """What the topics under a prefix have said so far."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.rows: dict[str, Row] = {}
+        self.daemons: dict[int | None, bool] = {}  # by a cluster worker's index, or None
+        self.problem: str | None = _CONNECTING
+
+    def topics(self, *leaves: str) -> list[str]:
+        return [f"{self.prefix}/{leaf}" for leaf in leaves]
+
+    def clear(self) -> None:
+        """On a new connection. What was cleared in the meantime would otherwise stay."""
+        self.rows, self.daemons, self.problem = {}, {}, None
+
+    def update(self, topic: str, payload: bytes) -> Line | None:
+        """What the message says, unless it is not one of unflap's."""
+        try:
+            match topic.removeprefix(f"{self.prefix}/").split("/"):
+                case [region, "state" | "availability"] if not payload:
+                    if self.rows.pop(region, None):
+                        return {"event": "forgotten", "region": region}
+                case [region, "state"]:
+                    state, row = msgspec.json.decode(payload, type=_State), self._row(region)
+                    row.state, row.since = state.state, state.since
+                    row.reason = state.reason or row.reason
+                    return _line("state", payload)
+                case [region, "availability"] if payload in (ONLINE, OFFLINE):
+                    self._row(region).online = online = payload == ONLINE
+                    return {"event": "availability", "region": region, "online": online}
+                case [region, "alert"]:
+                    line, row = _line("alert", payload), self._row(region)
+                    row.alerts += 1
+                    row.reason = str(line.get("reason") or "")
+                    return line
+                case ["status"]:
+                    return self._update_status(None, payload)
+                case ["status", index]:
+                    return self._update_status(int(index), payload)
+        except (ValueError, RecursionError):
+            pass
+        return None
+
+    def _update_status(self, worker: int | None, payload: bytes) -> Line | None:
+        if payload not in (ONLINE, OFFLINE):
+            self.daemons.pop(worker, None)
+            return None
+        self.daemons[worker] = payload == ONLINE
+        return {"event": "status", "worker": worker, "online": payload == ONLINE}
+
+    def _row(self, name: str) -> Row:
+        return self.rows.setdefault(name, Row(name))
+
+
+def _line(event: str, payload: bytes) -> Line:
+    return {"event": event} | msgspec.json.decode(payload, type=Line)
+
+
+async def watch(config: Config, as_json: bool) -> None:
+    overview, terminal = Overview(config.prefix), console()
+    if as_json or not terminal.is_terminal:
+        await follow(config.broker, overview, lambda line: print(json.dumps(line), flush=True))
+        return
+    following = asyncio.create_task(follow(config.broker, overview, lambda line: None))
+    with Live(console=terminal, auto_refresh=False, screen=True) as live:
+        while not following.done():
+            live.update(render(overview, terminal.height, datetime.now(UTC)), refresh=True)
+            await asyncio.wait([following], timeout=_REDRAW)
+    following.result()
+
+
+async def follow(broker: Broker, overview: Overview, tell: Callable[[Line], None]) -> None:
+    """Raises BrokerError if the first connection fails. Later ones are retried."""
+
+    async def listen() -> None:
+        try:
+            async with connect(broker) as client:
+                await subscribe(client, overview.topics("status", "status/+", "+/alert"))
+                # At QoS 1 a stock Mosquitto would drop all but 1,000 of the retained messages.
+                for topic in overview.topics("+/state", "+/availability"):
+                    await client.subscribe(topic, qos=0)
+                overview.clear()
+                tell({"event": "connected"})
+                async for message in client.messages:
+                    if line := overview.update(message.topic.value, message.payload):
+                        tell(line)
+        except BrokerError as error:
+            if not overview.problem:
+                overview.problem = "lost the broker; retrying"
+                tell({"event": "disconnected", "reason": str(error)})
+            raise
+
+    def complain(error: BrokerError) -> None:
+        if overview.problem == _CONNECTING:
+            raise error
+
+    await keep_connected(listen, complain)
+
+
+def render(overview: Overview, height: int, now: datetime) -> Group:
+    rows, active = overview.rows.values(), sum(row.active for row in overview.rows.values())
+    offline = sum(row.online is False for row in rows)
+    counts = f"   regions: {len(rows):,}   active: {active:,}   offline: {offline:,}\n"
+    listed = heapq.nsmallest(max(height - _OTHER_LINES, 1), rows, key=_order)
+    shown = table("region", "state", "reason", "availability", "for", "alerts", left=4)
+    for row in listed:
+        availability = {True: "online", False: "offline", None: ""}[row.online]
+        shown.add_row(
+            _one_line(row.name),
+            _one_line(f"{'●' if row.active else '○'} {row.state or 'undecided'}"),
+            _one_line(row.reason),
+            availability,
+            _age((now - row.since).total_seconds()) if row.since else "",
+            str(row.alerts),
+            style="bold yellow" if row.active else "dim" if row.online is False else None,
+        )
+    footer = f"and {len(rows) - len(listed):,} more" if len(rows) > len(listed) else ""
+    return Group(Text.assemble(_status(overview), counts), shown, Text(footer, "dim"))
+
+
+def _status(overview: Overview) -> Text:
+    workers = {index: up for index, up in overview.daemons.items() if index is not None}
+    if overview.problem:
+        return Text(printable(overview.problem), "bold red")
+    if overview.daemons.get(None):
+        return Text("daemon online", "green")
+    if workers:
+        words = f"{sum(workers.values())} of {len(workers)} workers online"
+        return Text(words, "green" if all(workers.values()) else "bold red")
+    words = "daemon offline" if overview.daemons else f"no daemon on {overview.prefix}/status"
+    return Text(words, "bold red")
+
+
+def _order(row: Row) -> tuple[bool, bool, str]:
+    return not row.active, row.online is False, row.name
+
+
+def _one_line(text: str) -> Text:
+    return Text(printable(text).replace("\n", r"\n"), no_wrap=True, overflow="ellipsis")
+
+
+def _age(seconds: float) -> str:
+    size, unit = next((each for each in _UNITS if seconds >= each[0]), (1, "s"))
+    return f"{max(seconds, 0) // size:.0f} {unit}"

@@ -1,1 +1,0 @@
-"""`unflap watch`: the regions as any subscriber sees them."""
