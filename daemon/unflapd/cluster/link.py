@@ -1,13 +1,14 @@
 """The NATS connection, and the one place that reaches inside nats-py.
 
-nats-py parses the headers of each message, and passes it through a queue to a task. That costs
-as much as decoding a frame, so lanes take their messages straight from its parser.
+nats-py parses the headers of each message, and passes it through a queue to a task. That takes 3 µs
+more than having it straight from the parser, and a QoS 1 frame comes twice, stored and live: over
+a tenth of a worker's CPU. So `tap` overrides `_process_msg`, and reads a subscription's `_id`.
 """
 
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import datetime
 from typing import TypeAlias, TypeVar
 
@@ -65,12 +66,6 @@ class Link(Client):
     async def tap(self, subject: str, take: Tap) -> None:
         """Subscribe, for messages as they were sent."""
         self._taps[(await self.subscribe(subject))._id] = take
-
-    async def acknowledge(self, replies: Iterable[bytes]) -> None:
-        """In one write. A lost acknowledgement only makes its message come again."""
-        if self.is_connected:
-            await self._send_command(b"PUB %b 0\r\n\r\n" % b" 0\r\n\r\nPUB ".join(replies))
-            await self._flush_pending()
 
     async def next_stored(self, stream: str, subject: str, after: int) -> Stored | None:
         """The first message on `subject` past that position, from the stream's leader."""

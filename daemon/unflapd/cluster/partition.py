@@ -1,15 +1,18 @@
 """One partition: a processor, fed from the gateway's stream and committed to a journal."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
 from unflap import InputError
+from unflapd.cluster.consumer import Consumer, Position
 from unflapd.cluster.journal import LEASE, Journal
-from unflapd.cluster.lane import Lane, Position
 from unflapd.cluster.link import Link
 from unflapd.cluster.plan import Plan
+from unflapd.config import topics
+from unflapd.engine.events import Rejected
+from unflapd.engine.records import region_names
 from unflapd.messages import Message
 from unflapd.runtime.outbox import Sender
 from unflapd.runtime.processor import Processor
@@ -23,8 +26,9 @@ class Partition:
     ) -> None:
         self.number, self.processor, self._plan = number, processor, plan
         self.journal = Journal(link, plan.name, plan.journal(number))
-        self.lane = Lane(link, plan, number, wake)
-        # Retained messages that wait for the lane to catch up. None marks a topic with newer word.
+        self.consumer = Consumer(link, plan, number, wake)
+        self._strays = list(plan.partitioning.strays(number))
+        # Retained messages wait here for the consumer to catch up. None: the topic has newer word.
         self.retained: dict[str, bytes | None] | None = None
         self.retained_complete = False
 
@@ -34,32 +38,34 @@ class Partition:
         if "#settings" in records:
             processor.pending.records.update(_notes_of_format_1(records))
             records |= {key: value for key, value in processor.pending.records.items() if value}
+        self._refuse_moves(region_names(records))
         processor.restore(records, stored.outgoing, self.journal.last_written)
-        self._refuse_moves()
-        await self.lane.open(processor.recall("position", Position()))
+        await self.consumer.open(processor.recall("position", Position()))
         await self.commit()
 
     async def step(self) -> int:
         """Decode what has arrived. Returns how many messages that was."""
         uptime = self.processor.uptime
-        await self.lane.listen(uptime)
-        messages = await self.lane.take(uptime.clock)
+        await self.consumer.listen(uptime)
+        messages = await self.consumer.take(uptime)
         if self.retained is not None:
             messages += self._release_retained(self.retained, messages)
+        if self._strays:
+            messages = list(filter(self._is_welcome, messages))
         self.processor.process(messages, time.time())
         return len(messages)
 
     def must_commit(self, now: float) -> bool:
-        awaited = bool(self.lane.unacknowledged) or self.processor.urgent
+        awaited = bool(self.consumer.unacknowledged) or self.processor.urgent
         return awaited or now - self.journal.confirmed >= _RENEWAL
 
     async def commit(self, final: bool = False) -> None:
         processor = self.processor
-        processor.note("position", self.lane.position)
+        processor.note("position", self.consumer.position)
         changes = processor.checkpoint(final)
         await self.journal.commit(changes)
         processor.committed(changes)
-        await self.lane.acknowledge()
+        await self.consumer.acknowledge()
 
     def deliver(self, sender: Sender | None, now: float) -> None:
         """Let out what has been committed, unless this worker may have been replaced."""
@@ -75,7 +81,7 @@ class Partition:
         self, retained: dict[str, bytes | None], messages: list[Message]
     ) -> list[Message]:
         retained.update((message.topic, None) for message in messages)
-        if self.lane.catching_up or not self.retained_complete:
+        if self.consumer.catching_up or not self.retained_complete:
             return []
         self.retained, wall, clock = None, time.time(), self.processor.uptime.clock
         return [
@@ -84,25 +90,28 @@ class Partition:
             if payload is not None
         ]
 
-    def _refuse_moves(self) -> None:
-        plan = self._plan
-        sources = (source for source in plan.config.sources if source.region is None)
-        pinned = {source.topic: source in plan.pinned for source in sources}
-        earlier = self.processor.recall("pinned", pinned)
-        for topic in pinned.keys() & earlier.keys():
-            if earlier[topic] != pinned[topic]:
+    def _refuse_moves(self, regions: Iterable[str]) -> None:
+        for name in regions:
+            wanted = self._plan.partitioning.of_region(name)
+            if wanted and self.number not in wanted:
                 raise InputError(
-                    f"this config would move the regions of {topic!r} to other partitions. "
-                    "Run the workers once without that source, so that they forget its regions"
+                    f"this config would move regions such as {name!r} to other partitions. "
+                    "Run the workers once without their source, so that they forget them"
                 )
-        self.processor.note("pinned", pinned)
+
+    def _is_welcome(self, message: Message) -> bool:
+        for pattern, name in self._strays:
+            if topics.capture(pattern, message.topic) is not None:
+                reason = f"{name!r} is in another partition; to join it, set on_after on its source"
+                self.processor.announce([Rejected(message.topic, reason, message.time, name)])
+                return False
+        return True
 
 
 def _notes_of_format_1(records: dict[str, bytes]) -> dict[str, bytes | None]:
     settings = msgspec.msgpack.decode(records["#settings"])
     return {
         "#note topics": msgspec.msgpack.encode(settings["topics"]),
-        "#note pinned": msgspec.msgpack.encode(settings["pinned"]),
         "#note position": records.get("#position"),
         "#settings": None,
         "#position": None,

@@ -1,21 +1,20 @@
-"""What a config asks of the servers: names, and which partition each topic goes to."""
+"""What a config asks of the servers: the names of things, and the subject mappings."""
 
 import json
 import re
-from itertools import count, product
+from itertools import count
 
 from xxhash import xxh3_64_hexdigest
 
 from unflap import InputError
-from unflapd.cluster.subjects import to_subject
+from unflapd.cluster.partitioning import Partitioning, to_subject
 from unflapd.config import Config, Source, topics
 from unflapd.engine.feed import fingerprint
 from unflapd.limits import MAX_PAYLOAD_BYTES
 
 MAX_MESSAGE_BYTES = MAX_PAYLOAD_BYTES + 2**16  # with its subject and headers
-_MAX_PENDING = 2**28  # every lane of a worker may have a full batch on its way
+_MAX_PENDING = 2**28  # every consumer of a worker may have a full batch on its way
 _UNUSABLE = re.compile(r"[\s*>]|\{\{|(^|/)\$")
-_WILD = ("+", "#", topics.REGION)
 
 
 class Plan:
@@ -36,9 +35,9 @@ class Plan:
         readable = re.sub(r"[^a-zA-Z0-9]", "_", config.prefix)[:16]
         self.name = f"{readable}_{xxh3_64_hexdigest(config.prefix.encode())[:6]}"
         self.probe = f"$UNFLAP.{self.name}.probe"
-        self.pinned = _pinned(config.sources)
+        self.partitioning = Partitioning(config.sources, self.cluster.partitions)
         self._mappings = dict(
-            self._mapping(variant, source in self.pinned)
+            self._mapping(source, variant)
             for source in config.sources
             for pattern in source.patterns
             # In MQTT, `a/#` matches `a` too.
@@ -55,7 +54,7 @@ class Plan:
             raise InputError(f"--index counts from 0 and must be below --of, found {index}")
         return range(index, self.cluster.partitions, workers)
 
-    def lane(self, partition: int | str) -> str:
+    def inbound(self, partition: int | str) -> str:
         """What the servers put in front of the topics of a partition."""
         return f"{self.config.prefix}/in/{partition}/"
 
@@ -74,7 +73,7 @@ class Plan:
                 "# From `unflap cluster-config`. Include it in the config of every server.",
                 *(
                     f"# {_quoted(source.topic)} is not spread: it stays in partition 0."
-                    for source in self.pinned
+                    for source in self.partitioning.pinned
                 ),
                 f"max_payload: {MAX_MESSAGE_BYTES}",
                 f"max_pending: {_MAX_PENDING}",
@@ -90,51 +89,24 @@ class Plan:
             texts += [*source.patterns, *source.zones, source.region or ""]
         return texts
 
-    def _mapping(self, pattern: str, pinned: bool) -> tuple[str, str]:
-        levels, numbers = pattern.split("/"), count(1)
-        if levels[0] in _WILD and levels[-1] in _WILD:
+    def _mapping(self, source: Source, pattern: str) -> tuple[str, str]:
+        levels = pattern.split("/")
+        if topics.is_wild(levels[0]) and topics.is_wild(levels[-1]):
             raise InputError(
                 f"topic {pattern!r} would also catch the traffic of NATS itself; "
                 "it must start or end with a fixed level"
             )
-        partition = "0"
+        numbers, counter = {}, count(1)
         for position, level in enumerate(levels):
-            if level in ("+", topics.REGION):
-                number = next(numbers)
+            if topics.is_wild(level) and level != "#":
+                numbers[level] = number = next(counter)
                 levels[position] = f"{{{{wildcard({number})}}}}"
-                if level == topics.REGION and not pinned:
-                    partition = f"{{{{partition({self.cluster.partitions},{number})}}}}"
-        target = self.lane(partition) + "/".join(levels)
+        if hashed := ",".join(str(numbers[name]) for name in self.partitioning.hashed(source)):
+            partition = f"{{{{partition({self.cluster.partitions},{hashed})}}}}"
+        else:
+            partition = str(self.partitioning.home(source))
+        target = self.inbound(partition) + "/".join(levels)
         return to_subject(topics.subscription(pattern)), to_subject(target)
-
-
-def _pinned(sources: tuple[Source, ...]) -> list[Source]:
-    """The sources whose topics cannot be sorted by region, since a message has one partition.
-
-    Those are the ones with a topic that names no region, such as a bridge's availability, and
-    the ones that share a topic with a source which would send it elsewhere.
-    """
-    pinned = [each for each in sources if None in map(_region_level, each.patterns)]
-    while True:
-        more = [
-            source
-            for source in sources
-            if source not in pinned
-            and any(
-                topics.overlap(mine, theirs)
-                and (other in pinned or _region_level(mine) != _region_level(theirs))
-                for other in sources
-                for mine, theirs in product(source.patterns, other.patterns)
-            )
-        ]
-        if not more:
-            return pinned
-        pinned += more
-
-
-def _region_level(pattern: str) -> int | None:
-    levels = pattern.split("/")
-    return levels.index(topics.REGION) if topics.REGION in levels else None
 
 
 def _quoted(text: str) -> str:

@@ -7,8 +7,8 @@ from nats.js.errors import NotFoundError
 
 from unflap import InputError
 from unflapd.cluster.link import TIMEOUT, Link
+from unflapd.cluster.partitioning import to_subject
 from unflapd.cluster.plan import Plan
-from unflapd.cluster.subjects import to_subject
 
 # The gateway keeps a QoS 1 message here until every consumer that wants it has acknowledged it.
 GATEWAY_STREAM, GATEWAY_PREFIX = "$MQTT_msgs", "$MQTT.msgs."
@@ -45,7 +45,7 @@ async def _find_consumer(link: Link, plan: Plan, partition: int) -> ConsumerInfo
         wanted = ConsumerConfig(
             durable_name=name,
             description=f"unflap, on the stream of {stream.created}",
-            filter_subject=GATEWAY_PREFIX + to_subject(plan.lane(partition) + "#"),
+            filter_subject=GATEWAY_PREFIX + to_subject(plan.inbound(partition) + "#"),
             deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
             opt_start_seq=stream.state.last_seq + 1,
             # One by one: for `ALL`, a 2.9 cluster drops only the message that was named.

@@ -91,7 +91,7 @@ class Worker:
         for processor in self.processors:
             processor.listeners.append(self._event_log.write)
         self.engine = Engines(self.processors)
-        self._lanes = {plan.lane(each.number): each for each in self.partitions}
+        self._inbound = {plan.inbound(each.number): each for each in self.partitions}
         self._wire: Wire | None = None
         self._own = Outbox()  # for the status
         self._resync_due = math.inf  # when to make up for retained topics that were missed
@@ -140,7 +140,7 @@ class Worker:
         self._deliver()
         self._housekeep(now)
         busy = sum(map(bool, counts)) or self.status().outbox > 0
-        if busy and not any(each.lane.backlog for each in self.partitions):
+        if busy and not any(each.consumer.backlog for each in self.partitions):
             # A commit costs as much as dozens of frames, so let some gather. This blocks on
             # purpose: they gather in the socket, rather than each waking the loop.
             rest = min(_REST * busy, _LONGEST_REST)
@@ -167,8 +167,8 @@ class Worker:
         self._link.systemd.progress(now)
         self._event_log.renew(now)
         for partition in self.partitions:
-            if dropped := partition.lane.dropped:
-                partition.lane.dropped = 0
+            if dropped := partition.consumer.dropped:
+                partition.consumer.dropped = 0
                 partition.processor.engine.stats.refusals["overload"] += dropped
                 if self._event_log.allows("overload"):
                     log.warning("too far behind; dropped QoS 0 messages", count=dropped)
@@ -217,7 +217,9 @@ class Worker:
         for partition in self.partitions:
             partition.retained, partition.retained_complete = {}, False
         # A broker sends what it has retained upon a subscription, so a moment's is enough.
-        filters = [lane + each for lane in self._lanes for each in self._plan.config.subscriptions]
+        filters = [
+            start + each for start in self._inbound for each in self._plan.config.subscriptions
+        ]
         await wire.client.subscribe([(each, 0) for each in filters], timeout=_PATIENCE)
         await wire.client.unsubscribe(filters, timeout=_PATIENCE)
         await self._leased()
@@ -235,6 +237,6 @@ class Worker:
                 if (topic, payload) in ((BIRTH_TOPIC, ONLINE), (self._topics.status, OFFLINE)):
                     self._resync_soon()
                 continue
-            for lane, partition in self._lanes.items():
-                if topic.startswith(lane) and partition.retained is not None:
-                    partition.retained.setdefault(topic.removeprefix(lane), payload)
+            for start, partition in self._inbound.items():
+                if topic.startswith(start) and partition.retained is not None:
+                    partition.retained.setdefault(topic.removeprefix(start), payload)

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -9,11 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unflap import InputError
+from unflapd.cluster.partitioning import to_subject, to_topic
 from unflapd.cluster.plan import Plan
-from unflapd.cluster.subjects import to_subject, to_topic
 from unflapd.config import load_config
 
 EXAMPLE = Path(__file__).parents[3] / "config" / "cluster.toml"
+RELEASE = Path(__file__).parents[2] / "fixtures" / "release-1"
 SERVERS = 'servers = ["nats://a:4222", "nats://[::1]:4222"]'
 
 
@@ -66,8 +68,8 @@ def test_a_source_is_spread_unless_a_topic_must_reach_several_partitions(plan):
         + source("cross/{region}/+")
         + source("cross/+/{region}")
     )
-    assert made.config.sources[0] not in made.pinned
-    assert len(made.pinned) == 5
+    assert made.config.sources[0] not in made.partitioning.pinned
+    assert len(made.partitioning.pinned) == 5
     assert (
         '"*.alive.*.now": "unflap.in.{{partition(16,2)}}.{{wildcard(1)}}.alive.{{wildcard(2)}}.now"'
         in made.server_config()
@@ -118,3 +120,39 @@ def test_without_the_extra_a_worker_says_what_to_install_and_the_config_still_pr
 def test_an_impossible_share_is_refused(plan, index, workers):
     with pytest.raises(InputError):
         plan().share(index, workers)
+
+
+def test_a_cluster_that_was_set_up_for_the_first_release_keeps_its_mappings(plan):
+    made = plan((RELEASE / "unflap.toml").read_text(), SERVERS + "\npartitions = 1")
+    assert made.server_config() + "\n" == (RELEASE / "cluster" / "unflap.conf").read_text()
+    mixed = plan(source("a/{region}") + source("door", region="hall")).server_config()
+    assert '"a.*": "unflap.in.{{partition(16,1)}}.a.{{wildcard(1)}}"' in mixed
+    assert '"door": "unflap.in.0.door"' in mixed
+
+
+TIMED = {"model": "score", "off_after": "1m"}
+JOINING = [
+    source("motion/{region}", **TIMED),
+    source("radar/+/{room}", **TIMED),
+    source("door/hall", region="hall", **TIMED),
+    source("door/yard", region="yard", availability_topic="bridge", **TIMED),
+    source("door/shed", region="shed", availability_topic="bridge", **TIMED),
+    source("cam/{camera}/{kind}", availability_topic="up/{camera}", **TIMED),
+    source("people/{region}", region="{region}-person", **TIMED),
+    source("cars/{region}", region="{region}-car", **TIMED),
+    source("mat/{region}", availability_topic="mats", **TIMED),
+    source("bell", region="hall-person", **TIMED),
+]
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_all_the_inputs_of_a_region_meet_in_one_partition(plan, count):
+    for sources in combinations(JOINING, count):
+        partitioning = plan("".join(sources)).partitioning
+        for name in ("hall", "yard", "shed", "hall-person", "yard-car"):
+            assert len(partitioning.of_region(name)) <= 1, sources
+
+
+@pytest.mark.parametrize("chosen", [(0, 1, 2), (2, 5), (5, 9), (6, 7, 9)])
+def test_sources_that_join_are_still_spread(plan, chosen):
+    assert plan("".join(JOINING[index] for index in chosen)).partitioning.pinned == []

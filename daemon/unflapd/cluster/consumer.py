@@ -4,9 +4,9 @@ QoS 1 messages are read from the gateway's own stream, because that is the only 
 PUBACK waits for: a second stream misses whatever is published while it elects a leader. The
 gateway stores no QoS 0 messages, so those come from a plain subscription.
 
-A consumer keeps neither order nor count across crashes: what it gave to a dead worker comes
-again later, after newer messages. So the position is ours, and is committed with the state.
-Whenever the consumer's numbering shows that something went elsewhere, the stream is read directly.
+JetStream's consumer keeps neither order nor count across crashes: what it gave to a dead worker
+comes again later, after newer messages. So the position is ours, and is committed with the state.
+Whenever its numbering shows that something went elsewhere, the stream is read directly.
 """
 
 import time
@@ -15,9 +15,9 @@ from collections.abc import Callable
 import msgspec
 
 from unflapd.cluster.link import Link
+from unflapd.cluster.partitioning import to_subject, to_topic
 from unflapd.cluster.plan import MAX_MESSAGE_BYTES, Plan
 from unflapd.cluster.streams import GATEWAY_PREFIX, GATEWAY_STREAM, consumer_name, ensure_consumer
-from unflapd.cluster.subjects import to_subject, to_topic
 from unflapd.messages import Message
 from unflapd.runtime.clock import Uptime
 
@@ -37,14 +37,14 @@ class Position(msgspec.Struct):
     seq: int = 0
 
 
-class Lane:
+class Consumer:
     def __init__(self, link: Link, plan: Plan, number: int, wake: Callable[[], None]) -> None:
         self.position = Position()
         self.backlog = 0  # messages that wait at the servers
         self.dropped = 0  # QoS 0 messages that found no room
         self.unacknowledged: list[bytes] = []  # the reply subjects of what has been taken
         self._link, self._plan, self._number, self._wake = link, plan, number, wake
-        self._prefix = to_subject(plan.lane(number) + "#").removesuffix(">")
+        self._prefix = to_subject(plan.inbound(number) + "#").removesuffix(">")
         self._inbox, self._dots = link.new_inbox(), False
         self._pull = f"$JS.API.CONSUMER.MSG.NEXT.{GATEWAY_STREAM}.{consumer_name(plan, number)}"
         self._stored: list[tuple[bytes, bytes, bytes]] = []
@@ -81,26 +81,27 @@ class Lane:
             await self._link.publish(self._pull, _PULL, self._inbox)
         uptime.tick(now, live=not (interrupted or self.catching_up or self.backlog >= BATCH))
 
-    async def take(self, clock: float) -> list[Message]:
+    async def take(self, uptime: Uptime) -> list[Message]:
         """What has arrived. It comes again after a crash, unless its position was committed."""
         messages: list[Message] = []
         if self._stranded > self.position.seq:
-            await self._read_up_to(self._stranded + 1, messages, clock)
+            await self._read_up_to(self._stranded + 1, messages, uptime)
         stored, self._stored, self._stranded = self._stored, [], 0
         if stored:
-            await self._add_in_order(stored, messages, clock)
+            await self._add_in_order(stored, messages, uptime)
         unstored, self._unstored, self._unstored_bytes = self._unstored, [], 0
         wall, skip = time.time(), len(self._prefix.encode())
         for subject, data in unstored:
             topic = to_topic(subject[skip:].decode(errors="replace"), self._dots)
-            messages.append(Message(topic, data, wall, clock))
+            messages.append(Message(topic, data, wall, uptime.clock, qos=0))
         return messages
 
     async def acknowledge(self) -> None:
         """Let the servers drop what has been taken. Its position must have been committed."""
-        if self.unacknowledged:
-            taken, self.unacknowledged = self.unacknowledged, []
-            await self._link.acknowledge(taken)
+        taken, self.unacknowledged = self.unacknowledged, []
+        for reply in taken:
+            if self._link.is_connected:  # a lost acknowledgement only makes its message come again
+                await self._link.publish(reply.decode())
 
     async def _attach(self) -> int:
         """Find out how much is waiting. Returns the last position that the consumer gave out."""
@@ -114,9 +115,9 @@ class Lane:
         return given.stream_seq
 
     async def _add_in_order(
-        self, stored: list[tuple[bytes, bytes, bytes]], messages: list[Message], clock: float
+        self, stored: list[tuple[bytes, bytes, bytes]], messages: list[Message], uptime: Uptime
     ) -> None:
-        position, dots, queued = self.position, self._dots, self.catching_up
+        position, dots, clock, waited = self.position, self._dots, uptime.clock, uptime.waited
         skip = len((GATEWAY_PREFIX + self._prefix).encode())
         # $JS.ACK.[domain.account.]stream.consumer.attempt.seq.delivery.time.backlog[.more]
         fields = slice(4, 9) if stored[0][1].count(b".") == 8 else slice(6, 11)
@@ -127,20 +128,20 @@ class Lane:
             self._delivery = delivery if unbroken else None
             if seq > position.seq:
                 if not (unbroken and attempt == b"1"):
-                    if not await self._read_up_to(seq, messages, clock):
+                    if not await self._read_up_to(seq, messages, uptime):
                         self._delivery = None
                         continue
                     if attempt == b"1":
                         self._delivery = delivery
                 topic = to_topic(subject[skip:].decode(errors="replace"), dots)
-                messages.append(Message(topic, data, int(nanoseconds) / 1e9, clock, False, queued))
+                messages.append(Message(topic, data, int(nanoseconds) / 1e9, clock, False, waited))
                 position.seq = seq
             self.unacknowledged.append(reply)
         self.backlog = int(backlog)
         if delivery >= (self._caught_up_at or 0):
             self._caught_up_at = None
 
-    async def _read_up_to(self, seq: int, messages: list[Message], clock: float) -> bool:
+    async def _read_up_to(self, seq: int, messages: list[Message], uptime: Uptime) -> bool:
         """Add what lies between the position and `seq`. False if the leader lacks it as yet."""
         link, position, prefix = self._link, self.position, GATEWAY_PREFIX + self._prefix
         while found := await link.persist(
@@ -149,7 +150,8 @@ class Lane:
             if found.seq >= seq:
                 return True
             topic = to_topic(found.subject.removeprefix(prefix), self._dots)
-            messages.append(Message(topic, found.data, found.time.timestamp(), clock, False, True))
+            sent = found.time.timestamp()
+            messages.append(Message(topic, found.data, sent, uptime.clock, False, uptime.waited))
             position.seq = found.seq
         return False
 
