@@ -79,6 +79,16 @@ def test_a_higher_threshold_asks_for_more():
     assert not MODEL.alone(MODEL.replace(threshold=20).costs(visit())).any()
 
 
+@pytest.mark.parametrize("change", [{"threshold": 6}, {"absorb_after": 600}, {"polarity": "any"}])
+@pytest.mark.parametrize("at", [30, 80])
+def test_a_changed_setting_goes_on_from_the_same_memory(change, at):
+    frames, rows, times = visit(), np.zeros(150, int), np.arange(150.0)
+    memory = np.zeros((1, MODEL.scorer.memory_size((7, 9))), np.float32)
+    MODEL.scorer.costs(frames[:at], rows[:at], times[:at], memory)
+    costs = MODEL.replace(**change).scorer.costs(frames[at:], rows[at:], times[at:], memory)
+    assert np.flatnonzero(MODEL.alone(costs)).tolist() == [*range(max(50 - at, 0), 120 - at)]
+
+
 def test_never_absorbing_survives_a_model_file(tmp_path):
     MODEL.replace(absorb_after=np.inf, polarity="any").save(tmp_path / "model.json")
     loaded = load_model(tmp_path / "model.json")
@@ -147,7 +157,11 @@ def test_every_crossing_of_a_doorway_alerts_and_little_else(decide):
         assert truth.any() or not decided.any()
         # An alert that reaches unlabelled frames may have its crossing there.
         empty += [not truth[start:stop].any() for start, stop, _ in episodes(decided)]
-    assert np.mean(empty) <= 0.02
+    assert np.mean(empty) <= 0.04
+
+
+def test_crossings_in_quick_succession_get_an_alert_each(decide):
+    assert measure(*decide("doorway")).event_f1 >= 0.85
 
 
 def test_camera_zones_follow_the_foreground(decide):

@@ -1,9 +1,11 @@
 """Made-up rooms, judged with the built-in model's defaults."""
 
+import io
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from unflap import DecoderBank, load_model
 from unflap.decoding.kernels import DECIDED
@@ -200,6 +202,62 @@ def test_blank_frames_do_not_become_the_background(blank):
     frames = SENSORS["8x8"].read(scene)
     frames[blank] = 0
     assert visits(frames) == about((350, 450))
+
+
+JUNK = {
+    "random bytes": lambda frame, rng: rng.integers(0, 256, frame.shape),
+    "random floats": lambda frame, rng: rng.normal(0, 1e4, frame.shape),
+    "a wrong scale": lambda frame, rng: frame * 100,
+    "one subpage": lambda frame, rng: frame * (np.indices(frame.shape).sum(axis=0) % 2),
+    "random bits": lambda frame, rng: rng.integers(0, 2**31 - 2**23, frame.shape, "u4").view("f4"),
+    "a burst of noise": lambda frame, rng: rng.normal(frame, 5),
+}
+
+
+@either_polarity
+@pytest.mark.parametrize("sensor", ["8x8", "24x32", "quiet"])
+@pytest.mark.parametrize("junk", JUNK.values(), ids=JUNK)
+def test_junk_among_the_first_frames_hides_nobody(sensor, polarity, junk):
+    scene, rng = SENSORS[sensor].room(200), np.random.default_rng(3)
+    scene[50:70, *PERSON] += 6
+    scene[150:170, *PERSON] += 6
+    for spoilt in [*([frame] for frame in range(9)), [0, 1, 2], [2, 5], range(6)]:
+        frames = SENSORS[sensor].read(scene)
+        for frame in spoilt:
+            frames[frame] = junk(frames[frame], rng)
+        assert visits(frames, polarity=polarity) == about((50, 70), (150, 170)), spoilt
+
+
+def through_jpeg(frame, quality):
+    file = io.BytesIO()
+    Image.fromarray(frame.round().clip(0, 255).astype(np.uint8)).save(file, "JPEG", quality=quality)
+    return np.asarray(Image.open(file))
+
+
+@pytest.mark.parametrize(
+    ("shape", "grey", "noise", "quality"),
+    [
+        ((240, 320), 110, 2, 75),
+        ((96, 96), 110, 2, 50),
+        ((96, 96), 110, 4, 50),
+        ((96, 96), 30, 2, 75),
+        ((96, 96), 200, 1, 90),
+        ((36, 48), 110, 3, 60),
+    ],
+)
+def test_jpegs_of_a_plain_wall_are_idle_until_someone_comes(shape, grey, noise, quality):
+    scene = np.random.default_rng(0).normal(grey, noise, (100, *shape))
+    scene[60:80, 10:22, 10:18] += 25
+    frames = [through_jpeg(frame, quality) for frame in scene]
+    assert visits(frames) == visits(frames, polarity="any") == about((60, 80))
+
+
+@pytest.mark.parametrize(("stay", "alerts"), [(30, 2), (200, 1)])
+def test_a_fringe_of_warmth_parts_two_passers_by_but_not_a_stay(stay, alerts):
+    scene = SENSORS["8x8"].room(400)
+    scene[100 : 140 + stay, 2:5, 2:5] += 5
+    scene[100 + stay : 110 + stay, 2:5, 2:5] -= 4.1
+    assert len(visits(SENSORS["8x8"].read(scene))) == alerts
 
 
 @pytest.mark.parametrize("leaves", [4, 50, 2000])

@@ -15,16 +15,18 @@ from unflap.compiled import kernel
 from unflap.errors import InputError
 from unflap.scorers.background.learning import (
     LIFETIME,
+    SETTLING,
     absorb,
     adopt_unknown,
-    guess_noise,
     learn,
     measure_scene,
     remove_ghosts,
     restart,
+    vet,
 )
 from unflap.scorers.background.light import current_light, follow_light, spread_squared
 from unflap.scorers.background.scene import (
+    ENOUGH,
     HEADER,
     HELD,
     HUGE,
@@ -46,6 +48,10 @@ SURE = f32(3.0)  # the most evidence that one frame gives
 # Evidence per threshold of difference: for and against without noise, and with noise.
 SHARP, SHARP_AGAINST, BLUNT = f32(40.0), f32(25.0), f32(8.0)
 EMPTY = f32(0.4)  # the share of the threshold that noise alone reaches
+COARSE = 144  # pixels: with fewer, each sees so much that a person may be one or two
+PASSING = 64  # frames: whoever stays for longer is given the benefit of the doubt
+TRAIL = f32(0.7)  # the share of its crest below which a passer-by has gone
+FADE = f32(0.99)  # of the crest, per frame
 
 
 @kernel
@@ -70,12 +76,11 @@ def score_frames(
         for i in range(n):
             usable = abs(frame[i]) < HUGE
             value[i], valid[i] = (f32(frame[i]), ONE) if usable else (ZERO, ZERO)
-        known = state.seen >= WARM_UP
         peak = _advance(scene, width, sign, f32(threshold), work[5], work[6])
         if peak >= 0:
             absorb(scene, times[index], absorb_after / LIFETIME)
-        if peak >= 0 and known:
-            costs[index, 0], costs[index, 1] = _evidence(state, peak), 0
+        if peak >= 0 and state.seen > WARM_UP:
+            costs[index, 0], costs[index, 1] = _evidence(state, np.sqrt(peak), n < COARSE), 0
         else:
             costs[index, 0] = costs[index, 1] = np.nan
 
@@ -91,13 +96,15 @@ def _advance(
         return -ONE
     # Repeated frames say nothing of the noise, unless they go on for so long that there is none.
     young = state.distinct < WARM_UP and state.seen < 4 * WARM_UP
-    noisy = young and fresh and state.seen > 0 and guess_noise(scene)
-    blank_start = noisy and state.step == HUGE
-    if state.seen == 0 or state.lost >= 2 * WARM_UP or blank_start:
+    if state.seen == 0 or state.lost >= 2 * WARM_UP:
         restart(scene)
+    doubtful = state.seen < 4 * WARM_UP or (state.seen < SETTLING and state.seen % WARM_UP == 0)
+    if fresh and state.seen > 0 and doubtful and not vet(scene, count, young):
+        state.lost += 1
+        return -ONE
     if state.seen == 0 or unknown:
         adopt_unknown(scene)
-    if young or state.seen % 32 == 0:
+    if young or state.seen == 0 or state.seen % 32 == 0:
         measure_scene(scene, sign)
     if not follow_light(scene):
         state.lost += 1
@@ -105,19 +112,28 @@ def _advance(
     if compare(scene, sign, threshold, energy[width:]) < count / 2:
         return -ONE
     peak = sum_windows(energy, width, columns, scene.window)
-    state.lost, state.seen, state.distinct = 0, state.seen + 1, state.distinct + fresh
+    state.lost, state.seen = 0, state.seen + 1
+    state.distinct = min(state.distinct + fresh, ENOUGH)
     learn(scene, fresh)
     remove_ghosts(scene, width, sign)
     return peak
 
 
 @step
-def _evidence(state: Any, peak: f32) -> f32:
-    """How much cheaper the frame is with someone there than without."""
-    height = np.sqrt(peak)
+def _evidence(state: Any, height: f32, coarse: bool) -> f32:
+    """How much cheaper the frame is with someone there. `height` is its peak, in thresholds."""
     excess = height - ONE
+    state.crest = max(height, FADE * state.crest)
+    if excess > 0:
+        state.stayed = min(state.stayed + 1, 4 * PASSING)
+    elif state.stayed < PASSING or height < EMPTY:
+        state.stayed //= 2
     if state.noise <= state.floor * state.floor:
         evidence = (SHARP if excess > 0 else SHARP_AGAINST) * excess
+    elif coarse and state.stayed < PASSING and TRAIL * state.crest > ONE:
+        # On a coarse grid, the fringe of one passer-by lasts until that of the next one comes.
+        excess = height - TRAIL * state.crest
+        evidence = (BLUNT if excess > 0 else SHARP_AGAINST) * excess
     elif excess > 0 or state.seen < 2 * WARM_UP:  # or an early arrival is dated back to the start
         evidence = BLUNT * excess
     else:  # noise can hide someone faint, so a low peak says little unless it is very low
@@ -150,7 +166,7 @@ def compare(scene: Scene, sign: int, threshold: f32, energy: Memory) -> f32:
     low, high = scene.state.low, scene.state.high
     # On the coarsest grids a person is a pixel or two, but must then stay for a second frame.
     new_limit = ONE / (AREA if sign else AREA_ANY)
-    old_limit = new_limit * max(f32(12) / np.sqrt(f32(len(mean))), ONE)
+    old_limit = new_limit * max(np.sqrt(f32(COARSE) / f32(len(mean))), ONE)
     scale, side, count = ONE / (f32(9) * threshold * threshold), f32(sign), ZERO
     # A shadow takes a share of the light. The limit is for units whose zero is not darkness.
     shadow_limit = ZERO if sign else f32(2) * light.gain * light.floor

@@ -27,6 +27,9 @@ RATE = f32(0.005)  # of learning, per frame
 FREEZE = f32(0.4)  # the share of the threshold's energy at which a window stops learning
 # The least spread, as a share of the scene's contrast. Any polarity also sees shadows.
 FLOOR, FLOOR_ANY = f32(0.05), f32(0.145)
+# With more pixels, a frame is taken for a camera's. Thermal arrays have up to 32x32.
+PICTURE, PICTURE_ANY = 1024, 256
+SMOOTH = f32(1e-15)  # the roughness of a frame without noise
 SETTLING = 256  # frames for which a background is as doubtful as what contradicts it
 LIFETIME = 100  # ticks in `absorb_after`
 
@@ -35,6 +38,7 @@ LIFETIME = 100  # ticks in `absorb_after`
 def restart(scene: Scene) -> None:
     state = scene.state
     state.seen = state.distinct = state.lost = state.votes = 0
+    state.roughness = state.crest = state.stayed = 0
     state.gain, state.offset, state.explained, state.noise, state.step = ONE, ZERO, ZERO, TINY, HUGE
     for i in range(len(scene.mean)):
         scene.variance[i] = 0
@@ -49,24 +53,55 @@ def adopt_unknown(scene: Scene) -> None:
 
 
 @step
-def guess_noise(scene: Scene) -> bool:
-    """Raise the variances to what most of the frame shows, and say whether that is any noise.
+def roughness(scene: Scene) -> f32:
+    """The median difference between neighbours in how they have changed.
 
-    It goes by how neighbours differ in their change, which the light and people hardly affect.
+    It is a measure of the frame's noise that the light and people hardly affect.
     """
     mean, value, valid, gain = scene.mean, scene.value, scene.valid, scene.state.gain
-    least = f32(1e-15)
-    median, above = least, HUGE
+    median, above = SMOOTH, HUGE
     for _ in range(10):  # bisect the exponent
         middle, balance = np.sqrt(median * above), ZERO
         for i in range(len(mean) - 1):
             difference = abs(value[i + 1] - value[i] - gain * (mean[i + 1] - mean[i]))
             balance += valid[i] * valid[i + 1] * (ONE if difference > middle else -ONE)
         median, above = (middle, above) if balance > 0 else (median, middle)
-    for i in range(len(mean)):
-        if scene.variance[i] > 0:
-            scene.variance[i] = max(scene.variance[i], median * median / f32(2))
-    return bool(median > least)
+    return median
+
+
+@step
+def vet(scene: Scene, count: f32, young: bool) -> bool:
+    """Compare a frame's noise with that of the first frames. False if this frame is junk.
+
+    Junk that was taken for noise would hide everybody, so if it proves that the first frames were
+    junk, the background starts again. While it is `young`, its noise is raised to the frame's.
+    """
+    state, rough = scene.state, roughness(scene)
+    leeway = f32(3) + f32(100) / count  # the median of a few pixels varies widely
+    blank_start = young and rough > SMOOTH and state.step == HUGE
+    smoother = state.roughness > leeway * max(rough, state.step)
+    smoother |= young and _span(scene) > leeway * max(state.high - state.low, state.step)
+    rougher = state.roughness > 0 and rough > leeway * max(state.roughness, state.step)
+    if blank_start or (smoother and state.lost > 0):  # a single smooth frame may be a blank one
+        restart(scene)
+    elif smoother or (young and rougher):
+        return False
+    elif young:
+        state.roughness = max(state.roughness, rough)
+        for i in range(len(scene.mean)):
+            if scene.variance[i] > 0:
+                scene.variance[i] = max(scene.variance[i], rough * rough / f32(2))
+    return True
+
+
+@step
+def _span(scene: Scene) -> f32:
+    """The range of the background. Junk in a few pixels shows here, and not in a median."""
+    low, high = HUGE, -HUGE
+    for i in range(len(scene.mean)):
+        if scene.valid[i] and scene.variance[i] > 0:
+            low, high = min(low, scene.mean[i]), max(high, scene.mean[i])
+    return high - low
 
 
 @step
@@ -88,6 +123,11 @@ def measure_scene(scene: Scene, sign: int) -> None:
     size, contrast = abs(state.level), deviation / count
     nuisance = FLOOR * contrast if sign else max(FLOOR_ANY * contrast, min(0.02 * size, contrast))
     state.floor = max(nuisance, min(resolution / 2, 0.015 * size), 1e-6 * size)
+    flickers = 2 * state.distinct > state.seen
+    if flickers and len(mean) > (PICTURE if sign else PICTURE_ANY):
+        # JPEG gathers noise into blocks that flicker as one, far beyond any pixel's usual spread.
+        grey_levels = min(3 * resolution, 4, 0.1 * size)
+        state.floor = max(state.floor, 1.5 * np.sqrt(state.noise), grey_levels)
 
 
 @step

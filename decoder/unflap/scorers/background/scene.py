@@ -15,6 +15,7 @@ from unflap.arrays import Memory
 from unflap.compiled import part
 
 WARM_UP = 8  # frames
+ENOUGH = 1_000_000  # frames: there is no need to count further
 ZERO, ONE, TINY, HUGE = f32(0), f32(1), f32(1e-30), f32(1e12)
 # In z-scores:
 OUTLIER = f32(3.0)
@@ -22,8 +23,11 @@ HELD = f32(5.0)  # beyond this, even a lone pixel stops learning
 
 _FIELDS = [
     ("seen", "i8"),  # frames since the background was started
-    ("distinct", "i8"),  # those of them that did not repeat the one before
-    ("lost", "i8"),  # frames in a row that have had nothing to do with the background
+    ("distinct", "i4"),  # those of them that did not repeat the one before, up to ENOUGH
+    ("roughness", "f4"),  # the most that `roughness` has found in the first frames
+    ("lost", "i2"),  # frames in a row that have had nothing to do with the background
+    ("stayed", "i2"),  # about how many frames something has stood out for
+    ("crest", "f4"),  # the highest recent peak, in thresholds
     ("ticked", "f8"),  # when the pixels last aged
     ("votes", "f8"),  # for what stands out being a ghost
     ("checksum", "f4"),
