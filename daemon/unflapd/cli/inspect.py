@@ -1,45 +1,79 @@
 """`unflap inspect`."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from unflapd.cli.options import BrokerUrl, ConfigFile, Settings
 
+TOPIC_SECONDS = 10
+BROKER_SECONDS = 35  # an older Shelly retains nothing, and reports every 30 s
+
+Topic = Annotated[
+    str | None,
+    Argument(metavar="[TOPIC]", help="May hold +, # or {region}. Without it, the whole broker."),
+]
+AddTo = Annotated[
+    Path | None, Option("--add", metavar="CONFIG", help="Add what is new to this config.")
+]
+Seconds = Annotated[
+    float | None,
+    Option(min=0, help=f"How long to listen: {TOPIC_SECONDS}, or {BROKER_SECONDS} without TOPIC."),
+]
+
 
 def inspect(
-    topic: Annotated[str, Argument(metavar="TOPIC", help="May hold +, # or {region}.")],
+    topic: Topic = None,
+    add: AddTo = None,
     broker: BrokerUrl = None,
     config: ConfigFile = None,
-    seconds: Annotated[float, Option(min=0, help="How long to listen.")] = 10,
-    count: Annotated[int, Option(min=1, help="Stop after this many messages.")] = 200,
+    seconds: Seconds = None,
+    count: Annotated[int, Option(min=1, help="With TOPIC, stop after this many messages.")] = 200,
     settings: Settings = None,
 ) -> None:
-    """Say what a device sends, and print a config for it."""
-    from rich.console import Console
-
+    """Find the devices on a broker, and print a config for them."""
     from unflap import InputError
+    from unflapd import terminal
     from unflapd.config import load_config, topics
-    from unflapd.tools.inspect import listening, proposal, report
+    from unflapd.tools.inspect import findings, listening, makes, proposal, writing
 
-    topics.check_pattern(topic)
-    base = load_config(config, broker)
+    if add and config:
+        raise InputError("--add takes the broker from its own config, so leave out --config")
+    if topic is not None:
+        topics.check_pattern(topic)
+    elif settings:
+        raise InputError("--set needs a TOPIC, which says what it is for")
+    base = load_config(add or config, broker)
     chosen = proposal.chosen_settings(settings or [])
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False)
-    console.print(f"Listening to {topic} for {seconds:g} s; Ctrl-C ends it early.")
-    heard = listening.listen(base.broker, topic, count, seconds)
+    if seconds is None:
+        seconds = TOPIC_SECONDS if topic else BROKER_SECONDS
 
-    findings = proposal.study(topic, heard, chosen, base.prefix)
-    if not findings:
+    where = topic or base.broker.url
+    terminal.note(f"Listening to {where} for {seconds:g} s; Ctrl-C ends it early.")
+    if topic:
+        also = makes.usual_availability(topics.subscription(topic))
+        heard = listening.listen(base.broker, seconds, topic, also, count)
+    else:
+        heard = listening.listen(base.broker, seconds)
+
+    # Read again, since the file may have been edited meanwhile.
+    existing, offered = (load_config(add).sources, writing.offered_in(add)) if add else ((), ())
+    found = proposal.propose(heard, topic, chosen, base.prefix, existing, offered)
+    findings.show(terminal.console(stderr=True), found)
+    if add and found.regions:
+        writing.add_to(add, found, keep_default=f"{base.prefix}/status" in heard.messages)
+        terminal.note(f"Added {sum(map(len, found.regions.values()))} source(s) to {add}.")
+    elif add and (found.known or not topic):
+        terminal.note(f"Nothing is new, so {add} stays as it is.")
+    elif found.regions:
+        # TOML is UTF-8 whatever the terminal's encoding.
+        sys.stdout.buffer.write(writing.whole_config(found, base).encode())
+    elif found.left_out:
+        last = found.left_out[-1]
+        raise InputError(f"cannot write a config: {last.detail or last.left_out}")
+    else:
         raise InputError(
-            f"heard nothing on {topic!r}; check the topic, or raise --seconds and make the "
-            "device report"
+            f"heard nothing on {where!r}; check it, or raise --seconds and make a device report"
         )
-    for finding in findings:
-        report.show(console, finding)
-    if not any(finding.advice for finding in findings):
-        raise InputError(f"cannot write a config: {findings[0].problem}")
-    console.print()
-    # TOML is UTF-8 whatever the terminal's encoding.
-    sys.stdout.buffer.write(proposal.write_config(topic, findings, heard, base).encode())

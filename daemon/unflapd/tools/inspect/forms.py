@@ -3,31 +3,27 @@
 import contextlib
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
 from unflap import InputError
 from unflap.arrays import Floats, Shape, describe_shape
-from unflapd.config import Source
 from unflapd.messages import Refusal
 from unflapd.payloads import Reader, binary, documents
 from unflapd.payloads.reader import parse
-from unflapd.tools.inspect import raw
+from unflapd.payloads.words import NO_STATE, word_of
+from unflapd.tools.inspect import entities, raw
+from unflapd.tools.inspect.entities import Settings
 
-Settings = dict[str, Any]
-
-_READ_SETTINGS = ("field", "encoding", "dtype", "shape", "valid_range", "mask")
+READ_SETTINGS = ("field", "select", "on", "encoding", "dtype", "shape", "valid_range", "mask")
+SCORE_KEYS = ("score", "confidence", "probability")
 _FILES = {binary.JPEG: "JPEG", binary.PNG: "PNG", binary.NPY: ".npy"}
 _IMAGE_SIDE = 64
 _MAX_FIELDS = 64
 _MAX_ALTERNATIVES = 6
 _MAX_VALUES = 2**22
-# The last key of a field: those that people alert on, likeliest first, and those that they do not.
-_WANTED = ("occupancy", "presence", "motion", "person", "contact", "water_leak", "smoke", "power")
-_HOUSEKEEPING = ("battery", "linkquality", "rssi", "uptime", "time", "voltage", "update", "heap")
 
 
 @dataclass
@@ -41,10 +37,17 @@ class Reading:
     is_image: bool
     refusals: list[str]
     alternatives: list[str] = field(default_factory=list)
+    kind: str = ""  # of entity, where the words that it sends tell
+    unsure: bool = False  # other fields would have done as well
 
     @property
     def shape(self) -> Shape:
         return self.values.shape[1:]
+
+    @property
+    def key(self) -> str:
+        """The last part of its field."""
+        return str(self.settings.get("field", "")).rpartition(".")[2]
 
     @property
     def present(self) -> Floats:
@@ -53,11 +56,11 @@ class Reading:
 
 def find_reading(payloads: list[bytes], chosen: Settings) -> Reading:
     """The likeliest reading that keeps what the user has `chosen`. Raises InputError if none."""
-    chosen = {key: value for key, value in chosen.items() if key in _READ_SETTINGS}
+    chosen = {key: value for key, value in chosen.items() if key in READ_SETTINGS}
     try:
         return _read_or_decode(payloads, chosen)
     except InputError:
-        if "field" in chosen or not (paths := _fields(payloads)):
+        if chosen.keys() & {"field", "select"} or not (paths := _fields(payloads)):
             raise
         readings = []
         for path in paths:
@@ -66,6 +69,10 @@ def find_reading(payloads: list[bytes], chosen: Settings) -> Reading:
         if not readings:
             raise
     best, *others = sorted(readings, key=_interest, reverse=True)
+    if not best.shape and entities.is_housekeeping(best.key):
+        fields = ", ".join(reading.settings["field"] for reading in readings[:_MAX_ALTERNATIVES])
+        raise InputError(f"heard only housekeeping ({fields}); choose with --set field=NAME")
+    best.unsure = bool(others) and _interest(others[0])[:3] == _interest(best)[:3]
     best.alternatives += [
         f"field {other.settings['field']}: {summary(other)}" for other in others[:_MAX_ALTERNATIVES]
     ]
@@ -76,6 +83,8 @@ def _read_or_decode(payloads: list[bytes], settings: Settings) -> Reading:
     try:
         return _read(payloads, settings)
     except InputError:
+        if known := entities.reading_of_states(_words(payloads, settings.get("field"))):
+            return replace(_read(payloads, known[1] | settings), kind=known[0])
         reading = None
         decoded = [data for p in payloads if (data := _base64(p, settings.get("field")))]
         if 2 * len(decoded) > len(payloads):
@@ -88,18 +97,31 @@ def _read_or_decode(payloads: list[bytes], settings: Settings) -> Reading:
         return reading
 
 
+def _words(payloads: list[bytes], path: str | None) -> set[str]:
+    """The states that the payloads name. "none" alone is more likely a missing number."""
+    found = set()
+    for payload in payloads:
+        with contextlib.suppress(Refusal):
+            value = documents.find(parse(payload), path) if path else parse(payload)
+            if value is not documents.ABSENT:
+                found.add(word_of(value))
+    if found == {"none"} and not entities.kind_named(path or ""):
+        return set()
+    return found - NO_STATE
+
+
 def _read_bytes(payloads: list[bytes], data: list[bytes], settings: Settings) -> Reading | None:
     if data[0].startswith(binary.SIGNATURES):
         return _read(payloads, settings)
     fitting = [
         found
-        for found in raw.candidates(data, settings.get("shape"))
+        for found in raw.candidates(data, tuple(settings["shape"]) if "shape" in settings else None)
         if binary.parse_dtype(settings.get("dtype", found.dtype)) == found.dtype
     ]
     if not fitting:
         return None
     best, *others = fitting
-    reading = _read(payloads, {"dtype": best.dtype, "shape": best.shape} | settings)
+    reading = _read(payloads, {"dtype": best.dtype, "shape": list(best.shape)} | settings)
     reading.alternatives = [
         f"dtype {dtype}, shape {list(shape)}: {low:.6g} to {high:.6g}"
         + (f", {frames} frames a message" if frames > 1 else "")
@@ -109,7 +131,7 @@ def _read_bytes(payloads: list[bytes], data: list[bytes], settings: Settings) ->
 
 
 def _read(payloads: list[bytes], settings: Settings) -> Reading:
-    reader = Reader(Source(**settings))
+    reader = Reader(entities.make_source(settings))
     read, refusals = [], []
     size = 0
     for payload in payloads:
@@ -131,7 +153,7 @@ def _read(payloads: list[bytes], settings: Settings) -> Reading:
     form = _form(read[0][0], settings)
     is_image = form.endswith(("JPEG", "PNG"))
     if is_image and "shape" not in settings and max(shape) > _IMAGE_SIDE:
-        small = tuple(max(2, round(side * _IMAGE_SIDE / max(shape))) for side in shape)
+        small = [max(2, round(side * _IMAGE_SIDE / max(shape))) for side in shape]
         return _read(payloads, settings | {"shape": small})
     values = np.concatenate([frames.values for _, frames in read], dtype=np.float64)
     on_off = all(frames.on_off for _, frames in read)
@@ -186,12 +208,17 @@ def _fields(payloads: list[bytes]) -> list[str]:
 
 
 def _interest(reading: Reading) -> tuple[bool | int, ...]:
-    key = reading.settings["field"].rpartition(".")[2].lower()
+    housekeeping = entities.is_housekeeping(reading.key) or reading.key == "t"
+    if reading.on_off:
+        known = bool(reading.kind or entities.kind_named(reading.key))
+    else:
+        known = entities.is_power(reading.key) or reading.key.lower() in ("person", *SCORE_KEYS)
     return (
         len(reading.shape) == 2,
-        len(_WANTED) - _WANTED.index(key) if key in _WANTED else 0,
+        known and not housekeeping,
+        not housekeeping,
         not reading.shape,
-        not any(word in key for word in _HOUSEKEEPING) and key not in ("t", "id"),
+        entities.kind_named(reading.key) in entities.PEOPLE,
         reading.on_off,
         reading.values[0].size,
         bool(np.ptp(reading.present)),

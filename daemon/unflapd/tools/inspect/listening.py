@@ -1,36 +1,164 @@
-"""Gathering a sample of what is published."""
+"""Gathering what a broker has retained, and a sample of what is published.
+
+A broker sends all the retained messages of a subscription at once, and silently drops what does
+not fit its queue. Some brokers also refuse `#`. So the topics on which devices describe themselves
+are fetched first, in small lots, and at QoS 0, for which Mosquitto queues far more.
+"""
 
 import asyncio
 import contextlib
+import re
 import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import aiomqtt
 
 from unflapd.config import Broker, topics
-from unflapd.messages import Message
-from unflapd.mqtt.client import connect, subscribe
-from unflapd.tools.inspect.availability import conventional_topics
+from unflapd.messages import Message, Refusal
+from unflapd.mqtt.client import REFUSED, BrokerError, connect
+from unflapd.payloads.reader import parse
+
+EVERYTHING = "#"
+MAX_TOPICS = 100_000
+MAX_BYTES = 256 * 2**20
+_DESCRIPTIONS = (
+    *(f"homeassistant/{part}/#" for part in ("binary_sensor", "device", "cover")),
+    *("homeassistant/sensor/+/power/config", "homeassistant/sensor/#", "tasmota/discovery/#"),
+    *("+/bridge/devices", "+/+/availability", "+/available", "+/+/detect/state"),
+    *("+/online", "shellies/+/online"),
+)
+_SHALLOW = ("+", "+/+", "+/+/+")
+_QUIET = 0.03  # seconds without a retained message, after which no more are expected
+_MOST_WAITS = 500
+_DROPPED = (
+    "Not all that is retained arrived, so a device may be missing. Inspect a part with a TOPIC, "
+    "or raise the broker's queue limit (max_queued_messages in Mosquitto)."
+)
 
 
-def listen(broker: Broker, pattern: str, count: int, seconds: float) -> list[Message]:
-    """Up to `count` messages, and any on the usual availability topics. Ctrl-C ends it early."""
-    heard: list[Message] = []
+@dataclass
+class Heard:
+    """Messages by topic. A topic is claimed once some description accounts for it."""
 
-    async def gather() -> None:
-        wanted = topics.subscription(pattern)
-        async with connect(broker, max_queued_incoming_messages=count + 1000) as client:
-            for topic in conventional_topics(wanted):
-                await client.subscribe(topic)  # only a guess, so the broker may say no
-            await subscribe(client, [wanted])
-            left = count
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    async for message in client.messages:
-                        topic, now = message.topic.value, time.monotonic()
-                        retained = bool(message.retain)
-                        heard.append(Message(topic, message.payload, time.time(), now, retained))
-                        left -= topics.match(pattern, topic) is not None
-                        if not left:
-                            return
+    per_topic: int = 200
+    messages: dict[str, list[Message]] = field(default_factory=dict)
+    claimed: set[str] = field(default_factory=set)
+    warnings: set[str] = field(default_factory=set)
+    size: int = 0
 
+    def add(self, message: Message) -> None:
+        kept = self.messages.get(message.topic, [])
+        if kept and message.retained:  # again, for another subscription
+            return
+        full = len(self.messages) >= MAX_TOPICS and not kept
+        if full or self.size + len(message.payload) > MAX_BYTES:
+            limits = f"{MAX_TOPICS:,} topics or {MAX_BYTES // 2**20} MB"
+            self.warnings.add(f"Some messages were passed over: there were more than {limits}.")
+            return
+        if len(kept) == self.per_topic:
+            self.size -= len(kept.pop().payload)
+        self.messages[message.topic] = [*kept, message]
+        self.size += len(message.payload)
+
+    def last(self, topic: str) -> bytes:
+        return self.messages[topic][-1].payload if topic in self.messages else b""
+
+    def documents(self, topic: str) -> Iterator[Any]:
+        for message in self.messages.get(topic, []):
+            with contextlib.suppress(Refusal):
+                yield parse(message.payload)
+
+    def matching(self, pattern: re.Pattern[str]) -> list[tuple[str, tuple[str, ...]]]:
+        """The topics that match, each with the pattern's groups."""
+        matches = filter(None, map(pattern.fullmatch, self.messages))
+        return sorted((match[0], match.groups()) for match in matches)
+
+    def claim(self, pattern: re.Pattern[str]) -> list[tuple[str, tuple[str, ...]]]:
+        found = self.matching(pattern)
+        self.claimed.update(topic for topic, _ in found)
+        return found
+
+
+def listen(
+    broker: Broker,
+    seconds: float,
+    pattern: str = EVERYTHING,
+    also: Sequence[str] = (),
+    count: int | None = None,
+) -> Heard:
+    """Listen to `pattern`, after fetching what is retained on `also`. Ctrl-C ends it early."""
+    listener = _Listener(pattern, count)
+    first = [*_DESCRIPTIONS, *also, *(_SHALLOW if pattern == EVERYTHING else ())]
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(gather())
-    return heard
+        asyncio.run(listener.run(broker, first, seconds))
+    return listener.heard
+
+
+class _Listener:
+    def __init__(self, pattern: str, count: int | None) -> None:
+        self.heard = Heard(per_topic=count or 20)
+        self._pattern, self._count = pattern, count
+        self._retained = 0  # messages so far, repeats included
+        self._guessing = False
+
+    async def run(self, broker: Broker, first: list[str], seconds: float) -> None:
+        try:
+            await self._run(broker, first, seconds)
+        except BrokerError:
+            if not self._guessing:
+                raise
+            # Some brokers hang up on a subscription that their ACL denies.
+            await self._run(broker, [], seconds)
+
+    async def _run(self, broker: Broker, first: list[str], seconds: float) -> None:
+        async with connect(broker) as client:
+            collecting = asyncio.create_task(self._collect(client))
+            try:
+                self._guessing = True
+                for each in first:
+                    if await self._fetch(client, each):
+                        await client.unsubscribe(each)
+                self._guessing = False
+                await self._listen(client, collecting, seconds)
+            finally:
+                collecting.cancel()
+                await asyncio.gather(collecting, return_exceptions=True)
+
+    async def _listen(
+        self, client: aiomqtt.Client, collecting: asyncio.Task[None], seconds: float
+    ) -> None:
+        before, whole = self._retained, self._pattern == EVERYTHING
+        if not await self._fetch(client, topics.subscription(self._pattern)):
+            refusal = f"the broker refused the subscription to {self._pattern!r}; check its ACL"
+            if not whole:
+                raise BrokerError(refusal)
+            self.heard.warnings.add(f"Only what is retained was seen: {refusal}.")
+            return
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(collecting, seconds)
+        # `#` brings again all that came before, unless the broker has dropped some.
+        retained = sum(messages[0].retained for messages in self.heard.messages.values())
+        if whole and self._retained - before < retained:
+            self.heard.warnings.add(_DROPPED)
+
+    async def _fetch(self, client: aiomqtt.Client, wanted: str) -> bool:
+        """Subscribe, and wait for what is retained. False if the broker refuses."""
+        (answer,) = await client.subscribe(wanted)
+        for _ in range(_MOST_WAITS):
+            before = self._retained
+            await asyncio.sleep(_QUIET)
+            if before == self._retained:
+                break
+        return bool(getattr(answer, "value", answer) < REFUSED)
+
+    async def _collect(self, client: aiomqtt.Client) -> None:
+        live = 0
+        async for message in client.messages:
+            topic, retained = message.topic.value, bool(message.retain)
+            self.heard.add(Message(topic, message.payload, time.time(), time.monotonic(), retained))
+            self._retained += retained
+            live += not retained and topics.match(self._pattern, topic) is not None
+            if live == self._count:
+                return

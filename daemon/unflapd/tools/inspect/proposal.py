@@ -1,169 +1,264 @@
-"""A config for the topics that were heard."""
+"""From what was heard to the entities that are worth a source, and the reasons for the rest.
 
-import json
+A description is trusted before a guess. Over a whole broker a guess is kept only if it is sure,
+since a region that nobody wanted is worse than a line that says what was left out.
+"""
+
+import contextlib
 from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
-from typing import Any
-
-import msgspec
-import numpy as np
 
 from unflap import InputError
-from unflap.arrays import Floats
-from unflapd.config import Broker, Config, Source, load_config, topics
-from unflapd.config.duration import Duration
-from unflapd.limits import MAX_NAME_BYTES
-from unflapd.messages import Message
-from unflapd.payloads import Reader
-from unflapd.tools.inspect.availability import availability_topic
-from unflapd.tools.inspect.forms import Reading, Settings, find_reading
-from unflapd.tools.inspect.scoring import Advice, advise
+from unflap.model import BUILT_IN
+from unflapd.config import Config, Source, load_config, topics
+from unflapd.config.schema import OWN_TOPICS
+from unflapd.config.source import UNTRAINED
+from unflapd.messages import Refusal
+from unflapd.payloads import Reader, says_online
+from unflapd.tools.inspect import discovery, entities, guessing, makes
+from unflapd.tools.inspect.entities import CONTROL, OWN, Entity, Settings, words_in
+from unflapd.tools.inspect.forms import READ_SETTINGS
+from unflapd.tools.inspect.guessing import Finding
+from unflapd.tools.inspect.listening import EVERYTHING, Heard
+from unflapd.tools.inspect.rooms import assign_regions
 
-# Topic levels that say nothing about which device this is.
-_GENERIC = ("unflap", "zigbee2mqtt", "frigate", "tele", "stat", "sensor", "state", "frame", "data")
+MAX_SOURCES = 2000
+MAX_GUESSES = 2000
+UNKNOWN = "cannot tell what it is; `unflap inspect TOPIC` shows what it holds"
+_BRACES = "a topic with braces, which a config would take for a pattern"
+
+_DESCRIBERS = (
+    discovery.home_assistant,
+    makes.zigbee2mqtt,
+    makes.tasmota,
+    makes.shelly,
+    makes.frigate,
+)
+_CONTROL_WORDS = "set get cmd cmnd command light lamp switch relay"
 
 
 @dataclass
-class Finding:
-    """What was learned about one topic. Without `advice`, `problem` says why."""
-
-    topic: str
-    messages: list[Message] = field(repr=False)
-    reading: Reading | None = None
-    advice: Advice | None = None
-    problem: str | None = None
-
-    @property
-    def intervals(self) -> Floats:
-        return np.diff([message.clock for message in self.messages if not message.retained])
+class Proposal:
+    regions: dict[str, list[Entity]] = field(default_factory=dict)
+    left_out: list[Entity] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # for the topics that were asked about
+    warnings: list[str] = field(default_factory=list)
+    known: int = 0  # entities that the config has, or was offered before
 
 
 def chosen_settings(settings: list[str]) -> Settings:
     """The values of KEY=VALUE source settings, checked as in any config."""
     keys = [setting.partition("=")[0].strip() for setting in settings]
+    if "topic" in keys:
+        raise InputError("give the topic as TOPIC, not with --set")
     source = load_config(settings=["topic=any", "region=any", *settings]).sources[0]
-    return {key: getattr(source, key) for key in keys}
+    chosen = {key: getattr(source, key) for key in keys}
+    if "model" in chosen and source.model not in (*BUILT_IN, *UNTRAINED):
+        chosen["model"] = str(Path(source.model).absolute())
+    return chosen
 
 
-def study(pattern: str, heard: list[Message], chosen: Settings, prefix: str) -> list[Finding]:
-    """A finding for each topic that matches. `chosen` settings stand whatever is found."""
-    by_topic = defaultdict(list)
-    for message in heard:
-        if topics.match(pattern, message.topic) is not None:
-            by_topic[message.topic].append(message)
-    findings = [Finding(topic, messages) for topic, messages in sorted(by_topic.items())]
-    for finding in findings:
-        try:
-            Config(prefix=prefix, sources=(Source(topic=finding.topic, region="any"),))
-            finding.reading = find_reading([m.payload for m in finding.messages], chosen)
-            finding.advice = _advice(finding, finding.reading, chosen)
-        except InputError as error:
-            finding.problem = str(error)
-    return findings
+def propose(
+    heard: Heard,
+    pattern: str | None,
+    chosen: Settings,
+    prefix: str,
+    existing: Sequence[Source] = (),
+    offered: Collection[str] = (),
+) -> Proposal:
+    """Regions for the topics that match `pattern`, or for the whole broker.
+
+    `chosen` settings stand whatever is found. What the `existing` sources read is not proposed
+    again, and nor is an entity whose key was `offered` before.
+    """
+    proposal = Proposal(warnings=sorted(heard.warnings))
+    described = _described(heard)
+    if pattern is None:
+        found = described + list(_sure_guesses(heard, prefix))
+    else:
+        found = _asked_for(heard, pattern, chosen, prefix, described, proposal.findings)
+    usable: list[Entity] = []
+    for entity in found:
+        if not entity.left_out and len(usable) == MAX_SOURCES:
+            entity.leave_out(f"more than {MAX_SOURCES:,} sources; inspect a part, with a TOPIC")
+        if not entity.left_out:
+            _complete(entity, heard, prefix)
+        (proposal.left_out if entity.left_out else usable).append(entity)
+    if pattern and {entity.topic for entity in found} == {entity.topic for entity in usable}:
+        usable = _merged(usable, pattern, prefix)
+    proposal.regions = assign_regions(usable, existing, offered)
+    proposal.known = len(usable) - sum(map(len, proposal.regions.values()))
+    return proposal
 
 
-def write_config(pattern: str, findings: list[Finding], heard: list[Message], base: Config) -> str:
-    """TOML with the broker and prefix of `base`, and a source for all that can be read."""
-    lines = [] if base.prefix == Config().prefix else [*_lines({"prefix": base.prefix}), ""]
-    lines += ["[broker]", *_lines(_broker_settings(base.broker))]
-    names: set[str] = set()
-    for finding in _merged(pattern, findings, heard, base.prefix):
-        if finding.advice is None:
+def _described(heard: Heard) -> list[Entity]:
+    """zigbee2mqtt may describe an entity twice. The first usable description counts."""
+    found = [entity for describe in _DESCRIBERS for entity in describe(heard)]
+    usable: dict[str, Entity] = {}
+    for entity in found:
+        if topics.named_levels(entity.topic) and "region" not in entity.settings:
+            entity.leave_out(_BRACES)
+        if not entity.left_out:
+            usable.setdefault(entity.key, entity)
+    others: dict[tuple[str, str], Entity] = {}
+    for entity in found:
+        if entity.left_out and not (entity.settings and entity.key in usable):
+            others.setdefault((entity.topic, " ".join(words_in(entity.name))), entity)
+    return [*usable.values(), *others.values()]
+
+
+def _is_own(topic: str, prefix: str) -> bool:
+    endings = (*OWN_TOPICS, "status/+", "+/command")
+    return topic.startswith(prefix) and any(
+        topics.match(f"{prefix}/{ending}", topic) is not None for ending in endings
+    )
+
+
+def _sure_guesses(heard: Heard, prefix: str) -> Iterator[Entity]:
+    guesses = count(1)
+    for topic, messages in sorted(heard.messages.items()):
+        if topic in heard.claimed or _is_availability(heard, topic):
             continue
-        settings: Settings = {"topic": finding.topic}
-        if topics.REGION not in finding.topic:
-            name = finding.advice.settings.get("region") or _region_name(finding.topic)
-            settings["region"] = _unique(name, names)
-        if found := availability_topic(finding.topic, heard):
-            settings["availability_topic"] = found
-        settings |= {
-            key: value
-            for key, value in finding.advice.settings.items()
-            if key not in ("topic", "region")
-        }
-        lines += ["", "[[source]]", *_lines(settings, finding.advice.reasons)]
-    return "\n".join(lines) + "\n"
+        start = f"{topic} {heard.last(topic)[:1000].decode(errors='replace')}"
+        telling = entities.kind_named(start) or any(map(entities.is_power, words_in(start)))
+        if _is_own(topic, prefix):
+            yield Entity(topic).leave_out(OWN)
+        elif entities.mentions(topic, _CONTROL_WORDS) and not topic.endswith("power"):
+            yield Entity(topic).leave_out(CONTROL)
+        elif not (telling or Finding(topic, messages).is_stream) or next(guesses) > MAX_GUESSES:
+            yield Entity(topic).leave_out(UNKNOWN)
+        else:
+            finding = guessing.examine(topic, messages, {})
+            entity = guessing.guess(finding, {})
+            is_detector = entity.kind == entities.SCORE or "model" in entity.settings
+            sure = finding.is_stream if is_detector else entity.kind not in ("", entities.LEVEL)
+            yield entity if sure and not entity.doubts else Entity(topic).leave_out(UNKNOWN)
 
 
-def _advice(finding: Finding, reading: Reading, chosen: Settings) -> Advice:
+def _is_availability(heard: Heard, topic: str) -> bool:
+    return heard.last(topic).lower() in (b"online", b"offline") or topic.endswith("/availability")
+
+
+def _asked_for(
+    heard: Heard,
+    pattern: str,
+    chosen: Settings,
+    prefix: str,
+    described: list[Entity],
+    findings: list[Finding],
+) -> list[Entity]:
+    """The entities for a pattern. Adds a finding for each topic of theirs that was heard."""
+    by_topic = defaultdict(list)
+    for entity in described:
+        if _is_wanted(entity, pattern, chosen):
+            by_topic[entity.topic].append(entity)
+    found = [entity for members in by_topic.values() for entity in members]
+    exact = not any(map(topics.is_wild, pattern.split("/")))
+    own_reading = not chosen.keys().isdisjoint((*READ_SETTINGS, "model"))
+    matching = sorted(topic for topic in heard.messages if topics.match(pattern, topic) is not None)
+    for topic in matching:
+        messages = heard.messages[topic]
+        usable = [entity for entity in by_topic[topic] if not entity.left_out]
+        if _is_own(topic, prefix):
+            found.append(Entity(topic).leave_out(OWN))
+        elif usable:
+            findings.append(guessing.examine(topic, messages, usable[0].settings))
+        elif any(topic == entity.instead_of for entity in found if exact):
+            continue
+        elif len(findings) >= MAX_GUESSES:
+            found.append(Entity(topic).leave_out(f"more than {MAX_GUESSES:,} topics"))
+        elif exact or own_reading or not (topic in heard.claimed or _is_availability(heard, topic)):
+            findings.append(guessing.examine(topic, messages, chosen))
+            found.append(guessing.guess(findings[-1], chosen))
+    return found
+
+
+def _is_wanted(entity: Entity, pattern: str, chosen: Settings) -> bool:
+    """Whether a described entity is what was asked for. If so, it is fitted to the request."""
+    if entity.instead_of and topics.match(pattern, entity.instead_of) is not None:
+        return True
+    if not topics.overlap(pattern, entity.topic):
+        return False
+    field = entity.settings.get("field")
+    if chosen.get("field", field) != field or chosen.keys() & {"select", "dtype", "shape"}:
+        return False
+    if entity.left_out == entities.MEASUREMENT and "threshold" in chosen:
+        entity.left_out = "" if chosen.get("field") == field else entity.left_out
+    # Frigate's pattern for every camera becomes the one camera that was named.
+    levels = zip(entity.topic.split("/"), pattern.split("/"), strict=False)
+    named = {own: asked for own, asked in levels if not topics.is_wild(asked)}
+    entity.topic = topics.fill(entity.topic, named)
+    if "region" in entity.settings:
+        entity.settings["region"] = topics.fill(entity.settings["region"], named)
+    entity.settings |= chosen
+    return True
+
+
+def _complete(entity: Entity, heard: Heard, prefix: str) -> None:
+    """Give it the rest of its settings, or leave it out if `unflap check` would refuse them."""
+    if entity.guessed:
+        if topics.named_levels(entity.topic):
+            entity.leave_out(_BRACES)
+            return
+        usual = makes.usual_availability(entity.topic)
+        entity.availability = [topic for topic in usual if _was_online(heard, topic)]
+    entities.advise(entity)
     try:
-        advice = advise(reading, finding.topic, finding.intervals)
-    except InputError:
-        if "model" not in chosen:
-            raise
-        advice = Advice()
-    if chosen.get("model") not in (None, advice.settings.get("model")):
-        advice = Advice()
-    settings = reading.settings | advice.settings | chosen
-    placed: Settings = {"topic": finding.topic, "region": "any"}
-    source = Source(**settings | placed)
-    scorer = source.load_model().scorer
-    if not source.zones:
-        reader = Reader(source, scorer.shape, scorer.columns)
-        scorer.check(reader.shaped(reading.values[:1]).shape[1:])
-    return Advice(settings, {key: why for key, why in advice.reasons.items() if key not in chosen})
+        source = _checked(entity, prefix)
+        scorer = source.load_model().scorer
+        reader = Reader(source, None if source.zones else scorer.shape, scorer.columns)
+    except InputError as error:
+        entity.leave_out("settings that unflap would refuse", str(error))
+        return
+    try:
+        if not entity.guessed and (payload := heard.last(entity.topic)):
+            reader.read(payload)
+    except Refusal as refusal:
+        if refusal.kind != "field":
+            entity.doubts.append(f"its last message does not fit its description: {refusal}")
 
 
-def _merged(
-    pattern: str, findings: list[Finding], heard: list[Message], prefix: str
-) -> list[Finding]:
+def _was_online(heard: Heard, topic: str) -> bool:
+    """A status that says anything else may not be an availability at all."""
+    with contextlib.suppress(Refusal):
+        return says_online(heard.last(topic)) or b"offline" in heard.last(topic).lower()
+    return False
+
+
+def _checked(entity: Entity, prefix: str) -> Source:
+    unnamed = {} if topics.named_levels(entity.topic) else {"region": "any"}
+    source = entities.make_source(unnamed | entity.source_settings)
+    Config(prefix=prefix, sources=(source,))
+    return source
+
+
+def _merged(usable: list[Entity], pattern: str, prefix: str) -> list[Entity]:
     """One source with `{region}`, which also covers devices yet to be heard, if all are alike."""
-    if pattern.count("+") == 1 and topics.REGION not in pattern and "#" not in pattern:
+    if pattern.count("+") == 1 and not topics.named_levels(pattern):
+        if not all(entity.guessed for entity in usable):
+            return usable  # they have names and rooms of their own
         pattern = pattern.replace("+", topics.REGION)
-    first = findings[0]
-    if not first.advice or "region" in first.advice.settings:
-        return findings
-    if any(finding.advice != first.advice for finding in findings):
-        return findings
+    if not usable or not topics.named_levels(pattern) or pattern.endswith(EVERYTHING):
+        return usable
+    shared = {tuple(_generalised(entity, pattern)) for entity in usable}
+    alike = len(shared) == 1 and all(entity.settings == usable[0].settings for entity in usable)
+    if not alike or "region" in usable[0].settings:
+        return usable
+    merged = replace(usable[0], topic=pattern, device="", name="", availability=list(min(shared)))
     try:
-        shared = Source(topic=pattern, availability_topic=availability_topic(pattern, heard))
-        Config(prefix=prefix, sources=(shared,))
-        for finding in findings:
-            topics.check_name(topics.match(pattern, finding.topic) or "")
+        source = _checked(merged, prefix)
+        for entity in usable:
+            topics.check_name(source.regions(topics.capture(pattern, entity.topic) or {})[0])
     except InputError:
-        return findings
-    return [replace(first, topic=pattern)]
+        return usable
+    return [merged]
 
 
-def _region_name(topic: str) -> str:
-    levels = [level for level in topic.split("/") if level.strip()]
-    telling = [level for level in levels if level.lower() not in _GENERIC] or levels or ["device"]
-    return "-".join(telling).encode()[: MAX_NAME_BYTES - 10].decode(errors="ignore")
-
-
-def _unique(name: str, taken: set[str]) -> str:
-    numbered = (f"{name}-{number}" for number in range(2, len(taken) + 2))
-    free = next(candidate for candidate in (name, *numbered) if candidate not in taken)
-    taken.add(free)
-    return free
-
-
-def _broker_settings(broker: Broker) -> Settings:
-    # Not the client id: two daemons that share one knock each other off the broker.
-    usual = msgspec.structs.asdict(Broker()) | {"url": None, "client_id": broker.client_id}
-    given = msgspec.structs.asdict(broker)
-    return {key: value for key, value in given.items() if value != usual[key]}
-
-
-def _lines(settings: Settings, reasons: dict[str, str] | None = None) -> list[str]:
-    lines = []
-    for key, value in settings.items():
-        reason = (reasons or {}).get(key)
-        lines.append(f"{key} = {_toml(value)}" + (f"  # {reason}" if reason else ""))
-    return lines
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, Duration):
-        return '"never"' if np.isinf(value) else f'"{np.format_float_positional(value, trim="-")}s"'
-    if isinstance(value, Path):
-        return _toml(str(value.absolute()))
-    if isinstance(value, str):
-        quoted = json.dumps(value, ensure_ascii=False)
-        return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in quoted)
-    if isinstance(value, tuple):
-        return f"[{', '.join(map(_toml, value))}]"
-    if isinstance(value, dict):
-        return f"{{ {', '.join(f'{_toml(k)} = {_toml(v)}' for k, v in value.items())} }}"
-    return str(value).lower()
+def _generalised(entity: Entity, pattern: str) -> Iterator[str]:
+    """Its availability topics, with the pattern's names in place of its own levels."""
+    names = {level: name for name, level in (topics.capture(pattern, entity.topic) or {}).items()}
+    for topic in entity.availability:
+        yield "/".join(names.get(level, level) for level in topic.split("/"))

@@ -8,22 +8,50 @@ from rich.table import Table
 from rich.text import Text
 
 from unflap.arrays import Floats
-from unflapd.terminal import printable
+from unflapd.terminal import table
+from unflapd.tools.inspect.entities import one_line
 from unflapd.tools.inspect.forms import summary
-from unflapd.tools.inspect.proposal import Finding
+from unflapd.tools.inspect.guessing import Finding
+from unflapd.tools.inspect.proposal import Proposal
+from unflapd.tools.inspect.writing import left_out_lines
 
 _SHADES = " .:-=+*#%@"
 _MISSING = "?"
 _MAX_SIDE = 36
+_MAX_FINDINGS = 20
+_RULE = ("model", "threshold", "on_after", "off_after")
 
 
-def show(console: Console, finding: Finding) -> None:
+def show(console: Console, proposal: Proposal) -> None:
+    for finding in proposal.findings[:_MAX_FINDINGS]:
+        _show_finding(console, finding)
+    regions = table("Region", "From", "Rule", left=3)
+    for name, members in proposal.regions.items():
+        for member in members:
+            rule = [f"{key} {member.settings[key]}" for key in _RULE if key in member.settings]
+            cells = name if member is members[0] else "", member.key, ", ".join(rule)
+            regions.add_row(*(Text(one_line(cell)) for cell in cells))
+    if proposal.regions:
+        console.print("", regions, sep="\n")
+    doubts = [
+        f"Check {name}: {doubt}."
+        for name, members in proposal.regions.items()
+        for member in members
+        for doubt in member.doubts
+    ]
+    for style, lines in ("yellow", proposal.warnings + doubts), ("dim", left_out_lines(proposal)):
+        if lines:
+            console.print(Text("\n" + "\n".join(map(one_line, lines)), style), soft_wrap=True)
+    console.print()
+
+
+def _show_finding(console: Console, finding: Finding) -> None:
     facts = Table.grid(padding=(0, 2))
     facts.add_column(style="dim")
     facts.add_column(overflow="fold")
     for name, fact in _facts(finding):
-        facts.add_row(f"  {name}", Text(printable(fact)))
-    console.print(Text("\n" + printable(finding.topic), "bold"), facts, sep="\n")
+        facts.add_row(f"  {name}", Text(one_line(fact)))
+    console.print(Text("\n" + one_line(finding.topic), "bold"), facts, sep="\n")
     if finding.reading and len(finding.reading.shape) == 2:
         console.print(_draw(finding.reading.values[-1]), soft_wrap=True)
 
@@ -49,7 +77,7 @@ def _facts(finding: Finding) -> list[tuple[str, str]]:
         if reading.refusals:
             facts.append(("refused", f"{len(reading.refusals)}: {reading.refusals[-1]}"))
     if finding.problem:
-        facts.append(("left out", finding.problem))
+        facts.append(("unread", finding.problem))
     return facts
 
 

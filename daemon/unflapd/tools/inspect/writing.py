@@ -1,0 +1,184 @@
+"""A proposal as TOML: a whole config, or an addition to one.
+
+An addition goes after the file's last byte, so whatever its user wrote stays as it was. Every
+source is also listed in an `# offered:` comment. That is how a later `--add` knows not to bring
+back a source that the user has deleted or rewritten.
+"""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import tomlkit
+from tomlkit.items import Array
+
+from unflap import InputError
+from unflapd.config import Broker, Config, load_config
+from unflapd.config.duration import Duration, write_duration
+from unflapd.tools.inspect.entities import (
+    CONTROL,
+    HOUSEKEEPING,
+    OWN,
+    Entity,
+    Settings,
+    one_line,
+    words_in,
+)
+from unflapd.tools.inspect.proposal import Proposal
+
+_OFFERED = "# offered: "
+_MOST_LISTED = 50  # for one reason
+_LONGEST_LINE = 600
+_HEADER = """\
+# Written by `unflap inspect`. Change what you like: `unflap inspect --add FILE` keeps your changes.
+# Each region's alerts go to {prefix}/<region>/alert.
+
+prefix = {quoted}
+home_assistant = {home_assistant}  # true announces each region to Home Assistant
+"""
+
+
+def whole_config(proposal: Proposal, base: Config) -> str:
+    """With the broker and prefix of `base`."""
+    header = _HEADER.format(
+        prefix=base.prefix, quoted=_toml(base.prefix), home_assistant=_toml(base.home_assistant)
+    )
+    lines = [header, "[broker]", *_lines(_broker_settings(base.broker)), *_sources(proposal)]
+    if left_out := left_out_lines(proposal):
+        lines += ["", *(f"# {one_line(line)}" for line in left_out)]
+    return "\n".join([*lines, *_offers(proposal), ""])
+
+
+def offered_in(path: Path) -> set[str]:
+    """The keys of the entities that were written to a config before."""
+    lines = path.read_text("utf-8-sig").split("\n")
+    return {line.removeprefix(_OFFERED).strip() for line in lines if line.startswith(_OFFERED)}
+
+
+def add_to(path: Path, proposal: Proposal, keep_default: bool = False) -> None:
+    """The file is replaced in one step, and only by a config that loads.
+
+    A config without sources has the default one, which the first that is added would displace.
+    """
+    before = path.read_bytes().decode()
+    text, lines = before, _sources(proposal)
+    document = tomlkit.parse(before.removeprefix("\ufeff"))
+    if keep_default and "source" not in document:
+        default = {"topic": load_config(path).sources[0].topic}
+        lines = [
+            "",
+            "# The source that applied while there was no other.",
+            "[[source]]",
+            *_lines(default),
+            *lines,
+        ]
+    if isinstance(listed := document.get("source"), Array):  # source = [{…}] takes no [[source]]
+        for members in proposal.regions.values():
+            listed.extend(tomlkit.value(_toml(member.source_settings)) for member in members)
+        text, lines = tomlkit.dumps(document), []
+    newline = "\r\n" if "\r\n" in before else "\n"
+    if text and not text.endswith("\n"):
+        text += newline
+    _replace(path, text + newline.join([*lines, *_offers(proposal), ""]))
+
+
+def _replace(path: Path, text: str) -> None:
+    target = path.resolve()  # a link stays a link
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".unflap-") as folder:
+        draft = Path(folder, target.name)
+        with draft.open("wb") as file:
+            file.write(text.encode())
+            file.flush()
+            os.fsync(file.fileno())
+        try:
+            load_config(draft)
+        except InputError as error:
+            reason = str(error).removeprefix(f"{draft}: ")
+            raise InputError(f"left {path} as it was, since with the additions {reason}") from None
+        shutil.copymode(target, draft)
+        if hasattr(os, "chown"):
+            with suppress(PermissionError):
+                os.chown(draft, target.stat().st_uid, target.stat().st_gid)
+        draft.replace(target)
+
+
+def left_out_lines(proposal: Proposal) -> list[str]:
+    by_reason = defaultdict(list)
+    for entity in proposal.left_out:
+        by_reason[entity.left_out].append(entity)
+    lines = []
+    for reason, members in sorted(by_reason.items()):
+        lines.append(f"Left out, {reason}: {len(members):,}")
+        if reason not in (CONTROL, HOUSEKEEPING, OWN):
+            lines += [f"  {_described(entity)}" for entity in members[:_MOST_LISTED]]
+            lines += [f"  and {len(members) - _MOST_LISTED:,} more"] * (len(members) > _MOST_LISTED)
+    return lines
+
+
+def _described(entity: Entity) -> str:
+    adds = entity.name and not set(words_in(entity.title)) <= set(words_in(entity.key))
+    title = f" ({entity.title})" if adds else ""
+    detail = f": {' '.join(entity.detail.split())}" if entity.detail else ""
+    return f"{entity.key}{title}{detail}"[:_LONGEST_LINE]
+
+
+def _sources(proposal: Proposal) -> list[str]:
+    lines = []
+    for members in proposal.regions.values():
+        for member in members:
+            comments = [f"Check: {doubt}." for doubt in member.doubts]
+            if len(members) > 1:
+                place = f"{members.index(member) + 1} of {len(members)}"
+                comments.insert(0, f"{member.title}: sensor {place}. Any of them turns it on.")
+            lines += ["", *(f"# {one_line(comment)}" for comment in comments), "[[source]]"]
+            lines += _lines(member.source_settings, member.reasons)
+    return lines
+
+
+def _offers(proposal: Proposal) -> list[str]:
+    keys = [member.key for members in proposal.regions.values() for member in members]
+    return ["", "# --add will not offer these again:", *(_OFFERED + key for key in keys)]
+
+
+def _broker_settings(broker: Broker) -> Settings:
+    # Not the client id: two daemons that share one knock each other off the broker.
+    usual = msgspec.structs.asdict(Broker()) | {"url": None, "client_id": broker.client_id}
+    given = msgspec.structs.asdict(broker)
+    return {key: value for key, value in given.items() if value != usual[key]}
+
+
+def _lines(settings: Settings, reasons: dict[str, str] | None = None) -> list[str]:
+    lines = []
+    for key, value in settings.items():
+        reason = (reasons or {}).get(key)
+        lines.append(f"{key} = {_toml(value)}" + (f"  # {one_line(reason)}" if reason else ""))
+    return lines
+
+
+def _toml(value: Any) -> str:
+    """tomlkit would write an escape character as `\\e`, which Python's own reader refuses."""
+    if isinstance(value, Duration):
+        return _toml(write_duration(value))
+    if isinstance(value, Path):
+        return _toml(str(value.absolute()))
+    if isinstance(value, str):
+        quoted = json.dumps(value, ensure_ascii=False)
+        return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in quoted)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml, value))}]"
+    if isinstance(value, dict):
+        pairs = (f"{_key(key)} = {_toml(item)}" for key, item in value.items())
+        return f"{{ {', '.join(pairs)} }}"
+    whole = isinstance(value, float) and value.is_integer() and abs(value) < 1e15
+    return str(int(value) if whole else value).lower()
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _toml(key)
