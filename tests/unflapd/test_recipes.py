@@ -1,0 +1,177 @@
+"""Each recipe in `config/` and in the docs, with the traffic of its devices as they ship."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.unflapd.payloads.samples import AMG, CAMERA, MLX, TOF, csv, image
+from tests.unflapd.traffic import (
+    HOUR,
+    MINUTE,
+    assert_episodes,
+    held,
+    on_off,
+    play,
+    shelly,
+    spans,
+    tasmota,
+    wash,
+    zigbee,
+)
+from unflapd.config import load_config
+from unflapd.engine import Engine
+
+ROOT = Path(__file__).parents[2]
+FOLDER = ROOT / "config"
+BLOCKS = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/recipes.md").read_text("utf-8"), re.S)
+SEATED = held(range(100, 1700, 170), 90)  # somebody stirs ten times, and the sensor lets go between
+FIRST_WASH = 45 * MINUTE  # how patient `cycle` may be with an appliance that it has never seen
+
+
+@pytest.fixture
+def alerts(tmp_path):
+    """Play traffic through a file in `config/`, or the docs' example that holds some text."""
+
+    def run(recipe, traffic, until):
+        path = FOLDER / recipe
+        if not recipe.endswith(".toml"):
+            (block,) = (block for block in BLOCKS if recipe in block)
+            (path := tmp_path / "example.toml").write_text(block, "utf-8")
+        found, refused = play(load_config(path), traffic, until)
+        assert not refused
+        return found
+
+    return run
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.toml")), ids=lambda path: path.name)
+def test_every_recipe_loads_with_its_models(path):
+    Engine(load_config(path))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "region", "sensor", "radar", "off_after"),
+    [
+        ("unflap.toml", "living-room", "Living room motion", "living-radar", 180),
+        ("Study motion", "study", "Study motion", "study-radar", 120),
+    ],
+)
+def test_a_seated_person_is_one_episode_and_a_ghost_none(
+    recipe, region, sensor, radar, off_after, alerts
+):
+    traffic = zigbee(sensor, "occupancy", SEATED, 2 * HOUR)
+    traffic += on_off(f"{radar}/binary_sensor/presence/state", spans((1500, 2400), (5000, 5001)))
+    assert_episodes(alerts(recipe, traffic, 2 * HOUR)[region], (100, 0.1, 2400 + off_after, 0.1))
+
+
+def test_a_closed_door_keeps_the_bather(alerts):
+    door = [(t, not is_open) for t, is_open in [(0, False), *spans((100, 104), (2500, 2504))]]
+    traffic = zigbee("Bathroom door", "contact", door, HOUR)
+    traffic += zigbee("Bathroom motion", "occupancy", held([101, 250, 2450], 90), HOUR)
+    found = alerts("zigbee2mqtt.toml", traffic, HOUR)
+    assert_episodes(found["bathroom"], (100, 0.1, 2540 + 120, 0.1))
+
+
+def test_a_window_alerts_only_when_it_is_left_open(alerts):
+    window = [(t, not is_open) for t, is_open in spans((100, 700), (HOUR, 2 * HOUR))]
+    found = alerts("zigbee2mqtt.toml", zigbee("Bathroom window", "contact", window, 9000), 9000)
+    assert_episodes(found["window-left-open"], (HOUR + 20 * MINUTE, 0.1, 2 * HOUR, 0.1))
+
+
+@pytest.mark.parametrize("recipe", ["unflap.toml", "tele/washer"])
+def test_a_wash_sampled_every_five_minutes_is_one_episode(recipe, alerts):
+    traffic = tasmota("washer", [(0, 0), *wash(HOUR + MINUTE)], 4 * HOUR)
+    assert [report["ENERGY"]["Power"] for _, _, report in traffic].count(2) == 1  # in the soak
+    found = alerts(recipe, traffic, 4 * HOUR)
+    assert_episodes(found["washer"], (HOUR, 11 * MINUTE, HOUR + 81 * MINUTE, FIRST_WASH))
+
+
+def test_each_run_of_a_dryer_is_one_episode(alerts):
+    starts = range(HOUR, 24 * HOUR, 4 * HOUR)
+    watts = [(0, 0), *(change for start in starts for change in wash(start))]
+    found = alerts(
+        "power-meter.toml", shelly("shellyplusplugs-0a1b2c", watts, 25 * HOUR), 25 * HOUR
+    )
+    assert_episodes(found["dryer"], *((t, 2 * MINUTE, t + 80 * MINUTE, FIRST_WASH) for t in starts))
+
+
+def test_one_dark_sample_does_not_turn_the_television_off(alerts):
+    watts = [(0, 1), (1000, 90), (2090, 12), (2110, 90), (4000, 1)]
+    found = alerts("power-meter.toml", tasmota("tv", watts, 6000), 6000)
+    assert_episodes(found["tv"], (1000, 300, 4000, 600))
+
+
+def test_frigate_reports_a_visit_and_not_a_shadow(alerts):
+    counts = [(20, 1), (20.6, 0), (300, 1), (320, 0), (328, 2), (360, 0)]
+    traffic = [(at, "frigate/porch/person", str(count)) for at, count in counts]
+    traffic += on_off("frigate/porch/motion", held([20, 21, 150, 154, *range(300, 361)], 30))
+    found = alerts("frigate.toml", traffic, 600)
+    assert_episodes(found["porch-person"], (302, 0.1, 390, 0.1))
+    assert_episodes(found["porch-motion"], (335, 0.1, 420, 0.1))
+
+
+def scores(rate):
+    """A visit from 20 s to 50 s, seen by a detector that is wrong in about one frame of 20."""
+    times = np.arange(0, 80, 1 / rate)
+    values = np.where((times >= 20) & (times < 50), 0.8, 0.2)
+    values += np.random.default_rng(0).normal(0, 0.18, len(times))
+    assert np.abs(np.diff(values > 0.5)).sum() > 2
+    return list(zip(times.tolist(), values.clip(0, 1).round(2).tolist(), strict=True))
+
+
+@pytest.mark.parametrize("rate", [2, 25])
+@pytest.mark.parametrize("recipe", ["detector.toml", "detector/{region}"])
+def test_a_noisy_detector_gives_one_episode_at_any_frame_rate(recipe, rate, alerts):
+    traffic = [(at, "detector/gate/score", str(score)) for at, score in scores(rate)]
+    assert_episodes(alerts(recipe, traffic, 80)["gate"], (21, 4, 54, 6))
+
+
+def test_one_class_is_picked_from_a_list_of_detections(alerts):
+    def detections(score):
+        person = [{"name": "person", "confidence": score}] if score > 0.4 else []
+        return {"detections": [{"name": "forklift", "confidence": 0.9}, *person]}
+
+    traffic = [(at, "detector/dock/objects", detections(score)) for at, score in scores(5)]
+    assert_episodes(alerts("detector.toml", traffic, 80)["dock-person"], (21, 4, 54, 6))
+
+
+@pytest.mark.parametrize(
+    ("recipe", "topic", "region", "scene", "noise", "encode"),
+    [
+        ("amg8833.toml", "thermal/hall/pixels", "hall", AMG, 0.25, csv),
+        (
+            "mlx90640.toml",
+            "/thermal/office",
+            "office",
+            MLX,
+            0.3,
+            lambda v: v.astype("<f4").tobytes(),
+        ),
+        (
+            "esp32-camera.toml",
+            "camera/porch/jpeg",
+            "porch-door",
+            CAMERA,
+            2,
+            lambda v: image(v, "JPEG"),
+        ),
+        ("tof/{region}", "tof/door/distances", "door", TOF, 10, csv),
+    ],
+    ids=["amg8833", "mlx90640", "esp32-camera", "vl53l5cx"],
+)
+def test_a_grid_sees_one_visit(recipe, topic, region, scene, noise, encode, alerts):
+    random, (empty, occupied) = np.random.default_rng(0), scene
+    frames = [(n / 4, occupied if 120 <= n < 200 else empty) for n in range(300)]
+    traffic = [(at, topic, encode(random.normal(frame, noise))) for at, frame in frames]
+    found = alerts(recipe, traffic, 75)
+    assert list(found) == [region]
+    assert_episodes(found[region], (30, 4, 50, 20))
+
+
+def test_frost_is_one_episode_however_the_temperature_wavers(alerts):
+    degrees = [6, 3.2, 2.8, 3.1, 1.8, 2.4, 3.5, 2.9, 4.3, 3.6, 5]
+    reports = ({"SHT3X-0x45": {"Temperature": value}} for value in degrees)
+    traffic = [(300 * n, "tele/greenhouse/SENSOR", report) for n, report in enumerate(reports)]
+    assert_episodes(alerts("greenhouse", traffic, 3300)["frost"], (1200, 0.1, 2400, 0.1))
