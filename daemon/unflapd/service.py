@@ -5,13 +5,14 @@ processors here, in one place for the daemon, the demo and the cluster.
 """
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Protocol
 
 import structlog
 
 from unflapd.config import Config
 from unflapd.engine import Engine
+from unflapd.history.keeper import Keeper
 from unflapd.loop import stop_signal
 from unflapd.mqtt.client import password, tls_context
 from unflapd.notify.notifications import Notifications, check_targets
@@ -51,11 +52,14 @@ def check(config: Config, monitor: Monitor | None = None) -> Engine:
 
 @contextlib.asynccontextmanager
 async def open_services(
-    runtime: Runtime, monitor: Monitor | None, notify: bool = False
+    runtime: Runtime, monitor: Monitor | None, notify: bool = False, partitions: Sequence[int] = ()
 ) -> AsyncIterator[str | None]:
     """Enter it before the runtime runs. Yields the URL of the page, if there is one."""
     config, url = runtime.config, None
     async with contextlib.AsyncExitStack() as stack:
+        keepers = Keeper.for_all(config, runtime.processors, partitions)
+        for keeper in keepers:
+            stack.callback(keeper.close)
         if notify:
             await stack.enter_async_context(Notifications(config, runtime.processors))
         if monitor:

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from unflapd.cli.demo import demo
+from unflapd.cli.history import history
 from unflapd.cli.inspect import inspect
 from unflapd.cli.record import record
 from unflapd.cli.replay import replay
@@ -21,7 +22,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-COMMANDS = demo, run, check, inspect, watch, record, replay, train, tune, worker, cluster_config
+COMMANDS = (
+    demo,
+    run,
+    check,
+    inspect,
+    watch,
+    history,
+    record,
+    replay,
+    train,
+    tune,
+    worker,
+    cluster_config,
+)
 for command in COMMANDS:
     app.command()(command)
 

@@ -40,6 +40,10 @@ Encoding = Annotated[
     str | None,
     Option("--encoding", metavar="NAME", help="Of text files that are not UTF-8: cp1252, utf-16."),
 ]
+History = Annotated[
+    str | None,
+    Option("--history", metavar="SPAN", help="Use the daemon's last 7d or 3h, not a recording."),
+]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 # How each kind of file that a command writes begins.
@@ -64,6 +68,17 @@ def configure(
 
     given = [f"{key}={value}" for key, value in options.items() if value is not None]
     return load_config(file, broker, [*(settings or []), *given])
+
+
+def span(option: str, written: str | None) -> float:
+    """Seconds. With nothing written, there is no limit."""
+    from unflap import InputError
+    from unflapd.config.duration import Duration
+
+    try:
+        return Duration.parse("never" if written is None else written)
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from None
 
 
 def protect(inputs: Sequence[Path | None], **outputs: Path | None) -> None:

@@ -43,5 +43,8 @@ async def _work(
 ) -> None:
     link = Link()
     worker = Worker(plan, index, engines, link)
-    async with open_services(worker, monitor, notify=True), open_link(plan, link):
+    async with (
+        open_services(worker, monitor, notify=True, partitions=[*engines]),
+        open_link(plan, link),
+    ):
         await worker.run(stopped)

@@ -78,6 +78,7 @@ class Processor:
         self.uptime, self.outbox, self.pending = Uptime(), Outbox(), Changes()
         # The hooks. Add to them before `restore`, which may already raise alerts.
         self.on_restore: list[Callable[[Mapping[str, bytes]], None]] = []  # all stored records
+        self.on_start: list[Callable[[], None]] = []  # once the engine has been restored
         self.on_connect: list[Callable[[], None]] = []  # to the broker
         self.listeners: list[Callable[[list[Event]], None]] = []  # before the events' commit
         self.on_commit: list[Callable[[], None]] = []  # after it, before anything is published
@@ -102,6 +103,8 @@ class Processor:
             self._confine(hook, records)
         self.announce(self.engine.restore(records, time.time()))
         self.uptime.restore(self.engine.clock, self.recall("last live", written))
+        for started in self.on_start:
+            self._confine(started)
 
     def connected(self) -> None:
         """Call it on every connection to the broker, before that connection's messages."""

@@ -1,0 +1,90 @@
+"""Readings as points to draw, thinned so that no peak is lost."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from unflap.arrays import Floats
+from unflapd.history.entries import Channel, Rows
+
+# (N, 4). A point is one reading, or sums up those from its time to the next point's.
+Points: TypeAlias = Floats
+TIME, LOW, HIGH, LAST = range(4)
+NO_POINTS: Points = np.empty((0, 4))
+
+
+def points_of(times: Floats, values: Floats) -> Points:
+    return np.column_stack([times, values, values, values])
+
+
+def drawn(declared: Channel, rows: Rows, until: float) -> Points:
+    """An input's rows, each as one number. A level is followed up to `until`."""
+    times, values = rows["time"], rows["values"]
+    if declared.kind == "level":
+        return level_points(times, values[:, 0], values[:, 1], until)
+    if declared.kind == "label":
+        return points_of(times, _best(values))
+    if declared.kind == "evidence":
+        return points_of(times, evidence(values))
+    return points_of(times, values[:, 0])
+
+
+def evidence(costs: Floats) -> Floats:
+    """With two labels, how much each frame speaks for the second. With more, its own label."""
+    if costs.shape[1] > 2:
+        return _best(-costs)
+    with np.errstate(invalid="ignore"):
+        margin: Floats = costs[:, 0] - costs[:, 1]
+    return margin
+
+
+def _best(values: Floats) -> Floats:
+    missing = np.isnan(values)
+    best = np.where(missing, -np.inf, values).argmax(axis=1)
+    return np.where(missing.all(axis=1), np.nan, best)
+
+
+def level_points(times: Floats, levels: Floats, slopes: Floats, until: float) -> Points:
+    """The corners of a level that moves at a slope from each of `times`, and rests at 0 or 1."""
+    lengths = np.diff(times, append=max(until, times[-1])).clip(min=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        to_rest = ((slopes > 0) - levels) / slopes
+    moving = np.where(slopes == 0, 0, np.minimum(to_rest, lengths))
+    reached = (levels + slopes * moving).clip(0, 1)
+    corner_times = np.column_stack([times, times + moving, times + lengths]).ravel()
+    corners = np.column_stack([levels, reached, reached]).ravel()
+    differs = np.ones(len(corners), np.bool_)
+    differs[1:] = (np.diff(corner_times) > 1e-6) | (np.abs(np.diff(corners)) > 1e-6)
+    return points_of(corner_times[differs], corners[differs])
+
+
+def thin(points: Points, edges: Floats) -> Points:
+    """At most two points between each pair of `edges`: a summary, and the last reading itself.
+
+    Without the second, a peak would seem to last until the next reading, however far off.
+    """
+    if len(points) <= 2 * len(edges):
+        return points
+    buckets = np.searchsorted(edges, points[:, TIME], "right")
+    starts = np.flatnonzero(np.diff(buckets, prepend=-1))
+    lasts = np.append(starts[1:], len(points)) - 1
+    starts = np.union1d(starts, lasts)
+    thinned: Points = points[starts]
+    thinned[:, LOW] = np.fmin.reduceat(points[:, LOW], starts)
+    thinned[:, HIGH] = np.fmax.reduceat(points[:, HIGH], starts)
+    thinned[:, LAST] = points[np.append(starts[1:], len(points)) - 1, LAST]
+    return thinned
+
+
+def within(points: Points, start: float, end: float, after: int = 0) -> Points:
+    """The points of a span, with the one before it, and `after` that follow it."""
+    if (np.diff(points[:, TIME]) < 0).any():  # the wall clock was set back
+        points = points[np.argsort(points[:, TIME], kind="stable")]
+    first, stop = np.searchsorted(points[:, TIME], [start, end], "right")
+    return points[max(first - 1, 0) : stop + after]
+
+
+def columns(points: Points) -> dict[str, Any]:
+    """For JSON, which will have null for NaN."""
+    times, low, high, last = points.T.tolist()
+    return {"t": times, "low": low, "high": high, "last": last}

@@ -1,0 +1,122 @@
+"""A region's past under other settings. `main` answers a `Question` in a process of its own."""
+
+import contextlib
+import math
+import os
+import pickle
+import sys
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import msgspec
+
+from unflap import InputError
+from unflapd.config import Config
+from unflapd.config.loading import overridden
+from unflapd.config.source import DELAYS, FRAME_SETTINGS
+from unflapd.engine import Engine
+from unflapd.history import timeline
+from unflapd.history.archive import Archive, Location, Trace, alerts_in
+from unflapd.history.differences import difference
+from unflapd.history.entries import Tick
+from unflapd.history.playback import Playback
+from unflapd.history.recorder import HistoryRecorder
+from unflapd.history.timeline import Document, View, alert_document
+from unflapd.history.writer import MemoryWriter
+
+_SETTINGS = (*DELAYS, "threshold", "scale", "penalty", "lag")
+
+
+class Question(NamedTuple):
+    location: Location
+    config: Config
+    region: str
+    view: View
+    present: Tick
+
+
+def changed(engine: Engine, settings: Mapping[int, Mapping[str, Any]]) -> tuple[Config, str]:
+    """What an engine needs of the config with these settings, and the lines that set them."""
+    config, feeds = engine.config, engine.feeds
+    sources, lines = list(config.sources), []
+    for index, given in settings.items():
+        if index not in range(len(sources)):
+            raise InputError(f"there is no source {index!r}")
+        if unknown := given.keys() - {*_SETTINGS}:
+            raise InputError(f"{min(unknown)!r} is none of {', '.join(_SETTINGS)}")
+        present, source = timeline.settings(feeds[index]), sources[index]
+        typed = {key: _value(key, value) for key, value in given.items()}
+        changes = {key: value for key, value in typed.items() if value != present.get(key)}
+        if not changes:
+            continue
+        sources[index] = overridden(source, changes)
+        lines.append(f"# in the [[source]] with topic = {_toml(source.topic)}")
+        lines += [f"{key} = {_toml(value)}" for key, value in changes.items() if value is not None]
+        lines += [
+            f"# remove {key}"
+            for key in dict.fromkeys((*_SETTINGS, *FRAME_SETTINGS))
+            if getattr(source, key) is not None and getattr(sources[index], key) is None
+        ]
+    bare = Config(
+        prefix=config.prefix,
+        forget_after=config.forget_after,
+        max_regions=config.max_regions,
+        sources=tuple(sources),
+    )
+    return bare, "\n".join(lines)
+
+
+def _value(key: str, typed: object) -> object:
+    """Text from a form. Left empty, it is not set."""
+    if not isinstance(typed, str):
+        return typed
+    if key not in ("on_after", "off_after"):
+        for number in (int, float):
+            with contextlib.suppress(ValueError):
+                return number(typed)
+    return typed.strip() or None
+
+
+def _toml(value: object) -> str:
+    return msgspec.json.encode(value).decode()  # for text and numbers they are the same
+
+
+def answer(question: Question) -> Document:
+    location, config, region, view, present = question
+    playback = Playback(Archive(location), view.start, view.end, region)
+    engine, writer = Engine(config), MemoryWriter(journals=None)
+    recorder, batches = HistoryRecorder(writer), playback.play(engine, present)
+    recorder.hear(next(batches, []))
+    recorder.open(engine, playback.start)
+    for batch in batches:
+        recorder.hear(batch)
+    recorder.flush()
+    trace = Archive(writer.location()).trace(region, 0, math.inf) or Trace()
+    drawn = timeline.timeline(region, trace, view, engine.feeds, now=present.time)
+    come, go, move, same = difference(
+        playback.published, alerts_in(trace.entries), view.start, view.end
+    )
+    by_time = attrgetter("time")
+    totals = {"come": len(come), "go": len(go), "move": len(move)}
+    return {key: drawn[key] for key in ("alerts", "states", "level", "near_misses")} | {
+        "come": [alert_document(alert) for alert in view.spread(come, by_time)],
+        "go": [alert_document(alert) for alert in view.spread(go, by_time)],
+        "move": [
+            {"before": alert_document(before), "after": alert_document(after)}
+            for before, after in view.spread(move, attrgetter("before.time"))
+        ],
+        "same": same,
+        "totals": {"alerts": drawn["totals"]["alerts"], **totals},
+        "notes": playback.notes,
+    }
+
+
+def main() -> None:
+    if sys.platform != "win32":
+        os.nice(10)
+    try:
+        document = answer(pickle.load(sys.stdin.buffer))  # from the daemon that started it
+    except InputError as error:
+        document = {"error": str(error)}
+    sys.stdout.buffer.write(msgspec.msgpack.encode(document))

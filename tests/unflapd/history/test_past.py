@@ -1,0 +1,168 @@
+import msgspec
+import numpy as np
+import pytest
+
+from tests.unflapd.history.house import WASHER
+from unflap import InputError
+
+ARRAY = '[[source]]\ntopic = "array"\nregion = "hall"\nmodel = "presence"\n'
+
+
+async def timeline(house, region="washer", start=0, end=None, **options):
+    end = house.time if end is None else house.began + end
+    drawn = await house.past.timeline(region, house.began + start, end, **options)
+    return drawn and msgspec.json.decode(msgspec.json.encode(drawn))
+
+
+def spans(house, bands, key="state"):
+    return [(round(b["start"] - house.began), round(b["end"] - house.began), b[key]) for b in bands]
+
+
+def visit(house, topic="array", seed=0):
+    frames = np.random.default_rng(seed).normal(20, 0.2, (300, 8, 8))
+    frames[150:200, 2:5, 3:6] += 6
+    for frame in frames:
+        house.hold(topic, frame.round(2).tolist(), 0.1)
+    return house
+
+
+async def test_a_timeline_has_readings_in_their_units_the_level_and_the_reasons(washer):
+    drawn = await timeline(washer)
+    (plug,) = drawn["inputs"]
+    assert (plug["name"], plug["unit"], plug["threshold"]) == ("plug", "W", 10)
+    assert plug["last"] == [1, 300, 1, 2000, 3, 400, 1]
+    assert spans(washer, drawn["states"]) == [
+        (0, 1200, "idle"), (1200, 4800, "active"), (4800, 9800, "idle"),
+    ]  # fmt: skip
+    assert [alert["reason"] for alert in drawn["alerts"]] == [
+        "above 10 W for 3 min", "under 10 W for 5 min",
+    ]  # fmt: skip
+    assert [miss["reason"] for miss in drawn["near_misses"]] == [
+        "above 10 W for 25 s; it needs 3 min", "under 10 W for 4 min; it needs 5 min",
+    ]  # fmt: skip
+    moments = washer.began + np.array([300, 625, 1290, 2000, 3240, 4950, 9000])
+    levels = np.interp(moments, drawn["level"]["t"], drawn["level"]["last"])
+    assert levels == pytest.approx([0, 25 / 180, 0.5, 1, 0.2, 0.5, 0], abs=1e-4)
+    assert drawn["settings"][0]["values"]["off_after"] == "5m"
+
+
+async def test_a_span_without_readings_shows_what_stood_from_long_before(houses):
+    house = houses().hold("plug", 500, 60)
+    for _ in range(5):
+        house.hold("plug/state", "online", 4000)
+    drawn = await timeline(house, start=19_000)
+    assert drawn["inputs"][0]["last"] == [500]
+    assert spans(house, drawn["states"]) == [(19_000, 20_060, "active")]
+    assert await timeline(house, "dryer") is None
+
+
+async def test_a_change_that_was_decided_after_the_span_shows_in_it(houses):
+    house = houses(WASHER.replace('"5m"', '"2h"')).hold("plug", 500, 600)
+    for _ in range(9):
+        house.hold("plug", 1, 1000)
+    assert spans(house, (await timeline(house, end=700))["states"])[-1] == (600, 700, "idle")
+
+
+@pytest.mark.parametrize("points", [10, 600])
+async def test_thinning_bounds_the_size_and_keeps_every_peak(houses, points):
+    house = houses(WASHER.replace('"3m"', '"0s"').replace('"5m"', '"0s"'))
+    for count in range(3000):
+        house.hold("plug", {1234: 9999, 2345: -5}.get(count, 5 + 10 * (count % 2)), 4)
+    house.wait(20_000).hold("plug", 1, 20_000)
+    drawn = await timeline(house, points=points)
+    (plug,) = drawn["inputs"]
+    assert (max(plug["high"]), min(plug["low"])) == (9999, -5)
+    assert max(len(plug["t"]), len(drawn["states"]), len(drawn["level"]["t"])) <= 2 * points + 4
+    assert len(drawn["alerts"]) <= 500 < drawn["totals"]["alerts"] == len(house.alerts)
+    assert drawn["alerts"][-1]["id"] == house.alerts[-1].id  # the lone one
+
+
+async def test_gaps_refusals_and_restarts_are_shown_where_they_were(houses):
+    house = houses().hold("plug", 1, 100).hold("plug/state", "offline", 50).hold("plug", 1, 50)
+    house.restart(away=300)
+    house.wait(100).reconnect(away=40)
+    for _ in range(5):
+        house.hold("plug", "broken", 1)
+    drawn = await timeline(house.wait(100))
+    assert spans(house, drawn["gaps"], "reason") == [
+        (100, 150, "offline"), (200, 500, "not running"), (600, 640, "not running"),
+    ]  # fmt: skip
+    reasons = [each["reason"] for each in drawn["restarts"]]
+    assert reasons == ["started", "stopped", "started", "reconnected"]
+    assert [each["count"] for each in drawn["refusals"]] == [1, 4]
+    assert (await house.past.recent())["refusals"][-1]["time"] == house.began + 640
+
+
+async def test_a_grid_keeps_its_evidence_and_a_picture_of_each_alert(houses):
+    house = visit(houses(ARRAY))
+    drawn = await timeline(house, "hall")
+    (array,) = drawn["inputs"]
+    assert (array["kind"], array["last"][0]) == ("evidence", None)
+    assert array["last"][170] > 0 > array["last"][100]
+    assert (drawn["level"]["last"][100], drawn["level"]["last"][190]) == (0, 1)
+    assert [alert["picture"] for alert in drawn["alerts"]] == [True, True]
+    picture = await house.past.picture("hall", drawn["alerts"][0]["id"])
+    assert picture["values"][3][4] == pytest.approx(26, abs=1)
+
+
+async def test_a_near_miss_of_frames_says_how_many_it_needs(houses):
+    source = '[[source]]\ntopic = "p"\nregion = "r"\nmodel = "score"\nthreshold = 10\npenalty = 8.9'
+    house = houses(source + '\nunit = "W"\nlag = 64')
+    for watts in [0] * 30 + [300] * 4 + [0] * 30:
+        house.hold("p", watts, 1)
+    (miss,) = (await timeline(house, "r"))["near_misses"]
+    assert miss["reason"] == "above 10 W for 4 frames; it needs 18 like that"
+
+
+async def test_what_if_names_the_alerts_that_would_come_go_and_move(washer):
+    span = "washer", washer.began, washer.time
+    same = await washer.past.what_if(*span, {0: {"on_after": "3m", "threshold": "10"}})
+    assert (same["same"], same["totals"]["come"], same["paste"]) == (2, 0, "")
+    answer = await washer.past.what_if(*span, {0: {"off_after": "2m"}})
+    assert [(a["state"], a["time"] - washer.began) for a in answer["come"]] == [
+        ("idle", 3000), ("active", 3240),
+    ]  # fmt: skip
+    (move,) = answer["move"]
+    assert move["before"]["decided"] - move["after"]["decided"] == pytest.approx(180)
+    assert answer["paste"].splitlines()[-1] == 'off_after = "2m"'
+    assert len(washer.alerts) == len((await timeline(washer))["alerts"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({0: {"off_after": "soon"}}, "soon"),
+        ({0: {"model": "x"}}, "none of"),
+        ({3: {}}, "no source"),
+    ],
+)
+async def test_what_if_refuses_bad_settings(washer, settings, cause):
+    with pytest.raises(InputError, match=cause):
+        await washer.past.what_if("washer", washer.began, washer.time, settings)
+
+
+async def test_what_if_does_not_pretend_to_score_grids_again(houses):
+    house = visit(houses(ARRAY))
+    with pytest.raises(InputError, match="only its evidence is kept"):
+        await house.past.what_if("hall", house.began, house.time, {0: {"threshold": 9}})
+
+
+async def test_labels_outlast_a_restart_and_can_be_taken_back(washer):
+    wrong = await washer.past.mark_wrong("washer", washer.alerts[0].id)
+    missed = await washer.past.mark_missed("washer", washer.began + 600, washer.began + 625)
+    washer.restart(away=1)
+    drawn = await timeline(washer)
+    assert spans(washer, drawn["marks"]) == [(1200, 4800, "idle"), (600, 625, "active")]
+    assert [alert["wrong"] for alert in drawn["alerts"]] == [True, False]
+    await washer.past.unmark(wrong["id"])
+    assert (await timeline(washer))["marks"] == [missed]
+    with pytest.raises(InputError, match="no alert"):
+        await washer.past.mark_wrong("washer", "absent")
+
+
+async def test_with_the_history_off_the_page_has_the_recent_past_and_the_disk_nothing(houses):
+    house = houses(f'history = "off"\n{WASHER}').hold("plug", 500, 600)
+    house.send("unflap/washer/command", {"wrong": True})
+    drawn = await timeline(house)
+    assert (drawn["kept"], [alert["wrong"] for alert in drawn["alerts"]]) == (False, [True])
+    assert not house.folder.exists()

@@ -1,0 +1,95 @@
+import random
+
+import numpy as np
+import pytest
+
+from tests.unflapd.history.test_past import visit
+
+SOURCES = """
+[[source]]
+topic = "motion/+"
+region = "room"
+model = "score"
+on_after = "2s"
+off_after = "2m"
+availability_topic = "bridge"
+[[source]]
+topic = "door"
+region = "room"
+model = "score"
+role = "door"
+off_after = "2m"
+[[source]]
+topic = "plug"
+field = "power"
+region = "washer"
+model = "score"
+threshold = 10
+scale = 20
+reports = "samples"
+on_after = "30s"
+off_after = "1m"
+[[source]]
+topic = "plug"
+field = "heat"
+region = "heater"
+model = "score"
+[[source]]
+topic = "ble/{region}/{label}"
+model = "classes"
+labels = ["a", "b", "c"]
+on_after = "20s"
+[[source]]
+topic = "bed"
+region = "bed"
+model = "classes"
+labels = ["sit", "lie", "walk"]
+"""
+
+
+def act(house, chance):
+    flags = {"qos": chance.choice([0, 1]), "retained": chance.random() < 0.05}
+    flags["waited"] = chance.choice([0] * 9 + [40])
+    heat = chance.choice([0.1, 0.45, 0.9])
+    topic, payload = chance.choice(
+        [
+            (f"motion/{chance.randrange(2)}", chance.choice(["ON", "OFF", "OFF", "nan"])),
+            ("door", chance.choice(["ON", "OFF"])),
+            ("bridge", chance.choice(["online", "online", "offline"])),
+            ("plug", {"power": chance.choice([0, 4, 17, 900]), "heat": heat}),
+            (f"ble/watch/{chance.choice('abc')}", chance.randrange(-90, -40)),
+            ("bed", chance.choice(["sit", "lie", "walk", "nan"])),
+            ("unflap/room/command", {"mute": "3m"}),
+        ]
+    )
+    house.send(topic, payload, **flags).wait(chance.choice([0, 0.3, 7, 45, 200]) * chance.random())
+    if chance.random() < 0.01:
+        chance.choice([house.restart, house.reconnect])(away=chance.uniform(1, 500))
+
+
+def told(alerts):
+    return sorted(
+        (a.region, round(a.decided, 3), round(a.time, 3), a.state, a.id, a.reason, a.muted)
+        for a in alerts
+    )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_with_unchanged_settings_any_span_gives_the_alerts_that_were_published(houses, seed):
+    house, chance = houses(SOURCES), random.Random(seed)
+    for _ in range(1200):
+        act(house, chance)
+    assert {alert.region for alert in house.alerts} == {"room", "washer", "heater", "watch", "bed"}
+    for start in (0, house.time - 9000, house.time - 500):
+        published = [alert for alert in house.alerts if alert.decided >= start]
+        assert told(house.replayed(start)) == told(published)
+
+
+@pytest.mark.parametrize("timing", ["", 'off_after = "2s"'])
+def test_grids_and_their_zones_replay_from_their_evidence(houses, timing):
+    zones = "zones = {left = [0, 0, 8, 3], right = [0, 3, 8, 5]}"
+    house = houses(f'[[source]]\ntopic = "a/{{region}}"\nmodel = "presence"\n{zones}\n{timing}')
+    visit(house, "a/hall").send("a/hall", np.full((8, 8), None).tolist()).restart(away=5)
+    visit(house, "a/hall", seed=1)
+    assert [alert.region for alert in house.alerts] == ["hall-right"] * 4
+    assert told(house.replayed()) == told(house.alerts)
