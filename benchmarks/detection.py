@@ -13,8 +13,7 @@ import numpy as np
 from unflap import Example, Model, coverage, load_model
 from unflap.arrays import Ints
 from unflap.judging import running
-from unflap.judging.contest import Outcome
-from unflap.judging.measures import Measures, episodes
+from unflap.judging.measures import Measures, Outcome, episodes
 from unflap.judging.tuning import DECODER, tune
 from unflap.training import train
 from unflapd.config import Config

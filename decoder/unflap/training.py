@@ -13,10 +13,8 @@ from unflap.arrays import Ints, Shape
 from unflap.errors import InputError
 from unflap.example import Example
 from unflap.judging import running
-from unflap.judging.contest import LEVEL, Outcome
-from unflap.judging.folds import deal
-from unflap.judging.measures import Judge
-from unflap.judging.tuning import idle_label
+from unflap.judging.measures import LEVEL, Judge, Outcome, idle_label
+from unflap.judging.validation import deal
 from unflap.model import Model, load_model
 from unflap.scorers.base import TWO_LABELS, Scorer
 from unflap.scorers.bayes import Bayes

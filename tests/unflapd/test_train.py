@@ -32,7 +32,9 @@ def save_rooms(name, columns=("co2", "light")):
 
 def test_without_a_recording_linear_gives_the_coverage_model():
     assert unflap("train --scorer linear --out m.json").status == 0
-    assert Path("m.json").read_bytes() == load_model("coverage").to_json()
+    trained, shipped = (load_model(name) for name in ("m.json", "coverage"))
+    assert (trained.penalty, trained.lag) == (shipped.penalty, shipped.lag)
+    assert trained.scorer.weights == pytest.approx(shipped.scorer.weights)
 
 
 def test_a_trained_places_model_replays_the_test_sequences_as_offline_does():

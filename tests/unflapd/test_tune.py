@@ -39,9 +39,12 @@ def test_the_written_model_replays_with_the_figures_that_tuning_gave():
     assert replayed["online"] == {key: fitted[key] for key in replayed["online"]}
 
 
-def test_the_printed_settings_are_a_source_for_the_config():
-    printed = tomllib.loads(unflap(f"tune {PUMP}").out.split("[[source]]:")[1])
-    unflap(f"tune {PUMP} --out m.json")
+def pasted(report):
+    return report.split("For your [[source]]:")[1]
+
+
+def test_the_settings_that_are_printed_beside_a_model_are_its_own():
+    printed = tomllib.loads(pasted(unflap(f"tune {PUMP} --out m.json").out))
     assert load_model("score").replace(**printed).to_json() == Path("m.json").read_bytes()
 
 

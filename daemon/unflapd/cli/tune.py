@@ -16,8 +16,8 @@ def tune(
         Path | None, Option("--out", metavar="MODEL", help="Write the tuned model.")
     ] = None,
     max_delay: Annotated[
-        float | None,
-        Option(metavar="FRAMES", help="Limit the mean delay from a true onset to its alert."),
+        str | None,
+        Option(metavar="30s", help="Limit the mean delay: a time, or a number of frames."),
     ] = None,
     plot_file: Annotated[
         Path | None, Option("--plot", metavar="FILE", help="Draw the trade-off: .png, .svg, .pdf.")
@@ -32,7 +32,7 @@ def tune(
     intervals: options.Intervals = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Choose penalty, lag and threshold from labels, and show the trade-off.
+    """Choose the delays, the band and the threshold from labels, and show the trade-off.
 
     With no recording, uses the 24 training sequences. A setting that is given on the command line
     is kept as it is.
@@ -42,6 +42,7 @@ def tune(
     from unflapd.tools.train import plot, report, steps, summaries
 
     options.protect([*(recordings or []), config_file, intervals], model=out, plot=plot_file)
+    frames, seconds = steps.parse_delay(max_delay)
     if plot_file:
         plot.check(plot_file)
     config = options.configure(config_file, None, settings, model=model, penalty=penalty, lag=lag)
@@ -51,12 +52,16 @@ def tune(
     examples, _, _ = steps.load(config, recordings, label, columns, intervals, given.scorer)
     fixed = steps.asked_for(settings, penalty=penalty, lag=lag)
     with steps.progress("tuning") as advance:
-        result = tuning.tune(given, examples, max_delay, fixed, advance)
+        result = tuning.tune(
+            given, examples, frames, fixed, advance, max_seconds=seconds, only_frames=bool(out)
+        )
+    source = config.sources[0]
+    pasted = summaries.for_source(result, source)
     if out:
         result.model.save(out)
     if plot_file:
         plot.save(result, plot_file)
     if as_json:
-        typer.echo(json.dumps(summaries.tuned(result, examples)))
+        typer.echo(json.dumps(summaries.tuned(result, examples, pasted)))
     else:
-        report.tuned(result, examples, max_delay, out)
+        report.tuned(result, examples, source, pasted, out)

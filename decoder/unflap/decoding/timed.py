@@ -24,11 +24,12 @@ from unflap.decoding.offline import viterbi
 
 PENALTY = 0.5  # there and back costs 1, which is one `on_after` of a sure reading
 MAX_OPEN_CHANGES = 64  # only three or more labels can leave that many undecided
+LONE_SAMPLE = 0.9  # of a change is the most that one sample counts, so that it takes a second
 
 Rates = tuple[float, ...]  # how much each label's cost grows in a second; one of them is 0
 Path = tuple[tuple[int, Any], ...]  # undecided changes: each a label, and its stretch's stamp
 
-_TOLERANCE = 1e-6  # 3 s and 2 s must add up to a delay of 5 s, whatever the rounding
+TOLERANCE = 1e-6  # 3 s and 2 s must add up to a delay of 5 s, whatever the rounding
 _DECISIVE = 4 * PENALTY  # a stretch that costs more than this changes nothing further
 
 
@@ -158,10 +159,10 @@ class TimedDecoder(msgspec.Struct, omit_defaults=True, gc=False):
         dead = 0
         for each, rate in enumerate(rates):
             cost = costs[each] - low
-            if cost >= PENALTY or (cost >= PENALTY - _TOLERANCE and rate >= leading_rate):
+            if cost >= PENALTY or (cost >= PENALTY - TOLERANCE and rate >= leading_rate):
                 cost, paths[each] = PENALTY, (*paths[leader], (each, self.stamp))
                 dead += 1
-            costs[each] = cost if cost > _TOLERANCE**2 else 0.0
+            costs[each] = cost if cost > TOLERANCE**2 else 0.0
         if len(paths[leader]) > MAX_OPEN_CHANGES:
             return self._follow(leader, forced=True)
         changes = []
@@ -224,6 +225,6 @@ def cheapest_path(costs: Floats, start: Sequence[float], prefer: Ints | None = N
             + PENALTY * np.count_nonzero(np.diff(labels[around]))
             for labels in (path, other)
         )
-        if rival <= own + 2 * _TOLERANCE * (end - begin):
+        if rival <= own + 2 * TOLERANCE * (end - begin):
             path[begin:end] = other[begin:end]
     return path[1:]

@@ -1,13 +1,17 @@
 """Accuracy hardly sees flapping, and flips alone reward silence, so episodes are counted too."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from unflap.arrays import Flags, Floats, Ints
 from unflap.compiled import kernel
 from unflap.errors import InputError
+from unflap.model import NOMINAL_INTERVAL
+from unflap.scorers.base import IDLE
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,29 @@ class Measures:
 
 
 # The columns of a tally. Tallies add up, so folds can be pooled.
-RIGHT, FRAMES, FLIPS, FOUND, WANTED, MATCHED, WAITED = range(7)
+# WAITED and SECONDS add up the delays of the matched episodes, in frames and in seconds.
+RIGHT, FRAMES, FLIPS, FOUND, WANTED, MATCHED, WAITED, SECONDS = range(8)
+LEVEL = 0.002  # merits that are this close are equally good
+
+
+@dataclass(frozen=True)
+class Outcome:
+    measures: Measures
+    delay: float | None  # mean frames from a true onset to its alert; None if none was found
+    seconds: float | None  # the same in seconds, where the frames have times
+    merit: float
+
+    @classmethod
+    def of(cls, tallies: Floats) -> Self:
+        """Pool the tallies (folds, 8)."""
+        tally = tallies.sum(axis=0)
+        frames, seconds = (float(mean_delay(tally, column)) for column in (WAITED, SECONDS))
+        return cls(
+            summarise(tally),
+            frames if math.isfinite(frames) else None,
+            seconds if math.isfinite(seconds) else None,
+            float(merit(tally)),
+        )
 
 
 def measure(
@@ -38,50 +64,117 @@ def measure(
     return summarise(Judge(truth, idle).tally(np.concatenate(predicted))[0])
 
 
-def summarise(tally: Ints) -> Measures:
-    right, frames, flips, found, _, matched, _ = tally.tolist()
-    return Measures(right / frames, flips, found, matched, float(event_f1(tally)))
+def idle_label(labels: Sequence[str]) -> int | None:
+    """The label whose runs are not episodes, if there is one."""
+    return labels.index(IDLE) if IDLE in labels else None
 
 
-def event_f1(tallies: Ints) -> Floats:
+def summarise(tally: Floats) -> Measures:
+    flips, found, matched = (int(tally[column]) for column in (FLIPS, FOUND, MATCHED))
+    accuracy = float(tally[RIGHT] / tally[FRAMES])
+    return Measures(accuracy, flips, found, matched, float(event_f1(tally)))
+
+
+def event_f1(tallies: Floats) -> Floats:
     """1 where there was nothing to find and nothing was found."""
     both = tallies[..., FOUND] + tallies[..., WANTED]
     return np.where(both > 0, 2 * tallies[..., MATCHED] / np.maximum(both, 1), 1.0)
 
 
+def merit(tallies: Floats) -> Floats:
+    """What tuning maximises: event F1 plus accuracy.
+
+    Accuracy alone smooths short events away, and event F1 alone lets an alert run on for ever.
+    """
+    return event_f1(tallies) + tallies[..., RIGHT] / np.maximum(tallies[..., FRAMES], 1e-9)
+
+
+def mean_delay(tallies: Floats, column: int) -> Floats:
+    """Infinite where nothing was found, or else silence would meet every limit."""
+    matched = tallies[..., MATCHED]
+    return np.where(matched > 0, tallies[..., column] / np.maximum(matched, 1), np.inf)
+
+
 class Judge:
     """The true labels of some sequences, laid end to end to judge many guesses quickly."""
 
-    def __init__(self, truth: Sequence[Ints], idle: int | None = 0, folds: Ints | None = None):
-        """`folds` gives each frame's fold, and each fold gets a tally of its own."""
-        labels = np.concatenate(truth)
-        self._frames = np.flatnonzero(labels >= 0)
-        self._labels, self._idle = labels[self._frames], idle
-        self._opens = np.diff(
-            np.repeat(np.arange(len(truth)), list(map(len, truth)))[self._frames], prepend=-1
-        ).astype(np.bool_)
-        self._folds = np.zeros_like(self._frames) if folds is None else folds[self._frames]
-        self._sizes = np.bincount(self._folds)
+    def __init__(
+        self,
+        truth: Sequence[Ints],
+        idle: int | None = 0,
+        folds: Ints | None = None,
+        times: Floats | None = None,
+        weights: Floats | None = None,
+    ) -> None:
+        """Each frame may have a fold, which gets a tally of its own, a time, and a weight."""
+        labels = np.concatenate(truth).astype(np.int64, copy=False)
+        self._frames = frames = np.flatnonzero(labels >= 0)
+        self._labels, self._idle = labels[frames], -1 if idle is None else idle
+        sequences = np.repeat(np.arange(len(truth)), list(map(len, truth)))
+        self._opens = np.diff(sequences[frames], prepend=-1).astype(np.bool_)
+        self._folds = np.zeros_like(frames) if folds is None else folds[frames]
+        self._times = times
+        self._weights = np.ones(len(frames)) if weights is None else weights[frames]
         self._true = episodes(self._labels, idle, self._opens)
+        self._blank = np.zeros((self._folds.max() + 1, SECONDS + 1))
+        self._blank[:, FRAMES] = self._blank[:, RIGHT] = self._count(slice(None), self._weights)
+        self._blank[:, WANTED] = self._count(self._true[:, 0])
+        self._blank[:, SECONDS] = np.nan if times is None else 0
+        self._guessed = np.empty((len(frames), 3), np.int64)
 
-    def tally(self, guess: Ints, sent: Ints | None = None) -> Ints:
-        """(folds, 7). Frame t was decided on the arrival of frame `sent[t]`."""
-        guess, folds, true = guess[self._frames], self._folds, self._true
-        guessed = episodes(guess, self._idle, self._opens)
-        ours, theirs = match(guessed, true).T
-        found, onsets = guessed[:, 0].copy(), true[theirs, 0]
-        waits = np.zeros(len(onsets))
+    def tally(self, guess: Ints, sent: Ints | None = None, late: Floats | None = None) -> Floats:
+        """(folds, 8). Frame t was decided `late[t]` seconds after frame `sent[t]` came."""
+        tally, guess = self._blank.copy(), np.ascontiguousarray(guess, np.int64)
+        truth = self._frames, self._labels, self._opens, self._folds, self._weights
+        guessed = self._guessed[: _compare(guess, *truth, self._idle, tally, self._guessed)]
+        ours, theirs = match(guessed, self._true).T
+        found, onsets = guessed[:, 0].copy(), self._true[theirs, 0]
         if sent is not None:  # an alert that comes before the labelled onset is on time
-            waits = (sent[self._frames[found[ours]]] - self._frames[onsets]).clip(min=0)
+            alerts, began = self._frames[found[ours]], self._frames[onsets]
+            waits = sent[alerts] - began
+            extra = 0 if late is None else late[alerts]
+            if self._times is None:
+                waits = waits + extra / NOMINAL_INTERVAL
+            else:
+                seconds = self._times[sent[alerts]] + extra - self._times[began]
+                tally[:, SECONDS] = self._count(onsets, seconds.clip(min=0))
+            tally[:, WAITED] = self._count(onsets, waits.clip(min=0))
         found[ours] = onsets  # a pair counts in one fold
+        tally[:, FOUND], tally[:, MATCHED] = self._count(found), self._count(onsets)
+        return tally
 
-        def count(frames: Ints | Flags, weights: Floats | None = None) -> Ints:
-            return np.bincount(folds[frames], weights, len(self._sizes)).astype(np.int64)
+    def _count(self, frames: Ints | slice, weights: Floats | None = None) -> Floats:
+        return np.asarray(np.bincount(self._folds[frames], weights, len(self._blank)), np.float64)
 
-        flips = np.flatnonzero((guess[1:] != guess[:-1]) & ~self._opens[1:]) + 1
-        right = self._sizes - count(guess != self._labels)
-        counts = count(flips), count(found), count(true[:, 0]), count(onsets), count(onsets, waits)
-        return np.column_stack([right, self._sizes, *counts])
+
+@kernel
+def _compare(
+    guess: Ints,
+    frames: Ints,
+    labels: Ints,
+    opens: Flags,
+    folds: Ints,
+    weights: Floats,
+    idle: int,
+    tally: Floats,
+    guessed: Ints,
+) -> int:
+    """Count the wrong frames and the flips, and list the guess's episodes as `episodes` would."""
+    count, previous = 0, idle
+    for at in range(len(frames)):
+        label = guess[frames[at]]
+        if label != labels[at]:
+            tally[folds[at], RIGHT] -= weights[at]
+        if label != previous or opens[at]:
+            if not opens[at]:
+                tally[folds[at], FLIPS] += 1
+            if previous != idle:
+                guessed[count - 1, 1] = at
+            if label != idle:
+                guessed[count, 0], guessed[count, 1], guessed[count, 2] = at, len(frames), label
+                count += 1
+            previous = label
+    return count
 
 
 def episodes(labels: Ints, idle: int | None = 0, opens: Flags | None = None) -> Ints:

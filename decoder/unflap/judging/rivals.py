@@ -3,45 +3,42 @@
 Each takes sequences laid end to end, and starts `idle` wherever `opens` marks a first frame.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from unflap.arrays import Flags, Floats, Ints
 from unflap.compiled import kernel
-
-MISSING = -1
-
-
-class Stream(NamedTuple):
-    """What a method decided, and when."""
-
-    labels: Ints  # (T,)
-    sent: Ints  # (T,): the frame on whose arrival each one was decided
+from unflap.judging.running import MISSING, Stream
 
 
-def hysteresis(
-    margin: Floats, threshold: float = 0.0, band: float = 0.0, opens: Flags | None = None
-) -> Stream:
-    """Turn on above `threshold + band` and off at or below `threshold - band`. NaN holds."""
+def hysteresis(margin: Floats, band: float = 0.0, opens: Flags | None = None) -> Stream:
+    """Turn on above `band` and off at or below `-band`. NaN holds."""
     labels = np.empty(len(margin), np.int64)
     margin = np.ascontiguousarray(margin, np.float64)
-    _hysteresis(margin, _opens(opens, len(margin)), threshold - band, threshold + band, labels)
+    _hysteresis(margin, _opens(opens, len(margin)), float(band), labels)
     return Stream(labels, np.arange(len(margin)))
 
 
 def delays(
-    verdicts: Ints, on: int, off: int, backdate: int = 0, opens: Flags | None = None
+    verdicts: Ints,
+    on: float,
+    off: float,
+    backdate: int = 0,
+    opens: Flags | None = None,
+    seconds: Floats | None = None,
 ) -> Stream:
-    """Take a new label once it has lasted `on` more frames, or `off` more if it is label 0.
+    """Take a new label once it has lasted `on` without a break, or `off` if it is label 0.
 
-    A change is dated back to where the wait began, by at most `backdate` frames, as the decoder
-    does within its lag. A `MISSING` verdict neither counts towards the wait nor ends it.
+    Those count frames, unless `seconds` says how long each verdict stands. A change is dated back
+    to where the wait began, by at most `backdate` frames, as the decoder does within its lag.
+    A `MISSING` verdict neither counts towards the wait nor ends it.
     """
-    labels, sent = np.empty(len(verdicts), np.int64), np.arange(len(verdicts))
+    count = len(verdicts)
+    labels, sent, late = np.empty(count, np.int64), np.arange(count), np.zeros(count)
     verdicts = np.ascontiguousarray(verdicts, np.int64)
-    _delays(verdicts, _opens(opens, len(verdicts)), on, off, backdate, labels, sent)
-    return Stream(labels, sent)
+    lengths = np.ones(count) if seconds is None else seconds
+    waits = float(on), float(off)
+    _delays(verdicts, lengths, _opens(opens, count), *waits, backdate, labels, sent, late)
+    return Stream(labels, sent, None if seconds is None else late)
 
 
 def _opens(opens: Flags | None, count: int) -> Flags:
@@ -49,21 +46,23 @@ def _opens(opens: Flags | None, count: int) -> Flags:
 
 
 @kernel
-def _hysteresis(margin: Floats, opens: Flags, low: float, high: float, labels: Ints) -> None:
+def _hysteresis(margin: Floats, opens: Flags, band: float, labels: Ints) -> None:
     label = 0
     for frame in range(len(margin)):
-        if margin[frame] > high:
+        if margin[frame] > band:
             label = 1
-        elif margin[frame] <= low or opens[frame]:
+        elif margin[frame] <= -band or opens[frame]:
             label = 0
         labels[frame] = label
 
 
 @kernel
 def _delays(
-    verdicts: Ints, opens: Flags, on: int, off: int, backdate: int, labels: Ints, sent: Ints
-) -> None:
-    label = pending = since = lasted = 0
+    verdicts: Ints, lengths: Floats, opens: Flags, on: float, off: float, backdate: int,
+    labels: Ints, sent: Ints, late: Floats,
+) -> None:  # fmt: skip
+    label = pending = since = 0
+    lasted = 0.0
     for frame in range(len(verdicts)):
         if opens[frame]:
             label = pending = 0
@@ -71,9 +70,10 @@ def _delays(
         if verdicts[frame] == MISSING:
             continue
         if verdicts[frame] != pending:
-            pending, since, lasted = verdicts[frame], frame, 0
-        lasted += 1
-        if pending != label and lasted > (on if pending else off):
+            pending, since, lasted = verdicts[frame], frame, 0.0
+        left = (on if pending else off) - lasted
+        lasted += lengths[frame]
+        if pending != label and (left < lengths[frame] or left <= 0):
             label = pending
             for earlier in range(max(since, frame - backdate), frame + 1):
-                labels[earlier], sent[earlier] = label, frame
+                labels[earlier], sent[earlier], late[earlier] = label, frame, left

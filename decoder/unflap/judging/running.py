@@ -1,49 +1,185 @@
-"""Running models over examples as the daemon would, with the results laid end to end."""
+"""Decoding recorded costs as the daemon would, with the results laid end to end.
 
-from collections.abc import Sequence
+Tuning tries thousands of settings, which is too many for the engine. So `timed` restates what a
+two-label `TimedDecoder` comes down to, a level between 0 and 1, as one compiled loop. Tests hold it
+to the decoder, and the settings that it leads to are replayed through the engine.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from unflap.arrays import Flags, Floats, Ints
+from unflap.compiled import kernel
 from unflap.decoding.bank import DecoderBank
-from unflap.decoding.kernels import DECIDED, DELAY, FRAME
+from unflap.decoding.kernels import DECIDED, DELAY, FORCED, FRAME
+from unflap.decoding.timed import LONE_SAMPLE, TOLERANCE, TimedDecoder, per_second
 from unflap.example import Example
-from unflap.judging.rivals import MISSING, Stream
-from unflap.model import Model
+from unflap.model import NOMINAL_INTERVAL, Model
+
+MISSING = -1
+
+
+class Stream(NamedTuple):
+    """What a method decided, and when."""
+
+    labels: Ints  # (T,)
+    sent: Ints  # (T,): the last frame to come before each one was decided
+    late: Floats | None = None  # (T,): how many seconds after that, where a timer decided
+
+
+class Timeline(NamedTuple):
+    """When the frames of several sequences came."""
+
+    clocks: Floats
+    seconds: Floats  # until the next frame of the sequence; 0 for its last
+    opens: Flags  # the first frame of each sequence
+
+    @classmethod
+    def of(cls, examples: Sequence[Example]) -> "Timeline":
+        clocks = [
+            NOMINAL_INTERVAL * np.arange(len(each.frames)) if each.times is None else each.times
+            for each in examples
+        ]
+        seconds = [np.diff(np.maximum.accumulate(own), append=-np.inf) for own in clocks]
+        return cls(np.concatenate(clocks), np.concatenate(seconds).clip(0), first_frames(examples))
 
 
 def first_frames(examples: Sequence[Example]) -> Flags:
     return np.concatenate([np.arange(len(example.frames)) == 0 for example in examples])
 
 
+def times(examples: Sequence[Example]) -> Floats | None:
+    """Of all frames, if every example has them."""
+    known = [example.times for example in examples if example.times is not None]
+    return np.concatenate(known) if len(known) == len(examples) else None
+
+
 def alone(model: Model, examples: Sequence[Example]) -> tuple[Ints, Floats]:
     """Each frame's own verdict, or `MISSING`, and its margin."""
     parts = [
-        (model.alone(costs), model.margin(costs))
+        model.judge(costs)
         for example in examples
         for costs in model.costs_in_parts(example.frames, example.times)
     ]
-    verdicts, margin = map(np.concatenate, zip(*parts, strict=True))
+    margin, verdicts = map(np.concatenate, zip(*parts, strict=True))
     return np.where(np.isnan(margin), MISSING, verdicts), margin
+
+
+def decode(
+    models: Sequence[Model], sequences: Iterable[Iterable[Floats]], fresh: bool = True
+) -> list[tuple[Stream, Flags]]:
+    """Each model's online decisions, and which were forced. A sequence's costs may come in parts.
+
+    Unless `fresh`, the sequences are those of one region, which remembers its last label.
+    """
+    banks = [DecoderBank(model.transitions, model.lag) for model in models]
+    found: list[list[Ints]] = [[] for _ in banks]
+    frames = 0
+    for sequence in sequences:
+        for bank in banks if fresh else ():
+            bank.reset(0, frames=frames)
+        parts = iter(sequence)
+        costs = next(parts, None)
+        while costs is not None:
+            following = next(parts, None)
+            rows, ends = np.zeros(len(costs), np.int64), np.zeros(len(costs), np.bool_)
+            ends[-1] = following is None
+            for bank, own in zip(banks, found, strict=True):
+                decisions = bank.push(rows, costs, ends).decisions
+                sent = decisions[:, FRAME] + decisions[:, DELAY]
+                own.append(np.array([decisions[:, DECIDED], sent, decisions[:, FORCED]]))
+            frames, costs = frames + len(costs), following
+    return [(Stream(labels, sent), forced > 0) for labels, sent, forced in map(np.hstack, found)]
 
 
 def online(models: Sequence[Model], examples: Sequence[Example]) -> list[Stream]:
     """The decisions of models that share one scorer, each example in a fresh region."""
-    total = sum(len(example.frames) for example in examples)
-    streams = [Stream(np.empty(total, np.int64), np.empty(total, np.int64)) for _ in models]
-    banks = [DecoderBank(model.transitions, model.lag) for model in models]
-    start = 0
-    for example in examples:
-        for bank in banks:
-            bank.reset(0, frames=start)
-        stop = start + len(example.frames)
-        for costs in models[0].costs_in_parts(example.frames, example.times):
-            rows, ends = np.zeros(len(costs), np.int64), np.zeros(len(costs), np.bool_)
-            start += len(costs)
-            ends[-1] = start == stop
-            for bank, stream in zip(banks, streams, strict=True):
-                decisions = bank.push(rows, costs, ends).decisions
-                frames = decisions[:, FRAME]
-                stream.labels[frames] = decisions[:, DECIDED]
-                stream.sent[frames] = frames + decisions[:, DELAY]
-    return streams
+    costs = (models[0].costs_in_parts(example.frames, example.times) for example in examples)
+    return [stream for stream, _ in decode(models, costs)]
+
+
+def timed(
+    strengths: Floats, timeline: Timeline, on_after: float, off_after: float, samples: Flags
+) -> Stream:
+    """Two labels, from readings that each stand until the next.
+
+    `samples` marks the readings that are samples, of which one alone never makes a change.
+    """
+    count = len(strengths)
+    labels, sent, late = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count)
+    _, seconds, opens = timeline
+    _timed(
+        strengths, seconds, opens, samples, float(on_after), float(off_after), labels, sent, late
+    )
+    return Stream(labels, sent, late)
+
+
+@kernel
+def _timed(
+    strengths: Floats, seconds: Floats, opens: Flags, samples: Flags, on_after: float,
+    off_after: float, labels: Ints, sent: Ints, late: Floats,
+) -> None:  # fmt: skip
+    label = side = began = 0
+    progress, allowance = 0.0, math.inf  # towards the other label; what this reading may still add
+    for at in range(len(strengths)):
+        if opens[at]:
+            label, side, progress, allowance = 0, 0, 0.0, math.inf
+        strength, before = strengths[at], side
+        side = int(strength > 0) - int(strength < 0)
+        delay = on_after if side > 0 else off_after
+        if samples[at]:
+            allowance = LONE_SAMPLE if side != before and delay > 0 else math.inf
+        gain = wait = 0.0
+        if side:
+            gain = min(abs(strength) * seconds[at] / delay, allowance) if delay else math.inf
+            wait = (1 - progress) * delay / abs(strength)
+            allowance -= min(gain, 1.0)
+        if side == 1 - 2 * label:
+            if not progress and side != before:
+                began = at
+            progress += gain
+        else:
+            progress = progress - gain if progress - gain > TOLERANCE else 0.0
+        labels[at], sent[at], late[at] = label, at, 0.0
+        ends = at + 1 == len(strengths) or opens[at + 1]
+        if ends and progress < 1 - TOLERANCE:  # the end takes the cheaper path
+            cheaper = progress > 0.5 or (progress == 0.5 and label == 1)
+            wait, progress = 0.0, 1.0 if cheaper else 0.0
+        if progress >= 1 - TOLERANCE:
+            label, progress = 1 - label, 0.0
+            for earlier in range(began, at + 1):
+                labels[earlier], sent[earlier], late[earlier] = label, at, wait
+
+
+def timed_classes(
+    costs: Floats, timeline: Timeline, on_after: float, off_after: float, rest: int | None
+) -> Stream:
+    """Any number of labels, from `costs` (T, K) between 0 and 1. `rest` is the label `idle`."""
+    count = len(costs)
+    labels, sent, late = np.zeros(count, np.int64), np.arange(count), np.zeros(count)
+    edges = [*np.flatnonzero(timeline.opens).tolist(), count]
+    for start, stop in pairwise(edges):
+        clocks = np.maximum.accumulate(timeline.clocks[start:stop])
+        decoder, changes = TimedDecoder.start(costs.shape[1], rest), []
+        for at, (clock, row) in enumerate(
+            zip(clocks.tolist(), costs[start:stop].tolist(), strict=True)
+        ):
+            delay = off_after if rest is not None and not row[rest] else on_after
+            changes += decoder.push(clock, tuple([per_second(cost, delay) for cost in row]), at)
+        changes += decoder.flush(clocks[-1])
+        labels[start:stop] = rest or 0
+        for change, until in zip(
+            changes, [*(c.stamp for c in changes[1:]), stop - start], strict=False
+        ):
+            last = int(np.searchsorted(clocks, change.clock, "right")) - 1
+            run = slice(start + change.stamp, start + until)
+            labels[run], sent[run], late[run] = (
+                change.label,
+                start + last,
+                change.clock - clocks[last],
+            )
+    return Stream(labels, sent, late)

@@ -1,39 +1,75 @@
-"""Choosing penalty, lag and threshold from labels, beside rivals that get the same treatment."""
+"""Choosing a source's settings from labels, beside rivals that get the same scores and folds.
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+The daemon can be set in frames (`penalty`, `lag`) or in seconds (`on_after`, `off_after`,
+`hysteresis`). Both are the same decoder, but only the second can wait longer one way than the
+other, or ignore a band. So a source that is set in frames is tried both ways. Every candidate is
+run once over all the examples, and `validation.Candidates` chooses among them.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from unflap.arrays import Floats, Ints
+from unflap.arrays import Flags, Floats
+from unflap.compiled import compile_now
 from unflap.errors import InputError
 from unflap.example import Example
 from unflap.judging import grids, rivals, running
-from unflap.judging.contest import LEVEL, Choice, Contest, Outcome, Settings
-from unflap.judging.folds import Folds, deal
-from unflap.judging.measures import Judge, Measures, summarise
+from unflap.judging.measures import LEVEL, SECONDS, Judge, Measures, Outcome, idle_label, summarise
+from unflap.judging.running import MISSING, Stream
+from unflap.judging.validation import (
+    Candidates,
+    Choice,
+    Folds,
+    Grid,
+    Limit,
+    Progress,
+    Settings,
+    deal,
+)
 from unflap.model import Model
-from unflap.scorers.base import IDLE
+from unflap.scorers.classes import Classes
+from unflap.scorers.score import Score
 
 DECODER, HYSTERESIS, DELAYS = "unflap", "hysteresis", "on/off delays"
 LONGEST_LAG = 64
-TRADE_OFF = (0.25, 0.5, 1, 2, 3, 5, 8, 13, 21, 34, 55)  # limits on the mean delay
+_FRAME_LIMITS = (0.25, 0.5, *grids.WAITS[1:])
+_BANDS_WITH_DELAYS = slice(0, 9, 4)
 
-Progress = Callable[[float], object]  # takes the share of the work that is done
-Entries = Iterator[tuple[Settings, Ints]]
+
+class Timing(NamedTuple):
+    """The settings of a source that is set in seconds."""
+
+    on_after: float = 0.0
+    off_after: float | None = 0.0  # None where it follows `on_after`, as for classes
+    hysteresis: float = 0.0
+    samples: bool = False  # reports = "samples"
+    graded: bool = False  # it has a `scale`; without one, any reading of a `score` counts fully
+
+
+@dataclass(frozen=True)
+class Readings(Example):
+    """The input of a timed region. A missing frame leaves the reading before it standing."""
+
+    offline: Flags | None = None  # from these frames on nothing counts, until the next reading
 
 
 @dataclass(frozen=True)
 class Tuning:
-    model: Model  # with the chosen settings
-    kept: bool  # the given settings stay, since tuning did worse than they on held-out frames
+    model: Model  # with the best settings that a model can hold, which are those in frames
+    settings: dict[
+        str, Any
+    ]  # the best of all, by their names in a [[source]]; delays are in seconds
+    kept: bool  # the given settings stay, since no others were clearly better
     choices: dict[str, Choice]  # for DECODER, DELAYS and, with two labels, HYSTERESIS
     trade_off: dict[float, dict[str, Choice]]  # the same under tighter limits on the delay
+    in_seconds: bool  # the unit of those limits, which is otherwise frames
     truth: Measures
     alone: Outcome  # each frame judged by itself
-    untuned: Outcome  # the model as it was given
+    untuned: Outcome  # the settings as they were given
     folds: Folds
 
     @property
@@ -44,53 +80,85 @@ class Tuning:
         return [name for name, merit in merits.items() if merit >= max(merits.values()) - LEVEL]
 
 
-def idle_label(labels: Sequence[str]) -> int | None:
-    """The label whose runs are not episodes, if there is one."""
-    return labels.index(IDLE) if IDLE in labels else None
-
-
 def tune(
     model: Model,
     examples: Sequence[Example],
     max_delay: float | None = None,
     fixed: Collection[str] = (),
     progress: Progress = lambda _: None,
+    *,
+    max_seconds: float | None = None,
+    timing: Timing | None = None,
+    only_frames: bool = False,
 ) -> Tuning:
     """Maximise event F1 plus accuracy. The scorer is not refitted.
 
-    `max_delay` limits the mean number of frames from a true onset to its alert.
-    The settings named in `fixed` keep the model's values.
+    `max_delay` limits the mean number of frames from a true onset to its alert, and `max_seconds`
+    the mean time. The settings named in `fixed` keep their values. With `timing`, only settings in
+    seconds are tried, and each reading weighs as much as it lasts.
     """
-    if max_delay is not None and not max_delay >= 0:
-        raise InputError(f"the delay must be 0 or more frames, found {max_delay}")
+    has_times = running.times(examples) is not None
+    limit = _limit(max_delay, max_seconds, has_times)
     _check(model, examples)
-    start = grids.in_the_readings_units(model, examples, fixed)
-    search = _Search(start if "lag" in fixed else start.replace(lag=LONGEST_LAG), examples, fixed)
-    contests = {DECODER: Contest(search.decoders(lambda share: progress(0.6 * share)))}
-    if search.two_labels:
-        contests[HYSTERESIS] = Contest(search.hysteresis())
-    contests[DELAYS] = Contest(search.delays(lambda share: progress(0.6 + 0.4 * share)))
+    with compile_now():
+        search = _Search(
+            grids.in_the_readings_units(model, examples, fixed), examples, fixed, timing
+        )
+        given = search.untuned(model)
+        only_frames = only_frames or bool({"penalty", "lag"} & {*fixed})
+        in_frames, in_seconds, by_rival = search.run(only_frames, progress)
+    methods = {DECODER: Candidates([*in_frames, *in_seconds], given)}
+    methods |= {name: Candidates([grid]) for name, grid in by_rival.items()}
 
-    def choose(limit: float | None) -> dict[str, Choice]:
-        return {method: contest.choose(limit) for method, contest in contests.items()}
+    def choose(limit: Limit) -> dict[str, Choice]:
+        return {method: candidates.choose(limit) for method, candidates in methods.items()}
 
-    choices = choose(max_delay)
-    judge, frames = search.judge, np.arange(len(search.truth))
-    untuned = Outcome.of(judge.tally(*running.online([model], examples)[0]))
-    in_time = max_delay is None or (untuned.delay is not None and untuned.delay <= max_delay)
-    kept = in_time and untuned.merit > choices[DECODER].held_out.merit + LEVEL
-    tuned = model if kept else search.model.replace(**choices[DECODER].settings)
-    slowest = max(choice.fitted.delay or 0 for choice in choices.values())
+    choices = choose(limit)
+    settings = choices[DECODER].settings
+    tuned = search.model if settings else model
+    if in_frames:
+        best = (
+            settings
+            if "penalty" in settings
+            else Candidates(in_frames, given).choose(limit).settings
+        )
+        tuned = search.model.replace(**best) if best else model
+        if best and "lag" not in fixed:
+            tuned = _with_shortest_lag(tuned, examples)
+    else:
+        tuned = tuned.replace(threshold=settings.get("threshold"))
     return Tuning(
-        tuned if kept or "lag" in fixed else _with_shortest_lag(tuned, examples),
-        kept,
+        tuned,
+        search.complete(settings, tuned),
+        not settings,
         choices,
-        {limit: choose(limit) for limit in TRADE_OFF if limit < slowest},
-        truth=summarise(judge.tally(search.truth).sum(axis=0)),
-        alone=Outcome.of(judge.tally(search.verdicts.clip(min=0), frames)),
-        untuned=untuned,
+        {each.most: choose(each) for each in _tighter_limits(choices, has_times)},
+        has_times,
+        truth=summarise(search.judge.tally(search.truth).sum(axis=0)),
+        alone=Outcome.of(search.alone()),
+        untuned=Outcome.of(given),
         folds=search.folds,
     )
+
+
+def _limit(frames: float | None, seconds: float | None, has_times: bool) -> Limit:
+    if seconds is not None and not has_times:
+        raise InputError("the recording has no times, so give the delay as a number of frames")
+    limit = (
+        Limit(np.inf if frames is None else frames) if seconds is None else Limit(seconds, SECONDS)
+    )
+    if not limit.most >= 0:
+        raise InputError(f"the delay must be 0 or more, found {limit.most}")
+    return limit
+
+
+def _tighter_limits(choices: dict[str, Choice], has_times: bool) -> list[Limit]:
+    fitted = [choice.fitted for choice in choices.values()]
+    if not has_times:
+        slowest = max(each.delay or 0 for each in fitted)
+        return [Limit(most) for most in _FRAME_LIMITS if most < slowest]
+    slowest = max(each.seconds or 0 for each in fitted)
+    return [Limit(most, SECONDS) for most in grids.DURATIONS if most < slowest][-6:]
 
 
 def _check(model: Model, examples: Sequence[Example]) -> None:
@@ -110,71 +178,182 @@ def _check(model: Model, examples: Sequence[Example]) -> None:
 
 def _with_shortest_lag(model: Model, examples: Sequence[Example]) -> Model:
     """A longer lag does not slow alerts down, so take the power of two that forces no frame."""
-    sent = running.online([model], examples)[0].sent
+    sent = running.online([model.replace(lag=LONGEST_LAG)], examples)[0].sent
     longest = int((sent - np.arange(len(sent))).max())
-    return model.replace(lag=min(1 << longest.bit_length(), model.lag))
-
-
-class _Cut(NamedTuple):
-    """A threshold as the rivals take it: a frame is active where `margin` exceeds `offset`."""
-
-    settings: Settings
-    margin: Floats
-    offset: float = 0.0
+    return model.replace(lag=min(1 << longest.bit_length(), LONGEST_LAG))
 
 
 class _Search:
     """Each method's candidates, tallied on the same scores, thresholds and folds."""
 
-    def __init__(self, model: Model, examples: Sequence[Example], fixed: Collection[str]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        examples: Sequence[Example],
+        fixed: Collection[str],
+        timing: Timing | None,
+    ) -> None:
         self.model, self._examples, self._fixed = model, examples, fixed
-        labels = [example.labels for example in examples]
+        self._timed = timing is not None
+        self._timing = timing or Timing(samples=True, graded="scale" in fixed)
+        self._lag = model.lag if "lag" in fixed else LONGEST_LAG
+        self._timeline = timeline = running.Timeline.of(examples)
+        labels, scorer = [example.labels for example in examples], model.scorer
         self.truth, self.folds = np.concatenate(labels), deal(examples)
-        self.judge = Judge(labels, idle_label(model.scorer.labels), self.folds.of_frame)
-        self.verdicts, self._margin = running.alone(model, examples)
-        self._opens = running.first_frames(examples)
-        self.two_labels = len(model.scorer.labels) == 2
-        self._cuts = [_Cut({"margin": 0.0} if self.two_labels else {}, self._margin)]
-        self._options: list[Settings] = [{}]
-        if self.two_labels and "threshold" in set(model.scorer.settings) - set(fixed):
-            self._vary_threshold()
+        self._rest = idle_label(scorer.labels)
+        weights = timeline.seconds if timing else None
+        self.judge = Judge(
+            labels, self._rest, self.folds.of_frame, running.times(examples), weights
+        )
+        self._two_labels = len(scorer.labels) == 2 and not isinstance(scorer, Classes)
+        self._margin = grids.margins(model, examples)
 
-    def _vary_threshold(self) -> None:
-        model, examples, margin = self.model, self._examples, self._margin
-        if model.scorer.threshold_factors:  # no offset stands in for it, so the rivals rescore too
-            self._options = [{"threshold": value} for value in grids.multiples(model)]
-            self._cuts = [
-                _Cut(option, running.alone(model.replace(**option), examples)[1])
-                for option in self._options
-            ]
+        # In seconds, a reading stands through the missing frames that follow it.
+        self._fresh = ~np.isnan(self._margin)
+        offline = np.concatenate([_offline(example) for example in examples])
+        news = np.flatnonzero(self._fresh | offline | timeline.opens)
+        self._standing = np.repeat(news, np.diff(news, append=len(offline)))
+        self._verdicts = running.alone(model, examples)[0]
+        if timing:
+            self._verdicts = self._verdicts[self._standing]
+            self._waits = grids.durations(self._verdicts, self.truth, timeline)
         else:
-            offsets = grids.offsets(margin, self.truth)
-            values = grids.thresholds(model, examples, margin, offsets)
-            self._options = [{"threshold": value} for value in values]
-            self._cuts = [_Cut({"margin": offset}, margin, offset) for offset in offsets]
+            pauses = timeline.seconds[timeline.seconds > 0]
+            self._waits = grids.frame_durations(float(np.median(pauses)) if pauses.size else 0)
 
-    def decoders(self, progress: Progress) -> Entries:
-        model = self.model
+    def alone(self) -> Floats:
+        return self.judge.tally(self._verdicts.clip(min=0), np.arange(len(self.truth)))
+
+    def untuned(self, given: Model) -> Floats:
+        if not self._timed:
+            return self.judge.tally(*running.online([given], self._examples)[0])
+        on_after, off_after, band, *_ = self._timing
+        evidence = self._evidence(given, grids.margins(given, self._examples), band)
+        return self.judge.tally(*self._decode(evidence, on_after, off_after))
+
+    def complete(self, chosen: Settings, tuned: Model) -> dict[str, Any]:
+        """The chosen settings, with those that they rest on."""
+        scorer, timing = (self.model if chosen else tuned).scorer, self._timing
+        in_frames = not self._timed and "on_after" not in chosen
+        found: dict[str, Any] = {"penalty": tuned.penalty, "lag": tuned.lag}
+        if not in_frames:
+            found = {
+                name: getattr(timing, name) for name in ("on_after", "off_after", "hysteresis")
+            }
+            found["reports"] = None if self._timed else "samples"
+        if self._two_labels and "threshold" in scorer.settings:
+            found["threshold"] = scorer.threshold  # type: ignore[attr-defined]
+        if isinstance(scorer, Score) and (in_frames or timing.graded):
+            found["scale"] = scorer.scale
+        elif isinstance(scorer, Score) and scorer.scale < 0:
+            found["invert"] = True
+        return {name: value for name, value in (found | chosen).items() if value is not None}
+
+    def run(
+        self, only_frames: bool, progress: Progress
+    ) -> tuple[list[Grid], list[Grid], dict[str, Grid]]:
+        """The grids of settings in frames, in seconds, and of each rival."""
+        frames, bands, delays = Grid(), Grid(), Grid()
+        by_rival = {name: Grid() for name in (HYSTERESIS, DELAYS)[not self._two_labels :]}
+        options = self._thresholds()
+        for done, option in enumerate(options, 1):
+            model = self.model.replace(**option)
+            margin = grids.margins(model, self._examples) if done > 1 else self._margin
+            found: list[tuple[Grid, Iterator[tuple[Settings, Stream]]]] = []
+            if not self._timed:
+                found.append((frames, self._in_frames(model)))
+            if self._timed or (self._two_labels and not only_frames):
+                widths = self._values("hysteresis", self._bands())
+                found.append(
+                    (
+                        delays,
+                        self._in_seconds(model, margin, widths[_BANDS_WITH_DELAYS], self._waits),
+                    )
+                )
+                found.append((bands, self._in_seconds(model, margin, widths, [0])))
+            margin = margin[self._standing] if self._timed else margin
+            if self._two_labels:
+                found.append((by_rival[HYSTERESIS], self._hysteresis(margin)))
+            found.append((by_rival[DELAYS], self._delays(margin)))
+            for grid, candidates in found:
+                grid += [(each | option, self.judge.tally(*stream)) for each, stream in candidates]
+            progress(done / len(options))
+        return [frames] * bool(frames), [grid for grid in (bands, delays) if grid], by_rival
+
+    def _thresholds(self) -> list[Settings]:
+        if not self._two_labels or "threshold" not in {*self.model.scorer.settings} - {
+            *self._fixed
+        }:
+            return [{}]
+        if self._is_switch():
+            return [{}]
+        values = grids.thresholds(self.model, self._examples, self._margin, self.truth)
+        return [{"threshold": value} for value in values]
+
+    def _is_switch(self) -> bool:
+        """With only two readings, no threshold or band between them differs from another."""
+        readings = np.unique(self._margin[self._fresh])
+        return len(readings) == 2 and bool(readings[0] < 0 < readings[1])
+
+    def _bands(self) -> list[float]:
+        return [0] if self._is_switch() or not self._two_labels else grids.bands(self._margin)
+
+    def _values(self, name: str, values: Sequence[float]) -> Sequence[Any]:
+        own = getattr(self._timing, name)
+        return [own] if name in self._fixed or own is None else values
+
+    def _in_frames(self, model: Model) -> Iterator[tuple[Settings, Stream]]:
         penalties = [model.penalty] if "penalty" in self._fixed else grids.penalties(model)
-        for done, option in enumerate(self._options):
-            progress(done / len(self._options))
-            scorer = model.replace(**option).scorer
-            models = [Model(scorer, penalty, model.lag) for penalty in penalties]
-            streams = running.online(models, self._examples)
-            for penalty, stream in zip(penalties, streams, strict=True):
-                yield {"penalty": penalty} | option, self.judge.tally(*stream)
+        models = [Model(model.scorer, penalty, self._lag) for penalty in penalties]
+        for penalty, stream in zip(penalties, running.online(models, self._examples), strict=True):
+            yield {"penalty": penalty}, stream
 
-    def hysteresis(self) -> Entries:
-        for cut, band in product(self._cuts, grids.bands(self._margin)):
-            stream = rivals.hysteresis(cut.margin, cut.offset, band, self._opens)
-            yield cut.settings | {"band": band}, self.judge.tally(*stream)
+    def _in_seconds(
+        self, model: Model, margin: Floats, bands: Sequence[float], waits: Sequence[float]
+    ) -> Iterator[tuple[Settings, Stream]]:
+        for band in bands:
+            evidence = self._evidence(model, margin, band)
+            for on, off in product(
+                self._values("on_after", waits), self._values("off_after", waits)
+            ):
+                settings = {"on_after": on, "off_after": off, "hysteresis": band}
+                given = {name: value for name, value in settings.items() if value is not None}
+                yield given, self._decode(evidence, on, off)
 
-    def delays(self, progress: Progress) -> Entries:
-        for done, (settings, margin, offset) in enumerate(self._cuts, 1):
-            verdicts = self.verdicts
-            if self.two_labels:
-                verdicts = np.where(np.isnan(margin), rivals.MISSING, margin > offset)
-            for on, off in product(grids.WAITS, repeat=2):
-                stream = rivals.delays(verdicts, on, off, self.model.lag, self._opens)
-                yield settings | {"on": on, "off": off}, self.judge.tally(*stream)
-            progress(done / len(self._cuts))
+    def _evidence(self, model: Model, margin: Floats, band: float) -> Floats:
+        """What the daemon makes of each standing reading: a strength, or a cost for each label."""
+        scorer = model.scorer
+        if not self._two_labels:
+            evidence = np.concatenate([model.costs(each.frames) for each in self._examples])
+        else:
+            evidence = np.where(np.abs(margin) > band, margin, 0)
+            if isinstance(scorer, Score):
+                graded = self._timing.graded
+                evidence = 2 * evidence / abs(scorer.scale) if graded else np.sign(evidence)
+        return np.asarray(np.nan_to_num(evidence.clip(-1, 1))[self._standing])
+
+    def _decode(self, evidence: Floats, on_after: float, off_after: float | None) -> Stream:
+        delays = on_after, on_after if off_after is None else off_after
+        if not self._two_labels:
+            return running.timed_classes(evidence, self._timeline, *delays, self._rest)
+        return running.timed(evidence, self._timeline, *delays, self._fresh & self._timing.samples)
+
+    def _hysteresis(self, margin: Floats) -> Iterator[tuple[Settings, Stream]]:
+        for band in self._bands():
+            yield {"band": band}, rivals.hysteresis(margin, band, self._timeline.opens)
+
+    def _delays(self, margin: Floats) -> Iterator[tuple[Settings, Stream]]:
+        verdicts, (_, seconds, opens) = self._verdicts, self._timeline
+        if self._two_labels:
+            verdicts = np.where(np.isnan(margin), MISSING, margin > 0)
+        for on, off in product(self._waits if self._timed else grids.WAITS, repeat=2):
+            if self._timed:
+                stream = rivals.delays(verdicts, on, off, len(verdicts), opens, seconds)
+            else:
+                stream = rivals.delays(verdicts, on, off, self._lag, opens)
+            yield {"on": on, "off": off}, stream
+
+
+def _offline(example: Example) -> Flags:
+    marked = example.offline if isinstance(example, Readings) else None
+    return np.zeros(len(example.frames), np.bool_) if marked is None else marked

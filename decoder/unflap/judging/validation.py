@@ -1,18 +1,75 @@
-"""How well a way of training does on frames that it was not trained on."""
+"""Cross-validation: judging a fit, or a choice of settings, on frames that had no say in it.
 
+Neighbouring frames are near copies, so folds are whole sequences or long blocks. Settings need no
+refitting: each candidate is run once and tallied fold by fold. To judge the choice on one fold, it
+is then made again from the tallies of the others.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from unflap.arrays import Floats, Ints
+from unflap.errors import InputError
 from unflap.example import Example
 from unflap.judging import running
-from unflap.judging.contest import Outcome
-from unflap.judging.folds import Folds, deal
-from unflap.judging.measures import Judge, Measures, summarise
-from unflap.judging.rivals import MISSING
-from unflap.judging.tuning import Progress, idle_label
+from unflap.judging.measures import (
+    LEVEL,
+    WAITED,
+    WANTED,
+    Judge,
+    Measures,
+    Outcome,
+    event_f1,
+    idle_label,
+    mean_delay,
+    merit,
+    summarise,
+)
 from unflap.model import Model
+
+FOLDS = 5
+_LATER_GRID, _NEIGHBOURS, _BY_FAR = 0.3, 0.5, 3  # margins, in standard errors
+
+Settings = dict[str, float]
+Grid = list[tuple[Settings, Floats]]  # each candidate, with its tally in every fold
+Progress = Callable[[float], object]  # takes the share of the work that is done
+
+
+class Folds(NamedTuple):
+    of_frame: Ints  # for the sequences laid end to end; 0 where unlabelled
+    number: int
+    blocks: int | None  # how many contiguous blocks were dealt; None for whole sequences
+
+
+def deal(examples: Sequence[Example]) -> Folds:
+    """Deal whole sequences to the folds in turn, since neighbouring frames are near copies.
+
+    Where a fold would then hold nearly all of some label, as with a single sequence, deal
+    contiguous blocks instead: the longest that leave enough of every label to learn from.
+    """
+    labels = np.concatenate([example.labels for example in examples] or [np.zeros(0, np.int64)])
+    known = np.flatnonzero(labels >= 0)
+    if len(known) < 2:
+        raise InputError(f"cross-validation needs labelled frames, found {len(known)}")
+    sizes = [size for example in examples if (size := np.count_nonzero(example.labels >= 0))]
+    piece, blocks = np.repeat(np.arange(len(sizes)), sizes), None
+    while not _leaves_enough(piece % FOLDS, labels[known]) and blocks != len(known):
+        blocks = min(4 * blocks if blocks else FOLDS, len(known))
+        piece = np.arange(len(known)) * blocks // len(known)
+    of_frame = np.zeros(len(labels), np.int64)
+    of_frame[known] = piece % FOLDS
+    return Folds(of_frame, int(of_frame.max()) + 1, blocks)
+
+
+def _leaves_enough(folds: Ints, labels: Ints) -> bool:
+    kinds = int(labels.max()) + 1
+    held = np.bincount(folds * kinds + labels, minlength=FOLDS * kinds).reshape(FOLDS, kinds)
+    total = held.sum(axis=0)
+    return bool(folds.any() and ((held.max(axis=0) <= 0.8 * total) | (total < 2)).all())
 
 
 @dataclass(frozen=True)
@@ -49,13 +106,111 @@ def cross_validate(
         decided[held] = stream.labels[among]
         waits[held] = (stream.sent - np.arange(len(among)))[among]
         progress((fold + 1) / folds.number)
-    judge, labels = Judge(truth, idle_label(model.scorer.labels)), np.concatenate(truth)
+    judge = Judge(truth, idle_label(model.scorer.labels), times=running.times(examples))
+    labels = np.concatenate(truth)
     frames = np.arange(len(labels))
     return Validation(
         truth=summarise(judge.tally(labels)[0]),
         alone=Outcome.of(judge.tally(verdicts.clip(min=0), frames)),
         online=Outcome.of(judge.tally(decided, frames + waits)),
         majority=float(np.bincount(labels[labels >= 0]).max() / (labels >= 0).sum()),
-        missing=int(((verdicts == MISSING) & (labels >= 0)).sum()),
+        missing=int(((verdicts == running.MISSING) & (labels >= 0)).sum()),
         folds=folds,
     )
+
+
+class Limit(NamedTuple):
+    """On the mean delay from a true onset to its alert."""
+
+    most: float = np.inf
+    column: int = WAITED  # in frames, or SECONDS
+
+
+NO_LIMIT = Limit()
+
+
+@dataclass(frozen=True)
+class Choice:
+    settings: Settings  # chosen on all folds
+    fitted: Outcome  # of those settings, on the frames that chose them
+    held_out: Outcome  # of each fold, with the settings that the other folds chose
+    in_time: bool  # whether any settings kept to the delay that was asked for
+
+
+class Candidates:
+    """Settings on one or more full grids, with their tallies in every fold.
+
+    With a few dozen episodes, the best of a thousand candidates is partly lucky. Three rules guard
+    against that. Within a grid, a tie goes to the candidate with the best neighbours, and then to
+    the quickest. A later grid has more settings to get wrong, so it must win by a margin. And the
+    settings in use stay unless the winner's neighbours beat them too, or it wins by far.
+    """
+
+    def __init__(self, grids: Sequence[Grid], given: Floats | None = None) -> None:
+        """`given` is the tally of the settings in use. Choosing those gives empty settings."""
+        grids = grids if given is None else [[({}, given)], *grids]
+        self._has_given = given is not None
+        self._settings = [settings for grid in grids for settings, _ in grid]
+        self._tallies = np.array([tally for grid in grids for _, tally in grid])  # (N, folds, 8)
+        starts = np.cumsum([0, *map(len, grids)])
+        self._grids = [
+            (start, start + _neighbours([settings for settings, _ in grid]))
+            for start, grid in zip(starts.tolist(), grids, strict=False)
+        ]
+
+    def choose(self, limit: Limit = NO_LIMIT) -> Choice:
+        tallies, totals = self._tallies, self._tallies.sum(axis=1)
+        folds = np.arange(tallies.shape[1])
+        picks = [self._best(totals - tallies[:, fold], limit) for fold in folds]
+        best = self._best(totals, limit)
+        return Choice(
+            self._settings[best],
+            fitted=Outcome.of(tallies[best]),
+            held_out=Outcome.of(tallies[picks, folds]),
+            in_time=bool(mean_delay(totals[best], limit.column) <= limit.most),
+        )
+
+    def _best(self, tallies: Floats, limit: Limit) -> int:
+        """The best within the limit, or nearest to it."""
+        merits, delay = merit(tallies), mean_delay(tallies, limit.column)
+        allowed = delay <= max(limit.most, delay.min())
+        best, around = None, 0.0
+        for start, neighbours in self._grids[self._has_given :]:
+            level = start + np.flatnonzero(allowed[start : start + len(neighbours)])
+            if not level.size:
+                continue
+            level = level[merits[level] >= merits[level].max() - LEVEL]
+            safety = merits[neighbours[level - start]].mean(axis=1)
+            level = level[safety >= safety.max() - LEVEL]
+            winner = int(level[np.lexsort((-merits[level], delay[level]))[0]])
+            if best is None or merits[winner] > _bar(tallies[best], _LATER_GRID):
+                others = {*neighbours[winner - start].tolist()} - {winner} or {winner}
+                best, around = winner, merits[list(others)].mean()
+        if best is None:
+            return 0
+        if self._has_given and allowed[0]:
+            safe = min(around, merits[best]) > _bar(tallies[0], _NEIGHBOURS)
+            return best if safe or merits[best] > _bar(tallies[0], _BY_FAR) else 0
+        return best
+
+
+def _bar(tally: Floats, errors: float) -> float:
+    """The merit that beats this tally by so many standard errors of its event F1."""
+    count = tally[WANTED]
+    # One hit and one miss are added, since a perfect score on four episodes is far from certain.
+    f1 = (float(event_f1(tally)) * count + 1) / (count + 2)
+    return float(merit(tally)) + errors * math.sqrt(f1 * (1 - f1) / (count + 2)) + LEVEL
+
+
+def _neighbours(candidates: Sequence[Settings]) -> Ints:
+    """For each candidate, those one step away in one setting; itself at the end of a range."""
+    columns = zip(*(settings.values() for settings in candidates), strict=True)
+    ranks = [np.unique(column, return_inverse=True)[1] for column in columns]
+    varied = [rank for rank in ranks if rank.any()]
+    steps = np.column_stack(varied or [np.zeros(len(candidates), np.int64)])
+    grid = np.empty(steps.max(axis=0) + 1, np.int64)
+    grid[tuple(steps.T)] = np.arange(len(steps))
+    moves = np.vstack([sign * np.eye(grid.ndim, dtype=np.int64) for sign in (1, -1)])
+    beside = (steps[:, np.newaxis] + moves).clip(0, steps.max(axis=0))
+    neighbours: Ints = grid[tuple(np.moveaxis(beside, 2, 0))]
+    return neighbours

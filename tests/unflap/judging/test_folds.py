@@ -1,8 +1,7 @@
 import numpy as np
 
 from unflap import Example, coverage
-from unflap.judging.folds import deal
-from unflap.judging.validation import cross_validate
+from unflap.judging.validation import cross_validate, deal
 from unflap.training import train
 
 

@@ -54,7 +54,7 @@ def test_the_folds_tallies_add_up_to_the_whole(rows):
     guess, truth, folds = np.array(rows).T
     sent = np.arange(len(rows)) + 1
     by_fold = Judge([truth], folds=folds).tally(guess, sent)
-    assert (by_fold.sum(axis=0) == Judge([truth]).tally(guess, sent)).all()
+    np.testing.assert_array_equal(by_fold.sum(axis=0), Judge([truth]).tally(guess, sent)[0])
 
 
 def runs(labels, idle):

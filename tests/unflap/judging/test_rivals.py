@@ -3,7 +3,8 @@ import numpy as np
 from unflap import coverage, load_model
 from unflap.judging import running
 from unflap.judging.measures import measure
-from unflap.judging.rivals import MISSING, delays, hysteresis
+from unflap.judging.rivals import delays, hysteresis
+from unflap.judging.running import MISSING
 
 
 def delayed(text, *settings, **options):
@@ -43,3 +44,8 @@ def test_a_change_is_dated_back_but_sent_when_the_wait_ends():
 
 def test_each_sequence_starts_idle():
     assert delayed("1111", 1, 5, opens=np.array([True, False, True, False])) == "0101"
+
+
+def test_delays_may_count_seconds():
+    stream = delays(np.array([1, 0, 1, 0]), 5, 0, backdate=4, seconds=np.array([3.0, 1, 60, 9]))
+    assert (stream.labels.tolist(), stream.late[2]) == ([0, 0, 1, 0], 5)

@@ -3,8 +3,8 @@ import pytest
 
 from unflap import Example, InputError, coverage, load_model
 from unflap.judging import running
-from unflap.judging.contest import Contest
-from unflap.judging.tuning import DECODER, DELAYS, HYSTERESIS, tune
+from unflap.judging.tuning import DECODER, DELAYS, HYSTERESIS, Readings, Timing, tune
+from unflap.judging.validation import Candidates
 from unflap.training import train
 
 
@@ -28,7 +28,7 @@ def test_tuning_cures_flapping_on_frames_that_it_has_not_seen():
 
 def test_the_chosen_lag_forces_nothing_and_is_not_needlessly_long():
     example = scores(noise=0.2)
-    model = tune(load_model("score"), [example]).model
+    model = tune(load_model("score").replace(penalty=0), [example]).model
     waits = running.online([model.replace(lag=500)], [example])[0].sent - np.arange(3000)
     assert waits.max() < model.lag <= 2 * waits.max()
 
@@ -71,7 +71,8 @@ def test_every_method_keeps_to_the_limit_on_the_delay():
 def test_a_limit_that_nothing_meets_is_reported():
     example = scores(noise=0.01)
     late = Example("late", np.roll(example.frames, 10), example.labels)
-    assert not tune(load_model("score"), [late], 1, fixed={"threshold"}).choices[DECODER].in_time
+    tuning = tune(load_model("score"), [late], 1, fixed={"threshold"}, only_frames=True)
+    assert not tuning.choices[DECODER].in_time
 
 
 def test_fixed_settings_are_kept():
@@ -80,14 +81,49 @@ def test_fixed_settings_are_kept():
     assert model.to_json() == given.to_json()
 
 
-def test_settings_that_tuning_cannot_better_are_kept():
+def test_settings_that_tuning_cannot_clearly_better_are_kept():
     given = load_model("score").replace(penalty=2.0, lag=50)
-    short = [Example("few", one.frames[:300], one.labels[:300]) for one in map(scores, range(6))]
-    tunings = [tune(given, [example]) for example in short]
-    assert {tuning.kept for tuning in tunings} == {True, False}
-    for tuning in tunings:
-        assert (tuning.model is given) == tuning.kept
-        assert not tuning.kept or tuning.untuned.merit > tuning.choices[DECODER].held_out.merit
+    tuning = tune(given, [scores(noise=0.2)])
+    assert tuning.kept
+    assert tuning.model is given
+    assert tuning.settings == {"penalty": 2.0, "lag": 50, "threshold": 0.5, "scale": 1.0}
+
+
+def test_a_lucky_candidate_among_bad_neighbours_does_not_replace_the_settings_in_use():
+    def tally(matched):
+        return np.array([[90, 100, 0, 10, 10, matched, 0, 0]] * 2)
+
+    def choice(*matched):
+        grid = [({"a": at}, tally(each)) for at, each in enumerate(matched)]
+        return Candidates([grid], given=tally(6)).choose().settings
+
+    assert choice(3, 8, 3) == {}
+    assert choice(7, 8, 7) == choice(3, 10, 3) == {"a": 1}
+
+
+def test_pulses_that_need_a_longer_wait_one_way_get_delays_in_seconds():
+    truth, times = np.arange(4000) // 100 % 2, np.arange(4000) * 2.0
+    pulses = Example("pulses", truth * (np.arange(4000) % 10 == 0) * 1.0, truth, times)
+    tuning = tune(load_model("score"), [pulses])
+    assert tuning.settings["on_after"] == 0
+    assert 18 < tuning.settings["off_after"] < 200
+    assert tuning.choices[DECODER].held_out.measures.event_f1 == 1
+    assert "on_after" not in tune(load_model("score"), [pulses], only_frames=True).settings
+
+
+def test_a_timed_source_is_judged_by_how_long_each_reading_stands():
+    visit = [(0, 1, 1), (60, 0, 1), (150, 1, 1), (210, 0, 0), (2000, 1, 0), (2002, 0, 0)]
+    times, values, truth = np.array(
+        [(t + 4000 * n, *rest) for n in range(10) for t, *rest in visit]
+    ).T
+    readings = Readings("desk", values * 1.0, truth, times * 1.0)
+    tuning = tune(load_model("score"), [readings], timing=Timing())
+    assert tuning.untuned.measures.episodes == 30
+    assert tuning.untuned.measures.accuracy == pytest.approx(1 - 92 / 4000, abs=0.002)
+    assert 2 < tuning.settings["on_after"] <= 60
+    assert tuning.settings["off_after"] > 90
+    assert tuning.choices[DECODER].held_out.measures.event_f1 == 1
+    assert tuning.choices[DECODER].fitted.seconds == tuning.settings["on_after"]
 
 
 def test_a_rival_that_wins_is_named():
@@ -113,10 +149,9 @@ def test_many_labels_are_compared_with_delays_only():
 
 
 def test_a_fold_has_no_say_in_the_settings_that_it_is_judged_with():
-    good, bad = [10, 10, 2, 1, 1, 1, 0], [0, 10, 0, 0, 1, 0, 0]
-    choice = Contest(
-        [({"a": 0}, np.array([good, bad])), ({"a": 1}, np.array([bad, good]))]
-    ).choose()
+    good, bad = [10, 10, 2, 1, 1, 1, 0, 0], [0, 10, 0, 0, 1, 0, 0, 0]
+    grid = [({"a": 0}, np.array([good, bad])), ({"a": 1}, np.array([bad, good]))]
+    choice = Candidates([grid]).choose()
     assert (choice.fitted.measures.accuracy, choice.held_out.measures.accuracy) == (0.5, 0)
 
 

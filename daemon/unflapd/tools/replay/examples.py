@@ -8,6 +8,7 @@ import numpy as np
 
 from unflap import Example, Model, Scorer
 from unflap.arrays import Floats, Ints, Memory
+from unflap.model import NOMINAL_INTERVAL
 from unflap.scorers.base import IDLE, TWO_LABELS
 from unflapd.config import Config
 from unflapd.tools.replay.loading import Loader
@@ -42,8 +43,12 @@ def load_examples(
     examples = []
     for track in loader.tracks:
         frames, clocks = track.values.array(), track.clocks.array()
+        has_times = not np.allclose(clocks, NOMINAL_INTERVAL * np.arange(len(clocks)))
         truth = loader.relabel(track, labels)
-        examples += [Example(track.region, frames[at], truth[at], clocks[at]) for at in track.spans]
+        examples += [
+            Example(track.region, frames[at], truth[at], clocks[at] if has_times else None)
+            for at in track.spans
+        ]
     return Dataset(examples, labels, loader.columns)
 
 

@@ -1,20 +1,22 @@
 """The results of `train` and `tune`, for a person to read."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from unflap import Example, Model
 from unflap.arrays import describe_shape
-from unflap.judging.contest import Choice, Outcome, Settings
-from unflap.judging.folds import Folds
-from unflap.judging.measures import Measures
+from unflap.judging.measures import Measures, Outcome
 from unflap.judging.tuning import DECODER, Tuning
-from unflap.judging.validation import Validation
+from unflap.judging.validation import Choice, Folds, Settings, Validation
+from unflap.model import NOMINAL_INTERVAL
 from unflap.scorers.bayes import Bayes
+from unflapd.config import Source
+from unflapd.config.duration import say_duration
+from unflapd.config.source import FRAME_SETTINGS
 from unflapd.terminal import show, table
 from unflapd.tools.train import summaries
-
-_DELAY = "Delay is the mean number of frames from a true onset until its alert goes out."
+from unflapd.tools.train.summaries import Summary
 
 
 def trained(
@@ -32,7 +34,6 @@ def trained(
     if validation:
         show(f"\nHeld out, in {_folds(validation.folds)}:")
         _compare(validation.truth, {"frames alone": validation.alone, DECODER: validation.online})
-        show(_DELAY)
         if (validation.online.measures.accuracy or 0) <= validation.majority:
             show(
                 f"Always answering the commonest label is right {validation.majority:.1%} of the "
@@ -44,7 +45,7 @@ def trained(
 
 
 def tuned(
-    tuning: Tuning, examples: Sequence[Example], max_delay: float | None, out: Path | None
+    tuning: Tuning, examples: Sequence[Example], source: Source, pasted: Summary, out: Path | None
 ) -> None:
     show(f"Tuned on {_amount(examples)}.")
     show(f"Each of {_folds(tuning.folds)} is judged with settings that the others chose:")
@@ -52,22 +53,38 @@ def tuned(
     _compare(
         tuning.truth, {"frames alone": tuning.alone, "unflap, untuned": tuning.untuned} | held_out
     )
-    show(_DELAY)
     if tuning.trade_off:
         show("\nEvent F1 / accuracy when tuned for a shorter delay:")
         rows = table("Delay at most", *tuning.choices)
         for limit, choices in tuning.trade_off.items():
-            rows.add_row(f"{limit:g}", *map(_cell, choices.values()))
+            most = say_duration(limit) if tuning.in_seconds else f"{limit:g}"
+            rows.add_row(most, *map(_cell, choices.values()))
         show(rows)
     show("")
-    for line in _verdict(tuning, max_delay):
+    for line in _verdict(tuning):
         show(line)
-    show(f"\nWrote {out}, with these settings:" if out else "\nFor your [[source]]:")
-    for name, value in summaries.settings(tuning.model).items():
-        show(f"    {name} = {value}")
+    if out:
+        show(f"\nWrote {out}. Use it with --model, or as `model` in a [[source]].")
+    show("\nFor your [[source]]:")
+    for line in _paste(tuning, source, pasted):
+        show(f"    {line}")
 
 
-def _verdict(tuning: Tuning, max_delay: float | None) -> list[str]:
+def _paste(tuning: Tuning, source: Source, pasted: Summary) -> list[str]:
+    lines = [f"{name} = {json.dumps(value)}" for name, value in pasted.items()]
+    if "on_after" not in pasted:
+        return lines
+    replaced = [name for name in (*FRAME_SETTINGS, "scale") if getattr(source, name) is not None]
+    if replaced := [name for name in replaced if name not in pasted and not source.timed]:
+        lines.append(f"# Remove {' and '.join(replaced)}.")
+    if not tuning.in_seconds and (tuning.settings["on_after"] or tuning.settings["off_after"]):
+        rate = f"{1 / NOMINAL_INTERVAL:g} frames a second"
+        lines.append(f"# The recording has no times, so the delays are for {rate}.")
+        lines.append("# For a device that sends half as many, double them.")
+    return lines
+
+
+def _verdict(tuning: Tuning) -> list[str]:
     ours, rivals = tuning.choices[DECODER], [name for name in tuning.winners if name != DECODER]
     named = " and ".join(f"{name} ({_listed(tuning.choices[name].settings)})" for name in rivals)
     if not rivals:
@@ -76,10 +93,12 @@ def _verdict(tuning: Tuning, max_delay: float | None) -> list[str]:
         lines = [f"Level on event F1 plus accuracy: unflap and {named}."]
     else:
         lines = [f"Best on event F1 plus accuracy: {named}, ahead of unflap on these recordings."]
-    if not (ours.in_time or tuning.kept):
-        lines.append(f"No setting alerts within {max_delay:g} frames; these come nearest.")
+    if not ours.in_time:
+        lines.append("No setting alerts within --max-delay; these come nearest.")
     if tuning.kept:
-        lines.append("The untuned settings did better than tuning did, so they are kept.")
+        lines.append(
+            "No other settings were clearly better than the untuned ones, so they are kept."
+        )
     return lines
 
 
@@ -90,8 +109,12 @@ def _compare(truth: Measures, outcomes: dict[str, Outcome]) -> None:
         found = outcome.measures
         counts = (f"{count:,}" for count in (found.flips, found.episodes, found.matched))
         delay = "-" if outcome.delay is None else f"{outcome.delay:.1f}"
+        delay = delay if outcome.seconds is None else say_duration(outcome.seconds)
         rows.add_row(name, f"{found.event_f1:.3f}", f"{found.accuracy:.4f}", *counts, delay)
     show(rows)
+    in_seconds = any(outcome.seconds is not None for outcome in outcomes.values())
+    unit = "time" if in_seconds else "number of frames"
+    show(f"Delay is the mean {unit} from a true onset until its alert goes out.")
 
 
 def _cell(choice: Choice) -> str:

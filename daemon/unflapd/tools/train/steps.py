@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from unflap import Scorer, coverage
-from unflap.judging.tuning import Progress
+from unflap.judging.validation import Progress
 from unflap.scorers.base import TWO_LABELS
 from unflapd import terminal
 from unflapd.config import Config
+from unflapd.config.duration import Delay
 from unflapd.tools.replay.examples import Dataset, load_examples
 
 
@@ -31,6 +32,16 @@ def asked_for(settings: Sequence[str] | None, **options: object) -> set[str]:
     """The settings named on the command line. Those in a config file are there to be improved."""
     named = {setting.partition("=")[0].strip() for setting in settings or ()}
     return named | {name for name, value in options.items() if value is not None}
+
+
+def parse_delay(written: str | None) -> tuple[float | None, float | None]:
+    """`--max-delay` as a number of frames, or as seconds."""
+    if written is None:
+        return None, None
+    try:
+        return float(written), None
+    except ValueError:
+        return None, float(Delay.parse(written))
 
 
 @contextmanager

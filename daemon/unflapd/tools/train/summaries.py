@@ -5,12 +5,12 @@ from dataclasses import asdict
 from typing import Any
 
 from unflap import Example, Model
-from unflap.judging.contest import Choice, Outcome
-from unflap.judging.folds import Folds
-from unflap.judging.measures import Measures
+from unflap.judging.measures import Measures, Outcome
 from unflap.judging.tuning import Tuning
-from unflap.judging.validation import Validation
+from unflap.judging.validation import Choice, Folds, Validation
 from unflap.scorers.bayes import Bayes
+from unflapd.config import Source
+from unflapd.config.duration import write_duration
 
 Summary = dict[str, Any]
 
@@ -20,6 +20,20 @@ def settings(model: Model) -> Summary:
     names = ("threshold", "scale") if len(model.scorer.labels) == 2 else ()
     own = {name: getattr(model.scorer, name) for name in names if name in model.scorer.settings}
     return {"penalty": model.penalty, "lag": model.lag} | own
+
+
+def for_source(tuning: Tuning, source: Source) -> Summary:
+    """The chosen settings as they are written in this source."""
+    found = dict(tuning.settings)
+    for name in found.keys() & {"on_after", "off_after"}:
+        found[name] = write_duration(found[name])
+    if found.get("hysteresis") == 0 and not source.hysteresis:
+        del found["hysteresis"]
+    if source.invert and "scale" in found:
+        found["scale"] = -found["scale"]
+    elif source.invert and "threshold" in found:
+        found.setdefault("invert", False)
+    return found
 
 
 def trained(model: Model, examples: Sequence[Example], validation: Validation | None) -> Summary:
@@ -42,9 +56,11 @@ def trained(model: Model, examples: Sequence[Example], validation: Validation | 
     }
 
 
-def tuned(tuning: Tuning, examples: Sequence[Example]) -> Summary:
+def tuned(tuning: Tuning, examples: Sequence[Example], pasted: Summary) -> Summary:
+    limit_key = "max_delay_s" if tuning.in_seconds else "max_delay"
     return {
         **settings(tuning.model),
+        "settings": pasted,
         **_size(examples),
         **_compared(tuning.truth, tuning.alone, tuning.folds),
         "untuned": _outcome(tuning.untuned),
@@ -52,7 +68,7 @@ def tuned(tuning: Tuning, examples: Sequence[Example]) -> Summary:
         "kept": tuning.kept,
         "winners": tuning.winners,
         "trade_off": [
-            {"max_delay": limit, "methods": _choices(choices)}
+            {limit_key: limit, "methods": _choices(choices)}
             for limit, choices in tuning.trade_off.items()
         ],
     }
@@ -85,5 +101,8 @@ def _choices(choices: dict[str, Choice]) -> Summary:
 
 
 def _outcome(outcome: Outcome) -> Summary:
-    figures = asdict(outcome.measures) | {"onset_delay": outcome.delay}
+    figures = asdict(outcome.measures) | {
+        "onset_delay": outcome.delay,
+        "onset_delay_s": outcome.seconds,
+    }
     return {name: value and round(value, 4) for name, value in figures.items()}
