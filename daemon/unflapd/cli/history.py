@@ -40,7 +40,7 @@ def history(
     if as_json:
         for each in found:
             each.update({key: timestamp(each[key]) for key in _TIMES if key in each})
-        typer.echo(msgspec.json.encode({"events": found}))
+        typer.echo(msgspec.json.encode({"events": found}).decode())
         return
     # Plain columns: a month is too many rows for a table that measures each.
     rows = [tuple(map(printable, listing.describe(each))) for each in found]

@@ -189,7 +189,7 @@ def _dated_back(later: list[Segment], region: str, end: float) -> list[Entry]:
 def _gather_points(trace: Trace, read: _Read, region: str, end: float, step: float) -> None:
     pieces: defaultdict[ChannelKey, list[bytes | Points]] = defaultdict(list)  # rows, or overviews
     for segment, entries in read:
-        coarse = segment.end - segment.start <= step * OVERVIEW_BUCKETS
+        coarse = segment.end - segment.start < step * OVERVIEW_BUCKETS
         overviews = {each.number: each for each in entries if coarse and type(each) is Overview}
         tables: dict[int, Rows] | None = None
         for declared in entries:
@@ -216,7 +216,7 @@ def _as_points(declared: Channel, pieces: list[bytes | Points], until: float) ->
     for are_rows, group in reversed([(k, list(g)) for k, g in groupby(pieces, _is_rows)]):
         if not are_rows:
             points = np.concatenate(group)
-        elif len(rows := np.frombuffer(b"".join(group), row_type(declared.width))):
+        elif len(rows := np.frombuffer(b"".join(map(bytes, group)), row_type(declared.width))):
             points = series.drawn(declared, rows, until)
         else:
             continue

@@ -70,7 +70,7 @@ def _happening(kind: str, region: str | None, time: float, reason: str) -> Docum
 
 def moment(happening: Document) -> float:
     """When it became known."""
-    time: float = happening.get("decided", happening["time"])
+    time: float = happening.get("decided") or happening["time"]
     return time
 
 
@@ -80,7 +80,7 @@ def local_time(time: float) -> str:
 
 def describe(happening: Document) -> tuple[str, str, str, str]:
     """When, where, what and why."""
-    what, why = happening.get("state", happening["kind"]), happening["reason"]
+    what, why = happening.get("state") or happening["kind"], happening["reason"]
     if happening["kind"] == "refusal":
         count = f" ({happening['count']} times)" if happening["count"] > 1 else ""
         why = f"{happening['topic']}: {why}{count}".removeprefix(": ")

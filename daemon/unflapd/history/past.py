@@ -13,7 +13,7 @@ import msgspec
 from unflap import InputError
 from unflap.scorers.base import IDLE
 from unflapd.history import timeline, what_if
-from unflapd.history.archive import Archive, Trace, alerts_in
+from unflapd.history.archive import Archive, Location, Trace, alerts_in
 from unflapd.history.labels import Label, resolved
 from unflapd.history.recorder import HistoryRecorder
 from unflapd.history.timeline import Document, View
@@ -57,7 +57,7 @@ class Past:
         limit = min(max(limit, 1), timeline.LISTED)
 
         def gather() -> Document:
-            alerts, refusals = [], []
+            alerts, refusals = list[Document](), list[Document]()
             for recorder in self._recorders:
                 wrong = {label.alert for label in recorder.writer.labels.read()}
                 published, refused = _open(recorder).latest(region, limit, before or math.inf)
@@ -76,7 +76,7 @@ class Past:
     async def picture(self, region: str, alert_id: str) -> Document | None:
         recorder = self._recorder(region)
         picture = await asyncio.to_thread(lambda: _open(recorder).picture(region, alert_id))
-        return picture and timeline.picture_document(picture)
+        return timeline.picture_document(picture) if picture else None
 
     async def what_if(
         self, region: str, start: float, end: float, settings: Mapping[int, Mapping[str, Any]]
@@ -84,7 +84,7 @@ class Past:
         """`settings` are by the place of a source in the config."""
         view, recorder = _view(start, end, 600), self._recorder(region)
         config, paste = what_if.changed(recorder.engine, settings)
-        location = await asyncio.to_thread(recorder.writer.location)
+        location = await asyncio.to_thread(_location, recorder)
         question = what_if.Question(location, config, region, view, recorder.present)
         # In a process, because a thread would take turns with the daemon's loop.
         async with self._trying:
@@ -151,7 +151,11 @@ class Past:
 
 
 def _open(recorder: HistoryRecorder) -> Archive:
-    return Archive(recorder.writer.location())
+    return Archive(_location(recorder))
+
+
+def _location(recorder: HistoryRecorder) -> Location:
+    return recorder.writer.location()
 
 
 def _view(start: float, end: float, points: int) -> View:

@@ -193,7 +193,7 @@ def _from_planes(planes: bytes, width: int) -> Rows:
 
 def _joined(tables: list[Rows]) -> Rows:
     """As bytes, since numpy is slow to compare the types of structured arrays."""
-    return tables[0] if len(tables) == 1 else np.frombuffer(b"".join(tables), tables[0].dtype)
+    return np.concatenate([table.view(np.uint8) for table in tables]).view(tables[0].dtype)
 
 
 class File(NamedTuple):

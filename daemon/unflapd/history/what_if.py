@@ -1,7 +1,6 @@
 """A region's past under other settings. `main` answers a `Question` in a process of its own."""
 
 import contextlib
-import math
 import os
 import pickle
 import sys
@@ -85,14 +84,14 @@ def _toml(value: object) -> str:
 def answer(question: Question) -> Document:
     location, config, region, view, present = question
     playback = Playback(Archive(location), view.start, view.end, region)
-    engine, writer = Engine(config), MemoryWriter(journals=None)
+    engine, writer = Engine(config), MemoryWriter(everything=True)
     recorder, batches = HistoryRecorder(writer), playback.play(engine, present)
     recorder.hear(next(batches, []))
     recorder.open(engine, playback.start)
     for batch in batches:
         recorder.hear(batch)
     recorder.flush()
-    trace = Archive(writer.location()).trace(region, 0, math.inf) or Trace()
+    trace = Archive(writer.location()).trace(region, 0, present.time) or Trace()
     drawn = timeline.timeline(region, trace, view, engine.feeds, now=present.time)
     come, go, move, same = difference(
         playback.published, alerts_in(trace.entries), view.start, view.end

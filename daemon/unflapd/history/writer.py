@@ -7,6 +7,7 @@ journal is dropped, and the recorder later begins a new one.
 """
 
 import contextlib
+import math
 import os
 import shutil
 import threading
@@ -31,14 +32,15 @@ _SPARE_DISK = 2**27  # with less free than this, the history stops growing
 
 
 class MemoryWriter:
-    """Keeps the last few journals, or all of them."""
+    """Keeps the last two journals, or everything in one."""
 
     kept = failed = False
-    largest_journal, longest_journal = _LARGEST_JOURNAL, _LONGEST_JOURNAL
 
-    def __init__(self, journals: int | None = 2) -> None:
+    def __init__(self, everything: bool = False) -> None:
         self.labels = Labels(None)
-        self._journals: deque[bytearray] = deque(maxlen=journals)
+        self.largest_journal = math.inf if everything else _LARGEST_JOURNAL
+        self.longest_journal = math.inf if everything else _LONGEST_JOURNAL
+        self._journals: deque[bytearray] = deque(maxlen=2)
 
     def begin(self) -> None:
         self._journals.append(bytearray(segments.HEADER))
