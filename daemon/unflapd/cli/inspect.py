@@ -63,7 +63,7 @@ def inspect(
     found = proposal.propose(heard, topic, chosen, base.prefix, existing, offered)
     findings.show(terminal.console(stderr=True), found)
     if add and found.regions:
-        writing.add_to(add, found, keep_default=f"{base.prefix}/status" in heard.messages)
+        writing.add_to(add, found, base, keep_default=f"{base.prefix}/status" in heard.messages)
         terminal.note(f"Added {sum(map(len, found.regions.values()))} source(s) to {add}.")
     elif add and (found.known or not topic):
         terminal.note(f"Nothing is new, so {add} stays as it is.")

@@ -14,13 +14,13 @@ NEWER = RETAINED | zigbee_devices(
 LEAK = zigbee_devices({"Attic leak": [binary("water_leak")]})
 
 
-def add(path, retained, **options):
+def add(path, retained, broker=None, **options):
     """The sources that were added."""
-    before = load_config(path)
+    before = load_config(path, broker)
     offered = writing.offered_in(path)
     found = proposal.propose(hear(retained), None, {}, before.prefix, before.sources, offered)
     if found.regions:
-        writing.add_to(path, found, **options)
+        writing.add_to(path, found, before, **options)
     return [source for source in load_config(path).sources if source not in before.sources]
 
 
@@ -85,6 +85,17 @@ def test_the_default_source_of_a_running_daemon_is_kept(tmp_path):
     assert load_config(path).sources[0].topic == "site/{region}/frame"
 
 
+def test_a_broker_that_only_the_command_line_names_is_written_down(tmp_path):
+    (path := tmp_path / "own.toml").write_text("")
+    add(path, LEAK, "mqtt://hub:1883")
+    assert load_config(path).broker.url == "mqtt://hub:1883"
+
+
+def test_a_room_is_joined_even_if_its_first_sensor_is_silent(inspect):
+    path = inspect({"kitchen/pir": "OFF"}).path
+    assert [source.region for source in add(path, {"kitchen/radar": "OFF"})] == ["kitchen"]
+
+
 def test_a_link_and_the_permissions_survive(tmp_path):
     (real := tmp_path / "real.toml").write_text("")
     real.chmod(0o640)
@@ -98,7 +109,7 @@ def test_an_addition_that_would_break_the_config_leaves_it_whole(inspect):
     first = inspect(LEAK)
     twice = proposal.propose(hear(LEAK), None, {}, "unflap")
     with pytest.raises(InputError, match="as it was"):
-        writing.add_to(first.path, twice)
+        writing.add_to(first.path, twice, first.config)
     assert first.path.read_text("utf-8") == first.text
     assert list(first.path.parent.iterdir()) == [first.path]
 

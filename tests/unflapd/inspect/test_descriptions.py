@@ -203,6 +203,40 @@ def test_sensors_join_by_area_or_by_the_name_of_a_room_and_not_otherwise(inspect
     ]
 
 
+def test_devices_of_one_name_are_not_one_room(inspect):
+    twins = [("a", "Room sensor", None), ("b", "Room sensor", None)]
+    motion = "binary_sensor", "Motion", "OFF", {"dev_cla": "motion"}
+    retained = esphome(*twins[0], motion) | esphome(*twins[1], motion)
+    assert inspect(retained).regions == ["room-sensor-motion", "room-sensor-motion-2"]
+
+
+def test_a_devices_name_does_not_make_its_extras_motion(inspect):
+    devices = {
+        "Hall motion": [binary("occupancy"), binary("dark")],
+        "Attic smoke": [binary("alarm_1")],
+    }
+    found = inspect(zigbee_devices(devices))
+    assert [(s.field, s.device_class) for s in found.sources] == [
+        ("alarm_1", "smoke"),
+        ("occupancy", "occupancy"),
+    ]
+    assert "cannot tell what it senses: 1\n#   zigbee2mqtt/Hall motion dark" in found.text
+
+
+@pytest.mark.parametrize(
+    ("model", "parts"),
+    [
+        ("shelly1pmminig3", ["switch:0"]),
+        ("shellypmminig3", ["pm1:0"]),
+        ("shellyplugsg3", ["switch:0"]),
+        ("shellyprodm1pm", []),
+    ],
+)
+def test_a_silent_shellys_meter_follows_from_its_model(model, parts, inspect):
+    found = inspect({f"{model}-0a1b2c/online": "true"})
+    assert [source.field for source in found.sources] == [f"params.{part}.apower" for part in parts]
+
+
 def test_a_door_neither_starts_nor_keeps_the_room_of_its_area(inspect):
     motion = "binary_sensor", "Motion", "OFF", {"dev_cla": "motion"}
     fridge = "binary_sensor", "Fridge", "OFF", {"dev_cla": "door"}
@@ -259,11 +293,12 @@ def test_shellies_by_model_and_by_what_they_report(inspect):
         ("cellar/dryer/events/rpc", "params.switch:0.apower", "cellar/dryer/online"),
         ("shellies/shellydw2-3/sensor/state", None, None),
     }
-    assert "no power meter or known sensor: 1\n#   shellyplus1-2" in found.text
+    assert "no metered outlet or known sensor: 1\n#   shellyplus1-2" in found.text
 
 
 def test_of_topics_that_nothing_describes_only_the_plain_cases_are_taken(inspect):
     retained = {"shed/pir": "OFF", "shed/door_lamp/set": "ON", "shed/level": "7", "shed/x": "ON"}
+    retained["fridge/door/celsius"] = "4"
     live = [(n, "lab/thermal", csv(AMG[0])) for n in range(5)]
     live += [(n, "lab/detector", {"score": 0.1 + n / 100}) for n in range(5)]
     live += [(n, "lab/pressure", str(1000 + n)) for n in range(5)]

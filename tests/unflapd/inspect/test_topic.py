@@ -208,6 +208,14 @@ def test_alike_devices_share_a_source_and_unlike_ones_do_not(ask):
     assert "'hello'" in found.shown
 
 
+def test_a_region_that_is_named_takes_all_the_topics(ask):
+    heard = stream(["ON"], "den/pir") + stream(["OFF"], "den/radar")
+    found = ask(heard, "den/+", settings=["region=den", "device_class=presence"])
+    assert [(source.region, source.device_class) for source in found.sources] == [
+        ("den", "presence")
+    ] * 2
+
+
 def test_unflaps_own_output_is_left_out(ask):
     heard = stream(["0.2"], "unflap/a/frame") + stream(['{"frame": 3}'], "unflap/a/alert")
     assert ask(heard, "#").regions == ["a"]

@@ -173,6 +173,7 @@ def _entity(config_topic: str, object_id: str, component: _Component) -> Entity:
         component.state_topic or config_topic,
         device=device.name or "",
         name=component.name or ("" if device.name and component.name == "" else object_id),
+        device_id=_identity(device),
         area=device.suggested_area or "",
         unit=component.unit_of_measurement or "",
     )

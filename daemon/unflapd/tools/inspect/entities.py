@@ -39,7 +39,9 @@ _CONTACT = (
 _DELAYS = {
     **dict.fromkeys(PEOPLE, (_AT_ONCE, ("3m", "bridges the time that somebody sits still"))),
     **dict.fromkeys(("door", "garage_door", "window", "opening"), _CONTACT),
-    **dict.fromkeys(("smoke", "carbon_monoxide", "gas", "moisture", "safety"), _ALARM),
+    **dict.fromkeys(
+        ("smoke", "carbon_monoxide", "gas", "moisture", "glass_break", "safety"), _ALARM
+    ),
     **dict.fromkeys(("vibration", "sound", "moving"), (_AT_ONCE, ("1m", "joins bursts"))),
     **dict.fromkeys(("running", "power", "plug"), (("5s", ""), ("1m", "bridges a short pause"))),
     **dict.fromkeys(("problem", "cold", "heat", "light"), (("30s", ""), ("1m", ""))),
@@ -62,6 +64,7 @@ _KIND_WORDS = {
     "window": "window",
     "door": "door contact gate",
 }
+_EMPTY_WORDS = {"", "state", "status", "value", "sensor", "input", "switch", "alarm", "detected"}
 # States that are words: for each kind, those that are on and those that are off.
 _STATE_WORDS = {
     "door": ("open opened opening closing stopped", "closed close"),
@@ -85,6 +88,7 @@ class Entity:
     topic: str
     device: str = ""
     name: str = ""
+    device_id: str = ""  # where names may repeat
     kind: str = ""
     area: str = ""
     unit: str = ""
@@ -170,12 +174,15 @@ def is_power(name: str) -> bool:
     return name.lower() in _POWER_KEYS
 
 
-def kind_named(*names: str) -> str:
-    """The kind of on/off entity that the first telling name suggests, or ""."""
-    fitting = (
-        kind for name in names for kind, words in _KIND_WORDS.items() if mentions(name, words)
-    )
-    return next(fitting, "")
+def kind_named(name: str) -> str:
+    """The kind of on/off entity that a name suggests, or ""."""
+    return next((kind for kind, words in _KIND_WORDS.items() if mentions(name, words)), "")
+
+
+def kind_of_switch(name: str, device: str) -> str:
+    """A device's name tells only for its main entity: a smoke alarm also reports a `fault`."""
+    own_words = {word.rstrip("0123456789") for word in words_in(name)} - set(words_in(device))
+    return kind_named(name) or (kind_named(device) if own_words <= _EMPTY_WORDS else "")
 
 
 def reading_of_pair(on: object, off: object) -> Settings:
@@ -197,11 +204,10 @@ def reading_of_states(states: Collection[object]) -> tuple[str, Settings] | None
 
 def as_switch(entity: Entity, device_class: str = "") -> Entity:
     """Give an on/off entity its kind, or leave it out."""
-    names = f"{entity.name} {entity.settings.get('field', '')}"
-    if device_class in _HOUSEKEEPING_CLASSES or (not device_class and is_housekeeping(names)):
+    if device_class in _HOUSEKEEPING_CLASSES or (not device_class and is_housekeeping(entity.name)):
         return entity.leave_out(HOUSEKEEPING)
     known = device_class in _DELAYS
-    entity.kind = device_class if known else kind_named(names) or kind_named(entity.device)
+    entity.kind = device_class if known else kind_of_switch(entity.name, entity.device)
     if entity.kind == "door" and mentions(entity.device, "window"):
         entity.kind = "window"  # zigbee2mqtt calls every contact a door
     return entity

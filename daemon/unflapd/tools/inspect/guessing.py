@@ -90,7 +90,8 @@ def _choose_model(entity: Entity, finding: Finding, reading: Reading, key: str) 
 
 
 def _for_switch(entity: Entity, finding: Finding, reading: Reading, key: str) -> None:
-    entity.kind = entities.kind_named(key) or entities.kind_named(entity.device) or reading.kind
+    if not entities.is_housekeeping(key):
+        entity.kind = entities.kind_of_switch(reading.key, entity.device) or reading.kind
     said = finding.messages[-1].payload.lower()
     if key == "contact" and "on" not in entity.settings and re.search(b"true|false", said):
         entity.suggest("invert", True, "contact is true while it is closed")
@@ -132,7 +133,7 @@ def _for_number(entity: Entity, finding: Finding, reading: Reading, key: str) ->
     entity.kind = LEVEL
     if is_score or (key.lower() in SCORE_KEYS and values.max() <= 1):
         entity.kind = entities.SCORE
-    elif is_count and (kind := entities.kind_named(key, entity.device)):
+    elif is_count and (kind := entities.kind_named(key)):
         entity.kind = kind
     elif "threshold" in entity.settings:
         return

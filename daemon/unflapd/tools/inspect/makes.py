@@ -206,8 +206,11 @@ _SHELLY_SENSORS: dict[str, tuple[str, str, Settings]] = {
     "shellymotion": ("status", "motion", {"field": "motion"}),
 }
 _SHELLY_POWER = re.compile(r"(?:switch|pm1):\d+")
-# Models with one meter, and with several.
-_SHELLY_METERED = re.compile(r"shelly[a-z]*?(?:plug|pmmini|([124])pm)[a-z0-9]*-|shellyswitch(2)5-")
+# The models that meter their outlets.
+_SHELLY_METERED = re.compile(
+    r"shelly(?:plus|pro)?(?:plug|pmmini|(?P<many>[124])pm|switch(?P<two>2)5)[a-z0-9]*-"
+)
+_SHELLY_BARE_METER = re.compile(r"shelly(?:plus)?pmmini")  # it has no relay
 
 
 def shelly(heard: Heard) -> Iterator[Entity]:
@@ -217,7 +220,7 @@ def shelly(heard: Heard) -> Iterator[Entity]:
 
 def _outlets(model: str) -> range:
     found = _SHELLY_METERED.match(model)
-    return range(int(found[1] or found[2] or 1) if found else 0)
+    return range(int(found["many"] or found["two"] or 1) if found else 0)
 
 
 def _shelly_gen1(heard: Heard) -> Iterator[Entity]:
@@ -261,8 +264,9 @@ def _shelly_gen2(heard: Heard) -> Iterator[Entity]:
                 for part in filter(_SHELLY_POWER.fullmatch, document["params"]):
                     if document["params"][part].keys() & {"apower", "aenergy"}:
                         meters[part] = f"{start}/events/rpc", f"params.{part}.apower"
-        for outlet in _outlets(model):
-            part = f"{'pm1' if 'pmmini' in model else 'switch'}:{outlet}"
+        drives_a_blind = b'"cover:' in heard.last(f"{start}/events/rpc")
+        for outlet in () if drives_a_blind else _outlets(model):
+            part = f"{'pm1' if _SHELLY_BARE_METER.match(model) else 'switch'}:{outlet}"
             meters[part] = f"{start}/events/rpc", f"params.{part}.apower"
         # Where the user has switched on whole reports, those are the better source.
         for part, topic in statuses[start]:
@@ -278,7 +282,7 @@ def _shelly_gen2(heard: Heard) -> Iterator[Entity]:
 
 
 def _without_meter(topic: str, device: str) -> Entity:
-    return Entity(topic, device).leave_out("a Shelly that showed no power meter or known sensor")
+    return Entity(topic, device).leave_out("a Shelly that showed no metered outlet or known sensor")
 
 
 def usual_availability(topic: str) -> list[str]:

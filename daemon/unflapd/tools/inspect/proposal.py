@@ -89,7 +89,7 @@ def propose(
         (proposal.left_out if entity.left_out else usable).append(entity)
     if pattern and {entity.topic for entity in found} == {entity.topic for entity in usable}:
         usable = _merged(usable, pattern, prefix)
-    proposal.regions = assign_regions(usable, existing, offered)
+    proposal.regions = assign_regions(usable, existing, offered, chosen)
     proposal.known = len(usable) - sum(map(len, proposal.regions.values()))
     return proposal
 
@@ -97,8 +97,12 @@ def propose(
 def _described(heard: Heard) -> list[Entity]:
     """zigbee2mqtt may describe an entity twice. The first usable description counts."""
     found = [entity for describe in _DESCRIBERS for entity in describe(heard)]
+    understood = {entity.device for entity in found if entity.kind and not entity.left_out}
     usable: dict[str, Entity] = {}
     for entity in found:
+        is_unknown = not (entity.kind or entity.left_out or "model" in entity.settings)
+        if is_unknown and entity.device and entity.device in understood:
+            entity.leave_out("an extra of a device, and cannot tell what it senses")
         if topics.named_levels(entity.topic) and "region" not in entity.settings:
             entity.leave_out(_BRACES)
         if not entity.left_out:
@@ -166,7 +170,7 @@ def _asked_for(
             found.append(Entity(topic).leave_out(OWN))
         elif usable:
             findings.append(guessing.examine(topic, messages, usable[0].settings))
-        elif any(topic == entity.instead_of for entity in found if exact):
+        elif exact and any(topic == entity.instead_of for entity in found):
             continue
         elif len(findings) >= MAX_GUESSES:
             found.append(Entity(topic).leave_out(f"more than {MAX_GUESSES:,} topics"))
@@ -178,7 +182,9 @@ def _asked_for(
 
 def _is_wanted(entity: Entity, pattern: str, chosen: Settings) -> bool:
     """Whether a described entity is what was asked for. If so, it is fitted to the request."""
-    if entity.instead_of and topics.match(pattern, entity.instead_of) is not None:
+    if pattern == entity.instead_of:
+        entity.doubts.append(f"{pattern} mixes all objects and cameras, so this reads the counts")
+        entity.settings |= {key: chosen[key] for key in chosen if key not in READ_SETTINGS}
         return True
     if not topics.overlap(pattern, entity.topic):
         return False
@@ -245,7 +251,7 @@ def _merged(usable: list[Entity], pattern: str, prefix: str) -> list[Entity]:
         return usable
     shared = {tuple(_generalised(entity, pattern)) for entity in usable}
     alike = len(shared) == 1 and all(entity.settings == usable[0].settings for entity in usable)
-    if not alike or "region" in usable[0].settings:
+    if not alike or topics.named_levels(usable[0].topic):
         return usable
     merged = replace(usable[0], topic=pattern, device="", name="", availability=list(min(shared)))
     try:

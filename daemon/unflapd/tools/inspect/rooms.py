@@ -7,14 +7,15 @@ a room with two ways out, and nothing on a broker says which it is.
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections import ChainMap, defaultdict
+from collections.abc import Collection, Container, Sequence
 from itertools import count
+from typing import Any
 
 from unflapd.config import Source, topics
 from unflapd.config.duration import write_duration
 from unflapd.tools.inspect import entities
-from unflapd.tools.inspect.entities import PEOPLE, Entity, words_in
+from unflapd.tools.inspect.entities import PEOPLE, Entity, Settings, words_in
 
 _LONGEST_NAME = 45  # characters, of up to four bytes each
 _SENSOR_WORDS = (
@@ -28,11 +29,11 @@ _ROOM_WORDS = (
 
 
 def assign_regions(
-    usable: list[Entity], existing: Sequence[Source], offered: Collection[str]
+    usable: list[Entity], existing: Sequence[Source], offered: Collection[str], chosen: Settings
 ) -> dict[str, list[Entity]]:
     """The entities that are new to a config, by the name of their region."""
     regions: dict[str, list[Entity]] = {}
-    taken = {name for source in existing for name in source.regions({})}
+    taken = {name: source for source in existing for name in source.regions({})}
     patterns = [each for each in existing if any(map(topics.is_wild, each.topic.split("/")))]
     by_topic = defaultdict(list)
     for source in existing:
@@ -46,16 +47,24 @@ def assign_regions(
         ]
         if not new:
             continue
-        first = new[0]
-        siblings = [each for each in readers if each and each.timed and not each.naming_levels]
-        if siblings and not siblings[0].zones:
-            name = _join(new, siblings[0])
-        elif topics.named_levels(first.topic):
-            name = first.settings.get("region") or "-".join(topics.named_levels(first.topic))
+        namesake = taken.get(_slug(room)) if room else None
+        if namesake and namesake.device_class == "occupancy":
+            readers.append(namesake)
+        sibling = next(filter(_can_be_joined, readers), None)
+        if "region" in chosen or topics.named_levels(new[0].topic):
+            name = new[0].settings.get("region", new[0].topic)
+        elif sibling:
+            name = _join(new, sibling)
         else:
-            name = _new_region(new, room or first.title, taken, is_room=bool(room))
+            name = _new_region(new, room, ChainMap[str, Any](taken, regions))
+        for member in new:
+            member.settings |= chosen
         regions.setdefault(name, []).extend(new)
     return regions
+
+
+def _can_be_joined(source: Source | None) -> bool:
+    return bool(source and source.timed and not source.naming_levels and not source.zones)
 
 
 def _reader_of(entity: Entity, sources: list[Source]) -> Source | None:
@@ -83,16 +92,16 @@ def _join(new: list[Entity], sibling: Source) -> str:
     return str(sibling.region)
 
 
-def _new_region(members: list[Entity], title: str, taken: set[str], is_room: bool) -> str:
+def _new_region(members: list[Entity], room: str, taken: Container[str]) -> str:
+    title = room or members[0].title
     slug = members[0].settings.get("region") or _slug(title)
     numbered = (slug if number == 1 else f"{slug}-{number}" for number in count(1))
     name = next(candidate for candidate in numbered if candidate not in taken)
-    taken.add(name)
     for member in members:
         member.settings["region"] = name
     for member in members[1:]:
         member.settings.pop("device_class", None)
-    if is_room:
+    if room:
         members[0].settings["device_class"] = "occupancy"
     title = " ".join("".join(c if c.isprintable() else " " for c in title).split())[:_LONGEST_NAME]
     members[0].suggest("name", title or name)
@@ -113,7 +122,11 @@ def _rooms(usable: list[Entity]) -> list[tuple[str, list[Entity]]]:
         room, key = "", object()
         if entity.kind in PEOPLE and "region" not in entity.settings:
             room = _room_of(entity, areas)
-            key = " ".join(words_in(room)) or (entity.device or key, _stem(entity.name))
+            key = " ".join(words_in(room)) or (
+                entity.device_id,
+                entity.device or key,
+                _stem(entity.name),
+            )
         reading = entity.topic, entity.settings.get("field")
         members = groups.get(key, ("", []))[1]
         if any((other.topic, other.settings.get("field")) == reading for other in members):
@@ -127,9 +140,8 @@ def _room_of(entity: Entity, areas: dict[str, str]) -> str:
 
     def named(text: str) -> str:
         stem = _stem(text)
-        return areas.get(stem) or (
-            stem.capitalize() if entities.mentions(stem, _ROOM_WORDS) else ""
-        )
+        is_room = stem != "room" and entities.mentions(stem, _ROOM_WORDS)
+        return areas.get(stem) or (stem.capitalize() if is_room else "")
 
     area = set(words_in(entity.area))
     if area and area <= set(words_in(entity.name)):

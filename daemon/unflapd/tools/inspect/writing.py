@@ -62,7 +62,7 @@ def offered_in(path: Path) -> set[str]:
     return {line.removeprefix(_OFFERED).strip() for line in lines if line.startswith(_OFFERED)}
 
 
-def add_to(path: Path, proposal: Proposal, keep_default: bool = False) -> None:
+def add_to(path: Path, proposal: Proposal, base: Config, keep_default: bool = False) -> None:
     """The file is replaced in one step, and only by a config that loads.
 
     A config without sources has the default one, which the first that is added would displace.
@@ -71,18 +71,14 @@ def add_to(path: Path, proposal: Proposal, keep_default: bool = False) -> None:
     text, lines = before, _sources(proposal)
     document = tomlkit.parse(before.removeprefix("\ufeff"))
     if keep_default and "source" not in document:
-        default = {"topic": load_config(path).sources[0].topic}
-        lines = [
-            "",
-            "# The source that applied while there was no other.",
-            "[[source]]",
-            *_lines(default),
-            *lines,
-        ]
+        comment = "# The source that applied while there was no other."
+        lines[:0] = ["", comment, "[[source]]", *_lines({"topic": base.sources[0].topic})]
     if isinstance(listed := document.get("source"), Array):  # source = [{…}] takes no [[source]]
         for members in proposal.regions.values():
             listed.extend(tomlkit.value(_toml(member.source_settings)) for member in members)
         text, lines = tomlkit.dumps(document), []
+    if "broker" not in document and base.broker != Broker():  # it came from the command line
+        lines[:0] = ["", "[broker]", *_lines(_broker_settings(base.broker))]
     newline = "\r\n" if "\r\n" in before else "\n"
     if text and not text.endswith("\n"):
         text += newline
