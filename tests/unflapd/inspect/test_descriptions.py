@@ -165,6 +165,21 @@ def test_housekeeping_removed_entities_and_unflaps_own_are_left_out(inspect):
     assert "own output: 2" in found.text
 
 
+@pytest.mark.parametrize(
+    ("name", "values", "classes"),
+    [
+        ("state", ["none", "presence", "move"], ["occupancy"]),
+        ("window_state", ["open", "closed"], ["window"]),
+        ("valve_state", ["open", "closed"], [None]),
+        ("motor_state", ["opening", "closing", "stopped"], []),
+    ],
+)
+def test_states_that_are_words_count_for_what_their_name_says(name, values, classes, inspect):
+    states = {"type": "enum", "property": name, "access": 1, "values": values}
+    found = inspect(zigbee_devices({"0x01": [states]}))
+    assert [source.device_class for source in found.sources] == classes
+
+
 def test_an_enum_becomes_classes(inspect):
     phases = {"dev_cla": "enum", "ops": ["idle", "wash", "spin"]}
     found = inspect(esphome("w", "Washer", None, ("sensor", "Phase", "idle", phases)))

@@ -214,11 +214,10 @@ def _classify(entity: Entity, component: _Component, device_class: str) -> None:
         entity.kind = _COVERS.get(device_class, "")
         entity.settings |= {"on": [word_of(component.state_closed)], "invert": True}
         entity.reasons["invert"] = "active in any other state"
-    elif known := entities.reading_of_states(component.options):
-        entity.kind, entity.settings = known
     elif len(component.options) > 1:
-        entity.kind = STATES
-        entity.settings["labels"] = list(map(str, component.options))
+        if not entities.as_states(entity, component.options):
+            entity.kind = STATES
+            entity.settings["labels"] = list(map(str, component.options))
     else:
         entities.as_number(entity, device_class)
     if entity.left_out not in (CONTROL, HOUSEKEEPING):

@@ -50,7 +50,7 @@ _DELAYS = {
 _HOUSEKEEPING_CLASSES = ("battery", "battery_charging", "connectivity", "tamper", "update")
 _HOUSEKEEPING_WORDS = (
     "battery batt bat tamper linkquality rssi signal wifi uptime heap update version test button "
-    "voltage time ts timestamp id seen"
+    "child charging led voltage time ts timestamp id seen"
 )
 # The first that fits counts, so "front door motion" is motion.
 _KIND_WORDS = {
@@ -59,7 +59,10 @@ _KIND_WORDS = {
     "smoke": "smoke",
     "carbon_monoxide": "monoxide",
     "gas": "gas",
-    "moisture": "leak flood",
+    "moisture": "leak flood rain",
+    "safety": "sos",
+    "sound": "noise",
+    "running": "running",
     "vibration": "vibration",
     "window": "window",
     "door": "door contact gate",
@@ -76,7 +79,7 @@ _STEADY = (
     "tv television lamp light lights kettle toaster microwave heater fan pump computer pc monitor "
     "desk charger stereo speaker console fridge freezer"
 )
-_METERS = "mains grid solar pv inverter meter em 3em phase ups battery"
+_METERS = "mains grid solar pv inverter meter em 3em phase ups battery total demand mean max"
 _ELECTRICAL = "energy total today yesterday period current factor apparent reactive frequency"
 _PLAIN = ("contact", "water leak", *PEOPLE)  # entity names that say no more than the kind
 _POWER_KEYS = ("power", "apower", "act_power", "activepower", "active_power", "watts")
@@ -211,6 +214,16 @@ def as_switch(entity: Entity, device_class: str = "") -> Entity:
     if entity.kind == "door" and mentions(entity.device, "window"):
         entity.kind = "window"  # zigbee2mqtt calls every contact a door
     return entity
+
+
+def as_states(entity: Entity, states: Collection[object]) -> bool:
+    """Take a list of states for on and off if its words allow, as for a radar's or a garage's."""
+    known = reading_of_states(states)
+    if not known or set(map(word_of, states)) <= set(known[1]["on"]):
+        return False
+    entity.settings |= known[1]
+    entity.kind = kind_named(entity.name) or kind_of_switch(entity.name, known[0])
+    return True
 
 
 def as_number(entity: Entity, device_class: str = "") -> Entity:

@@ -72,18 +72,14 @@ def zigbee2mqtt(heard: Heard) -> Iterator[Entity]:
 def _exposed(entity: Entity, expose: _Expose) -> Entity:
     if expose.access & (_PUBLISHED | _SETTABLE) != _PUBLISHED:
         return entity.leave_out(CONTROL)
-    if expose.category:
+    if expose.category and expose.name != "power":
         return entity.leave_out(HOUSEKEEPING)
     if expose.type == "binary":
         entity.settings |= entities.reading_of_pair(expose.value_on, expose.value_off)
         return entities.as_switch(entity)
     if expose.type == "numeric":
         return entities.as_number(entity, "carbon_dioxide" if expose.name == "co2" else "")
-    if known := entities.reading_of_states(expose.values):
-        entity.kind, reading = known
-        entity.settings |= reading
-        return entity
-    return entity.leave_out(CONTROL)
+    return entity if entities.as_states(entity, expose.values) else entity.leave_out(CONTROL)
 
 
 class _Tasmota(msgspec.Struct):
