@@ -1,24 +1,182 @@
+"""`model = "cycle"`: when is an appliance done, if it also falls quiet in the middle of its work?
+
+No fixed delay serves. A dishwasher dries for 25 minutes before its last drain, and nobody wants
+to hear 25 minutes late that the washing is done. But a programme pauses and ends at the same points
+each time. So when the power drops, the off delay depends on what the last cycles did at that point:
+
+    two of them ended here      a little longer than their longest pause here, or else `LEAST_WAIT`
+    otherwise                   `PATIENCE`, since this may be a pause of another programme
+
+A machine that draws next to nothing has usually been switched off, so that gets a short wait unless
+it has paused like that before.
+
+What is learnt does not depend on the alerts, so a cycle that was ended early still teaches its
+pause. Quiet spells up to `_SHORT_PAUSE` are pauses. A longer one may just as well lie between two
+loads, and counts as a pause only once it has come twice alike: timers repeat, and people do not.
+"""
+
 import math
+from itertools import pairwise
+from statistics import median_low
+from typing import NamedTuple
 
 import msgspec
 
+from unflapd.config.duration import say_duration
 from unflapd.engine.feed import Evidence, Feed
 
+START = 60.0  # seconds of power that make a cycle; a pump or a lamp alone takes less
+LEAST_WAIT = 120.0
+PATIENCE, PATIENCE_WHEN_OFF = 1800.0, 300.0
+OFF_WATTS = 1.0
+REMEMBERED = 10  # cycles
 
-class Cycle(msgspec.Struct, tag="cycle", gc=False):
-    value: float = 0.0
+_SHORTEST_PAUSE, _SHORT_PAUSE, _LONGEST_PAUSE = 45.0, 600.0, 3600.0
+_SHORTEST_CYCLE = 300.0
+_ABOUT = 0.1  # how far two points of a cycle may differ, as a share of the time since its start
+_KEPT_RUNS, _KEPT_PAUSES, _KEPT_SPACINGS = 40, 16, 8
+_SLOWEST_REPORTS = 600.0
 
-    def add(self, feed: Feed, value: float, clock: float) -> None:
-        self.value = value
+
+class Pause(NamedTuple):
+    at: int  # seconds into the cycle
+    length: int
+    off: bool  # it was spent mostly switched off
+
+
+class Run(msgspec.Struct, array_like=True, gc=False):
+    """Power with no long pause in it. A cycle is one run, or several."""
+
+    start: float
+    stop: float
+    off_before: bool = False
+    pauses: list[Pause] = []
+
+    @property
+    def length(self) -> float:
+        return self.stop - self.start
+
+
+class Cycle(msgspec.Struct, tag="cycle", omit_defaults=True, gc=False):
+    runs: list[Run] = []
+    watts: float = 0.0
+    clock: float | None = None  # of that reading
+    spacings: list[int] = []  # seconds between the last readings
+    seconds_off: float = 0.0  # in the present quiet spell
+    waits: tuple[float, float] = (PATIENCE, PATIENCE_WHEN_OFF)  # for that spell
+    # The region's level, followed here so that the evidence does not depend on decisions.
+    level: float = 0.0
+    running: bool = False
+
+    def add(self, feed: Feed, watts: float, clock: float) -> None:
+        was_on = self.clock is not None and feed.strength(self.watts) > 0
+        if self.clock is not None:
+            self._follow_level(feed, clock - self.clock)
+            self.spacings = [*self.spacings, round(clock - self.clock)][-_KEPT_SPACINGS:]
+            if not was_on and self.watts < OFF_WATTS:
+                self.seconds_off += clock - self.clock
+        self.watts, self.clock, is_on = watts, clock, feed.strength(watts) > 0
+        if is_on and not (was_on and self.runs):
+            self._resume(clock)
+        if self.runs and (is_on or was_on):
+            self.runs[-1].stop = clock
+        if was_on and not is_on:
+            self.seconds_off, self.waits = 0.0, self._waits()
 
     def read(self, feed: Feed, clock: float) -> tuple[Evidence | None, float]:
-        return feed.strength(self.value), math.inf
+        return None if self.clock is None else feed.strength(self.watts), math.inf
 
     def delays(self, feed: Feed) -> tuple[float, float]:
-        return 30.0, 2100.0
+        """Within a cycle, any power at all starts the wait afresh."""
+        on_after, off_after = feed.source.on_after, feed.source.off_after
+        if not self.running:
+            return START if on_after is None else float(on_after), PATIENCE_WHEN_OFF
+        return 0.0, max(self.waits[self.watts < OFF_WATTS], off_after or 0.0)
 
     def forget(self) -> None:
-        pass
+        """All but the cycle that is running."""
+        self.runs = self.runs[-1:] if self.running else []
+        self.waits = self._waits()
 
     def describe(self) -> list[str]:
-        return []
+        cycles = _cycles(self.runs)
+        done = _finished(cycles if self.running else [*cycles, Run(0, 0)])
+        if not done:
+            return [f"It has seen no whole cycle yet, and waits up to {say_duration(PATIENCE)}."]
+        shortest, longest = (say_duration(pick(run.length for run in done)) for pick in (min, max))
+        lengths = shortest if shortest == longest else f"{shortest} to {longest}"
+        said = [f"It knows {len(done)} cycle{'s' * (len(done) > 1)}, of {lengths}."]
+        pauses = [pause for cycle in done for pause in cycle.pauses]
+        if pause := max(pauses, key=lambda pause: pause.length, default=None):
+            length, at = say_duration(pause.length), say_duration(pause.at)
+            said.append(f"Their longest pause was {length}, and began {at} into the cycle.")
+        if self.running and self.runs[-1].stop != self.clock:
+            wait = say_duration(self.waits[self.watts < OFF_WATTS])
+            said.append(f"At the point where it last fell quiet, it waits {wait}.")
+        return said
+
+    def _follow_level(self, feed: Feed, seconds: float) -> None:
+        on, off = feed.rates(feed.strength(self.watts), *self.delays(feed))
+        self.level = 1.0 if on == math.inf else min(max(self.level + (on - off) * seconds, 0), 1)
+        if min(self.level, 1 - self.level) < 1e-6:
+            self.running = self.level > 0.5
+
+    def _resume(self, clock: float) -> None:
+        last = self.runs[-1] if self.runs else Run(-math.inf, -math.inf)
+        quiet = clock - last.stop
+        off = self.seconds_off > quiet / 2
+        if quiet > _SHORT_PAUSE:
+            self.runs = [*self.runs, Run(clock, clock, off)][-_KEPT_RUNS:]
+        elif quiet >= _SHORTEST_PAUSE:
+            last.pauses.append(Pause(round(last.length), round(quiet), off))
+            if len(last.pauses) > _KEPT_PAUSES:
+                last.pauses.remove(min(last.pauses, key=lambda pause: pause.length))
+
+    def _waits(self) -> tuple[float, float]:
+        """How long to wait from now on, while it draws a little and while it is switched off."""
+        if not (cycles := _cycles(self.runs)):
+            return PATIENCE, PATIENCE_WHEN_OFF
+        now, done = cycles[-1].length, _finished(cycles)
+        here = [
+            pause
+            for cycle in (*done, cycles[-1])
+            for pause in cycle.pauses
+            if _alike(pause.at, now)
+        ]
+        familiar = sum(_alike(cycle.length, now) for cycle in done) >= 2
+        # One low report of a slow plug may be a dip of seconds, so it takes a second one.
+        spacing = min(median_low(sorted(self.spacings)[:4] or [0]), _SLOWEST_REPORTS)
+
+        def wait(pauses: list[Pause], patience: float) -> float:
+            longest = max([spacing, *(pause.length for pause in pauses)])
+            return max(1.2 * longest + 60, LEAST_WAIT if familiar else patience)
+
+        return wait(here, PATIENCE), wait([each for each in here if each.off], PATIENCE_WHEN_OFF)
+
+
+def _alike(first: float, second: float, share: float = _ABOUT) -> bool:
+    return abs(first - second) <= share * max(first, second) + 20
+
+
+def _finished(cycles: list[Run]) -> list[Run]:
+    return [cycle for cycle in cycles[:-1] if cycle.length >= _SHORTEST_CYCLE][-REMEMBERED:]
+
+
+def _cycles(runs: list[Run]) -> list[Run]:
+    """The runs, joined across the long pauses that have come more than once."""
+    gaps = [(before.length, after.start - before.stop) for before, after in pairwise(runs)]
+    cycles = runs[:1]
+    for run, (ran, quiet) in zip(runs[1:], gaps, strict=True):
+        # Nobody loads a machine for a run of seconds, so the pause before one may vary more.
+        share = 0.25 if run.length < _SHORTEST_CYCLE else 0.03
+        repeats = quiet <= _LONGEST_PAUSE and sum(
+            _alike(ran, other) and _alike(quiet, length, share) for other, length in gaps
+        )
+        if repeats < 2:
+            cycles.append(run)
+            continue
+        last, shift = cycles[-1], round(run.start - cycles[-1].start)
+        pauses = [Pause(round(last.length), round(quiet), run.off_before)]
+        pauses += [pause._replace(at=pause.at + shift) for pause in run.pauses]
+        cycles[-1] = Run(last.start, run.stop, last.off_before, last.pauses + pauses)
+    return cycles

@@ -664,7 +664,7 @@ class Region(StoredRegion, kw_only=True, eq=False, gc=False):
 
     def _set_online(self, online: bool, time: float) -> None:
         if online is not self.online:
-            if self.pipeline and not online:
+            if self.pipeline:
                 self.context.pipelines.run()  # so that its alerts come first
             self.online, self.online_since = online, time
             self._emit(events.Availability(self.name, online, time))
