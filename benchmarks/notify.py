@@ -1,0 +1,62 @@
+"""Notifications: how soon one arrives, and what a target costs the daemon.
+
+python -m benchmarks.notify
+"""
+
+import queue
+import statistics
+import time
+
+from benchmarks.rig import Rig, daemon
+from tests.unflapd.notify.targets import Webhook
+
+HEADER = "Notifications, to a webhook on loopback", "Measured"
+SCORES = '[[source]]\nmodel = "score"\npenalty = 0.1\nlag = 0\n'  # every change is an alert
+
+
+def flips(count, regions=1, start=0):
+    for number in range(start, start + count):
+        turn, region = divmod(number, regions)
+        yield f"unflap/r{region}/frame", b"0" if turn % 2 else b"1"
+
+
+def delays(hook, count=30):
+    """Seconds from each frame to its notification, and the daemon's memory in MB afterwards."""
+    arrivals, found = queue.Queue(), []
+    hook.answer = lambda _: arrivals.put(time.perf_counter()) or 200
+    with Rig(daemon(f'{SCORES}[[notify]]\nurl = "{hook.url}"\nburst = {count}')) as rig:
+        for message in flips(count):
+            (sent,) = rig.send([message])
+            found.append(arrivals.get(timeout=30) - sent)
+            time.sleep(0.1)
+        (child,) = rig.process.children()
+        return found, *(each.memory_info().rss / 1e6 for each in (rig.process, child))
+
+
+def storm(config, count=5000, regions=100):
+    """CPU microseconds for each message, when each one is an alert."""
+    with Rig(daemon(SCORES + config)) as rig:
+        rig.cost(flips(count, regions))
+        return rig.cost(flips(count, regions, start=count))
+
+
+def measure():
+    hook = Webhook().start()
+    try:
+        (first, *later), own, child = delays(hook)
+        without, with_one = storm(""), storm(f'[[notify]]\nurl = "{hook.url}"')
+    finally:
+        hook.stop()
+    return [
+        ("Frame to notification, after a quiet minute", f"{first * 1000:.0f} ms"),
+        ("Frame to notification, otherwise (median)", f"{statistics.median(later) * 1000:.0f} ms"),
+        ("The daemon's memory", f"{own:.0f} MB"),
+        ("Apprise's process, for a minute after a message", f"{child:.0f} MB"),
+        ("CPU for each alert of a storm, without a target", f"{without:.0f} µs"),
+        ("CPU for each alert of a storm, with one", f"{with_one:.0f} µs"),
+    ]
+
+
+if __name__ == "__main__":
+    for row in measure():
+        print(": ".join(row))
