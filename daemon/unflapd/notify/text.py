@@ -7,6 +7,7 @@ from unflapd.config.notify import Notify
 from unflapd.engine.events import Alert, State
 
 _LONGEST_VALUE = 300
+_BREAK = "\N{ZERO WIDTH SPACE}"
 
 
 def describe(settings: Notify, event: Alert | State, name: str) -> tuple[str, str]:
@@ -42,9 +43,9 @@ def describe_outage(name: str, since: float) -> tuple[str, str]:
 
 
 def plain(text: str) -> str:
-    """One short line, in which no chat service finds somebody to mention."""
+    """One short line, without a mention or a link: some chats read any text as Markdown."""
     line = "".join(each if each.isprintable() else " " for each in text[:_LONGEST_VALUE])
-    return line.replace("@", "@\N{ZERO WIDTH SPACE}")
+    return line.replace("@", f"@{_BREAK}").replace("](", f"]{_BREAK}(")
 
 
 def counted(count: int, noun: str) -> str:

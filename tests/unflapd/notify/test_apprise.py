@@ -56,13 +56,13 @@ async def test_a_target_hears_its_regions_and_states_in_its_own_words(bench, hoo
 
 
 async def test_a_devices_text_stays_text(bench, mail):
-    region = "<b>{id} @everyone"
+    region = "<b>{id} @all [a](b)"
     async with bench.running(table(mail.url + "&format=html")):
         bench.tell(alert(region, reason="x\r\nBcc: else@example.org\x1b[2J"))
         await until(lambda: mail.taken)
     (message,) = mail.taken
     html = message.get_body(["html"]).get_content()
-    assert message["Subject"] == "<b>{id} @\u200beveryone is active"
+    assert message["Subject"] == "<b>{id} @\u200ball [a]\u200b(b) is active"
     assert "&lt;b&gt;{id}" in html
     assert not re.search("<b>|\x1b|\nBcc", html)
 

@@ -16,7 +16,7 @@ from tests.live import until
 from tests.unflapd.cluster.servers import Cluster
 from tests.unflapd.notify.bench import table
 from tests.unflapd.notify.targets import count_alerts, fingerprint
-from unflap import InputError
+from unflap import InputError, coverage
 from unflapd.service import check
 
 SCORES = '[[source]]\nmodel = "score"\n'
@@ -114,6 +114,24 @@ async def test_an_outage_and_a_kill_lose_nothing_and_leak_nothing(broker, daemon
     assert not daemon.logged(SECRET)
     files = [each for each in daemon.state.rglob("*") if each.is_file()]
     assert not [each for each in files if SECRET.encode() in each.read_bytes()]
+
+
+async def test_a_mute_holds_notifications_back_and_a_grid_sends_its_picture(
+    broker, daemons, peers, hook
+):
+    daemon = await daemons(broker.url, table(hook.url, 'states = ["active"]')).start()
+    peer, frames = await peers(broker.port), coverage.sequence(41).frames.tolist()
+    peer.send("quiet", frames[0])
+    peer.publish("unflap/quiet/command", {"mute": "1h"})
+    await until(lambda: any(each["muted"] for each in peer.seen["unflap/quiet/state"]))
+    daemon.stop(signal.SIGKILL)
+    await daemon.start()
+    peer.send("quiet", *frames)
+    assert (await peer.expect("unflap/quiet/alert"))[0]["muted"]
+    peer.send("loud", *frames)
+    (message,) = await until(lambda: hook.taken)
+    assert message["title"] == "loud is active"
+    assert message["attachments"][0]["mimetype"] == "image/png"
 
 
 def episode(peer, region):
