@@ -71,8 +71,7 @@ def inspect(
         # TOML is UTF-8 whatever the terminal's encoding.
         sys.stdout.buffer.write(writing.whole_config(found, base).encode())
     elif found.left_out:
-        last = found.left_out[-1]
-        raise InputError(f"cannot write a config: {last.detail or last.left_out}")
+        raise InputError("cannot write a config: all that was found is left out, as listed above")
     else:
         raise InputError(
             f"heard nothing on {where!r}; check it, or raise --seconds and make a device report"

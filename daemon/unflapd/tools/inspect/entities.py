@@ -26,7 +26,7 @@ PEOPLE = ("occupancy", "motion", "presence")
 HOUSEKEEPING = "batteries, link quality and other housekeeping"
 CONTROL = "switches, lights and other controls"
 OWN = "unflap's own output"
-MEASUREMENT = "a measurement, which needs a threshold that only you know"
+MEASUREMENT = "a measurement; inspect its TOPIC with --set threshold=N, and field=NAME if any"
 
 _FIRST_KEYS = ("topic", "region", "name", "device_class", "availability_topic", "field", "model")
 
