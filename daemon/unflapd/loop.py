@@ -20,10 +20,24 @@ def run_loop(main: Coroutine[Any, Any, Result]) -> Result:
 
 def stop_signal() -> asyncio.Event:
     """Set by SIGTERM or SIGINT."""
-    loop, stopped = asyncio.get_running_loop(), asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopped.set))
-    return stopped
+    return _signalled(signal.SIGTERM, signal.SIGINT)
+
+
+def reload_signal() -> asyncio.Event:
+    """Set by SIGHUP."""
+    return _signalled(*([] if sys.platform == "win32" else [signal.SIGHUP]))
+
+
+def _signalled(*numbers: int) -> asyncio.Event:
+    loop, event = asyncio.get_running_loop(), asyncio.Event()
+
+    def handle(*_: object) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(event.set)
+
+    for number in numbers:
+        signal.signal(number, handle)
+    return event
 
 
 class Alarm:

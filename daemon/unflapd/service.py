@@ -4,8 +4,9 @@ The runtime knows nothing of the page, the history or the notifications. They ar
 processors here, in one place for the daemon, the demo and the cluster.
 """
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Protocol
 
 import structlog
@@ -16,7 +17,8 @@ from unflapd.history.keeper import Keeper
 from unflapd.loop import stop_signal
 from unflapd.mqtt.client import password, tls_context
 from unflapd.notify.notifications import Notifications, check_targets
-from unflapd.runtime.processor import Processor, Status
+from unflapd.reloading import Reloadable, Reloader
+from unflapd.runtime.processor import Status
 from unflapd.runtime.running import open_daemon, run_until
 from unflapd.web.access import read_token
 from unflapd.web.monitor import Monitor
@@ -25,11 +27,10 @@ from unflapd.web.status import Shown
 log = structlog.get_logger()
 
 
-class Runtime(Protocol):
+class Runtime(Reloadable, Protocol):
     """A daemon, which has one processor, or a worker, which has one for each partition."""
 
     config: Config
-    processors: list[Processor]
 
     @property
     def engine(self) -> Shown: ...
@@ -52,7 +53,11 @@ def check(config: Config, monitor: Monitor | None = None) -> Engine:
 
 @contextlib.asynccontextmanager
 async def open_services(
-    runtime: Runtime, monitor: Monitor | None, notify: bool = False, partitions: Sequence[int] = ()
+    runtime: Runtime,
+    monitor: Monitor | None,
+    notify: bool = False,
+    partitions: Sequence[int] = (),
+    reloader: Reloader | None = None,
 ) -> AsyncIterator[str | None]:
     """Enter it before the runtime runs. Yields the URL of the page, if there is one."""
     config, url = runtime.config, None
@@ -60,8 +65,12 @@ async def open_services(
         keepers = Keeper.for_all(config, runtime.processors, partitions)
         for keeper in keepers:
             stack.callback(keeper.close)
+        followers = [keeper.reload for keeper in keepers]
         if notify:
-            await stack.enter_async_context(Notifications(config, runtime.processors))
+            notifications = Notifications(config, runtime.processors)
+            followers.append((await stack.enter_async_context(notifications)).reload)
+        if reloader:
+            stack.callback(asyncio.create_task(reloader.follow(runtime, followers)).cancel)
         if monitor:
             from unflapd.web.server import serve_http
 
@@ -73,11 +82,13 @@ async def open_services(
         yield url
 
 
-async def serve(config: Config) -> None:
-    """Run until SIGTERM or SIGINT."""
+async def serve(load: Callable[[], Config]) -> None:
+    """Run until SIGTERM or SIGINT, with the config that `load` reads now and at each SIGHUP."""
+    reloader = Reloader(load, check)
+    config = reloader.first
     stopped, monitor = stop_signal(), Monitor() if config.http.listen else None
     async with (
         open_daemon(config, check(config, monitor)) as daemon,
-        open_services(daemon, monitor, notify=True),
+        open_services(daemon, monitor, notify=True, reloader=reloader),
     ):
         await run_until(stopped, daemon)

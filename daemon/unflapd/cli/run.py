@@ -1,10 +1,14 @@
 """`unflap run` and `unflap check`."""
 
-from typing import Annotated
+import math
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from unflapd.cli.options import ConfigFile, configure
+
+if TYPE_CHECKING:
+    from unflapd.engine.feed import Feed
 
 RunBroker = Annotated[
     str | None,
@@ -19,7 +23,7 @@ def run(config: ConfigFile = None, broker: RunBroker = None) -> None:
     from unflapd.service import serve
 
     configure_logs()
-    run_loop(serve(configure(config, broker)))
+    run_loop(serve(lambda: configure(config, broker)))
 
 
 def check(
@@ -33,10 +37,7 @@ def check(
 
     loaded = configure(config)
     for feed in service.check(loaded).feeds:
-        model = feed.model
-        typer.echo(
-            f"{feed.source.topic}: {model.scorer.kind}, penalty {model.penalty:g}, lag {model.lag}"
-        )
+        typer.echo(f"{feed.source.topic}: {_describe(feed)}")
     typer.echo("The config is valid.")
     if notify:
         from unflapd.loop import run_loop
@@ -46,3 +47,20 @@ def check(
         for name, trouble in troubles.items():
             typer.echo(f"{name}: {trouble or 'sent'}")
         raise typer.Exit(1 if any(troubles.values()) else 0)
+
+
+def _describe(feed: "Feed") -> str:
+    """In the units that the source is set in."""
+    from unflapd.config.duration import say_duration
+    from unflapd.config.source import CYCLE
+
+    source, model = feed.source, feed.model
+    if feed.delays is None:
+        return f"{model.scorer.kind}, penalty {model.penalty:g}, lag {model.lag}"
+    on, off = (
+        "never" if delay == math.inf else f"after {say_duration(delay)}" if delay else "at once"
+        for delay in feed.delays
+    )
+    if source.model == CYCLE:
+        return f"{CYCLE}, which learns how long its appliance pauses"
+    return f"{model.scorer.kind}, on {on}, off {off}"

@@ -29,17 +29,19 @@ def worker(
     from msgspec.structs import replace
 
     from unflapd.cluster.journal import Replaced
-    from unflapd.cluster.plan import Plan
     from unflapd.cluster.running import serve
+    from unflapd.config import Config
     from unflapd.loop import run_loop
     from unflapd.runtime.logs import configure_logs
 
     configure_logs()
-    settings = configure(config)
-    if listen:
-        settings = replace(settings, http=replace(settings.http, listen=listen))
+
+    def load() -> Config:
+        settings = configure(config)
+        return replace(settings, http=replace(settings.http, listen=listen)) if listen else settings
+
     try:
-        run_loop(serve(Plan(settings), index, workers))
+        run_loop(serve(load, index, workers))
     except Replaced as error:
         structlog.get_logger().warning("replaced by another worker", journal=str(error))
         raise typer.Exit(REPLACED) from None

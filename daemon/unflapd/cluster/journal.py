@@ -17,12 +17,15 @@ import secrets
 import time
 
 import msgspec
+import structlog
 from nats.js.api import Header
 from nats.js.errors import APIError
 
 from unflap import InputError
 from unflapd.cluster.link import Link, Stored
 from unflapd.runtime.processor import Changes
+
+log = structlog.get_logger()
 
 FORMAT_VERSION = 2  # 1 differs only in its records, which the engine and the partition convert
 LEASE = 3.0  # an owner publishes for this long after a commit, and its successor waits as long
@@ -38,6 +41,10 @@ _encode = msgspec.msgpack.Encoder().encode
 
 class Replaced(Exception):
     """Another worker has claimed the partition."""
+
+
+class _Gone(Exception):
+    """Someone has purged the subject, or deleted the stream."""
 
 
 class Entry(msgspec.Struct, array_like=True):
@@ -84,8 +91,16 @@ class Journal:
 
     async def commit(self, changes: Changes) -> None:
         """Returns once most replicas have it, however long that takes, or raises Replaced."""
-        began, whole = time.monotonic(), self._room <= 0
         self._state.merge(changes)
+        while True:
+            try:
+                return await self._write(changes)
+            except _Gone:
+                log.error("the state was deleted; writing it again", journal=self._subject)
+                self._last = self._room = 0
+
+    async def _write(self, changes: Changes) -> None:
+        began, whole = time.monotonic(), self._room <= 0
         if whole:
             self._state = changes = self._whole()
         data, start = _encode(changes), self._last
@@ -101,6 +116,7 @@ class Journal:
         self._room -= len(data) + _ENTRY_COST
         if whole:
             self._room = max(_SHORTEST_LOG, _GROWTH * len(data))
+        if whole and start:  # the servers take "up to 1" for "everything"
             await self._link.persist(
                 lambda: self._link.js.purge_stream(self._stream, start + 1, self._subject)
             )
@@ -140,6 +156,8 @@ class Journal:
                 raise
             # An attempt of our own that timed out may have arrived after all.
             if (found := await self._next(self._last)) is None:
+                if self._last and await self._next(0) is None:
+                    raise _Gone from None
                 raise
             other = self._decode(found)
             if other.writer != self._writer and not 0 < other.number < entry.number:

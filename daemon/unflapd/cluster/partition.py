@@ -1,7 +1,7 @@
 """One partition: a processor, fed from the gateway's stream and committed to a journal."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import msgspec
 
@@ -24,13 +24,17 @@ class Partition:
     def __init__(
         self, number: int, plan: Plan, processor: Processor, link: Link, wake: Callable[[], None]
     ) -> None:
-        self.number, self.processor, self._plan = number, processor, plan
+        self.number, self.processor = number, processor
         self.journal = Journal(link, plan.name, plan.journal(number))
         self.consumer = Consumer(link, plan, number, wake)
-        self._strays = list(plan.partitioning.strays(number))
+        self.follow(plan)
         # Retained messages wait here for the consumer to catch up. None: the topic has newer word.
         self.retained: dict[str, bytes | None] | None = None
         self.retained_complete = False
+        self.needs_states = False  # the journal is new, so the retained states may know more
+
+    def follow(self, plan: Plan) -> None:
+        self._plan, self._strays = plan, list(plan.partitioning.strays(self.number))
 
     async def claim(self) -> None:
         stored, processor = await self.journal.claim(), self.processor
@@ -40,11 +44,25 @@ class Partition:
             records |= {key: value for key, value in processor.pending.records.items() if value}
         self._refuse_moves(region_names(records))
         processor.restore(records, stored.outgoing, self.journal.last_written)
+        self.needs_states = processor.recall("store is behind", not records)
+        processor.note("store is behind", self.needs_states)
+        processor.resume()
         await self.consumer.open(processor.recall("position", Position()))
         await self.commit()
 
+    def adopt(self, states: Mapping[str, bytes]) -> None:
+        """Take the regions' retained states, which may show episodes of a journal that was lost."""
+        if self.needs_states:
+            for region, payload in states.items():
+                if min(self._plan.partitioning.of_region(region), default=0) == self.number:
+                    self.processor.adopt(region, payload)
+            self.needs_states = False
+            self.processor.note("store is behind", False)
+
     async def step(self) -> int:
         """Decode what has arrived. Returns how many messages that was."""
+        if self.needs_states:
+            return 0
         uptime = self.processor.uptime
         await self.consumer.listen(uptime)
         messages = await self.consumer.take(uptime)

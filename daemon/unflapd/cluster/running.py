@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import gc
+from collections.abc import Callable
 
 from unflapd.cluster.link import Link, open_link
 from unflapd.cluster.plan import Plan
 from unflapd.cluster.worker import Worker
-from unflapd.engine import Engine
+from unflapd.config import Config
 from unflapd.loop import stop_signal
+from unflapd.reloading import Reloader, engines_like
 from unflapd.runtime.systemd import Systemd
 from unflapd.service import check, open_services
 from unflapd.web.monitor import Monitor
@@ -16,35 +18,27 @@ from unflapd.web.monitor import Monitor
 _GRACE = 5.0  # for a stop. Being cut short loses nothing, but may repeat an alert.
 
 
-async def serve(plan: Plan, index: int, workers: int) -> None:
-    """Run until SIGTERM or SIGINT. Raises Replaced."""
-    stopped, config, share = stop_signal(), plan.config, plan.share(index, workers)
-    monitor = Monitor() if config.http.listen else None
-    checked = check(config)
-    checked.warm_up()
-    models = [feed.model for feed in checked.feeds]
-    engines = {number: Engine(config, monitor, models) for number in share}
+async def serve(load: Callable[[], Config], index: int, workers: int) -> None:
+    """Run until SIGTERM or SIGINT. `load` reads the config, again at SIGHUP. Raises Replaced."""
+    stopped, reloader, link = stop_signal(), Reloader(load, check), Link()
+    plan = Plan(reloader.first)
+    share = plan.share(index, workers)
+    monitor = Monitor() if plan.config.http.listen else None
+    engines = engines_like(check(plan.config), len(share))
+    for engine in engines if monitor else ():
+        engine.observers.append(monitor)
+    worker = Worker(plan, index, dict(zip(share, engines, strict=True)), link)
+
+    async def work() -> None:
+        services = open_services(worker, monitor, notify=True, partitions=share, reloader=reloader)
+        async with services, open_link(plan, link):
+            await worker.run(stopped)
+
     gc.freeze()
     Systemd().send("READY=1")
-    working = asyncio.create_task(_work(plan, index, engines, monitor, stopped))
+    working = asyncio.create_task(work())
     stopping = asyncio.create_task(stopped.wait())
     await asyncio.wait([working, stopping], return_when=asyncio.FIRST_COMPLETED)
     Systemd().send("STOPPING=1")
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(working, _GRACE)
-
-
-async def _work(
-    plan: Plan,
-    index: int,
-    engines: dict[int, Engine],
-    monitor: Monitor | None,
-    stopped: asyncio.Event,
-) -> None:
-    link = Link()
-    worker = Worker(plan, index, engines, link)
-    async with (
-        open_services(worker, monitor, notify=True, partitions=[*engines]),
-        open_link(plan, link),
-    ):
-        await worker.run(stopped)

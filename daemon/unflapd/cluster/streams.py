@@ -12,6 +12,7 @@ from unflapd.cluster.plan import Plan
 
 # The gateway keeps a QoS 1 message here until every consumer that wants it has acknowledged it.
 GATEWAY_STREAM, GATEWAY_PREFIX = "$MQTT_msgs", "$MQTT.msgs."
+RETAINED_STREAM = "$MQTT_rmsgs"
 _ACK_WAIT = 5.0
 
 
@@ -20,7 +21,7 @@ async def prepare(link: Link, plan: Plan) -> None:
     if not link.carries_dots:
         plan.refuse_dots()
     await link.persist(lambda: _check_replicas(link, plan))
-    await link.persist(lambda: _ensure_journals(link, plan))
+    await link.persist(lambda: ensure_journals(link, plan))
     await link.persist(lambda: _check_mappings(link, plan))
     # For all partitions, so that those whose workers start later miss nothing.
     numbers = range(plan.cluster.partitions)
@@ -57,6 +58,20 @@ async def _find_consumer(link: Link, plan: Plan, partition: int) -> ConsumerInfo
     return consumer
 
 
+async def replicate_retained(link: Link, plan: Plan) -> None:
+    """Let every server go on hearing of retained messages when another has died.
+
+    Each learns of them through a consumer. Since 2.10 that has a single replica, on any server,
+    and without it the server gives new subscribers old retained messages for good.
+    """
+    replicas = plan.cluster.replicas
+    for consumer in await link.js.consumers_info(RETAINED_STREAM) if replicas > 1 else ():
+        config = consumer.config
+        is_gateways = consumer.name.startswith(RETAINED_STREAM)
+        if is_gateways and not (config.durable_name or config.num_replicas):
+            await link.js.add_consumer(RETAINED_STREAM, config, num_replicas=replicas)
+
+
 async def _check_replicas(link: Link, plan: Plan) -> None:
     found = (await link.js.stream_info(GATEWAY_STREAM)).config.num_replicas or 1
     if found < plan.cluster.replicas:
@@ -66,7 +81,7 @@ async def _check_replicas(link: Link, plan: Plan) -> None:
         )
 
 
-async def _ensure_journals(link: Link, plan: Plan) -> None:
+async def ensure_journals(link: Link, plan: Plan) -> None:
     subjects = [plan.journal(number) for number in range(plan.cluster.partitions)]
     try:
         stream = await link.js.stream_info(plan.name)

@@ -1,6 +1,7 @@
 """A worker: its partitions take their steps together, and share one MQTT connection."""
 
 import asyncio
+import contextlib
 import dataclasses
 import math
 import random
@@ -8,13 +9,16 @@ import time
 from collections.abc import Mapping
 from itertools import chain
 
+import msgspec
 import structlog
 
+from unflap import InputError
 from unflapd.cluster.gateway import Gateway
-from unflapd.cluster.link import Link
+from unflapd.cluster.link import FAILURES, Link
 from unflapd.cluster.partition import Partition
 from unflapd.cluster.plan import Plan
-from unflapd.cluster.streams import prepare
+from unflapd.cluster.streams import RETAINED_STREAM, ensure_journals, prepare, replicate_retained
+from unflapd.config import Config, topics
 from unflapd.engine import Engine
 from unflapd.engine.feed import Feed
 from unflapd.engine.output import Stats
@@ -35,10 +39,10 @@ _LONGEST_NAP = 0.25
 _REST, _LONGEST_REST = 0.01, 0.1  # for each partition that had messages, and in all
 _WINDOW = 32  # for each partition. The gateway takes one message at a time in any case.
 _PATIENCE = 60.0  # with a subscription, which waits its turn behind them
-_WATCH = 0.05
+_WATCH, _UPKEEP = 0.05, 2.0
 _FAREWELL = 3.0  # how long a stop waits for the outboxes to empty
 # The gateway acknowledges a retained message even when it could not store it.
-_RETAINED_LOST = "$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.$MQTT_rmsgs"
+_RETAINED_LOST = f"$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.{RETAINED_STREAM}"
 
 
 class Engines:
@@ -95,7 +99,8 @@ class Worker:
         self._wire: Wire | None = None
         self._own = Outbox()  # for the status
         self._resync_due = math.inf  # when to make up for retained topics that were missed
-        link.on_reconnect = self._resync_soon
+        self._states: dict[str, bytes] = {}  # retained, by region
+        link.on_reconnect = self._reconnected
 
     def status(self) -> Status:
         waiting = sum(len(processor.outbox) for processor in self.processors)
@@ -104,11 +109,26 @@ class Worker:
         return Status(connected, self._link.trouble, waiting, faults)
 
     def submit(self, topic: str, payload: bytes) -> None:
-        """Take a command from the page, which only shows this worker's regions."""
+        """Take a command, if its region is ours or would be."""
         region = topic.split("/")[-2]
-        for processor in self.processors:
-            if region in processor.engine.regions:
-                processor.submit(topic, payload)
+        numbers = self._plan.partitioning.of_region(region) or {0}
+        for partition in self.partitions:
+            if region in partition.processor.engine.regions or {partition.number} == numbers:
+                partition.processor.submit(topic, payload)
+
+    def reconfigure(self, config: Config) -> None:
+        """Follow a config for which the servers need no other mappings."""
+        plan = Plan(config)
+        if plan.probe_target != self._plan.probe_target:
+            raise InputError(
+                "the sources' topics have changed: give the servers the new output of "
+                "`unflap cluster-config`, reload them, and restart the workers"
+            )
+        self.config, self._plan = config, plan
+        self._topics = msgspec.structs.replace(self._topics, home_assistant=config.home_assistant)
+        for partition in self.partitions:
+            partition.follow(plan)
+        self._resync_soon()
 
     async def run(self, stopped: asyncio.Event) -> None:
         """Raises Replaced. However it ends, the last will turns the status offline."""
@@ -118,6 +138,7 @@ class Worker:
         await asyncio.gather(*(partition.claim() for partition in self.partitions))
         await link.tap(_RETAINED_LOST, lambda *_: self._resync_soon())
         publishing = asyncio.create_task(self._gateway.stay_connected(self._leased, self._attend))
+        upkeep = asyncio.create_task(self._keep_streams())
         try:
             while not stopped.is_set():
                 if publishing.done():
@@ -126,7 +147,22 @@ class Worker:
             await self._drain()
         finally:
             publishing.cancel()
-            await asyncio.wait([publishing])
+            upkeep.cancel()
+            await asyncio.wait([publishing, upkeep])
+
+    async def _keep_streams(self) -> None:
+        while True:
+            with contextlib.suppress(*FAILURES, InputError):
+                if self._link.trouble:
+                    await ensure_journals(self._link, self._plan)
+                await replicate_retained(self._link, self._plan)
+            await asyncio.sleep(_UPKEEP)
+
+    def _reconnected(self) -> None:
+        self._resync_soon()
+        for processor in self.processors:
+            if processor.restored:
+                processor.resume()
 
     async def _round(self) -> None:
         began = time.monotonic()
@@ -185,7 +221,7 @@ class Worker:
         wire.window = _WINDOW
         self._own = Outbox()
         for processor in self.processors:
-            processor.connected()
+            processor.outbox.restart()
         self._wire = wire
         # A task of its own: aiomqtt goes on waiting for an answer when the connection is gone.
         syncing = asyncio.create_task(self._stay_in_sync(wire))
@@ -199,8 +235,9 @@ class Worker:
             self._wire = None
 
     async def _stay_in_sync(self, wire: Wire) -> None:
-        births = [BIRTH_TOPIC] if self._topics.home_assistant else []
-        await wire.client.subscribe([(topic, 0) for topic in (self._topics.status, *births)])
+        # Only a region's name says which partition a command is for, so every worker hears all.
+        heard = self._topics.status, topics.subscription(self.config.command_topic)
+        await wire.client.subscribe([(topic, 0) for topic in heard])
         await self._resync(wire)
         log.info("ready", partitions=[partition.number for partition in self.partitions])
         while True:
@@ -220,13 +257,18 @@ class Worker:
         filters = [
             start + each for start in self._inbound for each in self._plan.config.subscriptions
         ]
-        await wire.client.subscribe([(each, 0) for each in filters], timeout=_PATIENCE)
+        if any(partition.needs_states for partition in self.partitions):
+            filters.append(f"{self.config.prefix}/+/state")
+        births = [BIRTH_TOPIC] if self._topics.home_assistant else []
+        await wire.client.subscribe([(each, 0) for each in filters + births], timeout=_PATIENCE)
         await wire.client.unsubscribe(filters, timeout=_PATIENCE)
         await self._leased()
         self._hear(wire)
         for partition in self.partitions:
+            partition.adopt(self._states)
             partition.retained_complete = True
             partition.processor.refresh()
+        self._states = {}
         self._own.send_now(wire, Publication(self._topics.status, ONLINE, retain=True))
 
     def _hear(self, wire: Wire) -> None:
@@ -236,7 +278,11 @@ class Worker:
                 # Home Assistant has started, or the will of a predecessor came late.
                 if (topic, payload) in ((BIRTH_TOPIC, ONLINE), (self._topics.status, OFFLINE)):
                     self._resync_soon()
+                elif topics.overlap(self.config.command_topic, topic):
+                    self.submit(topic, payload)
                 continue
+            if region := topics.match(f"{self.config.prefix}/{topics.REGION}/state", topic):
+                self._states[region] = payload
             for start, partition in self._inbound.items():
                 if topic.startswith(start) and partition.retained is not None:
                     partition.retained.setdefault(topic.removeprefix(start), payload)

@@ -9,15 +9,18 @@ The processor does no I/O. Its owner calls `restore` once, and then in a loop `p
 an error in one of those is logged and goes no further.
 """
 
+import dataclasses
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
 import structlog
 
+from unflap.scorers.base import IDLE
 from unflapd.engine import Engine
 from unflapd.engine.events import Event, Rejected
 from unflapd.engine.records import Records, region_names
@@ -69,6 +72,12 @@ class Status(NamedTuple):
         return [*found, f"the store fails: {self.store_error}"] if self.store_error else found
 
 
+class _RetainedState(msgspec.Struct):
+    state: str
+    since: Annotated[datetime, msgspec.Meta(tz=True)]
+    episode: str | None = None
+
+
 class Processor:
     def __init__(
         self, engine: Engine, topics: Topics, wake: Callable[[], None] = lambda: None
@@ -82,6 +91,7 @@ class Processor:
         self.on_connect: list[Callable[[], None]] = []  # to the broker
         self.listeners: list[Callable[[list[Event]], None]] = []  # before the events' commit
         self.on_commit: list[Callable[[], None]] = []  # after it, before anything is published
+        self.restored = False
         self._wake = wake
         self._limit = RateLimit()
         self._notes: dict[str, bytes] = {}
@@ -93,12 +103,11 @@ class Processor:
         self, records: Mapping[str, bytes], outgoing: Sequence[Publication], written: float
     ) -> None:
         """`written` is when the records were stored. Format 1 does not say so itself."""
+        self.restored = True
         self._notes = {key: note for key, note in records.items() if key.startswith(_NOTE)}
         self.outbox.add(outgoing)
         self.outbox.restore_refused(records)
-        earlier = self.recall("topics", self.topics)
-        self.pending.outgoing += self.topics.replacing(earlier, region_names(records))
-        self.note("topics", self.topics)
+        self._change_topics(self.recall("topics", self.topics), self.topics, region_names(records))
         for hook in self.on_restore:
             self._confine(hook, records)
         self.announce(self.engine.restore(records, time.time()))
@@ -113,6 +122,35 @@ class Processor:
             self._confine(hook)
         # A broker can come back with its sessions but with older retained topics.
         self.refresh()
+        self.resume()
+
+    def resume(self) -> None:
+        """Tell the engine that messages at QoS 0 may have been missed."""
+        self.announce(self.engine.resume(time.time(), self.uptime.clock))
+
+    def reload(self, engine: Engine, topics: Topics) -> None:
+        """Go on with a new engine, from where the old one stands."""
+        old = self.engine
+        self.pending.records.update(old.checkpoint(final=True))
+        engine.observers += old.observers
+        for field in dataclasses.fields(old.stats):
+            setattr(engine.stats, field.name, getattr(old.stats, field.name))
+        events = engine.restore(old.snapshot(), time.time())
+        self.engine = engine
+        self._change_topics(self.topics, topics, old.regions)
+        self.announce(events)
+        self.refresh()  # a region may have a new name in Home Assistant
+        self._wake()
+
+    def adopt(self, region: str, payload: bytes) -> None:
+        """Go on from a retained state that the store does not know, so that its episode ends."""
+        try:
+            found = msgspec.json.decode(payload, type=_RetainedState)
+        except (ValueError, RecursionError):
+            return
+        if found.state != IDLE:
+            since = found.since.timestamp()
+            self.announce(self.engine.adopt(region, found.state, since, found.episode, time.time()))
 
     def refresh(self) -> None:
         """Publish every region's retained topics again."""
@@ -214,6 +252,11 @@ class Processor:
         # A refresh reads the engine, and must not tell of a change that is not stored yet.
         if not self.pending.outgoing and self._commits == self._checkpoints:
             self.outbox.send(sender)
+
+    def _change_topics(self, earlier: Topics, topics: Topics, regions: Iterable[str]) -> None:
+        self.topics = topics
+        self.pending.outgoing += topics.replacing(earlier, regions)
+        self.note("topics", topics)
 
     def _allows(self, rejected: Rejected) -> bool:
         """A flood of bad messages must not become a flood of refusals."""

@@ -15,14 +15,11 @@ import random
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
-from datetime import datetime
-from typing import Annotated
 
 import aiomqtt
 import msgspec
 import structlog
 
-from unflap.scorers.base import IDLE
 from unflapd.config import Config, topics
 from unflapd.messages import Message
 from unflapd.mqtt.client import BrokerError, Reconnect
@@ -38,12 +35,6 @@ log = structlog.get_logger()
 _QUICK_LOOK, _LOOK = 0.005, 1.0  # seconds between looks at what is left to do
 _SILENCE = 15.0  # after which a source that has said nothing is named in the log
 _OWN_LEAVES = ("/marker", "/status", "/alert", "/state")
-
-
-class _RetainedState(msgspec.Struct):
-    state: str
-    since: Annotated[datetime, msgspec.Meta(tz=True)]
-    episode: str | None = None
 
 
 class Session:
@@ -281,7 +272,7 @@ class Session:
             self._changed.set()
         elif topics.overlap(self._states, topic):
             if message.retain and self.marker.store_is_behind:
-                self._adopt(topic.split("/")[-2], message.payload)
+                self._processor.adopt(topic.split("/")[-2], message.payload)
         else:
             return False
         return not message.qos  # any other must still be acknowledged
@@ -296,13 +287,3 @@ class Session:
             self.marker.due = True
             self._processor.refresh()
             self._changed.set()
-
-    def _adopt(self, region: str, payload: bytes) -> None:
-        try:
-            found = msgspec.json.decode(payload, type=_RetainedState)
-        except (ValueError, RecursionError):
-            return
-        if found.state != IDLE and hasattr(self._processor.engine, "adopt"):
-            engine, since = self._processor.engine, found.since.timestamp()
-            events = engine.adopt(region, found.state, since, found.episode, time.time())
-            self._processor.announce(events)

@@ -6,13 +6,13 @@ import signal
 
 import pytest
 
-from tests.live import until
+from tests.live import PATIENCE, until
 from tests.unflapd.cluster.servers import Cluster
 from unflap import coverage
 from unflapd.cli.worker import REPLACED
-from unflapd.cluster.streams import GATEWAY_STREAM
+from unflapd.cluster.streams import GATEWAY_STREAM, RETAINED_STREAM
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
 SEQUENCES = coverage.sequences([*coverage.TEST, *range(60, 1060)])
 OUTPUT = ("unflap/+/alert", "unflap/status", "unflap/status/+")
@@ -103,3 +103,35 @@ async def test_the_alerts_are_those_of_one_daemon(tmp_path, broker, daemons, pee
         for topic, state in final.items():
             seen = await devices.expect(topic)
             await until(lambda seen=seen, state=state: seen[-1]["state"] == state, topic)
+
+
+async def test_every_server_learns_of_retained_messages_after_one_has_died(tmp_path, peers):
+    """Else a worker that starts afterwards reads as `offline` on some of them."""
+
+    async def feeds():
+        return (await cluster.ask(f"CONSUMER.LIST.{RETAINED_STREAM}"))["consumers"]
+
+    def has_replicas(feed):
+        return sum(each["current"] for each in feed["cluster"].get("replicas", ())) == 2
+
+    with Cluster(tmp_path, table="partitions = 1") as cluster:
+        worker = await cluster.worker().start()
+        for server in cluster.servers:
+            (await peers(server.mqtt_port, ["nothing"])).close()
+        async with asyncio.timeout(PATIENCE):
+            while sum(map(has_replicas, await feeds())) < 3:
+                await asyncio.sleep(0.2)
+        worker.stop()
+        leaders = {feed["cluster"].get("leader") for feed in await feeds()}
+        doomed = next(server for server in cluster.servers if server.name in leaders)
+        doomed.kill()
+        await cluster.worker().start()
+        for server in cluster.servers:
+            if server is not doomed:
+                peer = await peers(server.mqtt_port, ["nothing"])
+
+                def says_online(peer=peer):
+                    peer.client.subscribe("unflap/status/0", 0)
+                    return peer.seen["unflap/status/0"][-1:] == ["online"]
+
+                await until(says_online)

@@ -119,6 +119,7 @@ async def test_a_newer_format_is_refused_and_left_alone(link):
     assert (await link.js.stream_info("state")).state.messages == 1
 
 
+@pytest.mark.slow
 async def test_a_takeover_from_a_busy_owner_misses_no_commit(tmp_path):
     """On a 2.9 cluster, a conditional write can slip past one that is still being replicated."""
 

@@ -5,6 +5,7 @@ import json
 import signal
 import ssl
 import urllib.request
+from itertools import product
 
 import aiomqtt
 import pytest
@@ -12,10 +13,11 @@ import trustme
 
 from tests.live import until
 from tests.unflapd.cluster.servers import Cluster
+from tests.unflapd.test_reload import reload
 from unflapd.cli.worker import REPLACED
 from unflapd.cluster.streams import GATEWAY_STREAM, consumer_name
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
 SCORES = '[[source]]\nmodel = "score"\n'
 SOURCES = f"""
@@ -139,10 +141,13 @@ async def test_a_deleted_consumer_is_made_again(tmp_path, peers):
         assert (await peer.expect("unflap/a/alert", 2))[1]["frame"] == len(HIGH)
 
 
-async def test_a_config_that_does_not_fit_the_cluster_is_refused(tmp_path):
+async def test_a_config_that_does_not_fit_the_cluster_is_refused(tmp_path, peers):
     source = SCORES + 'topic = "a/{region}"\n'
     with one_server(tmp_path, source) as cluster:
-        running = await cluster.worker().start()
+        running, peer = await cluster.worker().start(), await peers(cluster.servers[0].mqtt_port)
+        for region in "abcdef":
+            peer.publish(f"a/{region}", "0.5")
+            await peer.expect(f"unflap/{region}/availability")
         changes = {
             "set partitions = 4": ("partitions = 4", "partitions = 8"),
             "mappings are not those": ("a/{region}", "b/{region}"),
@@ -186,3 +191,101 @@ async def test_the_brokers_login_and_certificates_serve_both_connections(tmp_pat
                 await device.publish("unflap/a/frame", score, qos=1)
         await until(lambda: worker.logged('"alert"'))
         assert not worker.logged("hunter2")
+
+
+ROOMS = f"""
+{SCORES}topic = "motion/{{region}}"
+off_after = "1h"
+agree = 2
+{SCORES}topic = "radar/{{room}}/+"
+off_after = "1h"
+availability_topic = ["up/{{room}}", "powered/{{room}}"]
+{SCORES}topic = "mat"
+region = "hall"
+off_after = "1h"
+"""
+
+
+async def test_the_inputs_of_a_region_meet_and_commands_find_it(tmp_path, peers):
+    with one_server(tmp_path, ROOMS) as cluster:
+        assert cluster.plan.partitioning.pinned == []
+        assert cluster.plan.partitioning.of_region("hall") != {0}
+        await asyncio.gather(*(cluster.worker(index, 2).start() for index in range(2)))
+        peer, rooms = await peers(cluster.servers[0].mqtt_port, OUTPUT), ["a", "b", "c", "küche"]
+        for topic in ("mat", "motion/hall"):
+            peer.publish(topic, "ON")
+        for room in rooms:
+            peer.publish(f"motion/{room}", "ON")
+            peer.publish(f"radar/{room}/1", "ON")
+        for room in (*rooms, "hall"):
+            await peer.expect(f"unflap/{room}/alert")  # it takes two inputs that agree
+            peer.publish(f"unflap/{room}/command", {"mute": "1h"})
+            await until(lambda room=room: peer.seen[f"unflap/{room}/state"][-1].get("muted"))
+        peer.publish("unflap/nowhere/command", {"mute": "1h"})
+        assert "no region" in (await peer.expect("unflap/rejected"))[0]["reason"]
+
+
+async def test_regions_that_are_named_by_several_levels_are_spread(tmp_path, peers):
+    with one_server(tmp_path, SCORES + 'topic = "at/{site}/{room}"\noff_after = "1h"') as cluster:
+        worker = await cluster.worker().start()
+        peer = await peers(cluster.servers[0].mqtt_port, OUTPUT)
+        for site, room in product("ab", "xyz"):
+            peer.publish(f"at/{site}/{room}", "ON")
+            await peer.expect(f"unflap/{site}-{room}/alert")
+        assert worker.stop() == 0
+        await cluster.worker().start()  # it would refuse regions that it did not expect there
+
+
+async def test_a_topic_that_would_double_a_fixed_region_is_refused(tmp_path, peers):
+    with one_server(tmp_path, f'{SCORES}{SCORES}topic = "mat"\nregion = "hall"') as cluster:
+        _, peer = await with_an_active_region(cluster, peers)
+        peer.send("hall", "1")
+        assert "another partition" in (await peer.expect("unflap/rejected"))[0]["reason"]
+
+
+async def test_a_wait_in_a_backlog_counts_for_no_more_than_it_can_have_lasted(tmp_path, peers):
+    sources = "".join(
+        f'{SCORES}topic = "{name}"\nregion = "{name}"\non_after = "{delay}"\n'
+        for name, delay in (("quick", "1s"), ("slow", "1h"))
+    )
+    with one_server(tmp_path, sources) as cluster:
+        assert (await cluster.worker().start()).stop() == 0
+        peer = await peers(cluster.servers[0].mqtt_port, OUTPUT)
+        for payload in ("ON", "OFF"):
+            for topic in ("slow", "quick"):
+                peer.publish(topic, payload).wait_for_publish()
+            await asyncio.sleep(1.1)
+        await cluster.worker().start()
+        await peer.expect("unflap/quick/alert", 2)
+        assert not peer.seen["unflap/slow/alert"]
+
+
+@pytest.mark.parametrize("running", [True, False], ids=["while running", "while stopped"])
+async def test_an_episode_ends_although_the_state_was_deleted(tmp_path, peers, running):
+    with one_server(tmp_path) as cluster:
+        worker, peer = await with_an_active_region(cluster, peers)
+        await peer.expect("unflap/a/state")
+        if not running:
+            worker.stop()
+        await cluster.ask(f"STREAM.DELETE.{cluster.plan.name}")
+        if running:
+            await worker.expect_log("writing it again", 4)
+            assert worker.stop() == 0
+        await cluster.worker().start()
+        peer.send("a", *LOW)
+        onset, clearing = await peer.expect("unflap/a/alert", 2)
+        assert (clearing["state"], clearing["episode"]) == ("idle", onset["episode"])
+        assert not running or clearing["frame"] == len(HIGH)
+
+
+async def test_a_worker_reloads_all_but_new_topics(tmp_path, peers):
+    with one_server(tmp_path) as cluster:
+        worker, peer = await with_an_active_region(cluster, peers)
+        await reload(worker, cluster.config.replace(SCORES, SCORES + "decisions = true\n"))
+        moved = cluster.config.replace(SCORES, SCORES + 'topic = "b/{region}"\n')
+        await reload(worker, moved, "unflap cluster-config")
+        peer.send("a", *LOW)
+        onset, clearing = await peer.expect("unflap/a/alert", 2)
+        assert clearing["episode"] == onset["episode"]
+        await peer.expect("unflap/a/decision")
+        assert len(worker.logged('"connected"')) == 1
