@@ -6,11 +6,13 @@ from collections import deque
 from collections.abc import Callable
 
 import numpy as np
-from hmmlearn import _hmmc
+import pandas as pd
+from hmmlearn import _hmmc, base
 from librosa import sequence
 
 import unflap
 from unflap.arrays import Floats
+from unflap.compiled import compile_now
 
 PENALTY, LAG = 0.5, 4
 ROUNDS = 15
@@ -20,6 +22,7 @@ Row = tuple[str, float, float]
 Job = Callable[[], object]
 
 
+@compile_now()
 def measure() -> list[Row]:
     """Each case, with our time and the rival's in nanoseconds per frame."""
     rows = []
@@ -35,6 +38,67 @@ def measure() -> list[Row]:
     rows.append(("10,000 regions, K = 2, against `unflap.viterbi`", *many_regions()))
     rows.append(("`Decoder.push`, against a plain Python step", *one_region()))
     return rows
+
+
+@compile_now()
+def front_door() -> list[Row]:
+    """`stabilize` and `Stabilizer` against what one would otherwise use, checks included."""
+    rows = []
+    for frames in (100, 200_000):
+        rows.append((f"Scores with times, {frames:,}, against pandas' `rolling`", *delays(frames)))
+        for states in (2, 8):
+            case = f"{states} classes with `transitions`, {frames:,}, against hmmlearn's `predict`"
+            rows.append((case, *markov(frames, states)))
+    return [*rows, ("`Stabilizer.update`, against a plain Python debounce", *loop())]
+
+
+def noisy_scores(frames: int) -> Floats:
+    return 0.5 - noisy_costs(frames, 2)[:, 1] / 2 + noisy_costs(frames, 2)[:, 0] / 2
+
+
+def delays(frames: int) -> list[float]:
+    scores = pd.Series(noisy_scores(frames), pd.date_range("2026", periods=frames, freq="s"))
+    return race(
+        frames,
+        lambda: unflap.stabilize(scores, on_after="3s", off_after="3s"),
+        lambda: scores.rolling("6s").mean() > 0.5,
+    )
+
+
+class Scored(base.BaseHMM):
+    """Its samples are log likelihoods already, so that both sides only decode."""
+
+    def _compute_log_likelihood(self, samples: Floats) -> Floats:
+        return samples
+
+
+def markov(frames: int, states: int) -> list[float]:
+    logs, model = -noisy_costs(frames, states), Scored(states)
+    start = model.startprob_ = np.full(states, 1 / states)
+    moves = model.transmat_ = 0.9 * np.eye(states) + 0.1 / states
+    ours = functools.partial(unflap.stabilize, logs, start=start, transitions=moves, log=True)
+    assert np.array_equal(ours(), model.predict(logs))
+    return race(frames, ours, lambda: model.predict(logs))
+
+
+class Debounce:
+    """Changes once the readings have disagreed for a delay. It checks nothing."""
+
+    def __init__(self, delay: float) -> None:
+        self.delay, self.state, self.agreed = delay, False, 0
+
+    def update(self, score: float) -> bool:
+        self.agreed = 0 if (score > 0.5) == self.state else self.agreed + 1
+        if self.agreed >= self.delay:
+            self.state, self.agreed = not self.state, 0
+        return self.state
+
+
+def loop(frames: int = 2000) -> list[float]:
+    scores = noisy_scores(frames).tolist()
+    ours, plain = unflap.Stabilizer(on_after=3, off_after=3), Debounce(3)
+    jobs = (lambda each=each: list(map(each.update, scores)) for each in (ours, plain))
+    return race(frames, *jobs)
 
 
 def noisy_costs(frames: int, states: int) -> Floats:

@@ -9,6 +9,7 @@ from sklearn.naive_bayes import CategoricalNB
 
 from unflap import Example
 from unflap.arrays import Floats
+from unflap.compiled import compile_now
 from unflap.training import train
 
 CASES = (  # shape, levels, classes, frames in a call
@@ -20,6 +21,7 @@ CASES = (  # shape, levels, classes, frames in a call
 )
 
 
+@compile_now()
 def measure() -> list[tuple[str, float, float]]:
     """The case, and our and scikit-learn's nanoseconds per frame."""
     return [_compare(*case) for case in CASES]

@@ -1,4 +1,8 @@
-"""Stable decisions from noisy frames: Viterbi decoding, offline and online with a fixed lag."""
+"""Stable decisions from noisy readings.
+
+`stabilize` takes a whole series, and `Stabilizer` one reading at a time. The rest are the Viterbi
+decoders and the models that lie beneath them.
+"""
 
 from unflap.decoding.bank import DecoderBank
 from unflap.decoding.decoder import Decision, Decoder
@@ -8,6 +12,7 @@ from unflap.errors import InputError
 from unflap.example import Example
 from unflap.model import Model, load_model
 from unflap.scorers.base import Scorer
+from unflap.stabilizing import Stabilizer, stabilize
 
 __all__ = [
     "Decision",
@@ -18,7 +23,9 @@ __all__ = [
     "Model",
     "OfflineDecoder",
     "Scorer",
+    "Stabilizer",
     "Transitions",
     "load_model",
+    "stabilize",
     "viterbi",
 ]

@@ -1,13 +1,10 @@
 """Durations as a config writes them, and as a person says them."""
 
 import math
-import re
 from typing import Self
 
 from unflap import InputError
-
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_WRITTEN = re.compile(rf"(\d+(?:\.\d+)?) ?({'|'.join(_UNITS)})")
+from unflap.durations import UNITS, read_duration
 
 
 class Duration(float):
@@ -16,14 +13,12 @@ class Duration(float):
     @classmethod
     def parse(cls, written: object) -> Self:
         text = str(written).strip().lower()
-        if text in ("never", "off", "false"):
-            return cls("inf")
-        match = _WRITTEN.fullmatch(text)
-        if not match or not float(match[1]):
+        seconds = math.inf if text in ("off", "false") else read_duration(text)
+        if not seconds:
             raise InputError(
                 f'expected a duration above zero such as "500ms", "30s" or "2h", found {written!r}'
             )
-        return cls(float(match[1]) * _UNITS[match[2]])
+        return cls(seconds)
 
 
 class Delay(Duration):
@@ -31,20 +26,18 @@ class Delay(Duration):
 
     @classmethod
     def parse(cls, written: object) -> Self:
-        text = str(written).strip().lower()
-        if text in ("0", "never"):
-            return cls(0 if text == "0" else "inf")
-        if not (match := _WRITTEN.fullmatch(text)):
+        seconds = 0.0 if str(written).strip() == "0" else read_duration(str(written))
+        if seconds is None:
             raise InputError(f'expected a delay such as "0s", "2m" or "never", found {written!r}')
-        return cls(float(match[1]) * _UNITS[match[2]])
+        return cls(seconds)
 
 
 def write_duration(seconds: float) -> str:
     """For a config: "90s", "2m", "never"."""
     if seconds == math.inf:
         return "never"
-    unit = next((unit for unit in "dhm" if seconds and seconds % _UNITS[unit] == 0), "s")
-    return f"{seconds / _UNITS[unit]:.6f}".rstrip("0").rstrip(".") + unit
+    unit = next((unit for unit in "dhm" if seconds and seconds % UNITS[unit] == 0), "s")
+    return f"{seconds / UNITS[unit]:.6f}".rstrip("0").rstrip(".") + unit
 
 
 def say_duration(seconds: float) -> str:

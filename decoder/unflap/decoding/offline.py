@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from unflap.arrays import Ints
 from unflap.decoding import kernels
-from unflap.decoding.transitions import Penalty, Transitions, as_costs, as_floats
+from unflap.decoding.transitions import Penalty, Transitions, as_costs, as_floats, probabilities_in
 from unflap.errors import InputError
 
 _UNROLLED_STATES = 32  # up to here, a kernel for the exact shape is worth compiling
@@ -20,11 +20,18 @@ def viterbi(costs: ArrayLike, penalty: Penalty) -> Ints:
     `penalty` is the cost of any change, or a (K, K) matrix indexed [from, to]. The first state is
     free, and ties go to the lowest state. A frame that has a NaN or -inf cost, or would leave no
     path of finite cost, counts as missing: it costs the same in every state.
+
+    Lower costs are likelier. For scores or probabilities, use `stabilize`.
     """
     table = as_floats("costs", costs)
     if table.ndim != 2:
         raise InputError(f"costs must be shaped (frames, states), found {table.shape}")
     frames, states = table.shape
+    if frames > 2 and not isinstance(penalty, Transitions) and (kind := probabilities_in(table)):
+        raise InputError(
+            f"these look like {kind}, and as costs they would give the least likely path. Use "
+            "unflap.stabilize. If they are costs, give the penalty as unflap.Transitions.of(...)"
+        )
     plan = _constant_plan if isinstance(penalty, (float, int)) else _plan
     path, back = np.empty(frames, np.int64), np.empty(table.shape, np.uint16)
     forward = plan(penalty, states)

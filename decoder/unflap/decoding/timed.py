@@ -20,7 +20,9 @@ import msgspec
 import numpy as np
 
 from unflap.arrays import Floats, Ints
+from unflap.compiled import inlined
 from unflap.decoding.offline import viterbi
+from unflap.decoding.transitions import Transitions
 
 PENALTY = 0.5  # there and back costs 1, which is one `on_after` of a sure reading
 MAX_OPEN_CHANGES = 64  # only three or more labels can leave that many undecided
@@ -30,7 +32,7 @@ Rates = tuple[float, ...]  # how much each label's cost grows in a second; one o
 Path = tuple[tuple[int, Any], ...]  # undecided changes: each a label, and its stretch's stamp
 
 TOLERANCE = 1e-6  # 3 s and 2 s must add up to a delay of 5 s, whatever the rounding
-_DECISIVE = 4 * PENALTY  # a stretch that costs more than this changes nothing further
+DECISIVE = 4 * PENALTY  # a stretch that costs more than this changes nothing further
 
 
 class Change(NamedTuple):
@@ -40,6 +42,18 @@ class Change(NamedTuple):
     forced: bool = False
 
 
+@inlined
+def strength(over: float, scale: float, hysteresis: float, sharp: bool) -> float:
+    """From -1 (surely off) to 1 (surely on), for a reading that is `over` its threshold."""
+    if not abs(over) > hysteresis:  # or it is missing
+        return 0.0
+    over = 2 * over / scale
+    if over > 0:
+        return 1.0 if sharp or over > 1 else over
+    return -1.0 if sharp or over < -1 else over
+
+
+@inlined
 def per_second(strength: float, delay: float) -> float:
     """The rate at which evidence of this strength counts. With no delay, an instant is enough."""
     if not strength:
@@ -47,6 +61,7 @@ def per_second(strength: float, delay: float) -> float:
     return strength / delay if delay else math.inf
 
 
+@inlined
 def two_rates(strength: float, on_after: float, off_after: float) -> Rates:
     """The rates of idle and active, for a strength from -1 (surely off) to 1 (surely on)."""
     if strength > 0:
@@ -147,7 +162,7 @@ class TimedDecoder(msgspec.Struct, omit_defaults=True, gc=False):
 
     def _grown(self, seconds: float) -> list[float]:
         return [
-            cost + (_DECISIVE if rate == math.inf else rate * seconds)
+            cost + (DECISIVE if rate == math.inf else rate * seconds)
             for cost, rate in zip(self.costs, self.rates, strict=True)
         ]
 
@@ -202,7 +217,7 @@ class TimedDecoder(msgspec.Struct, omit_defaults=True, gc=False):
 def stretch_costs(rates: Floats, seconds: Floats) -> Floats:
     """The costs (T, K) of stretches that had `rates` (T, K) for `seconds` (T,)."""
     with np.errstate(invalid="ignore"):
-        costs: Floats = np.fmin(rates * seconds[:, np.newaxis], _DECISIVE)  # inf · 0 is decisive
+        costs: Floats = np.fmin(rates * seconds[:, np.newaxis], DECISIVE)  # inf · 0 is decisive
     return costs
 
 
@@ -212,7 +227,7 @@ def cheapest_path(costs: Floats, start: Sequence[float], prefer: Ints | None = N
     Whole seconds make ties common. Wherever the path `prefer` costs the same, it is taken.
     """
     table = np.vstack([start, costs])
-    path = viterbi(table, PENALTY)
+    path = viterbi(table, Transitions.of(PENALTY, table.shape[1]))
     if prefer is None or not len(prefer):
         return path[1:]
     first = table[0] + PENALTY * (np.arange(table.shape[1]) != prefer[0])

@@ -10,6 +10,8 @@ from unflap.arrays import Floats, Ints
 from unflap.errors import InputError
 
 MAX_STATES = 65_535  # a backpointer is 16 bits
+_ROUNDED = 0.02  # how far from 1 the sum of printed probabilities may be
+_ENOUGH = 1000  # rows, to tell probabilities from costs
 
 
 def as_floats(name: str, numbers: ArrayLike) -> Floats:
@@ -26,6 +28,28 @@ def as_costs(costs: ArrayLike, states: int) -> Floats:
     if table.shape[1:] != (states,):
         raise InputError(f"costs must be shaped (frames, {states}), found {table.shape}")
     return table
+
+
+def probabilities_in(table: Floats) -> str | None:
+    """What the rows seem to be, if they add up to 1 or their exponentials do.
+
+    Costs that can be taken for neither pass: those of sure scores, [0, 1], and those that are all
+    alike. Squared errors add up to 1 only for a sure score, and -log p never does.
+    """
+    first = sum(table[0].tolist())
+    if first >= 0 and abs(first - 1) > _ROUNDED:  # nearly always
+        return None
+    rows = table[:_ENOUGH]
+    rows = rows[~np.isnan(rows).any(axis=1)]
+    logs = bool((rows <= 0).all())
+    rows = np.exp(rows) if logs else rows
+    if not rows.size or rows.min() < 0 or rows.max() > 1 or rows.min() == rows.max():
+        return None
+    sums = rows.sum(axis=1)
+    unsure = logs or rows.shape[1] > 2 or (sums - rows.max(axis=1) >= 0.001).any()
+    if unsure and (abs(sums - 1) <= _ROUNDED).all():
+        return "log probabilities" if logs else "probabilities"
+    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +113,11 @@ class Transitions:
         if matrix.shape != (states, states):
             raise InputError(
                 f"penalty must be a number or a ({states}, {states}) matrix, found {matrix.shape}"
+            )
+        if (kind := probabilities_in(matrix) or probabilities_in(matrix.T)) and matrix.trace():
+            raise InputError(
+                f"penalty holds costs, where lower is likelier, but this matrix holds {kind}. Use "
+                "unflap.stabilize(probabilities, transitions=matrix), or pass -log of probabilities"
             )
         return cls.grouped(np.ones(states, np.int64), matrix.diagonal(), matrix, labels)
 

@@ -1,0 +1,189 @@
+"""The settings that `stabilize` and `Stabilizer` share, and the evidence that they make."""
+
+import math
+from collections.abc import Iterable
+from datetime import timedelta
+from numbers import Real
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from unflap.arrays import Floats
+from unflap.compiled import inlined
+from unflap.decoding.timed import per_second, strength, two_rates
+from unflap.decoding.transitions import Transitions, as_floats
+from unflap.durations import read_duration
+from unflap.errors import InputError
+from unflap.scorers.base import IDLE
+
+Delay = float | str | timedelta
+USUAL_DELAY = 3.0  # sure readings
+NO_REST = -1
+_UNLIKELY = 0.001  # what a probability of 0 counts as, beside the next lowest
+_FOR_DELAYS = ("on_after", "off_after", "threshold", "scale", "hysteresis")
+
+
+class Settings(TypedDict, total=False):
+    labels: Iterable[Any] | None  # what the result calls off and on, or the classes
+    on_after: Delay | None  # how long sure readings take to make a change
+    off_after: Delay | None  # the same, for a change to off or `idle`
+    threshold: float | None  # between off and on, for scores
+    scale: float | None  # the span from surely off to surely on; negative if low means on
+    hysteresis: float | None  # readings this near the threshold are no evidence
+    transitions: ArrayLike | None  # (K, K) probabilities, indexed [from, to]
+    start: ArrayLike | None  # (K,) probabilities
+    log: bool  # the readings are logarithms
+
+
+def checked(settings: Settings) -> dict[str, Any]:
+    """Those that are set. The labels become a list."""
+    if unknown := settings.keys() - Settings.__optional_keys__:
+        known = ", ".join(Settings.__annotations__)
+        raise InputError(f"there is no setting `{min(unknown)}`; there are {known}")
+    given: dict[str, Any] = {key: value for key, value in settings.items() if value is not None}
+    if "transitions" in given and (clash := given.keys() & _FOR_DELAYS):
+        raise InputError(f"`{min(clash)}` does not go with `transitions`, which set the delays")
+    if "start" in given and "transitions" not in given:
+        raise InputError("`start` needs `transitions`")
+    if "labels" in given:
+        labels = given["labels"]
+        names = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
+        if isinstance(labels, str) or not 2 <= len(names) == len(set(names)):
+            raise InputError(f"labels must be two or more different names, found {labels!r}")
+        given["labels"] = names
+    return given
+
+
+def name_labels(given: dict[str, Any], width: int) -> list[Any]:
+    """The labels for readings of `width` numbers. One number is a score, with two labels."""
+    labels: list[Any] = given.get("labels") or list(range(max(width, 2)))
+    if len(labels) != max(width, 2):
+        raise InputError(f"{len(labels)} labels do not fit readings of {width} numbers")
+    return labels
+
+
+class Rule(NamedTuple):
+    """How a reading becomes a rate of evidence. Kernels take it as it is."""
+
+    on_after: float
+    off_after: float
+    threshold: float
+    scale: float
+    hysteresis: float
+    sharp: bool  # any score beyond the threshold is sure
+    log: bool
+    rest: int  # the label that it starts from and that `off_after` leads to, or NO_REST
+
+    @classmethod
+    def of(cls, given: dict[str, Any], labels: list[Any], width: int, timed: bool) -> "Rule":
+        delays = has_delays(given)
+        on_after = _delay(given, "on_after", 0.0 if delays else USUAL_DELAY, timed)
+        off_after = _delay(given, "off_after", 0.0 if delays and width == 1 else on_after, timed)
+        threshold, scale = _number(given, "threshold", 0.5), _number(given, "scale", 1.0)
+        hysteresis = _number(given, "hysteresis", 0.0)
+        if scale == 0 or hysteresis < 0:
+            raise InputError("scale must not be 0, and hysteresis must not be negative")
+        if width > 1 and "threshold" in given:
+            raise InputError("`threshold` is for scores; among classes, the highest wins")
+        rest = labels.index(IDLE) if IDLE in labels and width > 1 else 0
+        if len(labels) > 2 and IDLE not in labels:
+            rest = NO_REST
+            if "off_after" in given:
+                raise InputError(
+                    f"`off_after` is for changes to {IDLE!r}, and no label is so named"
+                )
+        sharp, log = delays and "scale" not in given, bool(given.get("log"))
+        return cls(on_after, off_after, threshold, scale, hysteresis, sharp, log, rest)
+
+
+def has_delays(given: dict[str, Any]) -> bool:
+    return "on_after" in given or "off_after" in given
+
+
+def _delay(given: dict[str, Any], name: str, default: float, timed: bool) -> float:
+    delay = given.get(name, default)
+    if isinstance(delay, np.timedelta64):
+        delay = timedelta(seconds=float(delay / np.timedelta64(1, "s")))
+    seconds = read_duration(delay) if isinstance(delay, str) else delay
+    seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
+    if not isinstance(seconds, Real) or not float(seconds) >= 0:
+        raise InputError(f'{name} must be 0 or more, or like "30s" or "never", found {delay!r}')
+    if not timed and not isinstance(delay, Real) and 0 < float(seconds) < math.inf:
+        raise InputError(f"{name}={delay!r} needs times; without them, give a number of readings")
+    return float(seconds)
+
+
+def _number(given: dict[str, Any], name: str, default: float) -> float:
+    number = given.get(name, default)
+    if not isinstance(number, Real) or not math.isfinite(number):
+        raise InputError(f"{name} must be a finite number, found {number!r}")
+    return float(number)
+
+
+@inlined
+def fill_rates(reading: Any, rule: Rule, rates: Any) -> None:
+    """How fast each label's cost grows while a reading stands. Lists will do for the arrays."""
+    if len(reading) == 1:
+        score = math.exp(min(reading[0], 700.0)) if rule.log else reading[0]
+        evidence = strength(score - rule.threshold, rule.scale, rule.hysteresis, rule.sharp)
+        rates[0], rates[1] = two_rates(evidence, rule.on_after, rule.off_after)
+        return
+    best = -math.inf
+    for label in range(len(rates)):
+        score = math.exp(min(reading[label], 700.0)) if rule.log else reading[label]
+        rates[label] = score if rule.scale > 0 else -score
+        best = rates[label] if rates[label] > best else best
+    resting = rule.rest != NO_REST and best - rates[rule.rest] <= rule.hysteresis
+    delay = rule.off_after if resting else rule.on_after
+    for label in range(len(rates)):
+        behind = best - rates[label]
+        if best == -math.inf or rates[label] == best or behind <= rule.hysteresis:
+            rates[label] = 0.0
+        else:  # a label without a number is as bad as can be
+            cost = behind / abs(rule.scale)
+            rates[label] = per_second(cost if cost < 1 else 1.0, delay)
+
+
+class Markov:
+    """Start and transition probabilities, as costs."""
+
+    def __init__(self, given: dict[str, Any], states: int) -> None:
+        moves = _costs("transitions", given["transitions"], (states, states))
+        self.transitions = Transitions.grouped(np.ones(states, np.int64), moves.diagonal(), moves)
+        self._start = _costs("start", given["start"], (states,)) if "start" in given else 0.0
+        self._log = bool(given.get("log"))
+
+    def costs(self, readings: Floats, first: bool) -> Floats:
+        """(T, K) for `readings` (T, K), or (T, 1) of the second state's probability."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if readings.shape[1] == 1:
+                if (readings > (0 if self._log else 1)).any():
+                    raise InputError("with `transitions`, a score must be a probability")
+                other = np.log(-np.expm1(readings)) if self._log else 1 - readings
+                readings = np.hstack([other, readings])
+            costs: Floats = -readings if self._log else -np.log(_never_sure(readings))
+        if first and len(costs):
+            usable = np.isfinite(np.min(costs[0] + self._start))
+            costs[0] = costs[0] + self._start if usable else self._start
+        return costs
+
+
+def _never_sure(chances: Floats) -> Floats:
+    """A classifier's 0 only means "very unlikely". Taken literally, it overrules any history."""
+    if (chances < 0).any():
+        raise InputError("probabilities cannot be negative; if these are logarithms, set log=True")
+    if chances.all():
+        return chances
+    lowest = np.where(chances > 0, chances, np.inf).min(axis=1, keepdims=True)
+    return np.where(chances == 0, _UNLIKELY * lowest, chances)
+
+
+def _costs(name: str, probabilities: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    chances = as_floats(name, probabilities)
+    if chances.shape != shape:
+        raise InputError(f"{name} must be shaped {shape} for these readings, found {chances.shape}")
+    if not (chances.min() >= 0 and abs(chances.sum(axis=-1) - 1).max() < 0.02):
+        raise InputError(f"{name} must be probabilities, and each row must add up to 1")
+    with np.errstate(divide="ignore"):
+        return -np.log(chances)

@@ -1,0 +1,173 @@
+"""`Stabilizer`: one reading at a time."""
+
+import math
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+
+from unflap.decoding.decoder import Decoder
+from unflap.decoding.timed import Change, TimedDecoder
+from unflap.decoding.transitions import as_floats
+from unflap.errors import InputError
+from unflap.stabilizing.settings import (
+    NO_REST,
+    Markov,
+    Rule,
+    Settings,
+    checked,
+    fill_rates,
+    has_delays,
+    name_labels,
+)
+
+_LAG = 256  # readings, with `transitions`
+_ROUNDING = 1e-9  # seconds: 0.1 and 0.2 must reach a deadline of 0.3
+
+
+class LabelChange(NamedTuple):
+    label: Any
+    began: Any  # the time of the reading with which it began, or without times its number
+
+
+class Stabilizer:
+    """`stabilize` for a loop, with the same settings. `update` returns the label so far.
+
+    After each call, `changes` lists what that call decided, and `label` is the current label.
+    """
+
+    def __init__(self, **settings: Unpack[Settings]) -> None:
+        self._given = checked(settings)
+        self._by_clock = has_delays(self._given)
+        self._labels: list[Any] = self._given.get("labels", [0, 1])
+        # The rest depends on the width of the readings, so the first that is not missing sets it.
+        self._width = self._count = 0
+        self._timed: bool | None = None
+        self._origin: Any = None
+        self._clock = 0.0
+        self._delays: TimedDecoder | None = None
+        self.label: Any = self._labels[0]
+        self.changes: list[LabelChange] = []
+
+    def update(self, reading: Any, time: Any = None) -> Any:
+        """Take a score, class probabilities or a class name. It stands until the next reading."""
+        numbers = (
+            [reading] if type(reading) is float and self._width == 1 else self._numbers(reading)
+        )
+        if len(numbers) != self._width:
+            if len(numbers) == 1 and numbers[0] != numbers[0]:
+                numbers *= self._width
+            else:
+                self._begin(len(numbers), time is not None)
+        clock = self._read_clock(time)
+        stamp = self._count if time is None else time
+        self._count += 1
+        if decoder := self._delays:
+            fill_rates(numbers, self._rule, self._rates)
+            changes = decoder.push(clock, tuple(self._rates), stamp)
+            until = clock if self._timed and self._by_clock else clock + 1
+            return self._settle(decoder, changes, until)
+        return self._update_markov(numbers, stamp) if numbers else self.label
+
+    def advance(self, time: Any) -> Any:
+        """Nothing new has come, and it is now `time`. Returns the label."""
+        clock = self._read_clock(time)
+        if self._delays and self._by_clock:
+            return self._settle(self._delays, [], clock)
+        self.changes = []
+        return self.label
+
+    @property
+    def due_in(self) -> float:
+        """Seconds from the last call until the label may change without a reading, or infinity."""
+        if self._delays and self._timed and self._by_clock:
+            return self._delays.due - self._clock
+        return math.inf
+
+    def _numbers(self, reading: Any) -> list[float]:
+        if (isinstance(reading, int | float) and len(self._labels) == 2) or reading is None:
+            return [math.nan if reading is None else float(reading)]
+        if isinstance(reading, str) or (np.isscalar(reading) and len(self._labels) > 2):
+            return self._one_hot(reading)
+        numbers = as_floats("a reading", reading)
+        if not numbers.size or numbers.size != max(numbers.shape, default=1):
+            raise InputError(f"a reading must be one row of numbers, found shape {numbers.shape}")
+        return numbers.ravel().tolist()
+
+    def _one_hot(self, name: Any) -> list[float]:
+        if name != name:
+            return [math.nan]
+        if name not in self._labels:
+            raise InputError(f"the reading {name!r} is none of the labels {self._labels}")
+        return [float(label == name) for label in self._labels]
+
+    def _begin(self, width: int, timed: bool) -> None:
+        if self._width:
+            raise InputError(f"the readings so far had {self._width} numbers, found {width}")
+        labels = name_labels(self._given, width)
+        if "transitions" in self._given:
+            self._markov = Markov(self._given, len(labels))
+            self._decoder = Decoder(len(labels), self._markov.transitions, _LAG)
+            self._open: list[Any] = []  # the stamps of the undecided readings
+            self._decided = False
+        else:
+            self._rule = Rule.of(self._given, labels, width, timed)
+            rest = None if self._rule.rest == NO_REST else self._rule.rest
+            self._delays, self._rates = TimedDecoder.start(len(labels), rest), [0.0] * len(labels)
+            self.label, self._guessing = labels[rest or 0], rest is None
+        self._labels, self._width = labels, width
+
+    def _read_clock(self, time: Any) -> float:
+        """Seconds since the first call, or the number of readings so far where those count."""
+        if self._timed is None:
+            self._timed = time is not None
+        if self._timed != (time is not None):
+            raise InputError("give a time with every call, or with none")
+        if not (self._timed and self._by_clock):
+            return self._count
+        if isinstance(time, datetime) and time.tzinfo:
+            time = time.astimezone(UTC)  # or subtracting would ignore a change to summer time
+        origin = time if self._origin is None else self._origin
+        try:
+            clock = _seconds(time - origin)
+        except TypeError:
+            raise InputError(
+                f"times must be all numbers or all datetimes, found {time!r}"
+            ) from None
+        if not self._clock <= clock < math.inf:
+            raise InputError(f"times must be in order, but {time} is before the last one")
+        self._origin, self._clock = origin, clock
+        return clock
+
+    def _settle(self, decoder: TimedDecoder, changes: list[Change], clock: float) -> Any:
+        if decoder.due <= clock + _ROUNDING:
+            changes += decoder.advance(clock + _ROUNDING)
+        if changes:
+            self.changes = [LabelChange(self._labels[each.label], each.stamp) for each in changes]
+            self.label, self._guessing = self.changes[-1].label, False
+        else:
+            self.changes = []
+            if self._guessing and any(
+                decoder.rates
+            ):  # hold the first reading's, until one is decided
+                self.label, self._guessing = self._labels[decoder.rates.index(0.0)], False
+        return self.label
+
+    def _update_markov(self, numbers: list[float], stamp: Any) -> Any:
+        costs = self._markov.costs(np.array([numbers]), first=not (self._decided or self._open))
+        self._open.append(stamp)
+        self.changes = []
+        for decision in self._decoder.push(costs[0]):
+            label, began = self._labels[decision.state], self._open.pop(0)
+            if label != self.label:
+                self.changes.append(LabelChange(label, began))
+            self.label, self._decided = label, True
+        return self.label
+
+
+def _seconds(span: Any) -> float:
+    if type(span) is float:
+        return span
+    if isinstance(span, np.timedelta64):
+        return float(span / np.timedelta64(1, "s"))
+    return span.total_seconds() if isinstance(span, timedelta) else float(span)
