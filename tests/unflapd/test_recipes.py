@@ -27,7 +27,8 @@ ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "config"
 BLOCKS = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/recipes.md").read_text("utf-8"), re.S)
 SEATED = held(range(100, 1700, 170), 90)  # somebody stirs ten times, and the sensor lets go between
-FIRST_WASH = 45 * MINUTE  # how patient `cycle` may be with an appliance that it has never seen
+STARTS = range(HOUR, 16 * HOUR, 4 * HOUR)
+WASHES = [(0, 0), *(change for start in STARTS for change in wash(start))]  # of 80 minutes
 
 
 @pytest.fixture
@@ -81,20 +82,23 @@ def test_a_window_alerts_only_when_it_is_left_open(alerts):
 
 
 @pytest.mark.parametrize("recipe", ["unflap.toml", "tele/washer"])
-def test_a_wash_sampled_every_five_minutes_is_one_episode(recipe, alerts):
-    traffic = tasmota("washer", [(0, 0), *wash(HOUR + MINUTE)], 4 * HOUR)
-    assert [report["ENERGY"]["Power"] for _, _, report in traffic].count(2) == 1  # in the soak
-    found = alerts(recipe, traffic, 4 * HOUR)
-    assert_episodes(found["washer"], (HOUR, 11 * MINUTE, HOUR + 81 * MINUTE, FIRST_WASH))
+def test_washes_sampled_every_five_minutes_are_reported_sooner_once_known(recipe, alerts):
+    traffic = tasmota("washer", WASHES, 16 * HOUR)
+    assert any(report["ENERGY"]["Power"] == 2 for _, _, report in traffic)  # the soak is sampled
+    minutes_late = [35, 35, 10, 10]
+    assert_episodes(
+        alerts(recipe, traffic, 16 * HOUR)["washer"],
+        *(
+            (t, 10 * MINUTE, t + 80 * MINUTE, late * MINUTE)
+            for t, late in zip(STARTS, minutes_late, strict=True)
+        ),
+    )
 
 
 def test_each_run_of_a_dryer_is_one_episode(alerts):
-    starts = range(HOUR, 24 * HOUR, 4 * HOUR)
-    watts = [(0, 0), *(change for start in starts for change in wash(start))]
-    found = alerts(
-        "power-meter.toml", shelly("shellyplusplugs-0a1b2c", watts, 25 * HOUR), 25 * HOUR
-    )
-    assert_episodes(found["dryer"], *((t, 2 * MINUTE, t + 80 * MINUTE, FIRST_WASH) for t in starts))
+    traffic = shelly("shellyplusplugs-0a1b2c", WASHES, 16 * HOUR)
+    found = alerts("power-meter.toml", traffic, 16 * HOUR)
+    assert_episodes(found["dryer"], *((t, MINUTE, t + 80 * MINUTE, 10 * MINUTE) for t in STARTS))
 
 
 def test_one_dark_sample_does_not_turn_the_television_off(alerts):

@@ -190,7 +190,7 @@ def day():
 
 # Each region's episodes: the true start, how late its alert may be, and the same for the end.
 # An appliance that has never been seen before is given time: it might only be pausing.
-LEARNING = 45 * MINUTE
+LEARNING = 40 * MINUTE
 EPISODES = {
     "hall": [(at(8) - 20, 1, at(8) + 70, 181), (at(17) + 3, 1, at(17) + 93, 181)],
     "kitchen": [(at(7), 1, at(7, 40), 181)],
