@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import cluster, decoding, page, payloads, recordings, scoring, service
-from benchmarks.rig import Rig, as_float32, daemon
+from benchmarks.rig import Rig, daemon
 
 
 def print_table(header, rows):
@@ -84,18 +84,9 @@ def library():
 
 
 def small():
-    """One region"""
-    thermal = {"encode": as_float32, "shape": service.THERMAL}
-    working, idle = service.footprint()
-    cases = {
-        "`coverage`, QoS 1": working,
-        "`coverage`, QoS 0": service.footprint(qos=0)[0],
-        "`presence` on 24x32, QoS 1": service.footprint(service.RAW_THERMAL, **thermal)[0],
-        "`presence` on 24x32, QoS 0": service.footprint(service.RAW_THERMAL, 0, **thermal)[0],
-        "Idle": idle,
-    }
-    header = "10 frames a second", "CPU, % of a core", "Memory, MB", "Written, GB a day"
-    print_table(header, [(case, *map(figure, each)) for case, each in cases.items()])
+    """A house, and one array"""
+    rows = [(case, *map(figure, each)) for case, each in service.footprints()]
+    print_table(("Traffic", "CPU, % of a core", "Memory, MB", "Written, MB a day"), rows)
 
 
 def large():
@@ -108,7 +99,11 @@ def large():
 def start_up():
     """Start-up"""
     rows = [("`unflap --help`", "", figure(service.help_time()))]
-    for name, config in (("coverage", ""), ("presence", service.PRESENCE)):
+    for name, config in (
+        ("score", service.HOUSE),
+        ("coverage", ""),
+        ("presence", service.PRESENCE),
+    ):
         rows.append((f"`unflap run` until ready, `{name}`", *map(figure, service.start_up(config))))
     print_table(("Seconds", "The first time, compiling", "Later"), rows)
 

@@ -165,9 +165,12 @@ class Rig:
         count = len(self.send(stream, rate))
         self.process.resume()
         self.settle()
+        self.check_log()
+        return (self.cpu() - before) / count * 1e6
+
+    def check_log(self):
         if "rejected" in (log := (self.folder / "consumer.log").read_text()) or "error" in log:
             raise RuntimeError(log[-2000:])
-        return (self.cpu() - before) / count * 1e6
 
 
 def cost_per_message(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import signal
 import statistics
@@ -10,6 +11,8 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count, islice
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +26,9 @@ RAW = '[[source]]\ndtype = "<f4"\nshape = [12, 12]'
 PRESENCE = '[[source]]\nmodel = "presence"\n'
 THERMAL = (24, 32)
 RAW_THERMAL = f'{PRESENCE}dtype = "<f4"\nshape = {list(THERMAL)}'
+SENSORS = '[[source]]\ntopic = "zigbee2mqtt/{region}"\nmodel = "score"\nfield = "occupancy"\n'
+HOUSE, SWITCHES = SENSORS + 'off_after = "2m"', SENSORS + 'off_after = "0s"'
+PAGE = '\n[http]\nlisten = "127.0.0.1:0"'
 DAY = 86_400
 
 
@@ -44,13 +50,13 @@ def cpu(folder):
     return side_by_side(
         {
             "baseline quiet": (baseline, {}),
-            "quiet": (daemon(), {}),
+            "quiet": (daemon(PAGE), {}),
             "baseline busy": (baseline, {"busy": True}),
-            "busy": (daemon(), {"busy": True}),
+            "busy": (daemon(PAGE), {"busy": True}),
             "baseline 5000": (baseline, {"rate": 5000, "count": 10_000}),
-            "5000": (daemon(), {"rate": 5000, "count": 10_000}),
+            "5000": (daemon(PAGE), {"rate": 5000, "count": 10_000}),
             "baseline 1000": (baseline, {"rate": 1000, "count": 3000}),
-            "1000": (daemon(), {"rate": 1000, "count": 3000}),
+            "1000": (daemon(PAGE), {"rate": 1000, "count": 3000}),
             "64 raw": (daemon(RAW), {"encode": lambda grid: as_float32(grid) * 64, "count": 8000}),
             "places": (daemon(places), {}),
             "presence raw": (daemon(RAW_THERMAL), {"encode": as_float32, **thermal}),
@@ -90,23 +96,49 @@ def disk_sync():
     return np.percentile(waits, 99) * 1e3
 
 
-def footprint(config="", qos=1, seconds=15, **traffic):
-    """One region at 10 frames/s, then none: (CPU %, MB of memory, GB written a day) for each."""
+def footprint(config, stream, rate, qos=1, warm_up=30, seconds=45):
+    """CPU in % of a core, MB of memory, and MB written a day, with a message at this rate."""
     with Rig(daemon(config)) as rig:
+        rig.send(islice(stream, warm_up))
+        time.sleep(3)
+        began, cpu, written = time.monotonic(), rig.cpu(), rig.process.io_counters().write_bytes
+        rig.send(islice(stream, round(rate * seconds)), rate, qos)
+        time.sleep(max(0.0, began + seconds - time.monotonic()))
+        elapsed = time.monotonic() - began
+        written = rig.process.io_counters().write_bytes - written
+        rig.check_log()
+        memory = rig.process.memory_info().rss / 1e6
+        return (rig.cpu() - cpu) / elapsed * 100, memory, written / elapsed * DAY / 1e6
 
-        def during(work):
-            began, cpu, written = time.monotonic(), rig.cpu(), rig.process.io_counters().write_bytes
-            work()
-            elapsed = time.monotonic() - began
-            written = rig.process.io_counters().write_bytes - written
-            memory = rig.process.memory_info().rss / 1e6
-            return (rig.cpu() - cpu) / elapsed * 100, memory, written / elapsed * DAY / 1e9
 
-        rig.send(messages(20, 1, **traffic))
-        rig.settle()
-        working = during(lambda: rig.send(messages(10 * seconds, 1, **traffic), 10, qos))
-        time.sleep(2.5)
-        return working, during(lambda: time.sleep(5))
+def house(on_share, sensors=30):
+    """Each sensor once, and then at random, as zigbee2mqtt reports them."""
+    chance = random.Random(1)
+    for number in count():
+        sensor = number if number < sensors else chance.randrange(sensors)
+        report = {"battery": 97, "linkquality": 120, "occupancy": chance.random() < on_share}
+        yield f"zigbee2mqtt/sensor{sensor}", json.dumps(report).encode()
+
+
+def footprints():
+    """They take little CPU, so they run side by side. The history is on, as by default."""
+    thermal = {"count": 10**6, "regions": 1, "encode": as_float32, "shape": THERMAL}
+    cases = {
+        "30 motion sensors, a message every 2 s": (HOUSE, house(0.5), 0.5),
+        "The same, with no delays, so that half of them alert": (SWITCHES, house(0.5), 0.5),
+        "The same house, silent": (HOUSE, house(0), 0),
+        "A quiet 24x32 `presence` array, 10 frames a second": (
+            RAW_THERMAL,
+            messages(**thermal),
+            10,
+        ),
+        "The same at QoS 0": (RAW_THERMAL, messages(**thermal), 10, 0),
+        "12x12 `coverage`, 10 frames a second": ("", messages(10**6, 1), 10),
+    }
+    with ThreadPoolExecutor(len(cases)) as threads:
+        return list(
+            zip(cases, threads.map(lambda case: footprint(*case), cases.values()), strict=True)
+        )
 
 
 def scale(regions):

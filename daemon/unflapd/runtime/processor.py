@@ -36,6 +36,7 @@ Note = TypeVar("Note")
 # a broker that counts upwards uses it again.
 KEPT_RECEIPTS = 16_384
 _NOTE = "#note "
+_CLOCK_STEP = 0.25  # the engine's clock follows this closely, so that a wait outlasts a crash
 
 
 class Changes(msgspec.Struct, array_like=True, gc=False):
@@ -169,7 +170,7 @@ class Processor:
             self._submitted = []
         if messages:
             self.announce(self.engine.process(messages))
-        elif clock >= self.engine.due:
+        elif clock >= min(self.engine.due, self.engine.clock + _CLOCK_STEP):
             self.announce(self.engine.advance(wall, clock))
 
     @property
