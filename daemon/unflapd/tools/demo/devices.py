@@ -1,54 +1,104 @@
-"""Made-up devices. Each is an endless series of payloads, with None for a beat of silence."""
+"""Made-up devices. Each gives its messages in order, from a time in the past and without end."""
 
+import heapq
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from unflap import coverage
-
-Payloads = Iterator[object]
-
+MINUTE, HOUR = 60.0, 3600.0
 THERMAL_SHAPE = (24, 32)
-RADIATOR = (19, 25, 5, 7)
-ZONES = {"door": (0, 0, 24, 12), "desk": (0, 12, 24, 20)}
 
 
-def blocks(random: Generator) -> Payloads:
-    """Fresh coverage sequences, with the idle frames of others between them."""
+class Sent(NamedTuple):
+    time: float
+    topic: str
+    payload: object
+
+
+def house(now: float, seed: int = 1) -> Iterator[Sent]:
+    """Slow devices begin days before `now`, and fast ones minutes before."""
+    randoms = np.random.default_rng(seed).spawn(5)
+    devices = (
+        living_room(randoms[0], now - 6 * HOUR),
+        appliance(randoms[1], "washer", now - 48.3 * HOUR, every=8 * HOUR),
+        appliance(randoms[2], "dishwasher", now - 51 * HOUR, every=6 * HOUR),
+        thermal(randoms[3], now - 8 * MINUTE),
+        detector(randoms[4], now - 50 * MINUTE),
+    )
+    return heapq.merge(*devices, key=attrgetter("time"))
+
+
+def living_room(random: Generator, time: float) -> Iterator[Sent]:
+    """Somebody comes in and sits down. The motion sensor loses them, and now and then the radar."""
     while True:
-        event, *others = coverage.sequences(random.integers(60, 2**20, 4).tolist())
-        for frame in itertools.chain(event.frames, *(o.frames[o.labels == 0] for o in others)):
-            yield {"pixels": frame.round(3).tolist()}
+        leaving = time + random.uniform(4, 14) * MINUTE
+        door = [(time, time + 4), (leaving, leaving + 4)]
+        motion = _bursts(random, time + 2, leaving, on=(8, 25), off=(20, 150))
+        radar = _bursts(random, time + 3, leaving + 3, on=(40, 160), off=(5, 35))
+        yield from heapq.merge(
+            _switching("door", "contact", door, on=False),
+            _switching("motion", "occupancy", motion),
+            _switching("radar", "presence", radar),
+            key=attrgetter("time"),
+        )
+        time = leaving + random.uniform(4, 16) * MINUTE
 
 
-def thermal(random: Generator) -> Payloads:
-    """A ceiling sensor in °C. Someone comes through the door, sits at the desk, and leaves."""
+def appliance(random: Generator, name: str, time: float, every: float) -> Iterator[Sent]:
+    """A plug's watts. A run heats, tumbles, soaks and spins, and the drum turns a few times after."""
+    while True:
+        run = [(3, 45), (9, 1950), (12, 160), (random.uniform(2, 3.5), 3), (10, 140), (6, 430)]
+        turns = [(12, 2), (0.4, 70), (14, 2), (0.4, 70)]
+        resting = every / MINUTE - sum(minutes for minutes, _ in run + turns)
+        for minutes, watts in [*run, *turns, (resting, 0.8)]:
+            end = time + minutes * MINUTE
+            while time < end:
+                power = round(watts * random.lognormal(0, 0.25 if watts < 1000 else 0.02), 1)
+                yield Sent(time, f"tele/{name}/SENSOR", {"ENERGY": {"Power": power}})
+                time = min(time + (10 if watts > 1 else 60), end)
+
+
+def thermal(random: Generator, time: float) -> Iterator[Sent]:
+    """A ceiling sensor in °C, over a desk, a sofa and a radiator. Somebody uses one, then the other."""
     rows, columns = np.indices(THERMAL_SHAPE)
     room = 20.5 + 0.04 * columns + 0.02 * rows
-    top, left, _, _ = RADIATOR
-    room[top:, left:] += 15
-    beats, route = [0, 24, 34, 50, 84, 100, 110], [-9, -9, 4, 21, 22, 4, -9]
-    while True:
-        seat = random.uniform(6, 13)
-        for beat in range(beats[-1] + random.integers(20)):
-            column = np.interp(beat, beats, route)
-            row = np.interp(column, [4, 21], [14, seat]) + random.normal(0, 0.2)
-            warmth = 6 if random.random() > 0.15 else 0.3  # now and then, hidden from view
-            person = warmth * np.exp(-((rows - row) ** 2 + (columns - column) ** 2) / 14)
-            yield (room + person + random.normal(0, 0.25, THERMAL_SHAPE)).round(2).tolist()
+    room[19:, 25:] += 15
+    for column in itertools.cycle((7, 22)):
+        stay, seat = random.uniform(45, 70), random.uniform(8, 13)
+        for second in np.arange(0, stay + 30, 0.5):
+            row = np.interp(second, [22, 27, stay + 25, stay + 30], [-9, seat, seat, -9])
+            warmth = 6 if random.random() > 0.1 else 0.3  # now and then, hidden from view
+            distance = (rows - row - random.normal(0, 0.2)) ** 2 + (columns - column) ** 2
+            frame = room + warmth * np.exp(-distance / 12) + random.normal(0, 0.25, THERMAL_SHAPE)
+            yield Sent(time, "thermal/office", frame.round(2).tolist())
+            time += 0.5
 
 
-def scores(random: Generator, noise: float, levels: tuple[float, float] = (0.3, 0.75)) -> Payloads:
-    """Another detector's unsure score."""
-    for level in itertools.cycle(levels):
-        for _ in range(random.integers(25, 60)):
-            yield {"score": round(float(np.clip(random.normal(level, noise), 0, 1)), 3)}
+def detector(random: Generator, time: float) -> Iterator[Sent]:
+    """A camera's unsure score for "person", which is often on the wrong side of 0.5."""
+    for level, seconds in itertools.cycle([(0.27, 150), (0.76, 70)]):
+        for _ in range(random.integers(seconds, 2 * seconds)):
+            score = np.clip(random.normal(level, 0.14), 0, 1)
+            yield Sent(time, "camera/driveway", {"score": round(float(score), 2)})
+            time += 1
 
 
-def patchy(payloads: Payloads) -> Payloads:
-    """A device that keeps dropping off the network."""
-    while True:
-        yield from itertools.islice(payloads, 30)
-        yield from itertools.repeat(None, 150)
+def _bursts(
+    random: Generator, start: float, end: float, on: tuple[int, int], off: tuple[int, int]
+) -> Iterator[tuple[float, float]]:
+    while start < end:
+        stop = min(start + random.uniform(*on), end)
+        yield start, stop
+        start = stop + random.uniform(*off)
+
+
+def _switching(
+    device: str, field: str, spans: Iterable[tuple[float, float]], on: bool = True
+) -> Iterator[Sent]:
+    for start, stop in spans:
+        yield Sent(start, f"zigbee2mqtt/{device}", {field: on})
+        yield Sent(stop, f"zigbee2mqtt/{device}", {field: not on})
