@@ -1,8 +1,9 @@
-"""Who may look: anyone on this machine, or else whoever has the token."""
+"""Who may look and act: anyone on this machine, or else whoever has the token."""
 
 import base64
 import hmac
 import os
+from collections.abc import Mapping
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
@@ -56,3 +57,15 @@ def presents(token: str, authorization: str) -> bool:
     except ValueError:
         return False
     return hmac.compare_digest(offered, token.encode())
+
+
+def is_cross_site(headers: Mapping[str, str]) -> bool:
+    """A browser adds its saved password to any site's request, but says which site made it.
+
+    Over plain HTTP it sends only `Origin`. A program sends neither header.
+    """
+    if site := headers.get("Sec-Fetch-Site"):
+        return site != "same-origin"
+    origin = headers.get("Origin")
+    own = (headers.get("Host"), headers.get("X-Forwarded-Host"))
+    return origin is not None and origin.partition("://")[2] not in own

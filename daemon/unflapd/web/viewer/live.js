@@ -6,8 +6,8 @@ const SPANS = [[MINUTE, "1 min"], [10 * MINUTE, "10 min"], [HOUR, "1 h"], [6 * H
 const GROUPS = { "": "All", active: "Active", idle: "Idle", undecided: "Undecided", offline: "Offline" };
 const RANGE_MEMORY = 200; // pictures over which the colour scale is taken, so that it is steady
 
-// `now` is the daemon's time, which may not be this machine's.
-const live = { now: 0, paused: false, trouble: null, problems: [], first: "", region: null, ranges: [], older: false };
+// `now` is the daemon's time, which may not be this machine's. `rest` is the pause that it asks for.
+const live = { now: 0, rest: 0, paused: false, trouble: null, problems: [], first: "", region: null, ranges: [], older: false };
 
 const openName = () => address.get("region") || (wide.matches ? live.first : "");
 
@@ -22,6 +22,7 @@ async function request(path, options) {
   // Not relative to the address, which `fetch` refuses if it holds a password.
   const response = await fetch(new URL(`api/${path}`, location.origin + location.pathname), options);
   if (!response.ok) throw new Refused(response.status, await response.text());
+  live.rest = Number(response.headers.get("Unflap-Pause"));
   return response.json();
 }
 
@@ -52,7 +53,7 @@ class Poll {
     if (outcome.status === "rejected") this.fail?.(outcome.reason);
     else if (subject === openName()) pause = this.show(outcome.value);
     if (this.again) this.run();
-    else this.timer = setTimeout(() => live.paused || this.run(), 1000 * pause);
+    else this.timer = setTimeout(() => live.paused || this.run(), pause && 1000 * Math.max(pause, live.rest));
   }
 }
 
@@ -74,10 +75,14 @@ function showLink() {
   document.body.classList.toggle("lost", Boolean(trouble));
 }
 
-function rate(each) {
-  if (each === null) return "–";
-  const [size, unit] = each >= 0.5 ? [1, "s"] : each >= 1 / MINUTE ? [MINUTE, "min"] : [HOUR, "h"];
-  return `${whole(+(each * size).toPrecision(2))}/${unit}`;
+/** Over the last minute or so that the region has been open, or nothing if too few readings came. */
+function rate({ now, readings }) {
+  live.counts = [...live.counts.filter(([time]) => time > now - MINUTE), [now, readings]];
+  const [[then, before]] = live.counts;
+  if (now - then < 2 || readings - before < 3) return "";
+  const each = (readings - before) / (now - then);
+  const [size, unit] = each >= 0.5 ? [1, "second"] : [MINUTE, "minute"];
+  return `${whole(+(each * size).toPrecision(2))} a ${unit}`;
 }
 
 function regionRow(region) {
@@ -151,8 +156,9 @@ function showRecent({ alerts, refusals }) {
 
 const recentLimit = () => (live.older ? 500 : 30);
 
-function showPicture(picture) {
-  live.ranges = [...live.ranges.slice(-RANGE_MEMORY), picture && extent(picture.values)];
+function showPicture({ picture, pictured }) {
+  if (!picture) return byId("picture").replaceChildren(...(pictured ? [element("p", "note waiting", "Waiting for a frame")] : []));
+  live.ranges = [...live.ranges.slice(-RANGE_MEMORY), extent(picture.values)];
   byId("picture").replaceChildren(...drawPicture(picture, extent(live.ranges) ?? [0, 1]));
 }
 
@@ -167,23 +173,25 @@ function showRegion(region) {
   }
   const { since, state, online, muted_until: muted } = region;
   if (!live.paused) live.now = region.now;
+  const pace = rate(region);
   const last = state ? `It was last ${state}.` : "";
   fill(byId("state"), stateBadge(region));
   say("reason", online ? sentence(region.reason ?? "") : `Nothing that it hears counts now. ${last}`);
   fill(
     byId("facts"),
     fact(online ? "Since" : "Offline since", since === null ? "–" : `${dateAndTime(since)} (${roughly(live.now - since)})`),
-    fact("Readings", rate(region.rate)),
-    fact("Model", region.models.join(", ")),
+    region.models.length && fact("Model", region.models.join(", ")),
+    region.silent !== null && fact("Last reading", region.silent < 1 ? "just now" : `${roughly(region.silent)} ago`),
+    pace && fact("Readings", pace),
     muted && fact("Muted until", dateAndTime(muted)),
   );
   fill(byId("learnt"), ...region.learnt.map((text) => element("li", "", sentence(text))));
-  showPicture(region.picture);
+  showPicture(region);
   byId("mute").textContent = muted ? "Unmute" : "Mute";
   byId("mute-for").hidden = Boolean(muted);
   byId("relearn").hidden = !region.learns;
   if (before && (before.state !== state || before.online !== online)) polls.timeline.run();
-  return region.picture ? 0.25 : 1;
+  return region.pictured ? 0.25 : 1;
 }
 
 function showTimeline(doc) {
@@ -243,7 +251,7 @@ function actions(event) {
   const { alert, kind } = event;
   const label = event.label ?? viewer.doc.marks.find((mark) => alert && mark.alert === alert.id);
   if (label) return [button("Take that back", () => act("unmark", { label: label.id }, "The label is gone."))];
-  if (alert) return [button("That was wrong", () => act("wrong", { alert: alert.id }, LABELLED))];
+  if (alert) return [button("That was wrong", () => act("wrong", { region: openName(), alert: alert.id }, LABELLED))];
   return kind === "near" || kind === "span" ? [button("It missed this", () => askMissed(event))] : [];
 }
 
@@ -289,7 +297,7 @@ byId("pause").onclick = () => {
 const viewer = new Viewer({
   follows: true,
   bounds: () => ({ start: live.now - 366 * DAY, end: live.now, usual: live.usual ?? DAY }),
-  picture: (alert) => get("picture", { alert }).then(drawPicture, () => []),
+  picture: (alert) => get("picture", { region: openName(), alert }).then(drawPicture, () => []),
   actions,
 });
 
@@ -320,7 +328,7 @@ function runAll() {
 
 function navigate() {
   if (openName() !== live.opened) {
-    Object.assign(live, { opened: openName(), usual: undefined, region: null, ranges: [] });
+    Object.assign(live, { opened: openName(), usual: undefined, region: null, ranges: [], counts: [] });
     showRegion(null);
     byId("region").classList.add("loading");
   } else if (viewer.doc?.region === openName()) {
