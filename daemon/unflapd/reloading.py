@@ -8,6 +8,7 @@ just as it would after a restart.
 import asyncio
 import gc
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Protocol, TypeAlias
 
 import msgspec
@@ -23,7 +24,7 @@ log = structlog.get_logger()
 
 Followers: TypeAlias = Sequence[Callable[[Config], None]]
 
-_NEED_A_RESTART = ("prefix", "state_dir", "broker", "http", "cluster")
+_NEED_A_RESTART = ("prefix", "state_dir", "broker", "http.listen", "cluster")
 
 
 class Reloadable(Protocol):
@@ -65,7 +66,7 @@ class Reloader:
     def _prepare(self, count: int) -> list[Engine]:
         config = self._load()
         for key in _NEED_A_RESTART:
-            if getattr(config, key) != getattr(self.first, key):
+            if attrgetter(key)(config) != attrgetter(key)(self.first):
                 raise InputError(f"a change to {key} takes a restart")
         return engines_like(self._check(config), count)
 

@@ -18,35 +18,24 @@ from unflapd.loop import stop_signal
 from unflapd.mqtt.client import password, tls_context
 from unflapd.notify.notifications import Notifications, check_targets
 from unflapd.reloading import Reloadable, Reloader
-from unflapd.runtime.processor import Status
 from unflapd.runtime.running import open_daemon, run_until
 from unflapd.web.access import read_token
-from unflapd.web.monitor import Monitor
-from unflapd.web.status import Shown
+from unflapd.web.present import Served
 
 log = structlog.get_logger()
 
 
-class Runtime(Reloadable, Protocol):
+class Runtime(Reloadable, Served, Protocol):
     """A daemon, which has one processor, or a worker, which has one for each partition."""
 
-    config: Config
 
-    @property
-    def engine(self) -> Shown: ...
-
-    def status(self) -> Status: ...
-
-    def submit(self, topic: str, payload: bytes) -> None: ...
-
-
-def check(config: Config, monitor: Monitor | None = None) -> Engine:
+def check(config: Config) -> Engine:
     """An engine for the config, if its models, passwords and certificates can all be used."""
     password(config.broker)
     tls_context(config.broker)
     if config.http.listen:
         read_token(config.http)
-    engine = Engine(config, monitor)
+    engine = Engine(config)
     check_targets(config, {label for feed in engine.feeds for label in feed.model.scorer.labels})
     return engine
 
@@ -54,7 +43,6 @@ def check(config: Config, monitor: Monitor | None = None) -> Engine:
 @contextlib.asynccontextmanager
 async def open_services(
     runtime: Runtime,
-    monitor: Monitor | None,
     notify: bool = False,
     partitions: Sequence[int] = (),
     reloader: Reloader | None = None,
@@ -66,19 +54,21 @@ async def open_services(
         for keeper in keepers:
             stack.callback(keeper.close)
         followers = [keeper.reload for keeper in keepers]
+        targets = {}
         if notify:
             notifications = Notifications(config, runtime.processors)
             followers.append((await stack.enter_async_context(notifications)).reload)
+            targets = notifications.targets
+        if config.http.listen:
+            from unflapd.history.past import Past
+            from unflapd.web.server import Server
+
+            server = Server(runtime, Past(*(keeper.recorder for keeper in keepers)), targets)
+            followers.append(server.reload)
+            url = await stack.enter_async_context(server.serve())
+            log.info("serving", url=url)
         if reloader:
             stack.callback(asyncio.create_task(reloader.follow(runtime, followers)).cancel)
-        if monitor:
-            from unflapd.web.server import serve_http
-
-            for processor in runtime.processors:
-                processor.listeners.append(monitor.hear)
-            page = serve_http(config.http, runtime.engine, monitor, runtime.status)
-            url = await stack.enter_async_context(page)
-            log.info("serving", url=url)
         yield url
 
 
@@ -86,9 +76,9 @@ async def serve(load: Callable[[], Config]) -> None:
     """Run until SIGTERM or SIGINT, with the config that `load` reads now and at each SIGHUP."""
     reloader = Reloader(load, check)
     config = reloader.first
-    stopped, monitor = stop_signal(), Monitor() if config.http.listen else None
+    stopped = stop_signal()
     async with (
-        open_daemon(config, check(config, monitor)) as daemon,
-        open_services(daemon, monitor, notify=True, reloader=reloader),
+        open_daemon(config, check(config)) as daemon,
+        open_services(daemon, notify=True, reloader=reloader),
     ):
         await run_until(stopped, daemon)

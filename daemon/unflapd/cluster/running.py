@@ -13,7 +13,6 @@ from unflapd.loop import stop_signal
 from unflapd.reloading import Reloader, engines_like
 from unflapd.runtime.systemd import Systemd
 from unflapd.service import check, open_services
-from unflapd.web.monitor import Monitor
 
 _GRACE = 5.0  # for a stop. Being cut short loses nothing, but may repeat an alert.
 
@@ -23,14 +22,11 @@ async def serve(load: Callable[[], Config], index: int, workers: int) -> None:
     stopped, reloader, link = stop_signal(), Reloader(load, check), Link()
     plan = Plan(reloader.first)
     share = plan.share(index, workers)
-    monitor = Monitor() if plan.config.http.listen else None
     engines = engines_like(check(plan.config), len(share))
-    for engine in engines if monitor else ():
-        engine.observers.append(monitor)
     worker = Worker(plan, index, dict(zip(share, engines, strict=True)), link)
 
     async def work() -> None:
-        services = open_services(worker, monitor, notify=True, partitions=share, reloader=reloader)
+        services = open_services(worker, notify=True, partitions=share, reloader=reloader)
         async with services, open_link(plan, link):
             await worker.run(stopped)
 

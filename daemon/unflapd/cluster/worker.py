@@ -2,11 +2,9 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import math
 import random
 import time
-from collections.abc import Mapping
 from itertools import chain
 
 import msgspec
@@ -20,10 +18,6 @@ from unflapd.cluster.plan import Plan
 from unflapd.cluster.streams import RETAINED_STREAM, ensure_journals, prepare, replicate_retained
 from unflapd.config import Config, topics
 from unflapd.engine import Engine
-from unflapd.engine.feed import Feed
-from unflapd.engine.output import Stats
-from unflapd.engine.pipeline import Pipeline
-from unflapd.engine.region import Region
 from unflapd.loop import Alarm
 from unflapd.mqtt.wire import Wire
 from unflapd.runtime.clock import SHORTEST_NAP
@@ -45,37 +39,6 @@ _FAREWELL = 3.0  # how long a stop waits for the outboxes to empty
 _RETAINED_LOST = f"$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.{RETAINED_STREAM}"
 
 
-class Engines:
-    """A worker's engines, as the one that the web page and the metrics read."""
-
-    def __init__(self, processors: list[Processor]) -> None:
-        self._processors = processors
-
-    @property
-    def _engines(self) -> list[Engine]:
-        return [processor.engine for processor in self._processors]
-
-    @property
-    def feeds(self) -> list[Feed]:
-        return [feed for engine in self._engines for feed in engine.feeds]
-
-    @property
-    def regions(self) -> Mapping[str, Region]:
-        return {name: each for engine in self._engines for name, each in engine.regions.items()}
-
-    @property
-    def stats(self) -> Stats:
-        total = Stats()
-        for field in dataclasses.fields(Stats):
-            parts = (getattr(engine.stats, field.name) for engine in self._engines)
-            setattr(total, field.name, sum(parts, getattr(total, field.name)))
-        return total
-
-    def pipeline(self, region: Region) -> Pipeline:
-        owner = next(each for each in self._engines if each.regions.get(region.name) is region)
-        return owner.pipeline(region)
-
-
 class Worker:
     def __init__(self, plan: Plan, index: int, engines: dict[int, Engine], link: Link) -> None:
         """`engines` has one for each of this worker's partitions."""
@@ -94,7 +57,6 @@ class Worker:
         ]
         for processor in self.processors:
             processor.listeners.append(self._event_log.write)
-        self.engine = Engines(self.processors)
         self._inbound = {plan.inbound(each.number): each for each in self.partitions}
         self._wire: Wire | None = None
         self._own = Outbox()  # for the status

@@ -74,6 +74,7 @@ class Broker(Table, frozen=True, kw_only=True):
 class Http(Table, frozen=True, kw_only=True):
     listen: str | None = None
     token_file: Path | None = None
+    region_metrics: Annotated[int, msgspec.Meta(ge=0, le=10_000)] = 0  # how many regions get them
 
     def __post_init__(self) -> None:
         if self.listen is not None:

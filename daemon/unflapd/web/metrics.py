@@ -1,61 +1,106 @@
 """`/metrics`. Everything is read when it is asked for, so decoding pays nothing for it."""
 
-from collections.abc import Callable, Iterator
+import collections
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 
 import numpy as np
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import HistogramMetricFamily as Histogram
+from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
-from unflap.arrays import Ints
+from unflapd.engine.output import Stats
+from unflapd.engine.region import Region
+from unflapd.notify.backlog import Target
 from unflapd.runtime.processor import Status
-from unflapd.web.census import Census
-from unflapd.web.status import Shown
+from unflapd.web.present import GROUPS, Present, group_of
 
 _DELAY_BUCKETS = (0, 1, 2, 4, 8, 16, 32, 64, 256, 1024)
+_COUNTERS = {  # by the field of `Stats`
+    "frames": ("unflap_frames", "Frames decoded."),
+    "missing": ("unflap_missing_frames", "Frames that were no evidence."),
+    "duplicates": ("unflap_duplicates", "Frames dropped as repeats."),
+    "gaps": ("unflap_gaps", "Times that a region's seq skipped ahead."),
+    "alerts": ("unflap_alerts", "Changes of state."),
+    "forced": ("unflap_forced_decisions", "Decisions forced by the lag."),
+}
 
 
-def registry(engine: Shown, status: Callable[[], Status]) -> CollectorRegistry:
-    made = CollectorRegistry()
-    made.register(_Figures(engine, status))
-    ProcessCollector(namespace="unflap", registry=made)
-    return made
+class Figures(Collector):
+    """One scrape. At most `most_regions` get metrics of their own."""
 
+    def __init__(
+        self, present: Present, status: Status, targets: Iterable[Target], most_regions: int
+    ) -> None:
+        self._stats = [engine.stats for engine in present.engines]
+        self._regions = list(present.regions())
+        self._status, self._targets, self._most_regions = status, targets, most_regions
 
-class _Figures(Collector):
-    def __init__(self, engine: Shown, status: Callable[[], Status]) -> None:
-        self._engine, self._status = engine, status
+    def encode(self, accept: str) -> tuple[bytes, str]:
+        """The body and its content type."""
+        registry = CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(namespace="unflap", registry=registry)
+        encode, content_type = choose_encoder(accept)
+        return encode(registry), content_type
 
     def collect(self) -> Iterator[Metric]:
-        stats, status = self._engine.stats, self._status()
-        yield Counter("unflap_frames", "Frames decoded.", stats.frames)
-        yield Counter("unflap_missing_frames", "Frames that were no evidence.", stats.missing)
-        yield Counter("unflap_duplicates", "Frames dropped as repeats.", stats.duplicates)
-        yield Counter("unflap_gaps", "Times that a region's seq skipped ahead.", stats.gaps)
-        yield Counter("unflap_alerts", "Changes of state.", stats.alerts)
-        yield Counter("unflap_forced_decisions", "Decisions forced by the lag.", stats.forced)
-        refusals = Counter("unflap_refusals", "Messages refused.", labels=["reason"])
-        for reason, count in sorted(stats.refusals.items()):
-            refusals.add_metric([reason], count)
-        yield refusals
-        yield _delays(stats.delays)
+        status = self._status
+        yield from _totals(self._stats)
+        counts = collections.Counter(map(group_of, self._regions))
         regions = Gauge("unflap_regions", "Regions, by how they stand.", labels=["status"])
-        for name, members in Census.of(self._engine.regions.values())._asdict().items():
-            regions.add_metric([name], len(members))
-        yield regions
+        yield _filled(regions, ((group, counts[group]) for group in GROUPS))
         yield Gauge("unflap_outbox_messages", "Messages that await the broker.", status.outbox)
         yield Gauge("unflap_connected", "1 while connected and subscribed.", status.connected)
         yield Gauge("unflap_store_healthy", "1 while the store works.", not status.store_error)
+        waiting = Gauge("unflap_notifications_waiting", "Yet to be sent.", labels=["target"])
+        for target in self._targets:
+            waiting.add_metric([target.name], sum(backlog.waiting for backlog in target.backlogs))
+        yield waiting
+        if self._most_regions:
+            yield from _each_region(self._regions, self._most_regions)
 
 
-def _delays(counts: Ints) -> Metric:
-    within = counts.cumsum()
+def _totals(parts: Sequence[Stats]) -> Iterator[Metric]:
+    for field, (name, meaning) in _COUNTERS.items():
+        yield Counter(name, meaning, sum(getattr(stats, field) for stats in parts))
+    reasons = sum((stats.refusals for stats in parts), collections.Counter[str]())
+    refusals = Counter("unflap_refusals", "Messages refused.", labels=["reason"])
+    yield _filled(refusals, sorted(reasons.items()))
+    delays = np.sum([stats.delays for stats in parts], axis=0)
+    within = delays.cumsum()
     buckets = [(f"{bound:.1f}", float(within[bound])) for bound in _DELAY_BUCKETS]
-    return Histogram(
+    yield Histogram(
         "unflap_decision_delay_frames",
         "How many frames each decision waited.",
         buckets=[*buckets, ("+Inf", float(within[-1]))],
-        sum_value=float(counts @ np.arange(len(counts))),
+        sum_value=float(delays @ np.arange(len(delays))),
     )
+
+
+def _each_region(regions: Sequence[Region], most: int) -> Iterator[Metric]:
+    """The first by name, so that a restart does not change which they are."""
+    state = Gauge("unflap_region_state", "1 for the published state.", labels=["region", "state"])
+    online = Gauge("unflap_region_online", "1 while an input counts.", labels=["region"])
+    since = Gauge("unflap_region_changed_seconds", "When the state began.", labels=["region"])
+    frames = Counter("unflap_region_frames", "Frames and readings taken.", labels=["region"])
+    for region in heapq.nsmallest(most, regions, key=attrgetter("name")):
+        for label in region.labels:
+            state.add_metric([region.name, label], region.state == label)
+        online.add_metric([region.name], bool(region.online))
+        frames.add_metric([region.name], region.frames)
+        if region.state is not None:
+            since.add_metric([region.name], region.since)
+    yield from (state, online, since, frames)
+    omitted = max(len(regions) - most, 0)
+    yield Gauge("unflap_regions_omitted", "Regions beyond region_metrics.", omitted)
+
+
+def _filled(metric: Counter | Gauge, values: Iterable[tuple[str, float]]) -> Metric:
+    for label, value in values:
+        metric.add_metric([label], value)
+    return metric

@@ -1,46 +1,41 @@
-"""The HTTP server. It shares the daemon's thread, so it never waits and rations its own time."""
+"""The HTTP server: the page, the documents that it asks for, its actions, and the probes.
 
-import asyncio
+It shares the daemon's thread, so it never waits for a disk, and it rations its own time: each
+answer tells the page how long to pause, so that all viewers together take a small share of a core.
+"""
+
 import contextlib
 import logging
 import os
 import time
-from collections.abc import AsyncIterator, Callable
-from importlib.resources import files
-from itertools import count
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
-from aiohttp.typedefs import Handler, Middleware
-from prometheus_client.exposition import choose_encoder
+from aiohttp.typedefs import Handler
 
 from unflap import InputError
-from unflapd.config.schema import Http
-from unflapd.runtime.processor import Status
-from unflapd.web import access, metrics
-from unflapd.web.monitor import Monitor
-from unflapd.web.status import Shown
-from unflapd.web.views import Views
+from unflapd.config import Config, topics
+from unflapd.engine.commands import Command
+from unflapd.history.past import Past
+from unflapd.notify.backlog import Target
+from unflapd.web import access
+from unflapd.web.page import live_page
+from unflapd.web.present import Present, Served
 
-MAX_VIEWERS = 64
-_BEAT = 0.2  # seconds between pushes of the open region
-_OVERVIEW_BEATS = 5
-_SHARE = 0.02  # of the processor, for all viewers together; beyond it, pushes come more slowly
-_PATIENCE = 30.0  # with a browser that has stopped reading
-_ASSETS = {
-    "index.html": "text/html",
-    **dict.fromkeys(("style.css", "live.css"), "text/css"),
-    "icon.svg": "image/svg+xml",
-    **dict.fromkeys(("draw.js", "picture.js", "region.js", "live.js"), "text/javascript"),
-}
+Arguments = TypeVar("Arguments")
+Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+
+_SHARE = 0.03  # of a core
+_LONGEST_PAUSE = 5.0
+_LARGEST_BODY = 2**16
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
-    "frame-ancestors 'none'; require-trusted-types-for 'script'",
+    "Content-Security-Policy": "frame-ancestors 'none'",  # the rest of the policy is in the page
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
+    "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
 
@@ -49,119 +44,183 @@ _log = logging.Logger("http", logging.ERROR)
 _log.addFilter(lambda it: not (it.exc_info and isinstance(it.exc_info[1], HttpProcessingError)))
 
 
-@contextlib.asynccontextmanager
-async def serve_http(
-    http: Http, engine: Shown, monitor: Monitor, status: Callable[[], Status]
-) -> AsyncIterator[str]:
-    """Serve until the block ends. `monitor` is the engine's observer. Yields the page's URL."""
-    site = _Site(Views(engine, monitor), status)
-    app = web.Application(middlewares=[_guard(access.read_token(http))])
-    app.on_response_prepare.append(_add_headers)
-    app.add_routes(
-        [
-            web.get("/events", site.events, allow_head=False),
-            web.get("/metrics", site.metrics),
-            web.get("/healthz", site.health),
-            web.get("/{asset:[^/]*}", site.asset),
-        ]
-    )
-    runner = web.AppRunner(
-        app, access_log=None, logger=_log, handler_cancellation=True, shutdown_timeout=0.05
-    )
-    await runner.setup()
-    try:
-        host, port = http.address
+class _Listing(msgspec.Struct):
+    search: str = ""
+    group: str = ""
+    limit: int = 30
+
+
+class _About(msgspec.Struct):
+    region: str
+
+
+class _AboutAlert(_About):
+    alert: str
+
+
+class _AboutSpan(_About):
+    start: Time
+    end: Time
+    points: int = 600  # of a timeline
+    changes: dict[int, dict[str, str | float | None]] = {}  # of "what if", by source
+    state: str | None = None  # that was missed
+
+
+class _Order(_About):
+    command: Command
+
+
+class _AboutLabel(msgspec.Struct):
+    label: str
+
+
+class Server:
+    """`targets` are those of the notifications, and may change."""
+
+    def __init__(self, runtime: Served, past: Past, targets: Mapping[str, Target]) -> None:
+        self._runtime, self._past, self._targets = runtime, past, targets
+        self._present = Present(runtime.processors)
+        self._rested = 0.0  # when the time that the viewers have taken is paid off
+        self.reload(runtime.config)
+
+    def reload(self, config: Config) -> None:
+        """Take a new token or cap. A new address needs a restart."""
+        self._config, self._token = config, access.read_token(config.http)
+
+    @contextlib.asynccontextmanager
+    async def serve(self) -> AsyncIterator[str]:
+        """Serve until the block ends. Yields the page's URL."""
+        app = web.Application(middlewares=[self._guard], client_max_size=_LARGEST_BODY)
+        app.on_response_prepare.append(_add_headers)
+        app.add_routes(self._routes())
+        runner = web.AppRunner(
+            app, access_log=None, logger=_log, handler_cancellation=True, shutdown_timeout=0.05
+        )
+        await runner.setup()
         try:
-            await web.TCPSite(runner, host, port).start()
-        except OSError as error:
-            # For a name that does not resolve, the number is negative and not the system's.
-            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise InputError(f"cannot listen on {http.listen}: {reason}") from None
-        monitor.warm_up(engine)
-        yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/"
-    finally:
-        await runner.cleanup()
+            host, port = self._config.http.address
+            try:
+                await web.TCPSite(runner, host, port).start()
+            except OSError as error:
+                # For a name that does not resolve, the number is negative and not the system's.
+                own = error.errno and error.errno > 0
+                reason = os.strerror(error.errno or 0) if own else error.strerror
+                raise InputError(f"cannot listen on {self._config.http.listen}: {reason}") from None
+            yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/"
+        finally:
+            await runner.cleanup()
 
+    def _routes(self) -> list[web.RouteDef]:
+        past, get, post = self._past, self._get, self._post
+        return [
+            web.get("/", self._page),
+            web.get("/metrics", self._metrics),
+            web.get("/healthz", self._health),
+            get("overview", _Listing, self._overview),
+            get("region", _About, self._region),
+            get("recent", _Listing, lambda it: past.recent(limit=it.limit)),
+            get("picture", _AboutAlert, lambda it: past.picture(it.region, it.alert)),
+            get("timeline", _AboutSpan, lambda it: past.timeline(*_span(it), it.points)),
+            post("what-if", _AboutSpan, lambda it: past.what_if(*_span(it), it.changes)),
+            post("missed", _AboutSpan, lambda it: past.mark_missed(*_span(it), it.state)),
+            post("wrong", _AboutAlert, lambda it: past.mark_wrong(it.region, it.alert)),
+            post("unmark", _AboutLabel, lambda it: past.unmark(it.label)),
+            post("command", _Order, self._command),
+        ]
 
-def _guard(token: str | None) -> Middleware:
     @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if token is None:
-            if not access.names_loopback(request.headers.get("Host", "")):
-                raise web.HTTPForbidden(text="use localhost or 127.0.0.1, or set a token\n")
-        elif not access.presents(token, request.headers.get("Authorization", "")):
-            if request.path == "/healthz":  # a probe learns whether all is well, and no more
-                failing = (await handler(request)).status != 200
-                return web.Response(
-                    status=503 if failing else 200, text="not ok\n" if failing else "ok\n"
-                )
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        headers = request.headers
+        if self._token is None and not access.names_loopback(headers.get("Host", "")):
+            raise web.HTTPForbidden(text="use localhost or 127.0.0.1, or set a token\n")
+        if request.path != "/healthz" and not self._admits(request):
+            # The page's own requests get no challenge, or the browser would ask again and again.
+            own = request.path.startswith("/api/")
             raise web.HTTPUnauthorized(
                 text="give the token as the password, or as a bearer token\n",
-                headers={"WWW-Authenticate": 'Basic realm="unflap"'},
+                headers={} if own else {"WWW-Authenticate": 'Basic realm="unflap"'},
             )
-        return await handler(request)
+        if request.method == "POST" and access.is_cross_site(headers):
+            raise web.HTTPForbidden(text="another website may not do this\n")
+        try:
+            return await handler(request)
+        except (InputError, msgspec.DecodeError, UnicodeError) as error:
+            raise web.HTTPBadRequest(text=f"{error}\n") from None
 
-    return guard
+    def _admits(self, request: web.Request) -> bool:
+        offered = request.headers.get("Authorization", "")
+        return self._token is None or access.presents(self._token, offered)
+
+    def _get(
+        self, name: str, kind: type[Arguments], answer: Callable[[Arguments], Awaitable[Any]]
+    ) -> web.RouteDef:
+        async def handle(request: web.Request) -> web.Response:
+            began = time.process_time()
+            response = _json(await answer(msgspec.convert(dict(request.query), kind, strict=False)))
+            response.headers["Unflap-Pause"] = f"{self._charge(time.process_time() - began):.2f}"
+            return response
+
+        return web.get(f"/api/{name}", handle)
+
+    def _post(
+        self, name: str, kind: type[Arguments], act: Callable[[Arguments], Awaitable[Any]]
+    ) -> web.RouteDef:
+        async def handle(request: web.Request) -> web.Response:
+            # No browser sends this type to another site without that site's leave.
+            if request.content_type != "application/json":
+                raise web.HTTPUnsupportedMediaType(text="send application/json\n")
+            return _json(await act(msgspec.json.decode(await request.read(), type=kind)))
+
+        return web.post(f"/api/{name}", handle)
+
+    def _charge(self, seconds: float) -> float:
+        """Count this much CPU time. Returns how long the viewer should now pause."""
+        now = time.monotonic()
+        pause = min(max(self._rested - now, 0) + seconds / _SHARE, _LONGEST_PAUSE)
+        self._rested = now + pause
+        return pause
+
+    async def _page(self, _: web.Request) -> web.Response:
+        return web.Response(text=live_page(), content_type="text/html")
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        from unflapd.web.metrics import Figures
+
+        most = self._config.http.region_metrics
+        figures = Figures(self._present, self._runtime.status(), self._targets.values(), most)
+        body, content_type = figures.encode(request.headers.get("Accept", ""))
+        return web.Response(body=body, headers={"Content-Type": content_type})
+
+    async def _health(self, request: web.Request) -> web.Response:
+        """A probe without the token learns whether all is well, and no more."""
+        if not (problems := self._runtime.status().problems):
+            return web.Response(text="ok\n")
+        text = "\n".join(problems) if self._admits(request) else "not ok"
+        return web.Response(status=503, text=f"{text}\n")
+
+    async def _overview(self, listing: _Listing) -> object:
+        overview = self._present.overview(time.time(), listing.search, listing.group)
+        failing = [f"{each.name}: {each.error}" for each in self._targets.values() if each.error]
+        return overview | {"problems": [*self._runtime.status().problems, *failing]}
+
+    async def _region(self, about: _About) -> object:
+        return self._present.region(about.region, time.time())
+
+    async def _command(self, order: _Order) -> None:
+        """The engine obeys or refuses it with its next batch, as it does one from the broker."""
+        if self._present.engine_of(order.region) is None:
+            raise InputError(f"there is no region {order.region!r}")
+        topic = topics.fill(self._config.command_topic, {topics.REGION: order.region})
+        self._runtime.submit(topic, msgspec.json.encode(order.command))
+
+
+def _span(about: _AboutSpan) -> tuple[str, float, float]:
+    return about.region, about.start, about.end
+
+
+def _json(document: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(document), content_type="application/json")
 
 
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(_HEADERS)
-
-
-class _Site:
-    def __init__(self, views: Views, status: Callable[[], Status]) -> None:
-        self._views, self._status = views, status
-        self._registry = metrics.registry(views.engine, status)
-        self._assets = {name: (files(__package__) / "static" / name) for name in _ASSETS}
-        self._viewers = 0
-
-    async def asset(self, request: web.Request) -> web.Response:
-        name = request.match_info["asset"] or "index.html"
-        if name not in _ASSETS:
-            raise web.HTTPNotFound
-        body = self._assets[name].read_bytes()
-        return web.Response(body=body, content_type=_ASSETS[name], charset="utf-8")
-
-    async def metrics(self, request: web.Request) -> web.Response:
-        encode, kind = choose_encoder(request.headers.get("Accept", ""))
-        return web.Response(body=encode(self._registry), headers={"Content-Type": kind})
-
-    async def health(self, _: web.Request) -> web.Response:
-        problems = self._status().problems
-        text = "\n".join(problems) or "ok"
-        return web.Response(status=503 if problems else 200, text=f"{text}\n")
-
-    async def events(self, request: web.Request) -> web.StreamResponse:
-        if self._viewers >= MAX_VIEWERS:
-            raise web.HTTPServiceUnavailable(text=f"{MAX_VIEWERS} pages are open already\n")
-        response = web.StreamResponse(
-            headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}
-        )
-        self._viewers += 1
-        try:
-            await response.prepare(request)
-            await self._push(request, response)
-        except (ConnectionError, TimeoutError):
-            if request.transport:
-                request.transport.abort()
-        finally:
-            self._viewers -= 1
-        return response
-
-    async def _push(self, request: web.Request, response: web.StreamResponse) -> None:
-        """Each push is the whole present, made once the last has left. So nothing queues up."""
-        search, group, name = (request.query.get(key, "") for key in ("search", "group", "region"))
-        for beat in count():
-            began, now = time.thread_time(), time.time()
-            update: dict[str, object] = {}
-            if not name or beat % _OVERVIEW_BEATS == 0:
-                update["overview"] = self._views.overview(now, search, group)
-                update["problems"] = self._status().problems
-            if name:
-                update["region"] = self._views.region(name, now)
-            cost = time.thread_time() - began
-            pause = max(_BEAT * (1 if name else _OVERVIEW_BEATS), cost * self._viewers / _SHARE)
-            update["pause"] = pause
-            async with asyncio.timeout(_PATIENCE):
-                await response.write(b"data: %b\n\n" % msgspec.json.encode(update))
-            await asyncio.sleep(pause)

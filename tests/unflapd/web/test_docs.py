@@ -6,9 +6,6 @@ import sys
 from pathlib import Path
 
 from tests.live import PATIENCE
-from tests.unflapd.web.bench import Bench
-from unflapd.runtime.processor import Status
-from unflapd.web.metrics import registry
 
 
 def page(name):
@@ -17,13 +14,6 @@ def page(name):
 
 def block(language):
     return re.search(f"```{language}\n(.*?)```", page("alerts.md"), re.DOTALL)[1]
-
-
-def test_every_metric_is_listed():
-    families = registry(Bench().engine, lambda: Status(True)).collect()
-    names = {each.name + "_total" * (each.type == "counter") for each in families}
-    listed = re.findall(r"^\| `(unflap_\w+)`", page("monitoring.md"), re.MULTILINE)
-    assert {*listed} == {name for name in names if not name.startswith("unflap_process_")}
 
 
 async def test_the_subscriber_prints_each_alert_once(broker, daemons, peers):

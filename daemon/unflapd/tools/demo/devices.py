@@ -49,7 +49,7 @@ def living_room(random: Generator, time: float) -> Iterator[Sent]:
 
 
 def appliance(random: Generator, name: str, time: float, every: float) -> Iterator[Sent]:
-    """A plug's watts. A run heats, tumbles, soaks and spins, and the drum turns a few times after."""
+    """A plug's watts. A run heats, tumbles, soaks and spins. Afterwards the drum turns twice."""
     while True:
         run = [(3, 45), (9, 1950), (12, 160), (random.uniform(2, 3.5), 3), (10, 140), (6, 430)]
         turns = [(12, 2), (0.4, 70), (14, 2), (0.4, 70)]
@@ -63,7 +63,7 @@ def appliance(random: Generator, name: str, time: float, every: float) -> Iterat
 
 
 def thermal(random: Generator, time: float) -> Iterator[Sent]:
-    """A ceiling sensor in °C, over a desk, a sofa and a radiator. Somebody uses one, then the other."""
+    """A ceiling sensor in °C. Somebody sits at the desk, then on the sofa by the radiator."""
     rows, columns = np.indices(THERMAL_SHAPE)
     room = 20.5 + 0.04 * columns + 0.02 * rows
     room[19:, 25:] += 15

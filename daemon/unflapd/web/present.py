@@ -1,0 +1,188 @@
+"""How the regions stand now, as the documents that the page draws.
+
+Everything is read from the engines when it is asked for, so a page that nobody has open costs
+nothing. Each document has a bounded size, however many regions there are.
+"""
+
+import asyncio
+import heapq
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol
+
+from unflap.scorers.base import IDLE
+from unflapd.config import Config
+from unflapd.config.source import UNTRAINED
+from unflapd.engine import Engine
+from unflapd.engine.inputs import Input
+from unflapd.engine.output import Observer
+from unflapd.engine.region import Region
+from unflapd.history.recorder import PICTURE_SIDE
+from unflapd.messages import Frames, Message
+from unflapd.runtime.processor import Processor, Status
+
+Document = dict[str, Any]
+
+LISTED = 100
+GROUPS = ("active", "idle", "undecided", "offline")
+_WATCH = 10.0  # seconds for which a look keeps a region's frames coming
+_NUMBER = re.compile(r"[0-9]+")
+
+
+class Served(Protocol):
+    """What the page needs of a daemon or a worker."""
+
+    config: Config
+    processors: list[Processor]
+
+    def status(self) -> Status: ...
+
+    def submit(self, topic: str, payload: bytes) -> None: ...
+
+
+def group_of(region: Region) -> str:
+    """One of `GROUPS`. Any state but idle counts as active."""
+    if not region.online:
+        return "offline"
+    if region.state is None:
+        return "undecided"
+    return "idle" if region.state == IDLE else "active"
+
+
+class Present:
+    """A daemon has one processor, and a worker one for each partition."""
+
+    def __init__(self, processors: Sequence[Processor]) -> None:
+        self._processors = processors
+        self._camera = _Camera()
+
+    @property
+    def engines(self) -> list[Engine]:
+        """Not to be kept: a reload replaces them."""
+        return [processor.engine for processor in self._processors]
+
+    def regions(self) -> Iterator[Region]:
+        for engine in self.engines:
+            yield from engine.regions.values()
+
+    def engine_of(self, name: str) -> Engine | None:
+        return next((engine for engine in self.engines if name in engine.regions), None)
+
+    def overview(self, now: float, search: str = "", group: str = "") -> Document:
+        """The regions whose names hold `search`. Without one of `GROUPS`, those of all groups."""
+        wanted, engines = search.strip().casefold(), self.engines
+        groups: dict[str, list[Region]] = {name: [] for name in GROUPS}
+        active, exact = 0, []
+        for region in self.regions():
+            own, name = group_of(region), region.name.casefold()
+            active += own == "active"
+            if wanted in name:
+                groups[own].append(region)
+                if wanted == name and group in ("", own):
+                    exact.append(region)
+        listed = {region.name: region for region in exact}
+        for members in [groups[group]] if group in groups else groups.values():
+            for region in _first(LISTED - len(listed), members):
+                listed[region.name] = region
+        return {
+            "now": now,
+            "total": sum(len(engine.regions) for engine in engines),
+            "active": active,
+            "counts": {name: len(members) for name, members in groups.items()},
+            "regions": [_summary(region) for region in listed.values()],
+            "topics": [source.topic for source in engines[0].config.sources[:3]],
+            # When this changes, the page asks for the latest alerts and refusals.
+            "happenings": sum(each.stats.alerts + each.stats.refusals.total() for each in engines),
+        }
+
+    def region(self, name: str, now: float) -> Document | None:
+        processor = next((each for each in self._processors if name in each.engine.regions), None)
+        if processor is None:
+            return None
+        region = processor.engine.regions[name]
+        inputs = region.inputs
+        heard = max((input.heard for input in inputs if input.heard is not None), default=None)
+        pictured = next((input for input in inputs if input.shape), None)
+        return _summary(region) | {
+            "now": now,
+            "reason": region.reason,
+            "readings": region.frames,
+            "silent": None if heard is None else processor.uptime.clock - heard,
+            "models": list(dict.fromkeys(_model(input) for input in inputs)),
+            "learns": any(input.feed.learns for input in inputs),
+            "learnt": [sentence for input in inputs for sentence in input.describe()],
+            "pictured": pictured is not None,
+            "picture": pictured and self._camera.look(processor.engine, pictured),
+        }
+
+
+def _summary(region: Region) -> Document:
+    since = region.since if region.online and region.state is not None else region.online_since
+    return {
+        "name": region.name,
+        "state": region.state,
+        "online": bool(region.online),
+        "since": since or None,
+        "muted_until": region.muted_until,
+    }
+
+
+def _first(count: int, regions: Iterable[Region]) -> list[Region]:
+    """By name, with room-2 before room-10. Of very many, the shortest names stand for all."""
+    shortest = heapq.nsmallest(count, regions, key=lambda each: (len(each.name), each.name))
+    return sorted(shortest, key=lambda each: _NUMBER.sub(_padded, each.name.casefold()))
+
+
+def _padded(number: re.Match[str]) -> str:
+    return number[0].zfill(20)
+
+
+def _model(input: Input) -> str:
+    feed = input.feed
+    return feed.source.model if feed.source.model in UNTRAINED else feed.model.scorer.kind
+
+
+class _Camera(Observer):
+    """Keeps the last message of each input that somebody is looking at, and observes only then.
+
+    The engine sees only the zones of a frame, so the whole picture is read from the message again.
+    """
+
+    def __init__(self) -> None:
+        self._messages: dict[Input, Message | None] = {}
+        self._timers: dict[Input, asyncio.TimerHandle] = {}
+
+    def heard(self, region: Region, input: Input, message: Message, frames: Frames) -> None:
+        if input in self._messages and not frames.missing:
+            self._messages[input] = message
+
+    def look(self, engine: Engine, input: Input) -> Document | None:
+        if self not in engine.observers:
+            engine.observers.append(self)
+        if input in self._timers:
+            self._timers[input].cancel()
+        loop = asyncio.get_running_loop()
+        self._timers[input] = loop.call_later(_WATCH, self._look_away, engine, input)
+        message = self._messages.setdefault(input, None)
+        return message and _picture(input, message)
+
+    def _look_away(self, engine: Engine, input: Input) -> None:
+        del self._messages[input], self._timers[input]
+        if all(each.region is not engine.regions.get(each.region.name) for each in self._messages):
+            engine.observers[:] = [each for each in engine.observers if each is not self]
+
+
+def _picture(input: Input, message: Message) -> Document:
+    feed = input.feed
+    frame = feed.reader.read(message.payload).values[-1]
+    steps = tuple(slice(None, None, math.ceil(side / PICTURE_SIDE)) for side in frame.shape)
+    thinned = frame[:PICTURE_SIDE] if frame.ndim == 1 else frame[steps]
+    zones = enumerate(feed.source.zones.items())
+    return {
+        "values": thinned.tolist(),
+        "shape": frame.shape,
+        "columns": feed.model.scorer.columns or feed.source.labels,
+        "mask": feed.source.mask,
+        "zones": [{"name": name, "box": box, "own": at == input.zone} for at, (name, box) in zones],
+    }
