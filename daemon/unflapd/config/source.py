@@ -6,7 +6,6 @@ A setting that could have no effect is refused, since its user would wait for al
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import combinations
 from typing import Annotated, Literal
 
 import msgspec
@@ -205,9 +204,10 @@ class Source(Table, frozen=True, kw_only=True):
 
 def check_together(sources: Sequence[Source]) -> None:
     """Refuse sources that get in each other's way, and regions that could never be active."""
-    for first, second in combinations(sources, 2):
-        same_reading = (first.field, first.select) == (second.field, second.select)
-        if same_reading and _naming(first) == _naming(second):
+    seen: dict[object, Source] = {}
+    for second in sources:
+        key = second.field, second.select, _naming(second)
+        if (first := seen.setdefault(key, second)) is not second:
             raise InputError(
                 f"the sources {first.topic!r} and {second.topic!r} name the same regions "
                 'from the same readings; give one of them another, such as region = "{region}-2"'
@@ -231,10 +231,10 @@ def check_together(sources: Sequence[Source]) -> None:
             raise InputError(f"{name!r} has agree = {needed}, but at most {most:g} inputs")
 
 
-def _naming(source: Source) -> tuple[str, list[str]]:
+def _naming(source: Source) -> tuple[str, ...]:
     """Equal for sources that give the same topics the same regions."""
     places = {name: f"{{{at}}}" for at, name in enumerate(source.topic.split("/"))}
-    return topics.subscription(source.topic), source.regions(places)
+    return topics.subscription(source.topic), *source.regions(places)
 
 
 def _most_inputs(source: Source) -> float:

@@ -47,6 +47,10 @@ def is_wild(level: str) -> bool:
     return level in ("+", "#") or (level[:1] == "{" and NAMED.fullmatch(level) is not None)
 
 
+def has_wildcard(pattern: str) -> bool:
+    return any(map(is_wild, pattern.split("/")))
+
+
 def named_levels(pattern: str) -> list[str]:
     return NAMED.findall(pattern)
 
@@ -97,12 +101,15 @@ def overlap(first: str, second: str) -> bool:
 def disjoint_filters(patterns: Iterable[str]) -> list[str]:
     """Filters that cover the patterns. A broker may send a message once for each match."""
     filters: list[str] = []
-    for new in map(subscription, patterns):
+    wanted = dict.fromkeys(map(subscription, patterns))
+    for new in filter(has_wildcard, wanted):
         while old := next((each for each in filters if overlap(each, new)), None):
             filters.remove(old)
             new = _cover(old, new)
         filters.append(new)
-    return filters
+    # In the order given. Plain topics, of which there may be thousands, cannot overlap each other.
+    covers = (next((each for each in filters if overlap(each, one)), one) for one in wanted)
+    return list(dict.fromkeys(covers))
 
 
 def _cover(first: str, second: str) -> str:

@@ -18,6 +18,7 @@ from unflap.compiled import compile_now
 from unflapd.config import Config
 from unflapd.config.duration import say_duration
 from unflapd.engine import commands, migration, records, routes
+from unflapd.engine.devices import Devices
 from unflapd.engine.events import Event
 from unflapd.engine.feed import Feed
 from unflapd.engine.inputs import Input
@@ -25,12 +26,13 @@ from unflapd.engine.output import Observer, Output
 from unflapd.engine.pipeline import Pipelines
 from unflapd.engine.records import Records
 from unflapd.engine.region import Context, Region
-from unflapd.engine.routes import Destinations, Devices, Route
+from unflapd.engine.routes import Destinations, Route, Router
 from unflapd.engine.timers import Timers
 from unflapd.limits import MAX_INPUTS, MAX_MESSAGE_VALUES, MAX_TOPIC_SHOWN
 from unflapd.messages import Frames, Message, Refusal
 from unflapd.payloads import says_online
 
+_COMPLAINT_SPACING = 3600.0  # about a field that a topic has never had
 _SWEEPS = 24  # for regions to forget, in each `forget_after`
 _WAIT_LOST, _LEAST_LOST = 1 / 30, 0.5  # in a crash: a share of what is left, and seconds
 
@@ -59,6 +61,7 @@ class Engine:
                     _check_labels(name, peers[name][0], self.feeds[-1])
             except InputError as error:
                 raise InputError(f"source {source.topic!r}: {error}") from None
+        self._router = Router(self.feeds, config.command_topic)
         self._devices = Devices(config.max_regions)
         self._destinations: dict[str, Destinations] = {}
         self._taken: dict[tuple[Feed, str, str | None], Route] = {}
@@ -166,7 +169,7 @@ class Engine:
 
     def _look_up(self, topic: str) -> Destinations:
         try:
-            found = routes.find(self.feeds, self.config.command_topic, topic)
+            found = self._router.find(topic)
         except Exception as error:
             self._output.reject(topic, None, error)
             return Destinations()
@@ -194,6 +197,10 @@ class Engine:
             partial = refusal.kind == "field" and (feed.source.field or feed.source.select)
             if old or (partial and any(self._known(route))):
                 return None
+            if partial and feed.timed:  # an idle Shelly leaves its power out for days
+                if message.clock < route.quiet_until:
+                    return None
+                route.quiet_until = message.clock + _COMPLAINT_SPACING
             raise
         return frames if not message.retained or feed.stands(frames) else None
 
@@ -283,7 +290,7 @@ class Engine:
     def _new_region(self, name: str, feed: Feed) -> Region:
         region = Region(feed.states, self.clock, name=name, feed=feed, context=self._context)
         self.regions[name] = region
-        region.appear()
+        region.emit(region.appearance())
         return region
 
     def _attach(self, input: Input, route: Route) -> None:
@@ -386,7 +393,7 @@ class Engine:
         fields = msgspec.structs.astuple(record.region)
         region = Region(*fields, name=name, feed=(fixed or self.feeds)[0], context=self._context)
         self.regions[name] = region
-        for stored, memory, route in routes.reroute(self.feeds, name, record.inputs):
+        for stored, memory, route in self._router.reroute(name, record.inputs):
             zone = route.names.index(name)
             fields = msgspec.structs.astuple(stored)
             input = Input(*fields, region=region, feed=route.feed, zone=zone)
@@ -398,7 +405,7 @@ class Engine:
             fixed = [feed for feed in self.feeds if feed.may_name(name)]
         if region.inputs or fixed:
             region.feed = region.inputs[0].feed if region.inputs else (fixed or self.feeds)[0]
-            region.restore(record.row, record.penalty, lost_inputs, self.clock)
+            region.restore(record.by_frame or record.by_time, lost_inputs, self.clock)
         else:
             self._forget(region, max(time, region.since), "its source has left the config")
 

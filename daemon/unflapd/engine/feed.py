@@ -46,6 +46,10 @@ def states_key(labels: Sequence[str], state_labels: Sequence[int]) -> str:
     return fingerprint([labels, state_labels])[:_KEY_LENGTH]
 
 
+def lasting(phrase: str, seconds: float) -> str:
+    return f"{phrase} for {say_duration(seconds)}" if seconds >= 0.001 else phrase
+
+
 class Feed:
     def __init__(self, source: Source, model: Model) -> None:
         self.source, self.model = source, model

@@ -76,7 +76,7 @@ class StoredInput(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
     recent_messages: bytes = b""
 
 
-class Input(StoredInput, kw_only=True, eq=False, gc=False):
+class Input(StoredInput, kw_only=True, eq=False):
     region: "Region"
     feed: Feed
     device: tuple[str, ...] = ()  # what stands at the topic's naming levels
@@ -238,15 +238,21 @@ class Input(StoredInput, kw_only=True, eq=False, gc=False):
             evidence = None
         self.rates = self.feed.rates(evidence, *self.delays)
 
-    def relearn(self) -> None:
+    def forget_reading(self) -> None:
+        self.value = self.evidence = None
+        self.rates, self.wake = self.feed.no_rates, math.inf
+
+    def relearn(self, clock: float) -> None:
         self.memory = None
         if type(self.meter) is Cycle:
             self.meter.forget()
+            self.weigh(clock)
 
     def start_afresh(self, shape: Shape) -> None:
         """Its readings mean something else from now on."""
         self.shape, self.meaning = shape, self.feed.meaning(self.zone)
-        self.value = self.evidence = self.memory = self.picture = None
+        self.memory = self.picture = None
+        self.forget_reading()
         self.status, self.meter = Status.WAITING, new_meter(self.feed)
         self.reports, self.was_timed = self.feed.reports, self.feed.timed
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from unflap.arrays import Shape
 from unflapd.config import topics
+from unflapd.engine.by_frame import StoredRow
 from unflapd.engine.feed import CHANGES, Feed, fingerprint, states_key
 from unflapd.engine.inputs import Status, StoredInput
 from unflapd.engine.output import Stamp
@@ -61,7 +62,7 @@ def is_format_1(record: bytes) -> bool:
 
 
 def upgrade(stored: Mapping[str, bytes], name: str, feeds: list[Feed]) -> Record:
-    old, row, memory = _decode(stored[name])
+    old, decoder, memory = _decode(stored[name])
     layout = msgspec.msgpack.decode(stored[LAYOUT + old.layout], type=_Layout)
     input = StoredInput(
         topics.fill(old.source, {topics.REGION: old.device}),
@@ -84,11 +85,11 @@ def upgrade(stored: Mapping[str, bytes], name: str, feeds: list[Feed]) -> Record
         since=old.since,
         episode=old.episode,
         frames=old.frames,
-        undecided=old.undecided,
-        # The next decision is looked at closely, in case the state is not the decoder's yet.
-        first_evidence=None if old.blind else old.frames,
     )
-    return Record(region, [(input, memory)], row, layout.penalty)
+    # The next decision is looked at closely, in case the state is not the decoder's yet.
+    first_evidence = None if old.blind else old.frames
+    row = StoredRow(decoder, layout.penalty, old.undecided, first_evidence)
+    return Record(region, [(input, memory)], row)
 
 
 def _meaning(old: _Region, layout: _Layout, feeds: list[Feed]) -> str:

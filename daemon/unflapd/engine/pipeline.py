@@ -20,6 +20,7 @@ from unflapd.engine.output import Output, Stamp, Step
 from unflapd.messages import Frames
 
 if TYPE_CHECKING:
+    from unflapd.engine.by_frame import ByFrame
     from unflapd.engine.region import Region
 
 _BATCH_VALUES = 2**18  # run what is queued before it outgrows the processor's cache
@@ -33,6 +34,7 @@ class Pipeline:
         self.memory: Memory = np.zeros((1, self.model.scorer.memory_size(shape)), np.float32)
         self.learns = self.memory.size > 0
         self._output = output
+        self._decodings: dict[int, ByFrame] = {}
         self._free: list[int] = []
         self._frame_size = int(np.prod(shape)) + self.model.transitions.states
         self._start_batch()
@@ -45,13 +47,13 @@ class Pipeline:
         self._clocks: list[float] = []
         self._ends: list[int] = []
 
-    def admit(self, region: "Region") -> int:
-        """A fresh row for the region."""
+    def admit(self, decoding: "ByFrame") -> int:
+        """A fresh row."""
         row = self._free.pop() if self._free else len(self.regions)
         if row == len(self.bank):
             self.bank.grow(row + row // 2 + 1)
             self.memory = np.pad(self.memory, ((0, len(self.bank) - row), (0, 0)))
-        self.regions[row] = region
+        self.regions[row], self._decodings[row] = decoding.region, decoding
         self.memory[row] = 0
         return row
 
@@ -59,7 +61,7 @@ class Pipeline:
         """Its queued frames must have been run."""
         decisions = self.bank.flush(row)
         self._output.observe("ended", self, row, decisions)
-        del self.regions[row]
+        del self.regions[row], self._decodings[row]
         self._free.append(row)
 
     def add(self, row: int, frames: Frames, stamps: list[Stamp], clocks: list[float]) -> bool:
@@ -82,15 +84,15 @@ class Pipeline:
         """Score and decode the queued frames."""
         if not self._rows:
             return
-        touched = [self.regions[row] for row in dict.fromkeys(self._rows)]
+        touched = [self._decodings[row] for row in dict.fromkeys(self._rows)]
         try:
             self._run(touched)
         except Exception as error:
-            for region in touched:
-                region.recover(error)
+            for each in touched:
+                each.region.recover(error)
         self._start_batch()
 
-    def _run(self, touched: list["Region"]) -> None:
+    def _run(self, touched: list["ByFrame"]) -> None:
         output, stats = self._output, self._output.stats
         frames = np.ascontiguousarray(np.concatenate(self._values, dtype=np.float64))
         rows, clocks = np.array(self._rows, np.int64), np.array(self._clocks, np.float64)
@@ -106,22 +108,22 @@ class Pipeline:
         if output.observers:
             step = Step(rows, frames, self._stamps, clocks, costs, ends, decisions)
             output.observe("decoded", self, step)
-        if self._ends or not all(region.steady for region in touched):
+        if self._ends or not all(each.steady for each in touched):
             self._find_evidence(missing, ends)
         elif not self.feed.source.decisions:  # only a change of label can be news
             decisions = decisions[decisions[:, CHANGED] == 1] if changes else decisions[:0]
         pictured = frames.ndim == 3 and not self._costs
         for row, frame, state, label, delay, forced, _ in decisions.tolist():
-            region = self.regions[row]
-            if region.decide(frame, label, delay, bool(forced)):
+            decoding = self._decodings[row]
+            if decoding.is_news(frame, label, delay, bool(forced)):
                 picture = None
                 if pictured:
                     own = np.flatnonzero(rows == row)
-                    picture = frames[own[frame + delay - region.frames]].copy()
+                    picture = frames[own[frame + delay - decoding.region.frames]].copy()
                 box = self.model.scorer.box(state)
-                region.announce_frame(frame, label, delay, bool(forced), box, picture)
-        for region in touched:
-            region.keep_open(self.bank.open_frames(region.row))
+                decoding.announce(frame, label, delay, bool(forced), box, picture)
+        for each in touched:
+            each.keep_open(self.bank.open_frames(each.row))
 
     def _score(self, frames: Floats, rows: Ints, clocks: Floats) -> Floats:
         """A frame on which the scorer fails is missing. It must not cost the others theirs."""
@@ -140,7 +142,7 @@ class Pipeline:
     def _find_evidence(self, missing: Flags, ends: Flags) -> None:
         to_come = Counter(self._rows)
         for row, absent, end in zip(self._rows, missing.tolist(), ends.tolist(), strict=True):
-            self.regions[row].note_frame(to_come[row], absent, end)
+            self._decodings[row].note_frame(to_come[row], absent, end)
             to_come[row] -= 1
 
 

@@ -1,7 +1,7 @@
 """The stored form: one record of named fields for each region, and a few others.
 
-`StoredRegion` and `StoredInput` list what is kept. Fields go by name, and those at their default
-are left out, so a new field needs no migration. One that is renamed or changes its meaning does.
+`Record` and the types in it list what is kept. Fields go by name, and those at their default are
+left out, so a new field needs no migration. One that is renamed or changes its meaning does.
 """
 
 from collections.abc import Iterator, Mapping
@@ -10,6 +10,8 @@ from typing import TypeAlias
 import msgspec
 from msgspec.structs import astuple
 
+from unflapd.engine.by_frame import ByFrame, StoredRow
+from unflapd.engine.by_time import ByTime
 from unflapd.engine.inputs import Input, StoredInput
 from unflapd.engine.region import Region, StoredRegion
 
@@ -22,8 +24,8 @@ CLOCK = "#clock"
 class Record(msgspec.Struct, omit_defaults=True, gc=False):
     region: StoredRegion
     inputs: list[tuple[StoredInput, bytes]]  # each with its scorer's memory
-    row: bytes = b""  # the decoder's, where the region goes by frame
-    penalty: float = 0.0  # which that row's costs were reached under
+    by_frame: StoredRow | None = None
+    by_time: ByTime | None = None
 
 
 encode = msgspec.msgpack.Encoder().encode
@@ -36,17 +38,19 @@ def region_names(records: Mapping[str, bytes]) -> Iterator[str]:
 
 
 def save(region: Region, backgrounds: bool = True) -> bytes:
+    decoding = region.decoding
     inputs = [
         (StoredInput(*astuple(input)[:_INPUT]), _memory(input) if backgrounds else b"")
         for input in region.inputs
     ]
-    record = Record(StoredRegion(*astuple(region)[:_REGION]), inputs)
-    if pipeline := region.pipeline:
-        record.row, record.penalty = pipeline.bank.save(region.row), float(pipeline.model.penalty)
-    return encode(record)
+    stored = StoredRegion(*astuple(region)[:_REGION])
+    if isinstance(decoding, ByFrame):
+        return encode(Record(stored, inputs, by_frame=decoding.save()))
+    return encode(Record(stored, inputs, by_time=decoding))
 
 
 def _memory(input: Input) -> bytes:
-    if pipeline := input.region.pipeline:
-        return pipeline.memory[input.region.row].tobytes() if pipeline.learns else b""
+    if isinstance(decoding := input.region.decoding, ByFrame):
+        pipeline = decoding.pipeline
+        return pipeline.memory[decoding.row].tobytes() if pipeline.learns else b""
     return b"" if input.memory is None else input.memory.tobytes()

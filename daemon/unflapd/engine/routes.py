@@ -1,7 +1,7 @@
 """What a topic is to the engine: readings for some regions, a device's availability, a command."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator
 from itertools import chain
 
 import msgspec
@@ -11,9 +11,7 @@ from unflapd.config import Source, topics
 from unflapd.engine.feed import Feed
 from unflapd.engine.inputs import Input, StoredInput
 from unflapd.engine.region import Region
-from unflapd.messages import Message, Refusal
-
-_DEVICE = "#device "
+from unflapd.messages import Refusal
 
 
 class Route(msgspec.Struct, gc=False):
@@ -26,6 +24,7 @@ class Route(msgspec.Struct, gc=False):
     gates: tuple[str, ...] = ()
     label: int = 0  # the one that the topic stands for, if each has its own
     first_zone: int = 0
+    quiet_until: float = 0.0  # the clock before which a missing field is not reported again
     inputs: tuple[Input, ...] = ()  # once they have been looked up
 
 
@@ -35,23 +34,57 @@ class Destinations(msgspec.Struct, gc=False):
     command: str | None = None  # the region that it is a command for
 
 
-def find(feeds: list[Feed], command_topic: str | None, topic: str) -> Destinations:
-    """Several sources may read one topic, each its own field or for its own region."""
-    if command_topic and (region := topics.match(command_topic, topic)) is not None:
-        return Destinations(command=region)
-    routes, gates = [], {}
-    for feed in feeds:
-        source = feed.source
-        own = [
-            _gate(source, pattern, levels)
-            for pattern in source.availability_topics
-            if (levels := topics.capture(pattern, topic)) is not None
-        ]
-        gates.update(dict.fromkeys(own))
-        if not own and (route := route_through(feed, topic)):
-            routes.append(route)
-    kept = (route for route in routes if not any(_overrides(other, route) for other in routes))
-    return Destinations(tuple(kept), tuple(gates))
+class Router:
+    def __init__(self, feeds: list[Feed], command_topic: str) -> None:
+        self._feeds, self._command_topic = feeds, command_topic
+        # The places of the sources by their topics, or under "" for those with a wildcard.
+        self._places: defaultdict[str, set[int]] = defaultdict(set)
+        for place, feed in enumerate(feeds):
+            for pattern in feed.source.patterns:
+                self._places["" if topics.has_wildcard(pattern) else pattern].add(place)
+
+    def find(self, topic: str) -> Destinations:
+        """Several sources may read one topic, each its own field or for its own region."""
+        if (region := topics.match(self._command_topic, topic)) is not None:
+            return Destinations(command=region)
+        routes, gates = [], {}
+        for place in sorted(self._places[""].union(self._places.get(topic, ()))):
+            feed = self._feeds[place]
+            own = [
+                _gate(feed.source, pattern, levels)
+                for pattern in feed.source.availability_topics
+                if (levels := topics.capture(pattern, topic)) is not None
+            ]
+            gates.update(dict.fromkeys(own))
+            if not own and (route := route_through(feed, topic)):
+                routes.append(route)
+        kept = (route for route in routes if not any(_overrides(each, route) for each in routes))
+        return Destinations(tuple(kept), tuple(gates))
+
+    def reroute(
+        self, name: str, inputs: list[tuple[StoredInput, bytes]]
+    ) -> Iterator[tuple[StoredInput, bytes, Route]]:
+        """The stored inputs that still lead to the region, each by a source that reads it alike.
+
+        Failing that, by one that no other input of its topic has a better claim to.
+        """
+        taken: list[Route] = []
+        for stored, memory in inputs:
+            try:
+                routes = self.find(stored.topic).routes
+            except Refusal:
+                continue
+            free = {
+                route.feed.meaning(route.names.index(name)): route
+                for route in routes
+                if name in route.names and route not in taken
+                if not taken or route.feed.labels == taken[0].feed.labels
+            }
+            claimed = {each.meaning for each, _ in inputs if each.topic == stored.topic}
+            unclaimed = (route for meaning, route in free.items() if meaning not in claimed)
+            if route := free.get(stored.meaning) or next(unclaimed, None):
+                taken.append(route)
+                yield stored, memory, route
 
 
 def route_through(feed: Feed, topic: str) -> Route | None:
@@ -121,83 +154,3 @@ def input_of(region: Region, route: Route) -> Input | None:
     own = [input for input in region.inputs if input.feed is route.feed]
     exact = (input for input in own if input.topic == route.topic)
     return next(chain(exact, (each for each in own if {"+", "#"} & {*each.topic})), None)
-
-
-def reroute(
-    feeds: list[Feed], name: str, inputs: list[tuple[StoredInput, bytes]]
-) -> Iterator[tuple[StoredInput, bytes, Route]]:
-    """The stored inputs that still lead to the region, each by the source that reads it alike."""
-    taken: list[Route] = []
-    for stored, memory in inputs:
-        with contextlib.suppress(Refusal):
-            free = [
-                route
-                for route in find(feeds, None, stored.topic).routes
-                if name in route.names and route not in taken
-                if not taken or route.feed.labels == taken[0].feed.labels
-            ]
-            meanings = [route.feed.meaning(route.names.index(name)) for route in free]
-            others = {each.meaning for each, _ in inputs if each.topic == stored.topic}
-            pairs = list(zip(free, meanings, strict=True))
-            alike = [route for route, meaning in pairs if meaning == stored.meaning]
-            for route in (alike or [route for route, each in pairs if each not in others])[:1]:
-                taken.append(route)
-                yield stored, memory, route
-
-
-class Devices:
-    """What each availability topic last said. It is stored, as many devices do not retain it."""
-
-    def __init__(self, limit: int) -> None:
-        self._online: dict[str, bool] = {}
-        self._inputs: dict[str, dict[Input, None]] = {}
-        self._changed: set[str] = set()
-        self._limit = limit
-
-    def allows(self, gates: tuple[str, ...]) -> bool:
-        return all(self._online.get(gate, True) for gate in gates)
-
-    def attach(self, input: Input) -> None:
-        for gate in input.gates:
-            self._inputs.setdefault(gate, {})[input] = None
-        input.vouched = self._vouch_for(input)
-
-    def detach(self, input: Input) -> None:
-        for gate in {*input.gates}:
-            del self._inputs[gate][input]
-            if not self._inputs[gate]:
-                del self._inputs[gate]
-                self._online.pop(gate, None)
-                self._changed.add(gate)
-
-    def hear(self, gate: str, online: bool, message: Message) -> None:
-        # A reading brings an input back. A repeat of the retained "offline" must not undo that.
-        known = self._online.get(gate)
-        repeated = known == online and (online or message.retained)
-        if repeated or (message.stale and known is not None):
-            return
-        if len(self._online) < self._limit or gate in self._inputs:
-            self._online[gate] = online
-            self._changed.add(gate)
-        for input in self._inputs.get(gate, ()):
-            if not online or self.allows(input.gates):
-                vouched = self._vouch_for(input)
-                input.region.hear_of_device(input, online, vouched, message.time, message.clock)
-
-    def _vouch_for(self, input: Input) -> bool:
-        # zigbee2mqtt's bridge is online whether or not a sensor's battery is dead.
-        own = (gate for gate in input.gates if not gate.endswith("/bridge/state"))
-        return any(map(self._online.get, own))
-
-    def records(self) -> dict[str, bytes]:
-        return {_DEVICE + gate: bytes([online]) for gate, online in self._online.items()}
-
-    def changes(self) -> dict[str, bytes | None]:
-        changed, self._changed, online = self._changed, set(), self._online
-        return {
-            _DEVICE + gate: bytes([online[gate]]) if gate in online else None for gate in changed
-        }
-
-    def restore(self, stored: Mapping[str, bytes]) -> None:
-        own = ((key, value) for key, value in stored.items() if key.startswith(_DEVICE))
-        self._online = {key.removeprefix(_DEVICE): bool(value[0]) for key, value in own}
