@@ -19,7 +19,10 @@ def file(tmp_path):
 
 def test_without_a_config_there_is_one_coverage_source():
     config = load_config()
-    assert (config.subscriptions, config.sources[0].model) == (["unflap/+/frame"], "coverage")
+    assert (config.subscriptions, config.sources[0].model) == (
+        ["unflap/+/frame", "unflap/+/command"],
+        "coverage",
+    )
     assert config.broker.url == "mqtt://127.0.0.1:1883"
 
 
@@ -57,6 +60,19 @@ def test_paths_are_relative_to_the_config(file):
         ("[[source]]\ntopic = '#'\nregion = 'all'", "own output"),
         ("[[source]]\ntopic = '+/{region}'", "own output"),
         ("[[source]]\navailability_topic = 'unflap/{region}/availability'", "own output"),
+        ("[[source]]\noff_after = '2m'\npenalty = 2", "remove penalty, and set on_after"),
+        ("[[source]]\non_after = 5", 'expected a delay such as "0s"'),
+        ("[[source]]\non_after = 'never'", "no source can start"),
+        ("[[source]]\nagree = 2", "agree = 2, but at most 1 input"),
+        ("[[source]]\nlabels = ['a', 'b']", "go together"),
+        ("[[source]]\nmodel = 'classes'\nlabels = ['a']", "two or more different names"),
+        ("[[source]]\nmodel = 'cycle'\nrole = 'door'", "`role` does not apply"),
+        ("[[source]]\ninvert = true", "`invert` does not apply"),
+        ("[[source]]\nmodel = 'score'\non = 'open'\nthreshold = 10", "no threshold"),
+        ("[[source]]\nfield = 'a'\nselect = 'a'", "set only one"),
+        ("[[source]]\ntopic = 'a/{x}'\nregion = '{x}-{y}'", "region has {y}"),
+        ("[[source]]\ntopic = 'a/{x}'\navailability_topic = 'b/{y}'", "availability_topic has {y}"),
+        ("[[source]]\ntopic = 'a/{x}'\n[[source]]\ntopic = 'a/{y}'", "name the same regions"),
         ("[[source]]\n[[source]]", "name the same regions"),
         ("[[source]]\ntopic = 'x'\nregion = 'a/b'", "holds /"),
         ("[[source]]\nshape = [8, 8]", "takes a 12x12 grid"),

@@ -228,7 +228,7 @@ def check_together(sources: Sequence[Source]) -> None:
         if len(agree) > 1:
             raise InputError(f"the sources of {name!r} differ in agree; set it on one of them")
         if (needed := max(agree, default=1)) > (most := sum(map(_most_inputs, joined))):
-            raise InputError(f"{name!r} has agree = {needed}, but at most {most:g} inputs")
+            raise InputError(f"{name!r} has agree = {needed}, but at most {most:g} input(s)")
 
 
 def _naming(source: Source) -> tuple[str, ...]:

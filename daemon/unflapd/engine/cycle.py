@@ -17,7 +17,6 @@ loads, and counts as a pause only once it has come twice alike: timers repeat, a
 
 import math
 from itertools import pairwise
-from statistics import median_low
 from typing import NamedTuple
 
 import msgspec
@@ -93,14 +92,14 @@ class Cycle(msgspec.Struct, tag="cycle", omit_defaults=True, gc=False):
             return START if on_after is None else float(on_after), PATIENCE_WHEN_OFF
         return 0.0, max(self.waits[self.watts < OFF_WATTS], off_after or 0.0)
 
-    def forget(self) -> None:
+    def forget(self, running: bool) -> None:
         """All but the cycle that is running."""
-        self.runs = self.runs[-1:] if self.running else []
+        self.runs = self.runs[-1:] if running else []
         self.waits = self._waits()
 
-    def describe(self) -> list[str]:
+    def describe(self, running: bool) -> list[str]:
         cycles = _cycles(self.runs)
-        done = _finished(cycles if self.running else [*cycles, Run(0, 0)])
+        done = _finished(cycles if running else [*cycles, Run(0, 0)])
         if not done:
             return [f"It has seen no whole cycle yet, and waits up to {say_duration(PATIENCE)}."]
         shortest, longest = (say_duration(pick(run.length for run in done)) for pick in (min, max))
@@ -110,7 +109,7 @@ class Cycle(msgspec.Struct, tag="cycle", omit_defaults=True, gc=False):
         if pause := max(pauses, key=lambda pause: pause.length, default=None):
             length, at = say_duration(pause.length), say_duration(pause.at)
             said.append(f"Their longest pause was {length}, and began {at} into the cycle.")
-        if self.running and self.runs[-1].stop != self.clock:
+        if running and self.runs and self.runs[-1].stop != self.clock:
             wait = say_duration(self.waits[self.watts < OFF_WATTS])
             said.append(f"At the point where it last fell quiet, it waits {wait}.")
         return said
@@ -145,7 +144,9 @@ class Cycle(msgspec.Struct, tag="cycle", omit_defaults=True, gc=False):
         ]
         familiar = sum(_alike(cycle.length, now) for cycle in done) >= 2
         # One low report of a slow plug may be a dip of seconds, so it takes a second one.
-        spacing = min(median_low(sorted(self.spacings)[:4] or [0]), _SLOWEST_REPORTS)
+        regular = (each for each in self.spacings if each <= _SLOWEST_REPORTS)
+        counts = {each: sum(_alike(each, other, 0) for other in self.spacings) for each in regular}
+        spacing = min((each for each in counts if counts[each] >= _KEPT_SPACINGS / 2), default=0)
 
         def wait(pauses: list[Pause], patience: float) -> float:
             longest = max([spacing, *(pause.length for pause in pauses)])

@@ -380,11 +380,19 @@ class Engine:
         self._devices.restore(stored)
         self._obsolete = [key for key in stored if key.startswith(migration.LAYOUT)]
         for name in records.region_names(stored):
-            if migration.is_format_1(stored[name]):
-                self._restore(name, migration.upgrade(stored, name, self.feeds), time)
+            old = migration.is_format_1(stored[name])
+            record = (
+                migration.upgrade(stored, name, self.feeds) if old else records.load(stored[name])
+            )
+            try:
+                self._restore(name, record, time)
+            except Exception as error:  # keep what was published, or no start would ever succeed
+                self._output.reject("", name, error)
+                for input in self.regions[name].inputs:
+                    self._detach(input)
+                self._restore(name, records.Record(record.region, []), time)
+            if old:
                 self._output.changed[name] = self.regions.get(name)
-            else:
-                self._restore(name, records.load(stored[name]), time)
         return self._events()
 
     def _restore(self, name: str, record: records.Record, time: float) -> None:
@@ -401,7 +409,7 @@ class Engine:
             region.inputs.append(input)
             self._attach(input, route)
         lost_inputs = len(region.inputs) < len(record.inputs)
-        if not record.inputs and not fixed:  # it was adopted
+        if not record.inputs and not fixed:  # as when it was adopted
             fixed = [feed for feed in self.feeds if feed.may_name(name)]
         if region.inputs or fixed:
             region.feed = region.inputs[0].feed if region.inputs else (fixed or self.feeds)[0]

@@ -21,7 +21,7 @@ import numpy as np
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from unflap.arrays import Floats, Memory, Shape
-from unflap.decoding.timed import Rates
+from unflap.decoding.timed import LONE_SAMPLE, Rates
 from unflapd.engine.cycle import Cycle
 from unflapd.engine.feed import CHANGES, ON_OFF_TICK, SAMPLES, Evidence, Feed
 from unflapd.engine.meters import Meter, Nearest, new_meter
@@ -38,7 +38,6 @@ MISSING_PATIENCE = 300.0  # with an "on" that only missing values have followed
 RECENT = 32  # frames and messages that are remembered, to know a duplicate
 
 _PATIENT_INTERVALS = 10
-_LONE_SAMPLE = 0.9  # of a change, so that it takes a second sample
 _DIGEST_BYTES = 8
 _ONE_ROW = np.zeros(1, np.int64)
 
@@ -117,7 +116,7 @@ class Input(StoredInput, kw_only=True, eq=False):
 
     def describe(self) -> list[str]:
         """What it has learnt, in sentences."""
-        return self.meter.describe() if type(self.meter) is Cycle else []
+        return self.meter.describe(self.region.active) if type(self.meter) is Cycle else []
 
     # Whether it counts.
 
@@ -195,9 +194,7 @@ class Input(StoredInput, kw_only=True, eq=False):
         self.hear(clock)
         if not feed.timed:
             self.reports = CHANGES if feed.is_switch(frames) else SAMPLES
-        value = self.value = _identity(frames)
-        self.on_off, self.outdated = frames.on_off, None
-        self.lossy = not message.qos and not message.retained
+        value = _identity(frames)
         if costs is not None:
             self.evidence = feed.evidence(costs if self.reports == SAMPLES else costs[-1:])
         elif meter is not None:
@@ -211,6 +208,8 @@ class Input(StoredInput, kw_only=True, eq=False):
             self.evidence = sum(map(feed.strength, known)) / len(known)
         else:
             self.evidence = feed.strength(value)
+        self.value, self.on_off, self.outdated = value, frames.on_off, None
+        self.lossy = not message.qos and not message.retained
         if turned := self.side != side:
             self.since = clock
         if feed.pulses:
@@ -221,13 +220,13 @@ class Input(StoredInput, kw_only=True, eq=False):
             if self.reports == SAMPLES and (turned or not was_live) and not several:
                 rate = max(feed.rates(self.evidence, *self.delays))
                 if 0 < rate < math.inf:
-                    self.until = clock + _LONE_SAMPLE / rate
+                    self.until = clock + LONE_SAMPLE / rate
         self.weigh(clock)
 
     def weigh(self, clock: float) -> None:
         """Bring `rates` and `wake` up to date."""
         self.wake = math.inf
-        if self.meter is not None:
+        if self.meter is not None and self.value is not None:
             self.evidence, self.wake = self.meter.read(self.feed, clock)
         evidence, running = self.evidence, clock < self.until < math.inf
         if running:
@@ -245,7 +244,7 @@ class Input(StoredInput, kw_only=True, eq=False):
     def relearn(self, clock: float) -> None:
         self.memory = None
         if type(self.meter) is Cycle:
-            self.meter.forget()
+            self.meter.forget(self.region.active)
             self.weigh(clock)
 
     def start_afresh(self, shape: Shape) -> None:

@@ -75,6 +75,11 @@ class Region(StoredRegion, kw_only=True, eq=False):
         return self.feed.labels
 
     @property
+    def active(self) -> bool:
+        """Whether an episode is open."""
+        return self.state not in (None, IDLE)
+
+    @property
     def heard(self) -> float:
         return max([self.born, *(input.heard or 0.0 for input in self.inputs)])
 
@@ -379,7 +384,7 @@ class Region(StoredRegion, kw_only=True, eq=False):
     def close(self, time: float, reason: str) -> None:
         """It is being forgotten. Whoever opened an incident for it needs to close that."""
         self._leave_row()
-        if self.state not in (None, IDLE):
+        if self.active:
             self.announce(IDLE, (time, max(self.frames - 1, 0), None, None), time, reason)
         self.context.waiting.discard(self.name)
         self.emit(events.Forgotten(self.name))

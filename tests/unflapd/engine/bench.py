@@ -5,7 +5,7 @@ import json
 import msgspec
 
 from unflapd.config import Config, Source
-from unflapd.config.duration import Duration
+from unflapd.config.duration import Delay, Duration
 from unflapd.engine import Engine
 from unflapd.engine.events import Alert, Availability, Rejected, State
 from unflapd.messages import Message
@@ -14,8 +14,10 @@ EPOCH = 1_800_000_000.0
 
 
 def source(**settings):
-    for key in settings.keys() & {"tick", "stale_after"}:
+    for key in settings.keys() & {"tick", "stale_after", "absorb_after", "change_over"}:
         settings[key] = Duration.parse(settings[key])
+    for key in settings.keys() & {"on_after", "off_after"}:
+        settings[key] = Delay.parse(settings[key])
     return Source(**{"model": "score"} | settings)
 
 
@@ -50,8 +52,15 @@ class Bench:
         if sources:
             self.config = msgspec.structs.replace(self.config, sources=sources)
         self.engine = Engine(self.config, models=self.models)
-        self.events += self.engine.restore(self.stored)
+        self.events += self.engine.restore(self.stored, EPOCH + self.clock)
         return self
+
+    def reconnect(self):
+        self.events += self.engine.resume(EPOCH + self.clock, self.clock)
+        return self
+
+    def command(self, payload, region="a", **flags):
+        return self.send(payload, topic=f"unflap/{region}/command", **flags)
 
     def of(self, kind):
         return [event for event in self.events if isinstance(event, kind)]
@@ -59,6 +68,10 @@ class Bench:
     @property
     def alerts(self):
         return [alert.state for alert in self.of(Alert)]
+
+    @property
+    def decided(self):
+        return [(alert.state, round(alert.decided - EPOCH, 3)) for alert in self.of(Alert)]
 
     @property
     def states(self):

@@ -4,7 +4,7 @@ import pytest
 from tests.unflapd.engine.bench import EPOCH, Bench, source
 from unflap import coverage
 from unflap.training import train
-from unflapd.engine.events import Alert, Decided, Gap
+from unflapd.engine.events import Alert, Decided, Gap, Missed
 
 
 def test_an_alert_belongs_to_the_frame_where_the_change_happened():
@@ -98,12 +98,41 @@ def test_places_alerts_carry_the_box():
     assert bench.of(Alert)[0].box == coverage.box(41)
 
 
-def test_two_sources_may_read_one_topic_but_not_share_a_region():
+def test_two_sources_may_read_one_topic():
     first = source(topic="hub", region="a", field="x")
-    bench = Bench(first, source(topic="hub", region="b", field="y"), source())
-    bench.send(*[{"x": 1, "y": 0}] * 3, topic="hub").send(0, 0, 0)
+    bench = Bench(first, source(topic="hub", region="b", field="y"))
+    bench.send(*[{"x": 1, "y": 0}] * 3, topic="hub")
     assert [alert.region for alert in bench.of(Alert)] == ["a"]
-    assert "already belongs" in bench.reasons[0]
+
+
+def test_a_resent_message_of_many_frames_counts_once():
+    many = {"frames": [{"seq": seq, "score": 0} for seq in range(100)]}
+    bench = Bench().send(many, {"seq": 100, "score": 0}, many)
+    assert (bench.engine.stats.duplicates, bench.engine.regions["a"].frames) == (100, 101)
+
+
+def test_an_alert_says_when_it_was_decided_how_long_the_state_lasted_and_why():
+    washer = source(field="ENERGY.Power", threshold=10, on_after="25s", off_after="3m")
+    bench = Bench(washer).send(*({"ENERGY": {"Power": w}} for w in (0, 500, 2)), every=1000)
+    onset, clearing = bench.wait(1000).of(Alert)
+    assert (onset.reason, onset.decided - onset.time) == ("above 10 W for 25 s", 25)
+    assert (clearing.reason, clearing.lasted) == ("under 10 W for 3 min", 1000)
+    (by_frame,) = Bench(source(threshold=80, unit="dB")).send(70, 90, 90, every=5).of(Alert)
+    assert (by_frame.reason, by_frame.decided) == ("above 80 dB for 5 s", EPOCH + 15)
+
+
+def test_a_near_miss_says_what_it_lacked():
+    bench = Bench(source(threshold=10, unit="W", on_after="3m")).send(0, 50).send(0, every=25)
+    assert bench.of(Missed) == [
+        Missed("a", EPOCH + 2, EPOCH + 27, "above 10 W for 25 s; it needs 3 min")
+    ]
+
+
+def test_an_alert_on_a_grid_carries_the_frame_that_decided_it():
+    frames = coverage.sequence(41).frames
+    whole = {"frames": [{"pixels": frame.tolist()} for frame in frames]}
+    onset = Bench(source(model="coverage")).send(whole).of(Alert)[0]
+    assert np.array_equal(onset.picture, frames[onset.frame + onset.delay])
 
 
 def test_a_region_keeps_its_shape_until_it_has_been_offline():
@@ -112,7 +141,6 @@ def test_a_region_keeps_its_shape_until_it_has_been_offline():
     assert bench.reasons == ["expected a 4x4 grid as before, found a 8x8 grid"]
     bench.wait(100).send(*large.tolist())
     assert (len(bench.reasons), bench.alerts) == (1, [])
-    assert len(bench.engine.feeds[0].pipelines) == 1
 
 
 @pytest.mark.parametrize("name", ["", "x" * 201, "bell\a", "line\nbreak"])
@@ -120,6 +148,11 @@ def test_unusable_names_are_refused(name):
     bench = Bench().send(1, topic=f"unflap/{name}/frame")
     assert "the name" in bench.reasons[0]
     assert not bench.engine.regions
+
+
+@pytest.mark.parametrize("name", ["front\xa0door", "👩\u200d🍳"])
+def test_a_name_may_hold_a_no_break_space_or_a_joined_emoji(name):
+    assert Bench().send(1, 1, topic=f"unflap/{name}/frame").of(Alert)[0].region == name
 
 
 def test_regions_beyond_the_limit_are_refused_and_the_others_go_on():

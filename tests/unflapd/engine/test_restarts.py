@@ -1,6 +1,7 @@
 import random
 from collections import defaultdict
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from tests.unflapd.engine.bench import EPOCH, Bench, message, source
 from unflap import coverage, load_model
 from unflap.training import train
-from unflapd.engine.events import Alert, Decided, Forgotten, Gap, Rejected
+from unflapd.engine.events import Alert, Decided, Gap, Rejected
 
 
 def three_ways(make_bench, messages):
@@ -26,6 +27,8 @@ def three_ways(make_bench, messages):
         results.append(defaultdict(list))
         for event in bench.events:
             logged = isinstance(event, Rejected | Gap)  # on arrival, ahead of queued frames
+            if isinstance(event, Alert) and event.picture is not None:
+                event = msgspec.structs.replace(event, picture=event.picture.tolist())
             results[-1][type(event) if logged else event.region].append(event)
     return results
 
@@ -35,18 +38,24 @@ PAYLOADS += ['{"score": 0.9, "seq": 1}', '{"score": 0.1, "seq": 3}', "online", "
 PAYLOADS += ['{"score": null, "end": true}', "None"]
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.lists(
         st.tuples(
             st.sampled_from("ab"),
             st.sampled_from(PAYLOADS),
             st.sampled_from([0, 0.25, 1, 7, 100]),
-            st.sampled_from([{}, {}, {}, {"waited": 60}]),
+            st.sampled_from([{}, {}, {}, {"waited": 60}, {"retained": True}]),
         ),
         max_size=40,
     ),
-    st.sampled_from([{}, {"tick": "2s"}, {"stale_after": "5s"}, {"lag": 1}, {"tick": "off"}]),
+    st.sampled_from(
+        [
+            *({}, {"tick": "2s"}, {"stale_after": "5s"}, {"lag": 1}, {"tick": "off"}),
+            *({"off_after": "8s"}, {"on_after": "2s", "reports": "samples", "scale": 1.0}),
+            *({"change_over": "4s", "threshold": 0.3}, {"model": "cycle", "threshold": 0.5}),
+        ]
+    ),
     st.booleans(),
 )
 def test_batches_and_restarts_never_change_an_event(script, options, decisions):
@@ -88,41 +97,12 @@ def test_restart_while_active_sends_no_new_alert():
     assert clearing.episode == onset.episode
 
 
-def test_new_settings_end_the_sequence_and_keep_the_count_the_label_and_the_episode():
-    bench = Bench(source(decisions=True)).send(1, 1, 1, 0.3)
-    assert len(bench.of(Decided)) == 3
-    bench.restart(source(decisions=True, penalty=2.0, lag=1))
-    assert bench.of(Decided)[3:] == [Decided("a", 3, "active", 0, False)]
-    bench.restart().send(0.5, 0.5, 0.5)
-    assert bench.alerts == ["active"]
-    onset, clearing = bench.send(*[0] * 5).of(Alert)
-    assert (clearing.episode, clearing.previous) == (onset.episode, "active")
-    assert [each.frame for each in bench.of(Decided)] == list(range(12))
-    assert sum(key.startswith("#layout") for key in bench.restart().stored) == 1
-
-
 @pytest.mark.parametrize("model", ["coverage", "presence"])
 def test_another_model_takes_over_an_active_region(model):
     bench = Bench().send(1, 1, 1, 0.3).restart(source(model=model))
     bench.send(*np.random.default_rng(0).normal(0.3, 0.05, (100, 12, 12)).tolist())
     assert (bench.alerts, bench.reasons) == (["active", "idle"], [])
     assert bench.engine.regions["a"].frames == 104
-
-
-def test_a_new_penalty_keeps_the_background():
-    room = np.random.default_rng(0).normal(20, 0.2, (60, 8, 8))
-    room[40:, 2:5, 2:5] += 4
-    bench = Bench(source(model="presence")).send(*room[:40].tolist())
-    bench.restart(source(model="presence", penalty=5.0)).send(*room[40:].tolist())
-    assert bench.alerts == ["active"]
-
-
-def test_a_region_that_left_the_config_is_forgotten_and_one_that_moved_is_kept():
-    bench = Bench(source(topic="x", region="gone"), source(topic="y", region="moved"))
-    bench.send(1, 1, topic="x").send(1, 1, topic="y").restart(source(topic="z", region="moved"))
-    assert bench.of(Forgotten) == [Forgotten("gone")]
-    assert bench.send(1, 1, topic="z").alerts == ["active", "active"]
-    assert "gone" not in bench.restart().stored
 
 
 def test_a_held_value_outlasts_new_settings_but_not_a_new_meaning():

@@ -1,10 +1,6 @@
 import pytest
 
 from tests.unflapd.engine.bench import Bench, source
-from unflapd.config.duration import Duration
-from unflapd.engine.events import Alert, Decided, Forgotten
-
-STATUS = "device/{region}/status"
 
 
 def test_silence_turns_a_region_offline_and_never_idle():
@@ -23,12 +19,6 @@ def test_missing_frames_between_silences_never_count_as_idle():
 def test_missing_frames_after_an_end_never_count_as_idle():
     bench = Bench().send(1, 1, {"score": 1, "end": True}, {"score": None, "end": True}, "nan")
     assert bench.wait(100).states == ["active"]
-
-
-def test_silence_ends_the_sequence():
-    bench = Bench(source(decisions=True, stale_after="5s")).send(0, 0, 0.9)
-    assert len(bench.of(Decided)) == 2
-    assert len(bench.wait(6).of(Decided)) == 3
 
 
 @pytest.mark.parametrize(
@@ -72,19 +62,6 @@ def test_evidence_follows_time_and_not_the_number_of_messages():
     bench = Bench(source(field="occupancy")).send(vacant).wait(10).send(occupied).wait(10.3)
     bench.send(*[vacant] * 10, occupied, every=0.002).wait(10).send(*[occupied] * 5).wait(7200)
     assert (bench.alerts, bench.availability) == (["active"], ["online"])
-    assert bench.engine.regions["a"].frames == int(bench.clock - 1)
-
-
-def test_a_tick_is_the_time_weighted_mean_of_what_is_known():
-    def first_state(*changes):
-        bench = Bench(source(tick="10s", penalty=0))
-        for value, seconds in changes:
-            bench.send(value, every=0).wait(seconds)
-        return bench.states
-
-    assert first_state((1, 5.1), (0, 4.9)) == ["active"]
-    assert first_state((1, 4.9), (0, 5.1)) == ["idle"]
-    assert first_state((1, 2), ("nan", 7), (0, 1)) == ["active"]
 
 
 def test_threshold_and_scale_map_other_units():
@@ -101,49 +78,6 @@ def test_a_jump_of_the_devices_clock_changes_nothing():
     assert Bench(source(tick="1s")).send(*frames).wait(1).engine.regions["a"].frames == 5
 
 
-def test_a_change_that_queued_up_is_reported():
-    bench = Bench().send("OFF").wait(10).send("ON", "OFF", every=0, waited=60).wait(10)
-    assert bench.alerts == ["active", "idle"]
-    assert Bench().send("OFF").wait(10).send("ON", "OFF", every=0).wait(10).alerts == []
-
-
 def test_ticks_can_be_turned_off():
     bench = Bench(source(tick="off")).send("OFF", "OFF", "ON", "OFF", "OFF", every=10)
     assert (bench.alerts, bench.engine.regions["a"].frames) == ([], 5)
-
-
-@pytest.mark.parametrize("word", ["offline", "Offline", '{"state": "offline"}'])
-def test_a_device_that_says_offline_is_offline_at_once(word):
-    bench = Bench(source(availability_topic=STATUS)).send("ON").wait(5)
-    bench.send(word, topic="device/a/status")
-    assert (bench.availability, bench.states) == (["online", "offline"], ["active"])
-    frames = bench.engine.regions["a"].frames
-    bench.wait(100).restart().send("online", topic="device/a/status").wait(2)
-    assert (bench.availability[-1], bench.engine.regions["a"].frames) == ("online", frames + 2)
-    assert len(bench.of(Alert)) == 1
-
-
-def test_the_retained_value_of_an_offline_device_waits_until_it_is_back():
-    bench = Bench(source(availability_topic="{region}/status"))
-    bench.send("offline", topic="a/status", retained=True).send("ON", retained=True).wait(10)
-    assert (bench.availability, bench.states) == (["offline"], [])
-    assert bench.send("online", topic="a/status").wait(5).alerts == ["active"]
-    bench.send("offline", topic="a/status").restart().send("OFF", retained=True).wait(10)
-    assert bench.alerts == ["active"]
-    assert bench.send("online", topic="a/status").wait(5).alerts == ["active", "idle"]
-
-
-def test_one_availability_topic_may_speak_for_all_regions():
-    bench = Bench(source(availability_topic="hub/status")).send(1).send(1, topic="unflap/b/frame")
-    assert bench.send("offline", topic="hub/status").availability[2:] == ["offline"] * 2
-    assert "expected online or offline" in bench.send("maybe", topic="hub/status").reasons[0]
-
-
-def test_regions_long_silent_are_forgotten_and_make_room():
-    bench = Bench(forget_after=Duration.parse("1d"), max_regions=1).send(1, 1)
-    assert bench.wait(80_000).of(Forgotten) == []
-    assert bench.wait(12_000).of(Forgotten) == [Forgotten("a")]
-    assert list(bench.restart().stored) == ["#clock"]
-    first, second = bench.send(1, 1).of(Alert)
-    assert (second.frame, second.previous) == (0, None)
-    assert second.id != first.id

@@ -1,0 +1,62 @@
+"""Every episode ends, and every id is new."""
+
+import pytest
+
+from tests.unflapd.engine.bench import EPOCH, Bench, source
+from unflapd.config.duration import Duration
+from unflapd.engine.events import Alert, Forgotten
+
+
+def test_a_region_that_is_forgotten_closes_its_episode_and_makes_room():
+    bench = Bench(forget_after=Duration.parse("1d"), max_regions=1).send(1, 1)
+    assert bench.wait(80_000).of(Forgotten) == []
+    onset, closing = bench.wait(12_000).of(Alert)
+    assert (closing.state, closing.episode) == ("idle", onset.episode)
+    assert closing.reason == "forgotten after 1 d of silence"
+    assert (bench.events[-1], list(bench.restart().stored)) == (Forgotten("a"), ["#clock"])
+    reborn = bench.send(1, 1).of(Alert)[-1]
+    assert (reborn.frame, reborn.previous) == (0, None)
+    assert reborn.id != onset.id
+
+
+@pytest.mark.parametrize("now", [{"topic": "y", "region": "b"}, {"topic": "x", "region": "new"}])
+def test_a_region_whose_source_is_removed_or_renamed_closes_its_episode(now):
+    bench = Bench(source(topic="x", region="old")).send(1, 1, topic="x").restart(source(**now))
+    onset, closing = bench.of(Alert)
+    assert (closing.state, closing.episode, closing.decided) == ("idle", onset.episode, EPOCH + 2)
+    assert closing.reason == "its source has left the config"
+    assert "old" not in bench.restart().stored
+
+
+def test_a_region_whose_topic_has_moved_keeps_its_episode():
+    bench = Bench(source(topic="y", region="a")).send(1, 1, topic="y")
+    bench.restart(source(topic="z", region="a")).wait(1).restart().send(0, 1, 1, topic="z")
+    assert (bench.alerts, bench.availability) == (["active"], ["online", "offline", "online"])
+    onset, clearing = bench.send(0, 0, topic="z").of(Alert)
+    assert clearing.episode == onset.episode
+
+
+@pytest.mark.parametrize("reading", [1, "ON"])
+def test_an_alert_after_a_restored_backup_has_a_new_id(reading):
+    bench = Bench().send(0, 0, 0).restart()
+    backup = dict(bench.stored)
+    bench.send(*[reading] * 3).wait(60).restart()
+    bench.stored = backup
+    first, second = bench.restart().send(*[reading] * 3).of(Alert)
+    assert (first.frame, first.state) == (second.frame, second.state)
+    assert first.id != second.id
+
+
+@pytest.mark.parametrize("off", [0, "OFF"])
+@pytest.mark.parametrize("known", [False, True])
+def test_an_episode_that_only_the_broker_remembers_is_cleared(off, known):
+    bench = Bench().send(*[off] * 3 * known)
+    bench.events += bench.engine.adopt("a", "active", EPOCH - 50, "open-1", EPOCH + bench.clock)
+    (clearing,) = bench.restart().send(off, off, off).of(Alert)
+    assert (clearing.state, clearing.previous, clearing.episode) == ("idle", "active", "open-1")
+
+
+def test_such_an_episode_is_closed_at_once_if_no_source_could_clear_it():
+    engine = Bench(source(topic="x", region="a")).engine
+    (closing,) = [e for e in engine.adopt("b", "active", 1.0, "open-1", 9.0) if type(e) is Alert]
+    assert (closing.state, closing.episode, list(engine.regions)) == ("idle", "open-1", [])
