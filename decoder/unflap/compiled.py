@@ -200,8 +200,3 @@ def on_stack(size: int, dtype: DTypeLike) -> NDArray[Any]:
     With a small constant size, the compiler can keep the array in registers.
     """
     return np.empty(size, dtype)
-
-
-def rarely(condition: bool) -> bool:
-    """`condition`, with the hint that its branch is not worth computing in advance."""
-    return condition

@@ -3,9 +3,10 @@
 A kernel and its parts must stay plain functions, so numba is given copies of them, in whose
 globals each part stands compiled.
 
-One option that is passed through here is not in numba's documentation: `_nrt=False`, which turns
-off reference counting. `benchmarks/compiling.py` measures what it saves, and it is the reason for
-the upper bound on numba's version.
+Two things here are outside numba's documentation, and are the reason for the upper bound on its
+version. `_nrt=False` turns off reference counting, without which `DecoderBank` takes six times as
+long and `presence` twice. `on_stack` builds an array with numba's own helpers; with arrays on the
+heap instead, two-state `viterbi` takes twice as long.
 """
 
 import functools
@@ -16,7 +17,6 @@ from types import FunctionType
 from typing import Any
 
 import numba
-from llvmlite import ir
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
@@ -50,7 +50,8 @@ def _parts(function: Function) -> dict[str, Function]:
     return {
         name: value
         for name, value in used.items()
-        if isinstance(value, FunctionType) and (value in compiled.PARTS or value in _BUILT_IN)
+        if isinstance(value, FunctionType)
+        and (value in compiled.PARTS or value is compiled.on_stack)
     }
 
 
@@ -70,8 +71,8 @@ def _with_compiled_parts(function: Function) -> Function:
 
 @functools.cache
 def _compiled_part(part: Function) -> Any:
-    if part in _BUILT_IN:
-        return _BUILT_IN[part]
+    if part is compiled.on_stack:
+        return _on_stack
     return numba.njit(error_model="numpy", **compiled.PARTS[part])(_with_compiled_parts(part))
 
 
@@ -87,18 +88,3 @@ def _on_stack(typing_context: Any, size: Any, dtype: Any) -> Any:
         return array._getvalue()
 
     return array_type(numba.intp, dtype), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _rarely(typing_context: Any, condition: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        flag = arguments[0].type
-        expect = builder.module.declare_intrinsic(
-            "llvm.expect", [flag], ir.FunctionType(flag, [flag, flag])
-        )
-        return builder.call(expect, [arguments[0], flag(0)])
-
-    return numba.boolean(numba.boolean), generate
-
-
-_BUILT_IN: dict[Function, Any] = {compiled.on_stack: _on_stack, compiled.rarely: _rarely}

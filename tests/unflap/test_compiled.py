@@ -12,7 +12,7 @@ from hypothesis import given, settings
 
 from tests.unflap.decoding.cases import ROUNDED, cases, online
 from unflap import DecoderBank, Example, Transitions, coverage, load_model, viterbi
-from unflap.compiled import Kernel
+from unflap.compiled import Kernel, bare_kernel, on_stack
 from unflap.judging import running
 from unflap.training import train
 
@@ -90,7 +90,25 @@ def test_presence_rounds_differently_but_decides_the_same(seed, polarity):
     example = Example("room", frames, np.zeros(200, int))
     compiled, interpreted = both(lambda: running.online([model], [example])[0])
     assert np.count_nonzero(np.diff(compiled.labels)) == 4
-    np.testing.assert_array_equal(compiled, interpreted)
+    assert np.array_equal(compiled.labels, interpreted.labels)
+    assert np.array_equal(compiled.sent, interpreted.sent)
+
+
+def test_numba_still_honours_the_option_that_turns_off_reference_counting():
+    with pytest.raises(Exception, match="NRT"):
+        bare_kernel(lambda: np.zeros(3).sum())()
+
+
+def test_numba_still_makes_arrays_on_the_stack():
+    @bare_kernel
+    def squares(count):
+        values = on_stack(count, np.uint16)
+        for index in range(len(values)):
+            values[index] = index * index
+        return values[count - 1], values.shape, values.strides
+
+    assert squares(20) == (361, (20,), (2,))
+    assert squares.compiled
 
 
 def run(script, **environment):

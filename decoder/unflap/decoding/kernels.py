@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unflap.arrays import Flags, Floats, Ints
-from unflap.compiled import bare_kernel, bare_part, inlined, on_stack, rarely, specialised
+from unflap.compiled import bare_kernel, bare_part, inlined, on_stack, specialised
 
 Pointers = NDArray[np.uint16]
 Moves = tuple[Ints, Floats, Floats]  # the bounds, stay and switch of `Transitions`
@@ -65,7 +65,7 @@ def _step(
             running[each] = entry[each] + (_FREE if missing else cost[each])
             broken |= running[each] != running[each]
         best, low = _lead(running, bounds, leaders, lows)
-        if not rarely(broken | (abs(low) == np.inf)) or missing:
+        if not (broken | (abs(low) == np.inf)) or missing:
             break
         missing = True
     if groups == 1:  # every path stays or switches, so only the difference counts
@@ -100,15 +100,15 @@ def _lead(running: Floats, bounds: Ints, leaders: Ints, lows: Floats) -> tuple[i
     """Find each group's cheapest state. Returns the cheapest of all, and its cost."""
     for group in range(len(leaders)):
         start, stop = _span(bounds, group, len(leaders), len(running))
-        member, lows[group] = _cheapest(running[start:stop])
+        member, lows[group] = first_minimum(running[start:stop])
         leaders[group] = start + member
-    group, low = _cheapest(lows)
+    group, low = first_minimum(lows)
     return leaders[group], low
 
 
 @inlined
-def _cheapest(costs: Floats) -> tuple[int, float]:
-    """The first minimum. Going in pairs halves the comparisons that wait for each other."""
+def first_minimum(costs: Floats) -> tuple[int, float]:
+    """Its index and its value. Going in pairs halves the comparisons that wait for each other."""
     best, low = 0, costs[0]
     for pair in range(len(costs) // 2):
         rival, other = 2 * pair + 1, min(2 * pair + 2, len(costs) - 1)

@@ -1,5 +1,6 @@
 """What it costs to go from one state to the next."""
 
+import math
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
@@ -36,8 +37,8 @@ def probabilities_in(table: Floats) -> str | None:
     Costs that can be taken for neither pass: those of sure scores, [0, 1], and those that are all
     alike. Squared errors add up to 1 only for a sure score, and -log p never does.
     """
-    first = sum(table[0].tolist())
-    if first >= 0 and abs(first - 1) > _ROUNDED:  # nearly always
+    first = table[0].tolist()
+    if abs(sum(first if max(first) > 0 else map(math.exp, first)) - 1) > _ROUNDED:  # the usual case
         return None
     rows = table[:_ENOUGH]
     rows = rows[~np.isnan(rows).any(axis=1)]

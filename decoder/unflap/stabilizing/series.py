@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from unflap.arrays import Floats, Ints
 from unflap.compiled import bare_kernel, on_stack, specialised
-from unflap.decoding.kernels import Pointers, trace
+from unflap.decoding.kernels import Pointers, first_minimum, trace
 from unflap.decoding.offline import viterbi
 from unflap.decoding.timed import DECISIVE, PENALTY, TOLERANCE
 from unflap.decoding.transitions import MAX_STATES, as_floats
@@ -28,6 +28,7 @@ from unflap.stabilizing.settings import (
     Settings,
     checked,
     fill_rates,
+    from_logs,
     has_delays,
     name_labels,
 )
@@ -67,6 +68,7 @@ def _stabilize(readings: ArrayLike, times: Any, given: dict[str, Any]) -> NDArra
     else:
         rule = Rule.of(given, labels, width, timed=times is not None)
         timed = times is not None and has_delays(given)
+        table = from_logs(table) if given.get("log") else table
         path = _decode(table, _durations(times, count) if timed else np.empty(0), rule)
     if "labels" not in given:
         return path
@@ -148,7 +150,7 @@ def _forward(fixed_width: int) -> Any:
     def forward(table: Floats, seconds: Floats, rule: Rule, back: Pointers) -> int:
         """Fill in where each label comes from after each reading. Returns the cheapest label."""
         width = fixed_width or table.shape[1]
-        labels = max(width, 2)
+        labels = 2 if fixed_width else width
         reading = on_stack(width, np.float64)
         costs, rates, leader = on_stack(labels, np.float64), on_stack(labels, np.float64), 0
         for label in range(labels):
@@ -157,17 +159,15 @@ def _forward(fixed_width: int) -> Any:
             for column in range(width):
                 reading[column] = table[frame, column]
             fill_rates(reading, rule, rates)
-            duration, low, slowest = seconds[frame] if len(seconds) else 1.0, np.inf, np.inf
+            duration = seconds[frame] if len(seconds) else 1.0
             for label in range(labels):
                 grown = rates[label] * duration  # NaN where an instant is enough
                 costs[label] += grown if grown < DECISIVE else DECISIVE
-                if (costs[label] < low) | ((costs[label] == low) & (rates[label] < slowest)):
-                    leader, low, slowest = label, costs[label], rates[label]
+            leader, low = first_minimum(costs)
             for label in range(labels):
                 behind = costs[label] - low
-                dead = behind >= (PENALTY - TOLERANCE if rates[label] >= slowest else PENALTY)
-                costs[label] = PENALTY if dead else behind
-                back[frame, label] = leader if dead else label
+                costs[label] = behind if behind < PENALTY else PENALTY
+                back[frame, label] = label if behind < PENALTY - TOLERANCE else leader
         return leader
 
     return forward

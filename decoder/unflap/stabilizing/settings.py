@@ -72,7 +72,6 @@ class Rule(NamedTuple):
     scale: float
     hysteresis: float
     sharp: bool  # any score beyond the threshold is sure
-    log: bool
     rest: int  # the label that it starts from and that `off_after` leads to, or NO_REST
 
     @classmethod
@@ -93,8 +92,8 @@ class Rule(NamedTuple):
                 raise InputError(
                     f"`off_after` is for changes to {IDLE!r}, and no label is so named"
                 )
-        sharp, log = delays and "scale" not in given, bool(given.get("log"))
-        return cls(on_after, off_after, threshold, scale, hysteresis, sharp, log, rest)
+        sharp = delays and "scale" not in given
+        return cls(on_after, off_after, threshold, scale, hysteresis, sharp, rest)
 
 
 def has_delays(given: dict[str, Any]) -> bool:
@@ -121,18 +120,26 @@ def _number(given: dict[str, Any], name: str, default: float) -> float:
     return float(number)
 
 
+def from_logs(logs: Floats) -> Floats:
+    """Probabilities (T, K) from their logarithms, from logits or from log likelihoods."""
+    with np.errstate(all="ignore"):
+        if logs.shape[1] == 1:
+            return np.exp(logs)
+        shares = np.exp(logs - np.fmax.reduce(logs, axis=1, keepdims=True))
+        chances: Floats = shares / np.nansum(shares, axis=1, keepdims=True)
+    return chances
+
+
 @inlined
 def fill_rates(reading: Any, rule: Rule, rates: Any) -> None:
     """How fast each label's cost grows while a reading stands. Lists will do for the arrays."""
     if len(reading) == 1:
-        score = math.exp(min(reading[0], 700.0)) if rule.log else reading[0]
-        evidence = strength(score - rule.threshold, rule.scale, rule.hysteresis, rule.sharp)
+        evidence = strength(reading[0] - rule.threshold, rule.scale, rule.hysteresis, rule.sharp)
         rates[0], rates[1] = two_rates(evidence, rule.on_after, rule.off_after)
         return
     best = -math.inf
     for label in range(len(rates)):
-        score = math.exp(min(reading[label], 700.0)) if rule.log else reading[label]
-        rates[label] = score if rule.scale > 0 else -score
+        rates[label] = reading[label] if rule.scale > 0 else -reading[label]
         best = rates[label] if rates[label] > best else best
     resting = rule.rest != NO_REST and best - rates[rule.rest] <= rule.hysteresis
     delay = rule.off_after if resting else rule.on_after

@@ -17,6 +17,7 @@ from unflap.stabilizing.settings import (
     Settings,
     checked,
     fill_rates,
+    from_logs,
     has_delays,
     name_labels,
 )
@@ -38,7 +39,7 @@ class Stabilizer:
 
     def __init__(self, **settings: Unpack[Settings]) -> None:
         self._given = checked(settings)
-        self._by_clock = has_delays(self._given)
+        self._by_clock, self._log = has_delays(self._given), self._given.get("log")
         self._labels: list[Any] = self._given.get("labels", [0, 1])
         # The rest depends on the width of the readings, so the first that is not missing sets it.
         self._width = self._count = 0
@@ -63,6 +64,8 @@ class Stabilizer:
         stamp = self._count if time is None else time
         self._count += 1
         if decoder := self._delays:
+            if self._log:
+                numbers = from_logs(np.array([numbers]))[0].tolist()
             fill_rates(numbers, self._rule, self._rates)
             changes = decoder.push(clock, tuple(self._rates), stamp)
             until = clock if self._timed and self._by_clock else clock + 1
