@@ -6,6 +6,8 @@ from typing import Self
 from unflap import InputError
 from unflap.durations import UNITS, read_duration
 
+_SAID = (("min", "s"), ("h", "min"), ("d", "h"))
+
 
 class Duration(float):
     """Seconds. `"never"` and `"off"` are infinite."""
@@ -44,10 +46,11 @@ def say_duration(seconds: float) -> str:
     """For a sentence: "0.4 s", "25 s", "3 min", "1 h 20 min"."""
     if seconds < 9.95:
         return f"{round(seconds, 1 if seconds >= 1 else 3):g} s"
+    if seconds == math.inf:
+        return "for ever"
     if seconds < 99.5 and round(seconds) != 60:
         return f"{round(seconds)} s"
-    sizes = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
-    first = next(index for index, (size, _) in enumerate(sizes) if round(seconds) >= size)
-    (large, large_unit), (small, small_unit) = sizes[first : first + 2]
-    whole, rest = divmod(round(seconds / small), large // small)
+    large_unit, small_unit = _SAID[(seconds >= 3599.5) + (seconds >= 86370)]
+    large, small = UNITS[large_unit], UNITS[small_unit]
+    whole, rest = divmod(round(seconds / small), round(large / small))
     return f"{whole} {large_unit} {rest} {small_unit}" if rest else f"{whole} {large_unit}"

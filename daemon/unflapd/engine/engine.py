@@ -76,15 +76,21 @@ class Engine:
 
     def process(self, messages: Iterable[Message]) -> list[Event]:
         """Take messages in the order of their arrival."""
+        output, timers = self._output, self._timers
         for message in messages:
-            self._move_to(message.time, message.clock)
+            clock = self.clock = message.clock
+            output.time = message.time
+            if clock >= timers.due or clock >= self._sweep_due:
+                self._move_to(message.time, clock)
             found = self._destinations.get(message.topic) or self._look_up(message.topic)
             for route in found.routes:
                 try:
-                    if (frames := self._read(route, message)) is not None:
+                    frames = route.feed.reader.read(message.payload)
+                    if not message.retained or route.feed.stands(frames):
                         self._take(route, message, frames)
                 except Exception as error:
-                    self._output.reject(message.topic, route.names[0], error)
+                    if not self._is_no_fault(route, message, error):
+                        output.reject(message.topic, route.names[0], error)
             if found.gates or found.command is not None:
                 self._tell(found, message)
         return self._events()
@@ -187,34 +193,34 @@ class Engine:
             self._taken[feed, topic, zone] = route
         return route
 
-    def _read(self, route: Route, message: Message) -> Frames | None:
+    def _is_no_fault(self, route: Route, message: Message, error: Exception) -> bool:
         feed = route.feed
-        try:
-            frames = feed.reader.read(message.payload)
-        except Refusal as refusal:
-            # A retained message may be days old, and an empty one only clears its topic.
-            old = message.retained and not (feed.holds_retained and message.payload)
-            partial = refusal.kind == "field" and (feed.source.field or feed.source.select)
-            if old or (partial and any(self._known(route))):
-                return None
-            if partial and feed.timed:  # an idle Shelly leaves its power out for days
-                if message.clock < route.quiet_until:
-                    return None
-                route.quiet_until = message.clock + _COMPLAINT_SPACING
-            raise
-        return frames if not message.retained or feed.stands(frames) else None
+        if not isinstance(error, Refusal):
+            return False
+        # A retained message may be days old, and an empty one only clears its topic.
+        if message.retained and not (feed.holds_retained and message.payload):
+            return True
+        if error.kind != "field" or not (feed.source.field or feed.source.select):
+            return False
+        # A partial update. Until the topic has had the field, that may be a typo, or an idle
+        # Shelly that leaves its power out for days.
+        if any(self._known(route)) or message.clock < route.quiet_until:
+            return True
+        route.quiet_until = message.clock + _COMPLAINT_SPACING * feed.timed
+        return False
 
     def _take(self, route: Route, message: Message, frames: Frames, cut: bool = True) -> None:
         feed, inputs, values = route.feed, route.inputs, frames.values
-        if len(inputs) == 1 and not feed.source.zones and values.shape[1:] == inputs[0].shape:
-            parts = [frames]
-        elif values.ndim == 1 and feed.shape != () and frames.costs is None and frames.missing:
+        away = message.retained and not self._devices.allows(route.gates)
+        if inputs and not feed.source.zones and values.shape[1:] == inputs[0].shape:
+            inputs[0].region.take(inputs[0], message, frames, route.label, away)
+            return
+        if values.ndim == 1 and feed.shape != () and frames.costs is None and frames.missing:
             inputs = tuple(filter(None, self._known(route)))
             parts = [_missing(frames, input.shape) for input in inputs]
         else:
             parts = feed.cut(frames) if cut and feed.source.zones else [frames]
             inputs = self._admit(route, parts)
-        away = message.retained and not self._devices.allows(route.gates)
         for input, part in zip(inputs, parts, strict=True):
             input.region.take(input, message, part, route.label, away)
 

@@ -173,6 +173,23 @@ class Input(StoredInput, kw_only=True, eq=False):
             self.outdated = value
         return value not in (known, self.outdated)
 
+    def repeats(self, message: Message, frames: Frames) -> bool:
+        """Take the reading if it is a live number that leaves the rates as they are. Most are."""
+        feed, values = self.feed, frames.values
+        plain = feed.score and self.meter is None and not feed.pulses and len(values) == 1
+        if not plain or self.status is not Status.LIVE or self.until < math.inf:
+            return False
+        if message.retained or message.waited or frames.marks or frames.on_off != self.on_off:
+            return False
+        value = values.item(0)
+        if value != value or feed.strength(value) != self.evidence:
+            return False
+        if not feed.timed and self.reports == SAMPLES:  # its delays follow its interval
+            return False
+        self.hear(message.clock)
+        self.value, self.outdated, self.lossy = value, None, not message.qos
+        return True
+
     def score(self, frames: Frames, clock: float) -> Floats:
         """Costs (N, K), for anything but a plain number."""
         if frames.costs is not None:

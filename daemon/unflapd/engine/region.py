@@ -137,6 +137,12 @@ class Region(StoredRegion, kw_only=True, eq=False):
                 return
         if output.observers:
             output.observe("heard", self, input, message, frames)
+        if type(decoding) is ByTime and input.repeats(message, frames):
+            output.stats.frames += 1
+            self.frames += 1
+            if output.observers or feed.source.decisions:
+                decoding.stretch(self, message.time, message.clock, UNMARKED, False)
+            return
         if type(decoding) is ByTime or feed.timed or (frames.on_off and feed.is_switch(frames)):
             self._take_timed(input, message, frames, label, away)
             return
@@ -145,7 +151,8 @@ class Region(StoredRegion, kw_only=True, eq=False):
             input.hear(clock)
         if self.online is not (input.status is Status.LIVE):
             self.update(message.time, clock)
-        stamps = [(message.time, mark) for mark in frames.marks or [UNMARKED] * count]
+        time, marks = message.time, frames.marks
+        stamps = [(time, mark) for mark in marks] if marks else [(time, UNMARKED)] * count
         self._by_frame().queue(frames, stamps, [clock] * count)
 
     def play(self, frames: Frames, times: list[float]) -> None:
@@ -288,9 +295,10 @@ class Region(StoredRegion, kw_only=True, eq=False):
 
     def _schedule(self, clock: float) -> None:
         wake = self._next_moment()
-        if type(self.decoding) is not ByTime and self.online:
-            # Frames do not move the timer. Their patience may shrink, but never below the least.
-            wake = min(wake, clock + (self.feed.source.stale_after or LEAST_PATIENCE))
+        for input in self.inputs:
+            # Most samples do not move the timer. Patience may shrink, but never below the least.
+            if input.reports == SAMPLES and input.status is Status.LIVE:
+                wake = min(wake, clock + (input.feed.source.stale_after or LEAST_PATIENCE))
         self.context.timers.set(self.name, wake)
 
     def _next_moment(self) -> float:

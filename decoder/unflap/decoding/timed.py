@@ -103,7 +103,7 @@ class TimedDecoder(msgspec.Struct, omit_defaults=True, gc=False):
             seconds, self.clock = clock - self.clock, clock
             changes += self._step(seconds)
         self.clock, self.rates, self.stamp = clock, rates, clock if stamp is None else stamp
-        if not self.paths:
+        if was_resting := not self.paths:
             if self.label is None:
                 self.paths = [((each, self.stamp),) for each in range(len(rates))]
             elif rates[self.label]:
@@ -112,7 +112,11 @@ class TimedDecoder(msgspec.Struct, omit_defaults=True, gc=False):
                 self.due = math.inf
                 return changes
         self._branch()
-        changes += self._step(0.0)  # an infinite rate needs no time
+        instant = rates.count(math.inf)  # an infinite rate needs no time
+        if instant == len(rates) - 1:
+            changes += self._follow(rates.index(0.0), forced=False)
+        elif instant or not was_resting:
+            changes += self._step(0.0)
         self.due = clock + self._wait()
         return changes
 
@@ -206,8 +210,8 @@ class TimedDecoder(msgspec.Struct, omit_defaults=True, gc=False):
         """Decide one survivor's changes, and drop the others."""
         changes = [Change(label, stamp, self.clock, forced) for label, stamp in self.paths[leader]]
         self.label = leader
-        self.costs = [0.0 if each == leader else PENALTY for each in range(len(self.costs))]
-        self.paths = []
+        self.costs, self.paths = [PENALTY] * len(self.costs), []
+        self.costs[leader] = 0.0
         if self.rates[leader]:
             self.paths = [()] * len(self.costs)
             self._branch()
