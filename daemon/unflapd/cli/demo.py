@@ -38,26 +38,26 @@ def _replay() -> None:
     from unflapd.config.schema import EMBEDDED
     from unflapd.loop import run_loop
     from unflapd.terminal import show
-    from unflapd.tools.replay import report
+    from unflapd.tools.replay import display
     from unflapd.tools.replay.comparison import compare
-    from unflapd.tools.replay.crossing import cross
     from unflapd.tools.replay.loading import Loader
+    from unflapd.tools.replay.round_trip import send_through
 
     show("Sending the 36 test sequences through an embedded broker and a daemon.")
     show(f"{_COMPILING}\n", style="dim")
     sequences = coverage.sequences(coverage.TEST)
     plain = Loader(Config(), [load_model("coverage")], keep_frames=True)
     plain.load_examples(sequences)
-    report.show_alerts(run_loop(cross(Broker(url=EMBEDDED), plain.tracks)))
+    display.show_alerts(run_loop(send_through(Broker(url=EMBEDDED), plain.tracks)), timed=False)
     stabilized = compare(plain)
-    report.show_comparison(stabilized)
+    display.show_comparison(stabilized)
 
     show("\nA penalty removes flapping, but cannot bring back a faint frame.")
     show("The `places` scorer can, because it remembers where the event is:\n")
     placed = Loader(Config(), [train("places", coverage.sequences(coverage.TRAINING))])
     placed.load_examples(sequences)
     rows = {"coverage": stabilized.measures["online"], "places": compare(placed).measures["online"]}
-    show(report.measures_table(rows))
+    show(display.measures_table(rows))
 
-    report.show_verdict(stabilized.summary | {"sufficient_lag": None})
+    display.show_verdict(stabilized.summary | {"sufficient_lag": None})
     raise typer.Exit(1 if stabilized.summary["mismatches"] else 0)

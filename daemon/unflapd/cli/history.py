@@ -23,17 +23,16 @@ def history(
     import msgspec
 
     from unflapd.history import listing
-    from unflapd.history.keeper import history_folder
     from unflapd.runtime.publications import timestamp
     from unflapd.terminal import note, printable
 
     start = time.time() - options.span("--since", since)
-    archives = listing.open_archives(history_folder(options.configure(config)))
+    archives = listing.open_archives(options.configure(config))
     found = []
     for folder, archive in archives.items():
         found += listing.happenings(folder, archive, region, start)
-        for path, problem in archive.problems.items():
-            note(f"skipped {path}: {problem}")
+        for complaint in archive.complaints:
+            note(complaint)
     found.sort(key=listing.moment)
     if region and not any(each["region"] for each in found):
         note(f"nothing has happened in a region called {region!r}{' in that time' * bool(since)}")

@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 if TYPE_CHECKING:
     from unflapd.config import Config
+    from unflapd.recordings import Selection
 
 ConfigFile = Annotated[Path | None, Option("--config", metavar="FILE", help="A TOML config.")]
 BrokerUrl = Annotated[
@@ -68,6 +69,13 @@ def configure(
 
     given = [f"{key}={value}" for key, value in options.items() if value is not None]
     return load_config(file, broker, [*(settings or []), *given])
+
+
+def selection(label: str | None, columns: str | None, encoding: str | None) -> "Selection":
+    from unflapd.recordings import Selection
+
+    wanted = tuple(name.strip() for name in columns.split(",")) if columns else None
+    return Selection(label, wanted, encoding)
 
 
 def span(option: str, written: str | None) -> float:

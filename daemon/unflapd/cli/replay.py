@@ -4,35 +4,45 @@ import json
 import logging
 import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer import Option
 
 from unflapd.cli import options
 
+if TYPE_CHECKING:
+    from unflap import Model
+    from unflapd.config import Config
+    from unflapd.tools.replay.loading import Loader
+
+Against = Annotated[
+    Path | None,
+    Option("--against", metavar="FILE", help="Show which alerts differ from this config's."),
+]
+MinF1 = Annotated[
+    float | None, Option("--min-f1", min=0, max=1, help="Fail if the event F1 is lower.")
+]
 Through = Annotated[
     str | None,
-    typer.Option(
-        "--broker", metavar="URL", help="Send the frames through this broker, or embedded."
-    ),
+    Option("--broker", metavar="URL", help="Send the frames through this broker, or embedded."),
 ]
-Sweep = Annotated[bool, typer.Option("--sweep", help="Also show penalties against lags.")]
+Sweep = Annotated[bool, Option("--sweep", help="Also show penalties against lags.")]
 Decisions = Annotated[
-    Path | None,
-    typer.Option("--decisions", metavar="FILE", help="Write a JSON line for each frame."),
+    Path | None, Option("--decisions", metavar="FILE", help="Write a JSON line for each frame.")
 ]
-Published = Annotated[
+PublishedFile = Annotated[
     Path | None,
-    typer.Option("--published", metavar="FILE", help="Write what a daemon would have published."),
+    Option("--published", metavar="FILE", help="Write what a daemon would have published."),
 ]
 Html = Annotated[
-    Path | None,
-    typer.Option("--html", metavar="FILE", help="Write the sequences as strips, in one page."),
+    Path | None, Option("--html", metavar="FILE", help="Write the timelines as one page.")
 ]
 
 
 def replay(
     recordings: options.Recordings = None,
+    history: options.History = None,
     config: options.ConfigFile = None,
     model: options.ModelName = None,
     penalty: options.Penalty = None,
@@ -41,72 +51,142 @@ def replay(
     label: options.LabelColumn = None,
     columns: options.Columns = None,
     intervals: options.Intervals = None,
+    encoding: options.Encoding = None,
+    against: Against = None,
+    min_f1: MinF1 = None,
     broker: Through = None,
     sweep: Sweep = False,
     decisions: Decisions = None,
-    published: Published = None,
+    published: PublishedFile = None,
     html: Html = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Check that online decisions equal offline ones. Uses the 36 test sequences by default."""
-    from unflap import coverage
+    """Run recordings or the history through the engine, and check it against an offline pass.
+
+    With neither, uses the 36 test sequences.
+    """
+    from unflap import InputError, coverage
+    from unflapd.history.differences import difference
     from unflapd.runtime.publications import Topics
-    from unflapd.tools.replay import report
+    from unflapd.tools.replay import display
     from unflapd.tools.replay.comparison import compare
+    from unflapd.tools.replay.findings import Findings
     from unflapd.tools.replay.loading import Loader
     from unflapd.tools.replay.outputs import Transcript, write_decisions
     from unflapd.tools.replay.rerun import Rerun
-    from unflapd.tools.replay.sweep import sweep as run_sweep
 
+    if history and (recordings or label or columns or intervals or broker):
+        raise InputError(
+            "--history takes the place of a recording, and does not go with one, "
+            "nor with --label, --columns, --intervals or --broker"
+        )
     configured = options.configure(config, broker, settings, model=model, penalty=penalty, lag=lag)
-    inputs = [*(recordings or []), config, intervals, *(Path(s.model) for s in configured.sources)]
+    earlier = options.configure(against) if against else None
+    model_files = (Path(source.model) for source in configured.sources)
+    inputs = [*(recordings or []), config, against, intervals, *model_files]
     options.protect(inputs, decisions=decisions, published=published, html=html)
-    models = [source.load_model() for source in configured.sources]
-    if broker:  # the frames cross at full speed, not at the recording's
-        models = [
-            each.replace(absorb_after=math.inf) if "absorb_after" in each.scorer.settings else each
-            for each in models
-        ]
-    with Transcript(Topics.of(configured), published) as transcript:
-        loader = Loader(configured, models, keep_frames=bool(broker), listener=transcript)
-        if recordings:
-            loader.load_files(recordings, label, columns, intervals)
+
+    def load(loader: "Loader") -> "Loader":
+        if history:
+            loader.load_history(options.span("--history", history), configured)
+        elif recordings:
+            loader.load_files(recordings, options.selection(label, columns, encoding), intervals)
         else:
             loader.load_examples(coverage.sequences(coverage.TEST))
-    if broker:
-        from unflapd.loop import run_loop
-        from unflapd.runtime.logs import configure_logs
-        from unflapd.tools.replay.crossing import cross
+        return loader
 
-        configure_logs(logging.WARNING)
-        run_loop(cross(configured.broker, loader.tracks))
+    findings = Findings()
+    with Transcript(Topics.of(configured), published) as transcript:
+        loader = Loader(configured, _models(configured, bool(broker)), bool(broker), transcript)
+        loader.configured = config is not None
+        loader.watch = findings.watch if html else loader.watch
+        _check_options(load(loader), broker, sweep, min_f1)
+    if broker:
+        _send_through(configured, loader)
 
     comparison = compare(loader)
-    summary: dict[str, Any] = comparison.summary | {
-        "alerts": len(transcript.alerts),
-        "rejected": transcript.rejected,
-    }
+    alerts = [alert for alert in loader.alerts if alert.decided >= loader.start]
+    summary = _summary(comparison.summary, [alert.region for alert in alerts], transcript.rejected)
+    before = loader.published if history else None
+    if earlier:
+        before = load(Loader(earlier, _models(earlier, bool(broker)), note=lambda _: None)).alerts
+    differing = None if before is None else difference(before, loader.alerts, loader.start)
+    if differing:
+        summary["difference"] = display.difference_document(differing)
     if summary["mismatches"]:
-        shortest = min(each.lag for each in models)
-        summary["sufficient_lag"] = Rerun(loader.tracks).sufficient_lag(shortest)
+        summary["sufficient_lag"] = Rerun(loader.tracks).sufficient_lag()
     if sweep:
-        summary["sweep"] = run_sweep(loader.tracks, comparison)
+        summary["sweep"] = comparison.sweep()
     if decisions:
         write_decisions(comparison, decisions)
     if html:
-        from unflapd.web.report import write_report
+        from unflapd.web.page import write_report
 
-        write_report(comparison, html)
+        title = _title(recordings, history, config, configured)
+        write_report(findings.document(title, summary, comparison, alerts), html)
 
     if as_json:
         typer.echo(json.dumps(summary))
     else:
-        if not comparison.measures["truth"]:
-            report.show_alerts(transcript.alerts)
-        report.show_comparison(comparison)
-        if sweep:
-            report.show_sweep(summary["sweep"])
-        else:
-            report.show_differences(comparison)
-        report.show_verdict(summary)
-    raise typer.Exit(1 if summary["mismatches"] else 0)
+        display.show_report(comparison, summary, alerts, differing, against)
+    too_low = min_f1 is not None and not summary["online"]["event_f1"] >= min_f1
+    if too_low:
+        typer.echo(f"unflap: event F1 {summary['online']['event_f1']} is under {min_f1}", err=True)
+    raise typer.Exit(1 if summary["mismatches"] or too_low else 0)
+
+
+def _models(config: "Config", at_full_speed: bool) -> list["Model"]:
+    models = [source.load_model() for source in config.sources]
+    return [
+        each.replace(absorb_after=math.inf)
+        if at_full_speed and "absorb_after" in each.scorer.settings
+        else each
+        for each in models
+    ]
+
+
+def _check_options(loader: "Loader", broker: str | None, sweep: bool, min_f1: float | None) -> None:
+    """Some can only be judged once the recordings have been read."""
+    from unflap import InputError
+
+    timed = [track.region for track in loader.tracks if track.timed]
+    if broker and timed:
+        raise InputError(
+            f"--broker sends frames at full speed, so it does not apply to {timed[0]!r}, "
+            "which is timed"
+        )
+    if sweep and len(timed) == len(loader.tracks):
+        raise InputError(
+            "--sweep tries penalties and lags, which timed regions do not have; "
+            "`unflap tune` searches their delays"
+        )
+    labelled = any(t.truth is not None and (t.truth >= 0).any() for t in loader.tracks)
+    if min_f1 is not None and not labelled:
+        raise InputError("--min-f1 needs labels: a label column, --intervals, or marks on the page")
+
+
+def _send_through(config: "Config", loader: "Loader") -> None:
+    from unflapd.loop import run_loop
+    from unflapd.runtime.logs import configure_logs
+    from unflapd.tools.replay.round_trip import send_through
+
+    configure_logs(logging.WARNING)
+    run_loop(send_through(config.broker, loader.tracks))
+
+
+def _summary(figures: dict[str, Any], alerted: list[str], rejected: int) -> dict[str, Any]:
+    for own in figures["regions"].values():
+        own["alerts"] = 0
+    for region in alerted:
+        if own := figures["regions"].get(region):
+            own["alerts"] += 1
+    return figures | {"alerts": len(alerted), "rejected": rejected}
+
+
+def _title(
+    recordings: list[Path] | None, history: str | None, file: Path | None, config: "Config"
+) -> str:
+    names = [path.name for path in recordings or []]
+    what = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    what = what or (f"The history of the last {history}" if history else "The test sequences")
+    return f"{what}, {file.name if file else Path(config.sources[0].model).name}"

@@ -83,7 +83,7 @@ class Archive:
     """One engine's history, as it was when it was opened."""
 
     def __init__(self, location: Location) -> None:
-        self.problems: dict[Path, str] = {}  # files that were left out, and why
+        self.complaints: dict[str, None] = {}  # about files that were left out
         if isinstance(location, Path):
             self.segments = read_folder(location, self._complain)
         else:
@@ -96,7 +96,7 @@ class Archive:
         return {folder: cls(folder) for folder in folders}
 
     def _complain(self, path: Path, error: Exception) -> None:
-        self.problems[path] = getattr(error, "strerror", None) or str(error)
+        self.complaints[f"skipped {path}: {getattr(error, 'strerror', None) or error}"] = None
 
     def between(self, start: float, end: float = math.inf) -> list[Segment]:
         return [each for each in self.segments if each.end >= start and each.start <= end]

@@ -6,17 +6,20 @@ from datetime import datetime
 from pathlib import Path
 
 from unflap import InputError
+from unflapd.config import Config
 from unflapd.config.duration import say_duration
 from unflapd.history.archive import Archive, alerts_in
 from unflapd.history.entries import Entry, NearMiss, Online, Refused, Restart
+from unflapd.history.keeper import history_folder
 from unflapd.history.labels import Labels
 from unflapd.history.timeline import Document, alert_document, refusal_document
 
 
-def open_archives(root: Path) -> dict[Path, Archive]:
+def open_archives(config: Config) -> dict[Path, Archive]:
     """For a command: having no history at all is an error."""
+    root = history_folder(config)
     archives = Archive.all_in(root)
-    if not any(archive.segments or archive.problems for archive in archives.values()):
+    if not any(archive.segments or archive.complaints for archive in archives.values()):
         raise InputError(
             f"there is no history in {root}; "
             "pass the daemon's --config, with its state_dir, as the daemon's user"

@@ -105,6 +105,7 @@ class Playback:
                 segments, self._snapshot = segments[first:], snapshot
                 self.start = max(start, segments[0].start)
                 break
+        self.began = segments[0].start if segments else start
         self._segments = [(each, each.entries(region)) for each in segments]
         self.entries = [entry for _, entries in self._segments for entry in entries]
         self.published = alerts_in(self.entries)
@@ -114,10 +115,10 @@ class Playback:
         targets = self._targets(engine.feeds)
         if not self._segments:
             return
-        began, wanted = self._segments[0][0].start, self._region
+        wanted = self._region
         records = (self._snapshot or {}).items()
         own = {key: value for key, value in records if wanted in (None, key) or key[0] == "#"}
-        yield engine.restore(own, began)
+        yield engine.restore(own, self.began)
         notes = [segment.notes() for segment, _ in self._segments]
         if present and self._to_the_end:
             notes[-1].append(present)

@@ -93,10 +93,12 @@ def timeline(
     feeds: Sequence[Feed],
     labels: Sequence[Label] = (),
     now: float = math.inf,
+    own: Feed | None = None,
 ) -> Document:
+    """`own` is the source of inputs whose topic leads to none, as with the rows of a table."""
     start, end, now = view.start, view.end, min(now, view.end)
     declared = [each for each in trace.inputs.values() if each.kind != "level"][-_MOST_INPUTS:]
-    inputs = [(each, feed_of(each, feeds)) for each in declared]
+    inputs = [(each, feed_of(each, feeds) or own) for each in declared]
     all_alerts = alerts_in(trace.entries)
     marks = resolved([label for label in labels if label.region == region], all_alerts, now)
     wrong = {mark.alert for mark in marks}
@@ -224,7 +226,7 @@ def _level(
 
 
 def frame_level(
-    declared: Channel, feed: Feed, points: Points, active: bool, ends: Collection[int] = ()
+    declared: Channel, feed: Feed, points: Points, active: bool, opens: Collection[int] = ()
 ) -> tuple[Points | None, list[NearMiss]]:
     """With two states the decoder is a level too: the lead of one over the other, within the
     penalty. A near miss is a rise from one end that falls back before it reaches the other.
@@ -243,6 +245,8 @@ def frame_level(
     left = peak_at = -1  # the frames at which the level left its rest, and was furthest from it
     peak = 0.0
     for frame, step in enumerate(steps.tolist()):
+        if frame in opens:  # a sequence starts free
+            level, rest, left, peak = 0.5, math.nan, -1, 0.0
         level = min(max(level + step, 0.0), 1.0)
         levels.append(level)
         if 0 < level < 1:
@@ -254,8 +258,6 @@ def frame_level(
                 reason = _shortfall(declared, feed, bool(rest), peak_at + 1 - left, peak)
                 near_misses.append(NearMiss(declared.region, times[left], times[frame], reason))
             rest, left, peak = level, -1, 0.0
-        if frame in ends:  # the next sequence starts free
-            level, rest, left, peak = 0.5, math.nan, -1, 0.0
     return series.points_of(points[:, TIME], np.array(levels)), near_misses
 
 

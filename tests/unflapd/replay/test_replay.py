@@ -1,5 +1,9 @@
 import asyncio
+import base64
+import gzip
 import json
+import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +21,9 @@ DEFAULTS = {
     "mean_delay": 0.053, "max_delay": 2, "alerts": 72, "truth": {"flips": 71, "episodes": 36},
     "offline": STABILIZED, "online": STABILIZED,
 }  # fmt: skip
+START = 1_767_322_800.0
+EPISODE = [0] * 10 + [1] * 10 + [0] * 10
+MOTION = '[[source]]\ntopic = "motion"\nregion = "hall"\nmodel = "score"\noff_after = "2m"\n'
 
 
 @pytest.fixture(autouse=True)
@@ -26,6 +33,17 @@ def empty_folder(tmp_path, monkeypatch):
 
 def lines(name):
     return [json.loads(line) for line in Path(name).read_text().splitlines()]
+
+
+def capture(*readings):
+    """1,000 seconds of a motion sensor, and its config."""
+    heard = [
+        {"time": START + at, "clock": at, "topic": "motion", "text": word} for at, word in readings
+    ]
+    Path("in.jsonl").write_text(
+        "\n".join(map(json.dumps, [*heard, {"time": START + 1000, "clock": 1000}]))
+    )
+    Path("new.toml").write_text(MOTION)
 
 
 def test_online_equals_offline_on_the_test_sequences():
@@ -71,7 +89,9 @@ def test_decisions_are_written_for_every_frame():
 def test_a_file_of_the_same_sequences_gives_the_same_figures():
     examples = coverage.sequences(coverage.TEST)
     np.savez("a.npz", frames=[e.frames for e in examples], labels=[e.labels for e in examples])
-    assert unflap("replay a.npz --lag 0 --json").out == unflap("replay --lag 0 --json").out
+    ours, theirs = (json.loads(unflap(f"replay {n} --lag 0 --json").out) for n in ("a.npz", ""))
+    assert [*ours.pop("regions").values()] == [*theirs.pop("regions").values()]
+    assert ours == theirs
 
 
 def test_each_file_starts_fresh_regions_and_labels_are_optional():
@@ -80,7 +100,130 @@ def test_each_file_starts_fresh_regions_and_labels_are_optional():
     summary = unflap("replay a.jsonl b.jsonl --model score --json --decisions d.jsonl").json()
     assert (summary["sequences"], summary["alerts"], summary["online"]["episodes"]) == (2, 2, 2)
     assert summary["online"]["accuracy"] is summary["truth"]["flips"] is None
-    assert len({line["region"] for line in lines("d.jsonl")}) == 2
+    assert {line["region"] for line in lines("d.jsonl")} == {"hall", "hall#2"}
+
+
+def test_a_region_that_repeats_takes_no_other_region_s_name():
+    rows = (json.dumps({"region": name, "score": 1}) + "\n" for name in ("a", "a-2", "a-3", "a-4"))
+    Path("a.jsonl").write_text("".join(rows))
+    assert (
+        len(unflap("replay a.jsonl a.jsonl a.jsonl --model score --json").json()["regions"]) == 12
+    )
+
+
+def test_frames_alone_hold_their_verdict_through_missing_frames():
+    Path("a.csv").write_text("score,label\n" + "nan,1\n1,1\n" * 10)
+    alone = unflap("replay a.csv --model score --json").json()["independent"]
+    assert (alone["flips"], alone["accuracy"]) == (0, 1)
+
+
+def test_min_f1_fails_a_config_that_misses_and_figures_come_by_region():
+    rows = (f"{name},{peak * on},{on}\n" for name, peak in (("a", 1), ("b", 0.2)) for on in EPISODE)
+    Path("a.csv").write_text("region,score,label\n" + "".join(rows))
+    regions = unflap("replay a.csv --model score --min-f1 0.6 --json").json()["regions"]
+    assert [(own["alerts"], own["online"]["event_f1"]) for own in regions.values()] == [
+        (2, 1),
+        (0, 0),
+    ]
+    result = unflap("replay a.csv --model score --min-f1 0.7")
+    assert (result.status, "0.6667 is under 0.7" in result.err) == (1, True)
+    assert re.search(r"By region.*\bb .*\ba ", result.out, re.DOTALL)
+
+
+def test_against_shows_what_another_config_would_have_done():
+    capture((0, "OFF"), (10, "ON"), (40, "OFF"), (100, "ON"), (130, "OFF"))
+    Path("old.toml").write_text(MOTION.replace("2m", "10s"))
+    found = unflap("replay in.jsonl --config new.toml --against old.toml --json").json()
+    difference = found["difference"]
+    assert [(each["state"], each["time"][14:19]) for each in difference["go"]] == [
+        ("idle", "00:40"), ("active", "01:40"),
+    ]  # fmt: skip
+    assert (difference["come"], len(difference["move"]), difference["same"]) == ([], 1, 1)
+    assert "1 min 50 s later" in unflap("replay in.jsonl --config new.toml --against old.toml").out
+
+
+def test_a_labelled_episode_in_which_a_timed_sensor_said_nothing_is_missed():
+    capture((0, "OFF"), (10, "ON"), (40, "OFF"))
+    Path("spans.csv").write_text("start,end\n10s,40s\n300s,400s\n")
+    online = unflap("replay in.jsonl --config new.toml --intervals spans.csv --json").json()[
+        "online"
+    ]
+    assert (online["event_f1"], online["accuracy"]) == (0.6667, 0.9)
+
+
+@pytest.mark.parametrize("option", ["--sweep", "--broker embedded", "--min-f1 0.5"])
+def test_an_option_that_cannot_apply_says_why(option):
+    capture((0, "ON"))
+    result = unflap(f"replay in.jsonl --config new.toml {option}")
+    assert (result.status, option.split()[0] in result.err) == (2, True)
+
+
+def test_the_topics_of_a_log_are_its_regions_unless_there_is_a_config():
+    Path("a.log").write_text("hall/score 0.9\nshed/score 0.1\n" * 5)
+    assert [*unflap("replay a.log --model score --json").json()["regions"]] == [
+        "hall_score", "shed_score",
+    ]  # fmt: skip
+    Path("new.toml").write_text(MOTION)
+    error = unflap("replay a.log --config new.toml").err
+    assert "its topics are hall/score, shed/score, and the sources read motion\n" in error
+
+
+def page(command):
+    assert unflap(f"replay {command} --html out.html").status < 2
+    packed = re.search(r'id="data"[^>]*>([^<]*)<', Path("out.html").read_text())[1]
+    return json.loads(gzip.decompress(base64.b64decode(packed)))
+
+
+def bands(found, key="state"):
+    return [(band["start"], band["end"], band[key]) for band in found]
+
+
+def test_the_page_draws_no_missing_frame_as_idle_and_no_open_episode_as_published():
+    scores = ["nan"] * 3 + [0] * 5 + [1] * 5 + [0] * 5 + ["nan"] * 2 + [0] * 2 + [1]
+    Path("a.csv").write_text("score\n" + "\n".join(map(str, scores)))
+    report = page("a.csv --model score")
+    (region,) = report["regions"]
+    assert (report["title"], region["axis"]) == ("a.csv, score", "frame")
+    assert bands(region["states"]) == [(3, 8, "idle"), (8, 13, "active"), (13, 22, "idle")]
+    assert bands(region["gaps"], "reason") == [(0, 3, "missing"), (18, 20, "missing")]
+    assert bands(region["undecided"]) == [(22, 23, "active")]
+    assert [alert["time"] for alert in region["alerts"]] == [8, 13]
+    assert [finding["kind"] for finding in report["findings"]] == ["undecided"]
+
+
+def test_the_page_lists_what_went_wrong_with_its_cause_and_has_pictures():
+    report = page("--lag 0")
+    online = report["summary"]["online"]
+    kinds = Counter(finding["kind"] for finding in report["findings"])
+    assert (kinds["missed"], kinds["false"]) == (
+        36 - online["matched"],
+        online["episodes"] - online["matched"],
+    )
+    mismatches = [each for each in report["findings"] if each["kind"] == "mismatch"]
+    assert sum(each["end"] - each["start"] for each in mismatches) == 8
+    assert all("the lag of 0 frames ran out" in each["reason"] for each in mismatches)
+    alert = next(alert for region in report["regions"] for alert in region["alerts"])
+    assert np.shape(report["pictures"][alert["id"]]["values"]) == (12, 12)
+
+
+def test_the_page_keeps_a_short_episode_whole_in_a_long_recording():
+    scores = np.zeros(50_000)
+    scores[31_234:31_239] = [0.9, 0.95, 1, 0.91, 0.92]
+    np.savez("a.npz", frames=scores)
+    (readings,) = page("a.npz --model score")["regions"][0]["inputs"]
+    at = readings["t"].index(31_234)
+    assert readings["last"][at : at + 6] == [0.9, 0.95, 1, 0.91, 0.92, 0]
+    assert len(readings["t"]) < 4000
+
+
+def test_the_page_of_a_timed_region_has_its_readings_level_and_reasons():
+    capture((0, "OFF"), (10, "ON"), (40, "OFF"), (100, "ON"), (130, "OFF"))
+    (region,) = page("in.jsonl --config new.toml")["regions"]
+    assert region["inputs"][0]["last"] == [0, 1, 0, 1, 0]
+    assert np.interp(START + 70, region["level"]["t"], region["level"]["last"]) == 0.75
+    assert bands(region["states"])[1] == (START + 10, START + 130, "active")
+    assert region["alerts"][1]["reason"] == "off for 2 min"
+    assert region["near_misses"][0]["reason"] == "off for 1 min; it needs 2 min"
 
 
 def test_sequences_that_end_inside_a_file_are_decoded_apart():
@@ -106,6 +249,7 @@ async def test_frames_really_cross_the_broker_and_leave_nothing_behind(broker, p
     assert await retained(peers, broker.port, ["#"]) == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", ["--lag 0", "--model presence"])
 def test_a_stock_mosquitto_changes_no_figure(mosquitto, settings):
     examples = coverage.sequences(range(60, 260))

@@ -1,26 +1,32 @@
 """Online against offline, and both against the labels."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from unflap.arrays import Flags, Ints
-from unflap.judging.measures import Measures, measure
-from unflap.scorers.base import IDLE
+from unflap.arrays import Flags, Floats, Ints
+from unflap.judging.measures import Judge, Measures, idle_label, measure, summarise
 from unflapd.tools.replay.loading import Loader
-from unflapd.tools.replay.rerun import offline
+from unflapd.tools.replay.rerun import Rerun, offline
+from unflapd.tools.replay.tracks import Track
 
 VERDICTS = ("truth", "majority", "independent", "offline", "online")
+
+# Multiples of the model's penalty. From 0.15 they give 0, 0.05, 0.15, 0.4, 1 and 4.
+_SWEPT_FACTORS = (0, 1 / 3, 1, 8 / 3, 20 / 3, 80 / 3)
+_SWEPT_LAGS = (*range(12), 16, 32, 64, 128)
 
 
 @dataclass(frozen=True)
 class Compared:
     """One sequence. Labels are places in the comparison's `names`."""
 
-    region: str
+    track: Track
+    at: slice  # in the track
     start: int  # the region's frame at which it begins
     truth: Ints  # negative where unlabelled
     independent: Ints  # each frame judged alone
@@ -28,6 +34,12 @@ class Compared:
     online: Ints
     delay: Ints
     forced: Flags
+    margin: Floats  # each frame's own evidence; NaN where it is missing
+    seconds: Floats
+
+    @property
+    def region(self) -> str:
+        return self.track.region
 
     @property
     def mismatches(self) -> Flags:
@@ -39,38 +51,57 @@ class Compared:
 class Comparison:
     names: list[str]
     sequences: list[Compared]
-    missing: int  # frames that were no evidence
+    missing: int = 0  # frames that were no evidence
+
+    @cached_property
+    def timed(self) -> bool:
+        """Whether any region is. Accuracy is then a share of the time, not of the frames."""
+        return any(sequence.track.timed for sequence in self.sequences)
+
+    @cached_property
+    def regions(self) -> dict[str, "Comparison"]:
+        own = defaultdict(list)
+        for sequence in self.sequences:
+            own[sequence.region].append(sequence)
+        return {name: Comparison(self.names, sequences) for name, sequences in own.items()}
 
     def column(self, name: str) -> Any:
         return np.concatenate([getattr(sequence, name) for sequence in self.sequences])
 
-    def judge(self, paths: Sequence[Ints]) -> Measures:
-        idle = self.names.index(IDLE) if IDLE in self.names else None
-        return measure(paths, [sequence.truth for sequence in self.sequences], idle)
+    @cached_property
+    def _judge(self) -> Judge | None:
+        if not (self.column("truth") >= 0).any():
+            return None
+        weights = self.column("seconds") + 1e-9 if self.timed else None
+        truth = [sequence.truth for sequence in self.sequences]
+        return Judge(truth, idle_label(self.names), weights=weights)
+
+    def judge(self, verdict: str) -> Measures:
+        if self._judge:
+            return summarise(self._judge.tally(self.column(verdict))[0])
+        paths = [getattr(sequence, verdict) for sequence in self.sequences]
+        return measure(paths, None, idle_label(self.names))
 
     @cached_property
     def measures(self) -> dict[str, Measures | None]:
         """By each of `VERDICTS`. Those that need labels are None without them."""
-        truth = self.column("truth")
         measures = dict[str, Measures | None].fromkeys(VERDICTS)
-        for name in ("truth",) * bool((truth >= 0).any()) + VERDICTS[2:]:
-            measures[name] = self.judge([getattr(sequence, name) for sequence in self.sequences])
-        if measures["truth"]:
-            usual = np.bincount(truth[truth >= 0]).argmax()
-            measures["majority"] = self.judge(
-                [np.full_like(s.truth, usual) for s in self.sequences]
-            )
+        measures |= {verdict: self.judge(verdict) for verdict in VERDICTS[2:]}
+        if self._judge:
+            truth = self.column("truth")
+            weights = self.column("seconds")[truth >= 0] if self.timed else None
+            usual = np.bincount(truth[truth >= 0], weights).argmax()
+            measures["truth"] = self.judge("truth")
+            measures["majority"] = summarise(self._judge.tally(np.full_like(truth, usual))[0])
         return measures
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
-        """What `replay --json` prints."""
+    def figures(self) -> dict[str, Any]:
         differ, forced, delay = map(self.column, ("mismatches", "forced", "delay"))
         figures = {name: _rounded(measures) for name, measures in self.measures.items()}
         return {
             "sequences": len(self.sequences),
             "frames": len(differ),
-            "missing": self.missing,
             "mismatches": int(differ.sum()),
             "unforced_mismatches": int((differ & ~forced).sum()),
             "forced": int(forced.sum()),
@@ -80,30 +111,82 @@ class Comparison:
             "truth": {key: figures["truth"][key] for key in ("flips", "episodes")},
         }
 
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What `replay --json` prints."""
+        regions = {name: dict(own.figures) for name, own in self.regions.items()}
+        return self.figures | {"missing": self.missing, "regions": regions}
+
+    def sweep(self) -> list[dict[str, Any]]:
+        """A row for each penalty, with its lags up to the first at which nothing is forced."""
+        sequences = [each for each in self.sequences if not each.track.timed]
+        tracks = list(dict.fromkeys(each.track for each in sequences))
+        own, rows = tracks[0].model.penalty if 0 < tracks[0].model.penalty < np.inf else 0.15, []
+        for penalty in (float(f"{own * factor:.4g}") for factor in _SWEPT_FACTORS):
+            rerun = Rerun(tracks, penalty)
+            paths = {
+                track: _places(track, self.names)[path]
+                for track, path in zip(tracks, rerun.offline, strict=True)
+            }
+            other = [replace(each, offline=paths[each.track][each.at]) for each in sequences]
+            figures, lags = _rounded(Comparison(self.names, other).judge("offline")), []
+            for lag in _SWEPT_LAGS:
+                lags.append({"lag": lag, **rerun.at(lag)._asdict()})
+                if not lags[-1]["forced"]:
+                    break
+            shown = {key: figures[key] for key in ("accuracy", "flips", "event_f1")}
+            rows.append({"penalty": penalty, **shown, "lags": lags})
+        return rows
+
 
 def compare(loader: Loader) -> Comparison:
-    names = list(
-        dict.fromkeys(name for track in loader.tracks for name in track.model.scorer.labels)
-    )
-    sequences, missing = [], 0
+    labels = (name for track in loader.tracks for name in track.model.scorer.labels)
+    names, sequences = list(dict.fromkeys(labels)), list[Compared]()
+    stretches: Counter[str] = Counter()  # those of a timed region are numbered from 0
     for track in loader.tracks:
-        model = track.model
-        places = np.array([*map(names.index, model.scorer.labels), -1])
-        alone = []
-        for costs in track.costs():
-            alone.append(model.alone(costs))
-            missing += int((~np.isfinite(costs.min(axis=1))).sum())
-        online, delay, forced = track.verdicts.array().T
-        truth = loader.relabel(track, model.scorer.labels)
-        labels = places[np.stack([truth, np.concatenate(alone), offline(track, model), online])]
-        for at in track.spans:
-            truth, independent, off, on = labels[:, at]
-            sequences.append(
-                Compared(
-                    track.region, at.start, truth, independent, off, on, delay[at], forced[at] > 0
-                )
-            )
-    return Comparison(names, sequences, missing)
+        first = stretches[track.region] if track.timed else track.first_frame
+        sequences += _compare(track, loader.relabel(track, track.model.scorer.labels), names, first)
+        stretches[track.region] += track.length
+    return Comparison(names, sequences, loader.missing)
+
+
+def _compare(track: Track, truth: Ints, names: Sequence[str], first: int) -> Iterator[Compared]:
+    margin, alone = _alone(track)
+    online, delay, forced = track.verdicts.array().T
+    labels = _places(track, names)[np.stack([truth, alone, offline(track, track.model), online])]
+    seconds = track.seconds
+    for span in track.spans:
+        if span.stop > track.lead_in:
+            at = slice(max(span.start, track.lead_in), span.stop)
+            truth, alone, off, on = labels[:, at]
+            alone = _through_gaps(alone, np.isnan(margin[at]))
+            yield Compared(
+                track, at, first + at.start, truth, alone, off, on, delay[at], forced[at] > 0,
+                margin[at], seconds[at],
+            )  # fmt: skip
+
+
+def _alone(track: Track) -> tuple[Floats, Ints]:
+    """Each frame's margin, which is NaN where it says nothing, and its own label."""
+    if track.timed:
+        rates = track.values.array()
+        return np.where(rates.any(axis=1), 0.0, np.nan), rates.argmin(axis=1)
+    margins, labels = zip(*map(track.model.judge, track.costs()), strict=True)
+    return np.concatenate(margins), np.concatenate(labels)
+
+
+def _through_gaps(labels: Ints, missing: Flags) -> Ints:
+    """Whoever judges frames alone keeps the last verdict through a missing frame."""
+    if not missing.any():
+        return labels
+    last = np.maximum.accumulate(np.where(missing, 0, np.arange(len(labels))))
+    held: Ints = labels[np.maximum(last, missing.argmin())]
+    return held
+
+
+def _places(track: Track, names: Sequence[str]) -> Ints:
+    """Of its model's labels among `names`. A negative label stays negative."""
+    return np.array([*map(names.index, track.model.scorer.labels), -1])
 
 
 def _rounded(measures: Measures | None) -> dict[str, float | None]:

@@ -10,6 +10,7 @@ from unflap import Example, Model, Scorer
 from unflap.arrays import Floats, Ints, Memory
 from unflap.model import NOMINAL_INTERVAL
 from unflap.scorers.base import IDLE, TWO_LABELS
+from unflapd.cli.options import selection
 from unflapd.config import Config
 from unflapd.tools.replay.loading import Loader
 
@@ -38,7 +39,7 @@ def load_examples(
     """With a `scorer`, frames take its shape and columns, and labels its order."""
     reading = _Indifferent(shape=scorer.shape, columns=scorer.columns) if scorer else _Indifferent()
     loader = Loader(config, [Model(reading, 0.0, 0)] * len(config.sources), keep_frames=True)
-    loader.load_files(paths, label, columns, intervals)
+    loader.load_files(paths, selection(label, columns, None), intervals)
     labels = scorer.labels if scorer else _labels_in_use(loader)
     examples = []
     for track in loader.tracks:

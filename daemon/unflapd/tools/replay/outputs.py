@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import msgspec
 
-from unflapd.engine.events import Alert, Event, Rejected
-from unflapd.runtime.publications import Topics, alert_document
+from unflapd.engine.events import Event, Rejected
+from unflapd.runtime.publications import Topics, timestamp
 from unflapd.terminal import note
 from unflapd.tools.replay.comparison import Comparison
 
@@ -19,7 +19,6 @@ class Transcript:
     """Listens to a replay for what a daemon would have published."""
 
     def __init__(self, topics: Topics, path: Path | None) -> None:
-        self.alerts: list[dict[str, Any]] = []
         self.rejected = 0
         self._topics, self._path = topics, path
 
@@ -38,9 +37,7 @@ class Transcript:
 
     def __call__(self, events: list[Event]) -> None:
         for event in events:
-            if isinstance(event, Alert):
-                self.alerts.append(alert_document(event))
-            elif isinstance(event, Rejected):
+            if type(event) is Rejected:
                 self.rejected += 1
                 if self.rejected <= _NOTED_REFUSALS:
                     note(f"rejected a message on {event.topic}: {event.reason}")
@@ -56,11 +53,13 @@ def write_decisions(comparison: Comparison, path: Path) -> None:
     with path.open("wb") as file:
         for each in comparison.sequences:
             rows = zip(each.online, each.offline, each.forced.tolist(), strict=True)
-            file.writelines(
-                _line({"region": each.region, "frame": frame, "online": names[online],
-                       "offline": names[offline], "forced": forced})
-                for frame, (online, offline, forced) in enumerate(rows, each.start)
-            )  # fmt: skip
+            times = each.track.times.array()[each.at]
+            for place, (online, offline, forced) in enumerate(rows):
+                line = {"region": each.region, "frame": each.start + place}
+                line |= {"online": names[online], "offline": names[offline], "forced": forced}
+                if each.track.timed:
+                    line["time"] = timestamp(times[place])
+                file.write(_line(line))
 
 
 def _line(document: dict[str, Any]) -> bytes:

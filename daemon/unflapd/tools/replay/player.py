@@ -1,4 +1,8 @@
-"""Feeding one recording to an engine of its own."""
+"""Feeds one recording to an engine of its own.
+
+Messages go to the engine as they are. A table is frames, unless its source is timed or it holds
+on/offs with times: then each row is a reading that stands until the next, as on MQTT.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -13,8 +17,11 @@ from unflap.arrays import Floats, Ints
 from unflap.model import NOMINAL_INTERVAL
 from unflapd.config import Config
 from unflapd.engine import Engine
-from unflapd.engine.events import Event
+from unflapd.engine.events import Alert, Event, Rejected
 from unflapd.engine.feed import SAMPLES, Feed
+from unflapd.history.entries import Published
+from unflapd.history.playback import Playback
+from unflapd.history.recorder import published
 from unflapd.messages import UNMARKED, Frames, Message
 from unflapd.recordings import Chunk, Item
 from unflapd.tools.replay.tracks import Track, Tracker
@@ -26,18 +33,21 @@ _MESSAGE_BYTES = 200  # what a message weighs beside its payload
 
 
 class Player:
-    def __init__(
-        self, config: Config, models: Sequence[Model], listener: Listener, keep_frames: bool
-    ) -> None:
-        self._tracker = Tracker(keep_frames)
-        self.engine = Engine(config, self._tracker, models)
-        self._listener = listener
+    def __init__(self, config: Config, models: Sequence[Model], keep_frames: bool) -> None:
+        self.engine = Engine(config, models=models)
+        self.listeners: list[Listener] = []
+        self.alerts: list[Published] = []
+        self.refusal: Rejected | None = None  # the first
+        self.topics: dict[str, None] = {}  # those heard until there was a region
+        self._tracker = Tracker(self.engine, keep_frames)
+        self.engine.observers.append(self._tracker)
         self._messages: list[Message] = []
         self._message_bytes = 0
         self._counts: Counter[str] = Counter()
         self._last: dict[str, tuple[Frames, Floats]] = {}  # held back: it may end its sequence
         self._rows: list[tuple[float, str, Frames]] = []  # of a table that is timed traffic
-        self._truth: defaultdict[str, list[Ints]] = defaultdict(list)
+        self._truth: defaultdict[str, list[tuple[Floats, Ints]]] = defaultdict(list)
+        self._untimed: set[str] = set()
 
     def feed_for(self, name: str) -> Feed:
         """Only a capture has topics. Other files go to the source of their name, or the first."""
@@ -46,76 +56,117 @@ class Player:
 
     def play(self, items: Iterable[Item], feed: Feed) -> list[Track]:
         for item in items:
-            if isinstance(item, Chunk):
-                self._play_chunk(item, feed)
-            elif isinstance(item, Message):
+            if isinstance(item, Message):
                 self._messages.append(item)
                 self._message_bytes += len(item.payload) + _MESSAGE_BYTES
                 if self._message_bytes > _BATCH_BYTES:
                     self._play_messages()
+            elif isinstance(item, Chunk):
+                self._play_chunk(item, feed)
             else:
                 self._play_messages()
-                self._listener(self.engine.advance(item.time, item.clock))
+                self._hear(self.engine.advance(item.time, item.clock))
         self._play_messages()
         self._play_rows(feed)
-        for device, (frame, time) in self._last.items():
-            mark = msgspec.structs.replace(frame.marks[0] if frame.marks else UNMARKED, end=True)
-            self._listener(self.engine.play(feed, device, Frames(frame.values, [mark]), time))
-        # The comparison needs the frames that a capture left open. A daemon would not have
-        # published them yet, so the listener does not hear of them.
-        self.engine.finish()
-        self._tracker.finish()
-        tracks = [track for track in self._tracker.tracks if track.length]
+        cut_off = self._end_tables(feed)
+        tracks = self._tracker.finish()
         for track in tracks:
+            track.has_times = track.region not in self._untimed
+            track.cut_off |= track.region in cut_off
             if track.region in self._truth:
-                track.truth = np.concatenate(self._truth[track.region])
-                if track.readings is not None:
-                    track.truth = track.truth[track.readings]
+                track.truth = self._truth_of(track)
         return tracks
 
+    def play_history(self, playback: Playback) -> list[Track]:
+        """Listeners hear only of the span, not of what led up to it."""
+        batches = playback.play(self.engine)
+        next(batches, None)
+        self._tracker.restored(playback.began)
+        for events in batches:
+            if playback.warming:
+                self.alerts += [published(event) for event in events if type(event) is Alert]
+            else:
+                self._hear(events)
+        return [each for each in self._tracker.finish() if each.region not in playback.left_out]
+
+    def _hear(self, events: list[Event]) -> None:
+        for event in events:
+            if type(event) is Alert:
+                self.alerts.append(published(event, event.picture is not None))
+            elif type(event) is Rejected:
+                self.refusal = self.refusal or event
+        for listener in self.listeners:
+            listener(events)
+
     def _play_messages(self) -> None:
-        self._listener(self.engine.process(self._messages))
+        if not self.engine.regions:
+            self.topics.update(dict.fromkeys(message.topic for message in self._messages))
+        self._hear(self.engine.process(self._messages))
         self._messages, self._message_bytes = [], 0
+
+    def _play_chunk(self, chunk: Chunk, feed: Feed) -> None:
+        device, frames, labels, times = chunk
+        count, names = len(frames.values), _regions(feed, device)
+        timed = feed.source.timed
+        if times is None:
+            times = NOMINAL_INTERVAL * (np.arange(count, dtype=np.float64) + self._counts[device])
+            self._untimed.update(names)
+        else:
+            timed |= feed.timed or (frames.on_off and feed.source.tick is None)
+        self._counts[device] += count
+        for name in names:
+            self._truth[name].append((times, np.full(count, -1) if labels is None else labels))
+        if timed:
+            rows = (_part(frames, slice(at, at + 1)) for at in range(count))
+            self._rows += zip(times.tolist(), [device] * count, rows, strict=True)
+            return
+        if device in self._last:
+            self._hear(self.engine.play(feed, device, *self._last[device]))
+        if count > 1:
+            self._hear(self.engine.play(feed, device, _part(frames, slice(-1)), times[:-1]))
+        last = _part(frames, slice(-1, None))
+        self._last[device] = Frames(last.values.copy(), last.marks), times[-1:].copy()
 
     def _play_rows(self, feed: Feed) -> None:
         """In the order of their times. The last readings stand until their wait is over."""
+        if not self._rows:
+            return
         self._rows.sort(key=itemgetter(0))
-        origin = self._rows[0][0] if self._rows else 0.0
+        origin = self._rows[0][0]
         for time, device, row in self._rows:
             if row.marks:  # a file has no duplicates
                 row.marks = [msgspec.structs.replace(row.marks[0], seq=None)]
             self.engine.take(feed, Message(device, b"", time, time - origin), row, device=device)
-        if self._rows:
-            regions = self.engine.regions.values()
-            standing = (each for each in regions if each.inputs[0].reports != SAMPLES)
-            dues = [each.decoder.due for each in standing if each.decoder]
-            end = max([self.engine.clock, *filter(math.isfinite, dues)])
-            self._listener(self.engine.advance(origin + end, end))
-
-    def _play_chunk(self, chunk: Chunk, feed: Feed) -> None:
-        device, frames, labels, times = chunk
-        count = len(frames.values)
-        switch = frames.on_off and feed.source.tick is None and times is not None
-        if times is None:
-            times = np.arange(count, dtype=np.float64) + self._counts[device]
-            times *= NOMINAL_INTERVAL
-        self._counts[device] += count
-        for name in [f"{device}-{zone}" for zone in feed.source.zones] or [device]:
-            self._truth[name].append(np.full(count, -1) if labels is None else labels)
-        if feed.source.timed or switch or (feed.timed and chunk.times is not None):
-            marks = frames.marks
-            for at, time in enumerate(times.tolist()):
-                row = Frames(
-                    frames.values[at : at + 1], marks and marks[at : at + 1], frames.on_off
-                )
-                self._rows.append((time, device, row))
-            return
-        if device in self._last:
-            self._listener(self.engine.play(feed, device, *self._last[device]))
-        body, last = (
-            Frames(frames.values[part], frames.marks and frames.marks[part])
-            for part in (slice(-1), slice(-1, None))
+        standing = (
+            each for each in self.engine.regions.values() if each.inputs[0].reports != SAMPLES
         )
-        if count > 1:
-            self._listener(self.engine.play(feed, device, body, times[:-1]))
-        self._last[device] = Frames(last.values.copy(), last.marks), times[-1:].copy()
+        dues = [each.decoder.due for each in standing if each.decoder]
+        end = max([self.engine.clock, *filter(math.isfinite, dues)])
+        self._hear(self.engine.advance(origin + end, end))
+
+    def _end_tables(self, feed: Feed) -> set[str]:
+        """A sequence ends with its file. Returns the regions for which nothing else said so."""
+        cut_off = set()
+        for device, (frame, time) in self._last.items():
+            mark = frame.marks[0] if frame.marks else UNMARKED
+            if not mark.end:
+                cut_off.update(_regions(feed, device))
+            ended = Frames(frame.values, [msgspec.structs.replace(mark, end=True)])
+            self._hear(self.engine.play(feed, device, ended, time))
+        return cut_off
+
+    def _truth_of(self, track: Track) -> Ints:
+        times, labels = map(np.concatenate, zip(*self._truth[track.region], strict=True))
+        if track.timed:  # a row's label stands until the next row
+            order = np.argsort(times, kind="stable")
+            rows = np.searchsorted(times[order], track.times.array() + 1e-6) - 1
+            labels = labels[order[rows]]
+        return np.asarray(labels, np.int64)
+
+
+def _regions(feed: Feed, device: str) -> list[str]:
+    return [f"{device}-{zone}" for zone in feed.source.zones] or [device]
+
+
+def _part(frames: Frames, part: slice) -> Frames:
+    return Frames(frames.values[part], frames.marks and frames.marks[part], frames.on_off)

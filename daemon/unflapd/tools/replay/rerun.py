@@ -1,4 +1,4 @@
-"""Decoding tracks again: offline, or with another penalty or lag."""
+"""Decodes tracks again: offline, or with another penalty or lag."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -9,14 +9,14 @@ import numpy as np
 from unflap import DecoderBank, Model, OfflineDecoder
 from unflap.arrays import Floats, Ints
 from unflap.decoding.bank import MAX_LAG
-from unflap.decoding.kernels import DECIDED, FORCED
 from unflap.decoding.timed import cheapest_path
+from unflap.judging.running import decode
 from unflapd.tools.replay.tracks import Track
 
 _PART = 2**16  # frames
 
 
-class Outcome(NamedTuple):
+class Differing(NamedTuple):
     mismatches: int
     forced: int
 
@@ -24,42 +24,49 @@ class Outcome(NamedTuple):
 def offline(track: Track, model: Model) -> Ints:
     """The offline labels of all the track's sequences."""
     if track.start is not None:
-        return cheapest_path(track.values.array(), track.start, track.verdicts.array()[:, 0])
-    paths, decoder = [], OfflineDecoder(model.transitions)
-    for costs, ends in _pieces(track):
-        decoder.push(costs)
-        if ends:
-            paths.append(decoder.path())
-            decoder = OfflineDecoder(model.transitions)
+        return cheapest_path(next(track.costs()), track.start, track.verdicts.array()[:, 0])
+    paths = []
+    for parts in _sequences(track):
+        decoder = OfflineDecoder(model.transitions)
+        for costs in parts:
+            decoder.push(costs)
+        paths.append(decoder.path())
     return model.transitions.labels[np.concatenate(paths)]
 
 
+def undecided(track: Track) -> int:
+    """How many frames a daemon would still have had open where the recording stops."""
+    if track.timed or not track.cut_off:
+        return track.unpublished
+    bank, last = DecoderBank(track.model.transitions, track.model.lag), len(track.spans) - 1
+    for place, parts in enumerate(_sequences(track)):
+        for costs in parts:
+            if place == last:
+                bank.push(np.zeros(len(costs), np.int64), costs)
+    return bank.open_frames(0)
+
+
 class Rerun:
-    """The tracks at one penalty, or at their models' own."""
+    """Tracks that go by frame, at one penalty or at their models' own."""
 
     def __init__(self, tracks: Sequence[Track], penalty: float | None = None) -> None:
-        self._tracks = tracks
-        models = {id(track.model): track.model for track in tracks}
-        changed = {key: model.replace(penalty=penalty) for key, model in models.items()}
-        self._models = [changed[id(track.model)] for track in tracks]
-        self.offline = list(map(offline, tracks, self._models))
+        self.tracks = [track for track in tracks if not track.timed]
+        models = {id(track.model): track.model for track in self.tracks}
+        self._models = {key: model.replace(penalty=penalty) for key, model in models.items()}
+        self.offline = [offline(track, self._models[id(track.model)]) for track in self.tracks]
 
-    def at(self, lag: int) -> Outcome:
+    def at(self, lag: int) -> Differing:
         mismatches = forced = 0
-        for track, model, path in zip(self._tracks, self._models, self.offline, strict=True):
-            if track.timed:  # it has no lag
-                continue
-            bank, done = DecoderBank(model.transitions, lag), 0
-            for costs, ends in _pieces(track):
-                last = ends & (np.arange(len(costs)) == len(costs) - 1)
-                decisions = bank.push(np.zeros(len(costs), np.int64), costs, last).decisions
-                mismatches += int((decisions[:, DECIDED] != path[done:][: len(decisions)]).sum())
-                forced += int(decisions[:, FORCED].sum())
-                done += len(decisions)
-        return Outcome(mismatches, forced)
+        models = {key: model.replace(lag=lag) for key, model in self._models.items()}
+        for track, path in zip(self.tracks, self.offline, strict=True):
+            ((online, flags),) = decode([models[id(track.model)]], _sequences(track), fresh=False)
+            mismatches += int((online.labels != path)[track.lead_in :].sum())
+            forced += int(flags[track.lead_in :].sum())
+        return Differing(mismatches, forced)
 
-    def sufficient_lag(self, short: int) -> int | None:
-        """The smallest lag above `short` that has no mismatch, if any within the limit does."""
+    def sufficient_lag(self) -> int | None:
+        """The smallest lag above their own that has no mismatch, if any within the limit does."""
+        short = min((model.lag for model in self._models.values()), default=MAX_LAG)
         enough = short + 1
         while enough > MAX_LAG or self.at(enough).mismatches:
             if enough >= MAX_LAG:
@@ -71,15 +78,16 @@ class Rerun:
         )
 
 
-def _pieces(track: Track) -> Iterator[tuple[Floats, bool]]:
-    """The costs, cut at the ends of sequences, and whether each piece ends one."""
-    stops, done = [span.stop for span in reversed(track.spans)], 0
-    for costs in track.costs():
-        while len(costs):
-            count = min(stops[-1] - done, len(costs), _PART)
-            done += count
-            ends = done == stops[-1]
-            if ends:
-                stops.pop()
-            yield costs[:count], ends
-            costs = costs[count:]
+def _sequences(track: Track) -> Iterator[Iterator[Floats]]:
+    """Each sequence's costs, in parts. One must be read to its end before the next."""
+    costs, rest = track.costs(), np.empty((0, 0))
+
+    def parts(count: int) -> Iterator[Floats]:
+        nonlocal rest
+        while count:
+            rest = rest if len(rest) else next(costs)
+            size = min(count, len(rest), _PART)
+            part, rest, count = rest[:size], rest[size:], count - size
+            yield part
+
+    return (parts(span.stop - span.start) for span in track.spans)

@@ -1,4 +1,4 @@
-"""Sending tracks through a real broker and a daemon of their own, under a throwaway prefix."""
+"""Sends tracks through a real broker and a daemon of their own, under a throwaway prefix."""
 
 import asyncio
 import contextlib
@@ -6,6 +6,7 @@ import secrets
 import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
+from datetime import datetime
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from unflap import Model
 from unflapd.config import Broker, Config, Source
 from unflapd.config.duration import Duration
 from unflapd.engine import Engine
+from unflapd.history.entries import Published
 from unflapd.loop import Alarm
 from unflapd.mqtt.client import BrokerError, subscribe
 from unflapd.mqtt.wire import Wire, open_wire
@@ -32,7 +34,7 @@ _HEARD = ("+/decision", "+/alert", "status")
 _NEVER = Duration.parse("never")
 
 
-async def cross(broker: Broker, tracks: Sequence[Track]) -> list[dict[str, Any]]:
+async def send_through(broker: Broker, tracks: Sequence[Track]) -> list[Published]:
     """Replace the tracks' verdicts with those that come back over MQTT. Returns the alerts."""
     prefix, alarm = f"unflap-replay-{secrets.token_hex(4)}", Alarm()
     async with (
@@ -66,8 +68,9 @@ class _Exchange:
     def __init__(self, wire: Wire, alarm: Alarm, prefix: str, tracks: Sequence[Track]) -> None:
         self._wire, self._alarm, self._prefix, self._tracks = wire, alarm, prefix, tracks
         self.models = list({id(track.model): track.model for track in tracks}.values())
-        self.alerts: list[dict[str, Any]] = []
-        self._decisions: dict[str, dict[int, dict[str, Any]]] = {t.region: {} for t in tracks}
+        self.alerts: list[Published] = []
+        # On the broker, a track's region is its place in the list: its name may not fit a topic.
+        self._decisions: list[dict[int, dict[str, Any]]] = [{} for _ in tracks]
         self._sent = self._confirmed = self._decided = 0
         self._cleared = False
 
@@ -104,20 +107,20 @@ class _Exchange:
             if stats.refusals or time.monotonic() - progressed > _PATIENCE:
                 raise BrokerError(f"only {self._decided} of {total} decisions came back over MQTT")
             await self._alarm.sleep(0.01)
-        for track in self._tracks:
-            labels, decisions = track.model.scorer.labels, self._decisions[track.region]
+        for track, decisions in zip(self._tracks, self._decisions, strict=True):
+            labels = track.model.scorer.labels
             ordered = map(decisions.__getitem__, range(track.length))
             rows = [
                 (labels.index(each["state"]), each["delay"], each["forced"]) for each in ordered
             ]
-            track.verdicts = Column()
-            track.verdicts.extend(np.array(rows, np.int64))
+            track.verdicts = Column(np.array(rows, np.int64))
 
     async def clean_up(self) -> None:
         """Clear every retained topic that the daemon left."""
         own = Topics.of(Config(prefix=self._prefix))
         deadline = time.monotonic() + _PATIENCE
-        topics = [own.status, *chain.from_iterable(map(own.retained, self._decisions))]
+        regions = map(str, range(len(self._tracks)))
+        topics = [own.status, *chain.from_iterable(map(own.retained, regions))]
         # The status goes last. amqtt confirms before it acts, so wait to see it cleared.
         while not self._cleared and time.monotonic() < deadline:
             self._wire.check()
@@ -141,8 +144,8 @@ class _Exchange:
             _, region, leaf = message.topic.split("/")
             document = msgspec.json.decode(message.payload)
             if leaf == "alert":
-                self.alerts.append(document)
-            elif self._decisions[region].setdefault(document["frame"], document) is document:
+                self.alerts.append(_alert(document, self._tracks[int(region)].region))
+            elif self._decisions[int(region)].setdefault(document["frame"], document) is document:
                 self._decided += 1
         self._wire.acknowledge(arrived)
         return bool(arrived)
@@ -151,11 +154,18 @@ class _Exchange:
         return f"{self._prefix}/{region}/frame/{[*map(id, self.models)].index(id(model))}"
 
     def _interleaved(self) -> Iterator[tuple[str, bytes]]:
-        for turn in zip_longest(*map(self._messages, self._tracks)):
+        for turn in zip_longest(*map(self._messages, range(len(self._tracks)))):
             yield from filter(None, turn)
 
-    def _messages(self, track: Track) -> Iterator[tuple[str, bytes]]:
-        topic, frames = self._topic(track.model, track.region), track.values.array()
+    def _messages(self, place: int) -> Iterator[tuple[str, bytes]]:
+        track = self._tracks[place]
+        topic, frames = self._topic(track.model, str(place)), track.values.array()
         for seq, (frame, end) in enumerate(zip(frames, track.ends.tolist(), strict=True)):
             document = {_KEYS[frame.ndim]: frame.tolist(), "seq": seq, "end": end}
             yield topic, msgspec.json.encode(document)
+
+
+def _alert(document: dict[str, Any], region: str) -> Published:
+    times = {key: datetime.fromisoformat(document[key]).timestamp() for key in ("time", "decided")}
+    fields: dict[str, Any] = document | times | {"region": region, "picture": False}
+    return Published(*(fields[name] for name in Published.__struct_fields__))

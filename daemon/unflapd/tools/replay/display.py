@@ -1,0 +1,224 @@
+"""A comparison, for a person to read."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.table import Table
+
+from unflap.arrays import Ints
+from unflap.judging.measures import Measures
+from unflap.model import NOMINAL_INTERVAL
+from unflapd.config.duration import say_duration
+from unflapd.history.differences import Difference
+from unflapd.history.entries import Published
+from unflapd.history.listing import local_time
+from unflapd.recordings.times import FIRST_EPOCH
+from unflapd.runtime.publications import timestamp
+from unflapd.terminal import printable, show, table
+from unflapd.tools.replay.comparison import Compared, Comparison
+
+TITLES = {"independent": "frames alone"}
+
+_SHOWN_SEQUENCES = 5
+_SHOWN_FRAMES = 60
+_SHOWN_ALERTS = 12
+_SHOWN_REGIONS = 10
+_SHOWN_CHANGES = 40
+_SYMBOLS = "0123456789abcdefghijklmnopqrstuvwxyz"
+
+
+def measures_table(rows: dict[str, Measures | None]) -> Table:
+    shown = table("", "accuracy", "flips", "episodes", "matched", "event F1")
+    for name, each in rows.items():
+        if each:
+            figures = each.accuracy, each.flips, each.episodes, each.matched, each.event_f1
+            shown.add_row(TITLES.get(name, name), *map(_figure, figures))
+    return shown
+
+
+def show_report(
+    comparison: Comparison,
+    summary: dict[str, Any],
+    alerts: Sequence[Published],
+    difference: Difference | None,
+    against: Path | None,
+) -> None:
+    timed = all(sequence.track.has_times for sequence in comparison.sequences) or comparison.timed
+    if not comparison.measures["truth"] and difference is None:
+        show_alerts(alerts, timed)
+    show_comparison(comparison)
+    if len(summary["regions"]) > 1:
+        show_regions(summary["regions"])
+    if "sweep" in summary:
+        show_sweep(summary["sweep"])
+    elif summary["mismatches"] or not (comparison.timed or difference):
+        _show_differing(comparison)
+    if difference:
+        show_difference(difference, f"of {against}" if against else "that were published", timed)
+    show_verdict(summary)
+
+
+def show_comparison(comparison: Comparison) -> None:
+    figures = comparison.figures
+    frames = (
+        f"{figures['frames']} {'frames or stretches of time' if comparison.timed else 'frames'}"
+    )
+    missing = f", {comparison.missing} of them missing" if comparison.missing else ""
+    show(f"{_count(figures['sequences'], 'sequence')}, {frames}{missing}\n")
+    show(measures_table(comparison.measures))
+    if not comparison.timed:
+        show(
+            f"\nDecisions waited {figures['mean_delay']} frames on average and "
+            f"{figures['max_delay']} at most; {figures['forced']} were forced."
+        )
+
+
+def _show_differing(comparison: Comparison) -> None:
+    """Where online differs from offline or, if nowhere, from the frames alone."""
+    rival = "offline" if comparison.figures["mismatches"] else "independent"
+    differing = [
+        each for each in comparison.sequences if (each.online != getattr(each, rival)).any()
+    ]
+    if differing:
+        first = f" (the first {_SHOWN_SEQUENCES})" if len(differing) > _SHOWN_SEQUENCES else ""
+        title = TITLES.get(rival, rival)
+        show(f"\nOnline differs from {title} in {_count(len(differing), 'sequence')}{first}:")
+    names = comparison.names
+    symbols = [
+        n if all(len(m) == 1 for m in names) else _SYMBOLS[i % 36] for i, n in enumerate(names)
+    ]
+    for sequence in differing[:_SHOWN_SEQUENCES]:
+        _show_strips(sequence, getattr(sequence, rival), [*symbols, "-"])
+
+
+def _show_strips(sequence: Compared, rival: Ints, symbols: list[str]) -> None:
+    differs = sequence.online != rival
+    start = max(0, min(int(differs.argmax()) - _SHOWN_FRAMES // 3, len(differs) - _SHOWN_FRAMES))
+    window = slice(start, start + _SHOWN_FRAMES)
+    show(f"\n  {printable(sequence.region)}, from frame {sequence.start + start}")
+    for name in ("truth", "independent", "offline", "online"):
+        labels = getattr(sequence, name)[window]
+        if (labels >= 0).any():
+            show(f"    {TITLES.get(name, name):<13}{printable(''.join(np.take(symbols, labels)))}")
+    show(f"    {'':<13}{''.join(np.where(differs[window], '^', ' '))}".rstrip())
+
+
+def show_verdict(summary: dict[str, Any]) -> None:
+    found = f"{_count(summary['mismatches'], 'mismatch', 'es')} in {summary['frames']} frames"
+    if not summary["mismatches"]:
+        show(f"\nOnline equals offline: {found}.", style="bold green")
+    elif summary["unforced_mismatches"]:
+        unforced = f"{summary['unforced_mismatches']} of them not forced"
+        show(f"\n{found}, {unforced}. That is a bug: please report it.", style="bold red")
+    else:
+        lag = summary["sufficient_lag"]
+        cure = f"The smallest lag that removes them is {lag}." if lag else "Lower the penalty."
+        show(f"\n{found}, all forced: the lag is too short. {cure}", style="bold red")
+
+
+def show_alerts(alerts: Sequence[Published], timed: bool) -> None:
+    """Unless the recording is `timed`, they are placed by their frames."""
+    first = f", of which the first {_SHOWN_ALERTS}" if len(alerts) > _SHOWN_ALERTS else ""
+    show(f"{_count(len(alerts), 'alert')}{first}{':' if alerts else '.'}\n")
+    if alerts:
+        shown = table("region", "state", *(("decided", "reason") if timed else ("frame",)), left=4)
+        for alert in alerts[:_SHOWN_ALERTS]:
+            reason = [alert.reason] if timed else []
+            shown.add_row(
+                *map(printable, (alert.region, alert.state, _when(alert, timed), *reason))
+            )
+        show(shown)
+        show("")
+
+
+def _when(alert: Published, timed: bool) -> str:
+    if not timed:
+        return str(alert.frame)
+    return local_time(alert.decided) if alert.decided > FIRST_EPOCH else f"{alert.decided:.1f} s"
+
+
+def show_regions(regions: dict[str, dict[str, Any]]) -> None:
+    """The worst first."""
+    ranked = sorted(regions, key=lambda name: (_rank(regions[name]), -regions[name]["alerts"]))
+    shown = table("region", "alerts", "accuracy", "episodes", "labelled", "matched", "event F1")
+    for name in ranked[:_SHOWN_REGIONS]:
+        own, online = regions[name], regions[name]["online"]
+        figures = own["alerts"], online["accuracy"], online["episodes"], own["truth"]["episodes"]
+        shown.add_row(
+            printable(name), *map(_figure, (*figures, online["matched"], online["event_f1"]))
+        )
+    some = f" (the worst {_SHOWN_REGIONS} of {len(regions)})" * (len(regions) > _SHOWN_REGIONS)
+    show(f"\nBy region{some}:\n")
+    show(shown)
+
+
+def _rank(figures: dict[str, Any]) -> float:
+    f1: float | None = figures["online"]["event_f1"]
+    return 2.0 if f1 is None else f1
+
+
+def show_difference(difference: Difference, rival: str, timed: bool) -> None:
+    come, go, move, same = difference
+    if not difference.changes:
+        show(f"\nNothing differs from the {_count(same, 'alert')} {rival}.")
+        return
+    counts = f"{len(come)} would come, {len(go)} would go and {len(move)} would move"
+    show(f"\nAgainst the alerts {rival}, {counts}; {same} would stay.\n")
+    rows = [(alert, "comes", alert.reason) for alert in come]
+    rows += [(alert, "goes", alert.reason) for alert in go]
+    rows += [(before, "moves", _shift(before, after, timed)) for before, after in move]
+    rows.sort(key=lambda row: row[0].decided)
+    shown = table("region", "state", "decided" if timed else "frame", "", "", left=5)
+    for alert, change, detail in rows[:_SHOWN_CHANGES]:
+        cells = alert.region, alert.state, _when(alert, timed), change, detail
+        shown.add_row(*map(printable, cells))
+    show(shown)
+    if len(rows) > _SHOWN_CHANGES:
+        show(f"…and {len(rows) - _SHOWN_CHANGES} more, which --json lists.")
+
+
+def _shift(before: Published, after: Published, timed: bool) -> str:
+    later = after.decided - before.decided
+    if abs(later) < 0.001:
+        return f"dated {say_duration(abs(after.time - before.time))} differently"
+    amount = say_duration(abs(later))
+    if not timed:
+        amount = _count(round(abs(later) / NOMINAL_INTERVAL), "frame")
+    return f"{amount} {'later' if later > 0 else 'earlier'}"
+
+
+def difference_document(difference: Difference) -> dict[str, Any]:
+    def brief(alert: Published) -> dict[str, Any]:
+        times = {"time": timestamp(alert.time), "decided": timestamp(alert.decided)}
+        what = {"region": alert.region, "state": alert.state, "frame": alert.frame}
+        return what | times | {"reason": alert.reason}
+
+    return {
+        "come": [brief(alert) for alert in difference.come],
+        "go": [brief(alert) for alert in difference.go],
+        "move": [{"before": brief(old), "after": brief(new)} for old, new in difference.move],
+        "same": difference.same,
+    }
+
+
+def show_sweep(rows: Sequence[dict[str, Any]]) -> None:
+    shown = table("penalty", *(f"{row['penalty']:g}" for row in rows))
+    for key, title in (("accuracy", "accuracy"), ("flips", "flips"), ("event_f1", "event F1")):
+        shown.add_row(title, *(_figure(row[key]) for row in rows))
+    shown.add_section()
+    for outcomes in zip_longest(*(row["lags"] for row in rows)):
+        cells = (f"{at['mismatches']}/{at['forced']}" if at else "" for at in outcomes)
+        shown.add_row(f"lag {next(filter(None, outcomes))['lag']}", *cells)
+    show("\nOffline results for each penalty, then mismatches/forced decisions at each lag:\n")
+    show(shown)
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
+
+
+def _count(number: int, noun: str, plural: str = "s") -> str:
+    return f"{number} {noun}{'' if number == 1 else plural}"

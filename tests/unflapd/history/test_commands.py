@@ -1,0 +1,81 @@
+import json
+import random
+import re
+
+import pytest
+
+from tests.unflapd.entry_point import unflap
+from tests.unflapd.history.house import WASHER
+from tests.unflapd.history.test_past import ARRAY, visit
+from tests.unflapd.history.test_playback import SOURCES, act
+
+
+def run(house, words):
+    house.archive()
+    return unflap(words, "--config", house.file)
+
+
+def test_history_lists_what_happened_in_order(washer):
+    washer.hold("plug/state", "offline", 90).hold("plug", "\x1b[31m", 1).hold("plug", 1, 1)
+    lines = [re.sub(" +", " ", line[21:]) for line in run(washer, "history").out.splitlines()]
+    assert lines[2:5] == [
+        "washer near miss above 10 W for 25 s; it needs 3 min",
+        "washer active above 10 W for 3 min",
+        "washer near miss under 10 W for 4 min; it needs 5 min",
+    ]
+    assert [line.split()[1] for line in lines[5:]] == ["idle", "offline", "refusal", "online"]
+    assert lines[-1].endswith("after 91 s")
+    assert "\x1b" not in "".join(lines)
+
+
+def test_history_can_be_narrowed(washer):
+    since = f"--since {2 * 86400 - 4000}s"
+    (alert,) = run(washer, f"history --json --region washer {since}").json()["events"]
+    assert (alert["kind"], alert["id"]) == ("alert", washer.alerts[1].id)
+    assert "'dryer'" in run(washer, "history --region dryer").err
+    assert "--since: expected" in run(washer, "history --since soon").err
+
+
+@pytest.mark.parametrize("command", ["history", "replay --history 7d"])
+def test_without_a_history_the_folder_is_named(tmp_path, monkeypatch, command):
+    monkeypatch.setenv("STATE_DIRECTORY", str(tmp_path))
+    result = unflap(command)
+    assert (result.status, f"no history in {tmp_path}" in result.err) == (2, True)
+
+
+def test_replay_shows_which_alerts_would_come_go_or_move(washer):
+    assert "Nothing differs from the 2 alerts" in run(washer, "replay --history 7d").out
+    shown = run(washer, "replay --history 7d --set on_after=10s").out
+    assert "2 would come, 0 would go and 1 would move; 1 would stay" in shown
+    assert re.search(r"active .* moves +2 min 50 s earlier", shown)
+
+
+@pytest.mark.parametrize("seed", [10, 11])
+def test_replay_of_a_part_agrees_with_what_was_published_and_with_offline(houses, seed, tmp_path):
+    house, chance = houses(SOURCES + ARRAY), random.Random(seed)
+    for count in range(700):
+        act(house, chance)
+        if count % 300 == 0:
+            visit(house)
+    page = tmp_path / "page.html"
+    summary = run(house, f"replay --history {2 * 86400 - 9000}s --json --html {page}")
+    summary = json.loads(summary.out)
+    difference = summary["difference"]
+    assert (difference["come"], difference["go"], difference["move"]) == ([], [], [])
+    assert 0 < difference["same"] == summary["alerts"] < len(house.alerts)
+    assert (summary["unforced_mismatches"], len(summary["regions"])) == (0, 6)
+
+
+async def test_labels_from_the_page_judge_a_replay(washer):
+    assert "needs labels" in run(washer, "replay --history 7d --min-f1 1").err
+    await washer.past.mark_missed("washer", washer.began + 600, washer.began + 625)
+    assert run(washer, "replay --history 7d --min-f1 1").status == 1
+    assert run(washer, "replay --history 7d --min-f1 1 --set on_after=10s").status == 0
+    await washer.past.mark_wrong("washer", washer.alerts[0].id)
+    assert run(washer, "replay --history 7d --json").json()["online"]["event_f1"] == 0
+
+
+def test_a_source_that_now_reads_another_field_is_named(washer):
+    washer.file.write_text(f'state_dir = "state"\n{WASHER}field = "power"')
+    result = run(washer, "replay --history 7d")
+    assert (result.status, "no source reads plug as it was recorded" in result.err) == (2, True)
