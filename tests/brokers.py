@@ -1,5 +1,6 @@
 """Real brokers on free loopback ports."""
 
+import asyncio
 import base64
 import contextlib
 import hashlib
@@ -82,6 +83,18 @@ class BrokerProcess:
         self.process.send_signal(how)
         self.process.wait(30)
 
+    def log(self):
+        return (self.folder / "broker.log").read_text()
+
+    def save(self):
+        """Have Mosquitto save now, as it does every half hour."""
+        file = self.folder / "mosquitto.db"
+        file.unlink(missing_ok=True)
+        self.process.send_signal(signal.SIGUSR1)
+        while not file.exists():
+            assert self.process.poll() is None
+            time.sleep(0.01)
+
     def forget(self):
         """Stop, and lose every session and retained message."""
         self.stop(signal.SIGKILL)
@@ -101,9 +114,15 @@ def broker(tmp_path):
         yield running
 
 
-@pytest.fixture(params=MOSQUITTOS or [None], ids=lambda path: "-".join(Path(path or "").parts[-3:]))
+_FURTHER = [pytest.param(path, marks=pytest.mark.slow) for path in MOSQUITTOS[1:]]
+
+
+@pytest.fixture(
+    params=[next(iter(MOSQUITTOS), None), *_FURTHER],
+    ids=lambda path: "-".join(Path(path or "").parts[-3:]),
+)
 def mosquitto(request, tmp_path):
-    """Starts each Mosquitto in turn, with the given lines of config."""
+    """Starts each Mosquitto in turn, with the given lines of config. All but the first are slow."""
     require(request.param, "Mosquitto")
     started = []
 
@@ -115,6 +134,35 @@ def mosquitto(request, tmp_path):
     yield start
     for running in started:
         running.stop(signal.SIGKILL)
+
+
+@contextlib.asynccontextmanager
+async def cable(port):
+    """A TCP relay. Yields its port, a way to cut it, and the directions that lose everything."""
+    writers, deaf = [], set()
+
+    async def pipe(reader, writer, direction):
+        with contextlib.suppress(OSError):
+            while data := await reader.read(2**16):
+                if direction not in deaf:
+                    writer.write(data)
+        writer.close()
+
+    async def relay(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            answers, upstream = await asyncio.open_connection("127.0.0.1", port)
+            writers.extend([writer, upstream])
+            await asyncio.gather(pipe(reader, upstream, "up"), pipe(answers, writer, "down"))
+
+    def cut():
+        while writers:
+            writers.pop().transport.abort()
+        deaf.clear()
+
+    server = await asyncio.start_server(relay, "127.0.0.1", 0)
+    yield server.sockets[0].getsockname()[1], cut, deaf
+    cut()
+    server.close()
 
 
 class RabbitMQ:

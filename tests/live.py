@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import json
 import os
 import signal
@@ -9,12 +10,15 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.error
+import urllib.request
 from collections import defaultdict
 
 import paho.mqtt.client as paho
 import pytest
 
-PATIENCE = 90  # seconds; the first start compiles
+PATIENCE = 60  # seconds; the first start compiles
+HTTP = '[http]\nlisten = "127.0.0.1:0"\n'
 
 
 async def until(condition, what="the condition", seconds=PATIENCE):
@@ -87,14 +91,16 @@ class DaemonProcess:
         folder.mkdir(parents=True, exist_ok=True)
         self.config.write_text(config)
 
-    def launch(self):
+    def launch(self, stderr=subprocess.PIPE):
         self.process = subprocess.Popen(
             [sys.executable, "-m", "unflapd", *self.command, "--config", self.config],
             env=os.environ | {"STATE_DIRECTORY": str(self.state)} | self.env,
-            stderr=subprocess.PIPE,
+            stderr=stderr,
             text=True,
         )
-        self._reader = threading.Thread(target=self._collect, args=[self.process.stderr])
+        self._reader = threading.Thread(
+            target=self._collect, args=[self.process.stderr or io.StringIO()]
+        )
         self._reader.start()
         return self
 
@@ -111,6 +117,17 @@ class DaemonProcess:
             lambda: len(self.logged(text)) >= count or self.process.poll() is not None, text
         )
         assert len(self.logged(text)) >= count, "".join(self.lines)
+
+    def health(self):
+        """The HTTP status and the text of /healthz, for a config with `HTTP`."""
+        url = json.loads(self.logged('"serving"')[-1])["url"].rstrip("/")
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            answer = opener.open(f"{url}/healthz", timeout=PATIENCE)
+        except urllib.error.HTTPError as error:
+            answer = error
+        with answer:
+            return answer.status, answer.read().decode()
 
     async def start(self):
         """Launch, and wait until it has subscribed."""

@@ -15,6 +15,7 @@ import asyncio
 import contextlib
 import math
 import secrets
+import socket
 import time
 from bisect import bisect
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -52,6 +53,7 @@ MAX_INBOX_BYTES = 32 * 2**20
 _BATCH_MESSAGES, _BATCH_BYTES = 256, 2**20
 _CHUNK_BYTES = 2**18  # read or written at a time
 _MESSAGE_OVERHEAD = 400  # bytes
+_QUICK_ACK = getattr(socket, "TCP_QUICKACK", 0)  # Linux has it
 _NEVER_EXPIRES = 2**32 - 1
 _HUNG_UP, _NO_RETAIN, _NO_QOS = 0x80, 0x9A, 0x9B  # in answer to a CONNECT
 
@@ -197,7 +199,14 @@ class Wire:
 
     def flush(self) -> None:
         """Write what paho has queued, in one piece."""
-        if self._paho.socket() is None or not (self._unsent or self._paho.want_write()):
+        sock, has_read, self._read_bytes = self._paho.socket(), self._read_bytes > 0, 0
+        if sock is None:
+            return
+        if not (self._unsent or self._paho.want_write()):
+            # With no answer to ride on, TCP's own acknowledgement would wait 40 ms, and a broker
+            # that uses Nagle's algorithm would hold its next messages back for as long.
+            if has_read and _QUICK_ACK and isinstance(sock, socket.socket):
+                sock.setsockopt(socket.IPPROTO_TCP, _QUICK_ACK, 1)
             return
         try:
             if not self._unsent:  # else paho's queue holds the rest, and nothing is copied twice

@@ -72,18 +72,19 @@ class Listening:
     def __init__(self, uptime: Uptime) -> None:
         self._uptime = uptime
         self.catching_up = True  # on messages that waited through an outage
+        self._late = _LATE
         self._token = b""  # of the echo on its way
-        self._asked = self._last_message = 0.0
-        self._messages = 0
-        self._answers = False
+        self._returned = self._answers = False
+        self._asked = self._last_busy = 0.0
+        self._messages, self._work = 0, 0.0  # since the echo was sent
 
     @property
     def behind(self) -> bool:
         return not self._uptime.live
 
-    def connected(self, now: float) -> bytes:
-        """Returns the echo to send."""
-        self._answers = False
+    def connected(self, now: float, round_trip: float = 0.0) -> bytes:
+        """Returns the echo to send. `round_trip` is a bound on what the network alone takes."""
+        self._answers, self._late = False, _LATE + round_trip
         return self._resume(now)
 
     def update(self, now: float, messages: int) -> bytes | None:
@@ -91,34 +92,45 @@ class Listening:
         if self._uptime.stalled(now):
             return self._resume(now)
         if messages:
-            self._last_message = now
+            self._last_busy = now
             self._messages += messages
         waited = now - self._asked
-        if self._token and (waited > _LOST or now - self._last_message > _LATE):
-            self._caught_up()
-        late = bool(self._token) and waited > _LATE
+        busy = self._messages > _BUSY or self._work > _LATE
+        if self._token and (self._returned or waited > _LOST):
+            # More has queued up behind an echo that was late. An ACL may also swallow echoes, and
+            # asking again would then stop the clock for good.
+            if self.behind and busy and (self._answers or self._work > waited / 2):
+                return self._resume(now)
+            self._token, self.catching_up = b"", False
+        elif self._token and now - self._last_busy > self._late:
+            self._token, self.catching_up = b"", False
+        late = bool(self._token) and waited > self._late
         self._uptime.tick(now, live=not (self.catching_up or late))
-        # An ACL may swallow echoes. Asking again would then only stop the clock.
-        if self._answers and not self._token and self._messages > _BUSY and waited > _ECHO_SPACING:
-            return self._ask(now)
-        return None
+        due = self._work > _LATE or (busy and waited > _ECHO_SPACING)
+        return self._ask(now) if due and self._answers and not self._token else None
 
-    def echoed(self, token: bytes) -> None:
+    def worked(self, began: float, now: float) -> None:
+        """A batch has been processed. A few pictures make as long a backlog as many frames."""
+        self._work += now - began
+        self._last_busy = now
+
+    def echoed(self, token: bytes, now: float) -> None:
         self._answers = True
-        if token == self._token:
-            self._caught_up()
+        if token != self._token:
+            return
+        self._returned = True
+        if now - self._asked <= self._late:
+            self._token, self.catching_up = b"", False
 
     def _resume(self, now: float) -> bytes:
         self._uptime.tick(now, live=False)
-        self.catching_up, self._last_message = True, now
+        self.catching_up, self._last_busy = True, now
         return self._ask(now)
 
     def _ask(self, now: float) -> bytes:
-        self._token, self._asked, self._messages = secrets.token_hex(8).encode(), now, 0
+        self._token, self._asked, self._returned = secrets.token_hex(8).encode(), now, False
+        self._messages, self._work = 0, 0.0
         return self._token
-
-    def _caught_up(self) -> None:
-        self._token, self.catching_up = b"", False
 
 
 class RateLimit:

@@ -114,23 +114,25 @@ class Daemon:
             await self._pause(LONGEST_NAP)
         if self._stopping:
             return
+        began = time.monotonic()
         async with self._session.connect() as wire:
+            round_trip = time.monotonic() - began
             self._unacknowledged = []
             self._receipts.connected(wire.session_present)
             self._listening.connected(time.monotonic())
             self.processor.connected()
             try:
-                await self._serve(wire)
+                await self._serve(wire, round_trip)
                 await self._say_farewell(wire)
             finally:
                 self.ready.clear()
 
-    async def _serve(self, wire: Wire) -> None:
+    async def _serve(self, wire: Wire, round_trip: float) -> None:
         while not self._stopping:
             now = time.monotonic()
             wire.check()
             if self._session.subscribed and not self.ready.is_set():
-                self._send_echo(wire, self._listening.connected(now))
+                self._send_echo(wire, self._listening.connected(now, round_trip))
                 self._systemd.send(f"STATUS=connected to {self.config.broker.url}")
                 self.ready.set()
             messages = self._take_batch(wire, now) if self._may_take(wire) else []
@@ -166,7 +168,7 @@ class Daemon:
                     self.engine.stats.duplicates += not is_echo
                     continue
             if is_echo:
-                listening.echoed(each.payload)
+                listening.echoed(each.payload, now)
             elif topic == BIRTH_TOPIC and self.config.home_assistant:
                 session.hear_birth(each)
             else:
@@ -176,6 +178,8 @@ class Daemon:
                 )
                 messages.append(message)
         self.processor.process(messages, wall)
+        if messages:
+            listening.worked(now, time.monotonic())
         return messages
 
     def _send_echo(self, wire: Wire, token: bytes) -> None:
@@ -183,7 +187,10 @@ class Daemon:
 
     def _deliver(self, wire: Wire, now: float) -> None:
         self.processor.collect(wire)
-        if self.ledger.commit_if_due(now, len(self._unacknowledged)):
+        # On a backlog, the broker's next messages wait for our acknowledgements.
+        hurried = self._unacknowledged and self._listening.behind and not self.ledger.error
+        held = len(self._unacknowledged)
+        if self.ledger.commit(now) if hurried else self.ledger.commit_if_due(now, held):
             wire.acknowledge(self._unacknowledged)
             self._unacknowledged = []
         if self._session.may_publish:

@@ -5,7 +5,7 @@ there on a new connection tells it three things that MQTT does not:
 
 - An older marker of its own: the broker was killed and has gone back to its last save. Its other
   retained messages may be just as old, such as an ON that has long been taken back.
-- A newer one, or a stranger's: the state folder was lost or restored from a backup. The retained
+- A newer one: the state folder was restored from a backup. As with a new folder, the retained
   states may show episodes that the store does not know.
 - Another process's, while we are running: two daemons share the prefix, and double the alerts.
 """
@@ -94,7 +94,7 @@ class Marker:
                 log.warning("the broker has gone back in time; its retained values do not count")
         elif self._count:
             self._meet_rival()
-        else:
+        elif marker.store == self._store_id:
             self.store_is_behind = True
 
     def rival_left(self) -> None:

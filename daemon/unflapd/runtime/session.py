@@ -34,6 +34,7 @@ log = structlog.get_logger()
 
 _QUICK_LOOK, _LOOK = 0.005, 1.0  # seconds between looks at what is left to do
 _SILENCE = 15.0  # after which a source that has said nothing is named in the log
+_RIVALS_ANSWER = 2.0  # seconds that another daemon gets to answer our marker
 _OWN_LEAVES = ("/marker", "/status", "/alert", "/state")
 
 
@@ -123,8 +124,8 @@ class Session:
             self.marker.due |= self.marker.answers
             if self._silent:
                 self._note_topics({message.topic for message in messages})
-        if self.subscribed and self._durable and (marker := self.marker.next(now)):
-            self._send(self._marker_topic, marker)
+        if self.subscribed and self._durable:
+            self._send_marker(now)
 
     def hear_birth(self, message: Received) -> None:
         """Home Assistant asks for the discovery topics again whenever it starts."""
@@ -171,6 +172,7 @@ class Session:
             log.warning("the broker has lost our session, and with it any messages that waited")
         self._new = self._trying_mqtt5 = False
         self._granted = set()
+        self._found_online = False  # the retained status, before we set it
         self.marker.connected()
         self._wire.intercept = self._intercept
 
@@ -239,10 +241,15 @@ class Session:
                 self._silent.remove(each)
 
     async def _read_states(self) -> None:
-        """The retained states come at once, and are all here by the answer to the next request."""
+        """Go on from the retained states, unless they are those of a daemon that is running."""
+        if self._found_online:
+            self.marker.due = True
+            self._send_marker(time.monotonic())
+            await asyncio.sleep(_RIVALS_ANSWER)
         self._note_filters([self._states])
-        # At QoS 1 a stock Mosquitto would drop all but 1,000 of them.
-        if await self._wire.subscribe([self._states], 0):
+        # At QoS 1 a stock Mosquitto would drop all but 1,000 of them. They come at once, and so
+        # before the answer to the next request.
+        if not self.marker.has_rival and await self._wire.subscribe([self._states], 0):
             await self._wire.unsubscribe([self._states])
         self.marker.store_caught_up()
 
@@ -252,6 +259,10 @@ class Session:
         while requests.is_open(packet_id):
             await asyncio.sleep(_QUICK_LOOK)
         self._online = publishing(self._status_topic) not in self._denials.denied
+
+    def _send_marker(self, now: float) -> None:
+        if payload := self.marker.next(now):
+            self._send(self._marker_topic, payload)
 
     def _send(self, topic: str, payload: bytes) -> int:
         return self._processor.outbox.send_now(self._wire, Publication(topic, payload, retain=True))
@@ -264,7 +275,9 @@ class Session:
         if topic == self._marker_topic:
             self.marker.hear(message.payload, message.retain)
         elif topic == self._status_topic:
-            if not message.retain:
+            if message.retain:
+                self._found_online = message.payload == ONLINE
+            else:
                 self._hear_status(message.payload)
         elif topics.overlap(self._alerts, topic):
             self._wire.requests.heard(topic)

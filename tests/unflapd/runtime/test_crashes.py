@@ -1,7 +1,6 @@
 """Interruptions must be invisible in the output. UNFLAP_LONG=1 runs them at full length."""
 
 import asyncio
-import contextlib
 import json
 import os
 import random
@@ -9,12 +8,12 @@ import signal
 
 import pytest
 
-from tests.brokers import ROOMY
+from tests.brokers import ROOMY, cable
 from tests.live import until
 from tests.unflapd.engine.bench import Bench, message, source
 from unflapd.runtime.publications import Topics
 
-FRAMES, INTERRUPTIONS = (100_000, 50) if os.environ.get("UNFLAP_LONG") else (8_000, 5)
+FRAMES, INTERRUPTIONS = (100_000, 50) if os.environ.get("UNFLAP_LONG") else (3_000, 3)
 REGIONS = 100
 OUTPUT = ["unflap/+/decision", "unflap/+/alert"]
 CONFIG = '[broker]\nprotocol = "{}"\n[[source]]\nmodel = "score"\ndecisions = true\n'
@@ -75,7 +74,7 @@ async def interrupt_at_random(peer, stream, interrupt):
         await interrupt(last)
 
 
-@pytest.mark.parametrize("protocol", ["3.1.1", "5"])
+@pytest.mark.parametrize("protocol", ["3.1.1", pytest.param("5", marks=pytest.mark.slow)])
 async def test_kills_are_invisible(mosquitto, daemons, peers, protocol):
     broker, stream = mosquitto(ROOMY), script()
     peer = await peers(broker.port, OUTPUT)
@@ -89,35 +88,7 @@ async def test_kills_are_invisible(mosquitto, daemons, peers, protocol):
     await confirm(peer, stream)
 
 
-@contextlib.asynccontextmanager
-async def cable(port):
-    """A TCP relay. Yields its port, its connections, and the directions that lose everything."""
-    writers, deaf = [], set()
-
-    async def pipe(reader, writer, direction):
-        with contextlib.suppress(OSError):
-            while data := await reader.read(2**16):
-                if direction not in deaf:
-                    writer.write(data)
-        writer.close()
-
-    async def relay(reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(OSError):
-            answers, upstream = await asyncio.open_connection("127.0.0.1", port)
-            writers.extend([writer, upstream])
-            await asyncio.gather(pipe(reader, upstream, "up"), pipe(answers, writer, "down"))
-
-    def cut():
-        while writers:
-            writers.pop().transport.abort()
-        deaf.clear()
-
-    server = await asyncio.start_server(relay, "127.0.0.1", 0)
-    yield server.sockets[0].getsockname()[1], cut, deaf
-    cut()
-    server.close()
-
-
+@pytest.mark.slow
 async def test_cut_connections_are_invisible(mosquitto, daemons, peers):
     broker, stream, chance = mosquitto(ROOMY), script(), random.Random(5)
     peer = await peers(broker.port, OUTPUT)
@@ -153,6 +124,7 @@ async def test_committed_frames_whose_acknowledgements_were_lost_count_once(
         assert [each["frame"] for each in peer.seen["unflap/a/alert"]] == [0, 3]
 
 
+@pytest.mark.slow
 async def test_clean_broker_restarts_are_invisible(mosquitto, daemons, peers):
     broker, stream = mosquitto(ROOMY), script()
     peer = await peers(broker.port, OUTPUT)

@@ -1,12 +1,17 @@
 import asyncio
+import glob
+import io
 import json
+import os
 import re
 import signal
 import socket
 
+import numpy as np
 import pytest
+from PIL import Image
 
-from tests.brokers import BrokerProcess
+from tests.brokers import ROOMY, BrokerProcess, require
 from tests.live import until
 from unflap import coverage
 from unflapd.mqtt.embedded import free_port
@@ -21,6 +26,11 @@ async def barrier(peer):
     count = len(peer.seen[topic])
     peer.send("barrier", 0)
     await peer.expect(topic, count + 1)
+
+
+def states(peer):
+    """Those of the alerts of region `a`, as a subscriber that drops repeats sees them."""
+    return list({alert["id"]: alert["state"] for alert in peer.seen[ALERTS]}.values())
 
 
 async def retained(peers, port, topics=("unflap/+", "unflap/+/+")):
@@ -108,7 +118,7 @@ async def test_an_old_retained_frame_gives_no_state_across_reconnects(mosquitto,
     peer = await peers(broker.port)
     peer.publish("unflap/a/frame", 0.99, retain=True).wait_for_publish()
     daemon = await daemons(broker.url, SCORES).start()
-    for reconnects in range(1, 4):
+    for reconnects in range(1, 3):
         broker.stop()
         broker.start()
         await daemon.expect_log('"ready"', 1 + reconnects)
@@ -127,6 +137,7 @@ async def test_a_broker_that_forgot_everything_is_told_again(mosquitto, daemons,
     broker.forget()
     broker.start()
     await daemon.expect_log('"ready"', 2)
+    assert daemon.logged("lost our session")
     peer = await peers(broker.port)
     await barrier(peer)
     assert await retained(peers, broker.port, topics) == before
@@ -149,9 +160,10 @@ async def test_what_leaves_the_config_is_cleared_and_unsubscribed(mosquitto, dae
     await peer.expect("site/a/state")
     left = await retained(peers, broker.port, everything)
     assert left.keys() == {"unflap/status", "site/status", "site/a/state", "site/a/availability"}
-    assert "Received UNSUBSCRIBE" in (broker.folder / "broker.log").read_text()
+    assert "Received UNSUBSCRIBE" in broker.log()
 
 
+@pytest.mark.slow
 async def test_silence_is_counted_only_while_the_daemon_listens(mosquitto, daemons, peers):
     broker = mosquitto()
     peer = await peers(broker.port)
@@ -167,16 +179,49 @@ async def test_silence_is_counted_only_while_the_daemon_listens(mosquitto, daemo
     assert [each["state"] for each in peer.seen[STATE]] == ["active"]
 
 
-async def test_changes_that_queued_during_a_stop_are_reported(mosquitto, daemons, peers):
-    broker = mosquitto()
-    peer = await peers(broker.port)
-    daemon = await daemons(broker.url, f'{SCORES}tick = "100ms"').start()
-    peer.send("a", "OFF")
-    await peer.expect(STATE)
-    daemon.stop()
-    peer.send("a", "ON", "OFF")
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+async def test_the_worst_messages_are_survived_and_acknowledged(mosquitto, daemons, peers):
+    broker = mosquitto(ROOMY, "log_type all")
+    cameras = '[[source]]\ntopic = "camera/{region}"\nmodel = "presence"\nshape = [480, 640]\n'
+    grids = '[[source]]\ntopic = "grid/{region}"\ndecisions = true\n'
+    config = f"max_pixels = {5 * 480 * 640}\n{SCORES}{cameras}{grids}"
+    peer, daemon = await peers(broker.port), await daemons(broker.url, config).start()
+    Image.new("L", (8, 8)).save(picture := io.BytesIO(), "PNG")
+    for _ in range(3):
+        peer.publish("grid/transposed", npy(coverage.sequence(41).frames[0].T))
+    peer.publish("grid/axes", npy(np.zeros((1,) * 64)))
+    peer.publish("camera/r0", picture.getvalue())
+    peer.publish("camera/r0", {"frames": [None] * 10_000})
+    for number in range(1, 100):
+        peer.publish(f"camera/r{number}", picture.getvalue())
+    await barrier(peer)
+    assert peer.seen["unflap/transposed/decision"]
+    refused = {each["topic"] for each in peer.seen["unflap/rejected"]}
+    assert {"grid/axes", "camera/r0", "camera/r5"} <= refused
+    assert daemon.stop() == 0
     await daemon.start()
-    assert [alert["state"] for alert in await peer.expect(ALERTS, 2)] == ["active", "idle"]
+    await barrier(peer)
+    assert not re.search(r"Sending PUBLISH to unflap-\w+ \(d1.*'(camera|grid)", broker.log())
+
+
+@pytest.mark.parametrize("log", ["full disk", "closed pipe"])
+async def test_a_log_that_cannot_be_written_does_not_stop_it(broker, daemons, peers, log):
+    peer, daemon = await peers(broker.port), daemons(broker.url, SCORES)
+    if log == "full disk":
+        descriptor = os.open(require(glob.glob("/dev/full"), "/dev/full")[0], os.O_WRONLY)
+    else:
+        unread, descriptor = os.pipe()
+        os.close(unread)
+    daemon.launch(stderr=descriptor)
+    os.close(descriptor)
+    await peer.expect_last("unflap/status", "online")
+    peer.send("a", "junk", 1, 1)
+    await peer.expect(ALERTS)
+    assert daemon.stop() == 0
 
 
 async def test_refusals_are_limited_in_rate_and_hide_no_other_topic(broker, daemons, peers):

@@ -112,7 +112,7 @@ async def test_memory_stays_bounded_under_a_flood(mosquitto, daemons, peers):
     assert peak - before < 100 * 2**20  # of 400 MB sent
     # Frames are dropped until the flood has drained, so keep knocking.
     await until(lambda: peer.send("barrier", 0) or peer.seen["unflap/barrier/decision"])
-    assert "being dropped" in (broker.folder / "broker.log").read_text() or daemon.logged("dropped")
+    assert "being dropped" in broker.log() or daemon.logged("dropped")
 
 
 async def test_a_fast_region_does_not_hold_up_a_slow_one(mosquitto, daemons, peers):

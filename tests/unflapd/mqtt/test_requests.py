@@ -1,0 +1,100 @@
+import pytest
+
+from unflapd.mqtt.client import BrokerError
+from unflapd.mqtt.requests import Denials, Requests, Unheard, publishing
+
+
+def connection(denials=None):
+    sent = []
+    return Requests(
+        Denials() if denials is None else denials, lambda *it: sent.append(it[:2])
+    ), sent
+
+
+def seconds_until_overdue(requests, each_step=lambda: None, error=BrokerError):
+    now = 0.0
+    with pytest.raises(error):
+        while now < 100:
+            requests.check(now)
+            each_step()
+            now += 0.25
+    return now
+
+
+@pytest.mark.parametrize(
+    ("receiving", "overtaken", "seconds"), [(False, False, 5), (True, True, 5), (True, False, 60)]
+)
+def test_a_confirmation_may_take_longer_behind_a_backlog(receiving, overtaken, seconds):
+    requests, _ = connection()
+    requests.publish(7, "a", b"", False)
+
+    def step():
+        requests.receiving = receiving
+        if overtaken:
+            requests.publish(8, "b", b"", False)
+            requests.confirm(8, 0)
+
+    assert seconds_until_overdue(requests, step) == pytest.approx(seconds, abs=0.5)
+
+
+def test_progress_and_our_own_stalls_are_no_reason_to_reconnect():
+    requests, _ = connection()
+    for packet_id in range(1, 50):
+        requests.publish(packet_id, "a", b"", False)
+    for packet_id in range(1, 49):
+        for second in range(3):
+            requests.check(3 * packet_id + second)
+        requests.confirm(packet_id, 0)
+    for now in (150, 1000):
+        requests.check(now)
+    assert requests.confirmed == set(range(1, 49))
+
+
+def test_a_doubted_confirmation_counts_only_once_the_message_has_come_back():
+    requests, _ = connection()
+    requests.doubted = ["unflap/+/alert"]
+    requests.publish(1, "unflap/a/alert", b"", False)
+    requests.confirm(1, 0)
+    assert seconds_until_overdue(requests, error=Unheard) == pytest.approx(5, abs=0.5)
+    assert not requests.confirmed
+    requests.heard("unflap/a/alert")
+    assert requests.confirmed == {1}
+
+
+def offer(topics, denials, hangs_up_on):
+    """To a broker that confirms only once it has read all that was sent. Returns what it took."""
+    for attempt in range(1, 20):
+        requests, sent = connection(denials)
+        for packet_id, topic in enumerate(topics, 1):
+            requests.publish(packet_id, topic, b"", False)
+        while sent and not any(hangs_up_on(topic) for _, topic in sent):
+            requests.confirm(sent.pop(0)[0], 0)
+        if not sent:
+            return [
+                topics[each - 1] for each in sorted(requests.confirmed - requests.refused)
+            ], attempt
+        requests.lost()
+    pytest.fail("it never got through")
+
+
+def test_only_the_topic_that_the_broker_hangs_up_on_is_denied():
+    denials = Denials()
+    taken, connections = offer(["a", "bad", "b", "bad", "c"], denials, "bad".__eq__)
+    assert (taken, connections) == (["a", "b", "c"], 4)
+    assert list(denials.denied) == [publishing("bad")]
+
+
+def test_the_discovery_of_all_regions_is_denied_at_once():
+    topics = [*(f"homeassistant/device/{number}/config" for number in range(500)), "a"]
+    assert offer(topics, Denials(), lambda topic: topic != "a") == (["a"], 4)
+
+
+def test_connections_that_are_cut_now_and_then_deny_nothing():
+    denials = Denials()
+    for _ in range(10):
+        requests, _ = connection(denials)
+        requests.publish(1, "a", b"", False)
+        requests.confirm(1, 0)
+        requests.publish(2, "a", b"", False)
+        requests.lost()
+    assert not denials.denied

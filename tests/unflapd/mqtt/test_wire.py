@@ -1,0 +1,132 @@
+"""Each reach into aiomqtt and paho has a test here, which a new version of either must pass."""
+
+import asyncio
+import socket
+
+import aiomqtt
+import pytest
+from structlog.testing import capture_logs
+
+from tests.live import until
+from unflapd.config import Broker
+from unflapd.mqtt.client import Backoff, BrokerError, connect, keep_connected, subscribe
+from unflapd.mqtt.wire import Pacing, open_wire
+
+PROTOCOLS = pytest.mark.parametrize("protocol", ["3.1.1", "5"])
+
+
+def wire_to(broker, protocol="3.1.1", will=None):
+    return open_wire(Broker(url=broker.url, protocol=protocol), "wire", will, lambda: None, True)
+
+
+@PROTOCOLS
+async def test_what_was_not_acknowledged_comes_again_marked_as_such(mosquitto, peers, protocol):
+    broker = mosquitto()
+    peer = await peers(broker.port)
+    async with wire_to(broker, protocol) as wire:
+        await wire.subscribe(["küche/+"], 1)
+        for payload in (b"\x00\xff", b"second"):
+            peer.publish("küche/a", payload)
+        await until(lambda: len(wire.inbox) == 2)
+        first, second = wire.take()
+        assert (first.topic, first.payload, first.qos) == ("küche/a", b"\x00\xff", 1)
+        assert not (first.dup or first.retain)
+        wire.acknowledge([first])
+    async with wire_to(broker, protocol) as wire:
+        (again,) = await until(wire.take)
+        assert wire.session_present
+        assert (again.payload, again.mid, again.dup) == (b"second", second.mid, True)
+
+
+async def test_a_publish_is_confirmed_or_refused(mosquitto, peers, tmp_path):
+    (tmp_path / "acl").write_text("topic readwrite unflap/open\n")
+    broker = mosquitto(f"acl_file {tmp_path / 'acl'}")
+    async with wire_to(broker, "5") as wire:
+        taken = wire.publish("unflap/open", b"kept", retain=True)
+        refused = wire.publish("unflap/shut", b"")
+        await until(lambda: wire.confirmed == {taken, refused})
+        assert wire.refused == {refused}
+    assert await (await peers(broker.port)).expect("unflap/open") == ["kept"]
+
+
+async def test_a_batch_leaves_in_one_system_call(mosquitto, monkeypatch):
+    calls, send = [], socket.socket.send
+    async with wire_to(mosquitto()) as wire:
+        monkeypatch.setattr(socket.socket, "send", lambda *it: calls.append(1) or send(*it))
+        for _ in range(50):
+            wire.publish("a", b"x")
+        wire.flush()
+        assert len(calls) == 1
+        await until(lambda: len(wire.confirmed) == 50)
+
+
+async def test_the_will_goes_out_after_a_failure_and_not_after_a_goodbye(mosquitto, peers):
+    broker = mosquitto()
+    peer = await peers(broker.port)
+    async with wire_to(broker, will=aiomqtt.Will("unflap/will", "goodbye", 1)):
+        pass
+    with pytest.raises(ZeroDivisionError):
+        async with wire_to(broker, will=aiomqtt.Will("unflap/will", "failure", 1)):
+            raise ZeroDivisionError
+    assert await peer.expect("unflap/will") == ["failure"]
+
+
+async def test_a_subscribe_holds_at_most_eight_filters(mosquitto):
+    broker, filters = mosquitto("log_type all"), [f"topic/{number}" for number in range(17)]
+    async with wire_to(broker) as wire, connect(Broker(url=broker.url)) as client:
+        assert await wire.subscribe(filters, 1) == filters
+        await subscribe(client, filters)
+    assert broker.log().count("Received SUBSCRIBE") == 6
+
+
+async def test_a_grant_of_qos_0_is_logged(mosquitto):
+    with capture_logs() as logs:
+        async with wire_to(mosquitto("max_qos 0")) as wire:
+            await wire.subscribe(["frames"], 1)
+    assert [(each["topic"], "only QoS 0" in each["event"]) for each in logs] == [("frames", True)]
+
+
+@PROTOCOLS
+@pytest.mark.parametrize(
+    ("setting", "lack"), [("max_qos 0", "QoS 1"), ("retain_available false", "retained messages")]
+)
+async def test_a_broker_that_lacks_what_we_need_is_named_so(mosquitto, protocol, setting, lack):
+    will = aiomqtt.Will("unflap/status", "offline", qos=1, retain=True)
+    with pytest.raises(BrokerError, match=f"does not support {lack}"):
+        async with wire_to(mosquitto(setting), protocol, will):
+            pass
+
+
+async def test_each_cause_of_an_outage_is_told_once():
+    causes, told = ["away", "away", "login", "away", "login"], []
+
+    async def visit():
+        if causes:
+            raise BrokerError(causes.pop(0))
+
+    await keep_connected(visit, lambda error: told.append(str(error)), lambda _: asyncio.sleep(0))
+    assert told == ["away", "login"]
+
+
+def test_backoff_grows_with_jitter_and_resets_only_after_a_stable_connection():
+    backoff = Backoff()
+    delays = [backoff.delay(lasted=0) for _ in range(30)]
+    assert delays[0] <= 0.2
+    assert all(5 <= delay <= 10 for delay in delays[10:])
+    assert len(set(delays)) == 30
+    assert 0.5 <= backoff.delay(lasted=2) <= 1
+    assert backoff.delay(lasted=60) <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("rate", "rest"),
+    [(10, 0), (500, 0), (1000, 0.002), (5000, 0.002), (10_000, 0.001), (20_000, 0)],
+)
+def test_only_a_steady_stream_waits_and_never_for_a_whole_window(rate, rest):
+    pacing, now, waited = Pacing(), 0.0, 0.0
+    for _ in range(500):
+        messages = max(1, round(rate * waited))
+        now += messages / rate
+        waited = pacing.rest(messages, now)
+    assert (waited, messages < 20) == (rest, True)
+    assert pacing.rest(0, now + waited) == 0

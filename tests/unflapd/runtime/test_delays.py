@@ -1,0 +1,134 @@
+"""Sources that are set in seconds, live, and what becomes of them while the daemon is away."""
+
+import asyncio
+import io
+import signal
+import time
+from datetime import datetime
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.brokers import ROOMY
+from tests.live import until
+from tests.unflapd.runtime.test_daemon import ALERTS, SCORES, STATE, barrier, states
+
+AVAILABILITY = "unflap/a/availability"
+CAMERA = '[[source]]\ntopic = "camera"\nregion = "camera"\nmodel = "presence"\n'
+
+
+def motion(on_after, more=""):
+    source = f'topic = "motion"\nregion = "a"\nmodel = "score"\non_after = "{on_after}"\n{more}\n'
+    return f"{SCORES}[[source]]\n{source}"
+
+
+def seconds(timestamp):
+    return datetime.fromisoformat(timestamp).timestamp()
+
+
+def png(shape):
+    pixels = np.random.default_rng(1).normal(110, 2, shape).astype(np.uint8)
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+async def test_an_alert_goes_out_at_its_moment_with_no_further_message(broker, daemons, peers):
+    peer = await peers(broker.port)
+    await daemons(broker.url, motion("500ms")).start()
+    await barrier(peer)
+    peer.publish("motion", "ON")
+    (alert,) = await peer.expect(ALERTS)
+    assert seconds(alert["decided"]) - seconds(alert["time"]) >= 0.49
+
+
+@pytest.mark.slow
+async def test_a_wait_goes_on_where_it_was_after_a_kill(mosquitto, daemons, peers):
+    broker = mosquitto()
+    peer, daemon = await peers(broker.port), await daemons(broker.url, motion("8s")).start()
+    peer.publish("motion", "ON")
+    await asyncio.sleep(5)
+    daemon.stop(signal.SIGKILL)
+    await asyncio.sleep(3)  # which does not count
+    launched = time.time()
+    await daemon.start()
+    ready = time.time()
+    (alert,) = await peer.expect(ALERTS)
+    # Three seconds were left. Starting afresh would take eight, and counting the outage none.
+    assert launched + 2 < seconds(alert["decided"]) < ready + 7
+
+
+async def test_a_bounce_that_queued_during_a_restart_does_not_alert(mosquitto, daemons, peers):
+    broker = mosquitto()
+    peer, daemon = await peers(broker.port), await daemons(broker.url, motion("30s")).start()
+    peer.publish("motion", "OFF")
+    await peer.expect(STATE)
+    daemon.stop()
+    peer.publish("motion", "ON")
+    await asyncio.sleep(0.01)
+    peer.publish("motion", "OFF")
+    await daemon.start()
+    await barrier(peer)
+    assert not peer.seen[ALERTS]
+
+
+async def test_a_motion_that_may_have_lasted_through_a_stop_is_reported(mosquitto, daemons, peers):
+    broker = mosquitto()
+    peer, daemon = await peers(broker.port), await daemons(broker.url, motion("100ms")).start()
+    peer.publish("motion", "OFF")
+    await peer.expect(STATE)
+    daemon.stop()
+    peer.publish("motion", "ON")
+    await asyncio.sleep(0.1)
+    peer.publish("motion", "OFF")
+    await daemon.start()
+    await peer.expect(ALERTS, 2)
+    assert states(peer) == ["active", "idle"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(24, 32), (480, 640)], ids=["small", "large"])
+async def test_a_motion_is_not_lost_behind_a_cameras_backlog(mosquitto, daemons, peers, shape):
+    """20,000 small pictures also keep the broker's answers back for longer than its patience."""
+    broker, picture = mosquitto(ROOMY), png(shape)
+    count = 20_000 if shape == (24, 32) else 1200
+    peer = await peers(broker.port, ["unflap/a/+", "unflap/barrier/+"])
+    daemon = await daemons(broker.url, motion("2s") + CAMERA).start()
+    peer.publish("motion", "OFF")
+    await peer.expect(STATE)
+    for _ in range(count):
+        last = peer.publish("camera", picture)
+    await until(last.is_published)
+    peer.publish("motion", "ON")
+    await asyncio.sleep(5)
+    peer.publish("motion", "OFF")
+    await barrier(peer)
+    assert states(peer) == ["active", "idle"]
+    assert not daemon.logged("retrying") + daemon.logged("reconnecting")
+
+
+async def test_an_on_whose_off_may_have_been_missed_does_not_stay_online(mosquitto, daemons, peers):
+    broker = mosquitto()
+    peer, daemon = await peers(broker.port), await daemons(broker.url, motion("0s")).start()
+    peer.publish("motion", "ON", qos=0)
+    await peer.expect(ALERTS)
+    daemon.stop()
+    peer.publish("motion", "OFF", qos=0)
+    await daemon.start()
+    await peer.expect_last(AVAILABILITY, "offline")
+    assert states(peer) == ["active"]
+
+
+async def test_an_offline_that_was_not_retained_outlasts_a_restart(mosquitto, daemons, peers):
+    broker = mosquitto()
+    config = motion("0s", 'availability_topic = "sensor/status"')
+    peer, daemon = await peers(broker.port), await daemons(broker.url, config).start()
+    peer.publish("motion", "ON", retain=True)
+    await peer.expect(ALERTS)
+    peer.publish("sensor/status", "offline")
+    await peer.expect_last(AVAILABILITY, "offline")
+    daemon.stop(signal.SIGKILL)
+    await daemon.start()
+    await barrier(peer)
+    assert peer.seen[AVAILABILITY][0] == "online"
+    assert set(peer.seen[AVAILABILITY][1:]) == {"offline"}
