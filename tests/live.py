@@ -17,7 +17,7 @@ from collections import defaultdict
 import paho.mqtt.client as paho
 import pytest
 
-PATIENCE = 60  # seconds; the first start compiles
+PATIENCE = 90  # seconds; the first start compiles
 HTTP = '[http]\nlisten = "127.0.0.1:0"\n'
 
 

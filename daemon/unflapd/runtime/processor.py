@@ -149,8 +149,8 @@ class Processor:
             found = msgspec.json.decode(payload, type=_RetainedState)
         except (ValueError, RecursionError):
             return
-        if found.state != IDLE:
-            since = found.since.timestamp()
+        known, since = self.engine.regions.get(region), found.since.timestamp()
+        if found.state != IDLE or (known and known.since < since):
             self.announce(self.engine.adopt(region, found.state, since, found.episode, time.time()))
 
     def refresh(self) -> None:

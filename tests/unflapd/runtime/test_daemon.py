@@ -1,11 +1,11 @@
 import asyncio
-import glob
 import io
 import json
 import os
 import re
 import signal
 import socket
+import sys
 
 import numpy as np
 import pytest
@@ -212,7 +212,8 @@ async def test_the_worst_messages_are_survived_and_acknowledged(mosquitto, daemo
 async def test_a_log_that_cannot_be_written_does_not_stop_it(broker, daemons, peers, log):
     peer, daemon = await peers(broker.port), daemons(broker.url, SCORES)
     if log == "full disk":
-        descriptor = os.open(require(glob.glob("/dev/full"), "/dev/full")[0], os.O_WRONLY)
+        require(sys.platform == "linux", "/dev/full")
+        descriptor = os.open("/dev/full", os.O_WRONLY)
     else:
         unread, descriptor = os.pipe()
         os.close(unread)
