@@ -9,7 +9,7 @@ ENV PATH=/opt/unflap/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin
 
 FROM python AS build
 RUN apt-get update && apt-get install -y --no-install-recommends python3-venv
-COPY pyproject.toml README.md LICENSE /source/
+COPY pyproject.toml hatch_build.py README.md LICENSE /source/
 COPY decoder /source/decoder
 COPY daemon /source/daemon
 RUN python3 -m venv /opt/unflap && pip install --no-cache-dir "/source[cluster]"
