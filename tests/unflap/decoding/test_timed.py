@@ -79,8 +79,9 @@ def test_a_long_wait_forces_nothing_and_grows_nothing():
 
 
 def test_a_third_label_that_never_loses_cannot_hold_decisions_back_for_ever():
-    decoder, changes = TimedDecoder.start(3, 2), []
-    for turn in range(4 * MAX_OPEN_CHANGES):
-        changes += decoder.push(turn, (0.0, 2.0, 0.5) if turn % 2 else (2.0, 0.0, 0.5))
+    decoder = TimedDecoder.start(3, None)
+    changes = decoder.push(0, (0.0, 2.0, 0.25))
+    for turn in range(1, 4 * MAX_OPEN_CHANGES):
+        changes += decoder.push(turn, (2.0, 0.0, 0.5) if turn % 2 else (0.0, 2.0, 0.5))
         assert max(map(len, decoder.paths), default=0) <= MAX_OPEN_CHANGES + 1
     assert any(change.forced for change in changes)
