@@ -55,7 +55,7 @@ class Present:
 
     def __init__(self, processors: Sequence[Processor]) -> None:
         self._processors = processors
-        self._camera = _Camera()
+        self._camera = _Camera(self)
 
     @property
     def engines(self) -> list[Engine]:
@@ -66,8 +66,8 @@ class Present:
         for engine in self.engines:
             yield from engine.regions.values()
 
-    def engine_of(self, name: str) -> Engine | None:
-        return next((engine for engine in self.engines if name in engine.regions), None)
+    def owner(self, name: str) -> Processor | None:
+        return next((each for each in self._processors if name in each.engine.regions), None)
 
     def overview(self, now: float, search: str = "", group: str = "") -> Document:
         """The regions whose names hold `search`. Without one of `GROUPS`, those of all groups."""
@@ -97,8 +97,7 @@ class Present:
         }
 
     def region(self, name: str, now: float) -> Document | None:
-        processor = next((each for each in self._processors if name in each.engine.regions), None)
-        if processor is None:
+        if (processor := self.owner(name)) is None:
             return None
         region = processor.engine.regions[name]
         inputs = region.inputs
@@ -113,7 +112,7 @@ class Present:
             "learns": any(input.feed.learns for input in inputs),
             "learnt": [sentence for input in inputs for sentence in input.describe()],
             "pictured": pictured is not None,
-            "picture": pictured and self._camera.look(processor.engine, pictured),
+            "picture": pictured and self._camera.look(pictured),
         }
 
 
@@ -149,7 +148,8 @@ class _Camera(Observer):
     The engine sees only the zones of a frame, so the whole picture is read from the message again.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, present: Present) -> None:
+        self._present = present
         self._messages: dict[Input, Message | None] = {}
         self._timers: dict[Input, asyncio.TimerHandle] = {}
 
@@ -157,20 +157,21 @@ class _Camera(Observer):
         if input in self._messages and not frames.missing:
             self._messages[input] = message
 
-    def look(self, engine: Engine, input: Input) -> Document | None:
-        if self not in engine.observers:
-            engine.observers.append(self)
-        if input in self._timers:
+    def look(self, input: Input) -> Document | None:
+        if not self._timers:
+            for engine in self._present.engines:
+                engine.observers.append(self)
+        elif input in self._timers:
             self._timers[input].cancel()
-        loop = asyncio.get_running_loop()
-        self._timers[input] = loop.call_later(_WATCH, self._look_away, engine, input)
+        self._timers[input] = asyncio.get_running_loop().call_later(_WATCH, self._look_away, input)
         message = self._messages.setdefault(input, None)
         return message and _picture(input, message)
 
-    def _look_away(self, engine: Engine, input: Input) -> None:
+    def _look_away(self, input: Input) -> None:
         del self._messages[input], self._timers[input]
-        if all(each.region is not engine.regions.get(each.region.name) for each in self._messages):
-            engine.observers[:] = [each for each in engine.observers if each is not self]
+        if not self._timers:
+            for engine in self._present.engines:
+                engine.observers.remove(self)
 
 
 def _picture(input: Input, message: Message) -> Document:

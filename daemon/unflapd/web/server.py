@@ -208,7 +208,7 @@ class Server:
 
     async def _command(self, order: _Order) -> None:
         """The engine obeys or refuses it with its next batch, as it does one from the broker."""
-        if self._present.engine_of(order.region) is None:
+        if self._present.owner(order.region) is None:
             raise InputError(f"there is no region {order.region!r}")
         topic = topics.fill(self._config.command_topic, {topics.REGION: order.region})
         self._runtime.submit(topic, msgspec.json.encode(order.command))

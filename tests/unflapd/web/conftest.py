@@ -3,12 +3,34 @@ import shutil
 import pytest
 
 from tests.brokers import require
+from unflapd.config import load_config
+from unflapd.mqtt.embedded import free_port
+from unflapd.tools.demo.live import leave_past
 
 QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+
+
+@pytest.fixture(autouse=True)
+def no_token(monkeypatch):
+    monkeypatch.delenv("UNFLAP_HTTP_TOKEN", raising=False)
+
+
+@pytest.fixture
+def site(broker, daemons):
+    """`await site(settings)` starts a daemon with a page, which has heard the messages of `past`."""
+
+    async def start(settings, past=(), env=None, http=""):
+        address = f"127.0.0.1:{free_port()}"
+        daemon = daemons(broker.url, f'{settings}\n[http]\nlisten = "{address}"\n{http}', env)
+        if past:
+            leave_past(load_config(daemon.config), daemon.state, past)
+        return await daemon.start(), f"http://{address}/"
+
+    return start
 
 
 @pytest.fixture
@@ -21,13 +43,15 @@ async def browse():
     errors = []
 
     def on_console(message):
-        if message.type == "error" and "net::ERR_" not in message.text:  # the daemon may be away
+        # The daemon may be away or refuse a request, and the page says so.
+        if message.type == "error" and "Failed to load resource" not in message.text:
             errors.append(message.text)
 
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
         async def open_page(url, width=1280, **options):
+            options = {"locale": "en-GB", "timezone_id": "UTC", "has_touch": width < 600} | options
             page = await browser.new_page(viewport={"width": width, "height": 800}, **options)
             page.on("console", on_console)
             page.on("pageerror", errors.append)

@@ -52,21 +52,26 @@ async def stream() -> None:
 
 
 def as_messages(sent: Sequence[Sent]) -> list[Message]:
-    start = sent[0].time
-    encode = msgspec.json.encode
-    return [Message(topic, encode(payload), time, time - start) for time, topic, payload in sent]
+    start, encode = sent[0].time, msgspec.json.encode
+    return [Message(topic, encode(payload), at, at - start) for at, topic, payload in sent]
+
+
+def leave_past(config: Config, folder: Path, sent: Sequence[Sent]) -> None:
+    """Leave the history and the state of a daemon that has heard these messages."""
+    records = prefill(msgspec.structs.replace(config, state_dir=folder), as_messages(sent))
+    with contextlib.closing(Store(folder)) as store:
+        store.load()
+        store.commit(Changes(dict(records)))
 
 
 def _live_the_past(config: Config, folder: Path) -> Iterator[Sent]:
-    """Leave the history and the state that a daemon would have by now. Returns what comes next."""
+    """Returns the messages that are still to come."""
     now = time.time()
     house = devices.house(now)
     past = [next(house)]
     while past[-1].time < now:
         past.append(next(house))
-    with contextlib.closing(Store(folder)) as store:
-        store.load()
-        store.commit(Changes(dict(prefill(config, as_messages(past[:-1])))))
+    leave_past(config, folder, past[:-1])
     return itertools.chain(past[-1:], house)
 
 

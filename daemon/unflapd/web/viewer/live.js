@@ -147,7 +147,7 @@ function showRecent({ alerts, refusals }) {
       cells: recentCells(region ?? topic, tag("refused", "bad"), dateAndTime(time), refusalText(refusal)),
     };
   };
-  const [items, row] = chosen === "alerts" ? [alerts, alertRow] : [refusals, refusalRow];
+  const [items, row] = chosen === "alerts" ? [alerts.sort((a, b) => b.time - a.time), alertRow] : [refusals, refusalRow];
   fillList(byId("recent"), items.map(row));
   byId("more-recent").hidden = items.length < recentLimit() || recentLimit() >= 500;
   say("quiet", items.length ? "" : "None so far.");
@@ -158,8 +158,13 @@ const recentLimit = () => (live.older ? 500 : 30);
 
 function showPicture({ picture, pictured }) {
   if (!picture) return byId("picture").replaceChildren(...(pictured ? [element("p", "note waiting", "Waiting for a frame")] : []));
-  live.ranges = [...live.ranges.slice(-RANGE_MEMORY), extent(picture.values)];
-  byId("picture").replaceChildren(...drawPicture(picture, extent(live.ranges) ?? [0, 1]));
+  byId("picture").replaceChildren(...drawSteadily(picture));
+}
+
+/** On the scale of the region's other pictures, or an empty room would look full of noise. */
+function drawSteadily(picture) {
+  live.ranges = [...live.ranges.slice(-RANGE_MEMORY), extent([picture?.values ?? null])];
+  return drawPicture(picture, extent(live.ranges));
 }
 
 function showRegion(region) {
@@ -168,18 +173,17 @@ function showRegion(region) {
   byId("actions").hidden = !region;
   if (!region) {
     for (const id of ["state", "facts", "picture", "learnt"]) byId(id).replaceChildren();
-    say("reason", "");
     return 1;
   }
   const { since, state, online, muted_until: muted } = region;
   if (!live.paused) live.now = region.now;
   const pace = rate(region);
-  const last = state ? `It was last ${state}.` : "";
   fill(byId("state"), stateBadge(region));
-  say("reason", online ? sentence(region.reason ?? "") : `Nothing that it hears counts now. ${last}`);
   fill(
     byId("facts"),
     fact(online ? "Since" : "Offline since", since === null ? "–" : `${dateAndTime(since)} (${roughly(live.now - since)})`),
+    online && region.reason && fact("Because", region.reason),
+    !online && state && fact("Last state", state),
     region.models.length && fact("Model", region.models.join(", ")),
     region.silent !== null && fact("Last reading", region.silent < 1 ? "just now" : `${roughly(region.silent)} ago`),
     pace && fact("Readings", pace),
@@ -210,13 +214,13 @@ function showTimeline(doc) {
   showSettings(doc);
   showSpans();
   const { start, end } = viewer.view;
-  return address.get("end") ? 10 : clamp((end - start) / 2000, 1, 30);
+  return address.get("end") ? 10 : clamp((end - start) / 10_000, 1, 60);
 }
 
 /** The shortest of the spans that shows the region's last few alerts, or all that is known of it. */
-function usualSpan({ alerts, oldest }) {
-  const since = alerts.at(-8)?.time ?? oldest ?? live.now;
-  return (SPANS.find(([span]) => span >= live.now - since || span === DAY))[0];
+function usualSpan({ alerts, inputs }) {
+  const since = alerts.at(-4)?.time ?? Math.min(live.now, ...inputs.map(({ t }) => t[0] ?? live.now));
+  return SPANS.find(([span]) => span >= live.now - since || span === DAY)[0];
 }
 
 function showSpans() {
@@ -297,7 +301,7 @@ byId("pause").onclick = () => {
 const viewer = new Viewer({
   follows: true,
   bounds: () => ({ start: live.now - 366 * DAY, end: live.now, usual: live.usual ?? DAY }),
-  picture: (alert) => get("picture", { region: openName(), alert }).then(drawPicture, () => []),
+  picture: (alert) => get("picture", { region: openName(), alert }).then(drawSteadily, () => []),
   actions,
 });
 

@@ -29,8 +29,9 @@ function extent(nested) {
 }
 
 /** The elements of a figure. `zones` are {name, box, own}, and boxes are [top, left, height, width]. */
-function drawPicture(picture, range = extent(picture?.values ?? []) ?? [0, 1]) {
+function drawPicture(picture, range) {
   if (!picture) return [];
+  range ??= [0, 1];
   const { values, shape, box, zones = [], mask = [], columns } = picture;
   if (shape.length === 1) {
     const entry = (value, at) => fact(columns?.[at] ?? `#${at}`, value === null ? "missing" : quantity(value));

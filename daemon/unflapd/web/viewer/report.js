@@ -66,7 +66,14 @@ class Report {
     return { start, end, usual: end - start };
   }
 
-  picture = async (id) => drawPicture(this.report.pictures[id]);
+  /** On one scale with those of the alerts around it, or an empty room would look full of noise. */
+  async picture(id) {
+    const { pictures } = this.report;
+    const at = this.doc.alerts.findIndex((alert) => alert.id === id);
+    const near = this.doc.alerts.slice(Math.max(at - 4, 0), at + 5);
+    return drawPicture(pictures[id], extent(near.map((alert) => pictures[alert.id]?.values ?? null)));
+  }
+
   actions = () => [];
 
   show() {

@@ -221,7 +221,7 @@ function heights(input, view, height) {
 function reading(input, value, labels) {
   if (value === null) return "missing";
   if (input.kind === "label") return labels[value];
-  if (input.kind === "on_off") return value ? "on" : "off";
+  if (input.kind === "on_off") return Boolean(value) !== input.invert ? "on" : "off";
   return quantity(value, input.unit);
 }
 
@@ -235,7 +235,7 @@ function inputLane(input, doc, trial) {
       const at = indexAt(input.t, time);
       if (at < 0) return "";
       const [low, high] = [input.low[at], input.high[at]].map((value) => reading(input, value, doc.labels));
-      return low === high || time === Infinity ? reading(input, input.last[at], doc.labels) : `${low} to ${high}`;
+      return low === high ? low : `${low} to ${high}`;
     },
   };
   if (input.kind === "label") {
@@ -244,6 +244,7 @@ function inputLane(input, doc, trial) {
   }
   const plain = input.kind === "on_off";
   if (input.kind === "evidence") lane.note = "evidence";
+  else if (plain && input.invert) lane.note = "inverted";
   else if (!plain && threshold !== null) {
     lane.note = `on ${input.invert ? "under" : "above"} ${quantity(threshold, unit)}`;
     if (input.hysteresis) lane.note += ` ± ${input.hysteresis}`;
@@ -252,9 +253,12 @@ function inputLane(input, doc, trial) {
   lane.draw = (paint) => {
     const { active, soft, focus, text } = paint.colours;
     const { y, low, high } = heights(input, paint.view, paint.height);
-    const cut = y(plain ? 0.5 : (threshold ?? high));
-    const paths = paint.paths(input, y, plain ? y(input.invert ? 1 : 0) : cut, input.stepped, doc.end);
-    if (plain) return paint.shade(paths, paint.colours.rival, 0.45);
+    if (plain) {
+      const upright = (value) => y(input.invert ? 1 - value : value);
+      return paint.shade(paint.paths(input, upright, y(0), input.stepped, doc.end), paint.colours.rival, 0.45);
+    }
+    const cut = y(threshold ?? high);
+    const paths = paint.paths(input, y, cut, input.stepped, doc.end);
     const [above, below] = [[0, cut], [cut, paint.height]];
     paint.shade(paths, soft, 0.07, ...(input.invert ? above : below));
     paint.shade(paths, active, 0.2, ...(input.invert ? below : above));

@@ -244,6 +244,7 @@ function followAddress() {
   turnTo(address.get("region"));
 }
 addEventListener("hashchange", followAddress);
+document.body.classList.toggle("chosen", Boolean(address.get("region")));
 followAddress();
 
 /** A row in the list of all regions' events. */

@@ -10,22 +10,24 @@ const SETTINGS = {
   lag: "Lag",
 };
 
-function settingsOf({ source, topic, values }) {
+function settingsOf({ source, topic, values }, inputs) {
+  const onOff = inputs.some((input) => input.source === source && input.kind === "on_off");
+  const applies = ([key]) => !onOff || (key !== "threshold" && key !== "hysteresis");
   const field = ([key, value]) => {
     const input = element("input");
     Object.assign(input, { name: key, defaultValue: value ?? "", placeholder: "not set", spellcheck: false });
     input.dataset.source = source;
     return element("label", "", element("span", "", SETTINGS[key] ?? key), input);
   };
-  return element("fieldset", "", element("legend", "", topic), ...Object.entries(values).map(field));
+  return element("fieldset", "", element("legend", "", topic), ...Object.entries(values).filter(applies).map(field));
 }
 
 /** The form is made again only when the settings change, so that what was typed stays. */
-function showSettings({ region, settings }) {
+function showSettings({ region, settings, inputs }) {
   const signature = JSON.stringify([region, settings]);
   if (byId("settings").dataset.signature === signature) return;
   byId("settings").dataset.signature = signature;
-  byId("settings").replaceChildren(...settings.map(settingsOf));
+  byId("settings").replaceChildren(...settings.map((each) => settingsOf(each, inputs)));
   byId("what-if").hidden = !settings.length;
   showTrial(null);
 }

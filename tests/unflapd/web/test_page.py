@@ -1,0 +1,363 @@
+"""The live page in a real browser."""
+
+import asyncio
+import re
+import signal
+import sys
+import time
+from datetime import UTC, datetime
+from itertools import pairwise, takewhile
+from subprocess import PIPE
+
+import numpy as np
+import pytest
+from playwright.async_api import expect
+
+from tests.live import PATIENCE
+from tests.unflapd.cluster.servers import Cluster
+from tests.unflapd.web.served import serving
+from unflapd.config import load_config
+from unflapd.engine import Engine
+from unflapd.engine.events import Alert
+from unflapd.history.labels import Labels
+from unflapd.mqtt.embedded import free_port
+from unflapd.tools.demo import devices, live
+from unflapd.tools.demo.devices import Sent
+
+DESKTOP, PHONE = 1280, 360
+WIDTHS = pytest.mark.parametrize("width", [DESKTOP, pytest.param(PHONE, marks=pytest.mark.slow)])
+TAG = '<img src=x onerror="alert(1)">&amp;'
+SIDEWAYS = "document.documentElement.scrollWidth > innerWidth"
+SCORES = '[[source]]\nmodel = "score"\n'
+WASHER = """
+[[source]]
+topic = "plug"
+region = "washer"
+model = "score"
+threshold = 10
+unit = "W"
+on_after = "3m"
+off_after = "5m"
+"""
+# The share of a lane's width, at half its height, that has this colour.
+PAINTED = """(canvas, colour) => {
+    const row = canvas.getContext("2d").getImageData(46, 20, canvas.width - 46, 1).data;
+    const hex = (at) => "#" + [...row.slice(at, at + 3)].map((part) => part.toString(16).padStart(2, 0)).join("");
+    const wanted = getComputedStyle(canvas).getPropertyValue(colour);
+    return [...row.keys()].filter((at) => at % 4 === 0 && hex(at) === wanted).length / (row.length / 4);
+}"""  # noqa: E501
+
+
+@pytest.fixture
+async def washer(site):
+    """Five hours ago, a blip of 25 s. Then a wash of 72 minutes, with a pause of four."""
+    began = int(time.time()) - 6 * 3600
+    watts = {0: 1, 3600: 80, 3625: 1, 7200: 2000, 9000: 2, 9240: 400, 11520: 1, 21500: 1.5}
+    past = [Sent(began + second, "plug", value) for second, value in watts.items()]
+    daemon, url = await site(WASHER, past)
+    return daemon, f"{url}#region=washer&span=21600", began
+
+
+def shown(time):
+    moment = datetime.fromtimestamp(time, UTC)
+    return re.compile(rf"{moment.day} {moment:%b}\w?, {moment:%H:%M:%S}")
+
+
+def press(page, name):
+    return page.get_by_role("button", name=name, exact=True).click()
+
+
+def lane(page, name):
+    return page.locator(".lane", has=page.get_by_text(name, exact=True))
+
+
+def labels(daemon):
+    return [(each.kind, each.start, each.end) for each in Labels(daemon.state / "history").read()]
+
+
+async def tab_to(page, target):
+    for _ in range(80):
+        await page.keyboard.press("Tab")
+        if await target.evaluate("element => element === document.activeElement"):
+            return
+    pytest.fail(f"Tab never reaches {target}")
+
+
+async def point(page, share):
+    """The place on the timeline, at this share of the span in view."""
+    await page.locator("#timeline").scroll_into_view_if_needed()
+    box = await page.locator(".overlay").bounding_box()
+    return box["x"] + share * box["width"], box["y"] + 40
+
+
+@WIDTHS
+async def test_the_timeline_explains_alerts_and_near_misses_in_watts(washer, browse, width):
+    _, url, began = washer
+    page = await browse(url, width)
+    await expect(lane(page, "plug")).to_contain_text("on above 10 W1.5 W")
+    await expect(page.locator("#why")).to_contain_text("Under 10 W for 5 min")
+    canvas = lane(page, "Published").locator("canvas")
+    assert await canvas.evaluate(PAINTED, "--active") == pytest.approx(72 / 360, abs=0.01)
+
+    await page.mouse.move(*await point(page, 8000 / 21600))
+    await expect(page.locator(".lane .value")).to_have_text(["2000 W", "1.00", "active"])
+    click = page.touchscreen.tap if width == PHONE else page.mouse.click
+    await click(*await point(page, 3600 / 21600))
+    await expect(page.locator("#why-reason")).to_have_text("Above 10 W for 25 s; it needs 3 min.")
+    await expect(page.locator("#why-title")).to_contain_text(shown(began + 3600))
+
+    await press(page, "Zoom to it")
+    await expect(page.locator("#events li")).to_have_count(1)
+    await page.reload()
+    await expect(page.locator("#why-reason")).to_contain_text("for 25 s")
+    await press(page, "Now")
+    for span, alerts in {"1 min": 0, "30 d": 2}.items():
+        await press(page, span)
+        await expect(page.locator("#kinds")).to_contain_text(f"Alerts {alerts}")
+    assert not await page.evaluate(SIDEWAYS)
+
+
+@WIDTHS
+async def test_what_if_shows_other_alerts_and_changes_nothing(washer, browse, width):
+    daemon, url, began = washer
+    page = await browse(url, width)
+    await page.get_by_label("Off after").fill("soon")
+    await press(page, "Try it")
+    await expect(page.locator("#trial-problem")).to_contain_text("soon")
+
+    await page.get_by_label("Off after").fill("2m")
+    await press(page, "Try it")
+    await expect(page.locator("#trial-summary")).to_contain_text("4 alerts")
+    await expect(page.locator("#differences .text")).to_have_text(
+        ["3 min sooner", "would come", "would come"]
+    )
+    await expect(page.locator("#differences li").last).to_contain_text(shown(began + 9000))
+    await expect(page.locator("#paste")).to_contain_text('off_after = "2m"')
+    canvas = lane(page, "What if").locator("canvas")
+    assert await canvas.evaluate(PAINTED, "--focus") == pytest.approx(68 / 360, abs=0.01)
+    assert not await page.evaluate(SIDEWAYS)
+
+    await page.reload()
+    await expect(page.get_by_label("Off after")).to_have_value("5m")
+    await expect(page.locator("#kinds")).to_contain_text("Alerts 2")
+    assert not daemon.logged('"alert"')
+
+
+@WIDTHS
+async def test_labels_are_stored_and_can_be_taken_back(washer, browse, width):
+    daemon, url, began = washer
+    page = await browse(url, width)
+    await page.locator("#events").get_by_text("above 10 W for 3 min").click()
+    await press(page, "That was wrong")
+    await expect(page.locator("#why")).to_contain_text("You marked it as wrong")
+    assert [kind for kind, *_ in labels(daemon)] == ["wrong"]
+    await press(page, "Take that back")
+    await expect(page.locator("#why")).to_contain_text("That was wrong")
+
+    await page.mouse.move(*await point(page, 0.7))
+    await page.mouse.down()
+    await page.mouse.move(*await point(page, 0.8))
+    await page.mouse.up()
+    await press(page, "It missed this")
+    await press(page, "Save")
+    await expect(page.locator("#events")).to_contain_text("should have been active")
+    [(kind, start, end)] = labels(daemon)
+    assert kind == "missed"
+    assert (start - began, end - start) == pytest.approx((0.7 * 21600, 0.1 * 21600), abs=200)
+
+
+@WIDTHS
+async def test_the_keyboard_alone_is_enough(washer, browse, width):
+    daemon, url, began = washer
+    page = await browse(url.partition("#")[0], width)
+    await tab_to(page, page.locator("#regions a"))
+    await page.keyboard.press("Enter")
+    for target in (page.get_by_role("button", name="6 h"), page.locator("#timeline")):
+        await tab_to(page, target)
+        await page.keyboard.press("Enter")
+    await expect(page.locator("#kinds")).to_contain_text("Near misses 2")
+    for key in "nnp":
+        await page.keyboard.press(key)
+    await expect(page.locator("#why-reason")).to_contain_text("for 25 s")
+    await page.keyboard.press("+")
+    await expect(page.locator("#now")).to_have_attribute("aria-pressed", "false")
+
+    for name in ("It missed this", "Save"):
+        await tab_to(page, page.get_by_role("button", name=name))
+        await page.keyboard.press("Enter")
+    await expect(page.locator("#notice")).to_contain_text("Noted")
+    assert labels(daemon) == [("missed", began + 3600, began + 3625)]
+    await tab_to(page, page.get_by_label("On after"))
+    await page.keyboard.type("10s\n")
+    await expect(page.locator("#trial-summary")).to_contain_text("2 would come")
+
+
+async def test_the_page_follows_the_daemon_even_without_a_history(site, broker, peers, browse):
+    source = f'history = "off"\n{SCORES}availability_topic = "up/{{region}}"'
+    daemon, url = await site(source)
+    page, peer = await browse(url), await peers(broker.port)
+    await expect(page.locator("#more")).to_contain_text("No readings yet")
+
+    peer.send(TAG, 1, 1, 1, "<b>", "<i>")
+    peer.send("unsure", 0.5)
+    await expect(page.locator("#regions .name")).to_have_text([TAG, "unsure"])
+    await expect(page.locator("#name")).to_have_text(TAG)
+    await expect(page.locator("#unkept")).to_contain_text("History is off")
+    [alert] = await peer.expect(f"unflap/{TAG}/alert")
+    began = shown(datetime.fromisoformat(alert["time"]).timestamp())
+    await expect(page.locator("#recent li")).to_contain_text(began)
+    await expect(page.locator("#events")).to_contain_text(re.compile("refused.*<[bi]>"))
+    await page.get_by_role("button", name="Refused").click()
+    await expect(page.locator("#recent li").first).to_contain_text(re.compile(r"\d, |\w, \d\d:"))
+    assert await page.locator("main :is(img, i:not(.key))").count() == 0
+
+    await page.get_by_role("button", name="Undecided").click()
+    await expect(page.locator("#regions .name")).to_have_text(["unsure"])
+    await page.get_by_label("Search regions").fill("SURE ")
+    await page.reload()
+    await expect(page.get_by_label("Search regions")).to_have_value("SURE ")
+    await expect(page.locator("#groups")).to_contain_text("All 1")
+    await expect(page).to_have_title("(1) unflap")
+
+    await press(page, "Pause")
+    await expect(page.get_by_role("status")).to_have_text("Paused")
+    await press(page, "Resume")
+    assert daemon.stop() == 0
+    await expect(page.get_by_role("alert")).to_contain_text("Lost the daemon")
+    await daemon.start()
+    await expect(page.get_by_role("status")).to_have_text("Live")
+    assert not (daemon.state / "history").exists()
+
+
+@pytest.mark.slow
+async def test_an_offline_region_says_since_when_and_its_gap_is_listed(site, browse):
+    began = int(time.time()) - 3000
+    past = [Sent(began, "plug", 50), Sent(began + 1000, "up", 0), Sent(began + 2990, "other", 0)]
+    _, url = await site(f'{WASHER}availability_topic = "up"', past)
+    page = await browse(url)
+    since = page.locator("#facts div", has_text="Offline since")
+    await expect(since).to_contain_text(shown(began + 1000))
+    await expect(page.locator("#events li", has_text="offline").last).to_contain_text(
+        shown(began + 1000)
+    )
+    canvas = lane(page, "Published").locator("canvas")
+    assert await canvas.evaluate(PAINTED, "--active") == pytest.approx(1000 / 3600, abs=0.01)
+
+
+@pytest.mark.slow
+async def test_a_phone_with_the_token_sees_the_picture_and_gives_commands(
+    site, broker, peers, browse, tmp_path
+):
+    source = '[[source]]\nmodel = "presence"\nmask = [[0, 6, 1, 2]]\n'
+    zones = '[source.zones]\n"<i>" = [0, 0, 4, 4]\nright = [0, 4, 4, 4]'
+    (token := tmp_path / "token").write_text("letmein")
+    daemon, url = await site(source + zones, http=f"token_file = '{token}'")
+    page = await browse(url, PHONE, http_credentials={"username": "", "password": "letmein"})
+    peer, name, frame = await peers(broker.port), "x" * 150, np.zeros((4, 8))
+    frame[2, 5] = 9
+    peer.send(name, frame.tolist())
+    await page.locator("#regions").get_by_role("link", name=f"{name}-right").click()
+    await expect(page.locator("#picture")).to_have_text("Waiting for a frame")
+    peer.send(name, frame.tolist())
+    await expect(page.locator("#picture span")).to_have_text(["mask", "<i>", "right"])
+    await expect(page.locator("#regions")).to_be_hidden()
+    pixels = await page.evaluate(
+        """[...document.querySelector("#picture canvas")
+            .getContext("2d").getImageData(0, 0, 8, 4).data]"""
+    )
+    colours = np.reshape(pixels, (4, 8, 4))
+    assert np.unravel_index(colours.sum(axis=2).argmax(), (4, 8)) == (2, 5)
+    assert not await page.evaluate(SIDEWAYS)
+
+    await press(page, "Mute")
+    await expect(page.locator("#facts")).to_contain_text("Muted until")
+    await press(page, "Unmute")
+    await expect(page.locator("#facts")).not_to_contain_text("Muted until")
+    page.once("dialog", lambda dialog: dialog.accept())
+    await press(page, "Relearn")
+    await expect(page.locator("#notice")).to_contain_text("learning afresh")
+
+    await page.get_by_role("link", name="All regions").click()
+    names = page.locator("#regions .name")
+    await expect(names).to_have_text([f"{name}-<i>", f"{name}-right"])
+    assert await names.last.evaluate("it => it.scrollHeight <= it.clientHeight + 1")  # not cut off
+    assert not await page.evaluate(SIDEWAYS)
+
+    token.write_text("another")
+    daemon.process.send_signal(signal.SIGHUP)
+    await expect(page.get_by_role("alert")).to_contain_text("no longer accepts this token")
+
+
+@pytest.mark.slow
+async def test_a_daemon_that_hangs_is_noticed(site, browse):
+    daemon, url = await site(SCORES)
+    page = await browse(url)
+    await expect(page.get_by_role("status")).to_have_text("Live")
+    daemon.process.send_signal(signal.SIGSTOP)  # the connection stays open, but says nothing
+    await expect(page.get_by_role("alert")).to_contain_text("Lost the daemon")
+
+
+@pytest.mark.slow
+async def test_any_of_ten_thousand_regions_can_be_found(browse, tmp_path):
+    async with serving(tmp_path) as served:
+        served.batch((f"room-{number}", 0) for number in range(10_000))
+        page = await browse(served.url)
+        await expect(page.locator("#more")).to_contain_text("Showing 100 of 10,000")
+        await expect(page.get_by_role("alert")).to_contain_text("not connected to the broker")
+        await page.get_by_label("Search regions").fill("room-9 ")
+        await expect(page.locator("#regions .name").first).to_have_text("room-9")
+
+
+@pytest.mark.slow
+@pytest.mark.cluster
+async def test_a_workers_page_explains_tries_and_obeys(tmp_path, peers, browse):
+    address = f"127.0.0.1:{free_port()}"
+    config = f'{SCORES}[http]\nlisten = "{address}"'
+    with Cluster(tmp_path, config, "partitions = 4", size=1) as cluster:
+        await cluster.worker().start()
+        peer = await peers(cluster.servers[0].mqtt_port)
+        for name in "abcdef":
+            peer.send(name, 0, 0, 0, 1, 1, 1, 1)
+        page = await browse(f"http://{address}/#region=f")
+        await expect(page.locator("#recent li")).to_have_count(6)
+        await press(page, "That was wrong")
+        await expect(page.locator("#why")).to_contain_text("You marked it as wrong")
+        await page.get_by_label("Penalty").fill("50")
+        await press(page, "Try it")
+        await expect(page.locator("#trial-summary")).to_contain_text("1 would go")
+        await press(page, "Mute")
+        await expect(page.locator("#regions li", has_text="muted")).to_contain_text("f")
+
+
+@pytest.mark.slow
+async def test_the_live_demo_shows_a_room_an_appliance_and_a_thermal_array(browse):
+    demo = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", "unflapd", "demo", "--live", stdout=PIPE, stderr=PIPE
+    )
+    try:
+        said = await asyncio.wait_for(demo.stdout.readuntil(b"Ctrl-C"), PATIENCE)
+        page = await browse(re.search(r"http://\S+", said.decode())[0] + "#region=living-room")
+        await expect(page.locator(".lane", has_text="zigbee2mqtt/")).to_have_count(3)
+        await page.locator("#regions").get_by_role("link", name="dishwasher").click()
+        await expect(page.locator("#learnt")).to_contain_text("pause")
+        await page.locator("#regions").get_by_role("link", name="office-desk").click()
+        await expect(page.locator("#picture span")).to_have_text(["mask", "desk", "sofa"])
+        await expect(page.locator("#why-picture .grid")).to_be_visible()
+        await expect(page.locator("#facts")).to_contain_text(re.compile(r"\d a second"))
+    finally:
+        demo.send_signal(signal.SIGINT)
+        _, errors = await demo.communicate()
+    assert (demo.returncode, errors) == (0, b"")
+
+
+@pytest.mark.slow
+def test_nothing_in_the_live_demo_flaps():
+    now = 1.8e9
+    sent = list(takewhile(lambda each: each.time < now + 3600, devices.house(now)))
+    engine = Engine(load_config(live.CONFIG))
+    alerts = [each for each in engine.process(live.as_messages(sent)) if type(each) is Alert]
+    assert not engine.stats.refusals
+    for name in engine.regions:
+        times = [alert.time for alert in alerts if alert.region == name]
+        shortest = 1800 if name.endswith("washer") else 40
+        assert min(later - earlier for earlier, later in pairwise(times)) > shortest, name
