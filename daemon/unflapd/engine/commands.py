@@ -21,18 +21,26 @@ class Command(msgspec.Struct, forbid_unknown_fields=True):
     wrong: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{16}-\d{1,20}\Z")] | bool = False
 
 
-def obey(regions: Mapping[str, Region], name: str, message: Message) -> None:
-    """All of the command, or none of it."""
-    command, time, clock = _parse(message.payload), message.time, message.clock
+def check(regions: Mapping[str, Region], name: str, payload: bytes) -> Command:
+    """The command, if the region can obey all of it."""
+    command = _parse(payload)
     if (region := regions.get(name)) is None:
         raise Refusal("command", f"there is no region {name[:40]!r}")
-    seconds = None if command.mute is None else _mute_seconds(command.mute)
-    disputed = region.last_alert if command.wrong is True else command.wrong
-    if disputed is None:
+    if command.mute is not None:
+        _mute_seconds(command.mute)
+    if command.wrong is True and region.last_alert is None:
         raise Refusal("command", f"{name!r} has had no alert")
     if command.relearn and not any(input.feed.learns for input in region.inputs):
         raise Refusal("command", f"{name!r} learns nothing; only presence and cycle do")
-    if seconds is not None:
+    return command
+
+
+def obey(regions: Mapping[str, Region], name: str, message: Message) -> None:
+    command = check(regions, name, message.payload)
+    region, time, clock = regions[name], message.time, message.clock
+    disputed = region.last_alert if command.wrong is True else command.wrong
+    if command.mute is not None:
+        seconds = _mute_seconds(command.mute)
         region.mute(time + seconds if seconds else None, time, clock)
     if command.relearn:
         region.relearn(time, clock)

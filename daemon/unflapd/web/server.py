@@ -18,7 +18,7 @@ from aiohttp.typedefs import Handler
 
 from unflap import InputError
 from unflapd.config import Config, topics
-from unflapd.engine.commands import Command
+from unflapd.engine import commands
 from unflapd.history.past import Past
 from unflapd.notify.backlog import Target
 from unflapd.web import access
@@ -67,7 +67,7 @@ class _AboutSpan(_About):
 
 
 class _Order(_About):
-    command: Command
+    command: msgspec.Raw
 
 
 class _AboutLabel(msgspec.Struct):
@@ -207,11 +207,11 @@ class Server:
         return self._present.region(about.region, time.time())
 
     async def _command(self, order: _Order) -> None:
-        """The engine obeys or refuses it with its next batch, as it does one from the broker."""
-        if self._present.owner(order.region) is None:
-            raise InputError(f"there is no region {order.region!r}")
+        """The engine obeys it with its next batch, as it does one from the broker."""
+        owner, payload = self._present.owner(order.region), bytes(order.command)
+        commands.check(owner.engine.regions if owner else {}, order.region, payload)
         topic = topics.fill(self._config.command_topic, {topics.REGION: order.region})
-        self._runtime.submit(topic, msgspec.json.encode(order.command))
+        self._runtime.submit(topic, payload)
 
 
 def _span(about: _AboutSpan) -> tuple[str, float, float]:

@@ -21,7 +21,7 @@ def no_token(monkeypatch):
 
 @pytest.fixture
 def site(broker, daemons):
-    """`await site(settings)` starts a daemon with a page, which has heard the messages of `past`."""
+    """`await site(settings)` starts a daemon with a page. It has already heard `past`."""
 
     async def start(settings, past=(), env=None, http=""):
         address = f"127.0.0.1:{free_port()}"

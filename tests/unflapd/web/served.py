@@ -45,7 +45,7 @@ async def serving(folder, region_metrics=0, **source):
 
 
 async def fetch(url, body=None, **headers):
-    """The status and the text. With a body, it is posted as JSON. `_` in a header stands for `-`."""
+    """The status and the text. A body is posted as JSON. `_` in a header stands for `-`."""
     headers = {"Content-Type": "application/json"} | {
         name.replace("_", "-"): value for name, value in headers.items()
     }

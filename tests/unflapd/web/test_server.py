@@ -201,7 +201,9 @@ async def test_health_follows_the_broker_and_secrets_stay_out_of_the_log_and_the
     site, broker, peers
 ):
     target = f'[[notify]]\nurl = "json://127.0.0.1:{broker.port}/hidden-path"'
-    daemon, url = await site(f'[[source]]\nmodel = "score"\n{target}', env={"UNFLAP_HTTP_TOKEN": TOKEN})
+    daemon, url = await site(
+        f'[[source]]\nmodel = "score"\n{target}', env={"UNFLAP_HTTP_TOKEN": TOKEN}
+    )
     header, health = {"Authorization": f"Bearer {TOKEN}"}, f"{url}healthz"
     assert await fetch(health) == (200, "ok\n")
     with socket.create_connection(("127.0.0.1", int(url.split(":")[-1][:-1]))) as client:
