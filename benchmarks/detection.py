@@ -17,9 +17,10 @@ from unflap.judging.measures import Measures, Outcome, episodes
 from unflap.judging.tuning import DECODER, tune
 from unflap.training import train
 from unflapd.config import Config
-from unflapd.tools.replay.examples import load_examples
+from unflapd.recordings import Selection
+from unflapd.tools.train.examples import load_examples
 
-OFFICE_COLUMNS = "Temperature,Humidity,Light,CO2,HumidityRatio"
+OFFICE = Selection("Occupancy", ("Temperature", "Humidity", "Light", "CO2", "HumidityRatio"))
 HEADINGS = (
     "Data, scorer", "Method", "Accuracy", "Flips", "Missed", "False", "Event F1", "Delay",
 )  # fmt: skip
@@ -34,7 +35,7 @@ def cases(data: Path) -> Iterator[Case]:
     yield "Coverage, `places`", train("places", coverage.sequences(coverage.TRAINING)), test
     yield from _letters(data / "letters")
     earlier, later = (
-        load_examples(Config(), [data / "office" / name], "Occupancy", OFFICE_COLUMNS, None)
+        load_examples(Config(), [data / "office" / name], OFFICE)
         for name in ("datatraining.txt", "datatest.txt")
     )
     yield "Office, `linear`", train("linear", *earlier), later.examples
@@ -45,12 +46,12 @@ def cases(data: Path) -> Iterator[Case]:
 
 
 def _grids(folder: Path) -> Sequence[Example]:
-    return load_examples(Config(), sorted(folder.glob("*.npz")), None, None, None).examples
+    return load_examples(Config(), sorted(folder.glob("*.npz")), Selection()).examples
 
 
 def _letters(folder: Path) -> Iterator[Case]:
     """Train on four images in five. Show each of the rest for 5 to 15 frames, with fresh noise."""
-    examples, labels, _ = load_examples(Config(), [folder], None, None, None)
+    examples, labels, _ = load_examples(Config(), [folder], Selection())
     images = np.concatenate([example.frames for example in examples])
     truth = np.concatenate([example.labels for example in examples])
     held, rng = np.arange(len(images)) % 5 == 0, np.random.default_rng(0)

@@ -31,6 +31,7 @@ def train(
     label: options.LabelColumn = None,
     columns: options.Columns = None,
     intervals: options.Intervals = None,
+    encoding: options.Encoding = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Fit a model to labelled recordings, or to the 24 training sequences."""
@@ -39,13 +40,15 @@ def train(
     from unflap import Example, InputError, Model, training
     from unflap.judging.validation import cross_validate
     from unflapd.tools.train import report, steps, summaries
+    from unflapd.tools.train.examples import load_examples
 
     training.check_scorer(scorer)
     options.protect([*(recordings or []), config_file, intervals], model=out)
     config = options.configure(config_file, settings=settings, penalty=penalty, lag=lag)
     asked = steps.asked_for(settings, penalty=penalty, lag=lag) & {"penalty", "lag", "threshold"}
     overrides = {name: getattr(config.sources[0], name) for name in asked}
-    examples, labels, names = steps.load(config, recordings, label, columns, intervals)
+    selection = options.selection(label, columns, encoding)
+    examples, labels, names = load_examples(config, recordings or [], selection, intervals)
 
     def fit(some: Sequence[Example]) -> Model:
         return training.train(

@@ -12,6 +12,8 @@ from unflapd.cli import options
 
 def tune(
     recordings: options.Recordings = None,
+    history: options.History = None,
+    region: Annotated[str | None, Option(metavar="NAME", help="Tune this region only.")] = None,
     out: Annotated[
         Path | None, Option("--out", metavar="MODEL", help="Write the tuned model.")
     ] = None,
@@ -30,6 +32,7 @@ def tune(
     label: options.LabelColumn = None,
     columns: options.Columns = None,
     intervals: options.Intervals = None,
+    encoding: options.Encoding = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Choose the delays, the band and the threshold from labels, and show the trade-off.
@@ -37,31 +40,39 @@ def tune(
     With no recording, uses the 24 training sequences. A setting that is given on the command line
     is kept as it is.
     """
-    from unflap import InputError
-    from unflap.judging import tuning
+    from unflap import InputError, coverage
+    from unflapd.tools.replay.loading import Loader
     from unflapd.tools.train import plot, report, steps, summaries
+    from unflapd.tools.train.examples import load_subject
 
+    if history and (recordings or label or columns or intervals):
+        raise InputError("--history brings its own readings and labels; give no recording with it")
     options.protect([*(recordings or []), config_file, intervals], model=out, plot=plot_file)
-    frames, seconds = steps.parse_delay(max_delay)
+    limit = steps.parse_delay(max_delay)
     if plot_file:
         plot.check(plot_file)
     config = options.configure(config_file, None, settings, model=model, penalty=penalty, lag=lag)
-    given, *others = (source.load_model() for source in config.sources)
-    if any(other.to_json() != given.to_json() for other in others):
-        raise InputError("the config's sources have different models; tune one source at a time")
-    examples, _, _ = steps.load(config, recordings, label, columns, intervals, given.scorer)
-    fixed = steps.asked_for(settings, penalty=penalty, lag=lag)
-    with steps.progress("tuning") as advance:
-        result = tuning.tune(
-            given, examples, frames, fixed, advance, max_seconds=seconds, only_frames=bool(out)
-        )
-    source = config.sources[0]
-    pasted = summaries.for_source(result, source)
+
+    def load(loader: Loader) -> None:
+        loader.configured = config_file is not None
+        if recordings:
+            loader.load_files(recordings, options.selection(label, columns, encoding), intervals)
+        elif history:
+            loader.load_history(options.span("--history", history))
+        else:
+            loader.load_examples(coverage.sequences(coverage.TRAINING))
+
+    subject = load_subject(config, load, region, has_pixels=not history)
+    result = steps.tune(
+        subject, steps.asked_for(settings, penalty=penalty, lag=lag), limit, bool(out)
+    )
+    pasted = summaries.for_source(result, subject.source)
     if out:
         result.model.save(out)
     if plot_file:
         plot.save(result, plot_file)
     if as_json:
-        typer.echo(json.dumps(summaries.tuned(result, examples, pasted)))
+        in_frames = not (subject.source.timed or subject.combined)
+        typer.echo(json.dumps(summaries.tuned(result, subject.examples, pasted, in_frames)))
     else:
-        report.tuned(result, examples, source, pasted, out)
+        report.tuned(result, subject, pasted, out)

@@ -16,7 +16,7 @@ from unflap.arrays import Flags, Floats, Ints
 from unflap.compiled import kernel
 from unflap.decoding.bank import DecoderBank
 from unflap.decoding.kernels import DECIDED, DELAY, FORCED, FRAME
-from unflap.decoding.timed import LONE_SAMPLE, TOLERANCE, TimedDecoder, per_second
+from unflap.decoding.timed import LONE_SAMPLE, TOLERANCE, Change, TimedDecoder, per_second
 from unflap.example import Example
 from unflap.model import NOMINAL_INTERVAL, Model
 
@@ -156,30 +156,41 @@ def _timed(
 
 
 def timed_classes(
-    costs: Floats, timeline: Timeline, on_after: float, off_after: float, rest: int | None
-) -> Stream:
-    """Any number of labels, from `costs` (T, K) between 0 and 1. `rest` is the label `idle`."""
+    costs: Floats, timeline: Timeline, on_after: float, off_after: float, samples: Flags,
+    rest: int | None,
+) -> Stream:  # fmt: skip
+    """The same for any labels, from `costs` (T, K) between 0 and 1. `rest` is the label `idle`."""
     count = len(costs)
-    labels, sent, late = np.zeros(count, np.int64), np.arange(count), np.zeros(count)
-    edges = [*np.flatnonzero(timeline.opens).tolist(), count]
-    for start, stop in pairwise(edges):
+    labels, sent, late = np.full(count, rest or 0), np.arange(count), np.zeros(count)
+    for start, stop in pairwise([*np.flatnonzero(timeline.opens).tolist(), count]):
         clocks = np.maximum.accumulate(timeline.clocks[start:stop])
-        decoder, changes = TimedDecoder.start(costs.shape[1], rest), []
-        for at, (clock, row) in enumerate(
-            zip(clocks.tolist(), costs[start:stop].tolist(), strict=True)
-        ):
-            delay = off_after if rest is not None and not row[rest] else on_after
-            changes += decoder.push(clock, tuple([per_second(cost, delay) for cost in row]), at)
-        changes += decoder.flush(clocks[-1])
-        labels[start:stop] = rest or 0
-        for change, until in zip(
-            changes, [*(c.stamp for c in changes[1:]), stop - start], strict=False
-        ):
+        readings = zip(
+            clocks.tolist(), costs[start:stop].tolist(), samples[start:stop], strict=True
+        )
+        changes = _changes(readings, TimedDecoder.start(costs.shape[1], rest), on_after, off_after)
+        ends = [*(change.stamp for change in changes[1:]), stop - start]
+        for change, end in zip(changes, ends, strict=False):
             last = int(np.searchsorted(clocks, change.clock, "right")) - 1
-            run = slice(start + change.stamp, start + until)
-            labels[run], sent[run], late[run] = (
-                change.label,
-                start + last,
-                change.clock - clocks[last],
-            )
+            run = slice(start + change.stamp, start + end)
+            labels[run], sent[run] = change.label, start + last
+            late[run] = change.clock - clocks[last]
     return Stream(labels, sent, late)
+
+
+def _changes(
+    readings: Iterable[tuple[float, list[float], bool]], decoder: TimedDecoder, on_after: float,
+    off_after: float,
+) -> list[Change]:  # fmt: skip
+    """Each is stamped with the number of the reading that began it."""
+    changes, rest, still = [], decoder.label, decoder.rates
+    best, until, clock = None, math.inf, 0.0
+    for at, (clock, costs, is_sample) in enumerate(readings):
+        if until < clock:
+            changes += decoder.push(until, still, at)
+        delay = off_after if rest is not None and not costs[rest] else on_after
+        rates = tuple([per_second(cost, delay) for cost in costs])
+        if is_sample:
+            is_lone = costs.index(0) != best and 0 < max(rates) < math.inf
+            best, until = costs.index(0), clock + LONE_SAMPLE / max(rates) if is_lone else math.inf
+        changes += decoder.push(clock, rates if clock < until else still, at)
+    return changes + decoder.flush(clock)

@@ -101,10 +101,8 @@ def tune(
     limit = _limit(max_delay, max_seconds, has_times)
     _check(model, examples)
     with compile_now():
-        search = _Search(
-            grids.in_the_readings_units(model, examples, fixed), examples, fixed, timing
-        )
-        given = search.untuned(model)
+        search = _Search(model, examples, fixed, timing)
+        given = search.untuned()
         only_frames = only_frames or bool({"penalty", "lag"} & {*fixed})
         in_frames, in_seconds, by_rival = search.run(only_frames, progress)
     methods = {DECODER: Candidates([*in_frames, *in_seconds], given)}
@@ -193,7 +191,8 @@ class _Search:
         fixed: Collection[str],
         timing: Timing | None,
     ) -> None:
-        self.model, self._examples, self._fixed = model, examples, fixed
+        self._given, self._examples, self._fixed = model, examples, fixed
+        self.model = model = grids.in_the_readings_units(model, examples, fixed)
         self._timed = timing is not None
         self._timing = timing or Timing(samples=True, graded="scale" in fixed)
         self._lag = model.lag if "lag" in fixed else LONGEST_LAG
@@ -224,7 +223,8 @@ class _Search:
     def alone(self) -> Floats:
         return self.judge.tally(self._verdicts.clip(min=0), np.arange(len(self.truth)))
 
-    def untuned(self, given: Model) -> Floats:
+    def untuned(self) -> Floats:
+        given = self._given
         if not self._timed:
             return self.judge.tally(*running.online([given], self._examples)[0])
         on_after, off_after, band, *_ = self._timing
@@ -288,6 +288,8 @@ class _Search:
         if self._is_switch():
             return [{}]
         values = grids.thresholds(self.model, self._examples, self._margin, self.truth)
+        given = self._given.scorer.threshold  # type: ignore[attr-defined]
+        values += [given] * (self._timed and given not in values)
         return [{"threshold": value} for value in values]
 
     def _is_switch(self) -> bool:
@@ -324,7 +326,9 @@ class _Search:
         """What the daemon makes of each standing reading: a strength, or a cost for each label."""
         scorer = model.scorer
         if not self._two_labels:
-            evidence = np.concatenate([model.costs(each.frames) for each in self._examples])
+            costs = np.concatenate([model.costs(each.frames) for each in self._examples])
+            evidence = costs - costs.min(axis=1, keepdims=True)
+            evidence = np.where(evidence > band, evidence, 0)
         else:
             evidence = np.where(np.abs(margin) > band, margin, 0)
             if isinstance(scorer, Score):
@@ -334,9 +338,10 @@ class _Search:
 
     def _decode(self, evidence: Floats, on_after: float, off_after: float | None) -> Stream:
         delays = on_after, on_after if off_after is None else off_after
-        if not self._two_labels:
-            return running.timed_classes(evidence, self._timeline, *delays, self._rest)
-        return running.timed(evidence, self._timeline, *delays, self._fresh & self._timing.samples)
+        samples = self._fresh & self._timing.samples
+        if self._two_labels:
+            return running.timed(evidence, self._timeline, *delays, samples)
+        return running.timed_classes(evidence, self._timeline, *delays, samples, self._rest)
 
     def _hysteresis(self, margin: Floats) -> Iterator[tuple[Settings, Stream]]:
         for band in self._bands():

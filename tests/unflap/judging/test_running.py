@@ -16,9 +16,10 @@ def test_the_level_decides_as_the_timed_decoder_does(readings, on_after, off_aft
     strengths, seconds = np.array(readings, float).T.copy()
     clocks = seconds.cumsum() - seconds
     timeline = running.Timeline.of([Example("", strengths, np.zeros(len(clocks)), clocks)])
-    quick = running.timed(strengths, timeline, on_after, off_after, np.zeros(len(clocks), bool))
+    samples = np.zeros(len(clocks), bool)
+    quick = running.timed(strengths, timeline, on_after, off_after, samples)
     costs = np.column_stack([strengths.clip(min=0), (-strengths).clip(min=0)])
-    slow = running.timed_classes(costs, timeline, on_after, off_after, rest=0)
+    slow = running.timed_classes(costs, timeline, on_after, off_after, samples, rest=0)
     assert quick.labels.tolist() == slow.labels.tolist()
     changes = np.flatnonzero(np.diff(quick.labels, prepend=0))
     heard = [(clocks[each.sent] + each.late)[changes] for each in (quick, slow)]

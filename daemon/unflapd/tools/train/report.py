@@ -4,9 +4,12 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from unflap import Example, Model
 from unflap.arrays import describe_shape
 from unflap.judging.measures import Measures, Outcome
+from unflap.judging.running import Timeline
 from unflap.judging.tuning import DECODER, Tuning
 from unflap.judging.validation import Choice, Folds, Settings, Validation
 from unflap.model import NOMINAL_INTERVAL
@@ -16,6 +19,7 @@ from unflapd.config.duration import say_duration
 from unflapd.config.source import FRAME_SETTINGS
 from unflapd.terminal import show, table
 from unflapd.tools.train import summaries
+from unflapd.tools.train.examples import Subject
 from unflapd.tools.train.summaries import Summary
 
 
@@ -44,15 +48,14 @@ def trained(
     show(f"\nWrote {out}. Use it with --model, or as `model` in a [[source]].")
 
 
-def tuned(
-    tuning: Tuning, examples: Sequence[Example], source: Source, pasted: Summary, out: Path | None
-) -> None:
-    show(f"Tuned on {_amount(examples)}.")
+def tuned(tuning: Tuning, subject: Subject, pasted: Summary, out: Path | None) -> None:
+    show(f"Tuned on {_time(subject.examples) if subject.timing else _amount(subject.examples)}.")
+    if subject.combined:
+        show("Only the delays are tuned, and every input of the region gets the same ones.")
     show(f"Each of {_folds(tuning.folds)} is judged with settings that the others chose:")
     held_out = {method: choice.held_out for method, choice in tuning.choices.items()}
-    _compare(
-        tuning.truth, {"frames alone": tuning.alone, "unflap, untuned": tuning.untuned} | held_out
-    )
+    alone = "readings alone" if subject.timing else "frames alone"
+    _compare(tuning.truth, {alone: tuning.alone, "unflap, untuned": tuning.untuned} | held_out)
     if tuning.trade_off:
         show("\nEvent F1 / accuracy when tuned for a shorter delay:")
         rows = table("Delay at most", *tuning.choices)
@@ -66,7 +69,7 @@ def tuned(
     if out:
         show(f"\nWrote {out}. Use it with --model, or as `model` in a [[source]].")
     show("\nFor your [[source]]:")
-    for line in _paste(tuning, source, pasted):
+    for line in _paste(tuning, subject.source, pasted):
         show(f"    {line}")
 
 
@@ -125,6 +128,12 @@ def _cell(choice: Choice) -> str:
 def _amount(examples: Sequence[Example]) -> str:
     frames = sum(int((example.labels >= 0).sum()) for example in examples)
     return f"{frames:,} labelled frames in {len(examples):,} sequence{'s' * (len(examples) > 1)}"
+
+
+def _time(examples: Sequence[Example]) -> str:
+    seconds = Timeline.of(examples).seconds
+    labelled = np.concatenate([example.labels for example in examples]) >= 0
+    return f"{say_duration(float(seconds[labelled].sum()))} of labelled time"
 
 
 def _folds(folds: Folds) -> str:

@@ -3,29 +3,49 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import replace
 
-from unflap import Scorer, coverage
+from unflap import InputError
+from unflap.judging import tuning
+from unflap.judging.tuning import Tuning
 from unflap.judging.validation import Progress
-from unflap.scorers.base import TWO_LABELS
 from unflapd import terminal
-from unflapd.config import Config
 from unflapd.config.duration import Delay
-from unflapd.tools.replay.examples import Dataset, load_examples
+from unflapd.engine.feed import ON_OFF_TICK
+from unflapd.tools.train.examples import Scored, Subject
 
 
-def load(
-    config: Config,
-    recordings: Sequence[Path] | None,
-    label: str | None,
-    columns: str | None,
-    intervals: Path | None,
-    scorer: Scorer | None = None,
-) -> Dataset:
-    """The recordings, or without any the 24 training sequences."""
-    if not recordings:
-        return Dataset(coverage.sequences(coverage.TRAINING), TWO_LABELS, None)
-    return load_examples(config, recordings, label, columns, intervals, scorer)
+def tune(
+    subject: Subject, fixed: set[str], max_delay: tuple[float | None, float | None], for_file: bool
+) -> Tuning:
+    """With `for_file`, only what a model file can hold is tuned."""
+    source, model, examples, timing, combined = subject
+    frames, seconds = max_delay
+    if timing and frames is not None:
+        raise InputError(f"this source is timed, so give --max-delay a unit, such as {frames:g}s")
+    if for_file and (source.timed or combined):
+        raise InputError("a model file holds no delays; leave out --out, and paste the settings")
+    if combined:
+        fixed = fixed | {"threshold", "scale", "hysteresis"}
+    # A switch or a source with `tick` is timed too: a change takes twice the penalty in ticks.
+    in_ticks = timing is not None and (for_file or "penalty" in fixed)
+    if timing and in_ticks:
+        timing = timing._replace(off_after=None, graded=True)
+        fixed = fixed | {"hysteresis", *["on_after"] * ("penalty" in fixed)}
+    with progress("tuning") as advance:
+        result = tuning.tune(
+            model, examples, frames, fixed, advance,
+            max_seconds=seconds, timing=timing, only_frames=for_file,
+        )  # fmt: skip
+    settings, tuned = dict(result.settings), result.model
+    if in_ticks:
+        penalty = settings.pop("on_after") / (2 * (source.tick or ON_OFF_TICK))
+        settings, tuned = {"penalty": penalty} | settings, tuned.replace(penalty=penalty)
+    if combined:
+        settings = {name: settings[name] for name in ("on_after", "off_after") if name in settings}
+    if isinstance(tuned.scorer, Scored):
+        tuned = replace(tuned, scorer=tuned.scorer.scorer)
+    return replace(result, settings=settings, model=tuned)
 
 
 def asked_for(settings: Sequence[str] | None, **options: object) -> set[str]:

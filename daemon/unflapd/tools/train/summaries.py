@@ -29,9 +29,13 @@ def for_source(tuning: Tuning, source: Source) -> Summary:
         found[name] = write_duration(found[name])
     if found.get("hysteresis") == 0 and not source.hysteresis:
         del found["hysteresis"]
+    if "on_after" in found and found.get("threshold") == getattr(
+        source.load_model().scorer, "threshold", None
+    ):
+        found.pop("threshold", None)
     if source.invert and "scale" in found:
         found["scale"] = -found["scale"]
-    elif source.invert and "threshold" in found:
+    elif source.invert and "threshold" in tuning.settings:
         found.setdefault("invert", False)
     return found
 
@@ -56,10 +60,10 @@ def trained(model: Model, examples: Sequence[Example], validation: Validation | 
     }
 
 
-def tuned(tuning: Tuning, examples: Sequence[Example], pasted: Summary) -> Summary:
+def tuned(tuning: Tuning, examples: Sequence[Example], pasted: Summary, in_frames: bool) -> Summary:
     limit_key = "max_delay_s" if tuning.in_seconds else "max_delay"
     return {
-        **settings(tuning.model),
+        **(settings(tuning.model) if in_frames else {}),
         "settings": pasted,
         **_size(examples),
         **_compared(tuning.truth, tuning.alone, tuning.folds),
