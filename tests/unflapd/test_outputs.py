@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tests.unflapd.entry_point import unflap
 from unflap import InputError, load_model
 from unflapd.cli.options import protect
 
@@ -32,3 +33,28 @@ def test_two_outputs_or_an_input_never_share_a_file(tmp_path):
     (tmp_path / "link.json").hardlink_to(tmp_path / "in.json")
     with pytest.raises(InputError, match="also an input"):
         protect([tmp_path / "in.json"], model=tmp_path / "link.json")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "replay --html out.html",
+        "replay --decisions out.jsonl",
+        "replay --published out.jsonl",
+        "train --scorer linear --out out.json",
+        *(f"tune --plot out.{kind}" for kind in ("png", "svg", "pdf")),
+    ],
+)
+def test_a_command_may_be_run_again_over_its_own_output(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    if "--plot" in command:
+        pytest.importorskip("matplotlib")
+    assert [unflap(command).status for _ in range(2)] == [0, 0]
+
+
+def test_a_pattern_after_an_option_does_not_cost_the_first_recording(tmp_path):
+    files = [tmp_path / name for name in ("a.npz", "b.npz")]
+    for path in files:
+        np.savez(path, frames=np.zeros(3))
+    assert unflap("replay --model score --html", *files).status == 2
+    assert np.load(files[0])["frames"].shape == (3,)

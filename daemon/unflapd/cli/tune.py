@@ -62,7 +62,7 @@ def tune(
         else:
             loader.load_examples(coverage.sequences(coverage.TRAINING))
 
-    subject = load_subject(config, load, region, has_pixels=not history)
+    subject = load_subject(config, load, region, from_history=bool(history))
     result = steps.tune(
         subject, steps.asked_for(settings, penalty=penalty, lag=lag), limit, bool(out)
     )

@@ -90,12 +90,14 @@ def tune(
     max_seconds: float | None = None,
     timing: Timing | None = None,
     only_frames: bool = False,
+    cautious: bool = True,
 ) -> Tuning:
     """Maximise event F1 plus accuracy. The scorer is not refitted.
 
     `max_delay` limits the mean number of frames from a true onset to its alert, and `max_seconds`
     the mean time. The settings named in `fixed` keep their values. With `timing`, only settings in
-    seconds are tried, and each reading weighs as much as it lasts.
+    seconds are tried, and each reading weighs as much as it lasts. Unless `cautious`, any gain
+    replaces the given settings: that suits labels that are their own output with a few corrections.
     """
     has_times = running.times(examples) is not None
     limit = _limit(max_delay, max_seconds, has_times)
@@ -105,7 +107,7 @@ def tune(
         given = search.untuned()
         only_frames = only_frames or bool({"penalty", "lag"} & {*fixed})
         in_frames, in_seconds, by_rival = search.run(only_frames, progress)
-    methods = {DECODER: Candidates([*in_frames, *in_seconds], given)}
+    methods = {DECODER: Candidates([*in_frames, *in_seconds], given, cautious)}
     methods |= {name: Candidates([grid]) for name, grid in by_rival.items()}
 
     def choose(limit: Limit) -> dict[str, Choice]:
@@ -118,7 +120,7 @@ def tune(
         best = (
             settings
             if "penalty" in settings
-            else Candidates(in_frames, given).choose(limit).settings
+            else Candidates(in_frames, given, cautious).choose(limit).settings
         )
         tuned = search.model.replace(**best) if best else model
         if best and "lag" not in fixed:
@@ -215,7 +217,8 @@ class _Search:
         self._verdicts = running.alone(model, examples)[0]
         if timing:
             self._verdicts = self._verdicts[self._standing]
-            self._waits = grids.durations(self._verdicts, self.truth, timeline)
+            own = {each for each in timing[:2] if each and each < np.inf}
+            self._waits = sorted({*grids.durations(self._verdicts, self.truth, timeline), *own})
         else:
             pauses = timeline.seconds[timeline.seconds > 0]
             self._waits = grids.frame_durations(float(np.median(pauses)) if pauses.size else 0)

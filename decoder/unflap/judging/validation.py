@@ -146,10 +146,16 @@ class Candidates:
     settings in use stay unless the winner's neighbours beat them too, or it wins by far.
     """
 
-    def __init__(self, grids: Sequence[Grid], given: Floats | None = None) -> None:
-        """`given` is the tally of the settings in use. Choosing those gives empty settings."""
+    def __init__(
+        self, grids: Sequence[Grid], given: Floats | None = None, cautious: bool = True
+    ) -> None:
+        """`given` is the tally of the settings in use. Choosing those gives empty settings.
+
+        Unless `cautious`, any gain is enough to replace them.
+        """
         grids = grids if given is None else [[({}, given)], *grids]
         self._has_given = given is not None
+        self._by_far = _BY_FAR if cautious else 0
         self._settings = [settings for grid in grids for settings, _ in grid]
         self._tallies = np.array([tally for grid in grids for _, tally in grid])  # (N, folds, 8)
         starts = np.cumsum([0, *map(len, grids)])
@@ -190,7 +196,7 @@ class Candidates:
             return 0
         if self._has_given and allowed[0]:
             safe = min(around, merits[best]) > _bar(tallies[0], _NEIGHBOURS)
-            return best if safe or merits[best] > _bar(tallies[0], _BY_FAR) else 0
+            return best if safe or merits[best] > _bar(tallies[0], self._by_far) else 0
         return best
 
 

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 
 from unflap import Example, InputError, Model
-from unflap.arrays import Floats, Ints
+from unflap.arrays import Ints
 from unflap.scorers.base import TWO_LABELS
 from unflapd import terminal
 from unflapd.config import Config, topics
@@ -202,14 +202,6 @@ class Loader:
                 )
             places[place] = labels.index(name) if name in labels else folded.index(name.casefold())
         return places[track.truth]
-
-    def truth_at(self, region: str, times: Floats, labels: Sequence[str]) -> Ints:
-        """The same for any moments: each has the label of the region's last frame by then."""
-        own = [track for track in self.tracks if track.region == region]
-        known = np.concatenate([track.times.array() for track in own])
-        truth = np.concatenate([self.relabel(track, labels) for track in own])
-        order = np.argsort(known, kind="stable")
-        return np.append(-1, truth[order])[np.searchsorted(known[order], times, "right")]
 
 
 def _same_names(first: Sequence[str], second: Sequence[str]) -> bool:

@@ -55,6 +55,7 @@ class Subject(NamedTuple):
     examples: list[Example]
     timing: Timing | None = None
     combined: bool = False  # the examples are combined evidence, so only delays can be tuned
+    from_history: bool = False
 
 
 class _Indifferent(Scorer, frozen=True, kw_only=True, tag="indifferent"):
@@ -93,10 +94,10 @@ def load_examples(
     return Dataset(examples, labels, loader.columns)
 
 
-def load_subject(config: Config, load: Load, region: str | None, has_pixels: bool) -> Subject:
+def load_subject(config: Config, load: Load, region: str | None, from_history: bool) -> Subject:
     """`load` plays the recordings or the history into a loader."""
     notes = _Notes()
-    loader = Loader(config, _models(config), keep_frames=has_pixels, observers=[notes])
+    loader = Loader(config, _models(config), keep_frames=not from_history, observers=[notes])
     load(loader)
     tracks = _chosen(loader, region)
     origin = tracks[0].origin
@@ -106,13 +107,13 @@ def load_subject(config: Config, load: Load, region: str | None, has_pixels: boo
         examples = [each for track in tracks for each in _frames(loader, track, labels)]
         if not tracks[0].keeps_frames and model.scorer.shape != ():
             model = replace(model, scorer=Scored(labels=labels, scorer=model.scorer))
-        return Subject(source, model, examples)
+        return Subject(source, model, examples, from_history=from_history)
     if any(each.feed.source.model == CYCLE for each in origin.inputs):
         raise InputError('model = "cycle" learns its own delays, so there is nothing to tune')
     timing = _timing(origin)
     if all(track.origin not in notes.combined for track in tracks):
         examples = [_readings(loader, track, notes.seen[track.origin]) for track in tracks]
-        return Subject(source, model, examples, timing)
+        return Subject(source, model, examples, timing, from_history=from_history)
 
     config = _with(config, _unit_delays)
     loader = Loader(config, _models(config), note=lambda _: None)
@@ -123,7 +124,7 @@ def load_subject(config: Config, load: Load, region: str | None, has_pixels: boo
         Score(threshold=0, scale=2, labels=labels) if origin.feed.binary else Classes(labels=labels)
     )
     timing = timing._replace(hysteresis=0.0, samples=False, graded=True)
-    return Subject(source, Model(scorer, 1.0, 0), examples, timing, combined=True)
+    return Subject(source, Model(scorer, 1.0, 0), examples, timing, True, from_history)
 
 
 def _models(config: Config) -> list[Model]:

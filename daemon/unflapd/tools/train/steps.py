@@ -19,7 +19,7 @@ def tune(
     subject: Subject, fixed: set[str], max_delay: tuple[float | None, float | None], for_file: bool
 ) -> Tuning:
     """With `for_file`, only what a model file can hold is tuned."""
-    source, model, examples, timing, combined = subject
+    source, model, examples, timing, combined, from_history = subject
     frames, seconds = max_delay
     if timing and frames is not None:
         raise InputError(f"this source is timed, so give --max-delay a unit, such as {frames:g}s")
@@ -35,7 +35,7 @@ def tune(
     with progress("tuning") as advance:
         result = tuning.tune(
             model, examples, frames, fixed, advance,
-            max_seconds=seconds, timing=timing, only_frames=for_file,
+            max_seconds=seconds, timing=timing, only_frames=for_file, cautious=not from_history,
         )  # fmt: skip
     settings, tuned = dict(result.settings), result.model
     if in_ticks:
