@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import signal
 
 import pytest
@@ -14,7 +15,8 @@ from unflapd.cluster.streams import GATEWAY_STREAM, RETAINED_STREAM
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
-SEQUENCES = coverage.sequences([*coverage.TEST, *range(60, 1060)])
+MORE = 1000 if os.environ.get("UNFLAP_LONG") else 200
+SEQUENCES = coverage.sequences([*coverage.TEST, *range(60, 60 + MORE)])
 OUTPUT = ("unflap/+/alert", "unflap/status", "unflap/status/+")
 
 
@@ -53,7 +55,7 @@ async def from_one_daemon(broker, daemons, peers):
 
 async def test_the_alerts_are_those_of_one_daemon(tmp_path, broker, daemons, peers):
     expected = await from_one_daemon(broker, daemons, peers)
-    assert len(expected) > 1500
+    assert len(expected) > 1.5 * MORE
     with Cluster(tmp_path, table="partitions = 6") as cluster:
         first, second = await asyncio.gather(*(cluster.worker(i, 2).start() for i in range(2)))
         # The leader of the frames' stream is to die. Our client knows one address only.

@@ -9,6 +9,7 @@ import msgspec
 import nats.errors
 import pytest
 
+from tests.live import until
 from tests.unflapd.cluster.servers import Cluster
 from unflap import InputError
 from unflapd.cluster.journal import LEASE, Journal, Replaced
@@ -30,6 +31,15 @@ async def link(tmp_path):
 async def claimed(link, subject="state.0"):
     journal = Journal(link, "state", subject)
     return journal, await journal.claim()
+
+
+async def test_a_tap_gets_messages_straight_from_the_parser(link):
+    """It rests on two private names of nats-py."""
+    tapped = []
+    await link.tap("tapped.*", lambda *message: tapped.append(message))
+    await link.publish("tapped.a", b"data", "answer", {"Key": "value"})
+    await until(lambda: tapped)
+    assert tapped == [(b"tapped.a", b"answer", b"data", b"NATS/1.0\r\nKey: value\r\n\r\n")]
 
 
 async def test_a_successor_finds_the_records_and_what_was_not_delivered(link):
