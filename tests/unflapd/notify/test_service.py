@@ -134,6 +134,26 @@ async def test_a_mute_holds_notifications_back_and_a_grid_sends_its_picture(
     assert message["attachments"][0]["mimetype"] == "image/png"
 
 
+async def test_a_reload_adds_a_target_that_hears_of_an_open_episode(
+    broker, daemons, peers, alertmanager
+):
+    daemon, peer = await daemons(broker.url, WASHER).start(), await peers(broker.port)
+    peer.publish("washer", {"frames": [{"score": 1}] * 4})
+    (onset,) = await peer.expect("unflap/washer/alert")
+    daemon.config.write_text(WASHER + 'name = "Washer"\n' + table(alertmanager.url, AM))
+    daemon.process.send_signal(signal.SIGHUP)
+    (firing,) = await until(alertmanager.firing)
+    assert firing["labels"]["episode"] == onset["episode"]
+    assert firing["annotations"]["summary"] == "Washer is active"
+
+    daemon.config.write_text(WASHER + table(f"{SECRET}:9093", AM))
+    daemon.process.send_signal(signal.SIGHUP)
+    await daemon.expect_log("not reloaded")
+    peer.publish("washer", {"frames": [{"score": 0}] * 4})
+    await until(lambda: not alertmanager.firing())
+    assert not daemon.logged(SECRET)
+
+
 def episode(peer, region):
     peer.send(region, 0, 0, 0, 1, 1, 1, 1, 0, 0, 0, 0)
 
