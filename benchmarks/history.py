@@ -96,7 +96,9 @@ def month(days=30):
         recorder.close(now)
         replay = [sys.executable, "-m", "unflapd", "replay", "--config", f"{folder}/unflap.toml"]
         for name, what in (("history", ["--history", f"{days}d"]), ("a capture", [capture])):
-            took = seconds(lambda w=what: subprocess.run(replay + w, check=True, capture_output=True))
+            took = seconds(
+                lambda w=what: subprocess.run(replay + w, check=True, capture_output=True)
+            )
             yield f"`replay` of {days} days from {name}, s", took
 
 

@@ -8,8 +8,8 @@ to it, so that it is in the file before it is published.
 
 import math
 import time
-from collections import defaultdict
-from collections.abc import Hashable
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
 from functools import lru_cache, partial
 from typing import Literal
 
@@ -36,7 +36,7 @@ from unflapd.messages import Frames, Message
 PICTURE_SIDE = 64  # larger grids are thinned
 
 _SPACING = 0.05  # seconds between writes that hold no alert: the most that a kill loses
-_RETRY = 10.0
+_RETRY, _UNWRITTEN_ALERTS = 10.0, 1000  # while writes fail
 _DRIFT = 0.25  # of the time against the clock, which means that the clock stood still
 _SNAPSHOT_SPACING, _SNAPSHOT_REGIONS = 600.0, 2000  # with more regions, one would hold up alerts
 _PICTURES_AT_ONCE, _PICTURES_A_SECOND = 2000, 100
@@ -79,6 +79,7 @@ class HistoryRecorder(Observer):
         self._flushed = self._began = self._snapshot_at = -math.inf
         self._pictures, self._pictured = float(_PICTURES_AT_ONCE), 0.0
         self._refusals = _Refusals()
+        self._unwritten: deque[entries.Published] = deque(maxlen=_UNWRITTEN_ALERTS)
         self._start_segment()
 
     def _start_segment(self) -> None:
@@ -123,7 +124,8 @@ class HistoryRecorder(Observer):
         if writer.failed:
             if age > _RETRY:
                 self._snapshot_at = -math.inf
-                self._begin(Restart(0, self._time, self._clock, "recording"))
+                held, self._unwritten = [*self._unwritten], deque(maxlen=_UNWRITTEN_ALERTS)
+                self._begin(Restart(0, self._time, self._clock, "recording"), held)
         elif self._size > writer.largest_journal or (self._size and age > writer.longest_journal):
             self._begin(Tick(0, self._time, self._clock))
 
@@ -336,13 +338,15 @@ class HistoryRecorder(Observer):
             self._start_chunk()
             self._size, self._flushed = self._size + len(written), self._time
             self.writer.write(written, wait)
+            if self.writer.failed:
+                self._unwritten += [e for e in chunk.entries if type(e) is entries.Published]
 
-    def _begin(self, first: entries.AnyNote, held: list[entries.Entry] | None = None) -> None:
+    def _begin(self, first: entries.AnyNote, held: Sequence[entries.Entry] = ()) -> None:
         self.writer.begin()
         self._start_segment()
         self._began, self._message = self._time, Message("", b"", 0.0, math.nan)
         self._note(first)
-        self._chunk.entries += held or []
+        self._chunk.entries += held
         due = abs(self._time - self._snapshot_at) > _SNAPSHOT_SPACING
         if due and len(self.engine.regions) <= _SNAPSHOT_REGIONS:
             self._snapshot_at = self._time

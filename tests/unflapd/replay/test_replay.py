@@ -151,6 +151,15 @@ def test_a_labelled_episode_in_which_a_timed_sensor_said_nothing_is_missed():
     assert (online["event_f1"], online["accuracy"]) == (0.6667, 0.9)
 
 
+def test_a_timed_region_s_frames_are_its_readings():
+    capture((0, "OFF"), (5, "OFF"), (10, "ON"), (20, "ON"), (40, "OFF"), (500, "OFF"))
+    assert (
+        unflap("replay in.jsonl --config new.toml --decisions d.jsonl --json").json()["frames"] == 6
+    )
+    decided = [(line["frame"], line["online"] == "active") for line in lines("d.jsonl")]
+    assert decided == list(enumerate([False, False, True, True, False, False]))
+
+
 @pytest.mark.parametrize("option", ["--sweep", "--broker embedded", "--min-f1 0.5"])
 def test_an_option_that_cannot_apply_says_why(option):
     capture((0, "ON"))

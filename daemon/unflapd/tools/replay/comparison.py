@@ -1,6 +1,6 @@
 """Online against offline, and both against the labels."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -40,6 +40,23 @@ class Compared:
     @property
     def region(self) -> str:
         return self.track.region
+
+    @property
+    def frames(self) -> range:
+        """The region's numbers for them. A timed region's frames are its readings."""
+        if (readings := self.track.readings) is None:
+            return range(self.start, self.start + len(self.online))
+        return range(readings[self.at.start], readings[-1])
+
+    @property
+    def places(self) -> Ints:
+        """For each of `frames`, the row that it fell in."""
+        if (readings := self.track.readings) is None:
+            return np.arange(len(self.online))
+        starts, frames = readings[self.at], np.array(self.frames, np.int64)
+        return np.minimum(
+            np.searchsorted(starts, frames), np.searchsorted(starts, frames, "right") - 1
+        )
 
     @property
     def mismatches(self) -> Flags:
@@ -101,7 +118,7 @@ class Comparison:
         figures = {name: _rounded(measures) for name, measures in self.measures.items()}
         return {
             "sequences": len(self.sequences),
-            "frames": len(differ),
+            "frames": sum(len(sequence.frames) for sequence in self.sequences),
             "mismatches": int(differ.sum()),
             "unforced_mismatches": int((differ & ~forced).sum()),
             "forced": int(forced.sum()),
@@ -142,15 +159,12 @@ class Comparison:
 def compare(loader: Loader) -> Comparison:
     labels = (name for track in loader.tracks for name in track.model.scorer.labels)
     names, sequences = list(dict.fromkeys(labels)), list[Compared]()
-    stretches: Counter[str] = Counter()  # those of a timed region are numbered from 0
     for track in loader.tracks:
-        first = stretches[track.region] if track.timed else track.first_frame
-        sequences += _compare(track, loader.relabel(track, track.model.scorer.labels), names, first)
-        stretches[track.region] += track.length
+        sequences += _compare(track, loader.relabel(track, track.model.scorer.labels), names)
     return Comparison(names, sequences, loader.missing)
 
 
-def _compare(track: Track, truth: Ints, names: Sequence[str], first: int) -> Iterator[Compared]:
+def _compare(track: Track, truth: Ints, names: Sequence[str]) -> Iterator[Compared]:
     margin, alone = _alone(track)
     online, delay, forced = track.verdicts.array().T
     labels = _places(track, names)[np.stack([truth, alone, offline(track, track.model), online])]
@@ -161,8 +175,8 @@ def _compare(track: Track, truth: Ints, names: Sequence[str], first: int) -> Ite
             truth, alone, off, on = labels[:, at]
             alone = _through_gaps(alone, np.isnan(margin[at]))
             yield Compared(
-                track, at, first + at.start, truth, alone, off, on, delay[at], forced[at] > 0,
-                margin[at], seconds[at],
+                track, at, track.first_frame + at.start, truth, alone, off, on, delay[at],
+                forced[at] > 0, margin[at], seconds[at],
             )  # fmt: skip
 
 

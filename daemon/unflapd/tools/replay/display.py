@@ -63,9 +63,7 @@ def show_report(
 
 def show_comparison(comparison: Comparison) -> None:
     figures = comparison.figures
-    frames = (
-        f"{figures['frames']} {'frames or stretches of time' if comparison.timed else 'frames'}"
-    )
+    frames = _count(figures["frames"], "reading" if comparison.timed else "frame")
     missing = f", {comparison.missing} of them missing" if comparison.missing else ""
     show(f"{_count(figures['sequences'], 'sequence')}, {frames}{missing}\n")
     show(measures_table(comparison.measures))

@@ -8,7 +8,7 @@ from typing import Any, Self
 import msgspec
 
 from unflapd.engine.events import Event, Rejected
-from unflapd.runtime.publications import Topics, timestamp
+from unflapd.runtime.publications import Topics
 from unflapd.terminal import note
 from unflapd.tools.replay.comparison import Comparison
 
@@ -52,14 +52,12 @@ def write_decisions(comparison: Comparison, path: Path) -> None:
     names = comparison.names
     with path.open("wb") as file:
         for each in comparison.sequences:
-            rows = zip(each.online, each.offline, each.forced.tolist(), strict=True)
-            times = each.track.times.array()[each.at]
-            for place, (online, offline, forced) in enumerate(rows):
-                line = {"region": each.region, "frame": each.start + place}
-                line |= {"online": names[online], "offline": names[offline], "forced": forced}
-                if each.track.timed:
-                    line["time"] = timestamp(times[place])
-                file.write(_line(line))
+            columns = (
+                column[each.places].tolist() for column in (each.online, each.offline, each.forced)
+            )
+            for frame, online, offline, forced in zip(each.frames, *columns, strict=True):
+                line = {"region": each.region, "frame": frame, "online": names[online]}
+                file.write(_line(line | {"offline": names[offline], "forced": forced}))
 
 
 def _line(document: dict[str, Any]) -> bytes:

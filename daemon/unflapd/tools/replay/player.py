@@ -159,8 +159,9 @@ class Player:
         times, labels = map(np.concatenate, zip(*self._truth[track.region], strict=True))
         if track.timed:  # a row's label stands until the next row
             order = np.argsort(times, kind="stable")
-            rows = np.searchsorted(times[order], track.times.array() + 1e-6) - 1
-            labels = labels[order[rows]]
+            times, labels = times[order], labels[order]
+            track.cut_at(times[1:][np.diff(labels) != 0])
+            labels = labels[np.searchsorted(times, track.times.array() + 1e-6) - 1]
         return np.asarray(labels, np.int64)
 
 

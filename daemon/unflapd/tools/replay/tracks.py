@@ -1,6 +1,6 @@
 """What the engine saw and decided for each region, kept by watching it.
 
-For a timed region, a "frame" here is a stretch of time in which its rates were constant. So the
+A timed region's rows are not frames but stretches of time in which its rates were constant. So the
 same offline pass and the same figures serve both kinds of region.
 """
 
@@ -65,6 +65,7 @@ class Track:
     truth: Ints | None = None  # places in the recording's label names
     # Where the region is timed.
     start: list[float] | None = None  # the running costs before the first stretch
+    readings: Ints | None = None  # each stretch's last reading by its start, and then their count
     end_clock: float = 0.0
     unpublished: int = 0  # stretches at the end that only the end of the recording decided
 
@@ -115,12 +116,14 @@ class Track:
             Column(np.insert(rows, cut + 1, rows[cut], axis=0))
             for rows in (self.values.array(), self.verdicts.array())
         )
+        assert self.readings is not None
+        self.readings = np.insert(self.readings, cut + 1, self.readings[cut])
         self.unpublished += int((cut >= self.length - self.unpublished).sum())
         self.length += len(moments)
 
 
 class _Stretches:
-    """A timed region's sequence so far. Each reading and each timer starts a stretch."""
+    """A timed region's sequence so far. A stretch begins where its rates or its state change."""
 
     def __init__(self, costs: list[float], label: int | None) -> None:
         self._start, self._first = costs, label
@@ -152,7 +155,7 @@ class _Stretches:
             times=Column(np.array([moment[0] for moment in self.moments])),
             verdicts=Column(verdicts),
             length=count,
-            first_frame=self.moments[0][1],
+            readings=np.array([*(moment[1] for moment in self.moments), region.frames]),
             start=self._start,
             end_clock=clock + region.credited,
             unpublished=count - done if at_end else 0,
@@ -173,7 +176,7 @@ class Tracker(Observer):
         """The engine goes on from a snapshot, so the offline pass must start from its costs too."""
         for region in self._engine.regions.values():
             if decoder := region.decoder:
-                self._timed[region] = _Stretches(list(decoder.costs), decoder.label)
+                region.start = list(decoder.costs), decoder.label
                 since = time - (self._engine.clock - decoder.clock)
                 self.stretched(region, (since, region.frames, None, None), decoder.clock, [])
             elif type(region.decoding) is ByFrame and region.frames:
@@ -224,14 +227,17 @@ class Tracker(Observer):
     def stretched(
         self, region: Region, moment: Moment, clock: float, changes: list[Change]
     ) -> None:
-        assert region.decoder
-        if (stretches := self._timed.get(region)) is None:
+        decoder, stretches = region.decoder, self._timed.get(region)
+        assert decoder
+        if stretches is None:
             stretches = self._timed[region] = _Stretches(*region.start)
+        elif decoder.rates is stretches.rates[-1] and not changes:
+            return
         if changes:
             stretches.changes += [(change, len(stretches.moments)) for change in changes]
         stretches.moments.append(moment)
         stretches.clocks.append(clock + region.credited)
-        stretches.rates.append(region.decoder.rates)
+        stretches.rates.append(decoder.rates)
 
     def flushed(self, region: Region, changes: list[Change]) -> None:
         if (stretches := self._timed.pop(region, None)) is None:
