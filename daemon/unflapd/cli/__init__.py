@@ -1,71 +1,52 @@
-"""The `unflap` command. Commands import their work when they run, so that `--help` is quick."""
+"""The `unflap` command.
 
-from typing import Annotated
+A daemon runs for months, often on a small board, and typer with what it imports would be a quarter
+of its memory. So `unflap run` with well-formed options starts without it. Every other command line,
+and so all help and all complaints about usage, go to `app`.
+"""
 
-import typer
-
-from unflapd.cli.demo import demo
-from unflapd.cli.history import history
-from unflapd.cli.inspect import inspect
-from unflapd.cli.record import record
-from unflapd.cli.replay import replay
-from unflapd.cli.run import check, run
-from unflapd.cli.train import train
-from unflapd.cli.tune import tune
-from unflapd.cli.watch import watch
-from unflapd.cli.worker import cluster_config, worker
-
-app = typer.Typer(
-    help="Stable alerts from flapping detectors.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-COMMANDS = (
-    demo,
-    run,
-    check,
-    inspect,
-    watch,
-    history,
-    record,
-    replay,
-    train,
-    tune,
-    worker,
-    cluster_config,
-)
-for command in COMMANDS:
-    app.command()(command)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        typer.echo(f"unflap {version('unflap')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _common(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    pass
+import sys
+from pathlib import Path
 
 
 def main() -> None:
     try:
-        app(prog_name="unflap")
+        words = sys.argv[2:]
+        options = dict(zip(words[::2], words[1::2], strict=False))
+        plain = len(words) == 2 * len(options) and options.keys() <= {"--config", "--broker"}
+        if sys.argv[1:2] == ["run"] and plain:
+            config = options.get("--config")
+            start_daemon(None if config is None else Path(config), options.get("--broker"))
+        else:
+            from unflapd.cli.app import app
+
+            app(prog_name="unflap")
     except (ValueError, OSError) as error:
         from unflap import InputError
         from unflapd.terminal import printable
 
         if not isinstance(error, InputError | OSError):
             raise
-        typer.echo(f"unflap: {printable(str(error))}", err=True)
+        print(f"unflap: {printable(str(error))}", file=sys.stderr)
         bad_input = isinstance(error, InputError) or error.filename is not None
         raise SystemExit(2 if bad_input else 1) from None
+
+
+def start_daemon(config: Path | None, broker: str | None) -> None:
+    _import_structlog_alone()
+    from unflapd.config import load_config
+    from unflapd.loop import run_loop
+    from unflapd.runtime.logs import configure_logs
+    from unflapd.service import serve
+
+    configure_logs()
+    run_loop(serve(lambda: load_config(config, broker)))
+
+
+def _import_structlog_alone() -> None:
+    """Where it finds rich, it loads 5 MB of it for tracebacks that the daemon never shows."""
+    if "rich" not in sys.modules:
+        sys.modules["rich"] = None  # type: ignore[assignment]
+        import structlog  # noqa: F401
+
+        del sys.modules["rich"]

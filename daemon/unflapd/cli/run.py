@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from unflapd.cli import start_daemon
 from unflapd.cli.options import ConfigFile, configure
 
 if TYPE_CHECKING:
@@ -18,12 +19,7 @@ RunBroker = Annotated[
 
 def run(config: ConfigFile = None, broker: RunBroker = None) -> None:
     """Read frames from MQTT and publish stabilized alerts."""
-    from unflapd.loop import run_loop
-    from unflapd.runtime.logs import configure_logs
-    from unflapd.service import serve
-
-    configure_logs()
-    run_loop(serve(lambda: configure(config, broker)))
+    start_daemon(config, broker)
 
 
 def check(
