@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import hashlib
+import itertools
 import json
 import os
 import shutil
@@ -23,6 +24,7 @@ _LISTED = os.environ.get("UNFLAP_MOSQUITTO") or shutil.which(
     "mosquitto", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin"
 )
 MOSQUITTOS = _LISTED.split(os.pathsep) if _LISTED else []
+_FIRST = next(iter(MOSQUITTOS), None)
 ROOMY = "max_queued_messages 200000"
 
 _EMBEDDED = """
@@ -110,30 +112,38 @@ class BrokerProcess:
 @pytest.fixture
 def broker(tmp_path):
     """Mosquitto where it is installed, and otherwise the embedded broker."""
-    with BrokerProcess(next(iter(MOSQUITTOS), None), tmp_path / "broker", [ROOMY]) as running:
+    with BrokerProcess(_FIRST, tmp_path / "broker", [ROOMY]) as running:
         yield running
 
 
-_FURTHER = [pytest.param(path, marks=pytest.mark.slow) for path in MOSQUITTOS[1:]]
+@contextlib.contextmanager
+def _starter(program, folder):
+    require(program, "Mosquitto")
+    with contextlib.ExitStack() as running:
+        numbers = itertools.count()
+
+        def start(*settings, anonymous=True):
+            own = folder / f"broker{next(numbers)}"
+            return running.enter_context(BrokerProcess(program, own, settings, anonymous))
+
+        yield start
+
+
+@pytest.fixture
+def mosquitto(tmp_path):
+    """Starts Mosquitto, with the given lines of config."""
+    with _starter(_FIRST, tmp_path) as start:
+        yield start
 
 
 @pytest.fixture(
-    params=[next(iter(MOSQUITTOS), None), *_FURTHER],
+    params=[_FIRST, *(pytest.param(path, marks=pytest.mark.slow) for path in MOSQUITTOS[1:])],
     ids=lambda path: "-".join(Path(path or "").parts[-3:]),
 )
-def mosquitto(request, tmp_path):
-    """Starts each Mosquitto in turn, with the given lines of config. All but the first are slow."""
-    require(request.param, "Mosquitto")
-    started = []
-
-    def start(*settings, anonymous=True):
-        folder = tmp_path / f"broker{len(started)}"
-        started.append(BrokerProcess(request.param, folder, settings, anonymous).start())
-        return started[-1]
-
-    yield start
-    for running in started:
-        running.stop(signal.SIGKILL)
+def each_mosquitto(request, tmp_path):
+    """The same for each version in turn, for tests that depend on its window or its queue."""
+    with _starter(request.param, tmp_path) as start:
+        yield start
 
 
 @contextlib.asynccontextmanager

@@ -55,6 +55,12 @@ def test_active_regions_come_first_and_offline_ones_last():
     ]
 
 
+def test_the_reason_of_the_last_change_is_shown():
+    alert = json.dumps({"reason": "over 10 W for 3 min"}).encode()
+    lines = shown(("a/alert", alert), ("a/state", state("active")))
+    assert lines[4] == "a ● active over 10 W for 3 min 3 min 1"
+
+
 def test_the_table_fits_the_terminal():
     lines = shown(*((f"r{number}/state", state("idle")) for number in range(100)), height=16)
     assert len(lines) <= 16 and lines[-1] == "and 90 more"

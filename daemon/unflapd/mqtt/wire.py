@@ -305,18 +305,22 @@ class Wire:
         dup, qos, retain, topic, mid, _, payload = decode_publish(
             raw["command"], raw["packet"], self._paho._protocol
         )
-        message = Received(topic.decode(errors="replace"), bytes(payload), mid, qos, dup, retain)
-        weight = _weight(message)
+        self._receive(
+            Received(topic.decode(errors="replace"), bytes(payload), mid, qos, dup, retain)
+        )
+        return MQTTErrorCode.MQTT_ERR_SUCCESS
+
+    def _receive(self, message: Received) -> None:
+        weight, qos = _weight(message), message.qos
         self._read_bytes += weight
         if self.intercept and self.intercept(message):
-            pass
-        elif self.overrun or self.inbox_bytes >= MAX_INBOX_BYTES / (1 if qos else 2):
+            return
+        if self.overrun or self.inbox_bytes >= MAX_INBOX_BYTES / (1 if qos else 2):
             self.overrun |= qos > 0
             self.dropped += qos == 0
         else:
             self.inbox_bytes += weight
             self.inbox.append(message)
-        return MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def _on_confirmation(self, _: str) -> MQTTErrorCode:
         puback = self._paho._in_packet["packet"]  # the packet id, then perhaps a reason code

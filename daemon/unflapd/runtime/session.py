@@ -33,7 +33,7 @@ from unflapd.runtime.publications import OFFLINE, ONLINE, Publication
 log = structlog.get_logger()
 
 _QUICK_LOOK, _LOOK = 0.005, 1.0  # seconds between looks at what is left to do
-_SILENCE = 15.0  # after which a source that has said nothing is named in the log
+_SILENCE = 10.0  # after which a source that has said nothing is named in the log
 _RIVALS_ANSWER = 2.0  # seconds that another daemon gets to answer our marker
 _OWN_LEAVES = ("/marker", "/status", "/alert", "/state")
 

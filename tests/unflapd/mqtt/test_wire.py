@@ -20,8 +20,10 @@ def wire_to(broker, protocol="3.1.1", will=None):
 
 
 @PROTOCOLS
-async def test_what_was_not_acknowledged_comes_again_marked_as_such(mosquitto, peers, protocol):
-    broker = mosquitto()
+async def test_what_was_not_acknowledged_comes_again_marked_as_such(
+    each_mosquitto, peers, protocol
+):
+    broker = each_mosquitto()
     peer = await peers(broker.port)
     async with wire_to(broker, protocol) as wire:
         await wire.subscribe(["küche/+"], 1)

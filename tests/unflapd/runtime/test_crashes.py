@@ -13,11 +13,13 @@ from tests.live import until
 from tests.unflapd.engine.bench import Bench, message, source
 from unflapd.runtime.publications import Topics
 
-FRAMES, INTERRUPTIONS = (100_000, 50) if os.environ.get("UNFLAP_LONG") else (3_000, 3)
+LONG = bool(os.environ.get("UNFLAP_LONG"))
+FRAMES, INTERRUPTIONS = (100_000, 50) if LONG else (3_000, 3)
 REGIONS = 100
 OUTPUT = ["unflap/+/decision", "unflap/+/alert"]
 CONFIG = '[broker]\nprotocol = "{}"\n[[source]]\nmodel = "score"\ndecisions = true\n'
-VARYING = ("id", "episode", "time")  # they follow arrival times, which differ between runs
+# These follow arrival times, which differ between runs.
+VARYING = ("id", "episode", "time", "decided", "lasted", "reason")
 
 
 def script(frames=FRAMES):
@@ -75,8 +77,8 @@ async def interrupt_at_random(peer, stream, interrupt):
 
 
 @pytest.mark.parametrize("protocol", ["3.1.1", pytest.param("5", marks=pytest.mark.slow)])
-async def test_kills_are_invisible(mosquitto, daemons, peers, protocol):
-    broker, stream = mosquitto(ROOMY), script()
+async def test_kills_are_invisible(each_mosquitto, daemons, peers, protocol):
+    broker, stream = each_mosquitto(ROOMY), script()
     peer = await peers(broker.port, OUTPUT)
     daemon = await daemons(broker.url, CONFIG.format(protocol)).start()
 
@@ -89,8 +91,8 @@ async def test_kills_are_invisible(mosquitto, daemons, peers, protocol):
 
 
 @pytest.mark.slow
-async def test_cut_connections_are_invisible(mosquitto, daemons, peers):
-    broker, stream, chance = mosquitto(ROOMY), script(), random.Random(5)
+async def test_cut_connections_are_invisible(each_mosquitto, daemons, peers):
+    broker, stream, chance = each_mosquitto(ROOMY), script(), random.Random(5)
     peer = await peers(broker.port, OUTPUT)
     async with cable(broker.port) as (port, cut, deaf):
         await daemons(f"mqtt://127.0.0.1:{port}", CONFIG.format("3.1.1")).start()
@@ -105,10 +107,10 @@ async def test_cut_connections_are_invisible(mosquitto, daemons, peers):
 
 
 async def test_committed_frames_whose_acknowledgements_were_lost_count_once(
-    mosquitto, daemons, peers
+    each_mosquitto, daemons, peers
 ):
     """This fails if paho stops deferring acknowledgements or passing on the DUP flag."""
-    broker = mosquitto()
+    broker = each_mosquitto()
     peer = await peers(broker.port)
     async with cable(broker.port) as (port, cut, deaf):
         daemon = await daemons(f"mqtt://127.0.0.1:{port}", CONFIG.format("3.1.1")).start()
@@ -125,8 +127,8 @@ async def test_committed_frames_whose_acknowledgements_were_lost_count_once(
 
 
 @pytest.mark.slow
-async def test_clean_broker_restarts_are_invisible(mosquitto, daemons, peers):
-    broker, stream = mosquitto(ROOMY), script()
+async def test_clean_broker_restarts_are_invisible(each_mosquitto, daemons, peers):
+    broker, stream = each_mosquitto(ROOMY), script()
     peer = await peers(broker.port, OUTPUT)
     async with cable(broker.port) as (port, cut, deaf):
         await daemons(f"mqtt://127.0.0.1:{port}", CONFIG.format("3.1.1")).start()

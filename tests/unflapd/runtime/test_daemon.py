@@ -74,6 +74,7 @@ async def test_the_embedded_broker_serves_a_daemon_too(tmp_path, daemons, peers)
         assert daemon.stop() == 0
 
 
+@pytest.mark.slow
 async def test_a_missing_broker_gives_one_line_and_is_tried_again(tmp_path, daemons):
     broker = BrokerProcess(None, tmp_path / "broker")
     daemon = daemons(broker.url).launch()
@@ -184,6 +185,7 @@ def npy(array):
     return file.getvalue()
 
 
+@pytest.mark.slow
 async def test_the_worst_messages_are_survived_and_acknowledged(mosquitto, daemons, peers):
     broker = mosquitto(ROOMY, "log_type all")
     cameras = '[[source]]\ntopic = "camera/{region}"\nmodel = "presence"\nshape = [480, 640]\n'

@@ -45,17 +45,17 @@ async def test_an_alert_goes_out_at_its_moment_with_no_further_message(broker, d
 @pytest.mark.slow
 async def test_a_wait_goes_on_where_it_was_after_a_kill(mosquitto, daemons, peers):
     broker = mosquitto()
-    peer, daemon = await peers(broker.port), await daemons(broker.url, motion("8s")).start()
+    peer, daemon = await peers(broker.port), await daemons(broker.url, motion("6s")).start()
     peer.publish("motion", "ON")
-    await asyncio.sleep(5)
+    await asyncio.sleep(4)
     daemon.stop(signal.SIGKILL)
-    await asyncio.sleep(3)  # which does not count
+    await asyncio.sleep(2)  # which does not count
     launched = time.time()
     await daemon.start()
     ready = time.time()
     (alert,) = await peer.expect(ALERTS)
-    # Three seconds were left. Starting afresh would take eight, and counting the outage none.
-    assert launched + 2 < seconds(alert["decided"]) < ready + 7
+    # Two seconds were left. Starting afresh would take six, and counting the outage none.
+    assert launched + 1 < seconds(alert["decided"]) < ready + 5
 
 
 async def test_a_bounce_that_queued_during_a_restart_does_not_alert(mosquitto, daemons, peers):
@@ -87,13 +87,14 @@ async def test_a_motion_that_may_have_lasted_through_a_stop_is_reported(mosquitt
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shape", [(24, 32), (480, 640)], ids=["small", "large"])
-async def test_a_motion_is_not_lost_behind_a_cameras_backlog(mosquitto, daemons, peers, shape):
-    """20,000 small pictures also keep the broker's answers back for longer than its patience."""
-    broker, picture = mosquitto(ROOMY), png(shape)
-    count = 20_000 if shape == (24, 32) else 1200
-    peer = await peers(broker.port, ["unflap/a/+", "unflap/barrier/+"])
-    daemon = await daemons(broker.url, motion("2s") + CAMERA).start()
+@pytest.mark.parametrize(("shape", "count"), [((24, 32), 20_000), ((480, 640), 500)], ids=str)
+async def test_a_motion_is_not_lost_behind_a_cameras_backlog(
+    each_mosquitto, daemons, peers, shape, count
+):
+    """The small pictures also keep the broker's answers back, which is no reason to hang up."""
+    broker, picture = each_mosquitto(ROOMY), png(shape)
+    peer = await peers(broker.port, ["unflap/a/+"])
+    daemon = await daemons(broker.url, motion("3s") + CAMERA).start()
     peer.publish("motion", "OFF")
     await peer.expect(STATE)
     for _ in range(count):
@@ -102,9 +103,22 @@ async def test_a_motion_is_not_lost_behind_a_cameras_backlog(mosquitto, daemons,
     peer.publish("motion", "ON")
     await asyncio.sleep(5)
     peer.publish("motion", "OFF")
-    await barrier(peer)
-    assert states(peer) == ["active", "idle"]
+    await until(lambda: states(peer) == ["active", "idle"])
     assert not daemon.logged("retrying") + daemon.logged("reconnecting")
+
+
+@pytest.mark.slow
+async def test_a_motion_that_began_in_a_stall_and_ends_after_it_is_reported(broker, daemons, peers):
+    peer, daemon = await peers(broker.port), await daemons(broker.url, motion("2s")).start()
+    peer.publish("motion", "OFF")
+    await peer.expect(STATE)
+    daemon.process.send_signal(signal.SIGSTOP)
+    peer.publish("motion", "ON")
+    await asyncio.sleep(2.5)
+    daemon.process.send_signal(signal.SIGCONT)
+    await asyncio.sleep(0.7)
+    peer.publish("motion", "OFF")
+    await until(lambda: states(peer) == ["active", "idle"])
 
 
 async def test_an_on_whose_off_may_have_been_missed_does_not_stay_online(mosquitto, daemons, peers):

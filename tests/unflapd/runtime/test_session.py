@@ -1,8 +1,10 @@
 """ACLs, other daemons, lost state, and brokers that go back in time."""
 
 import asyncio
+import re
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -78,6 +80,7 @@ async def test_a_daemon_that_may_not_hear_itself_works_and_names_a_silent_source
     await daemon.expect_log('"topics": ["switch"]')
 
 
+@pytest.mark.slow
 async def test_two_daemons_on_a_prefix_say_so_and_the_one_that_stays_is_online(
     mosquitto, daemons, peers
 ):
@@ -125,9 +128,9 @@ async def test_an_episode_that_the_store_does_not_know_still_ends(
 
 @pytest.mark.parametrize("power_cut", [False, True], ids=["the broker", "both"])
 async def test_an_old_retained_on_from_a_killed_broker_raises_no_alert(
-    mosquitto, daemons, peers, power_cut
+    each_mosquitto, daemons, peers, power_cut
 ):
-    broker = mosquitto()
+    broker = each_mosquitto()
     peer, daemon = await peers(broker.port), await daemons(broker.url, SCORES + SWITCH).start()
     peer.publish("switch", "ON", qos=0, retain=True)
     await peer.expect(ALERTS)
@@ -163,3 +166,15 @@ async def test_a_retained_value_that_changed_while_the_daemon_was_away_counts(
     await asyncio.to_thread(peer.publish("flushed", "").wait_for_publish)
     await daemon.start()
     assert (await peer.expect(ALERTS))[0]["state"] == "active"
+
+
+async def test_the_documented_acl_is_enough(mosquitto, daemons, peers, acl):
+    page = (Path(__file__).parents[3] / "docs/production.md").read_text()
+    broker = mosquitto(acl(*re.findall(r"^topic (.+)", page, re.MULTILINE)))
+    config = f'home_assistant = true\n{as_daemon("5")}topic = "zigbee2mqtt/{{region}}"\n'
+    peer = await peers(broker.port, ["#"])
+    daemon = await daemons(broker.url, config).start()
+    peer.publish("zigbee2mqtt/a", "ON")
+    await peer.expect(ALERTS)
+    await until(lambda: any(topic.startswith("homeassistant/") for topic in list(peer.seen)))
+    assert not daemon.logged("ACL")

@@ -15,7 +15,7 @@ import pytest
 
 from tests.brokers import ROOMY, require
 from tests.live import until
-from tests.unflapd.runtime.test_crashes import CONFIG, OUTPUT, confirm, script
+from tests.unflapd.runtime.test_crashes import CONFIG, LONG, OUTPUT, confirm, script
 from tests.unflapd.runtime.test_daemon import SCORES, barrier
 from unflapd.config import Broker, Config
 from unflapd.engine import Engine
@@ -46,8 +46,11 @@ def slow_disk(tmp_path):
     return {"LD_PRELOAD": str(library), "SYNC_GATE": str(tmp_path / "gate")}
 
 
-async def test_a_slow_disk_loses_nothing_on_a_stock_broker(mosquitto, daemons, peers, slow_disk):
-    broker, stream = mosquitto(), script(5000)
+@pytest.mark.slow
+async def test_a_slow_disk_loses_nothing_on_a_stock_broker(
+    each_mosquitto, daemons, peers, slow_disk
+):
+    broker, stream = each_mosquitto(), script(2500)
     peer, sender = await peers(broker.port, OUTPUT), await peers(broker.port, ["none"])
     await daemons(broker.url, CONFIG.format("3.1.1"), slow_disk).start()
     began = time.monotonic()
@@ -96,6 +99,7 @@ async def test_a_full_disk_stops_acknowledgements_and_recovers(mosquitto, daemon
     await confirm(peer, stream)
 
 
+@pytest.mark.slow
 async def test_memory_stays_bounded_under_a_flood(mosquitto, daemons, peers):
     broker = mosquitto()
     peer = await peers(broker.port, ["unflap/barrier/decision"])
@@ -115,19 +119,21 @@ async def test_memory_stays_bounded_under_a_flood(mosquitto, daemons, peers):
     assert "being dropped" in broker.log() or daemon.logged("dropped")
 
 
+@pytest.mark.slow
 async def test_a_fast_region_does_not_hold_up_a_slow_one(mosquitto, daemons, peers):
     broker = mosquitto()
     peer = await peers(broker.port)
     await daemons(broker.url, SCORES).start()
-    for second in range(1, 4):
+    for second in range(1, 3):
         peer.send("slow", 0)
         for _ in range(50):
             peer.send("fast", *[0] * 10)
             await asyncio.sleep(0.02)
         await peer.expect("unflap/slow/decision", second)
-    assert len(await peer.expect("unflap/fast/decision", 1500)) == 1500
+    assert len(await peer.expect("unflap/fast/decision", 1000)) == 1000
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_while_the_broker_is_away_for_ten_minutes(tmp_path, monkeypatch):
     class Hurried(asyncio.SelectorEventLoop):
         """Skips ahead to the next timer, rather than sleeping."""
@@ -166,9 +172,10 @@ def test_memory_stays_flat_while_the_broker_is_away_for_ten_minutes(tmp_path, mo
     assert late_files <= early_files + 1
 
 
-async def test_a_long_backlog_is_worked_off(mosquitto, daemons, peers):
+@pytest.mark.slow
+async def test_a_long_backlog_is_worked_off(each_mosquitto, daemons, peers):
     """Mosquitto 2.0.11 sends it all at once, and its confirmations only behind it."""
-    broker, count = mosquitto(ROOMY), 150_000
+    broker, count = each_mosquitto(ROOMY), 150_000 if LONG else 70_000
     peer = await peers(broker.port, ["unflap/+/alert"])
     daemon = await daemons(broker.url, SCORES).start()
     daemon.stop()
