@@ -1,10 +1,12 @@
-"""The daemon's CPU for each frame: without the page, with it served, and with it open."""
+"""What the page costs the daemon: with it off, served to nobody, and open in a browser."""
 
 import contextlib
-import socket
+import json
 import statistics
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.request import urlopen
 
 from benchmarks.rig import Rig, daemon, messages
 from unflapd.mqtt.embedded import LOOPBACK, free_port
@@ -14,23 +16,30 @@ CASES = ("http off", "http on", "page open")
 
 @contextlib.contextmanager
 def open_page(port):
-    """Take what a browser takes while it shows the overview and a region."""
-    received = []
-    with socket.create_connection((LOOPBACK, port)) as browser:
-        browser.sendall(b"GET /events?region=r0 HTTP/1.1\r\nHost: localhost\r\n\r\n")
-        reader = threading.Thread(
-            target=received.extend, args=[iter(lambda: browser.recv(2**16), b"")]
-        )
-        reader.start()
-        yield
-        browser.shutdown(socket.SHUT_RDWR)
-        reader.join()
-    if b'"scores":[' not in b"".join(received):
-        raise RuntimeError(f"the page was sent no region: {received[:1]}")
+    """Ask for what the page asks for while it shows a grid's last ten minutes, and as often."""
+    closed = threading.Event()
+
+    def poll(path, usual_pause):
+        while True:
+            now = time.time()
+            query = f"region=r0&start={now - 600}&end={now}"
+            with urlopen(f"http://{LOOPBACK}:{port}/api/{path}?{query}") as response:
+                if not json.load(response):
+                    raise RuntimeError(f"the page was sent no {path}")
+                if closed.wait(max(usual_pause, float(response.headers["Unflap-Pause"]))):
+                    return
+
+    with ThreadPoolExecutor(4) as threads:
+        polls = threads.map(poll, ("overview", "region", "timeline", "recent"), (1, 0.25, 1, 5))
+        try:
+            yield
+        finally:
+            closed.set()
+        list(polls)
 
 
-def measure(count=6000, regions=1000, rate=None, rounds=9) -> list[tuple[str, float]]:
-    """CPU microseconds for each frame, as the median of the rounds.
+def measure(count=6000, regions=1000, rounds=5) -> list[tuple[str, float, float, float]]:
+    """CPU microseconds for each frame, the share of a core with no frames, and resident MB.
 
     The three daemons run side by side, so that whatever else the machine does hits them alike.
     """
@@ -40,8 +49,29 @@ def measure(count=6000, regions=1000, rate=None, rounds=9) -> list[tuple[str, fl
             port = free_port()
             rigs.append(stack.enter_context(Rig(daemon(f'[http]\nlisten = "{LOOPBACK}:{port}"'))))
         for rig in rigs:
-            rig.send(messages(regions, regions))
-        stack.enter_context(open_page(port))
-        stream = list(messages(count, regions, start=regions))
-        costs = [list(threads.map(lambda rig: rig.cost(stream, rate), rigs)) for _ in range(rounds)]
-    return list(zip(CASES, map(statistics.median, zip(*costs, strict=True)), strict=True))
+            rig.send(messages(2 * regions, regions))
+            rig.settle()
+        stream = list(messages(count, regions, start=2 * regions))
+
+        def spent(action):
+            before = [rig.cpu() for rig in rigs]
+            with open_page(port):
+                action()
+            return [rig.cpu() - earlier for rig, earlier in zip(rigs, before, strict=True)]
+
+        def stream_to_all():
+            list(threads.map(lambda rig: (rig.send(stream), rig.settle()), rigs))
+
+        busy = [spent(stream_to_all) for _ in range(rounds)]
+        costs = [statistics.median(each) / count * 1e6 for each in zip(*busy, strict=True)]
+        shares = [seconds / 10 for seconds in spent(lambda: time.sleep(10))]
+        for rig in rigs:
+            rig.check_log()
+        memory = [rig.process.memory_info().rss / 1e6 for rig in rigs]
+    return list(zip(CASES, costs, shares, memory, strict=True))
+
+
+if __name__ == "__main__":
+    print("| The web page | CPU per frame, µs | With no frames | Memory, MB |\n|---|---|---|---|")
+    for case, cost, share, memory in measure():
+        print(f"| {case} | {cost:.1f} | {share:.1%} of a core | {memory:.0f} |")

@@ -15,6 +15,7 @@ from playwright.async_api import expect
 
 from tests.live import PATIENCE
 from tests.unflapd.cluster.servers import Cluster
+from tests.unflapd.web.looking import PAINTED, PHONE, SIDEWAYS, WIDTHS, lane, point, press, tab_to
 from tests.unflapd.web.served import serving
 from unflapd.config import load_config
 from unflapd.engine import Engine
@@ -24,10 +25,8 @@ from unflapd.mqtt.embedded import free_port
 from unflapd.tools.demo import devices, live
 from unflapd.tools.demo.devices import Sent
 
-DESKTOP, PHONE = 1280, 360
-WIDTHS = pytest.mark.parametrize("width", [DESKTOP, pytest.param(PHONE, marks=pytest.mark.slow)])
 TAG = '<img src=x onerror="alert(1)">&amp;'
-SIDEWAYS = "document.documentElement.scrollWidth > innerWidth"
+LEARNING = 16  # frames
 SCORES = '[[source]]\nmodel = "score"\n'
 WASHER = """
 [[source]]
@@ -39,13 +38,6 @@ unit = "W"
 on_after = "3m"
 off_after = "5m"
 """
-# The share of a lane's width, at half its height, that has this colour.
-PAINTED = """(canvas, colour) => {
-    const row = canvas.getContext("2d").getImageData(46, 20, canvas.width - 46, 1).data;
-    const hex = (at) => "#" + [...row.slice(at, at + 3)].map((part) => part.toString(16).padStart(2, 0)).join("");
-    const wanted = getComputedStyle(canvas).getPropertyValue(colour);
-    return [...row.keys()].filter((at) => at % 4 === 0 && hex(at) === wanted).length / (row.length / 4);
-}"""  # noqa: E501
 
 
 @pytest.fixture
@@ -63,31 +55,8 @@ def shown(time):
     return re.compile(rf"{moment.day} {moment:%b}\w?, {moment:%H:%M:%S}")
 
 
-def press(page, name):
-    return page.get_by_role("button", name=name, exact=True).click()
-
-
-def lane(page, name):
-    return page.locator(".lane", has=page.get_by_text(name, exact=True))
-
-
 def labels(daemon):
     return [(each.kind, each.start, each.end) for each in Labels(daemon.state / "history").read()]
-
-
-async def tab_to(page, target):
-    for _ in range(80):
-        await page.keyboard.press("Tab")
-        if await target.evaluate("element => element === document.activeElement"):
-            return
-    pytest.fail(f"Tab never reaches {target}")
-
-
-async def point(page, share):
-    """The place on the timeline, at this share of the span in view."""
-    await page.locator("#timeline").scroll_into_view_if_needed()
-    box = await page.locator(".overlay").bounding_box()
-    return box["x"] + share * box["width"], box["y"] + 40
 
 
 @WIDTHS
@@ -286,6 +255,21 @@ async def test_a_phone_with_the_token_sees_the_picture_and_gives_commands(
     token.write_text("another")
     daemon.process.send_signal(signal.SIGHUP)
     await expect(page.get_by_role("alert")).to_contain_text("no longer accepts this token")
+
+
+@pytest.mark.slow
+async def test_an_alert_just_after_learning_is_dated_as_on_mqtt(site, browse):
+    began, frames = int(time.time()) - 200, np.random.default_rng(0).normal(20, 0.2, (60, 8, 8))
+    frames[LEARNING:, 2:5, 2:5] += 8
+    past = [Sent(began + at, "unflap/a/frame", each.tolist()) for at, each in enumerate(frames)]
+    daemon, url = await site('[[source]]\nmodel = "presence"', past)
+    events = Engine(load_config(daemon.config)).process(live.as_messages(past))
+    [alert] = [each for each in events if type(each) is Alert]
+    assert alert.time == began + LEARNING
+    page = await browse(f"{url}#region=a&span=100&end={began + 100}")
+    await expect(page.locator("#why-title")).to_contain_text(shown(alert.time))
+    await page.mouse.move(*await point(page, (LEARNING - 2) / 100))
+    await expect(lane(page, "Published").locator(".value")).not_to_have_text("active")
 
 
 @pytest.mark.slow
