@@ -55,9 +55,11 @@ def the_daemon():
         ],
     )
     print()
-    costs = page.measure()
-    rows = [(case, figure(cost), f"{cost / costs[0][1] - 1:+.1%}") for case, cost in costs]
-    print_table(("The web page", "CPU per frame, µs", "Change"), rows)
+    rows = [
+        (case, figure(cost), f"{share:.1%}", figure(memory))
+        for case, cost, share, memory in page.measure()
+    ]
+    print_table(("The web page", "CPU per frame, µs", "CPU with no frames", "Memory, MB"), rows)
 
 
 def latency():

@@ -69,9 +69,3 @@ def measure(count=6000, regions=1000, rounds=5) -> list[tuple[str, float, float,
             rig.check_log()
         memory = [rig.process.memory_info().rss / 1e6 for rig in rigs]
     return list(zip(CASES, costs, shares, memory, strict=True))
-
-
-if __name__ == "__main__":
-    print("| The web page | CPU per frame, µs | With no frames | Memory, MB |\n|---|---|---|---|")
-    for case, cost, share, memory in measure():
-        print(f"| {case} | {cost:.1f} | {share:.1%} of a core | {memory:.0f} |")

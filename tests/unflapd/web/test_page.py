@@ -86,6 +86,30 @@ async def test_the_timeline_explains_alerts_and_near_misses_in_watts(washer, bro
     assert not await page.evaluate(SIDEWAYS)
 
 
+@pytest.mark.slow
+async def test_fingers_and_the_wheel_move_and_zoom(washer, browse):
+    page = await browse(washer[1], PHONE)
+    await expect(page.locator("#why")).to_be_visible()
+    touches = await page.context.new_cdp_session(page)
+
+    async def swipe(*fingers):
+        for step, kind in enumerate(["touchStart", *["touchMove"] * 4]):
+            places = [await point(page, a + (b - a) * step / 4) for a, b in fingers]
+            points = [{"x": x, "y": y} for x, y in places]
+            await touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        await touches.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+        return await page.evaluate("viewer.view")
+
+    zoomed = await swipe((0.4, 0.1), (0.6, 0.9))
+    assert zoomed["end"] - zoomed["start"] == pytest.approx(21600 / 4, rel=0.05)
+    moved = await swipe((0.2, 0.7))
+    assert zoomed["start"] - moved["start"] == pytest.approx(21600 / 8, rel=0.05)
+    await page.mouse.move(*await point(page, 0.5))
+    await page.keyboard.down("Control")
+    await page.mouse.wheel(0, 50)
+    await expect(page).to_have_url(re.compile(r"span=8\d\d\d\b"))
+
+
 @WIDTHS
 async def test_what_if_shows_other_alerts_and_changes_nothing(washer, browse, width):
     daemon, url, began = washer

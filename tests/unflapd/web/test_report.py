@@ -62,7 +62,7 @@ async def test_a_report_lists_what_went_wrong_and_draws_only_what_was_published(
 
 @pytest.mark.slow
 async def test_a_mismatch_has_its_frame_and_cause_and_an_alert_its_picture(report, tmp_path):
-    [event] = coverage.sequences(coverage.TEST[:1])
+    [event] = coverage.sequences(coverage.TEST[2:3])
     np.savez(tmp_path / "visit.npz", frames=event.frames, labels=event.labels)
     page = await report("visit.npz")
     await page.locator("#recent a").first.click()

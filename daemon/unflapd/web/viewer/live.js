@@ -40,11 +40,17 @@ class Poll {
     Object.assign(this, { path, query, show, fail });
   }
 
+  /** Ask at once, if the question has changed. */
+  follow() {
+    if (JSON.stringify(this.query()) !== this.asked) this.run();
+  }
+
   async run() {
     clearTimeout(this.timer);
     this.again = this.asking;
     const query = this.query();
     if (this.asking || !query || document.hidden) return;
+    this.asked = JSON.stringify(query);
     const subject = openName();
     let pause = 1;
     this.asking = true;
@@ -126,6 +132,7 @@ function showOverview(overview) {
 }
 
 function showRecent({ alerts, refusals }) {
+  live.recent = { alerts, refusals };
   const chosen = address.get("list") || "alerts";
   fillTabs(byId("lists"), [["alerts", "Alerts"], ["refusals", "Refused", refusals.length]], chosen, (list) => address.set({ list }));
   const link = (region, pick, span) => {
@@ -143,7 +150,7 @@ function showRecent({ alerts, refusals }) {
     const { region, time, topic } = refusal;
     return {
       key: `${time} ${topic}`,
-      href: region ? link(region, `refused@${time}`, { start: time, end: time }) : location.hash,
+      href: region ? link(region, `refused@${time}`, { start: time, end: time }) : address.hash,
       cells: recentCells(region ?? topic, tag("refused", "bad"), dateAndTime(time), refusalText(refusal)),
     };
   };
@@ -238,7 +245,7 @@ async function act(path, body, done) {
   } catch (error) {
     notice(error instanceof Refused ? sentence(error.message) : "The daemon did not answer.", "bad");
   }
-  for (const poll of Object.values(polls)) poll.run();
+  runAll();
 }
 
 function notice(text, kind = "") {
@@ -331,6 +338,7 @@ function runAll() {
 }
 
 function navigate() {
+  if (live.recent) showRecent(live.recent);
   if (openName() !== live.opened) {
     Object.assign(live, { opened: openName(), usual: undefined, region: null, ranges: [], counts: [] });
     showRegion(null);
@@ -338,6 +346,7 @@ function navigate() {
   } else if (viewer.doc?.region === openName()) {
     viewer.draw();
     showSpans();
+    return Object.values(polls).forEach((poll) => poll.follow());
   }
   runAll();
 }

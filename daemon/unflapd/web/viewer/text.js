@@ -180,18 +180,24 @@ function fillTabs(group, tabs, chosen, choose) {
 
 /** What is shown is named in the address, so that it can be reloaded and shared. */
 const address = {
-  get: (key) => new URLSearchParams(location.hash.slice(1)).get(key) ?? "",
+  hash: location.hash,
+  get: (key) => new URLSearchParams(address.hash.slice(1)).get(key) ?? "",
 
   with(changes) {
-    const settings = { ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))), ...changes };
+    const settings = { ...Object.fromEntries(new URLSearchParams(address.hash.slice(1))), ...changes };
     return `#${new URLSearchParams(Object.entries(settings).filter(([, value]) => value !== ""))}`;
   },
 
-  /** Without a step in the browser's history. */
-  set(changes) {
-    history.replaceState(null, "", address.with(changes));
+  /** Without a step in the browser's history. A gesture makes more changes than browsers take, so it gives a `delay`. */
+  set(changes, delay = 0) {
+    const write = () => history.replaceState(null, "", address.hash);
+    address.hash = address.with(changes);
+    clearTimeout(address.timer);
+    if (delay) address.timer = setTimeout(write, delay);
+    else write();
     dispatchEvent(new Event("hashchange"));
   },
 };
+addEventListener("hashchange", ({ isTrusted }) => isTrusted && (address.hash = location.hash));
 
 const regionLink = (region, more) => address.with({ region, span: "", end: "", pick: "", ...more });

@@ -27,6 +27,25 @@ function visible({ t }, view) {
   return [Math.max(indexAt(t, view.start), 0), Math.min(indexAt(t, view.end) + 1, t.length - 1)];
 }
 
+/** The part of a series that is in view, with the points that share a pixel merged into one. */
+function thinned(series, view, pixels) {
+  const merged = { t: [], low: [], high: [], last: [] };
+  const [first, final] = visible(series, view);
+  let previous;
+  for (let at = first; at <= final; at++) {
+    const pixel = Math.floor(((series.t[at] - view.start) / (view.end - view.start)) * pixels);
+    const [low, high, last] = [series.low[at], series.high[at], series.last[at]];
+    if (pixel === previous) {
+      const [lower, higher] = [merged.low.pop(), merged.high.pop()];
+      merged.low.push(lower === null ? low : Math.min(lower, low ?? lower));
+      merged.high.push(higher === null ? high : Math.max(higher, high ?? higher));
+      merged.last[merged.last.length - 1] = last;
+    } else for (const key in merged) merged[key].push(series[key][at]);
+    previous = pixel;
+  }
+  return merged;
+}
+
 /** One lane's canvas, and what is drawn on it. */
 class Painter {
   constructor(canvas, height, view, colours) {
@@ -120,30 +139,26 @@ class Painter {
 
   /** A series as a line, and as the area between that line and the height `base`. */
   paths(series, y, base, stepped, until) {
-    const { t, low, high, last } = series;
+    const { t, low, high, last } = thinned(series, this.view, this.width - GUTTER);
     const [line, area] = [new Path2D(), new Path2D()];
     const x = (time) => clamp(this.x(time), -1e6, 1e6);
-    const [first, final] = visible(series, this.view);
-    for (let at = first; at <= final; at++) {
+    for (let at = 0; at < t.length; at++) {
       if (low[at] === null) continue;
-      const joined = !stepped && (last[at + 1] ?? null) !== null && low[at + 1] === high[at + 1];
-      const stands = stepped || low[at] !== high[at] || low[at + 1] !== high[at + 1];
       const left = x(t[at]);
-      const right = joined || stands ? x(t[at + 1] ?? (stepped ? until : t[at])) : left + 1;
-      if (at === first || last[at - 1] === null) line.moveTo(left, y(low[at]));
+      if (!at || last[at - 1] === null) line.moveTo(left, y(low[at]));
       line.lineTo(left, y(low[at]));
       line.lineTo(left, y(high[at]));
-      if (low[at] !== high[at]) {
-        const top = Math.min(y(high[at]), base);
-        area.rect(left, top, right - left, Math.max(y(low[at]), base) - top);
-      }
       if (last[at] === null) continue;
-      const reached = y(joined ? last[at + 1] : last[at]);
-      line.lineTo(left, y(last[at]));
-      line.lineTo(right, reached);
-      if (low[at] === high[at]) {
-        area.addPath(new Path2D(`M${left} ${base}V${y(last[at])}L${right} ${reached}V${base}z`));
-      }
+      // Unless readings stand, the line slopes to the nearest value of the next point.
+      const slopes = !stepped && (low[at + 1] ?? null) !== null;
+      const right = Math.max(x(t[at + 1] ?? (stepped ? until : t[at])), left + 0.5);
+      const [from, to] = [y(last[at]), y(slopes ? clamp(last[at], low[at + 1], high[at + 1]) : last[at])];
+      line.lineTo(left, from);
+      line.lineTo(right, to);
+      area.moveTo(left, base);
+      area.lineTo(left, from);
+      area.lineTo(right, to);
+      area.lineTo(right, base);
     }
     return { line, area };
   }
@@ -243,6 +258,7 @@ function inputLane(input, doc, trial) {
     return { ...lane, draw: (paint) => paint.bands(input.t.map(band), doc.labels, paint.colours.rival) };
   }
   const plain = input.kind === "on_off";
+  const stepped = input.stepped || doc.axis === "frame";
   if (input.kind === "evidence") lane.note = "evidence";
   else if (plain && input.invert) lane.note = "inverted";
   else if (!plain && threshold !== null) {
@@ -255,10 +271,10 @@ function inputLane(input, doc, trial) {
     const { y, low, high } = heights(input, paint.view, paint.height);
     if (plain) {
       const upright = (value) => y(input.invert ? 1 - value : value);
-      return paint.shade(paint.paths(input, upright, y(0), input.stepped, doc.end), paint.colours.rival, 0.45);
+      return paint.shade(paint.paths(input, upright, y(0), true, doc.end), paint.colours.rival, 0.45);
     }
     const cut = y(threshold ?? high);
-    const paths = paint.paths(input, y, cut, input.stepped, doc.end);
+    const paths = paint.paths(input, y, cut, stepped, doc.end);
     const [above, below] = [[0, cut], [cut, paint.height]];
     paint.shade(paths, soft, 0.07, ...(input.invert ? above : below));
     paint.shade(paths, active, 0.2, ...(input.invert ? below : above));
@@ -282,12 +298,12 @@ function levelLane(doc, trial) {
       const { t, last } = doc.level;
       const at = indexAt(t, time);
       if ((last[at] ?? null) === null) return "";
-      const share = (last[at + 1] ?? null) === null ? 0 : (time - t[at]) / (t[at + 1] - t[at]);
+      const share = doc.axis === "frame" || (last[at + 1] ?? null) === null ? 0 : (time - t[at]) / (t[at + 1] - t[at]);
       return (last[at] + (share && share * (last[at + 1] - last[at]))).toFixed(2);
     },
     draw(paint) {
       const y = (value) => paint.height - 2 - value * (paint.height - 5);
-      const paths = (series) => paint.paths(series, y, y(0), false, doc.end);
+      const paths = (series) => paint.paths(series, y, y(0), doc.axis === "frame", doc.end);
       paint.shade(paths(doc.level), paint.colours.level, 0.16);
       if (trial?.level) paint.shade(paths(trial.level), paint.colours.focus, 0);
       paint.scale([1, 0], y);
@@ -344,7 +360,7 @@ function lanesOf(doc, events, trial) {
 class Timeline {
   /** `on` has `move(view)`, `pick(event)` and `select(span)`. */
   constructor(root, on) {
-    Object.assign(this, { root, on, lanes: [], stack: element("div", "lanes") });
+    Object.assign(this, { root, on, lanes: [], fingers: new Map(), stack: element("div", "lanes") });
     this.axis = element("canvas");
     this.cursor = element("div", "cursor", element("span"));
     this.highlight = element("div", "highlight");
@@ -357,7 +373,7 @@ class Timeline {
     root.onpointerdown = (event) => this.press(event);
     root.onpointermove = (event) => this.hover(event);
     root.onpointerup = (event) => this.release(event);
-    root.onpointerleave = root.onpointercancel = () => this.leave();
+    root.onpointerleave = root.onpointercancel = (event) => this.leave(event);
     root.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
   }
 
@@ -422,10 +438,24 @@ class Timeline {
     if (event.button) return;
     this.pressed = { x: event.clientX, time: this.timeAt(event.clientX) };
     this.root.setPointerCapture(event.pointerId);
+    if (event.pointerType === "touch") this.fingers.set(event.pointerId, { ...this.pressed });
   }
 
-  hover({ clientX }) {
+  /** One finger moves the view and two zoom it, so that each stays on the time that it touched. */
+  swipe(finger, clientX) {
+    if (this.pressed && Math.abs(clientX - finger.x) < LEAST_DRAG) return;
+    this.pressed = undefined;
+    finger.x = clientX;
+    const { left, width } = this.overlay.getBoundingClientRect();
+    const [one, other] = this.fingers.values();
+    const span = other ? Math.abs((width * (other.time - one.time)) / (other.x - one.x || 1)) : this.view.end - this.view.start;
+    const start = one.time - ((one.x - left) / width) * span;
+    this.on.move({ start, end: start + span });
+  }
+
+  hover({ clientX, pointerId }) {
     if (!this.doc) return;
+    if (this.fingers.has(pointerId)) return this.swipe(this.fingers.get(pointerId), clientX);
     this.pointer = clientX;
     if (this.pressed && (this.dragged || Math.abs(clientX - this.pressed.x) >= LEAST_DRAG)) {
       const times = [this.pressed.time, this.timeAt(clientX)];
@@ -441,7 +471,8 @@ class Timeline {
     else if (pressed) this.on.pick(this.nearest(clientX));
   }
 
-  leave() {
+  leave({ pointerId }) {
+    this.fingers.delete(pointerId);
     this.pointer = this.pressed = this.dragged = undefined;
     if (this.doc) this.annotate();
   }

@@ -105,7 +105,7 @@ class Viewer {
   move({ start, end }) {
     const bounds = this.source.bounds();
     const span = Math.min(Math.max(end - start, axisOf(this.doc).shortest), bounds.end - bounds.start);
-    address.set({ span: +span.toFixed(3), end: end >= bounds.end ? "" : +end.toFixed(3) });
+    address.set({ span: +span.toFixed(3), end: end >= bounds.end ? "" : +end.toFixed(3) }, 200);
   }
 
   pan(share) {
@@ -159,7 +159,7 @@ class Viewer {
     const axis = axisOf(doc);
     say("viewed", `${capital(axis.at(view.start))} to ${axis.at(view.end)}`);
     this.list(axis);
-    this.explain(marked ?? this.shown.findLast((event) => event.alert), axis);
+    this.explain(marked ?? this.shown.findLast((event) => event.alert || event.kind === "finding"), axis);
   }
 
   list(axis) {
