@@ -122,7 +122,15 @@ class Kernel:
 
 
 def _is_large(argument: object) -> bool:
-    return isinstance(argument, np.ndarray) and argument.size >= _LARGE and argument.dtype == float
+    if not isinstance(argument, np.ndarray) or argument.size < _LARGE or argument.dtype != float:
+        return False
+    import asyncio  # here, because it is slow to import
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return True
+    return argument.size >= 10 * _LARGE  # an event loop must not risk the seconds of an empty cache
 
 
 @functools.cache

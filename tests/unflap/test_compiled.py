@@ -177,6 +177,11 @@ def test_steady_load_compiles_in_a_thread_while_calls_go_on(module):
     assert run_beside(module, script) == ["True", "2.0"]
 
 
+def test_an_event_loop_does_not_wait_for_the_compiler_over_one_large_batch(module):
+    script = f"import asyncio\nasync def main(): {LARGE_CALL}\nasyncio.run(main())"
+    assert run_beside(module, script) == ["2.0", "False"]
+
+
 @pytest.mark.slow
 def test_the_cache_notices_a_changed_part_in_another_file_and_may_be_damaged(module):
     cache = {"NUMBA_CACHE_DIR": str(module / "cache")}

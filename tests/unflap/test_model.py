@@ -112,3 +112,12 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 def test_a_setting_of_another_scorer_is_refused():
     with pytest.raises(InputError, match="`polarity` does not apply to a linear-grid model"):
         load_model("coverage").replace(polarity="any")
+
+
+def test_states_that_share_a_label_add_their_likelihoods():
+    model = train("places", coverage.sequences(range(8)))
+    costs = model.costs(coverage.sequence(41).frames)
+    idle, active = (np.logaddexp.reduce(-part, axis=1) for part in np.split(costs, [3], axis=1))
+    margin, alone = model.judge(costs)
+    assert margin == pytest.approx(active - idle, abs=0.001)
+    assert np.array_equal(alone, active > idle)

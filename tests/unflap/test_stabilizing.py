@@ -158,6 +158,12 @@ def test_class_names_are_readings_too(form):
     assert [stabilizer.update(word) for word in words] == ["sit"] * 8 + ["lie"]
 
 
+def test_a_series_may_be_empty_all_missing_or_all_one_class():
+    assert stabilize([], [], on_after=1).shape == stabilize([], transitions=STICKY).shape == (0,)
+    assert text(stabilize([None, NAN])) == "00"
+    assert stabilize(["dog", None, "dog"]).tolist() == ["dog"] * 3
+
+
 def test_class_numbers_need_their_labels_and_flags_come_back_as_flags():
     assert text(stabilize(digits("2202221111"), labels=range(3))) == "2222221111"
     assert stabilize([False, True, True, True]).dtype == bool

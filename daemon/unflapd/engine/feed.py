@@ -18,7 +18,7 @@ from xxhash import xxh3_64_hexdigest
 
 from unflap import InputError, Model
 from unflap.arrays import Floats, Shape, describe_shape
-from unflap.decoding.timed import Rates, per_second, two_rates
+from unflap.decoding.timed import Rates, per_second, strength, two_rates
 from unflap.scorers.base import IDLE
 from unflap.scorers.score import Score
 from unflapd.config import Source
@@ -149,13 +149,7 @@ class Feed:
 
     def strength(self, value: float) -> float:
         assert self.score
-        over = value - self.score.threshold
-        if abs(over) <= self._band:
-            return 0.0
-        over = 2 * over / self.score.scale
-        if over > 0:
-            return 1.0 if self._sharp or over > 1 else over
-        return -1.0 if self._sharp or over < -1 else over
+        return strength(value - self.score.threshold, self.score.scale, self._band, self._sharp)
 
     def evidence(self, costs: Floats) -> Evidence | None:
         """The mean of what frames with these costs (N, K) say, or None if all are missing."""

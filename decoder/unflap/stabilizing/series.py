@@ -101,8 +101,8 @@ def _one_hot(items: list[Any], names: set[Any], given: dict[str, Any]) -> Floats
     labels = given.setdefault("labels", sorted(names, key=str))
     if strangers := names.difference(labels):
         raise InputError(f"the reading {min(strangers, key=str)!r} is none of the labels {labels}")
-    if len(labels) < 2:
-        raise InputError(f"every reading is {labels[0]!r}; name the other classes in `labels`")
+    if len(labels) == 1:  # the decoder needs two, and either will then do
+        labels *= 2
     columns = {label: column for column, label in enumerate(labels)}
     rows = np.vstack([np.eye(len(labels)), np.full(len(labels), np.nan)])
     return rows[[columns.get(item, -1) for item in items]]

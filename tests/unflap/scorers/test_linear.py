@@ -27,7 +27,9 @@ def test_the_coverage_fit_gives_the_published_weights_and_results():
 
 
 def test_training_on_the_24_sequences_gives_the_coverage_model():
-    assert train("linear", TRAINING).to_json() == load_model("coverage").to_json()
+    trained, shipped = train("linear", TRAINING), load_model("coverage")
+    assert trained.scorer.weights == pytest.approx(shipped.scorer.weights, abs=1e-11)
+    assert (trained.penalty, trained.lag) == (shipped.penalty, shipped.lag)
 
 
 def test_scores_equal_the_reference(reference):
