@@ -9,7 +9,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import cluster, decoding, page, payloads, recordings, scoring, service
+from benchmarks import cluster, compiling, decoding, page, payloads, recordings, scoring, service
 from benchmarks.rig import Rig, daemon
 
 
@@ -75,6 +75,7 @@ def library():
     *offline, many, one = decoding.measure()
     for name, rival, rows in (
         ("`unflap.viterbi`", "hmmlearn or librosa", offline),
+        ("`stabilize` and `Stabilizer`", "The alternative", decoding.front_door()),
         ("`bayes`", "CategoricalNB", scoring.measure()),
     ):
         header = f"{name}, ns per frame", "unflap", rival, "Faster by"
@@ -83,6 +84,8 @@ def library():
     print_table(
         ("Online, ns per frame", "unflap", "Against", "Ratio"), [dearer(*many), dearer(*one)]
     )
+    print()
+    print_table(compiling.HEADER, compiling.measure())
 
 
 def small():
