@@ -221,8 +221,12 @@ def assign_roles(sheet: Sheet, recording: RecordingFile) -> Roles:
         if len(names) > 1:
             taken = columns.listed([names[at] for at in values])
             text = f"took the observation from column{'s' * (len(values) > 1)} {taken}"
-            used = {label, *region, *values}
-            left = [names[at] for at in range(len(names)) if at not in used and _matters(sheet, at)]
+            used = {label, *region, *values, *times}
+            left = [
+                names[at]
+                for at in range(len(names))
+                if at not in used and (sheet.names[at] or at in words)
+            ]
             sheet.note(text + (f"; left out {columns.listed(left)}" if left else ""))
     times = [at for at in times if at not in values]
     made = "_value" in names or any(columns.fold(names[at]) == "topic" for at in region)
@@ -278,13 +282,6 @@ def _observation(sheet: Sheet, names: list[str], rest: list[int], labelled: bool
         )
         return others
     return numeric
-
-
-def _matters(sheet: Sheet, at: int) -> bool:
-    """Whether leaving a column out is worth a mention."""
-    name, kind = sheet.names[at], sheet.kinds[at]
-    is_time = kind is Kind.TIME or columns.fold(name) in columns.TIME_WORDS
-    return not is_time and bool(name or kind is Kind.TEXT)
 
 
 def _is_binary(sheet: Sheet, at: int) -> bool:

@@ -133,10 +133,9 @@ def _timed(
         delay = on_after if side > 0 else off_after
         if samples[at]:
             allowance = LONE_SAMPLE if side != before and delay > 0 else math.inf
-        gain = wait = 0.0
+        gain, left = 0.0, 1 - progress
         if side:
             gain = min(abs(strength) * seconds[at] / delay, allowance) if delay else math.inf
-            wait = (1 - progress) * delay / abs(strength)
             allowance -= min(gain, 1.0)
         if side == 1 - 2 * label:
             if not progress and side != before:
@@ -148,9 +147,10 @@ def _timed(
         ends = at + 1 == len(strengths) or opens[at + 1]
         if ends and progress < 1 - TOLERANCE:  # the end takes the cheaper path
             cheaper = progress > 0.5 or (progress == 0.5 and label == 1)
-            wait, progress = 0.0, 1.0 if cheaper else 0.0
+            left, progress = 0.0, 1.0 if cheaper else 0.0
         if progress >= 1 - TOLERANCE:
             label, progress = 1 - label, 0.0
+            wait = left * delay / abs(strength) if left else 0.0
             for earlier in range(began, at + 1):
                 labels[earlier], sent[earlier], late[earlier] = label, at, wait
 

@@ -6,6 +6,7 @@ other, or ignore a band. So a source that is set in frames is tried both ways. E
 run once over all the examples, and `validation.Candidates` chooses among them.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -37,7 +38,9 @@ from unflap.scorers.score import Score
 DECODER, HYSTERESIS, DELAYS = "unflap", "hysteresis", "on/off delays"
 LONGEST_LAG = 64
 _FRAME_LIMITS = (0.25, 0.5, *grids.WAITS[1:])
-_BANDS_WITH_DELAYS = slice(0, 9, 4)
+_LONG = 50_000  # frames
+
+Runs = Iterator[tuple[Settings, Stream]]
 
 
 class Timing(NamedTuple):
@@ -117,11 +120,9 @@ def tune(
     settings = choices[DECODER].settings
     tuned = search.model if settings else model
     if in_frames:
-        best = (
-            settings
-            if "penalty" in settings
-            else Candidates(in_frames, given, cautious).choose(limit).settings
-        )
+        best = settings
+        if "on_after" in settings:
+            best = Candidates(in_frames, given, cautious).choose(limit).settings
         tuned = search.model.replace(**best) if best else model
         if best and "lag" not in fixed:
             tuned = _with_shortest_lag(tuned, examples)
@@ -209,8 +210,13 @@ class _Search:
         self._two_labels = len(scorer.labels) == 2 and not isinstance(scorer, Classes)
         self._margin = grids.margins(model, examples)
 
-        # In seconds, a reading stands through the missing frames that follow it.
         self._fresh = ~np.isnan(self._margin)
+        # With only two readings, no threshold or band between them differs from another.
+        readings = np.unique(self._margin[self._fresh])
+        self._varies = self._two_labels and not (len(readings) == 2 and readings.prod() < 0)
+        self._bands = grids.bands(self._margin) if self._varies else [0.0]
+
+        # In seconds, a reading stands through the missing frames that follow it.
         offline = np.concatenate([_offline(example) for example in examples])
         news = np.flatnonzero(self._fresh | offline | timeline.opens)
         self._standing = np.repeat(news, np.diff(news, append=len(offline)))
@@ -224,7 +230,14 @@ class _Search:
             self._waits = grids.frame_durations(float(np.median(pauses)) if pauses.size else 0)
 
     def alone(self) -> Floats:
-        return self.judge.tally(self._verdicts.clip(min=0), np.arange(len(self.truth)))
+        """At the given threshold, or at one in the readings' units if that does better."""
+        options = [self._verdicts]
+        if self._given is not self.model:
+            given = running.alone(self._given, self._examples)[0]
+            options.append(given[self._standing] if self._timed else given)
+        frames = np.arange(len(self.truth))
+        tallies = (self.judge.tally(verdicts.clip(min=0), frames) for verdicts in options)
+        return max(tallies, key=lambda tally: Outcome.of(tally).merit)
 
     def untuned(self) -> Floats:
         given = self._given
@@ -256,58 +269,45 @@ class _Search:
         self, only_frames: bool, progress: Progress
     ) -> tuple[list[Grid], list[Grid], dict[str, Grid]]:
         """The grids of settings in frames, in seconds, and of each rival."""
-        frames, bands, delays = Grid(), Grid(), Grid()
-        by_rival = {name: Grid() for name in (HYSTERESIS, DELAYS)[not self._two_labels :]}
+        found: defaultdict[str, Grid] = defaultdict(list)
         options = self._thresholds()
         for done, option in enumerate(options, 1):
-            model = self.model.replace(**option)
-            margin = grids.margins(model, self._examples) if done > 1 else self._margin
-            found: list[tuple[Grid, Iterator[tuple[Settings, Stream]]]] = []
-            if not self._timed:
-                found.append((frames, self._in_frames(model)))
-            if self._timed or (self._two_labels and not only_frames):
-                widths = self._values("hysteresis", self._bands())
-                found.append(
-                    (
-                        delays,
-                        self._in_seconds(model, margin, widths[_BANDS_WITH_DELAYS], self._waits),
-                    )
-                )
-                found.append((bands, self._in_seconds(model, margin, widths, [0])))
-            margin = margin[self._standing] if self._timed else margin
-            if self._two_labels:
-                found.append((by_rival[HYSTERESIS], self._hysteresis(margin)))
-            found.append((by_rival[DELAYS], self._delays(margin)))
-            for grid, candidates in found:
-                grid += [(each | option, self.judge.tally(*stream)) for each, stream in candidates]
+            for name, candidates in self._methods(self.model.replace(**option), only_frames):
+                found[name] += [(own | option, self.judge.tally(*run)) for own, run in candidates]
             progress(done / len(options))
-        return [frames] * bool(frames), [grid for grid in (bands, delays) if grid], by_rival
+        in_frames = [found.pop(name) for name in ["penalties"] if name in found]
+        in_seconds = [found.pop(name) for name in ["bands", "delays"] if name in found]
+        return in_frames, in_seconds, found
+
+    def _methods(self, model: Model, only_frames: bool) -> Iterator[tuple[str, Runs]]:
+        margin = grids.margins(model, self._examples)
+        if not self._timed:
+            yield "penalties", self._in_frames(model)
+        if self._timed or (self._two_labels and not only_frames):
+            bands = self._values("hysteresis", self._bands)
+            yield "bands", self._in_seconds(model, margin, bands, [0])
+            # Bands together with delays are most of the work, and seldom win.
+            few = bands[:1] if len(margin) > _LONG else bands[:9:4]
+            yield "delays", self._in_seconds(model, margin, few, self._waits)
+        margin = margin[self._standing] if self._timed else margin
+        if self._two_labels:
+            yield HYSTERESIS, self._hysteresis(margin)
+        yield DELAYS, self._delays(margin)
 
     def _thresholds(self) -> list[Settings]:
-        if not self._two_labels or "threshold" not in {*self.model.scorer.settings} - {
-            *self._fixed
-        }:
-            return [{}]
-        if self._is_switch():
+        free = "threshold" in self.model.scorer.settings and "threshold" not in self._fixed
+        if not (free and self._varies):
             return [{}]
         values = grids.thresholds(self.model, self._examples, self._margin, self.truth)
         given = self._given.scorer.threshold  # type: ignore[attr-defined]
         values += [given] * (self._timed and given not in values)
         return [{"threshold": value} for value in values]
 
-    def _is_switch(self) -> bool:
-        """With only two readings, no threshold or band between them differs from another."""
-        readings = np.unique(self._margin[self._fresh])
-        return len(readings) == 2 and bool(readings[0] < 0 < readings[1])
-
-    def _bands(self) -> list[float]:
-        return [0] if self._is_switch() or not self._two_labels else grids.bands(self._margin)
-
     def _values(self, name: str, values: Sequence[float]) -> Sequence[Any]:
         own = getattr(self._timing, name)
         return [own] if name in self._fixed or own is None else values
 
-    def _in_frames(self, model: Model) -> Iterator[tuple[Settings, Stream]]:
+    def _in_frames(self, model: Model) -> Runs:
         penalties = [model.penalty] if "penalty" in self._fixed else grids.penalties(model)
         models = [Model(model.scorer, penalty, self._lag) for penalty in penalties]
         for penalty, stream in zip(penalties, running.online(models, self._examples), strict=True):
@@ -315,7 +315,7 @@ class _Search:
 
     def _in_seconds(
         self, model: Model, margin: Floats, bands: Sequence[float], waits: Sequence[float]
-    ) -> Iterator[tuple[Settings, Stream]]:
+    ) -> Runs:
         for band in bands:
             evidence = self._evidence(model, margin, band)
             for on, off in product(
@@ -346,11 +346,11 @@ class _Search:
             return running.timed(evidence, self._timeline, *delays, samples)
         return running.timed_classes(evidence, self._timeline, *delays, samples, self._rest)
 
-    def _hysteresis(self, margin: Floats) -> Iterator[tuple[Settings, Stream]]:
-        for band in self._bands():
+    def _hysteresis(self, margin: Floats) -> Runs:
+        for band in self._bands:
             yield {"band": band}, rivals.hysteresis(margin, band, self._timeline.opens)
 
-    def _delays(self, margin: Floats) -> Iterator[tuple[Settings, Stream]]:
+    def _delays(self, margin: Floats) -> Runs:
         verdicts, (_, seconds, opens) = self._verdicts, self._timeline
         if self._two_labels:
             verdicts = np.where(np.isnan(margin), MISSING, margin > 0)

@@ -59,12 +59,15 @@ def tuned(tuning: Tuning, subject: Subject, pasted: Summary, out: Path | None) -
     if tuning.trade_off:
         show("\nEvent F1 / accuracy when tuned for a shorter delay:")
         rows = table("Delay at most", *tuning.choices)
-        for limit, choices in tuning.trade_off.items():
-            most = say_duration(limit) if tuning.in_seconds else f"{limit:g}"
-            rows.add_row(most, *map(_cell, choices.values()))
+        by_cells = {
+            tuple(map(_cell, choices.values())): limit
+            for limit, choices in reversed(tuning.trade_off.items())
+        }
+        for cells, limit in sorted(by_cells.items(), key=lambda row: row[1]):
+            rows.add_row(say_duration(limit) if tuning.in_seconds else f"{limit:g}", *cells)
         show(rows)
     show("")
-    for line in _verdict(tuning):
+    for line in _verdict(tuning, " s" if subject.timing else " frames"):
         show(line)
     if out:
         show(f"\nWrote {out}. Use it with --model, or as `model` in a [[source]].")
@@ -87,9 +90,11 @@ def _paste(tuning: Tuning, source: Source, pasted: Summary) -> list[str]:
     return lines
 
 
-def _verdict(tuning: Tuning) -> list[str]:
+def _verdict(tuning: Tuning, unit: str) -> list[str]:
     ours, rivals = tuning.choices[DECODER], [name for name in tuning.winners if name != DECODER]
-    named = " and ".join(f"{name} ({_listed(tuning.choices[name].settings)})" for name in rivals)
+    named = " and ".join(
+        f"{name} ({_listed(tuning.choices[name].settings, unit)})" for name in rivals
+    )
     if not rivals:
         lines = ["Best on event F1 plus accuracy: unflap."]
     elif DECODER in tuning.winners:
@@ -141,5 +146,8 @@ def _folds(folds: Folds) -> str:
     return f"{folds.number} folds ({pieces})"
 
 
-def _listed(settings: Settings) -> str:
-    return ", ".join(f"{name} {value:g}" for name, value in settings.items())
+def _listed(settings: Settings, unit: str = "") -> str:
+    """`unit` is that of a rival's delays."""
+    return ", ".join(
+        f"{name} {value:g}{unit * (name in ('on', 'off'))}" for name, value in settings.items()
+    )
