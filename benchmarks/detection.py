@@ -72,11 +72,11 @@ def _letters(folder: Path) -> Iterator[Case]:
 def rows(name: str, model: Model, examples: Sequence[Example]) -> Iterator[Sequence[object]]:
     tuning = tune(model, examples)
     truth = tuning.truth
-    yield f"**{name}**", f"truth: {truth.episodes} episodes", "", truth.flips, "", "", "", ""
-    outcomes = {"each frame alone": tuning.alone, f"{DECODER}, defaults": tuning.untuned}
-    outcomes |= {f"{method}, tuned": choice.held_out for method, choice in tuning.choices.items()}
-    for method, outcome in outcomes.items():
-        yield "", method, *_figures(outcome, truth)
+    title = f"**{name}**: {truth.episodes} episodes, {truth.flips} flips"
+    yield title, "each frame alone", *_figures(tuning.alone, truth)
+    yield "", f"{DECODER}, defaults", *_figures(tuning.untuned, truth)
+    for method, choice in tuning.choices.items():
+        yield "", f"{method}, tuned", *_figures(choice.held_out, truth)
 
 
 def _figures(outcome: Outcome, truth: Measures) -> Sequence[object]:

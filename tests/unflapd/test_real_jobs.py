@@ -1,8 +1,10 @@
-"""The everyday jobs of docs/results.md, on the public recordings."""
+"""The results of docs/results.md, on the public recordings."""
 
 import pytest
 
+from benchmarks.detection import cases
 from benchmarks.jobs import JOBS, Score, Stay, Trial, judge, median, trials, unflap
+from unflap.judging.tuning import DECODER, tune
 
 
 @pytest.fixture
@@ -40,3 +42,11 @@ def test_a_pause_that_is_heard_as_an_end_counts_against_the_method():
     found = Score()
     found.add(Trial([(0, "power", 0)], truth), heard, grace=10)
     assert found == Score(missed=0, false=2, cut_short=1, episodes=1, starts=[1], ends=[60])
+
+
+@pytest.mark.slow
+def test_tuning_is_level_with_the_best_rival_or_ahead_on_held_out_frames(reference):
+    for name, model, examples in cases(reference("data")):
+        choices = tune(model, examples).choices
+        found = {method: choice.held_out.measures.event_f1 for method, choice in choices.items()}
+        assert found[DECODER] >= max(found.values()) - 0.01, name
