@@ -6,6 +6,7 @@ A setting that could have no effect is refused, since its user would wait for al
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Annotated, Literal
 
 import msgspec
@@ -34,7 +35,7 @@ DeviceClass = Literal[
 ]  # fmt: skip
 
 
-class Source(Table, frozen=True, kw_only=True):
+class Source(Table, frozen=True, kw_only=True, dict=True):
     topic: str = "unflap/{region}/frame"
     region: str | None = None
     name: str | None = None
@@ -101,7 +102,7 @@ class Source(Table, frozen=True, kw_only=True):
         """Whether each label has a topic of its own."""
         return self.model == CLASSES and topics.LABEL in self.topic
 
-    @property
+    @cached_property
     def naming_levels(self) -> list[str]:
         """The named levels that make the region's name. Without any, there is one region."""
         names = topics.named_levels(self.topic)
@@ -109,7 +110,7 @@ class Source(Table, frozen=True, kw_only=True):
             names.remove(topics.LABEL)
         return names if self.region is None else [name for name in names if name in self.region]
 
-    @property
+    @cached_property
     def template(self) -> str:
         """The region's name, with the named levels still to be filled in."""
         return self.region or "-".join(self.naming_levels)

@@ -1,5 +1,6 @@
 """Topic patterns: MQTT filters in which a level such as `{region}` is a wildcard with a name."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
@@ -31,7 +32,7 @@ def check_name(name: str) -> None:
     """A region's name becomes a topic level, and is shown in terminals."""
     if len(name.encode(errors="replace")) > MAX_NAME_BYTES:
         raise InputError(f"the name {name[:40]!r}… is longer than {MAX_NAME_BYTES} bytes")
-    if not name or not _is_plain(name) or any(mark in name for mark in "/+#"):
+    if not name or not _is_plain(name) or "/" in name or "+" in name or "#" in name:
         raise InputError(f"the name {name!r} is empty, or holds /, +, # or a control character")
 
 
@@ -61,20 +62,27 @@ def subscription(pattern: str) -> str:
 
 def fill(template: str, levels: Mapping[str, str]) -> str:
     """Put in the levels that are known."""
+    if template in levels:
+        return levels[template]
     return NAMED.sub(lambda name: levels.get(name[0], name[0]), template)
 
 
 def capture(pattern: str, topic: str) -> dict[str, str] | None:
     """What stands at each named level, or None for another topic."""
-    levels = {}
-    for wanted, level in zip_longest(pattern.split("/"), topic.split("/")):
-        if wanted == "#":
-            break
-        if wanted is None or level is None or (wanted != level and not is_wild(wanted)):
-            return None
-        if wanted[:1] == "{" and is_wild(wanted):
-            levels[wanted] = level
-    return levels
+    expression, names = _compiled(pattern)
+    found = expression.fullmatch(topic)
+    return dict(zip(names, found.groups(), strict=True)) if found else None
+
+
+@functools.lru_cache(maxsize=8192)
+def _compiled(pattern: str) -> tuple[re.Pattern[str], list[str]]:
+    *levels, last = pattern.split("/")
+    parts = [
+        "[^/]*" if level == "+" else "([^/]*)" if is_wild(level) else re.escape(level)
+        for level in (levels if last == "#" else [*levels, last])
+    ]
+    rest = "" if last != "#" else "(?:/.*)?" if levels else ".*"  # `a/#` matches `a` too
+    return re.compile("/".join(parts) + rest, re.DOTALL), named_levels(pattern)
 
 
 def match(pattern: str, topic: str) -> str | None:

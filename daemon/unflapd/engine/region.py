@@ -122,8 +122,8 @@ class Region(StoredRegion, kw_only=True, eq=False):
     def _feeds(self) -> list[Feed]:
         """Its inputs' sources, and those that are meant to share it but have not spoken yet."""
         own, peers = [self.feed, *(input.feed for input in self.inputs)], self.context.peers
-        keys = [self.name, *(key for feed in own for key in feed.naming if "+" in key)]
-        return [*(feed for key in dict.fromkeys(keys) for feed in peers.get(key, ())), *own]
+        patterns = (key for feed in own for key in feed.naming if "+" in key)
+        return [feed for key in (self.name, *patterns) for feed in peers.get(key, ())] + own
 
     # Readings.
 
@@ -299,7 +299,8 @@ class Region(StoredRegion, kw_only=True, eq=False):
             # Most samples do not move the timer. Patience may shrink, but never below the least.
             if input.reports == SAMPLES and input.status is Status.LIVE:
                 wake = min(wake, clock + (input.feed.source.stale_after or LEAST_PATIENCE))
-        self.context.timers.set(self.name, wake)
+        # New settings can put a moment in the past, and the decoder's clock must not go back.
+        self.context.timers.set(self.name, max(wake, clock))
 
     def _next_moment(self) -> float:
         moment = self.recheck

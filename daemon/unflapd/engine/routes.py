@@ -98,7 +98,7 @@ def route_through(feed: Feed, topic: str) -> Route | None:
         topic = "/".join(wanted if wanted == topics.LABEL else level for wanted, level in pairs)
     device = tuple(levels[name] for name in source.naming_levels)
     try:
-        for name in (*device, topics.fill(source.template, levels)):
+        for name in dict.fromkeys((*device, topics.fill(source.template, levels))):
             topics.check_name(name)
     except InputError as error:
         raise Refusal("name", str(error)) from None
@@ -123,6 +123,8 @@ def _gate(source: Source, pattern: str, levels: dict[str, str]) -> str:
 
 def _overrides(first: Route, second: Route) -> bool:
     """A source for one camera wins over a pattern for all."""
+    if first is second:
+        return False
     ranks = [topics.specificity(route.feed.source.topic) for route in (first, second)]
     zoned = first.feed.source.zones or second.feed.source.zones
     same = _stem(first) == _stem(second) if zoned else first.names == second.names

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.unflapd.engine.bench import Bench, source
-from unflapd.engine.events import Alert, Decided
+from tests.unflapd.engine.bench import EPOCH, Bench, source
+from unflapd.engine.events import Alert, Availability, Decided
 
 STATUS, OWN = "device/{region}/status", "device/a/status"
 HOUR = 3600
@@ -65,6 +65,12 @@ def test_a_new_penalty_keeps_the_share_of_a_change_that_was_made(penalty, frames
     assert bench.alerts == ["active"]
     onset, clearing = bench.send(0).of(Alert)
     assert (clearing.frame, clearing.episode) == (20, onset.episode)
+
+
+def test_a_new_patience_that_has_run_out_already_takes_effect_now():
+    bench = Bench(source(off_after="1h")).send("ON", "OFF").wait(600)
+    bench.restart(source(off_after="1h", stale_after="5s")).wait(1)
+    assert bench.of(Availability)[-1] == Availability("a", False, EPOCH + 602)
 
 
 def test_a_shorter_lag_forces_the_oldest_open_frames():
