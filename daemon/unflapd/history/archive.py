@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -123,21 +124,19 @@ class Archive:
                 _gather_restarts(trace, before, segment)
         return trace
 
-    def latest(
-        self, region: str | None, limit: int, before: float = math.inf
-    ) -> tuple[list[Published], list[Refused]]:
-        """The newest alerts and refusals first. Refusals are sought as far back as alerts."""
-        alerts: dict[str, Published] = {}
-        refusals: list[Refused] = []
-        for segment in reversed(self.between(-math.inf, before)):
-            for entry in reversed(segment.entries(region)):
-                if type(entry) is Published and entry.decided < before:
-                    alerts.setdefault(entry.id, entry)
-                elif type(entry) is Refused and entry.time < before and len(refusals) < limit:
-                    refusals.append(entry)
-            if len(alerts) >= limit:
+    def latest(self, count: int) -> list[Entry]:
+        """The last alerts, and the last refusals since the first of them."""
+        alerts: list[Entry] = []
+        refusals: list[Entry] = []
+        for segment in reversed(self.segments):
+            entries = segment.entries(None)
+            alerts[:0] = sorted(alerts_in(entries), key=attrgetter("decided"))
+            refusals[:0] = sorted(
+                (e for e in entries if type(e) is Refused), key=attrgetter("time")
+            )
+            if len(alerts) >= count:
                 break
-        return sorted(alerts.values(), key=lambda alert: -alert.decided)[:limit], refusals
+        return alerts[-count:] + refusals[-count:]
 
     def alert(self, region: str, alert_id: str) -> tuple[Published, Segment] | None:
         for segment in reversed(self.segments):

@@ -6,6 +6,7 @@ which came first among those of equal clock.
 """
 
 import struct
+from datetime import datetime
 from functools import cache
 from typing import Any, Literal, TypeAlias
 
@@ -17,6 +18,8 @@ from unflap.arrays import Box, Shape
 
 Rows: TypeAlias = NDArray[Any]  # of `row_type`
 ChannelKey: TypeAlias = tuple[str, str, str, bool]
+
+LISTED = 500  # the most entries of one kind that the page is given at once
 
 # The bits of a row's `flags`. The lowest two are the QoS.
 QOS, RETAINED, STALE, ON_OFF, END = 3, 4, 8, 16, 32
@@ -36,6 +39,10 @@ def row_type(width: int) -> np.dtype[Any]:
 def row_packer(width: int) -> struct.Struct:
     """Packs one `row_type`, several times faster than numpy does."""
     return struct.Struct(f"<IIddfB{width}d")
+
+
+def local_time(time: float) -> str:
+    return f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
 
 
 class Stored(msgspec.Struct, array_like=True, gc=False):

@@ -89,5 +89,5 @@ def prefill(config: Config, messages: Sequence[Message]) -> dict[str, bytes]:
         recorder.hear(engine.process(batch))
         recorder.tick(batch[-1].time, batch[-1].clock)
     recorder.flush()
-    writer.close()
+    writer.close(patience=None)
     return engine.snapshot()

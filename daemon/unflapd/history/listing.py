@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from datetime import datetime
 from pathlib import Path
 
 from unflap import InputError
 from unflapd.config import Config
 from unflapd.config.duration import say_duration
 from unflapd.history.archive import Archive, alerts_in
-from unflapd.history.entries import Entry, NearMiss, Online, Refused, Restart
+from unflapd.history.entries import Entry, NearMiss, Online, Refused, Restart, local_time
 from unflapd.history.keeper import history_folder
 from unflapd.history.labels import Labels
 from unflapd.history.timeline import Document, alert_document, refusal_document
@@ -75,10 +74,6 @@ def moment(happening: Document) -> float:
     """When it became known."""
     time: float = happening.get("decided") or happening["time"]
     return time
-
-
-def local_time(time: float) -> str:
-    return datetime.fromtimestamp(time).strftime("%Y-%m-%d %H:%M:%S")
 
 
 def describe(happening: Document) -> tuple[str, str, str, str]:

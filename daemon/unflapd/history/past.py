@@ -2,18 +2,20 @@
 
 import asyncio
 import contextlib
-import math
 import pickle
 import sys
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict, astuple
 
 from unflap import InputError
 from unflap.scorers.base import IDLE
 from unflapd.history import timeline, what_if
 from unflapd.history.archive import Archive, Location, Trace, alerts_in
+from unflapd.history.entries import LISTED, Entry, Refused
 from unflapd.history.labels import Label, resolved
 from unflapd.history.recorder import HistoryRecorder
 from unflapd.history.timeline import Document, View
@@ -27,6 +29,7 @@ class Past:
 
     def __init__(self, *recorders: HistoryRecorder) -> None:
         self._recorders = recorders
+        self._earlier: list[Entry] | None = None
         self._reading, self._trying = asyncio.Lock(), asyncio.Lock()  # one of each at a time
 
     async def timeline(
@@ -51,27 +54,25 @@ class Past:
         async with self._reading:
             return await asyncio.to_thread(draw)
 
-    async def recent(
-        self, region: str | None = None, limit: int = 50, before: float | None = None
-    ) -> Document:
-        limit = min(max(limit, 1), timeline.LISTED)
+    async def recent(self, limit: int = 50) -> Document:
+        """The newest alerts and refusals first. The files are only read once for this."""
 
-        def gather() -> Document:
-            alerts, refusals = list[Document](), list[Document]()
-            for recorder in self._recorders:
-                wrong = {label.alert for label in recorder.writer.labels.read()}
-                published, refused = _open(recorder).latest(region, limit, before or math.inf)
-                alerts += [timeline.alert_document(alert, wrong) for alert in published]
-                refusals += map(timeline.refusal_document, refused)
-            return {
-                "alerts": sorted(alerts, key=lambda alert: -alert["decided"])[:limit],
-                "refusals": sorted(refusals, key=lambda refusal: -refusal["time"])[:limit],
-            }
+        def read() -> set[str | None]:
+            if self._earlier is None:
+                self._earlier = [e for each in self._recorders for e in _open(each).latest(LISTED)]
+            return {label.alert for each in self._recorders for label in each.writer.labels.read()}
 
-        for recorder in self._recorders:
-            recorder.flush()
         async with self._reading:
-            return await asyncio.to_thread(gather)
+            wrong = await asyncio.to_thread(read)
+        since = (entry for each in self._recorders for own in each.recent for entry in own)
+        entries = [*(self._earlier or ()), *since]
+        alerts = sorted(alerts_in(entries), key=attrgetter("decided"))[::-1]
+        refused = {astuple(entry): entry for entry in entries if type(entry) is Refused}
+        refusals = sorted(refused.values(), key=attrgetter("time"))[::-1]
+        return {
+            "alerts": [timeline.alert_document(alert, wrong) for alert in alerts[:limit]],
+            "refusals": [timeline.refusal_document(refusal) for refusal in refusals[:limit]],
+        }
 
     async def picture(self, region: str, alert_id: str) -> Document | None:
         recorder = self._recorder(region)
@@ -119,7 +120,7 @@ class Past:
             trace = archive.trace(region, label.start, label.end) or Trace()
             return resolved([label], alerts_in(trace.entries), now)[0]
 
-        return msgspec.structs.asdict(await asyncio.to_thread(mark))
+        return asdict(await asyncio.to_thread(mark))
 
     async def mark_missed(
         self, region: str, start: float, end: float, state: str | None = None
@@ -136,7 +137,7 @@ class Past:
             raise InputError(f"the state must be one of {', '.join(labels)}")
         label = Label(f"missed-{start:.3f}-{end:.3f}-{region}", region, "missed", start, end, state)
         await asyncio.to_thread(recorder.writer.labels.add, label)
-        return msgspec.structs.asdict(label)
+        return asdict(label)
 
     async def unmark(self, label_id: str) -> None:
         for recorder in self._recorders:

@@ -7,6 +7,7 @@ gives what came from outside, so any difference from what was published is due t
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -35,8 +36,9 @@ from unflapd.history.entries import (
     Rows,
     Tick,
     Told,
+    local_time,
 )
-from unflapd.history.recorder import keeps_readings, scoring, selector
+from unflapd.history.recorder import SETTINGS, keeps_readings, scoring, selector
 from unflapd.history.segments import Segment
 from unflapd.messages import UNMARKED, Frames, Mark, Message
 
@@ -109,6 +111,14 @@ class Playback:
         self._segments = [(each, each.entries(region)) for each in segments]
         self.entries = [entry for _, entries in self._segments for entry in entries]
         self.published = alerts_in(self.entries)
+        self._note_change_of_settings(segments)
+
+    def _note_change_of_settings(self, segments: list[Segment]) -> None:
+        starts = segments[:1] + [each for each in segments[1:] if _is_start(each.notes())]
+        known = [(each.start, records[SETTINGS]) for each in starts if (records := each.snapshot())]
+        changes = [time for (_, old), (time, new) in pairwise(known) if old != new]
+        if changes and changes[-1] > self.start:
+            self.notes.append(f"alerts until {local_time(changes[-1])} came from other settings")
 
     def play(self, engine: Engine, present: Tick | None = None) -> Iterator[list[Event]]:
         """The events, in batches. The first follow from restoring; `warming` ends at the start."""
@@ -155,7 +165,7 @@ class Playback:
             if not isinstance(target, str) and target.declared.region not in problems
         }
         if found and not usable:
-            raise InputError(f"{self.notes[0]}; `unflap record` keeps whole messages")
+            raise InputError(f"{self.notes[-1]}; `unflap record` keeps whole messages")
         return usable
 
     def _play_items(
@@ -183,6 +193,10 @@ class Playback:
             elif clock >= engine.due:
                 yield engine.advance(time, clock)
         yield engine.process([])
+
+
+def _is_start(notes: list[AnyNote]) -> bool:
+    return any(type(note) is Restart for note in notes[:1])
 
 
 def _kind(declared: Channel) -> tuple[ChannelKey, str, int]:

@@ -34,6 +34,7 @@ from unflapd.history.writer import DiskWriter, MemoryWriter
 from unflapd.messages import Frames, Message
 
 PICTURE_SIDE = 64  # larger grids are thinned
+SETTINGS = "#settings"  # in a snapshot: a fingerprint of the sources
 
 _SPACING = 0.05  # seconds between writes that hold no alert: the most that a kill loses
 _RETRY, _UNWRITTEN_ALERTS = 10.0, 1000  # while writes fail
@@ -79,6 +80,8 @@ class HistoryRecorder(Observer):
         self._flushed = self._began = self._snapshot_at = -math.inf
         self._pictures, self._pictured = float(_PICTURES_AT_ONCE), 0.0
         self._refusals = _Refusals()
+        self._alerts: deque[entries.Published] = deque(maxlen=entries.LISTED)
+        self.recent = self._alerts, self._refusals.recent
         self._unwritten: deque[entries.Published] = deque(maxlen=_UNWRITTEN_ALERTS)
         self._start_segment()
 
@@ -141,7 +144,8 @@ class HistoryRecorder(Observer):
         found, alerted = self._chunk.entries, None
         for event in batch:
             if type(event) is events.Alert:
-                found.append(published(event, self._keep_picture(event)))
+                found.append(alert := published(event, self._keep_picture(event)))
+                self._alerts.append(alert)
                 alerted, self._time = event.region, max(self._time, event.decided)
             elif type(event) is events.State:
                 if event.region != alerted:
@@ -350,7 +354,8 @@ class HistoryRecorder(Observer):
         due = abs(self._time - self._snapshot_at) > _SNAPSHOT_SPACING
         if due and len(self.engine.regions) <= _SNAPSHOT_REGIONS:
             self._snapshot_at = self._time
-            self._chunk.snapshot = self.engine.snapshot(backgrounds=False)
+            settings = str(fingerprint(self.engine.config.sources)).encode()
+            self._chunk.snapshot = self.engine.snapshot(backgrounds=False) | {SETTINGS: settings}
         self._write(wait=bool(held))
         self._size = 0
 
@@ -361,6 +366,7 @@ class _Refusals:
     def __init__(self) -> None:
         self._repeats: dict[tuple[str, str], entries.Refused] = {}
         self._began = 0.0
+        self.recent: deque[entries.Refused] = deque(maxlen=entries.LISTED)
 
     def take(self, event: events.Rejected) -> list[entries.Refused]:
         refusal = entries.Refused(event.region or "", event.time, event.topic, event.reason)
@@ -370,6 +376,7 @@ class _Refusals:
         if key not in self._repeats:
             if len(self._repeats) < _REFUSALS_A_PERIOD:
                 self._repeats[key] = msgspec.structs.replace(refusal, count=0)
+                self.recent.append(refusal)
                 return [refusal]
             key = "", ""
             self._repeats.setdefault(key, entries.Refused("", 0.0, "", "other refusals", 0))
@@ -381,7 +388,9 @@ class _Refusals:
         if not self._repeats or 0 <= time - self._began < _REFUSAL_PERIOD:
             return []
         repeats, self._repeats = self._repeats, {}
-        return [refusal for refusal in repeats.values() if refusal.count]
+        counted = [refusal for refusal in repeats.values() if refusal.count]
+        self.recent += counted
+        return counted
 
 
 def published(alert: events.Alert, picture: bool = False) -> entries.Published:

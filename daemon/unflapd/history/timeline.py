@@ -16,7 +16,7 @@ from unflapd.config.source import CLASSES
 from unflapd.engine.feed import TRIGGERS, Feed
 from unflapd.history import series
 from unflapd.history.archive import Band, Trace, alerts_in
-from unflapd.history.entries import Channel, NearMiss, Picture, Published, Refused
+from unflapd.history.entries import LISTED, Channel, NearMiss, Picture, Published, Refused
 from unflapd.history.labels import Label, resolved
 from unflapd.history.playback import feed_of
 from unflapd.history.series import LAST, TIME, Points
@@ -24,7 +24,6 @@ from unflapd.history.series import LAST, TIME, Points
 Document = dict[str, Any]
 Item = TypeVar("Item")
 
-LISTED = 500
 _MOST_INPUTS = 64
 _OUTAGES = ("not running", "not recorded")
 _MOST_FRAMES = 200_000  # whose level is worked out; a longer span shows none

@@ -98,10 +98,11 @@ class DiskWriter:
         self._writing.wait(1)
         return self._folder
 
-    def close(self) -> None:
+    def close(self, patience: float | None = 2.0) -> None:
         """The journal stays as it is, to be sealed at the next start."""
-        self._writing.stop(self._close)
-        self._sealing.stop(lambda: None)
+        self._writing.submit(self._close)
+        self._writing.stop(patience)
+        self._sealing.stop(patience)
 
     def _begin(self) -> None:
         self._close()
@@ -206,10 +207,9 @@ class _Worker:
         self._jobs.put(done.release)
         return done.acquire(timeout=seconds)
 
-    def stop(self, last: Callable[[], object]) -> None:
-        self._jobs.put(last)
+    def stop(self, patience: float | None) -> None:
         self._jobs.put(None)
-        self._thread.join(2)
+        self._thread.join(patience)
 
     def _run(self, idle: Callable[[], object], every: float | None) -> None:
         while True:

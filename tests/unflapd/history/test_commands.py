@@ -1,6 +1,7 @@
 import json
 import random
 import re
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +9,7 @@ from tests.unflapd.entry_point import unflap
 from tests.unflapd.history.house import WASHER
 from tests.unflapd.history.test_past import ARRAY, visit
 from tests.unflapd.history.test_playback import SOURCES, act
+from unflapd.config import load_config
 
 
 def run(house, words):
@@ -79,3 +81,22 @@ def test_a_source_that_now_reads_another_field_is_named(washer):
     washer.file.write_text(f'state_dir = "state"\n{WASHER}field = "power"')
     result = run(washer, "replay --history 7d")
     assert (result.status, "no source reads plug as it was recorded" in result.err) == (2, True)
+
+
+def test_replay_says_when_the_daemon_s_own_settings_changed(washer):
+    washer.file.write_text(washer.file.read_text().replace("3m", "10s"))
+    washer.config = load_config(washer.file)
+    washer.restart(away=1)
+    assert "came from other settings" in run(washer.hold("plug", 1, 1), "replay --history 7d").err
+
+
+def test_the_manual_s_commands_run(houses, monkeypatch, tmp_path):
+    house = houses().hold("plug", 300, 25).hold("plug", 1, 600).hold("plug", 900, 900)
+    house.hold("plug", 1, 900).archive()
+    monkeypatch.chdir(tmp_path)
+    page = (Path(__file__).parents[3] / "docs/replay.md").read_text()
+    commands = re.findall(
+        r"^unflap ((?:history|replay --history).*?) *(?:#.*)?$", page, re.MULTILINE
+    )
+    assert len(commands) >= 4
+    assert [unflap(command).status for command in commands] == [0] * len(commands)

@@ -3,6 +3,9 @@
 import asyncio
 import signal
 
+import pytest
+
+from tests.unflapd.cluster.test_worker import one_server, with_an_active_region
 from tests.unflapd.entry_point import unflap
 
 CONFIG = """
@@ -31,6 +34,8 @@ async def test_after_a_kill_every_published_alert_is_listed_and_replayed(broker,
     keys = "region", "state", "time", "decided", "reason"
     kept = {each["id"]: [each[key] for key in keys] for each in events if each["kind"] == "alert"}
     assert kept == {alert["id"]: [alert[key] for key in keys] for alert in seen.values()}
+    difference = unflap("replay --history 1h --json --config", daemon.config).json()["difference"]
+    assert difference == {"come": [], "go": [], "move": [], "same": len(seen)}
     for path in (folder := daemon.state / "history", *folder.iterdir()):
         assert path.stat().st_mode & 0o077 == 0
 
@@ -44,3 +49,14 @@ async def test_a_history_that_cannot_be_written_holds_up_no_alert(broker, daemon
     await peer.expect("unflap/hall/alert")
     assert daemon.stop() == 0
     assert len(daemon.logged("cannot write the history")) == 1
+
+
+@pytest.mark.cluster
+@pytest.mark.slow
+async def test_a_worker_keeps_what_it_has_processed(tmp_path, peers, monkeypatch):
+    with one_server(tmp_path) as cluster:
+        worker, peer = await with_an_active_region(cluster, peers)
+        worker.stop(signal.SIGKILL)
+    monkeypatch.setenv("STATE_DIRECTORY", str(worker.state))
+    assert peer.seen["unflap/a/alert"][0]["id"] in unflap("history --json").out
+    assert unflap("replay --history 1h --model score --json").json()["difference"]["same"] == 1

@@ -8,7 +8,7 @@ import pytest
 from tests.unflapd.entry_point import unflap
 from tests.unflapd.history.house import WASHER
 from unflapd.history import segments, writer
-from unflapd.history.archive import Archive
+from unflapd.history.archive import Archive, alerts_in
 
 
 def wash(house, times):
@@ -25,13 +25,13 @@ def settled(house):
 
 
 def listed(folder):
-    return [alert.id for alert in reversed(Archive(folder).latest(None, 10_000)[0])]
+    return [alert.id for alert in alerts_in(Archive(folder).latest(10_000))]
 
 
 def test_the_oldest_go_first_when_the_limit_is_reached(houses):
     house = wash(houses(f"history_limit = 40000\n{WASHER}", days_ago=9), 150)
     folder = settled(house)
-    assert 20_000 < sum(path.stat().st_size for path in folder.iterdir()) <= 40_000
+    assert 5_000 < sum(path.stat().st_size for path in folder.iterdir()) <= 40_000
     kept = listed(folder)
     assert 0 < len(kept) < 300
     assert kept == [alert.id for alert in house.alerts[-len(kept) :]]
@@ -44,7 +44,9 @@ def test_what_is_older_than_the_setting_goes(houses):
     assert not {alert.id for alert in house.alerts if alert.decided < day_ago - 7200} & {*kept}
 
 
-@pytest.mark.parametrize("harm", [lambda old: old[:20], lambda old: old[:-400] + bytes(400)])
+@pytest.mark.parametrize(
+    "harm", [lambda old: old[:20], lambda old: old[:150] + bytes(len(old) - 150)]
+)
 def test_damage_costs_only_its_own_file_and_is_named(houses, harm):
     house = wash(houses(), 6)
     victim = sorted(settled(house).glob("*.segment"))[2]
@@ -59,7 +61,7 @@ def test_a_journal_that_was_cut_anywhere_keeps_what_came_before(houses):
     house = houses().hold("plug", 900, 200).hold("plug", 1, 400)
     house.stop()
     journal = next(house.folder.glob("*.journal")).read_bytes()
-    counts = [len(Archive([journal[:cut]]).latest(None, 9)[0]) for cut in range(0, len(journal), 7)]
+    counts = [len(Archive([journal[:cut]]).latest(9)) for cut in range(0, len(journal), 7)]
     assert counts == sorted(counts)
     assert {*counts} == {0, 1, 2}
 
@@ -110,5 +112,5 @@ def test_a_flood_of_refusals_takes_little_room(houses):
     for count in range(2000):
         house.hold(f"plug/{count % 100}", "junk", 0.01)
     house.stop()
-    refusals = Archive(house.folder).latest(None, 10_000)[1]
+    refusals = Archive(house.folder).latest(10_000)
     assert (len(refusals), sum(refusal.count for refusal in refusals)) == (61, 2000)

@@ -166,3 +166,11 @@ async def test_with_the_history_off_the_page_has_the_recent_past_and_the_disk_no
     drawn = await timeline(house)
     assert (drawn["kept"], [alert["wrong"] for alert in drawn["alerts"]]) == (False, [True])
     assert not house.folder.exists()
+
+
+async def test_recent_alerts_are_those_from_before_a_restart_and_after(washer):
+    washer.restart(away=1)
+    assert len((await washer.past.recent())["alerts"]) == 2
+    washer.hold("plug", 900, 200)
+    listed = (await washer.past.recent())["alerts"]
+    assert [alert["id"] for alert in listed] == [alert.id for alert in reversed(washer.alerts)]

@@ -13,8 +13,7 @@ from unflap.judging.measures import Measures
 from unflap.model import NOMINAL_INTERVAL
 from unflapd.config.duration import say_duration
 from unflapd.history.differences import Difference
-from unflapd.history.entries import Published
-from unflapd.history.listing import local_time
+from unflapd.history.entries import Published, local_time
 from unflapd.recordings.times import FIRST_EPOCH
 from unflapd.runtime.publications import timestamp
 from unflapd.terminal import printable, show, table

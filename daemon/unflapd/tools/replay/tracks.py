@@ -170,6 +170,7 @@ class Tracker(Observer):
         self._tracks: list[Track] = []
         self._current: dict[Region, Track] = {}
         self._timed: dict[Region, _Stretches] = {}
+        self._counted: dict[Region, int] = {}  # readings in a timed region's ended sequences
         self._finishing = False
 
     def restored(self, time: float) -> None:
@@ -249,7 +250,11 @@ class Tracker(Observer):
         )
         if not self._finishing:  # its sender ended it
             track.cut_off, track.unpublished = False, 0
-        self._tracks.append(track)
+        assert track.readings is not None
+        if (counted := self._counted.get(region)) != region.frames:
+            track.readings = track.readings.clip(min=counted or 0)
+            self._tracks.append(track)
+        self._counted[region] = region.frames
 
     def _decided(self, pipeline: Pipeline, decisions: Ints) -> None:
         for row, own in _by_row(decisions[:, ROW]):
