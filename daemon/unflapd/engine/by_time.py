@@ -44,6 +44,12 @@ class Challenge(msgspec.Struct, gc=False):
     peaked: float = 0.0  # the time of that
 
 
+class Outage(msgspec.Struct, gc=False):
+    clock: float
+    length: float
+    spent: float  # on its readings
+
+
 class ByTime(msgspec.Struct, omit_defaults=True, gc=False):
     """It is stored as it is, so its methods are handed their region."""
 
@@ -53,7 +59,7 @@ class ByTime(msgspec.Struct, omit_defaults=True, gc=False):
     overtaken: Moment | None = None  # when the decoder's label began, if that is not announced yet
     inside_until: float = 0.0  # somebody is behind the closed door
     credited: float = 0.0  # seconds, in all, for readings that queued up
-    outage: tuple[float, float] | None = None  # the last one's clock, and `credited` before it
+    outage: Outage | None = None  # the last in which one of its readings was queued
 
     @classmethod
     def begin(cls, region: "Region", clock: float, row: StoredRow | None = None) -> Self:
@@ -107,18 +113,21 @@ class ByTime(msgspec.Struct, omit_defaults=True, gc=False):
                 if sure and (self.inside_until or input.since > closed + DOOR_SETTLES):
                     self.inside_until = clock + LONGEST_INSIDE
 
-    def credit(self, message: Message, wanted: float) -> bool:
-        """A queued reading has lost its duration. Give it what a change takes, if that has passed.
+    def credit(self, message: Message, began: float, wanted: float) -> bool:
+        """Give a stretch that began or ends with a queued reading up to `wanted` more seconds.
 
+        Its duration is lost, so it gets what a change takes, if the outage had room for that.
         The clock stands still throughout an outage, and so tells one outage from the next.
         """
-        if self.decoder.due == math.inf:
+        outage, clock = self.outage, message.clock
+        if message.waited:
+            spent = outage.spent if outage and outage.clock == clock else 0.0
+            outage = self.outage = Outage(clock, message.waited, spent)
+        if not outage or outage.clock not in (began, clock) or self.decoder.due == math.inf:
             return False
-        if self.outage is None or self.outage[0] != message.clock:
-            self.outage = message.clock, self.credited
-        unspent = message.waited - (self.credited - self.outage[1])
-        seconds = max(0.0, min(wanted, self.decoder.due - message.clock, unspent))
+        seconds = max(0.0, min(wanted, self.decoder.due - clock, outage.length - outage.spent))
         self.decoder.credit(seconds)
+        outage.spent += seconds
         self.credited += seconds
         return seconds > 0
 

@@ -56,7 +56,7 @@ class Engine:
         for index, source in enumerate(config.sources):
             try:
                 self.feeds.append(Feed(source, models[index] if models else source.load_model()))
-                for name in self.feeds[-1].naming:
+                for name in () if source.naming_levels else source.regions({}):
                     peers[name].append(self.feeds[-1])
                     _check_labels(name, peers[name][0], self.feeds[-1])
             except InputError as error:

@@ -69,8 +69,6 @@ class Feed:
         stands = self.score or source.model == CLASSES or not source.timed
         self.reports = source.reports or (CHANGES if self.timed and stands else SAMPLES)
         self.holds_retained = self.timed and self.reports == CHANGES
-        # Its regions' names, with + for what a topic fills in.
-        self.naming = source.regions(dict.fromkeys(source.naming_levels, "+"))
         self.door = source.role == "door"
         self.pulses = self.door or self.reports == TRIGGERS
         self.delays = self._own_delays() if source.timed else None
@@ -81,7 +79,8 @@ class Feed:
             self.check(shape)
 
     def may_name(self, name: str) -> bool:
-        patterns = (".+".join(map(re.escape, each.split("+"))) for each in self.naming)
+        names = self.source.regions(dict.fromkeys(self.source.naming_levels, "+"))
+        patterns = (".+".join(map(re.escape, each.split("+"))) for each in names)
         return any(re.fullmatch(pattern, name) for pattern in patterns)
 
     # Frames.

@@ -42,7 +42,7 @@ class Context(NamedTuple):
     pipelines: Pipelines
     timers: Timers
     waiting: set[str]  # the regions whose level is moving
-    peers: dict[str, list[Feed]]  # the sources that name the same regions, by `Feed.naming`
+    peers: dict[str, list[Feed]]  # for each region, the sources that name it outright
 
 
 class StoredRegion(msgspec.Struct, omit_defaults=True, eq=False, gc=False):
@@ -120,10 +120,9 @@ class Region(StoredRegion, kw_only=True, eq=False):
             self.decoding = ByFrame(self, row)
 
     def _feeds(self) -> list[Feed]:
-        """Its inputs' sources, and those that are meant to share it but have not spoken yet."""
-        own, peers = [self.feed, *(input.feed for input in self.inputs)], self.context.peers
-        patterns = (key for feed in own for key in feed.naming if "+" in key)
-        return [feed for key in (self.name, *patterns) for feed in peers.get(key, ())] + own
+        """Its inputs' sources, and those that name it outright but have not spoken yet."""
+        own = (input.feed for input in self.inputs)
+        return [*self.context.peers.get(self.name, ()), self.feed, *own]
 
     # Readings.
 
@@ -190,16 +189,16 @@ class Region(StoredRegion, kw_only=True, eq=False):
                 costs = input.score(frames, clock)
                 output.observe("weighed", self, input, costs)
             timed.look_inside(self.inputs, clock)
-            side, left = input.side, input.until - clock
+            side, began, left = input.side, input.since, input.until - clock
             input.read(message, frames, costs, label)
             if away:
                 input.leave(clock)
             if input.feed.door and clock < input.until < math.inf:
                 timed.inside_until = 0.0
             if message.waited and input.reports == SAMPLES:
-                late = timed.credit(message, min(count * (input.interval or 0.0), left))
-            elif message.waited and input.side != side:
-                late = timed.credit(message, math.inf)
+                late = timed.credit(message, clock, min(count * (input.interval or 0.0), left))
+            elif input.side != side and input.reports != SAMPLES:
+                late = timed.credit(message, began, math.inf)
         output.stats.frames += count
         self.frames += count
         mark = frames.marks[-1] if frames.marks else UNMARKED

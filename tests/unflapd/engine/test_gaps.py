@@ -167,6 +167,12 @@ def test_a_queued_change_is_reported_if_the_outage_had_room_for_it(outage, alert
     assert bench.send("ON", "OFF", every=0, waited=outage).wait(10).alerts == alerts
 
 
+def test_a_change_that_began_in_a_backlog_is_not_lost_when_it_ends_after_it():
+    bench = Bench(source(on_after="5s")).send("OFF").send("ON", waited=4).send("OFF", every=2)
+    assert bench.alerts == ["active", "idle"]
+    assert bench.send("ON").send("OFF", every=4).alerts == ["active", "idle"]
+
+
 def test_queued_changes_are_credited_no_more_time_than_has_passed():
     bench = Bench(source(on_after="5s")).send("OFF").wait(10)
     assert len(bench.send(*["ON", "OFF"] * 10, every=0, waited=12).alerts) == 4

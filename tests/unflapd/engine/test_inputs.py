@@ -59,6 +59,13 @@ def test_one_input_cannot_agree_with_one_that_has_never_spoken():
     assert bench.send("ON", topic="cam").wait(2).alerts == ["active"]
 
 
+def test_patterns_for_different_regions_do_not_affect_each_other():
+    cameras = source(topic="cam/{region}/+", agree=2, on_after="1s")
+    phones = source(topic="ble/{region}/{label}", model="classes", labels=("den", "hall"))
+    bench = Bench(cameras, phones, source(topic="pir/{region}", off_after="1s"))
+    assert bench.send("ON", topic="pir/den").alerts == ["active"]
+
+
 def shut_in(motion=MOTION, seen_for=10):
     bench = Bench(DOOR, motion).send("OFF", topic="pir").send("OFF", "ON", "OFF", topic="door")
     return bench.wait(60).send("ON", topic="pir").send("OFF", topic="pir", every=seen_for)
