@@ -9,7 +9,17 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import cluster, compiling, decoding, page, payloads, recordings, scoring, service
+from benchmarks import (
+    cluster,
+    compiling,
+    decoding,
+    notify,
+    page,
+    payloads,
+    recordings,
+    scoring,
+    service,
+)
 from benchmarks.rig import Rig, daemon
 
 
@@ -123,6 +133,11 @@ def files():
     print_table(recordings.HEADER, recordings.measure())
 
 
+def notifications():
+    """Notifications"""
+    print_table(notify.HEADER, notify.measure())
+
+
 def workers():
     """A cluster worker"""
     rows = []
@@ -134,7 +149,18 @@ def workers():
     print_table(("CPU per frame, µs", "Worker", "Daemon", "Ratio"), rows)
 
 
-SECTIONS = the_daemon, latency, library, small, large, start_up, forms, files, workers
+SECTIONS = (
+    the_daemon,
+    latency,
+    library,
+    small,
+    large,
+    start_up,
+    forms,
+    files,
+    notifications,
+    workers,
+)
 
 if __name__ == "__main__":
     by_name = {section.__name__: section for section in SECTIONS}

@@ -1,7 +1,4 @@
-"""Notifications: how soon one arrives, and what a target costs the daemon.
-
-python -m benchmarks.notify
-"""
+"""Notifications: how soon one arrives, and what a target costs the daemon."""
 
 import queue
 import statistics
@@ -55,8 +52,3 @@ def measure():
         ("CPU for each alert of a storm, without a target", f"{without:.0f} µs"),
         ("CPU for each alert of a storm, with one", f"{with_one:.0f} µs"),
     ]
-
-
-if __name__ == "__main__":
-    for row in measure():
-        print(": ".join(row))
