@@ -30,7 +30,6 @@ DOOR_SETTLES = 30.0  # a sensor that turns on later than this after the door clo
 LONGEST_INSIDE = 86400.0  # without any sign of them
 NEAR_MISS = 0.1  # of the way to a change
 _NEARLY = 0.999
-_FASTEST = 1e9  # stands for an infinite rate, so that rates can be averaged
 
 
 class Challenge(msgspec.Struct, gc=False):
@@ -92,8 +91,7 @@ class ByTime(msgspec.Struct, omit_defaults=True, gc=False):
         if not live:
             return no_rates
         if not region.feed.binary:
-            means = [min(sum(rates), _FASTEST) / len(live) for rates in zip(*live, strict=True)]
-            return tuple(mean - min(means) for mean in means)
+            return _mean(live)
         # An input that is not there to agree has no opinion.
         rate = sorted([on - off for on, off in live] + [0.0] * (agree - len(live)))[-agree]
         if rate < 0 and self.inside_until and self.decoder.label and _closed(inputs) is not None:
@@ -217,6 +215,16 @@ class ByTime(msgspec.Struct, omit_defaults=True, gc=False):
                 delay = region.frames - 1 - frame
                 region.emit(Decided(region.name, frame, region.state, delay, False))
             self.reported = max(self.reported, up_to)
+
+
+def _mean(inputs: list[Rates]) -> Rates:
+    """Infinite rates cannot be averaged, so they vote."""
+    votes = [rates.count(math.inf) for rates in zip(*inputs, strict=True)]
+    means = [
+        sum(filter(math.isfinite, rates)) / len(inputs) if against == min(votes) else math.inf
+        for rates, against in zip(zip(*inputs, strict=True), votes, strict=True)
+    ]
+    return tuple(mean - min(means) for mean in means)
 
 
 def _closed(inputs: list[Input]) -> float | None:
