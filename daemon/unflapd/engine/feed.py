@@ -154,9 +154,11 @@ class Feed:
         """The mean of what frames with these costs (N, K) say, or None if all are missing."""
         most = 1.0 if self.source.timed else _SURE
         if self.binary:
-            margins = [each for each in self.model.margin(costs).tolist() if each == each]
-            counted = [min(max(each, -most), most) for each in margins if abs(each) > self._band]
-            return sum(counted) / len(margins) if margins else None
+            margin = self.model.margin(costs)
+            if self.source.timed:
+                margin = self.model.scorer.strengths(margin, self._band)
+            known = [min(max(each, -most), most) for each in margin.tolist() if each == each]
+            return sum(known) / len(known) if known else None
         rows = [row for row in costs.tolist() if math.isfinite(min(row)) and sum(row) == sum(row)]
         if not rows:
             return None

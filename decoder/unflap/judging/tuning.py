@@ -332,11 +332,11 @@ class _Search:
             costs = np.concatenate([model.costs(each.frames) for each in self._examples])
             evidence = costs - costs.min(axis=1, keepdims=True)
             evidence = np.where(evidence > band, evidence, 0)
+        elif isinstance(scorer, Score):
+            over = np.where(np.abs(margin) > band, margin, 0)
+            evidence = 2 * over / abs(scorer.scale) if self._timing.graded else np.sign(over)
         else:
-            evidence = np.where(np.abs(margin) > band, margin, 0)
-            if isinstance(scorer, Score):
-                graded = self._timing.graded
-                evidence = 2 * evidence / abs(scorer.scale) if graded else np.sign(evidence)
+            evidence = scorer.strengths(margin, band)
         return np.asarray(np.nan_to_num(evidence.clip(-1, 1))[self._standing])
 
     def _decode(self, evidence: Floats, on_after: float, off_after: float | None) -> Stream:

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 import msgspec
+import numpy as np
 
 from unflap.arrays import Box, Floats, Ints, Memory, Shape, describe_shape
 from unflap.decoding.transitions import Transitions
@@ -31,6 +32,9 @@ class Scorer(
     settings: ClassVar[tuple[str, ...]] = ()
     #: Other multiples of `threshold` that tuning tries, where it does more than shift the margin.
     threshold_factors: ClassVar[tuple[float, ...]] = ()
+
+    #: How far below 0 the margin is sure of idle, so that a change takes just its `off_after`.
+    sure_of_idle: ClassVar[float] = 1.0
 
     labels: tuple[str, ...] = TWO_LABELS
     shape: Shape | None = None  # of one frame; None where any that passes `check` will do
@@ -62,6 +66,11 @@ class Scorer(
         A row of NaN says that the frame is no evidence at all.
         """
         raise NotImplementedError
+
+    def strengths(self, margin: Floats, hysteresis: float) -> Floats:
+        """What each margin says in a timed region, from -1 (surely off) to 1. NaN stays NaN."""
+        counted = np.where(margin < 0, margin / self.sure_of_idle, margin).clip(-1, 1)
+        return np.where(np.abs(margin) <= hysteresis, 0.0, counted)
 
     def box(self, state: int) -> Box | None:
         """Where in the frame a state puts the event, if it knows."""

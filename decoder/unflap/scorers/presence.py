@@ -18,6 +18,7 @@ class Presence(Scorer, frozen=True, kw_only=True, tag="presence"):
 
     settings: ClassVar[tuple[str, ...]] = ("polarity", "absorb_after", "threshold")
     threshold_factors: ClassVar[tuple[float, ...]] = (1.2, 0.85, 1.5, 0.7, 2, 0.5, 3, 4, 6)
+    sure_of_idle: ClassVar[float] = 0.25  # an empty scene's noise lies just below the threshold
 
     polarity: Literal["higher", "lower", "any"] = "higher"
     absorb_after: float | None = 6 * 3600.0  # seconds; JSON writes infinity as null
