@@ -28,6 +28,7 @@ from unflapd.recordings.files import RecordingFile, error_at
 from unflapd.recordings.items import Elapsed, Item
 
 UNTIMED_STEP = 1.0  # seconds between a topic's messages, in a log without times
+_JITTER = 1.0
 
 _STAMP = (
     r"\d{10,19}(?:\.\d+)?"
@@ -35,7 +36,7 @@ _STAMP = (
     r"\d\d?[-:]\d\d[-:]\d\d(?:[.,]\d+)?(?: [AP]M)?Z?(?: ?[-+]\d\d:?\d\d)?"
 )
 _LINE = re.compile(rf"(?:\[?({_STAMP})\]?:?[ \t]+(?:[-:|] )?)?([^\s,;\"\[{{]+)([ \t].*)?")
-_PUBLISH = re.compile(r"MQTT publish: topic '(.*?)', payload '(.*)'")
+_PUBLISH = "MQTT publish: topic '"
 _CHATTER = re.compile(r"#|Client \S+ (sending|received) |Subscribed \(mid")
 _YEARLESS = re.compile(r"([A-Z][a-z]{2}) +(\d\d?) (.*)")  # as `ts` and syslog write it
 
@@ -52,7 +53,7 @@ class _Entry:
 
 def log_reader(lines: Sequence[str]) -> Callable[[RecordingFile], Iterator[Item]] | None:
     """The reader for a file that starts with these lines, if it is a log."""
-    if any("MQTT publish: topic '" in line or "Starting Zigbee2MQTT" in line for line in lines):
+    if any(_PUBLISH in line or "Starting Zigbee2MQTT" in line for line in lines):
         return lambda recording: _messages(recording, _zigbee2mqtt(recording))
     found = [_LINE.fullmatch(line.rstrip()) for line in lines if not _CHATTER.match(line)]
     if not found or not found[0]:
@@ -91,9 +92,12 @@ def read_json_log(recording: RecordingFile, parsed: Iterable[tuple[int, Any]]) -
 
 def _zigbee2mqtt(recording: RecordingFile) -> Iterator[_Entry]:
     for number, line in enumerate(recording.lines(), 1):
-        if publish := _PUBLISH.search(line):
-            stamp = re.search(_STAMP, line[: publish.start()])
-            yield _Entry(number, stamp and stamp[0], publish[1], publish[2])
+        start, _, publish = line.partition(_PUBLISH)
+        topic, found, rest = publish.partition("', payload '")
+        payload, closed, _ = rest.rpartition("'")
+        if found and closed:
+            stamp = re.search(_STAMP, start)
+            yield _Entry(number, stamp and stamp[0], topic, payload)
 
 
 def _subscriber(recording: RecordingFile) -> Iterator[_Entry]:
@@ -160,6 +164,8 @@ def _messages(recording: RecordingFile, entries: Iterable[_Entry]) -> Iterator[I
             except InputError as error:
                 raise error_at(recording.path, entry.line, error) from None
             start = start if counts else time
+            if time - start < clock - _JITTER:
+                recording.note("its times go back, so some messages count as coming all at once")
             clock = max(clock, time - start)
         counts[entry.topic] += 1
         yield Message(

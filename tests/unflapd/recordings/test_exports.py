@@ -78,6 +78,13 @@ def test_a_logged_payload_may_be_empty_or_span_lines(saved):
 def test_a_log_runs_past_midnight_and_its_clock_never_goes_back(saved):
     log = saved("23:59:59 a/b 1\n00:00:01 a/b 0\n00:00:00 a/b 1\n")
     assert [each.clock for each in messages(log)] == [0, 2, 2]
+    list(backwards := recording(saved("09:05:00 a/b 1\n09:00:00 a/b 0\n")))
+    assert "its times go back" in backwards.notes[0]
+
+
+def test_a_long_line_that_only_looks_like_publishes_is_refused(saved):
+    with pytest.raises(InputError, match="no frames"):
+        messages(saved("MQTT publish: topic '" * 50_000))
 
 
 def test_a_table_with_a_topic_column_has_a_region_for_each(saved):
