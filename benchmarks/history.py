@@ -163,8 +163,3 @@ def measure(days=30):
     yield "Written a day for the house, MB", written_a_day(HOUSE, a_day, 2)
     yield "Written a day for a 24x32 array, MB", written_a_day(ARRAY, array(18_000), 0.1)
     yield "CPU added to a 12x12 frame, 1,000 regions, µs", cpu_a_frame(batch=100)
-
-
-if __name__ == "__main__":
-    for case, value in measure(*map(int, sys.argv[1:])):
-        print(f"{case}: {value:.3g}", flush=True)

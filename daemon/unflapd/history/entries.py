@@ -81,6 +81,7 @@ class Overview(Stored, tag="overview"):
     region: str
     number: int
     points: bytes
+    rows: int
 
 
 class Published(Stored, tag="alert"):
@@ -156,7 +157,6 @@ class Told(Note, tag="message"):
     topic: str
     payload: bytes
     flags: int
-    waited: float
 
 
 class Restart(Note, tag="restart"):

@@ -1,20 +1,16 @@
 """The history as the page uses it, without holding up the daemon's loop."""
 
 import asyncio
-import contextlib
-import pickle
-import sys
 from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
-import msgspec
 from msgspec.structs import asdict, astuple
 
 from unflap import InputError
 from unflap.scorers.base import IDLE
 from unflapd.history import timeline, what_if
-from unflapd.history.archive import Archive, Location, Trace, alerts_in
+from unflapd.history.archive import Archive, Trace, alerts_in
 from unflapd.history.entries import LISTED, Entry, Refused
 from unflapd.history.labels import Label, resolved
 from unflapd.history.recorder import HistoryRecorder
@@ -85,27 +81,14 @@ class Past:
         """`settings` are by the place of a source in the config."""
         view, recorder = _view(start, end, 600), self._recorder(region)
         config, paste = what_if.changed(recorder.engine, settings)
-        location = await asyncio.to_thread(_location, recorder)
-        question = what_if.Question(location, config, region, view, recorder.present)
-        # In a process, because a thread would take turns with the daemon's loop.
+        present = recorder.present
+
+        def ask() -> Document:
+            location = recorder.writer.location()
+            return what_if.ask(what_if.Question(location, config, region, view, present))
+
         async with self._trying:
-            child = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-c", f"from {what_if.__name__} import main; main()"),
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-            )
-            try:
-                output, _ = await child.communicate(pickle.dumps(question))
-            finally:
-                with contextlib.suppress(ProcessLookupError):
-                    child.kill()
-                await child.wait()
-        if not output:
-            raise InputError(f"trying the settings failed, with status {child.returncode}")
-        answer: Document = msgspec.msgpack.decode(output)
-        if "error" in answer:
-            raise InputError(answer["error"])
-        return answer | {"paste": paste}
+            return await asyncio.to_thread(ask) | {"paste": paste}
 
     async def mark_wrong(self, region: str, alert_id: str) -> Document:
         recorder = self._recorder(region)
@@ -152,11 +135,7 @@ class Past:
 
 
 def _open(recorder: HistoryRecorder) -> Archive:
-    return Archive(_location(recorder))
-
-
-def _location(recorder: HistoryRecorder) -> Location:
-    return recorder.writer.location()
+    return Archive(recorder.writer.location())
 
 
 def _view(start: float, end: float, points: int) -> View:

@@ -6,10 +6,11 @@ gives what came from outside, so any difference from what was published is due t
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise, repeat
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -40,11 +41,13 @@ from unflapd.history.entries import (
 )
 from unflapd.history.recorder import SETTINGS, keeps_readings, scoring, selector
 from unflapd.history.segments import Segment
-from unflapd.messages import UNMARKED, Frames, Mark, Message
+from unflapd.messages import Frames, Mark, Message
 
 _LEAD_IN = 3600.0
 _COLD_LEAD_IN = 86400.0  # without a snapshot
-_ENDED = Mark(end=True)
+
+# The clock, the order, the time, and a note or else a `_Target` with a message and its frames.
+_Item: TypeAlias = tuple[float, int, float, Any, Message | None, Any]
 
 
 class _Target(NamedTuple):
@@ -95,6 +98,7 @@ class Playback:
         self, archive: Archive, start: float, end: float = math.inf, region: str | None = None
     ) -> None:
         self.start, self.warming = start, True
+        self.played = 0.0  # the share so far
         self.notes: list[str] = []
         self.left_out: set[str] = set()  # regions
         self._region, self._snapshot = region, None
@@ -133,14 +137,23 @@ class Playback:
         if present and self._to_the_end:
             notes[-1].append(present)
         shift = 0.0
-        for place, (segment, entries) in enumerate(self._segments):
-            inputs = [entry for entry in entries if type(entry) is Channel]
-            # After a crash, the clock went on from what had been stored.
-            resumed_at = notes[place + 1][0].clock if any(notes[place + 1 :][:1]) else math.inf
-            items = _items(segment, wanted, inputs, targets, notes[place], resumed_at)
-            if items:
-                shift = max(shift, engine.clock - items[0][0])
-                yield from self._play_items(engine, items, shift)
+        for (segment, entries), own_notes, later in zip(
+            self._segments, notes, [*notes[1:], []], strict=True
+        ):
+            # After a crash, the clock went on from what had been stored, which may be earlier.
+            resumed_at = later[0].clock if later else math.inf
+            shift = max(shift, engine.clock - own_notes[0].clock) if own_notes else shift
+            items: list[_Item] = [
+                (note.clock + shift, note.order, note.time, note, None, None)
+                for note in own_notes
+                if type(note) is not Tick or note.clock <= resumed_at
+            ]
+            channels = [entry for entry in entries if type(entry) is Channel]
+            for declared, rows in _rows_by_channel(segment, wanted, channels):
+                items += _items(declared, rows, targets.get(_kind(declared)), shift)
+            items.sort(key=itemgetter(0, 1))
+            yield from self._play_items(engine, items)
+            self.played += 1 / len(self._segments)
 
     def _targets(self, feeds: Sequence[Feed]) -> dict[tuple[ChannelKey, str, int], _Target]:
         inputs = [each for each in self.entries if type(each) is Channel and each.kind != "level"]
@@ -168,26 +181,17 @@ class Playback:
             raise InputError(f"{self.notes[-1]}; `unflap record` keeps whole messages")
         return usable
 
-    def _play_items(
-        self, engine: Engine, items: list[tuple[Any, ...]], shift: float
-    ) -> Iterator[list[Event]]:
-        take = engine.take
-        for clock, _, time, what, waited, flags, frames in items:
-            clock += shift
+    def _play_items(self, engine: Engine, items: list[_Item]) -> Iterator[list[Event]]:
+        for clock, _, time, what, message, frames in items:
             if self.warming and time >= self.start:
                 yield engine.advance(self.start, max(clock - (time - self.start), engine.clock))
                 self.warming = False
-            if type(what) is _Target:
-                take(
-                    what[0],
-                    _message(what[2].topic, b"", time, clock, waited, flags),
-                    frames,
-                    what[1],
-                )
+            if message:
+                engine.take(what.feed, message, frames, what.zone)
             elif type(what) is Told:
-                yield engine.process(
-                    [_message(what.topic, what.payload, time, clock, what.waited, what.flags)]
-                )
+                retained, stale = what.flags & RETAINED > 0, what.flags & STALE > 0
+                told = Message(what.topic, what.payload, time, clock, retained, stale=stale)
+                yield engine.process([told])
             elif type(what) is Restart and what.reason in ("connected", "reconnected"):
                 yield engine.resume(time, clock)
             elif clock >= engine.due:
@@ -203,76 +207,58 @@ def _kind(declared: Channel) -> tuple[ChannelKey, str, int]:
     return declared.key, declared.scorer, declared.width
 
 
-def _message(
-    topic: str, payload: bytes, time: float, clock: float, waited: float, flags: int
-) -> Message:
-    retained, stale = flags & RETAINED > 0, flags & STALE > 0
-    return Message(topic, payload, time, clock, retained, waited, flags & QOS, stale)
+def _rows_by_channel(
+    segment: Segment, region: str | None, channels: list[Channel]
+) -> Iterator[tuple[Channel, Rows]]:
+    by_number = {declared.number: declared for declared in channels}
+    for table in segment.rows(region).values() if channels else ():
+        table = table[np.argsort(table["input"], kind="stable")]
+        numbers, starts = np.unique(table["input"], return_index=True)
+        for number, rows in zip(numbers.tolist(), np.split(table, starts[1:]), strict=True):
+            if number in by_number:
+                yield by_number[number], rows
 
 
-def _items(
-    segment: Segment,
-    region: str | None,
-    inputs: list[Channel],
-    targets: dict[tuple[ChannelKey, str, int], _Target],
-    notes: list[AnyNote],
-    resumed_at: float,
-) -> list[tuple[Any, ...]]:
-    """Clock, order, time, what it is, and a reading's wait, flags and frames. In order."""
-    items: list[tuple[Any, ...]] = [
-        (note.clock, note.order, note.time, note, 0.0, 0, None)
-        for note in notes
-        if type(note) is not Tick or note.clock <= resumed_at
-    ]
-    tables = segment.rows(region) if inputs else {}
-    places = {width: _places_by_input(table) for width, table in tables.items()}
-    for declared in inputs:
-        own = places.get(declared.width, {}).get(declared.number)
-        if own is None:
-            continue
-        rows = tables[declared.width][own]
-        if declared.kind == "level":
-            # Asking at the very moment at which a timer fired gives its alert the same time.
-            rows = rows[rows["flags"] == TIMER]
-            items += _columns(rows, None, [None] * len(rows))
-        elif target := targets.get(_kind(declared)):
-            lasts = np.flatnonzero(rows["flags"] & MORE == 0)
-            items += _columns(rows[lasts], target, list(_frames(declared, rows, lasts.tolist())))
-    items.sort(key=itemgetter(0, 1))
-    return items
+def _items(declared: Channel, rows: Rows, target: _Target | None, shift: float) -> Iterable[_Item]:
+    if declared.kind == "level":
+        # Asking at the very moment at which a timer fired gives its alert the same time.
+        timers = rows[rows["flags"] == TIMER][["clock", "order", "time"]].tolist()
+        return [(clock + shift, order, time, None, None, None) for clock, order, time in timers]
+    if target is None:
+        return []
+    frames, rows = _frames(declared, rows), rows[rows["flags"] & MORE == 0]
+    clocks, times, flags = (rows["clock"] + shift).tolist(), rows["time"].tolist(), rows["flags"]
+    retained, stale = ((flags & bit > 0).tolist() for bit in (RETAINED, STALE))
+    waited, qos = rows["waited"].tolist(), (flags & QOS).tolist()
+    topic, empty = repeat(declared.topic), repeat(b"")
+    messages = map(Message, topic, empty, times, clocks, retained, waited, qos, stale)
+    return zip(clocks, rows["order"].tolist(), times, repeat(target), messages, frames)
 
 
-def _places_by_input(table: Rows) -> dict[int, Any]:
-    order = np.argsort(table["input"], kind="stable")
-    numbers, starts = np.unique(table["input"][order], return_index=True)
-    return dict(zip(numbers.tolist(), np.split(order, starts[1:]), strict=True))
-
-
-def _columns(rows: Rows, what: _Target | None, frames: Sequence[Frames | None]) -> Iterator[Any]:
-    clock, order, time, waited, flags = (
-        rows[name].tolist() for name in ("clock", "order", "time", "waited", "flags")
-    )
-    return zip(clock, order, time, [what] * len(rows), waited, flags, frames, strict=True)
-
-
-def _frames(declared: Channel, rows: Rows, lasts: list[int]) -> Iterator[Frames]:
+def _frames(declared: Channel, rows: Rows) -> Iterator[Frames]:
     """One for each message."""
     values: Floats = np.ascontiguousarray(rows["values"])
-    if declared.kind in ("number", "on_off"):
-        values = values[:, 0]
-    flags, first = rows["flags"].tolist(), 0
-    stand_in = np.zeros((1, *declared.shape))
-    for last in lasts:
-        own, marks = values[first : last + 1], None
-        if flags[last] & END or (last > first and any(each & END for each in flags[first:last])):
-            marks = [_ENDED if each & END else UNMARKED for each in flags[first : last + 1]]
-        if declared.kind != "evidence":
-            yield Frames(own, marks, flags[last] & ON_OFF > 0)
-        elif flags[last] & BLANK:
-            yield Frames(np.full((len(own), *declared.shape), np.nan), marks)
-        elif len(own) == 1 and not flags[last] & RETAINED:
-            yield Frames(stand_in, marks, costs=own)
-        else:  # a retained frame was news, so it must not look like the one before
-            unlike = np.full((len(own), *declared.shape), rows["time"][last])
-            yield Frames(unlike, marks, costs=own)
-        first = last + 1
+    values = values[:, 0] if declared.kind in ("number", "on_off") else values
+    flags, lasts = rows["flags"], np.flatnonzero(rows["flags"] & MORE == 0)
+    parts = values[:, np.newaxis] if len(lasts) == len(rows) else np.split(values, lasts[:-1] + 1)
+    marks: list[list[Mark] | None] = [None] * len(lasts)
+    for message in np.unique(np.searchsorted(lasts, np.flatnonzero(flags & END))).tolist():
+        own = flags[lasts[message] + 1 - len(parts[message]) : lasts[message] + 1]
+        marks[message] = [Mark(end=bool(each & END)) for each in own]
+    if declared.kind != "evidence":
+        return map(Frames, parts, marks, (flags[lasts] & ON_OFF > 0).tolist())
+    scored = partial(_scored, np.zeros((1, *declared.shape)))
+    return map(scored, parts, marks, flags[lasts].tolist(), rows["time"][lasts].tolist())
+
+
+def _scored(
+    zeros: Floats, costs: Floats, marks: list[Mark] | None, flags: int, time: float
+) -> Frames:
+    """With stand-ins for the frames, which were not kept."""
+    if len(costs) == 1 and not flags & (BLANK | RETAINED):
+        return Frames(zeros, marks, costs=costs)
+    shape = len(costs), *zeros.shape[1:]
+    if flags & BLANK:
+        return Frames(np.full(shape, np.nan), marks)
+    # A retained frame was only kept if it was news, so it must not look like the one before.
+    return Frames(np.full(shape, time), marks, costs=costs)

@@ -31,7 +31,7 @@ from unflapd.history.entries import BLANK, END, MORE, ON_OFF, TIMER, JournalChun
 from unflapd.history.labels import Label
 from unflapd.history.segments import block
 from unflapd.history.writer import DiskWriter, MemoryWriter
-from unflapd.messages import Frames, Message
+from unflapd.messages import Frames, Mark, Message
 
 PICTURE_SIDE = 64  # larger grids are thinned
 SETTINGS = "#settings"  # in a snapshot: a fingerprint of the sources
@@ -74,7 +74,8 @@ class HistoryRecorder(Observer):
     def __init__(self, writer: DiskWriter | MemoryWriter) -> None:
         self.writer = writer
         self._message = Message("", b"", 0.0, math.nan)  # the last one heard
-        self._time = self._clock = self._heard_until = 0.0
+        self._marks: list[Mark] | None = None  # of its frames
+        self._time, self._clock, self._heard_until = time.time(), 0.0, 0.0
         self._ticked: Tick | None = None
         self._connected = self._opened = False
         self._flushed = self._began = self._snapshot_at = -math.inf
@@ -188,7 +189,7 @@ class HistoryRecorder(Observer):
     # The engine's calls.
 
     def heard(self, region: Region, input: Input, message: Message, frames: Frames) -> None:
-        self._message, feed = message, input.feed
+        self._message, self._marks, feed = message, frames.marks, input.feed
         if feed.score is None and feed.source.model != CLASSES:
             if (region.decoder or feed.timed) and frames.costs is None and frames.missing:
                 blank = np.full((len(frames.values), len(feed.labels)), np.nan)
@@ -207,7 +208,7 @@ class HistoryRecorder(Observer):
         kind: _Kind = "label" if values.ndim > 1 else "on_off" if frames.on_off else "number"
         width = math.prod(feed.shape or ())  # a bare `nan` stands for a whole missing reading
         table = np.broadcast_to(values.reshape(len(values), -1), (len(values), width))
-        self._add(input, kind, table, ON_OFF * frames.on_off, frames)
+        self._add(input, kind, table, ON_OFF * frames.on_off)
 
     def weighed(self, region: Region, input: Input, costs: Floats) -> None:
         if not keeps_readings(input.feed):
@@ -252,7 +253,7 @@ class HistoryRecorder(Observer):
         self._note(
             entries.Told(
                 self._order, message.time, message.clock, message.topic, message.payload[:1024],
-                _flags(message), message.waited,
+                _flags(message),
             )
         )  # fmt: skip
 
@@ -263,19 +264,20 @@ class HistoryRecorder(Observer):
         reason = "reconnected" if self._connected else "connected"
         self._note(Restart(self._order, time, clock, reason, away))
         self._connected = True
+        for region in self.engine.regions.values():
+            if region.decoder and region.decoder.paths:  # its level has stood still meanwhile
+                self._levels.pop(region, None)
+                self.stretched(region, (time, 0, None, None), clock, [])
 
     # Rows and notes.
 
-    def _add(
-        self, input: Input, kind: _Kind, table: Floats, flags: int,
-        frames: Frames | None = None,
-    ) -> None:  # fmt: skip
+    def _add(self, input: Input, kind: _Kind, table: Floats, flags: int) -> None:
         """The rows (N, width) of the message that was just heard."""
         message, width = self._message, table.shape[1]
         if (number := self._numbers.get(key := (input, message.topic))) is None:
             number = self._declare(key, input.region, input, kind, width, message.topic)
         flags |= _flags(message)
-        marks = frames.marks if frames else None
+        marks = self._marks
         for place, values in enumerate(table.tolist()):
             own = flags | MORE * (place + 1 < len(table)) | END * bool(marks and marks[place].end)
             self._rows[width] += entries.row_packer(width).pack(

@@ -180,10 +180,12 @@ def _by_shard(kind: str, items: list[Entry] | list[Picture]) -> dict[str, list[o
 
 
 def _overviews(inputs: list[Channel], rows: Rows, until: float) -> Iterator[Overview]:
-    for number in np.flatnonzero(np.bincount(rows["input"]) > _MANY_ROWS).tolist():
+    counts = np.bincount(rows["input"])
+    for number in np.flatnonzero(counts > _MANY_ROWS).tolist():
         points = series.drawn(inputs[number], rows[rows["input"] == number], until)
         edges = np.linspace(points[0, series.TIME], until, OVERVIEW_BUCKETS)
-        yield Overview(inputs[number].region, number, series.thin(points, edges).tobytes())
+        thinned = series.thin(points, edges).tobytes()
+        yield Overview(inputs[number].region, number, thinned, int(counts[number]))
 
 
 def _from_planes(planes: bytes, width: int) -> Rows:

@@ -21,7 +21,7 @@ def drawn(declared: Channel, rows: Rows, until: float) -> Points:
     """An input's rows, each as one number. A level is followed up to `until`."""
     times, values = rows["time"], rows["values"]
     if declared.kind == "level":
-        return level_points(times, values[:, 0], values[:, 1], until)
+        return _level_points(rows, until)
     if declared.kind == "label":
         return points_of(times, _best(values))
     if declared.kind == "evidence":
@@ -44,12 +44,14 @@ def _best(values: Floats) -> Floats:
     return np.where(missing.all(axis=1), np.nan, best)
 
 
-def level_points(times: Floats, levels: Floats, slopes: Floats, until: float) -> Points:
-    """The corners of a level that moves at a slope from each of `times`, and rests at 0 or 1."""
+def _level_points(rows: Rows, until: float) -> Points:
+    """The corners of a level that moves at each row's slope while the clock runs, up to 0 or 1."""
+    times, (levels, slopes) = rows["time"], rows["values"].T
+    running = np.diff(rows["clock"], append=np.inf).clip(min=0)
     lengths = np.diff(times, append=max(until, times[-1])).clip(min=0)
     with np.errstate(divide="ignore", invalid="ignore"):
         to_rest = ((slopes > 0) - levels) / slopes
-    moving = np.where(slopes == 0, 0, np.minimum(to_rest, lengths))
+    moving = np.where(slopes == 0, 0, np.minimum(to_rest, np.minimum(lengths, running)))
     reached = (levels + slopes * moving).clip(0, 1)
     corner_times = np.column_stack([times, times + moving, times + lengths]).ravel()
     corners = np.column_stack([levels, reached, reached]).ravel()

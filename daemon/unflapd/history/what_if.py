@@ -1,8 +1,8 @@
-"""A region's past under other settings. `main` answers a `Question` in a process of its own."""
+"""A region's past under other settings."""
 
 import contextlib
-import os
 import pickle
+import subprocess
 import sys
 from collections.abc import Mapping
 from operator import attrgetter
@@ -18,13 +18,14 @@ from unflapd.engine import Engine
 from unflapd.history import timeline
 from unflapd.history.archive import Archive, Location, Trace, alerts_in
 from unflapd.history.differences import difference
-from unflapd.history.entries import Tick
+from unflapd.history.entries import Overview, Tick
 from unflapd.history.playback import Playback
 from unflapd.history.recorder import HistoryRecorder
 from unflapd.history.timeline import Document, View, alert_document
 from unflapd.history.writer import MemoryWriter
 
 _SETTINGS = (*DELAYS, "threshold", "scale", "penalty", "lag")
+_MOST_READINGS = 1_000_000
 
 
 class Question(NamedTuple):
@@ -81,9 +82,26 @@ def _toml(value: object) -> str:
     return msgspec.json.encode(value).decode()  # for text and numbers they are the same
 
 
+def ask(question: Question) -> Document:
+    """In a process of its own, because a thread would take turns with the daemon's loop."""
+    command = [sys.executable, "-P", "-c", f"from {__name__} import main; main()"]
+    child = subprocess.run(command, input=pickle.dumps(question), stdout=subprocess.PIPE)
+    if child.returncode:
+        raise InputError(f"trying the settings failed with status {child.returncode}; see the log")
+    document: Document = msgspec.msgpack.decode(child.stdout)
+    if "error" in document:
+        raise InputError(document["error"])
+    return document
+
+
 def answer(question: Question) -> Document:
     location, config, region, view, present = question
     playback = Playback(Archive(location), view.start, view.end, region)
+    if sum(each.rows for each in playback.entries if type(each) is Overview) > _MOST_READINGS:
+        raise InputError(
+            f"that span has more than {_MOST_READINGS:,} readings; "
+            "zoom in, or use `unflap replay --history`"
+        )
     engine, writer = Engine(config), MemoryWriter(everything=True)
     recorder, batches = HistoryRecorder(writer), playback.play(engine, present)
     recorder.hear(next(batches, []))
@@ -112,8 +130,6 @@ def answer(question: Question) -> Document:
 
 
 def main() -> None:
-    if sys.platform != "win32":
-        os.nice(10)
     try:
         document = answer(pickle.load(sys.stdin.buffer))  # from the daemon that started it
     except InputError as error:

@@ -174,3 +174,11 @@ async def test_recent_alerts_are_those_from_before_a_restart_and_after(washer):
     washer.hold("plug", 900, 200)
     listed = (await washer.past.recent())["alerts"]
     assert [alert["id"] for alert in listed] == [alert.id for alert in reversed(washer.alerts)]
+
+
+async def test_the_level_stands_still_while_the_daemon_is_away(houses):
+    house = houses().hold("plug", 900, 90)
+    house.restart(away=1000)
+    level = (await timeline(house.wait(45)))["level"]
+    levels = np.interp(house.began + np.array([45, 600, 1135]), level["t"], level["last"])
+    assert levels == pytest.approx([0.25, 0.5, 0.75])

@@ -93,3 +93,11 @@ def test_grids_and_their_zones_replay_from_their_evidence(houses, timing):
     visit(house, "a/hall", seed=1)
     assert [alert.region for alert in house.alerts] == ["hall-right"] * 4
     assert told(house.replayed()) == told(house.alerts)
+
+
+def test_batches_and_the_ends_of_sequences_replay_as_they_came(houses):
+    house = houses('[[source]]\nmodel = "score"')
+    for scores in ([0, 0, 1], [1, 0, 0, 0], [0, 1], [0]):
+        house.hold("unflap/a/frame", {"frames": scores, "end": True}, 1)
+    assert len(house.alerts) == 4
+    assert told(house.replayed()) == told(house.alerts)

@@ -80,7 +80,8 @@ class Loader:
             if not archive.between(start):
                 continue
             playback, player = Playback(archive, start), self._player(self.config, self.models)
-            tracks = player.play_history(playback)
+            with terminal.progress("replaying the history") as report:
+                tracks = player.play_history(playback, report)
             for track in tracks:
                 track.cut_at(np.array([playback.start]))
             self._label_by_user(tracks, playback, Labels(folder))

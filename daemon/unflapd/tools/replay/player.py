@@ -77,12 +77,14 @@ class Player:
                 track.truth = self._truth_of(track)
         return tracks
 
-    def play_history(self, playback: Playback) -> list[Track]:
+    def play_history(self, playback: Playback, report: Callable[[float], None]) -> list[Track]:
         """Listeners hear only of the span, not of what led up to it."""
-        batches = playback.play(self.engine)
+        batches, played = playback.play(self.engine), 0.0
         next(batches, None)
         self._tracker.restored(playback.began)
         for events in batches:
+            if playback.played > played:
+                report(played := playback.played)
             if playback.warming:
                 self.alerts += [published(event) for event in events if type(event) is Alert]
             else:
