@@ -13,6 +13,7 @@ from benchmarks import (
     cluster,
     compiling,
     decoding,
+    history,
     notify,
     page,
     payloads,
@@ -149,6 +150,11 @@ def workers():
     print_table(("CPU per frame, µs", "Worker", "Daemon", "Ratio"), rows)
 
 
+def the_history():
+    """The history"""
+    print_table(("", "Measured"), ((case, figure(value)) for case, value in history.measure()))
+
+
 SECTIONS = (
     the_daemon,
     latency,
@@ -158,6 +164,7 @@ SECTIONS = (
     start_up,
     forms,
     files,
+    the_history,
     notifications,
     workers,
 )
