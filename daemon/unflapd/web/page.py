@@ -14,11 +14,13 @@ from string import Template
 
 import msgspec
 
-_VIEWER = ("text.js", "picture.js", "timeline.js", "viewer.js")
+_VIEWER = ("text.js", "picture.js", "painter.js", "lanes.js", "timeline.js", "viewer.js")
 
 
 def live_page() -> str:
-    return _render("live", _read(*_VIEWER, "whatif.js", "live.js"), "connect-src 'self'")
+    return _render(
+        "live", _read(*_VIEWER, "actions.js", "whatif.js", "live.js"), "connect-src 'self'"
+    )
 
 
 def write_report(document: Mapping[str, object], path: Path) -> None:

@@ -102,7 +102,8 @@ class Present:
         region = processor.engine.regions[name]
         inputs = region.inputs
         heard = max((input.heard for input in inputs if input.heard is not None), default=None)
-        pictured = next((input for input in inputs if input.shape), None)
+        framed = (input for input in inputs if input.shape and not input.feed.source.labels)
+        pictured = next(framed, None)
         return _summary(region) | {
             "now": now,
             "reason": region.reason,
@@ -165,7 +166,7 @@ class _Camera(Observer):
             self._timers[input].cancel()
         self._timers[input] = asyncio.get_running_loop().call_later(_WATCH, self._look_away, input)
         message = self._messages.setdefault(input, None)
-        return message and _picture(input, message)
+        return None if message is None else _picture(input, message)
 
     def _look_away(self, input: Input) -> None:
         del self._messages[input], self._timers[input]
@@ -183,7 +184,7 @@ def _picture(input: Input, message: Message) -> Document:
     return {
         "values": thinned.tolist(),
         "shape": frame.shape,
-        "columns": feed.model.scorer.columns or feed.source.labels,
+        "columns": feed.model.scorer.columns,
         "mask": feed.source.mask,
         "zones": [{"name": name, "box": box, "own": at == input.zone} for at, (name, box) in zones],
     }

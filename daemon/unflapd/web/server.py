@@ -144,8 +144,10 @@ class Server:
             raise web.HTTPForbidden(text="another website may not do this\n")
         try:
             return await handler(request)
-        except (InputError, msgspec.DecodeError, UnicodeError) as error:
+        except (InputError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise web.HTTPBadRequest(text=f"{error}\n") from None
+        except OSError as error:
+            raise web.HTTPServiceUnavailable(text=f"cannot use the history: {error}\n") from None
 
     def _admits(self, request: web.Request) -> bool:
         offered = request.headers.get("Authorization", "")

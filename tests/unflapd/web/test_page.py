@@ -15,6 +15,7 @@ from playwright.async_api import expect
 
 from tests.live import PATIENCE
 from tests.unflapd.cluster.servers import Cluster
+from tests.unflapd.history.house import WASHER
 from tests.unflapd.web.looking import PAINTED, PHONE, SIDEWAYS, WIDTHS, lane, point, press, tab_to
 from tests.unflapd.web.served import serving
 from unflapd.config import load_config
@@ -28,16 +29,6 @@ from unflapd.tools.demo.devices import Sent
 TAG = '<img src=x onerror="alert(1)">&amp;'
 LEARNING = 16  # frames
 SCORES = '[[source]]\nmodel = "score"\n'
-WASHER = """
-[[source]]
-topic = "plug"
-region = "washer"
-model = "score"
-threshold = 10
-unit = "W"
-on_after = "3m"
-off_after = "5m"
-"""
 
 
 @pytest.fixture
@@ -225,8 +216,12 @@ async def test_the_page_follows_the_daemon_even_without_a_history(site, broker, 
 @pytest.mark.slow
 async def test_an_offline_region_says_since_when_and_its_gap_is_listed(site, browse):
     began = int(time.time()) - 3000
-    past = [Sent(began, "plug", 50), Sent(began + 1000, "up", 0), Sent(began + 2990, "other", 0)]
-    _, url = await site(f'{WASHER}availability_topic = "up"', past)
+    past = [
+        Sent(began, "plug", 50),
+        Sent(began + 1000, "plug/state", 0),
+        Sent(began + 2990, "other", 0),
+    ]
+    _, url = await site(WASHER, past)
     page = await browse(url)
     since = page.locator("#facts div", has_text="Offline since")
     await expect(since).to_contain_text(shown(began + 1000))

@@ -2,12 +2,36 @@
 "use strict";
 
 const PATIENCE = 10_000; // milliseconds for an answer
-const SPANS = [[MINUTE, "1 min"], [10 * MINUTE, "10 min"], [HOUR, "1 h"], [6 * HOUR, "6 h"], [DAY, "1 d"], [7 * DAY, "7 d"], [30 * DAY, "30 d"]];
-const GROUPS = { "": "All", active: "Active", idle: "Idle", undecided: "Undecided", offline: "Offline" };
+const SPANS = [
+  [MINUTE, "1 min"],
+  [10 * MINUTE, "10 min"],
+  [HOUR, "1 h"],
+  [6 * HOUR, "6 h"],
+  [DAY, "1 d"],
+  [7 * DAY, "7 d"],
+  [30 * DAY, "30 d"],
+];
+const GROUPS = {
+  "": "All",
+  active: "Active",
+  idle: "Idle",
+  undecided: "Undecided",
+  offline: "Offline",
+};
 const RANGE_MEMORY = 200; // pictures over which the colour scale is taken, so that it is steady
 
 // `now` is the daemon's time, which may not be this machine's. `rest` is the pause that it asks for.
-const live = { now: 0, rest: 0, paused: false, trouble: null, problems: [], first: "", region: null, ranges: [], older: false };
+const live = {
+  now: 0,
+  rest: 0,
+  paused: false,
+  trouble: null,
+  problems: [],
+  first: "",
+  region: null,
+  ranges: [],
+  older: false,
+};
 
 const openName = () => address.get("region") || (wide.matches ? live.first : "");
 
@@ -20,13 +44,17 @@ class Refused extends Error {
 
 async function request(path, options) {
   // Not relative to the address, which `fetch` refuses if it holds a password.
-  const response = await fetch(new URL(`api/${path}`, location.origin + location.pathname), options);
+  const response = await fetch(
+    new URL(`api/${path}`, location.origin + location.pathname),
+    options,
+  );
   if (!response.ok) throw new Refused(response.status, await response.text());
   live.rest = Number(response.headers.get("Unflap-Pause"));
   return response.json();
 }
 
-const get = (path, query) => request(`${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(PATIENCE) });
+const get = (path, query) =>
+  request(`${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(PATIENCE) });
 
 function post(path, body) {
   const headers = { "Content-Type": "application/json" };
@@ -59,7 +87,11 @@ class Poll {
     if (outcome.status === "rejected") this.fail?.(outcome.reason);
     else if (subject === openName()) pause = this.show(outcome.value);
     if (this.again) this.run();
-    else this.timer = setTimeout(() => live.paused || this.run(), pause && 1000 * Math.max(pause, live.rest));
+    else
+      this.timer = setTimeout(
+        () => live.paused || this.run(),
+        pause && 1000 * Math.max(pause, live.rest),
+      );
   }
 }
 
@@ -67,7 +99,10 @@ function showLink() {
   const { trouble, problems, paused, now } = live;
   let [words, banner] = ["Live", ""];
   if (trouble?.status === 401) {
-    [words, banner] = ["Signed out", "The daemon no longer accepts this token. Reload the page to enter the new one."];
+    [words, banner] = [
+      "Signed out",
+      "The daemon no longer accepts this token. Reload the page to enter the new one.",
+    ];
   } else if (trouble) {
     const age = now ? ` What is shown is from ${dateAndTime(now)}.` : "";
     [words, banner] = ["Disconnected", `Lost the daemon; trying again.${age}`];
@@ -110,7 +145,9 @@ function showOverview(overview) {
   Object.assign(live, { now: live.paused ? live.now : now, problems, trouble: null });
   const group = address.get("group");
   const matching = (name) => counts[name] ?? Object.values(counts).reduce((a, b) => a + b);
-  const offered = Object.entries(GROUPS).filter(([name]) => name !== "undecided" || counts.undecided || name === group);
+  const offered = Object.entries(GROUPS).filter(
+    ([name]) => name !== "undecided" || counts.undecided || name === group,
+  );
   const tabs = offered.map(([name, words]) => [name, words, matching(name)]);
   fillTabs(byId("groups"), tabs, group, (name) => address.set({ group: name }));
   const chosen = !live.first && regions.length > 0;
@@ -134,11 +171,23 @@ function showOverview(overview) {
 function showRecent({ alerts, refusals }) {
   live.recent = { alerts, refusals };
   const chosen = address.get("list") || "alerts";
-  fillTabs(byId("lists"), [["alerts", "Alerts"], ["refusals", "Refused", refusals.length]], chosen, (list) => address.set({ list }));
+  fillTabs(
+    byId("lists"),
+    [
+      ["alerts", "Alerts"],
+      ["refusals", "Refused", refusals.length],
+    ],
+    chosen,
+    (list) => address.set({ list }),
+  );
   const link = (region, pick, span) => {
     const view = around(span, AXES.date);
     const fresh = view.end > live.now;
-    return regionLink(region, { pick, span: Math.max(view.span, fresh ? 2 * (live.now - span.start) : 0), end: fresh ? "" : view.end });
+    return regionLink(region, {
+      pick,
+      span: Math.max(view.span, fresh ? 2 * (live.now - span.start) : 0),
+      end: fresh ? "" : view.end,
+    });
   };
   const alertRow = (alert) => ({
     key: alert.id,
@@ -151,10 +200,18 @@ function showRecent({ alerts, refusals }) {
     return {
       key: `${time} ${topic}`,
       href: region ? link(region, `refused@${time}`, { start: time, end: time }) : address.hash,
-      cells: recentCells(region ?? topic, tag("refused", "bad"), dateAndTime(time), refusalText(refusal)),
+      cells: recentCells(
+        region ?? topic,
+        tag("refused", "bad"),
+        dateAndTime(time),
+        refusalText(refusal),
+      ),
     };
   };
-  const [items, row] = chosen === "alerts" ? [alerts.sort((a, b) => b.time - a.time), alertRow] : [refusals, refusalRow];
+  const [items, row] =
+    chosen === "alerts"
+      ? [alerts.sort((a, b) => b.time - a.time), alertRow]
+      : [refusals, refusalRow];
   fillList(byId("recent"), items.map(row));
   byId("more-recent").hidden = items.length < recentLimit() || recentLimit() >= 500;
   say("quiet", items.length ? "" : "None so far.");
@@ -164,7 +221,10 @@ function showRecent({ alerts, refusals }) {
 const recentLimit = () => (live.older ? 500 : 30);
 
 function showPicture({ picture, pictured }) {
-  if (!picture) return byId("picture").replaceChildren(...(pictured ? [element("p", "note waiting", "Waiting for a frame")] : []));
+  if (!picture)
+    return byId("picture").replaceChildren(
+      ...(pictured ? [element("p", "note waiting", "Waiting for a frame")] : []),
+    );
   byId("picture").replaceChildren(...drawSteadily(picture));
 }
 
@@ -188,12 +248,15 @@ function showRegion(region) {
   fill(byId("state"), stateBadge(region));
   fill(
     byId("facts"),
-    fact(online ? "Since" : "Offline since", since === null ? "–" : `${dateAndTime(since)} (${roughly(live.now - since)})`),
+    fact(
+      online ? "Since" : "Offline since",
+      since === null ? "–" : `${dateAndTime(since)} (${roughly(live.now - since)})`,
+    ),
     online && region.reason && fact("Because", region.reason),
     !online && state && fact("Last state", state),
     region.models.length && fact("Model", region.models.join(", ")),
-    region.silent !== null && fact("Last reading", region.silent < 1 ? "just now" : `${roughly(region.silent)} ago`),
     pace && fact("Readings", pace),
+    region.silent >= MINUTE && fact("Silent for", roughly(region.silent)),
     muted && fact("Muted until", dateAndTime(muted)),
   );
   fill(byId("learnt"), ...region.learnt.map((text) => element("li", "", sentence(text))));
@@ -211,7 +274,12 @@ function showTimeline(doc) {
   say("absent", known ? "" : `There is no region named “${openName()}”.`);
   if (!known) return 1;
   say("name", doc.region);
-  say("unkept", doc.kept ? "" : 'History is off, so only about the last hour is kept, in memory. Set history = "30d" to keep more.');
+  say(
+    "unkept",
+    doc.kept
+      ? ""
+      : 'History is off, so only about the last hour is kept, in memory. Set history = "30d" to keep more.',
+  );
   if (live.usual === undefined) {
     live.usual = usualSpan(doc);
     if (live.usual !== DAY && !address.get("span")) return 0;
@@ -226,7 +294,8 @@ function showTimeline(doc) {
 
 /** The shortest of the spans that shows the region's last few alerts, or all that is known of it. */
 function usualSpan({ alerts, inputs }) {
-  const since = alerts.at(-4)?.time ?? Math.min(live.now, ...inputs.map(({ t }) => t[0] ?? live.now));
+  const since =
+    alerts.at(-4)?.time ?? Math.min(live.now, ...inputs.map(({ t }) => t[0] ?? live.now));
   return SPANS.find(([span]) => span >= live.now - since || span === DAY)[0];
 }
 
@@ -237,62 +306,6 @@ function showSpans() {
   byId("now").setAttribute("aria-pressed", !address.get("end"));
 }
 
-/** Do something that changes the daemon, and say how it went. */
-async function act(path, body, done) {
-  try {
-    await post(path, body);
-    notice(done);
-  } catch (error) {
-    notice(error instanceof Refused ? sentence(error.message) : "The daemon did not answer.", "bad");
-  }
-  runAll();
-}
-
-function notice(text, kind = "") {
-  byId("notice").className = kind;
-  byId("notice").textContent = text;
-  clearTimeout(live.notice);
-  live.notice = setTimeout(() => byId("notice").replaceChildren(), 7000);
-}
-
-const command = (body, done) => act("command", { region: openName(), command: body }, done);
-const LABELLED = "Noted. unflap tune --history will take it into account.";
-
-function actions(event) {
-  const { alert, kind } = event;
-  const label = event.label ?? viewer.doc.marks.find((mark) => alert && mark.alert === alert.id);
-  if (label) return [button("Take that back", () => act("unmark", { label: label.id }, "The label is gone."))];
-  if (alert) return [button("That was wrong", () => act("wrong", { region: openName(), alert: alert.id }, LABELLED))];
-  return kind === "near" || kind === "span" ? [button("It missed this", () => askMissed(event))] : [];
-}
-
-const localTime = (time) => new Date(1000 * time - 60_000 * new Date(1000 * time).getTimezoneOffset()).toISOString().slice(0, 19);
-
-function askMissed({ start, end }) {
-  const { from, to, state } = byId("missed-form").elements;
-  const { labels, states } = viewer.doc;
-  const published = spanAt(states, (start + end) / 2)?.state ?? "idle";
-  [from.value, to.value] = [localTime(Math.floor(start)), localTime(Math.ceil(end))];
-  state.replaceChildren(...labels.map((label) => new Option(label, label)));
-  state.value = labels.find((label) => label !== published);
-  byId("missed-dialog").showModal();
-}
-
-byId("missed").onclick = () => askMissed(viewer.selection ?? viewer.view);
-byId("missed-cancel").onclick = () => byId("missed-dialog").close();
-byId("missed-form").onsubmit = ({ target }) => {
-  const { from, to, state } = target.elements;
-  const [start, end] = [from, to].map((field) => new Date(field.value).getTime() / 1000);
-  viewer.selection = null;
-  act("missed", { region: openName(), start, end, state: state.value }, LABELLED);
-};
-byId("mute").onclick = () => {
-  if (live.region.muted_until) command({ mute: "off" }, "Notifications are back on.");
-  else command({ mute: byId("mute-for").value }, "Muted. States and alerts are still published.");
-};
-byId("relearn").onclick = () => {
-  if (confirm(`Drop what ${openName()} has learnt, and start again?`)) command({ relearn: true }, "It is learning afresh.");
-};
 byId("now").onclick = () => address.set({ end: "" });
 byId("more-recent").onclick = () => {
   live.older = true;
@@ -312,7 +325,8 @@ const viewer = new Viewer({
   actions,
 });
 
-const ifOpen = (query) => () => (openName() && live.now ? { region: openName(), ...query() } : null);
+const ifOpen = (query) => () =>
+  openName() && live.now ? { region: openName(), ...query() } : null;
 const polls = {
   overview: new Poll(
     "overview",
@@ -324,10 +338,17 @@ const polls = {
     },
   ),
   recent: new Poll("recent", () => ({ limit: recentLimit() }), showRecent),
-  region: new Poll("region", ifOpen(() => ({})), showRegion),
+  region: new Poll(
+    "region",
+    ifOpen(() => ({})),
+    showRegion,
+  ),
   timeline: new Poll(
     "timeline",
-    ifOpen(() => ({ ...viewer.view, points: clamp(byId("timeline").clientWidth || 900, 300, 1500) })),
+    ifOpen(() => ({
+      ...viewer.view,
+      points: clamp(byId("timeline").clientWidth || 900, 300, 1500),
+    })),
     showTimeline,
     (error) => error instanceof Refused && !live.trouble && notice(sentence(error.message), "bad"),
   ),
@@ -340,7 +361,13 @@ function runAll() {
 function navigate() {
   if (live.recent) showRecent(live.recent);
   if (openName() !== live.opened) {
-    Object.assign(live, { opened: openName(), usual: undefined, region: null, ranges: [], counts: [] });
+    Object.assign(live, {
+      opened: openName(),
+      usual: undefined,
+      region: null,
+      ranges: [],
+      counts: [],
+    });
     showRegion(null);
     byId("region").classList.add("loading");
   } else if (viewer.doc?.region === openName()) {

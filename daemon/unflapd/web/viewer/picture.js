@@ -2,7 +2,14 @@
 "use strict";
 
 // Each is lighter than the one before, so the map reads without colour.
-const HEAT = [[14, 17, 40], [68, 34, 110], [160, 48, 104], [232, 98, 50], [252, 184, 74], [255, 248, 214]];
+const HEAT = [
+  [14, 17, 40],
+  [68, 34, 110],
+  [160, 48, 104],
+  [232, 98, 50],
+  [252, 184, 74],
+  [255, 248, 214],
+];
 const GAMMA = 1.6; // keeps the background dark, so that what stands out from it shows
 
 function heat(share) {
@@ -15,7 +22,8 @@ function heatMap(rows, [low, high]) {
   const canvas = Object.assign(element("canvas"), { width: rows[0].length, height: rows.length });
   const image = new ImageData(canvas.width, canvas.height);
   rows.flat().forEach((value, index) => {
-    if (value !== null) image.data.set([...heat((value - low) / (high - low || 1)), 255], 4 * index);
+    if (value !== null)
+      image.data.set([...heat((value - low) / (high - low || 1)), 255], 4 * index);
   });
   canvas.getContext("2d").putImageData(image, 0, 0);
   return canvas;
@@ -34,7 +42,8 @@ function drawPicture(picture, range) {
   range ??= [0, 1];
   const { values, shape, box, zones = [], mask = [], columns } = picture;
   if (shape.length === 1) {
-    const entry = (value, at) => fact(columns?.[at] ?? `#${at}`, value === null ? "missing" : quantity(value));
+    const entry = (value, at) =>
+      fact(columns?.[at] ?? `#${at}`, value === null ? "missing" : quantity(value));
     return [element("dl", "values", ...values.map(entry))];
   }
   const grid = element("div", "grid");

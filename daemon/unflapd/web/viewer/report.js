@@ -1,24 +1,42 @@
 // `replay --html`: the viewer, on a recording that is inside the page.
 "use strict";
 
-const LISTS = { alert: "Alerts", missed: "Missed", false: "False", mismatch: "Mismatches", undecided: "Undecided" };
+const LISTS = {
+  alert: "Alerts",
+  missed: "Missed",
+  false: "False",
+  mismatch: "Mismatches",
+  undecided: "Undecided",
+};
 const VERDICTS = { independent: "Frames alone", offline: "Offline", online: "Published" };
-const MEASURES = { flips: "Flips", episodes: "Episodes", accuracy: "Accuracy", event_f1: "Event F1" };
+const MEASURES = {
+  flips: "Flips",
+  episodes: "Episodes",
+  accuracy: "Accuracy",
+  event_f1: "Event F1",
+};
 
 async function unpack() {
   const bytes = Uint8Array.from(atob(byId("data").textContent), (letter) => letter.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+  return new Response(
+    new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")),
+  ).json();
 }
 
 function measuresTable(figures) {
   const verdicts = Object.keys(VERDICTS).filter((verdict) => figures?.[verdict]);
   const known = (key) => verdicts.some((verdict) => (figures[verdict][key] ?? null) !== null);
   const keys = Object.keys(MEASURES).filter(known);
-  const row = (kind, head, cells) => element("tr", "", element("th", "", head), ...cells.map((cell) => element(kind, "", cell)));
+  const row = (kind, head, cells) =>
+    element("tr", "", element("th", "", head), ...cells.map((cell) => element(kind, "", cell)));
   const cells = (verdict) => keys.map((key) => figures[verdict][key]?.toLocaleString("en") ?? "–");
   if (!keys.length) return [];
   return [
-    row("th", "", keys.map((key) => MEASURES[key])),
+    row(
+      "th",
+      "",
+      keys.map((key) => MEASURES[key]),
+    ),
     ...verdicts.map((verdict) => row("td", VERDICTS[verdict], cells(verdict))),
   ];
 }
@@ -27,7 +45,12 @@ function showSummary({ title, summary }) {
   document.title = `${title} · unflap replay`;
   say("title", title);
   const differing = counted(summary.mismatches, "frame");
-  say("verdict", summary.mismatches ? `Online differs from offline on ${differing}` : "Online equals offline on every frame");
+  say(
+    "verdict",
+    summary.mismatches
+      ? `Online differs from offline on ${differing}`
+      : "Online equals offline on every frame",
+  );
   const counts = [counted(summary.sequences, "sequence"), counted(summary.frames, "frame")];
   if (summary.missing) counts.push(`${whole(summary.missing)} missing`);
   if (summary.forced) counts.push(`${whole(summary.forced)} forced by the lag`);
@@ -71,7 +94,10 @@ class Report {
     const { pictures } = this.report;
     const at = this.doc.alerts.findIndex((alert) => alert.id === id);
     const near = this.doc.alerts.slice(Math.max(at - 4, 0), at + 5);
-    return drawPicture(pictures[id], extent(near.map((alert) => pictures[alert.id]?.values ?? null)));
+    return drawPicture(
+      pictures[id],
+      extent(near.map((alert) => pictures[alert.id]?.values ?? null)),
+    );
   }
 
   actions = () => [];
@@ -85,7 +111,9 @@ class Report {
     byId("region").hidden = !doc;
     if (!doc) return;
     say("name", doc.region);
-    byId("region-measures").replaceChildren(...(this.regions.size > 1 ? measuresTable(this.report.summary.regions?.[doc.region]) : []));
+    byId("region-measures").replaceChildren(
+      ...(this.regions.size > 1 ? measuresTable(this.report.summary.regions?.[doc.region]) : []),
+    );
     this.viewer.show(doc, this.findings.get(doc.region));
   }
 
@@ -93,7 +121,10 @@ class Report {
   listRegions(docs, wanted) {
     const exact = (doc) => doc.region.toLowerCase() === wanted;
     const findings = (doc) => this.findings.get(doc.region).length;
-    docs.sort((a, b) => exact(b) - exact(a) || findings(b) - findings(a) || b.alerts.length - a.alerts.length);
+    docs.sort(
+      (a, b) =>
+        exact(b) - exact(a) || findings(b) - findings(a) || b.alerts.length - a.alerts.length,
+    );
     const row = (doc) => ({
       key: doc.region,
       href: regionLink(doc.region),
@@ -105,7 +136,10 @@ class Report {
       ],
     });
     fillList(byId("regions"), docs.slice(0, LISTED).map(row));
-    const more = docs.length > LISTED ? `Showing ${LISTED} of ${whole(docs.length)}. Search to find the others.` : "";
+    const more =
+      docs.length > LISTED
+        ? `Showing ${LISTED} of ${whole(docs.length)}. Search to find the others.`
+        : "";
     say("more", docs.length ? more : "No region matches.");
   }
 
@@ -120,7 +154,10 @@ class Report {
       const axis = axisOf(doc);
       return {
         key: `${doc.region} ${key}`,
-        href: regionLink(doc.region, { pick: key, ...around({ start, end: event.until ?? event.end }, axis) }),
+        href: regionLink(doc.region, {
+          pick: key,
+          ...around({ start, end: event.until ?? event.end }, axis),
+        }),
         current: doc === this.doc && key === address.get("pick"),
         cells: recentCells(doc.region, eventBadge(event), axis.at(start), event.text),
       };

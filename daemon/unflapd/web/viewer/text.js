@@ -10,7 +10,9 @@ const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const whole = (number) => number.toLocaleString("en");
 const percent = (share) => `${100 * share}%`;
 const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
-const sentence = (text) => (text ? capital(text).replace(/\.?$/, ".") : "");
+
+/** A topic at its start keeps its spelling. */
+const sentence = (text) => text && text.replace(/^[a-z]+ /, capital).replace(/\.?$/, ".");
 
 function counted(number, noun, plural = `${noun}s`) {
   return `${whole(number)} ${number === 1 ? noun : plural}`;
@@ -25,7 +27,12 @@ function quantity(number, unit = "", digits = 4) {
 function duration(seconds) {
   if (seconds < 9.95) return `${+Math.max(seconds, 0).toFixed(seconds < 1 ? 2 : 1)} s`;
   const total = Math.round(seconds);
-  const units = [[DAY, "d"], [HOUR, "h"], [MINUTE, "min"], [1, "s"]];
+  const units = [
+    [DAY, "d"],
+    [HOUR, "h"],
+    [MINUTE, "min"],
+    [1, "s"],
+  ];
   const first = units.findIndex(([size]) => total >= size);
   const [[size, unit], [nextSize, nextUnit] = [1, ""]] = units.slice(first);
   const rest = Math.floor((total % size) / nextSize);
@@ -184,7 +191,10 @@ const address = {
   get: (key) => new URLSearchParams(address.hash.slice(1)).get(key) ?? "",
 
   with(changes) {
-    const settings = { ...Object.fromEntries(new URLSearchParams(address.hash.slice(1))), ...changes };
+    const settings = {
+      ...Object.fromEntries(new URLSearchParams(address.hash.slice(1))),
+      ...changes,
+    };
     return `#${new URLSearchParams(Object.entries(settings).filter(([, value]) => value !== ""))}`;
   },
 

@@ -6,7 +6,11 @@
 "use strict";
 
 const LISTED = 100; // rows, before "Show more"
-const KINDS = [["alert", "Alerts"], ["near", "Near misses"], ["other", "Other"]];
+const KINDS = [
+  ["alert", "Alerts"],
+  ["near", "Near misses"],
+  ["other", "Other"],
+];
 
 const tag = (words, kind = "") => element("span", `tag ${kind}`, words);
 
@@ -24,14 +28,28 @@ function eventsOf(doc, findings = []) {
   };
   const label = (each) => {
     const text = `you said that this should have been ${each.state}`;
-    return event("label", `marked ${each.kind}`, each, text, { key: `label ${each.id}`, label: each });
+    return event("label", `marked ${each.kind}`, each, text, {
+      key: `label ${each.id}`,
+      label: each,
+    });
   };
   return [
     ...doc.alerts.map(alert),
     ...doc.near_misses.map((each) => event("near", "near miss", each, each.reason)),
-    ...doc.refusals.map((each) => event("refusal", "refused", instant(each.time), refusalText(each))),
-    ...doc.gaps.map((each) => event("gap", each.reason, each, `no evidence for ${axisOf(doc).length(each.end - each.start)}`)),
-    ...doc.restarts.map((each) => event("break", each.reason, instant(each.time), `unflap ${each.reason}`)),
+    ...doc.refusals.map((each) =>
+      event("refusal", "refused", instant(each.time), refusalText(each)),
+    ),
+    ...doc.gaps.map((each) =>
+      event(
+        "gap",
+        each.reason,
+        each,
+        `no evidence for ${axisOf(doc).length(each.end - each.start)}`,
+      ),
+    ),
+    ...doc.restarts.map((each) =>
+      event("break", each.reason, instant(each.time), `unflap ${each.reason}`),
+    ),
     ...(doc.ends ?? []).map((time) => event("break", "end", instant(time), "a sequence ends")),
     ...doc.marks.map(label),
     ...findings.map((each) => event("finding", each.kind, each, each.reason)),
@@ -43,7 +61,9 @@ function refusalText({ topic, reason, count }) {
 }
 
 function eventBadge({ kind, title, alert }) {
-  return alert ? stateBadge(alert) : tag(title, kind === "refusal" || kind === "finding" ? "bad" : "");
+  return alert
+    ? stateBadge(alert)
+    : tag(title, kind === "refusal" || kind === "finding" ? "bad" : "");
 }
 
 /** A view with room on both sides of a span, as changes to the address. */
@@ -96,7 +116,8 @@ class Viewer {
   /** The span that the address names. Without an end, it keeps up with the latest. */
   get view() {
     const bounds = this.source.bounds();
-    const number = (key) => (address.get(key) && Number.isFinite(+address.get(key)) ? +address.get(key) : null);
+    const number = (key) =>
+      address.get(key) && Number.isFinite(+address.get(key)) ? +address.get(key) : null;
     const span = clamp(number("span") ?? bounds.usual, 1e-3, bounds.end - bounds.start);
     const end = clamp(number("end") ?? bounds.end, bounds.start + span, bounds.end);
     return { start: end - span, end };
@@ -104,7 +125,10 @@ class Viewer {
 
   move({ start, end }) {
     const bounds = this.source.bounds();
-    const span = Math.min(Math.max(end - start, axisOf(this.doc).shortest), bounds.end - bounds.start);
+    const span = Math.min(
+      Math.max(end - start, axisOf(this.doc).shortest),
+      bounds.end - bounds.start,
+    );
     address.set({ span: +span.toFixed(3), end: end >= bounds.end ? "" : +end.toFixed(3) }, 200);
   }
 
@@ -152,14 +176,19 @@ class Viewer {
     const { doc, view } = this;
     const key = address.get("pick");
     // What was picked stays explained when it has moved out of view.
-    this.picked = this.events.find((event) => event.key === key) ?? (this.picked?.key === key ? this.picked : null);
+    this.picked =
+      this.events.find((event) => event.key === key) ??
+      (this.picked?.key === key ? this.picked : null);
     this.shown = this.events.filter((event) => overlaps(event, view));
     const marked = this.selection ?? this.picked;
     this.timeline.show(doc, view, this.shown, marked, this.trial);
     const axis = axisOf(doc);
     say("viewed", `${capital(axis.at(view.start))} to ${axis.at(view.end)}`);
     this.list(axis);
-    this.explain(marked ?? this.shown.findLast((event) => event.alert || event.kind === "finding"), axis);
+    this.explain(
+      marked ?? this.shown.findLast((event) => event.alert || event.kind === "finding"),
+      axis,
+    );
   }
 
   list(axis) {
@@ -185,9 +214,18 @@ class Viewer {
     fillList(byId("events"), events.slice(0, this.limit).map(row));
     byId("more-events").hidden = events.length <= this.limit;
     const { totals, alerts, near_misses, refusals } = this.doc;
-    const unlisted = totals.alerts + totals.near_misses + totals.refusals - alerts.length - near_misses.length - refusals.length;
+    const unlisted =
+      totals.alerts +
+      totals.near_misses +
+      totals.refusals -
+      alerts.length -
+      near_misses.length -
+      refusals.length;
     const none = events.length ? "" : "Nothing in this span.";
-    say("events-note", unlisted > 0 ? `This span has ${whole(unlisted)} more. Zoom in to see them all.` : none);
+    say(
+      "events-note",
+      unlisted > 0 ? `This span has ${whole(unlisted)} more. Zoom in to see them all.` : none,
+    );
   }
 
   async explain(event, axis) {
@@ -199,11 +237,15 @@ class Viewer {
     byId("why").hidden = !event;
     if (!event) return;
     const { alert } = event;
-    const length = event.end > event.start && !alert ? `, for ${axis.length(event.end - event.start)}` : "";
+    const length =
+      event.end > event.start && !alert ? `, for ${axis.length(event.end - event.start)}` : "";
     fill(byId("why-title"), eventBadge(event), `${axis.at(event.start)}${length}`);
     say("why-reason", sentence(event.text));
     say("why-details", alert ? alertDetails(alert, axis) : "");
-    const zoom = () => (event.kind === "span" ? this.move(event) : address.set({ pick: event.key, ...around(event, axis) }));
+    const zoom = () =>
+      event.kind === "span"
+        ? this.move(event)
+        : address.set({ pick: event.key, ...around(event, axis) });
     byId("why-actions").replaceChildren(...this.source.actions(event), button("Zoom to it", zoom));
     if (focused) byId("why-actions").firstChild.focus();
     if (alert?.picture) {
@@ -221,7 +263,9 @@ function alertDetails({ time, decided, lasted, previous, forced, muted, wrong },
     previous && lasted ? `It had been ${previous} for ${axis.length(lasted)}.` : "",
     muted ? "The region was muted, so nobody was notified." : "",
     wrong ? "You marked it as wrong." : "",
-  ].join(" ").trim();
+  ]
+    .join(" ")
+    .trim();
 }
 
 const wide = matchMedia("(min-width: 1000px)");
@@ -249,5 +293,9 @@ followAddress();
 
 /** A row in the list of all regions' events. */
 function recentCells(name, badge, when, text) {
-  return [element("span", "name", name), badge, element("span", "text", element("span", "when", when), text && ` · ${text}`)];
+  return [
+    element("span", "name", name),
+    badge,
+    element("span", "text", element("span", "when", when), text && ` · ${text}`),
+  ];
 }

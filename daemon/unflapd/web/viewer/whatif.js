@@ -15,11 +15,21 @@ function settingsOf({ source, topic, values }, inputs) {
   const applies = ([key]) => !onOff || (key !== "threshold" && key !== "hysteresis");
   const field = ([key, value]) => {
     const input = element("input");
-    Object.assign(input, { name: key, defaultValue: value ?? "", placeholder: "not set", spellcheck: false });
+    Object.assign(input, {
+      name: key,
+      defaultValue: value ?? "",
+      placeholder: "not set",
+      spellcheck: false,
+    });
     input.dataset.source = source;
     return element("label", "", element("span", "", SETTINGS[key] ?? key), input);
   };
-  return element("fieldset", "", element("legend", "", topic), ...Object.entries(values).filter(applies).map(field));
+  return element(
+    "fieldset",
+    "",
+    element("legend", "", topic),
+    ...Object.entries(values).filter(applies).map(field),
+  );
 }
 
 /** The form is made again only when the settings change, so that what was typed stays. */
@@ -36,7 +46,8 @@ function showSettings({ region, settings, inputs }) {
 function changedSettings() {
   const changes = {};
   for (const { dataset, name, value, defaultValue } of byId("settings").querySelectorAll("input")) {
-    if (value.trim() !== defaultValue) changes[dataset.source] = { ...changes[dataset.source], [name]: value.trim() || null };
+    if (value.trim() !== defaultValue)
+      changes[dataset.source] = { ...changes[dataset.source], [name]: value.trim() || null };
   }
   return changes;
 }
@@ -52,11 +63,16 @@ function showTrial(trial, problem = "") {
     .filter(([key]) => totals[key])
     .map(([key, words]) => `${whole(totals[key])} ${words}`);
   const outcome = parts.length ? parts.join(", ") : "nothing would change";
-  say("trial-summary", `${counted(totals.alerts, "alert")} in these ${duration(view.end - view.start)}: ${outcome}.`);
+  say(
+    "trial-summary",
+    `${counted(totals.alerts, "alert")} in ${duration(view.end - view.start)}: ${outcome}.`,
+  );
   say("trial-notes", trial.notes.map(sentence).join(" "));
   const shift = ({ before, after }) => {
     const later = after.decided - before.decided;
-    return later ? `${duration(Math.abs(later))} ${later > 0 ? "later" : "sooner"}` : "dated differently";
+    return later
+      ? `${duration(Math.abs(later))} ${later > 0 ? "later" : "sooner"}`
+      : "dated differently";
   };
   const differences = [
     ...come.map((alert) => [alert, "would come"]),
@@ -66,7 +82,11 @@ function showTrial(trial, problem = "") {
   const row = ([alert, words]) => ({
     key: `${alert.id} ${words}`,
     href: address.with(around({ start: alert.time, end: alert.decided }, AXES.date)),
-    cells: [element("span", "when", dateAndTime(alert.time)), stateBadge(alert), element("span", "text", words)],
+    cells: [
+      element("span", "when", dateAndTime(alert.time)),
+      stateBadge(alert),
+      element("span", "text", words),
+    ],
   });
   fillList(byId("differences"), differences.map(row));
   say("paste", trial.paste);
@@ -81,7 +101,11 @@ byId("what-if").onsubmit = async (event) => {
   byId("what-if").setAttribute("aria-busy", false);
   if (region !== openName()) return;
   if (outcome.status === "fulfilled") showTrial({ ...outcome.value, view, changes });
-  else showTrial(null, outcome.reason instanceof Refused ? outcome.reason.message : "The daemon did not answer.");
+  else
+    showTrial(
+      null,
+      outcome.reason instanceof Refused ? outcome.reason.message : "The daemon did not answer.",
+    );
 };
 byId("what-if").onreset = () => showTrial(null);
 

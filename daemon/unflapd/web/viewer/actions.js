@@ -1,0 +1,76 @@
+// What the live page can change: labels in the history, and commands to a region.
+"use strict";
+
+/** Do something that changes the daemon, and say how it went. */
+async function act(path, body, done) {
+  try {
+    await post(path, body);
+    notice(done);
+  } catch (error) {
+    notice(
+      error instanceof Refused ? sentence(error.message) : "The daemon did not answer.",
+      "bad",
+    );
+  }
+  runAll();
+}
+
+function notice(text, kind = "") {
+  byId("notice").className = kind;
+  byId("notice").textContent = text;
+  clearTimeout(live.notice);
+  live.notice = setTimeout(() => byId("notice").replaceChildren(), 7000);
+}
+
+const command = (body, done) => act("command", { region: openName(), command: body }, done);
+const LABELLED = "Noted. unflap tune --history will take it into account.";
+
+function actions(event) {
+  const { alert, kind } = event;
+  const label = event.label ?? viewer.doc.marks.find((mark) => alert && mark.alert === alert.id);
+  if (label)
+    return [
+      button("Take that back", () => act("unmark", { label: label.id }, "The label is gone.")),
+    ];
+  if (alert)
+    return [
+      button("That was wrong", () =>
+        act("wrong", { region: openName(), alert: alert.id }, LABELLED),
+      ),
+    ];
+  return kind === "near" || kind === "span"
+    ? [button("It missed this", () => askMissed(event))]
+    : [];
+}
+
+const localTime = (time) =>
+  new Date(1000 * time - 60_000 * new Date(1000 * time).getTimezoneOffset())
+    .toISOString()
+    .slice(0, 19);
+
+function askMissed({ start, end }) {
+  const { from, to, state } = byId("missed-form").elements;
+  const { labels, states } = viewer.doc;
+  const published = spanAt(states, (start + end) / 2)?.state ?? "idle";
+  [from.value, to.value] = [localTime(Math.floor(start)), localTime(Math.ceil(end))];
+  state.replaceChildren(...labels.map((label) => new Option(label, label)));
+  state.value = labels.find((label) => label !== published);
+  byId("missed-dialog").showModal();
+}
+
+byId("missed").onclick = () => askMissed(viewer.selection ?? viewer.view);
+byId("missed-cancel").onclick = () => byId("missed-dialog").close();
+byId("missed-form").onsubmit = ({ target }) => {
+  const { from, to, state } = target.elements;
+  const [start, end] = [from, to].map((field) => new Date(field.value).getTime() / 1000);
+  viewer.selection = null;
+  act("missed", { region: openName(), start, end, state: state.value }, LABELLED);
+};
+byId("mute").onclick = () => {
+  if (live.region.muted_until) command({ mute: "off" }, "Notifications are back on.");
+  else command({ mute: byId("mute-for").value }, "Muted. States and alerts are still published.");
+};
+byId("relearn").onclick = () => {
+  if (confirm(`Drop what ${openName()} has learnt, and start again?`))
+    command({ relearn: true }, "It is learning afresh.");
+};
