@@ -14,7 +14,7 @@ def demo(live: Live = False) -> None:
     """Run a broker, a daemon and the 36 test sequences, with nothing else installed."""
     from unflapd.runtime.logs import configure_logs
 
-    configure_logs(logging.WARNING)
+    configure_logs(logging.ERROR if live else logging.WARNING)  # or it warns of a quiet room
     if live:
         _stream()
     else:

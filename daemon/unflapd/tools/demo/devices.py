@@ -24,8 +24,8 @@ def house(now: float, seed: int = 1) -> Iterator[Sent]:
     randoms = np.random.default_rng(seed).spawn(5)
     devices = (
         living_room(randoms[0], now - 6 * HOUR),
-        appliance(randoms[1], "washer", now - 48.3 * HOUR, every=8 * HOUR),
-        appliance(randoms[2], "dishwasher", now - 51 * HOUR, every=6 * HOUR),
+        appliance(randoms[1], "washer", now - 48.3 * HOUR, every=8 * HOUR, turns=2),
+        appliance(randoms[2], "dishwasher", now - 51 * HOUR, every=6 * HOUR, turns=0),
         thermal(randoms[3], now - 8 * MINUTE),
         detector(randoms[4], now - 50 * MINUTE),
     )
@@ -48,13 +48,15 @@ def living_room(random: Generator, time: float) -> Iterator[Sent]:
         time = leaving + random.uniform(4, 16) * MINUTE
 
 
-def appliance(random: Generator, name: str, time: float, every: float) -> Iterator[Sent]:
-    """A plug's watts. A run heats, tumbles, soaks and spins. Afterwards the drum turns twice."""
+def appliance(
+    random: Generator, name: str, time: float, every: float, turns: int
+) -> Iterator[Sent]:
+    """A plug's watts. A run heats, tumbles, soaks and spins. Afterwards a drum may turn a bit."""
     while True:
         run = [(3, 45), (9, 1950), (12, 160), (random.uniform(2, 3.5), 3), (10, 140), (6, 430)]
-        turns = [(12, 2), (0.4, 70), (14, 2), (0.4, 70)]
-        resting = every / MINUTE - sum(minutes for minutes, _ in run + turns)
-        for minutes, watts in [*run, *turns, (resting, 0.8)]:
+        run += [(13, 2), (0.4, 70)] * turns
+        resting = every / MINUTE - sum(minutes for minutes, _ in run)
+        for minutes, watts in [*run, (resting, 0.8)]:
             end = time + minutes * MINUTE
             while time < end:
                 power = round(watts * random.lognormal(0, 0.25 if watts < 1000 else 0.02), 1)

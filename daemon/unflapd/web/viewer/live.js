@@ -30,6 +30,7 @@ const live = {
   first: "",
   region: null,
   ranges: [],
+  onsetRange: null,
   older: false,
 };
 
@@ -220,18 +221,24 @@ function showRecent({ alerts, refusals }) {
 
 const recentLimit = () => (live.older ? 500 : 30);
 
-function showPicture({ picture, pictured }) {
-  if (!picture)
-    return byId("picture").replaceChildren(
-      ...(pictured ? [element("p", "note waiting", "Waiting for a frame")] : []),
-    );
-  byId("picture").replaceChildren(...drawSteadily(picture));
-}
-
 /** On the scale of the region's other pictures, or an empty room would look full of noise. */
 function drawSteadily(picture) {
   live.ranges = [...live.ranges.slice(-RANGE_MEMORY), extent([picture?.values ?? null])];
-  return drawPicture(picture, extent(live.ranges));
+  return drawPicture(picture, extent([live.ranges, live.onsetRange]));
+}
+
+function showPicture({ picture, pictured }) {
+  const waiting = pictured ? [element("p", "note waiting", "Waiting for a frame")] : [];
+  byId("picture").replaceChildren(...(picture ? drawSteadily(picture) : waiting));
+}
+
+const pictureOf = (alert) => get("picture", { region: openName(), alert }).catch(() => null);
+
+/** The last onset's picture says how far from the background an event lies. */
+async function learnRange({ region, alerts }) {
+  const onset = alerts.findLast(({ state, picture }) => picture && state !== "idle");
+  const picture = onset && (await pictureOf(onset.id));
+  if (picture && region === openName()) live.onsetRange = extent(picture.values);
 }
 
 function showRegion(region) {
@@ -282,6 +289,7 @@ function showTimeline(doc) {
   );
   if (live.usual === undefined) {
     live.usual = usualSpan(doc);
+    learnRange(doc);
     if (live.usual !== DAY && !address.get("span")) return 0;
   }
   byId("region").classList.remove("loading");
@@ -321,7 +329,7 @@ byId("pause").onclick = () => {
 const viewer = new Viewer({
   follows: true,
   bounds: () => ({ start: live.now - 366 * DAY, end: live.now, usual: live.usual ?? DAY }),
-  picture: (alert) => get("picture", { region: openName(), alert }).then(drawSteadily, () => []),
+  picture: async (alert) => drawSteadily(await pictureOf(alert)),
   actions,
 });
 
@@ -367,6 +375,7 @@ function navigate() {
       region: null,
       ranges: [],
       counts: [],
+      onsetRange: null,
     });
     showRegion(null);
     byId("region").classList.add("loading");
