@@ -42,7 +42,10 @@ def test_two_outputs_or_an_input_never_share_a_file(tmp_path):
         "replay --decisions out.jsonl",
         "replay --published out.jsonl",
         "train --scorer linear --out out.json",
-        *(f"tune --plot out.{kind}" for kind in ("png", "svg", "pdf")),
+        *(
+            pytest.param(f"tune --plot out.{kind}", marks=pytest.mark.slow)
+            for kind in ("png", "svg", "pdf")
+        ),
     ],
 )
 def test_a_command_may_be_run_again_over_its_own_output(tmp_path, monkeypatch, command):

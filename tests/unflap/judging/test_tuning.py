@@ -48,6 +48,7 @@ def test_a_misplaced_threshold_is_moved():
     assert 0.1 < model.scorer.threshold < 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("given", [3.5, 1.5])
 def test_every_method_finds_the_presence_threshold_between_a_pet_and_a_person(given):
     phase = np.arange(1500) // 30 % 4

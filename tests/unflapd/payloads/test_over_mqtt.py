@@ -39,6 +39,7 @@ async def test_each_form_gives_one_episode(broker, peers, daemons):
         assert alerts[0]["frame"] - VISIT.index(True) * frames_each in (0, 1), name
 
 
+@pytest.mark.slow
 async def test_a_refusal_names_the_setting_and_the_next_frame_is_used(broker, peers, daemons):
     peer = await peers(broker.port)
     await daemons(broker.url).start()

@@ -24,8 +24,8 @@ model = "score"
 penalty = 0.1
 tick = "{TICK}s"
 """
-# Ids are random, and the daemon and the recorder each read their own clock.
-OWN = ("id", "episode", "time")
+# These follow from the clock, and the daemon and the recorder each read their own.
+OWN = ("id", "episode", "time", "decided", "lasted", "reason")
 
 
 def comparable(published):
@@ -51,13 +51,12 @@ async def test_a_live_run_and_the_replay_of_its_capture_agree(broker, daemons, p
     for payload in ("0.9", "not a number", *["0.9"] * 8):
         peer.publish("scores/door", payload)
     peer.publish("devices/door", "offline")
-    # Each change comes early in a tick, well away from its edges and from an even split.
     peer.publish("motion", "OFF")
     await asyncio.sleep(1.2 * TICK)
     peer.publish("motion", "ON")
     await asyncio.sleep(2 * TICK)
     peer.publish("motion", "OFF")
-    # Nothing more is sent: only ticks can clear the hall, and only silence ends the desk.
+    # Nothing more is sent: only a timer can clear the hall, and only silence ends the desk.
     await peer.expect("unflap/hall/alert", 2)
     await peer.expect_last("unflap/desk/availability", "offline")
     await asyncio.sleep(TICK / 2)
