@@ -333,6 +333,11 @@ const viewer = new Viewer({
   actions,
 });
 
+/** A daemon that is away has the banner already. */
+function complain(error) {
+  if (error instanceof Refused && !live.trouble) notice(sentence(error.message), "bad");
+}
+
 const ifOpen = (query) => () =>
   openName() && live.now ? { region: openName(), ...query() } : null;
 const polls = {
@@ -345,7 +350,7 @@ const polls = {
       showLink();
     },
   ),
-  recent: new Poll("recent", () => ({ limit: recentLimit() }), showRecent),
+  recent: new Poll("recent", () => ({ limit: recentLimit() }), showRecent, complain),
   region: new Poll(
     "region",
     ifOpen(() => ({})),
@@ -358,7 +363,7 @@ const polls = {
       points: clamp(byId("timeline").clientWidth || 900, 300, 1500),
     })),
     showTimeline,
-    (error) => error instanceof Refused && !live.trouble && notice(sentence(error.message), "bad"),
+    complain,
   ),
 };
 
