@@ -403,8 +403,12 @@ def published(alert: events.Alert, picture: bool = False) -> entries.Published:
 
 
 def picture_of(alert: events.Alert, frame: Floats) -> entries.Picture:
-    down, across = (math.ceil(side / PICTURE_SIDE) for side in frame.shape)
-    thinned = frame[::down, ::across].clip(-3e38, 3e38).astype("<f4")
+    thinned = frame
+    if max(frame.shape) > PICTURE_SIDE:
+        down, across = (math.ceil(side / PICTURE_SIDE) for side in frame.shape)
+        thinned = frame[::down, ::across]
+    with np.errstate(over="ignore"):
+        thinned = thinned.astype("<f4")
     return entries.Picture(
         alert.region, alert.id, alert.decided, frame.shape, thinned.shape, thinned.tobytes(),
         alert.box,

@@ -244,7 +244,8 @@ def seal(journal: Path) -> None:
     if chunks := _chunks(journal.read_bytes()):
         index, parts, place = {}, [], 0
         for name, part in _split(chunks).items():
-            parts.append(zlib.compress(part, 1))
+            # Noisy pixels hardly shrink, and trying would be most of the work.
+            parts.append(zlib.compress(part, 0 if name.startswith("pictures") else 1))
             index[name] = place, len(parts[-1])
             place += len(parts[-1])
         start, end = _span(chunks)
