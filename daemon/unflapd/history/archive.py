@@ -205,8 +205,8 @@ def _gather_points(trace: Trace, read: _Read, region: str, end: float, step: flo
             tables = segment.rows(region) if tables is None else tables
             if (table := tables.get(declared.width)) is not None:
                 pieces[key].append(table[table["input"] == declared.number].tobytes())
-    for key, own in pieces.items():
-        parts = list(_as_points(trace.inputs[key], own, end))
+    for key in list(pieces):
+        parts = list(_as_points(trace.inputs[key], pieces.pop(key), end))
         trace.points[key] = np.concatenate([series.NO_POINTS, *reversed(parts)])
 
 

@@ -20,7 +20,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -43,6 +43,10 @@ _MAGIC = b"unflap history "
 HEADER = _MAGIC + bytes([FORMAT_VERSION])
 OVERVIEW_BUCKETS = 16
 
+Part = TypeVar("Part")
+Complain = Callable[[Exception], None]
+
+_DAMAGED = "it is damaged"
 _SHARDS = 32
 _MANY_ROWS = 512  # an input with more in one segment gets an overview
 _BLOCK = struct.Struct("<II")
@@ -65,34 +69,49 @@ class Unreadable(ValueError):
 class Segment:
     """A stretch of the history. Where `region` is None, a method answers for all regions."""
 
-    def __init__(self, start: float, end: float, part: Callable[[str], bytes | None]) -> None:
-        self.start, self.end, self._part = start, end, part
+    def __init__(
+        self, start: float, end: float, part: Callable[[str], bytes | None], complain: Complain
+    ) -> None:
+        self.start, self.end, self._part, self._complain = start, end, part, complain
 
     def entries(self, region: str | None) -> list[Entry]:
-        found = [entry for part in self._parts("entries", region) for entry in _entries(part)]
+        found = [entry for part in self._parts("entries", region, _entries) for entry in part]
         return found if region is None else [entry for entry in found if entry.region == region]
 
     def rows(self, region: str | None) -> dict[int, Rows]:
         """By width. Rows of other regions may be among them."""
         found: defaultdict[int, list[Rows]] = defaultdict(list)
-        for part in self._parts("rows", region):
-            for width, planes in _tables(part).items():
+        for part in self._parts("rows", region, _tables):
+            for width, planes in part.items():
                 found[width].append(_from_planes(planes, width))
         return {width: _joined(tables) for width, tables in found.items()}
 
     def pictures(self, region: str) -> list[Picture]:
-        return [picture for part in self._parts("pictures", region) for picture in _pictures(part)]
+        return [each for part in self._parts("pictures", region, _pictures) for each in part]
 
     def notes(self) -> list[AnyNote]:
-        return _notes(part) if (part := self._part("notes")) else []
+        return self._read("notes", _notes) or []
 
     def snapshot(self) -> dict[str, bytes] | None:
         """The engine's records as they were when the segment began."""
-        return _snapshot(part) if (part := self._part("snapshot")) else None
+        return self._read("snapshot", _snapshot)
 
-    def _parts(self, kind: str, region: str | None) -> Iterator[bytes]:
+    def _parts(
+        self, kind: str, region: str | None, decode: Callable[[bytes], Part]
+    ) -> Iterator[Part]:
         shards = range(_SHARDS) if region is None else [_shard(region)]
-        return filter(None, (self._part(f"{kind} {shard}") for shard in shards))
+        return filter(None, (self._read(f"{kind} {shard}", decode) for shard in shards))
+
+    def _read(self, name: str, decode: Callable[[bytes], Part]) -> Part | None:
+        try:
+            return decode(part) if (part := self._part(name)) else None
+        except FileNotFoundError:
+            pass  # it has just grown too old
+        except (zlib.error, msgspec.DecodeError):
+            self._complain(Unreadable(_DAMAGED))
+        except (OSError, Unreadable) as error:
+            self._complain(error)
+        return None
 
 
 def block(content: object) -> bytes:
@@ -104,7 +123,7 @@ def read_journal(journal: bytes) -> Segment | None:
     """None if it holds nothing."""
     if not (chunks := _chunks(journal)):
         return None
-    return Segment(*_span(chunks), _split(chunks).get)
+    return Segment(*_span(chunks), _split(chunks).get, complain=lambda error: None)
 
 
 def _chunks(journal: bytes) -> list[JournalChunk]:
@@ -114,14 +133,17 @@ def _chunks(journal: bytes) -> list[JournalChunk]:
     _check_header(journal)
     chunks, place = [], len(HEADER)
     while content := _block_at(journal, place):
-        chunks.append(_chunk(content))
+        try:
+            chunks.append(_chunk(content))
+        except msgspec.DecodeError:
+            raise Unreadable(_DAMAGED) from None
         place += _BLOCK.size + len(content)
     return chunks
 
 
 def _check_header(content: bytes) -> None:
     if len(content) < len(HEADER) or not content.startswith(_MAGIC):
-        raise Unreadable("it is damaged")
+        raise Unreadable(_DAMAGED)
     if not content.startswith(HEADER):
         raise Unreadable(f"it has format {content[len(_MAGIC)]}; upgrade unflap to read it")
 
@@ -257,34 +279,22 @@ def seal(journal: Path) -> None:
 class _Parts:
     """Reads the parts of a sealed segment as they are asked for."""
 
-    def __init__(self, path: Path, complain: Callable[[Exception], None]) -> None:
-        self._path, self._complain = path, complain
-        self._index: dict[str, tuple[int, int]] | None = None
-        self._base = 0
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._index: bytes | None = None  # left packed: a month of them would take megabytes
 
     def __call__(self, name: str) -> bytes | None:
-        try:
-            if self._index is None:
-                self._index = {}
-                self._read_index()
-            if name in self._index:
-                place, length = self._index[name]
-                return zlib.decompress(self._read(self._base + place, length))
-        except FileNotFoundError:
-            pass  # it has just grown too old
-        except zlib.error:
-            self._complain(Unreadable("it is damaged"))
-        except (OSError, Unreadable) as error:
-            self._complain(error)
-        return None
-
-    def _read_index(self) -> None:
-        head = self._read(0, 4096)  # more than any index takes
-        _check_header(head)
-        if not (content := _block_at(head, len(HEADER))):
-            raise Unreadable("it is damaged")
-        self._index = _index(content)
-        self._base = len(HEADER) + _BLOCK.size + len(content)
+        if self._index is None:
+            head = self._read(0, 4096)  # more than any index takes
+            _check_header(head)
+            self._index = _block_at(head, len(HEADER))
+        if not self._index:
+            raise Unreadable(_DAMAGED)
+        if name.encode() not in self._index or not (found := _index(self._index).get(name)):
+            return None
+        place, length = found
+        first = len(HEADER) + _BLOCK.size + len(self._index)
+        return zlib.decompress(self._read(first + place, length))
 
     def _read(self, place: int, length: int) -> bytes:
         with self._path.open("rb", buffering=0) as file:
@@ -297,7 +307,7 @@ def read_folder(folder: Path, complain: Callable[[Path, Exception], None]) -> li
     segments = []
     for _, path, start, end in list_files(folder) if folder.exists() else []:
         if start is not None and end is not None:
-            segments.append(Segment(start, end, _Parts(path, partial(complain, path))))
+            segments.append(Segment(start, end, _Parts(path), partial(complain, path)))
             continue
         try:
             if segment := read_journal(path.read_bytes()):

@@ -1,7 +1,8 @@
 """A comparison, for a person to read."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
+from dataclasses import astuple
+from itertools import compress, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +31,16 @@ _SYMBOLS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
 def measures_table(rows: dict[str, Measures | None]) -> Table:
-    shown = table("", "accuracy", "flips", "episodes", "matched", "event F1")
-    for name, each in rows.items():
-        if each:
-            figures = each.accuracy, each.flips, each.episodes, each.matched, each.event_f1
-            shown.add_row(TITLES.get(name, name), *map(_figure, figures))
+    figures = {TITLES.get(name, name): astuple(each) for name, each in rows.items() if each}
+    return _figures_table("", ("accuracy", "flips", "episodes", "matched", "event F1"), figures)
+
+
+def _figures_table(corner: str, headers: Sequence[str], rows: dict[str, tuple[Any, ...]]) -> Table:
+    """Without the columns that need labels, if there are none."""
+    known = [any(each is not None for each in own) for own in zip(*rows.values(), strict=True)]
+    shown = table(corner, *compress(headers, known))
+    for name, figures in rows.items():
+        shown.add_row(printable(name), *map(_figure, compress(figures, known)))
     return shown
 
 
@@ -138,18 +144,18 @@ def _when(alert: Published, timed: bool) -> str:
 
 
 def show_regions(regions: dict[str, dict[str, Any]]) -> None:
-    """The worst first."""
+    """The worst first, or without labels the busiest."""
     ranked = sorted(regions, key=lambda name: (_rank(regions[name]), -regions[name]["alerts"]))
-    shown = table("region", "alerts", "accuracy", "episodes", "labelled", "matched", "event F1")
+    rows = {}
     for name in ranked[:_SHOWN_REGIONS]:
-        own, online = regions[name], regions[name]["online"]
-        figures = own["alerts"], online["accuracy"], online["episodes"], own["truth"]["episodes"]
-        shown.add_row(
-            printable(name), *map(_figure, (*figures, online["matched"], online["event_f1"]))
-        )
-    some = f" (the worst {_SHOWN_REGIONS} of {len(regions)})" * (len(regions) > _SHOWN_REGIONS)
+        own = regions[name]
+        accuracy, _, episodes, matched, f1 = own["online"].values()
+        rows[name] = own["alerts"], accuracy, episodes, own["truth"]["episodes"], matched, f1
+    which = "busiest" if regions[ranked[0]]["online"]["event_f1"] is None else "worst"
+    some = f" (the {which} {len(rows)} of {len(regions)})" * (len(regions) > len(rows))
     show(f"\nBy region{some}:\n")
-    show(shown)
+    headers = "alerts", "accuracy", "episodes", "labelled", "matched", "event F1"
+    show(_figures_table("region", headers, rows))
 
 
 def _rank(figures: dict[str, Any]) -> float:
