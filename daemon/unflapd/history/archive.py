@@ -152,7 +152,7 @@ class Archive:
 
 
 def alerts_in(entries: Sequence[Entry]) -> list[Published]:
-    """An alert that a crash cut off before its commit is raised again, with the same id."""
+    """Each once: an alert whose write seemed to fail is written again."""
     return list({entry.id: entry for entry in entries if type(entry) is Published}.values())
 
 
