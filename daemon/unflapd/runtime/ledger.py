@@ -26,7 +26,6 @@ log = structlog.get_logger()
 _PAGE = 4096
 _COMMIT_SPACING, _LARGE_COMMIT_SPACING = 1.0, 2.0  # after one of less than a page, and of more
 _SYNC_SPACING, _SMALL_SYNC_SPACING = 1.0, 15.0
-_URGENT_SYNC_SPACING = 0.004  # so that the alerts of a storm share their syncs
 _SMALL_SYNC = 16 * _PAGE
 _RETRY = 0.5
 _HUNG = 60.0
@@ -73,7 +72,7 @@ class Window:
 class Ledger:
     def __init__(self, store: Store, processor: Processor, wake: Callable[[], None]) -> None:
         self._store, self._processor, self._wake = store, processor, wake
-        self.due = math.inf  # when to call `commit_if_due` and `poll` again, at the latest
+        self.due = math.inf  # when to ask `commit_if_due` again, at the latest
         self.error: StoreError | None = None
         self._window = Window()
         self._unstored = Changes()
@@ -120,18 +119,9 @@ class Ledger:
 
     def poll(self, now: float) -> None:
         """Start a sync if something waits for one, or if it is time."""
-        if self._sync or self.error:
-            return
-        if self._processor.needs_sync:
-            due = self._sync_began + _URGENT_SYNC_SPACING
-        elif self._unsynced:
-            small = self._unsynced < _SMALL_SYNC
-            due = self._sync_began + (_SMALL_SYNC_SPACING if small else _SYNC_SPACING)
-        else:
-            return
-        if now < due:
-            self.due = min(self.due, due)
-        else:
+        spacing = _SMALL_SYNC_SPACING if self._unsynced < _SMALL_SYNC else _SYNC_SPACING
+        routine = self._unsynced and now - self._sync_began >= spacing
+        if (routine or self._processor.needs_sync) and not (self._sync or self.error):
             self._unsynced, self._sync_began = 0, now
             self._sync = asyncio.get_running_loop().run_in_executor(None, self._store.sync)
             self._sync.add_done_callback(functools.partial(self._synced, self._processor.syncing()))
