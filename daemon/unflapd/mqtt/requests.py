@@ -26,7 +26,7 @@ _PATIENCE = 5.0  # seconds for an answer, once the line is quiet or a later one 
 _BACKLOG_FACTOR = 12
 _LONGEST_STEP = 1.0  # a longer pause between checks was our own stall
 _AFTER_A_REFUSAL = 2.0  # seconds until the next try
-_AFTER_A_HANG_UP, _LONGEST_PAUSE = 10.0, 3600.0  # each try costs a connection, so it doubles
+_AFTER_A_HANG_UP, _LONGEST_PAUSE = 10.0, 300.0  # each try costs a connection, so it doubles
 
 
 class Unheard(Reconnect):
@@ -77,14 +77,18 @@ class Denials:
             log.error(words, topic=topic, reason_code=code)
         self.denied[request] = time.monotonic() + _AFTER_A_REFUSAL, _AFTER_A_REFUSAL
 
-    def lost(self, unanswered: dict[Request, str]) -> None:
-        """A connection has ended. These requests, with their topics, were on their way."""
+    def lost(self, unanswered: dict[Request, str], deliberate: bool) -> None:
+        """A connection has ended. These requests, with their topics, were on their way.
+
+        Unless the broker seemed `deliberate`, it may just be unwell, and the pause stays short.
+        """
         if len(unanswered) == 1 and unanswered.keys() <= self.suspects:
             ((request, topic),) = unanswered.items()
             _, earlier = self.denied.get(request, (0.0, 0.0))
-            pause = min(max(2 * earlier, _AFTER_A_HANG_UP), _LONGEST_PAUSE)
+            pause = min(max(2 * earlier * deliberate, _AFTER_A_HANG_UP), _LONGEST_PAUSE)
             self.denied[request] = time.monotonic() + pause, pause
-            words = f"the broker hangs up when we {request.verb}; check its ACL"
+            does = "hangs up" if deliberate else "fails"
+            words = f"the broker {does} when we {request.verb}; check its ACL"
             log.error(words, topic=topic, next_try_in=pause)
         self.suspects |= self.unanswered & unanswered.keys()
         self.unanswered = set(unanswered)
@@ -100,6 +104,7 @@ class Requests:
         self.filters: list[str] = []  # those of the SUBSCRIBE on its way
         self.doubted: list[str] = []  # filters on which a publish must be heard to be believed
         self.paused = False  # to clear the line for a SUBSCRIBE
+        self.answered = False  # the broker has answered anything at all
         self.receiving = False  # the line has been busy since the last check
         self._denials, self._send = denials, send
         self._queued: deque[tuple[int, str, bytes, bool]] = deque()
@@ -148,6 +153,7 @@ class Requests:
         del self.awaited[packet_id]
         self.confirmed.add(packet_id)
         self._overtaken, self._alone = packet_id != self._oldest, False
+        self.answered = True
         if code:
             self.refused.add(packet_id)
             self._denials.refused(publishing(topic), topic, code)
@@ -183,8 +189,9 @@ class Requests:
             raise Unheard(f"our message on {self.awaited[oldest]!r} did not come back to us")
         raise BrokerError(f"the broker did not confirm a message on {self.awaited[oldest]!r}")
 
-    def lost(self) -> None:
-        """The connection has ended, and not by our choice."""
+    def lost(self, hung_up: bool) -> None:
+        """The connection has ended, or stopped answering."""
         sent = (topic for each, topic in self.awaited.items() if each not in self._unheard)
         unanswered = {publishing(topic): topic for topic in sent}
-        self._denials.lost(unanswered | {subscribing(each): each for each in self.filters})
+        unanswered |= {subscribing(each): each for each in self.filters}
+        self._denials.lost(unanswered, deliberate=hung_up and self.answered)

@@ -184,7 +184,7 @@ class Wire:
             await asyncio.sleep(0.01)
         requests.filters = filters
         codes = await ask_for(self.client, filters, qos, math.inf)  # `check` has the patience
-        requests.filters, requests.paused = [], False
+        requests.filters, requests.paused, requests.answered = [], False, True
         requests.release()
         self._wake()
         return codes
@@ -376,7 +376,7 @@ async def open_wire(
             except BaseException as error:
                 failed = isinstance(error, aiomqtt.MqttError | BrokerError)
                 if failed and not isinstance(error, Reconnect):
-                    wire.requests.lost()
+                    wire.requests.lost(hung_up=wire._lost is not None)
                 wire._drop("given up")
                 raise
             wire._hand_back()

@@ -187,10 +187,7 @@ class Daemon:
 
     def _deliver(self, wire: Wire, now: float) -> None:
         self.processor.collect(wire)
-        # On a backlog, the broker's next messages wait for our acknowledgements.
-        hurried = self._unacknowledged and self._listening.behind and not self.ledger.error
-        held = len(self._unacknowledged)
-        if self.ledger.commit(now) if hurried else self.ledger.commit_if_due(now, held):
+        if self._commit(now):
             wire.acknowledge(self._unacknowledged)
             self._unacknowledged = []
         if self._session.may_publish:
@@ -202,6 +199,13 @@ class Daemon:
             if self._event_log.allows("overload"):
                 log.warning("too far behind; dropped QoS 0 messages", count=wire.dropped)
             wire.dropped = 0
+
+    def _commit(self, now: float) -> bool:
+        """Commit if it is time. Returns whether all that was taken may be acknowledged."""
+        held = len(self._unacknowledged)
+        if held and self._listening.behind and not self.ledger.error:
+            return self.ledger.commit(now)  # the rest of the backlog waits for this
+        return self.ledger.commit_if_due(now, held)
 
     def _housekeep(self, now: float) -> None:
         self.ledger.poll(now)

@@ -84,8 +84,8 @@ class Marker:
         earlier = marker.store == self._store_id and marker.position[0] < self._start
         if not retained:
             if ours:
-                self.answers, self._heard = True, marker.position
-                self._processor.note("marker", marker.position)
+                self.answers, self._heard = True, max(self._heard, marker.position)
+                self._processor.note("marker", self._heard)
             elif self.answers:  # what comes before our own was only queued
                 self._meet_rival()
         elif ours or earlier:

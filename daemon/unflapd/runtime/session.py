@@ -270,7 +270,7 @@ class Session:
     def _intercept(self, message: Received) -> bool:
         """Deal with our own topics as they arrive, however many frames wait."""
         topic = message.topic
-        if not topic.endswith(_OWN_LEAVES):
+        if not (topic.endswith(_OWN_LEAVES) and topic.startswith(self.config.prefix)):
             return False
         if topic == self._marker_topic:
             self.marker.hear(message.payload, message.retain)

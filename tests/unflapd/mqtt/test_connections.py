@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -102,7 +103,26 @@ async def test_a_refused_subscription_says_so(tmp_path, daemons):
         assert not daemon.logged('"ready"')
 
 
-async def test_the_shipped_mosquitto_settings_are_accepted(mosquitto, daemons, peers):
+async def test_with_the_shipped_settings_a_backlog_at_qos_0_is_kept(each_mosquitto, daemons, peers):
     lines = (Path(__file__).parents[3] / "config/mosquitto.conf").read_text().splitlines()
-    broker = mosquitto(*lines)
-    await assert_works(await peers(broker.port), daemons(broker.url, SCORES))
+    broker = each_mosquitto(*lines)
+    peer, daemon = await peers(broker.port), await daemons(broker.url, SCORES).start()
+    daemon.stop()
+    for score in [0] * 3000 + [1] * 3:
+        peer.publish("unflap/a/frame", score, qos=0)
+    await until(peer.publish("flushed", "").is_published)
+    await daemon.start()
+    assert (await peer.expect("unflap/a/alert"))[0]["frame"] == 3000
+    assert not daemon.logged('"warning"') + daemon.logged('"error"')
+
+
+async def test_a_capture_says_at_which_qos_each_message_came(broker, peers, tmp_path):
+    peer, capture = await peers(broker.port), tmp_path / "capture.jsonl"
+    for qos in (0, 1):
+        peer.publish(f"unflap/r{qos}/frame", "ON", qos, retain=True)
+    await until(peer.publish("flushed", "").is_published)
+    command = ["record", "--broker", broker.url, "--out", capture, "--count", "2"]
+    subprocess.run([sys.executable, "-m", "unflapd", *command], check=True)
+    lines = [json.loads(line) for line in capture.read_text().splitlines()]
+    found = {line["topic"]: line.get("qos", 1) for line in lines if "topic" in line}
+    assert found == {"unflap/r0/frame": 0, "unflap/r1/frame": 1}

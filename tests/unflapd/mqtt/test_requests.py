@@ -73,7 +73,7 @@ def offer(topics, denials, hangs_up_on):
             return [
                 topics[each - 1] for each in sorted(requests.confirmed - requests.refused)
             ], attempt
-        requests.lost()
+        requests.lost(hung_up=True)
     pytest.fail("it never got through")
 
 
@@ -96,5 +96,17 @@ def test_connections_that_are_cut_now_and_then_deny_nothing():
         requests.publish(1, "a", b"", False)
         requests.confirm(1, 0)
         requests.publish(2, "a", b"", False)
-        requests.lost()
+        requests.lost(hung_up=True)
     assert not denials.denied
+
+
+@pytest.mark.parametrize(("answers", "hung_up", "pause"), [(1, 1, 300), (0, 1, 10), (1, 0, 10)])
+def test_only_a_broker_that_works_and_hangs_up_is_asked_ever_more_seldom(answers, hung_up, pause):
+    denials = Denials()
+    for _ in range(10):
+        denials.denied = {request: (0.0, last) for request, (_, last) in denials.denied.items()}
+        requests, _ = connection(denials)
+        requests.answered = answers
+        requests.publish(1, "a", b"", False)
+        requests.lost(hung_up)
+    assert denials.denied[publishing("a")][1] == pause

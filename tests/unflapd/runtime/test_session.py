@@ -100,6 +100,12 @@ async def test_two_daemons_on_a_prefix_say_so_and_the_one_that_stays_is_online(
     assert states(peer) == ["active"]  # the second did not close what it has no source for
 
 
+async def test_two_daemons_that_push_each_other_off_one_client_id_say_why(broker, daemons):
+    config = '[broker]\nclient_id = "same"\n' + SCORES
+    for each in [daemons(broker.url, config).launch() for _ in range(2)]:
+        await each.expect_log("another daemon uses this prefix")
+
+
 @pytest.mark.parametrize("backup", [False, True], ids=["lost", "restored"])
 async def test_an_episode_that_the_store_does_not_know_still_ends(
     mosquitto, daemons, peers, backup
