@@ -3,25 +3,21 @@
 python -m benchmarks.connection
 """
 
-import contextlib
+import asyncio
 import statistics
-import sys
+import tempfile
 import time
+from pathlib import Path
 
-import numpy as np
-
-from benchmarks.rig import Rig, daemon, messages
-from unflapd.cli import main
-from unflapd.mqtt import wire
+from benchmarks.rig import BROKER_SETTINGS, Rig, daemon, messages
+from tests.brokers import MOSQUITTOS, BrokerProcess
+from unflapd.config import Broker
+from unflapd.loop import run_loop
+from unflapd.mqtt.wire import Received, open_wire
 
 DELAY = 0.3
 TIMED = f'[[source]]\nmodel = "score"\non_after = "{DELAY}s"\noff_after = "{DELAY}s"'
-REACHES = {
-    "reading": "Reading without paho's message objects",
-    "publishing": "Publishing without them",
-    "writing": "One write for each batch",
-}
-ROUNDS, COUNT = 5, 4000
+ROUNDS, COUNT, BATCH = 9, 2000, 20
 
 
 def lateness(count=40):
@@ -37,80 +33,108 @@ def lateness(count=40):
     return [(end - start - DELAY) * 1e3 for start, end in zip(sent, heard, strict=True)]
 
 
-def use_public_calls(reach):
-    """Make every connection of this process do without one of its shortcuts."""
-    take_over = wire.Wire._take_over
-
-    def undo(self):
-        take_over(self)
-        paho = self._paho
-
-        def on_message(_client, _data, m):
-            self._receive(wire.Received(m.topic, m.payload, m.mid, m.qos, m.dup, m.retain))
-
-        def on_publish(_client, _data, packet_id, _reason, _properties):
-            self._read_bytes += 2
-            self.requests.confirm(packet_id, 0)
-
-        def publish(topic, payload, retain=False):
-            packet_id = paho.publish(topic, payload, 1, retain).mid
-            self.requests.awaited[packet_id] = topic
-            return packet_id
-
-        if reach == "reading":
-            del paho._handle_publish
-            paho.on_message = on_message
-        elif reach == "publishing":
-            del paho._handle_pubackcomp
-            paho._max_inflight_messages = 0
-            paho.on_publish, self.publish = on_publish, publish
-        elif reach == "writing":
-            del paho._sock_send
-
-    wire.Wire._take_over = undo
+def as_it_is(wire):
+    pass
 
 
-def without(reach):
-    def command(port, folder):
-        return [sys.executable, "-m", "benchmarks.connection", reach, *daemon()(port, folder)[3:]]
+def with_on_message(wire):
+    def on_message(_client, _data, m):
+        wire._receive(Received(m.topic, m.payload, m.mid, m.qos, m.dup, m.retain))
 
-    return command
+    del wire._paho._handle_publish
+    wire._paho.on_message = on_message
 
 
-def reaches():
-    """For each reach, how much more CPU a frame takes without it: quiet, and busy."""
-    with contextlib.ExitStack() as stack:
-        rigs = {name: stack.enter_context(Rig(without(name))) for name in ("none", *REACHES)}
-        for rig in rigs.values():
-            rig.send(messages(1000))
-        costs = {(name, busy): [] for busy in (False, True) for name in rigs}
-        for turn in range(2 * ROUNDS):
-            busy, start = turn >= ROUNDS, 1000 + turn * COUNT
-            for name, rig in rigs.items():
-                costs[name, busy].append(rig.cost(messages(COUNT, busy=busy, start=start)))
-    cost = {case: statistics.median(each) for case, each in costs.items()}
+def with_publish(wire):
+    def publish(topic, payload):
+        wire.requests.awaited[paho.publish(topic, payload, 1).mid] = topic
+
+    paho = wire._paho
+    del paho._handle_pubackcomp
+    paho._max_inflight_messages = 0
+    paho.on_publish = lambda _client, _data, packet_id, *_: wire.requests.confirm(packet_id, 0)
+    wire.publish = publish
+
+
+def without_buffers(wire):
+    def read():
+        before = None
+        while before != (before := len(wire.inbox) + len(wire.confirmed)):
+            wire._paho.loop_read()
+
+    del wire._paho._sock_recv, wire._paho._sock_send
+    wire._read = read
+
+
+VARIANTS = {
+    "As it is": as_it_is,
+    "With paho's `on_message`": with_on_message,
+    "With paho's `publish`": with_publish,
+    "Without the socket's buffers": without_buffers,
+}
+
+
+async def round_trip(broker, change, frames):
+    """CPU microseconds to publish a frame, and to receive and acknowledge one."""
+    news = asyncio.Event()
+
+    async def until(condition):
+        while not condition():
+            await news.wait()
+            news.clear()
+
+    async with open_wire(broker, "reader", None, news.set, durable=True) as wire:
+        await wire.subscribe(["unflap/#"], 1)
+    async with open_wire(broker, "writer", None, news.set, durable=False) as wire:
+        change(wire)
+        began = time.process_time()
+        for end in range(BATCH, COUNT + 1, BATCH):
+            for frame in frames[end - BATCH : end]:
+                wire.publish(*frame)
+            wire.flush()
+            await until(lambda end=end: len(wire.confirmed) == end)
+        publishing = time.process_time() - began
+    async with open_wire(broker, "reader", None, news.set, durable=True) as wire:
+        change(wire)
+        began, left = time.process_time(), COUNT
+        while left > 0:
+            await until(lambda: wire.inbox)
+            batch = wire.take()
+            wire.acknowledge(batch)
+            wire.flush()
+            left -= len(batch)
+        receiving = time.process_time() - began
+        await wire.unsubscribe(["unflap/#"])  # by its answer, the broker has read the rest
+    return publishing / COUNT * 1e6, receiving / COUNT * 1e6
+
+
+async def reaches():
+    """The variants take turns, so that a busy spell hits them all."""
+    frames, costs = list(messages(COUNT)), {name: [] for name in VARIANTS}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        BrokerProcess(MOSQUITTOS[0], Path(folder), BROKER_SETTINGS) as running,
+    ):
+        for _ in range(ROUNDS):
+            for name, change in VARIANTS.items():
+                costs[name].append(await round_trip(Broker(url=running.url), change, frames))
     return {
-        name: [cost[name, busy] / cost["none", busy] - 1 for busy in (False, True)]
-        for name in REACHES
+        name: [*map(statistics.median, zip(*each, strict=True))] for name, each in costs.items()
     }
 
 
 def measure():
     late = lateness()
     return [
-        ("A timed alert after its moment, median", f"{np.median(late):.1f} ms"),
+        ("A timed alert after its moment, median", f"{statistics.median(late):.1f} ms"),
         ("A timed alert after its moment, worst of 40", f"{max(late):.1f} ms"),
         *(
-            (f"{REACHES[name]}: CPU if undone, quiet and busy", f"{quiet:+.0%}, {busy:+.0%}")
-            for name, (quiet, busy) in reaches().items()
+            (f"{name}: CPU to publish, and to receive", f"{out:.1f} µs, {back:.1f} µs")
+            for name, (out, back) in run_loop(reaches()).items()
         ),
     ]
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        use_public_calls(sys.argv.pop(1))
-        main()
-    else:
-        for row in measure():
-            print(": ".join(row))
+    for row in measure():
+        print(": ".join(row))

@@ -2,17 +2,18 @@
 
 aiomqtt connects, subscribes and disconnects. It cannot defer acknowledgements and it drops the DUP
 flag, so messages go to and from the paho client inside it. Beyond that, three shortcuts use paho's
-private names. Each saves about a tenth of the daemon's CPU or more:
+private names. Each saves a tenth of the daemon's CPU or more, as benchmarks/connection.py shows:
 
 - Incoming messages skip paho's message object, which holds a lock (`_handle_publish`).
 - So do outgoing ones, as the outbox is their record (`_send_publish`, `_handle_pubackcomp`).
-- A batch's acknowledgements and publishes leave in one system call (`_sock_send`).
+- Buffers turn five system calls a message into two a batch (`_sock_recv`, `_sock_send`).
 
 pyproject.toml bounds the versions of both libraries, and test_wire.py tries each reach.
 """
 
 import asyncio
 import contextlib
+import io
 import math
 import secrets
 import socket
@@ -54,6 +55,7 @@ _BATCH_MESSAGES, _BATCH_BYTES = 256, 2**20
 _CHUNK_BYTES = 2**18  # read or written at a time
 _MESSAGE_OVERHEAD = 400  # bytes
 _QUICK_ACK = getattr(socket, "TCP_QUICKACK", 0)  # Linux has it
+_CLOSED = "the broker closed it"
 _NEVER_EXPIRES = 2**32 - 1
 _HUNG_UP, _NO_RETAIN, _NO_QOS = 0x80, 0x9A, 0x9B  # in answer to a CONNECT
 
@@ -115,8 +117,8 @@ class Wire:
         self._taking = False
         self._pacing = Pacing()
         self._resting: asyncio.TimerHandle | None = None
-        self._read_bytes = 0
-        self._unsent = bytearray()
+        self._received, self._unsent = io.BytesIO(), bytearray()
+        self._has_read = False  # since the last flush
         self._accepted = False
         self._lost: str | None = None  # why the connection has ended
         self._paho = paho = client._client
@@ -199,7 +201,7 @@ class Wire:
 
     def flush(self) -> None:
         """Write what paho has queued, in one piece."""
-        sock, has_read, self._read_bytes = self._paho.socket(), self._read_bytes > 0, 0
+        sock, has_read, self._has_read = self._paho.socket(), self._has_read, False
         if sock is None:
             return
         if not (self._unsent or self._paho.want_write()):
@@ -226,8 +228,8 @@ class Wire:
         paho, sock = self._paho, self._paho.socket()
         self.check()
         assert sock is not None
-        self._descriptor, self._send = sock.fileno(), paho._sock_send
-        paho._sock_send = self._to_buffer  # type: ignore[method-assign,assignment]
+        self._descriptor, self._recv, self._send = sock.fileno(), paho._sock_recv, paho._sock_send
+        paho._sock_recv, paho._sock_send = self._from_buffer, self._to_buffer  # type: ignore[method-assign,assignment]
         paho.on_socket_register_write = lambda *_: self._loop.call_soon(self.flush)  # type: ignore[assignment]
         paho.on_socket_unregister_write = None
         tell_closed: Any = paho.on_socket_close
@@ -252,6 +254,11 @@ class Wire:
             self._paho._sock_send = len  # type: ignore[method-assign,assignment]
             self._paho.disconnect()
             self._paho.loop_write()
+
+    def _from_buffer(self, size: int) -> bytes:
+        if data := self._received.read(size):
+            return data
+        raise BlockingIOError
 
     def _to_buffer(self, data: bytes) -> int:
         self._unsent += data
@@ -287,17 +294,22 @@ class Wire:
             self._loop.add_reader(self._descriptor, self._on_readable)
 
     def _read(self) -> None:
-        """Read packets until none is left, or a chunk's worth."""
-        paho, self._read_bytes = self._paho, 0
-        self.requests.receiving = True
-        while True:
-            before = self._read_bytes
-            if paho.loop_read():
+        budget = _CHUNK_BYTES
+        while (sock := self._paho.socket()) is not None:
+            try:
+                data = self._recv(_CHUNK_BYTES)
+            except BlockingIOError:
                 return
-            if before < self._read_bytes < _CHUNK_BYTES:
-                continue
-            # TLS may hold more than the socket tells.
-            if not getattr(paho.socket(), "pending", bool)():
+            if not data:
+                raise ConnectionResetError(_CLOSED)
+            self.requests.receiving = self._has_read = True
+            self._received = received = io.BytesIO(data)
+            while received.tell() < len(data):
+                if self._paho.loop_read():
+                    return
+            # TLS and websockets give one record at a time, and may hold more than the socket tells.
+            budget -= len(data) + _MESSAGE_OVERHEAD
+            if not hasattr(sock, "pending") or (budget <= 0 and not sock.pending()):
                 return
 
     def _on_message(self) -> MQTTErrorCode:
@@ -311,21 +323,19 @@ class Wire:
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def _receive(self, message: Received) -> None:
-        weight, qos = _weight(message), message.qos
-        self._read_bytes += weight
+        qos = message.qos
         if self.intercept and self.intercept(message):
             return
         if self.overrun or self.inbox_bytes >= MAX_INBOX_BYTES / (1 if qos else 2):
             self.overrun |= qos > 0
             self.dropped += qos == 0
         else:
-            self.inbox_bytes += weight
+            self.inbox_bytes += _weight(message)
             self.inbox.append(message)
 
     def _on_confirmation(self, _: str) -> MQTTErrorCode:
         puback = self._paho._in_packet["packet"]  # the packet id, then perhaps a reason code
         code = puback[2] if len(puback) > 2 and puback[2] >= REFUSED else 0
-        self._read_bytes += len(puback)
         self.requests.confirm(int.from_bytes(puback[:2]), code)
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
@@ -336,7 +346,7 @@ class Wire:
 
     def _on_disconnect(self, paho: Any, data: Any, flags: Any, reason: Any, _: Any) -> None:
         told = flags.is_disconnect_packet_from_server or reason.value != _HUNG_UP
-        self._lost = self._lost or (str(reason) if told else "the broker closed it")
+        self._lost = self._lost or (str(reason) if told else _CLOSED)
         if not self._accepted:  # aiomqtt would go on waiting, and then say "Operation timed out"
             hung_up = ReasonCode(PacketTypes.CONNACK, identifier=_HUNG_UP)
             self._tell_connected(paho, data, flags, hung_up, None)

@@ -62,6 +62,20 @@ async def test_a_batch_leaves_in_one_system_call(mosquitto, monkeypatch):
         await until(lambda: len(wire.confirmed) == 50)
 
 
+async def test_a_batch_is_read_in_one_system_call(mosquitto, peers, monkeypatch):
+    broker, calls, recv = mosquitto("set_tcp_nodelay true"), [], socket.socket.recv
+    peer = await peers(broker.port, ["a"])
+    async with wire_to(broker) as wire:
+        await wire.subscribe(["a"], 0)
+        for _ in range(50):
+            last = peer.publish("a", "x")
+        last.wait_for_publish()  # which blocks the loop, so they gather in the socket
+        ours = wire.client._client.socket()
+        monkeypatch.setattr(socket.socket, "recv", lambda *it: calls.append(it[0]) or recv(*it))
+        await until(lambda: len(wire.inbox) == 50)
+        assert 1 <= calls.count(ours) < 25
+
+
 async def test_the_will_goes_out_after_a_failure_and_not_after_a_goodbye(mosquitto, peers):
     broker = mosquitto()
     peer = await peers(broker.port)
