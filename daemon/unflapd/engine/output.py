@@ -73,7 +73,10 @@ class Observer:
     def stretched(
         self, region: "Region", moment: Moment, clock: float, changes: list[Change]
     ) -> None:
-        """After each reading and timer of a timed region. Its decoder has the rates from now on."""
+        """After each timer of a timed region, and each reading that is not a mere repeat.
+
+        Its decoder has the rates from now on.
+        """
 
     def flushed(self, region: "Region", changes: list[Change]) -> None:
         """A timed region's sequence has ended, by `end` or (unpublished) with its recording."""

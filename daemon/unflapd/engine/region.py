@@ -139,7 +139,7 @@ class Region(StoredRegion, kw_only=True, eq=False):
         if type(decoding) is ByTime and input.repeats(message, frames):
             output.stats.frames += 1
             self.frames += 1
-            if output.observers or feed.source.decisions:
+            if feed.source.decisions:
                 decoding.stretch(self, message.time, message.clock, UNMARKED, False)
             return
         if type(decoding) is ByTime or feed.timed or (frames.on_off and feed.is_switch(frames)):

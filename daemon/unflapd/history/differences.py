@@ -42,7 +42,7 @@ def difference(
         for old, new in _pairs(old_runs[key], new_runs[key]):
             if not any(each and each.decided >= start and each.time <= end for each in (old, new)):
                 continue
-            if old and new and _near(old.time, new.time) and _near(old.decided, new.decided):
+            if old and new and near(old.time, new.time) and near(old.decided, new.decided):
                 same += 1
             elif old and new:
                 move.append(Move(old, new))
@@ -58,7 +58,7 @@ def _order(alert: Published) -> tuple[float, str]:
     return alert.decided, alert.region
 
 
-def _near(first: float, second: float) -> bool:
+def near(first: float, second: float) -> bool:
     return abs(first - second) <= _SAME_MOMENT
 
 
@@ -76,7 +76,7 @@ def _pairs(old: list[_Run], new: list[_Run]) -> Iterator[tuple[Published | None,
     while old and new:
         (first, first_end), (second, second_end) = old[-1], new[-1]
         overlap = min(first_end, second_end) - max(first.time, second.time)
-        if overlap > _SAME_MOMENT or _near(first.time, second.time):
+        if overlap > _SAME_MOMENT or near(first.time, second.time):
             yield old.pop()[0], new.pop()[0]
         elif first.time < second.time:
             yield old.pop()[0], None

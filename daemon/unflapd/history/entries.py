@@ -98,6 +98,8 @@ class Published(Stored, tag="alert"):
     muted: bool
     frame: int
     picture: bool = False
+    seq: int | None = None
+    ts: int | float | str | None = None
 
 
 class Changed(Stored, tag="state"):

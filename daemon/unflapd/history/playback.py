@@ -6,21 +6,24 @@ gives what came from outside, so any difference from what was published is due t
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
+import msgspec
 import numpy as np
 
 from unflap import InputError
 from unflap.arrays import Floats
 from unflapd.config import topics
 from unflapd.engine import Engine
-from unflapd.engine.events import Event
+from unflapd.engine.events import Alert, Event
 from unflapd.engine.feed import Feed
 from unflapd.history.archive import Archive, alerts_in
+from unflapd.history.differences import near
 from unflapd.history.entries import (
     BLANK,
     END,
@@ -48,12 +51,16 @@ _COLD_LEAD_IN = 86400.0  # without a snapshot
 
 # The clock, the order, the time, and a note or else a `_Target` with a message and its frames.
 _Item: TypeAlias = tuple[float, int, float, Any, Message | None, Any]
+_CLOCK, _ORDER = itemgetter(0), itemgetter(1)
 
 
 class _Target(NamedTuple):
     feed: Feed
     zone: str | None
     declared: Channel
+
+
+_Targets: TypeAlias = dict[int, _Target | None]  # by a segment's numbers for its inputs
 
 
 def feed_of(declared: Channel, feeds: Sequence[Feed]) -> Feed | None:
@@ -115,6 +122,8 @@ class Playback:
         self._segments = [(each, each.entries(region)) for each in segments]
         self.entries = [entry for _, entries in self._segments for entry in entries]
         self.published = alerts_in(self.entries)
+        marked = (each for each in self.published if (each.seq, each.ts) != (None, None))
+        self._marked = {(each.region, each.frame): each for each in marked}
         self._note_change_of_settings(segments)
 
     def _note_change_of_settings(self, segments: list[Segment]) -> None:
@@ -149,10 +158,12 @@ class Playback:
                 if type(note) is not Tick or note.clock <= resumed_at
             ]
             channels = [entry for entry in entries if type(entry) is Channel]
-            for declared, rows in _rows_by_channel(segment, wanted, channels):
-                items += _items(declared, rows, targets.get(_kind(declared)), shift)
-            items.sort(key=itemgetter(0, 1))
-            yield from self._play_items(engine, items)
+            own_targets = {each.number: targets.get(_kind(each)) for each in channels}
+            for declared, rows in _rows_by_form(segment, wanted, channels, own_targets):
+                items += _items(declared, rows, own_targets, shift)
+            for key in (_ORDER, _CLOCK):  # twice is quicker than once by pairs
+                items.sort(key=key)
+            yield from map(self._with_marks, self._play_items(engine, items))
             self.played += 1 / len(self._segments)
 
     def _targets(self, feeds: Sequence[Feed]) -> dict[tuple[ChannelKey, str, int], _Target]:
@@ -181,6 +192,15 @@ class Playback:
             raise InputError(f"{self.notes[-1]}; `unflap record` keeps whole messages")
         return usable
 
+    def _with_marks(self, events: list[Event]) -> list[Event]:
+        """Rows have no `seq` or `ts`, but those of the frames that raised alerts are known."""
+        for place, event in enumerate(events if self._marked else ()):
+            if type(event) is Alert:
+                known = self._marked.get((event.region, event.frame))
+                if known and near(known.time, event.time):
+                    events[place] = msgspec.structs.replace(event, mark=Mark(known.seq, known.ts))
+        return events
+
     def _play_items(self, engine: Engine, items: list[_Item]) -> Iterator[list[Event]]:
         for clock, _, time, what, message, frames in items:
             if self.warming and time >= self.start:
@@ -207,32 +227,35 @@ def _kind(declared: Channel) -> tuple[ChannelKey, str, int]:
     return declared.key, declared.scorer, declared.width
 
 
-def _rows_by_channel(
-    segment: Segment, region: str | None, channels: list[Channel]
+def _rows_by_form(
+    segment: Segment, region: str | None, channels: list[Channel], targets: _Targets
 ) -> Iterator[tuple[Channel, Rows]]:
-    by_number = {declared.number: declared for declared in channels}
-    for table in segment.rows(region).values() if channels else ():
-        table = table[np.argsort(table["input"], kind="stable")]
-        numbers, starts = np.unique(table["input"], return_index=True)
-        for number, rows in zip(numbers.tolist(), np.split(table, starts[1:]), strict=True):
-            if number in by_number:
-                yield by_number[number], rows
+    """Inputs whose rows have the same form are taken together, with one to stand for them."""
+    alike = defaultdict(list)
+    for declared in channels:
+        if declared.kind == "level" or targets[declared.number]:
+            alike[declared.kind, declared.width, declared.shape].append(declared)
+    tables = segment.rows(region) if alike else {}
+    for (_, width, _), group in alike.items():
+        if (table := tables.get(width)) is not None:
+            rows = table[np.isin(table["input"], [declared.number for declared in group])]
+            if len(rows):
+                yield group[0], rows
 
 
-def _items(declared: Channel, rows: Rows, target: _Target | None, shift: float) -> Iterable[_Item]:
+def _items(declared: Channel, rows: Rows, targets: _Targets, shift: float) -> Iterable[_Item]:
     if declared.kind == "level":
         # Asking at the very moment at which a timer fired gives its alert the same time.
         timers = rows[rows["flags"] == TIMER][["clock", "order", "time"]].tolist()
         return [(clock + shift, order, time, None, None, None) for clock, order, time in timers]
-    if target is None:
-        return []
     frames, rows = _frames(declared, rows), rows[rows["flags"] & MORE == 0]
     clocks, times, flags = (rows["clock"] + shift).tolist(), rows["time"].tolist(), rows["flags"]
     retained, stale = ((flags & bit > 0).tolist() for bit in (RETAINED, STALE))
     waited, qos = rows["waited"].tolist(), (flags & QOS).tolist()
-    topic, empty = repeat(declared.topic), repeat(b"")
-    messages = map(Message, topic, empty, times, clocks, retained, waited, qos, stale)
-    return zip(clocks, rows["order"].tolist(), times, repeat(target), messages, frames)
+    own: list[Any] = [targets[number] for number in rows["input"].tolist()]
+    names = [target.declared.topic for target in own]
+    messages = map(Message, names, repeat(b""), times, clocks, retained, waited, qos, stale)
+    return zip(clocks, rows["order"].tolist(), times, own, messages, frames, strict=True)
 
 
 def _frames(declared: Channel, rows: Rows) -> Iterator[Frames]:

@@ -209,6 +209,8 @@ class HistoryRecorder(Observer):
         width = math.prod(feed.shape or ())  # a bare `nan` stands for a whole missing reading
         table = np.broadcast_to(values.reshape(len(values), -1), (len(values), width))
         self._add(input, kind, table, ON_OFF * frames.on_off)
+        if region.decoder:  # the segment needs the level even if it only hears repeats
+            self.stretched(region, (message.time, 0, None, None), message.clock, [])
 
     def weighed(self, region: Region, input: Input, costs: Floats) -> None:
         if not keeps_readings(input.feed):
@@ -399,6 +401,7 @@ def published(alert: events.Alert, picture: bool = False) -> entries.Published:
     return entries.Published(
         alert.region, alert.id, alert.episode, alert.state, alert.previous, alert.time,
         alert.decided, alert.lasted, alert.reason, alert.forced, alert.muted, alert.frame, picture,
+        alert.mark.seq, alert.mark.ts,
     )  # fmt: skip
 
 

@@ -45,6 +45,7 @@ OVERVIEW_BUCKETS = 16
 
 Part = TypeVar("Part")
 Complain = Callable[[Exception], None]
+Fetch = Callable[[list[str]], list[bytes]]  # those of the named parts that a segment has
 
 _DAMAGED = "it is damaged"
 _SHARDS = 32
@@ -69,10 +70,8 @@ class Unreadable(ValueError):
 class Segment:
     """A stretch of the history. Where `region` is None, a method answers for all regions."""
 
-    def __init__(
-        self, start: float, end: float, part: Callable[[str], bytes | None], complain: Complain
-    ) -> None:
-        self.start, self.end, self._part, self._complain = start, end, part, complain
+    def __init__(self, start: float, end: float, fetch: Fetch, complain: Complain) -> None:
+        self.start, self.end, self._fetch, self._complain = start, end, fetch, complain
 
     def entries(self, region: str | None) -> list[Entry]:
         found = [entry for part in self._parts("entries", region, _entries) for entry in part]
@@ -80,38 +79,36 @@ class Segment:
 
     def rows(self, region: str | None) -> dict[int, Rows]:
         """By width. Rows of other regions may be among them."""
-        found: defaultdict[int, list[Rows]] = defaultdict(list)
+        found: defaultdict[int, list[bytes]] = defaultdict(list)
         for part in self._parts("rows", region, _tables):
             for width, planes in part.items():
-                found[width].append(_from_planes(planes, width))
-        return {width: _joined(tables) for width, tables in found.items()}
+                found[width].append(planes)
+        return {width: _from_planes(tables, width) for width, tables in found.items()}
 
     def pictures(self, region: str) -> list[Picture]:
         return [each for part in self._parts("pictures", region, _pictures) for each in part]
 
     def notes(self) -> list[AnyNote]:
-        return self._read("notes", _notes) or []
+        return next(iter(self._read(["notes"], _notes)), [])
 
     def snapshot(self) -> dict[str, bytes] | None:
         """The engine's records as they were when the segment began."""
-        return self._read("snapshot", _snapshot)
+        return next(iter(self._read(["snapshot"], _snapshot)), None)
 
-    def _parts(
-        self, kind: str, region: str | None, decode: Callable[[bytes], Part]
-    ) -> Iterator[Part]:
+    def _parts(self, kind: str, region: str | None, decode: Callable[[bytes], Part]) -> list[Part]:
         shards = range(_SHARDS) if region is None else [_shard(region)]
-        return filter(None, (self._read(f"{kind} {shard}", decode) for shard in shards))
+        return self._read([f"{kind} {shard}" for shard in shards], decode)
 
-    def _read(self, name: str, decode: Callable[[bytes], Part]) -> Part | None:
+    def _read(self, names: list[str], decode: Callable[[bytes], Part]) -> list[Part]:
         try:
-            return decode(part) if (part := self._part(name)) else None
+            return list(map(decode, self._fetch(names)))
         except FileNotFoundError:
             pass  # it has just grown too old
         except (zlib.error, msgspec.DecodeError):
             self._complain(Unreadable(_DAMAGED))
         except (OSError, Unreadable) as error:
             self._complain(error)
-        return None
+        return []
 
 
 def block(content: object) -> bytes:
@@ -123,7 +120,12 @@ def read_journal(journal: bytes) -> Segment | None:
     """None if it holds nothing."""
     if not (chunks := _chunks(journal)):
         return None
-    return Segment(*_span(chunks), _split(chunks).get, complain=lambda error: None)
+    parts = _split(chunks)
+    return Segment(
+        *_span(chunks),
+        fetch=lambda names: [parts[name] for name in names if name in parts],
+        complain=lambda error: None,
+    )
 
 
 def _chunks(journal: bytes) -> list[JournalChunk]:
@@ -210,14 +212,10 @@ def _overviews(inputs: list[Channel], rows: Rows, until: float) -> Iterator[Over
         yield Overview(inputs[number].region, number, thinned, int(counts[number]))
 
 
-def _from_planes(planes: bytes, width: int) -> Rows:
+def _from_planes(tables: list[bytes], width: int) -> Rows:
     kind = row_type(width)
-    return np.frombuffer(planes, np.uint8).reshape(kind.itemsize, -1).T.ravel().view(kind)
-
-
-def _joined(tables: list[Rows]) -> Rows:
-    """As bytes, since numpy is slow to compare the types of structured arrays."""
-    return np.concatenate([table.view(np.uint8) for table in tables]).view(tables[0].dtype)
+    planes = [np.frombuffer(table, np.uint8).reshape(kind.itemsize, -1) for table in tables]
+    return np.concatenate(planes, axis=1).T.ravel().view(kind)
 
 
 class File(NamedTuple):
@@ -276,30 +274,18 @@ def seal(journal: Path) -> None:
     journal.unlink()
 
 
-class _Parts:
-    """Reads the parts of a sealed segment as they are asked for."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._index: bytes | None = None  # left packed: a month of them would take megabytes
-
-    def __call__(self, name: str) -> bytes | None:
-        if self._index is None:
-            head = self._read(0, 4096)  # more than any index takes
-            _check_header(head)
-            self._index = _block_at(head, len(HEADER))
-        if not self._index:
+def _fetch(path: Path, names: list[str]) -> list[bytes]:
+    """From a sealed segment. Its index is not kept: a month of them would take megabytes."""
+    with path.open("rb", buffering=0) as file:
+        head = file.read(4096)  # more than any index takes
+        _check_header(head)
+        if not (packed := _block_at(head, len(HEADER))):
             raise Unreadable(_DAMAGED)
-        if name.encode() not in self._index or not (found := _index(self._index).get(name)):
-            return None
-        place, length = found
-        first = len(HEADER) + _BLOCK.size + len(self._index)
-        return zlib.decompress(self._read(first + place, length))
-
-    def _read(self, place: int, length: int) -> bytes:
-        with self._path.open("rb", buffering=0) as file:
-            file.seek(place)
-            return file.read(length)
+        index, first, parts = _index(packed), len(HEADER) + _BLOCK.size + len(packed), []
+        for place, length in (index[name] for name in names if name in index):
+            file.seek(first + place)
+            parts.append(zlib.decompress(file.read(length)))
+        return parts
 
 
 def read_folder(folder: Path, complain: Callable[[Path, Exception], None]) -> list[Segment]:
@@ -307,7 +293,7 @@ def read_folder(folder: Path, complain: Callable[[Path, Exception], None]) -> li
     segments = []
     for _, path, start, end in list_files(folder) if folder.exists() else []:
         if start is not None and end is not None:
-            segments.append(Segment(start, end, _Parts(path), partial(complain, path)))
+            segments.append(Segment(start, end, partial(_fetch, path), partial(complain, path)))
             continue
         try:
             if segment := read_journal(path.read_bytes()):

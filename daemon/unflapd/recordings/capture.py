@@ -15,6 +15,7 @@ import msgspec
 from unflap import InputError
 from unflapd.limits import MAX_PAYLOAD_BYTES
 from unflapd.messages import Message
+from unflapd.payloads import documents
 from unflapd.recordings.files import error_at
 from unflapd.recordings.items import Elapsed
 
@@ -36,6 +37,18 @@ class _Line(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     retained: bool = False
     qos: Annotated[int, msgspec.Meta(ge=0, le=2)] = 1
     waited: Seconds = 0.0
+
+
+_decode = msgspec.json.Decoder(_Line).decode
+
+
+def parse_line(text: str) -> Any:
+    """A line as unflap writes it is decoded in one step, and any other as plain JSON."""
+    try:
+        line = _decode(text)
+    except (ValueError, RecursionError):
+        return documents.parse(text)
+    return line if line.version is None else documents.parse(text)
 
 
 def starts_capture(path: Path) -> bool:
@@ -68,22 +81,27 @@ def is_capture(first: Any) -> bool:
     )
 
 
-def read_capture(path: Path, documents: Iterable[tuple[int, Any]]) -> Iterator[Message | Elapsed]:
+def read_capture(path: Path, lines: Iterable[tuple[int, Any]]) -> Iterator[Message | Elapsed]:
+    """`lines` are numbered, and have been through `parse_line`."""
     clock = 0.0
-    for number, document in documents:
+    for number, parsed in lines:
         try:
-            if isinstance(document, dict) and document.get("version", VERSION) != VERSION:
-                raise InputError(
-                    f"this is a version {document['version']!r} capture, "
-                    f"and this unflap reads version {VERSION}"
-                )
-            line = msgspec.convert(document, _Line, strict=False)
+            line = parsed if type(parsed) is _Line else _converted(parsed)
             if line.clock < clock:
                 raise InputError("the clock goes back; give separate captures as separate files")
             clock = line.clock
             yield _item(line)
         except (InputError, msgspec.ValidationError) as error:
             raise error_at(path, number, error) from None
+
+
+def _converted(document: Any) -> _Line:
+    if isinstance(document, dict) and document.get("version", VERSION) != VERSION:
+        raise InputError(
+            f"this is a version {document['version']!r} capture, "
+            f"and this unflap reads version {VERSION}"
+        )
+    return msgspec.convert(document, _Line, strict=False)
 
 
 def _item(line: _Line) -> Message | Elapsed:

@@ -1,7 +1,7 @@
 """JSON Lines: a frame on each line, with its region and label."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
@@ -14,7 +14,7 @@ from unflapd.messages import Frames, Message, Refusal
 from unflapd.payloads import documents
 from unflapd.payloads.reader import OBSERVATION_KEYS, parse
 from unflapd.recordings import columns, times
-from unflapd.recordings.capture import is_capture, read_capture
+from unflapd.recordings.capture import is_capture, parse_line, read_capture
 from unflapd.recordings.cells import is_class
 from unflapd.recordings.files import RecordingFile, error_at
 from unflapd.recordings.items import Gatherer, Item
@@ -38,7 +38,7 @@ def read_json_lines(recording: RecordingFile) -> Iterator[Item]:
     if first := next(parsed, None):
         parsed = chain([first], parsed)
         if is_capture(first[1]):
-            yield from read_capture(recording.path, parsed)
+            yield from read_capture(recording.path, _parse(recording, parse_line))
         elif is_message(first[1]):
             yield from read_json_log(recording, parsed)
         else:
@@ -56,12 +56,14 @@ def with_columns(recording: RecordingFile, messages: Iterator[Item]) -> Iterator
         yield item
 
 
-def _parse(recording: RecordingFile) -> Iterator[tuple[int, Any]]:
+def _parse(
+    recording: RecordingFile, decode: Callable[[str], Any] = documents.parse
+) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(recording.lines(), 1):
         if not (text := line.strip()):
             continue
         try:
-            yield number, documents.parse(text)
+            yield number, decode(text)
         except Refusal as refusal:
             if line.endswith("\n"):
                 cause = f"{refusal}; each line must be one whole JSON value"

@@ -101,3 +101,20 @@ def test_batches_and_the_ends_of_sequences_replay_as_they_came(houses):
         house.hold("unflap/a/frame", {"frames": scores, "end": True}, 1)
     assert len(house.alerts) == 4
     assert told(house.replayed()) == told(house.alerts)
+
+
+@pytest.mark.parametrize("timing", ["", 'on_after = "2s"\noff_after = "2s"'])
+def test_replayed_alerts_have_the_seq_and_ts_that_were_published(houses, timing):
+    house = houses(f'[[source]]\nmodel = "score"\n{timing}')
+    for seq, score in enumerate([0, 0, 0, 1, 1, 1, 1, 0, 0, 0, 0], 100):
+        house.hold("unflap/a/frame", {"score": score, "seq": seq, "ts": f"at {seq}"}, 1)
+    assert [alert.mark.seq for alert in house.alerts] == [103, 107]
+    assert [alert.mark for alert in house.replayed()] == [alert.mark for alert in house.alerts]
+
+
+async def test_the_level_is_drawn_where_hours_hold_nothing_but_repeats(houses):
+    house = houses()
+    for _ in range(30):
+        house.hold("plug", 900, 600)
+    drawn = await house.past.timeline("washer", house.time - 600, house.time)
+    assert set(drawn["level"]["last"]) == {1}

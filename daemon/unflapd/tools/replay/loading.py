@@ -1,8 +1,10 @@
 """From the files that a command was given, or from the history, to tracks with their labels."""
 
+import gc
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,6 +28,7 @@ from unflapd.tools.replay.player import Listener, Player
 from unflapd.tools.replay.tracks import Track
 
 _TOPICS_NAMED, _TOPICS_AS_REGIONS = 5, 200
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 @dataclass
@@ -80,7 +83,7 @@ class Loader:
             if not archive.between(start):
                 continue
             playback, player = Playback(archive, start), self._player(self.config, self.models)
-            with terminal.progress("replaying the history") as report:
+            with _working("replaying the history") as report:
                 tracks = player.play_history(playback, report)
             for track in tracks:
                 track.cut_at(np.array([playback.start]))
@@ -126,7 +129,7 @@ class Loader:
         known = feed.model.scorer.columns or self.columns
         if known and (selection.columns is None or _same_names(selection.columns, known)):
             selection = selection._replace(columns=known)
-        with terminal.progress(f"reading {path.name}") as report:
+        with _working(f"reading {path.name}") as report:
             recording = Recording(path, feed.reader, selection, report)
             try:
                 tracks = player.play(recording, feed)
@@ -203,6 +206,18 @@ class Loader:
                 )
             places[place] = labels.index(name) if name in labels else folded.index(name.casefold())
         return places[track.truth]
+
+
+@contextmanager
+def _working(task: str) -> Iterator[Callable[[float], None]]:
+    """Show progress, and look for garbage seldom: nearly all that is gathered stays."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        with terminal.progress(task) as report:
+            yield report
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _same_names(first: Sequence[str], second: Sequence[str]) -> bool:

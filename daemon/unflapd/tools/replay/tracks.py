@@ -137,15 +137,16 @@ class _Stretches:
         changes = self.changes + [(change, count - 1) for change in at_end]
         stamps = {id(change.stamp) for change, _ in changes}
         places = {id(each): at for at, each in enumerate(self.moments) if id(each) in stamps}
-        verdicts = np.zeros((count, 3), np.int64)
         label = changes[0][0].label if self._first is None and changes else self._first or 0
-        done = 0
-        for change, decided in changes:
-            begun = places.get(id(change.stamp), 0)
-            verdicts[done:begun, 0], label, done = label, change.label, begun
-            verdicts[begun:decided, 1] = np.arange(decided - begun, 0, -1)
-            verdicts[begun : decided + 1, 2] |= change.forced
-        verdicts[done:, 0] = label
+        labels, delays, forced = [label] * count, [0] * count, [False] * count
+        begins = [places.get(id(change.stamp), 0) for change, _ in changes]
+        for (change, decided), (begun, stop) in zip(
+            changes, pairwise([*begins, count]), strict=True
+        ):
+            labels[begun:stop] = [change.label] * (stop - begun)
+            delays[begun:decided] = range(decided - begun, 0, -1)
+            if change.forced:
+                forced[begun : decided + 1] = [True] * (decided + 1 - begun)
         return Track(
             region.name,
             region,
@@ -153,12 +154,12 @@ class _Stretches:
             values=Column(np.array(self.rates)),
             clocks=Column(np.array(self.clocks)),
             times=Column(np.array([moment[0] for moment in self.moments])),
-            verdicts=Column(verdicts),
+            verdicts=Column(np.array([labels, delays, forced], np.int64).T),
             length=count,
             readings=np.array([*(moment[1] for moment in self.moments), region.frames]),
             start=self._start,
             end_clock=clock + region.credited,
-            unpublished=count - done if at_end else 0,
+            unpublished=count - begins[-1] if at_end else 0,
         )
 
 

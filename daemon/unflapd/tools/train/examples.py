@@ -220,27 +220,36 @@ class _Notes(Observer):
     def __init__(self) -> None:
         self.seen: defaultdict[Region, list[_Seen]] = defaultdict(list)
         self.combined: set[Region] = set()
-        self._heard: dict[Region, Floats] = {}
+        self._heard: dict[Region, tuple[float, Floats]] = {}  # they may yet be credited with time
         self._last: dict[Region, Floats] = {}
 
     def heard(self, region: Region, input: Input, message: Message, frames: Frames) -> None:
+        self._keep(region)
         if len(region.inputs) > 1 or input.meter or input.feed.pulses or frames.costs is not None:
             self.combined.add(region)
         elif not frames.missing:
             scorer = input.feed.model.scorer
             sure = frames.on_off and isinstance(scorer, Classes)
-            self._heard[region] = frames.values * (scorer.scale if sure else 1.0)  # type: ignore[attr-defined]
+            values = frames.values * (scorer.scale if sure else 1.0)  # type: ignore[attr-defined]
+            self._heard[region] = message.clock, values
 
     def stretched(
         self, region: Region, moment: Moment, clock: float, changes: list[Change]
     ) -> None:
+        self._keep(region)
         seen, clock = self.seen[region], clock + region.credited
-        if (frames := self._heard.pop(region, None)) is not None:
-            self._last[region] = frames[-1]
-            seen += [_Seen(clock, frame) for frame in frames]
         live = any(each.live for each in region.inputs)
         if seen and live != (seen[-1].frame is not None):
             seen.append(_Seen(clock, self._last[region] if live else None))
+
+    def flushed(self, region: Region, changes: list[Change]) -> None:
+        self._keep(region)
+
+    def _keep(self, region: Region) -> None:
+        if region.decoder and region in self._heard:
+            clock, frames = self._heard.pop(region)
+            self._last[region] = frames[-1]
+            self.seen[region] += [_Seen(clock + region.credited, frame) for frame in frames]
 
 
 def _readings(loader: Loader, track: Track, seen: list[_Seen]) -> Readings:
