@@ -62,6 +62,8 @@ _HUNG_UP, _NO_RETAIN, _NO_QOS = 0x80, 0x9A, 0x9B  # in answer to a CONNECT
 _LONGEST_REST_MS = 2
 _SPARSE = 0.0015  # seconds between messages, from which a rest would gather nothing
 _WORTH_GATHERING = 14  # a stock Mosquitto sends no more than 20 ahead of our acknowledgements
+_CALM, _LONGEST_CALM_REST_MS = 5.0, 8  # that many seconds after the last alert
+_CALM_BATCH = 8  # RabbitMQ 3 sends only 10 ahead
 _MEMORY = 16  # messages
 
 
@@ -80,11 +82,13 @@ class Pacing:
     Waking up, committing and acknowledging cost as much as five frames, whatever the batch's size.
     So a steady stream is read every millisecond or two rather than message by message. Sparse
     messages are read at once, and so is a stream that would fill the broker's window in that time.
+    While no alerts come, the rests are a few milliseconds longer.
     """
 
     def __init__(self) -> None:
         self._spacing = _SPARSE  # the usual seconds between messages
         self._last = 0.0
+        self.alerted = -math.inf  # when an alert last waited
 
     def rest(self, messages: int, now: float) -> float:
         """Seconds, in whole milliseconds, after a read that brought this many messages."""
@@ -94,7 +98,10 @@ class Pacing:
         self._spacing += (spacing - self._spacing) * messages / (messages + _MEMORY)
         if self._spacing >= _SPARSE:
             return 0.0
-        return min(int(_WORTH_GATHERING * self._spacing * 1000), _LONGEST_REST_MS) / 1000
+        rest = min(int(_WORTH_GATHERING * self._spacing * 1000), _LONGEST_REST_MS)
+        if now - self.alerted > _CALM:
+            rest = max(rest, min(int(_CALM_BATCH * self._spacing * 1000), _LONGEST_CALM_REST_MS))
+        return rest / 1000
 
 
 class Wire:
@@ -115,7 +122,7 @@ class Wire:
         self.hurried = True  # read at once, however small the batches
         self._wake, self._loop = wake, asyncio.get_running_loop()
         self._taking = False
-        self._pacing = Pacing()
+        self.pacing = Pacing()
         self._resting: asyncio.TimerHandle | None = None
         self._received, self._unsent = io.BytesIO(), bytearray()
         self._has_read = False  # since the last flush
@@ -284,7 +291,7 @@ class Wire:
         self._wake()
         if self._paho.socket() is None:
             return
-        rest = self._pacing.rest(len(self.inbox) - waiting, time.monotonic())
+        rest = self.pacing.rest(len(self.inbox) - waiting, time.monotonic())
         if rest and not self.hurried:
             if not self._resting:
                 self._loop.remove_reader(self._descriptor)

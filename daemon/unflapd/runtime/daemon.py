@@ -190,6 +190,8 @@ class Daemon:
         if self._commit(now):
             wire.acknowledge(self._unacknowledged)
             self._unacknowledged = []
+        if self.processor.needs_sync:
+            wire.pacing.alerted = now
         if self._session.may_publish:
             self.processor.send(wire)
         wire.flush()

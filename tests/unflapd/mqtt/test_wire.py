@@ -135,14 +135,18 @@ def test_backoff_grows_with_jitter_and_resets_only_after_a_stable_connection():
 
 
 @pytest.mark.parametrize(
-    ("rate", "rest"),
-    [(10, 0), (500, 0), (1000, 0.002), (5000, 0.002), (10_000, 0.001), (20_000, 0)],
+    ("rate", "rest", "calm_rest"),
+    [(10, 0, 0), (500, 0, 0), (1100, 0.002, 0.007), (10_000, 0.001, 0.001), (20_000, 0, 0)],
 )
-def test_only_a_steady_stream_waits_and_never_for_a_whole_window(rate, rest):
+@pytest.mark.parametrize("calm", [False, True])
+def test_only_a_steady_stream_waits_and_never_for_a_whole_window(rate, rest, calm_rest, calm):
     pacing, now, waited = Pacing(), 0.0, 0.0
+    rest = calm_rest if calm else rest
     for _ in range(500):
         messages = max(1, round(rate * waited))
         now += messages / rate
+        if not calm:
+            pacing.alerted = now
         waited = pacing.rest(messages, now)
     assert (waited, messages < 20) == (rest, True)
     assert pacing.rest(0, now + waited) == 0
