@@ -68,7 +68,22 @@ def test_paths_are_relative_to_the_config(file):
         ("[[source]]\nmodel = 'classes'\nlabels = ['a']", "two or more different names"),
         ("[[source]]\nmodel = 'cycle'\nrole = 'door'", "`role` does not apply"),
         ("[[source]]\ninvert = true", "`invert` does not apply"),
-        ("[[source]]\nmodel = 'score'\non = 'open'\nthreshold = 10", "no threshold"),
+        ("[[source]]\nmodel = 'score'\non = 'open'\nthreshold = 10", "reads a word as 0 or 1"),
+        ("[[source]]\nmodel = 'score'\non = 'open'\nhysteresis = 0.5", "with hysteresis 0.5"),
+        ("[[source]]\nmodel = 'score'\nvalid_range = [300, 5000]", "they run 300 to 5000"),
+        ("[[source]]\ntopic = 'a/+'\nregion = '{x}'", "region has {x}"),
+        ("[[source]]\ntopic = 'a/b'\nregion = 'r'\navailability_topic = 'a/#'", "another topic"),
+        ("[[source]]\ntopic = 'unflap/{region}/command'", "takes its commands"),
+        (
+            "[[source]]\ntopic = 'a/+'\nregion = 'r'\nagree = 2\n"
+            "model = 'classes'\nlabels = ['a', 'b', 'c']",
+            "needs two labels",
+        ),
+        (
+            "[[source]]\ntopic = 'a'\nregion = 'r'\nagree = 2\n"
+            "[[source]]\ntopic = 'b'\nregion = 'r'\non_after = 'never'",
+            "at most 1 input(s) that can start it",
+        ),
         ("[[source]]\nfield = 'a'\nselect = 'a'", "set only one"),
         ("[[source]]\ntopic = 'a/{x}'\nregion = '{x}-{y}'", "region has {y}"),
         ("[[source]]\ntopic = 'a/{x}'\navailability_topic = 'b/{y}'", "availability_topic has {y}"),

@@ -163,6 +163,8 @@ class Config(Table, frozen=True, kw_only=True):
         return topics.disjoint_filters([*patterns, self.command_topic])
 
     def _check_not_own(self, pattern: str, availability: bool) -> None:
+        if topics.covers(self.command_topic, pattern):
+            raise InputError(f"topic {pattern!r} is where unflap takes its commands; use another")
         workers = range(self.cluster.partitions if self.cluster else 0)
         for own in (*OWN_TOPICS, *(f"status/{index}" for index in workers)):
             # ESPHome's {region}/status only takes unflap for one more device.

@@ -14,6 +14,7 @@ import msgspec
 from unflap import InputError, Model, load_model
 from unflap.arrays import Box
 from unflap.scorers.classes import Classes
+from unflap.scorers.score import Score
 from unflapd.config import topics
 from unflapd.config.duration import Delay, Duration
 from unflapd.config.table import Positive, Table
@@ -82,7 +83,7 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
         self._check_reading()
         self._check_time()
 
-    @property
+    @cached_property
     def timed(self) -> bool:
         """Whether it speaks in seconds rather than in frames."""
         return self.model in UNTRAINED or self._first_set(_TIMED_SETTINGS) is not None
@@ -124,7 +125,8 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
         if self.model == CLASSES:
             model = Model(Classes(labels=self.labels, shape=(len(self.labels),)), 1.0, 0)
         elif self.model == CYCLE:
-            model = load_model("score").replace(threshold=RUNNING_WATTS)
+            watts = 1000 if self.unit == "kW" else 1
+            model = load_model("score").replace(threshold=RUNNING_WATTS / watts)
         else:
             model = load_model(self.model)
         model = model.replace(
@@ -140,9 +142,26 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
             raise InputError(f"`invert` does not apply to a {kind} model")
         if self.change_over and kind != "score":
             raise InputError(f"`change_over` does not apply to a {kind} model")
-        if self.on and not (kind == "score" and 0 < model.scorer.threshold < 1):  # type: ignore[attr-defined]
-            raise InputError('`on` reads a word as 0 or 1: it needs model = "score", no threshold')
+        if self.on and kind != "score":
+            raise InputError('`on` reads a word as 0 or 1: it needs model = "score"')
+        if self.agree and len(model.scorer.labels) > 2:
+            raise InputError("`agree` counts inputs that are on, so it needs two labels")
+        if isinstance(model.scorer, Score):
+            self._check_threshold(model.scorer.threshold)
         return model.replace(scale=-model.scorer.scale) if self.invert else model  # type: ignore[attr-defined]
+
+    def _check_threshold(self, threshold: float) -> None:
+        """A reading must be able to lie on either side of it."""
+        low, high = (0.0, 1.0) if self.on else (-math.inf, math.inf)
+        if self.valid_range and self.reports != "triggers":  # those need no "off"
+            low, high = self.valid_range
+        if self.change_over:
+            low, high = low - high, high - low
+        band = self.hysteresis or 0.0
+        if not low < threshold - band <= threshold + band < high:
+            edges = f"threshold {threshold:g}" + f" with hysteresis {band:g}" * bool(band)
+            readings = "`on` reads a word as 0 or 1" if self.on else f"they run {low:g} to {high:g}"
+            raise InputError(f"{edges} does not lie between the readings: {readings}")
 
     def _first_set(self, keys: Sequence[str]) -> str | None:
         return next((key for key in keys if getattr(self, key) is not None), None)
@@ -151,8 +170,7 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
         for pattern in self.patterns:
             topics.check_pattern(pattern)
         names = topics.named_levels(self.topic)
-        others = len(names) > self.by_label
-        if (self.region is None and not others) or (others and not self.naming_levels):
+        if not self.naming_levels and (self.region is None or topics.REGION in names):
             raise InputError(
                 f"topic {self.topic!r} needs either {topics.REGION} as one of its levels "
                 'or region = "name", not both'
@@ -160,15 +178,15 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
         for name in (*self.zones, *([] if self.region is None else [self.region])):
             topics.check_name(name)
         for name in topics.named_levels(self.region or ""):
-            if others and name not in self.naming_levels:
+            if name not in self.naming_levels and topics.has_wildcard(self.topic):
                 raise InputError(f"region has {name}, which topic {self.topic!r} does not give")
         for pattern in self.availability_topics:
-            if topics.subscription(pattern) == topics.subscription(self.topic):
+            if topics.covers(pattern, self.topic):
                 raise InputError("availability_topic must be another topic than the frames'")
             for name in topics.named_levels(pattern):
                 if self.by_label and name == topics.LABEL:
                     raise InputError(f"availability_topic cannot have {name}; use stale_after")
-                if name not in names and (others or name != topics.REGION):
+                if name not in names and (self.naming_levels or name != topics.REGION):
                     raise InputError(f"availability_topic has {name}, which topic does not")
 
     def _check_reading(self) -> None:
@@ -223,13 +241,15 @@ def check_together(sources: Sequence[Source]) -> None:
         joined = own + [source for source in patterns if source not in own]
         if own[0].naming_levels:
             joined = list(sources)
-        if all(source.on_after == math.inf for source in joined):
+        if not (starters := [source for source in joined if source.on_after != math.inf]):
             raise InputError(f"no source can start {name!r}: all have on_after = 'never'")
         agree = {source.agree for source in own if source.agree}
         if len(agree) > 1:
             raise InputError(f"the sources of {name!r} differ in agree; set it on one of them")
-        if (needed := max(agree, default=1)) > (most := sum(map(_most_inputs, joined))):
-            raise InputError(f"{name!r} has agree = {needed}, but at most {most:g} input(s)")
+        if (needed := max(agree, default=1)) > (most := sum(map(_most_inputs, starters))):
+            raise InputError(
+                f"{name!r} has agree = {needed}, but at most {most:g} input(s) that can start it"
+            )
 
 
 def _naming(source: Source) -> tuple[str, ...]:

@@ -106,6 +106,12 @@ def overlap(first: str, second: str) -> bool:
     return True
 
 
+def covers(wide: str, narrow: str) -> bool:
+    """Whether every topic of the second pattern matches the first."""
+    wide, narrow = subscription(wide), subscription(narrow)
+    return overlap(wide, narrow) and _cover(wide, narrow) == wide
+
+
 def disjoint_filters(patterns: Iterable[str]) -> list[str]:
     """Filters that cover the patterns. A broker may send a message once for each match."""
     filters: list[str] = []

@@ -105,11 +105,10 @@ class ByTime(msgspec.Struct, omit_defaults=True, gc=False):
         if len(inputs) < 2 or (closed := _closed(inputs)) is None:
             return
         for input in inputs:
-            if input.live and input.rates[0] and not input.feed.door:
-                # A flicker that could not have turned the region on is nobody.
-                sure = input.feed.pulses or clock - input.since >= input.delays[0]
-                if sure and (self.inside_until or input.since > closed + DOOR_SETTLES):
-                    self.inside_until = clock + LONGEST_INSIDE
+            if input.sees_somebody(clock) and (
+                self.inside_until or input.since > closed + DOOR_SETTLES
+            ):
+                self.inside_until = clock + LONGEST_INSIDE
 
     def credit(self, message: Message, began: float, wanted: float) -> bool:
         """Give a stretch that began or ends with a queued reading up to `wanted` more seconds.

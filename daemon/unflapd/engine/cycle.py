@@ -8,7 +8,8 @@ each time. So when the power drops, the off delay depends on what the last cycle
     otherwise                   `PATIENCE`, since this may be a pause of another programme
 
 A machine that draws next to nothing has usually been switched off, so that gets a short wait unless
-it has paused like that before.
+it has paused like that before. A cold rinse says nothing about where a hot wash ends, so only
+cycles of a similar peak power count as having ended here.
 
 What is learnt does not depend on the alerts, so a cycle that was ended early still teaches its
 pause. Quiet spells up to `_SHORT_PAUSE` are pauses. A longer one may just as well lie between two
@@ -27,12 +28,14 @@ from unflapd.engine.feed import Evidence, Feed
 START = 60.0  # seconds of power that make a cycle; a pump or a lamp alone takes less
 LEAST_WAIT = 120.0
 PATIENCE, PATIENCE_WHEN_OFF = 1800.0, 300.0
-OFF_WATTS = 1.0
+OFF_SHARE = 1 / 8  # of the threshold: 1 W by default, and right for a meter that counts in kW
 REMEMBERED = 10  # cycles
 
 _SHORTEST_PAUSE, _SHORT_PAUSE, _LONGEST_PAUSE = 45.0, 600.0, 3600.0
 _SHORTEST_CYCLE = 300.0
 _ABOUT = 0.1  # how far two points of a cycle may differ, as a share of the time since its start
+_MARGIN = 1.2
+_PEAK_FACTOR = 3.0  # a heater draws ten times what a motor does
 _KEPT_RUNS, _KEPT_PAUSES, _KEPT_SPACINGS = 40, 16, 8
 _SLOWEST_REPORTS = 600.0
 
@@ -50,6 +53,7 @@ class Run(msgspec.Struct, array_like=True, gc=False):
     stop: float
     off_before: bool = False
     pauses: list[Pause] = []
+    peak: float = 0.0
 
     @property
     def length(self) -> float:
@@ -71,16 +75,20 @@ class Cycle(msgspec.Struct, tag="cycle", omit_defaults=True, gc=False):
         was_on = self.clock is not None and feed.strength(self.watts) > 0
         if self.clock is not None:
             self._follow_level(feed, clock - self.clock)
-            self.spacings = [*self.spacings, round(clock - self.clock)][-_KEPT_SPACINGS:]
-            if not was_on and self.watts < OFF_WATTS:
+            if spacing := round(clock - self.clock):  # or else it is a duplicate
+                self.spacings = [*self.spacings, spacing][-_KEPT_SPACINGS:]
+            if not was_on and self._is_off(feed):
                 self.seconds_off += clock - self.clock
         self.watts, self.clock, is_on = watts, clock, feed.strength(watts) > 0
         if is_on and not (was_on and self.runs):
             self._resume(clock)
         if self.runs and (is_on or was_on):
-            self.runs[-1].stop = clock
+            self.runs[-1].stop, self.runs[-1].peak = clock, max(self.runs[-1].peak, watts)
         if was_on and not is_on:
             self.seconds_off, self.waits = 0.0, self._waits()
+        elif self.runs and clock - self.runs[-1].stop > PATIENCE_WHEN_OFF:
+            # It did not switch off as it does at an end, and cheap plugs dip to 0 now and then.
+            self.waits = self.waits[0], max(self.waits[1], PATIENCE_WHEN_OFF)
 
     def read(self, feed: Feed, clock: float) -> tuple[Evidence | None, float]:
         return None if self.clock is None else feed.strength(self.watts), math.inf
@@ -89,15 +97,16 @@ class Cycle(msgspec.Struct, tag="cycle", omit_defaults=True, gc=False):
         """Within a cycle, any power at all starts the wait afresh."""
         on_after, off_after = feed.source.on_after, feed.source.off_after
         if not self.running:
-            return START if on_after is None else float(on_after), PATIENCE_WHEN_OFF
-        return 0.0, max(self.waits[self.watts < OFF_WATTS], off_after or 0.0)
+            start = max(START, _MARGIN * self._spacing()) if on_after is None else float(on_after)
+            return start, PATIENCE_WHEN_OFF
+        return 0.0, max(self.waits[self._is_off(feed)], off_after or 0.0)
 
     def forget(self, running: bool) -> None:
         """All but the cycle that is running."""
         self.runs = self.runs[-1:] if running else []
         self.waits = self._waits()
 
-    def describe(self, running: bool) -> list[str]:
+    def describe(self, feed: Feed, running: bool) -> list[str]:
         cycles = _cycles(self.runs)
         done = _finished(cycles if running else [*cycles, Run(0, 0)])
         if not done:
@@ -110,9 +119,20 @@ class Cycle(msgspec.Struct, tag="cycle", omit_defaults=True, gc=False):
             length, at = say_duration(pause.length), say_duration(pause.at)
             said.append(f"Their longest pause was {length}, and began {at} into the cycle.")
         if running and self.runs and self.runs[-1].stop != self.clock:
-            wait = say_duration(self.waits[self.watts < OFF_WATTS])
+            wait = say_duration(self.waits[self._is_off(feed)])
             said.append(f"At the point where it last fell quiet, it waits {wait}.")
         return said
+
+    def _is_off(self, feed: Feed) -> bool:
+        assert feed.score
+        return self.watts < OFF_SHARE * feed.score.threshold
+
+    def _spacing(self) -> int:
+        """Of a plug that reports at a fixed rate. One report may have caught a blip of seconds."""
+        spacings = sorted(self.spacings)
+        halves = zip(spacings, spacings[_KEPT_SPACINGS // 2 - 1 :], strict=False)
+        regular = next((low for low, high in halves if _alike(low, high, 0)), 0)
+        return regular if regular <= _SLOWEST_REPORTS else 0
 
     def _follow_level(self, feed: Feed, seconds: float) -> None:
         on, off = feed.rates(feed.strength(self.watts), *self.delays(feed))
@@ -135,28 +155,21 @@ class Cycle(msgspec.Struct, tag="cycle", omit_defaults=True, gc=False):
         """How long to wait from now on, while it draws a little and while it is switched off."""
         if not (cycles := _cycles(self.runs)):
             return PATIENCE, PATIENCE_WHEN_OFF
-        now, done = cycles[-1].length, _finished(cycles)
-        here = [
-            pause
-            for cycle in (*done, cycles[-1])
-            for pause in cycle.pauses
-            if _alike(pause.at, now)
-        ]
-        familiar = sum(_alike(cycle.length, now) for cycle in done) >= 2
-        # One low report of a slow plug may be a dip of seconds, so it takes a second one.
-        regular = (each for each in self.spacings if each <= _SLOWEST_REPORTS)
-        counts = {each: sum(_alike(each, other, 0) for other in self.spacings) for each in regular}
-        spacing = min((each for each in counts if counts[each] >= _KEPT_SPACINGS / 2), default=0)
+        now, done, spacing = cycles[-1], _finished(cycles), self._spacing()
+        known = (pause for cycle in (*done, now) for pause in cycle.pauses)
+        here = [pause for pause in known if _alike(pause.at, now.length, slack=spacing)]
+        peaks = (cycle.peak for cycle in done if _alike(cycle.length, now.length))
+        familiar = sum(peak / _PEAK_FACTOR <= now.peak <= peak * _PEAK_FACTOR for peak in peaks) > 1
 
         def wait(pauses: list[Pause], patience: float) -> float:
             longest = max([spacing, *(pause.length for pause in pauses)])
-            return max(1.2 * longest + 60, LEAST_WAIT if familiar else patience)
+            return max(_MARGIN * longest + 60, LEAST_WAIT if familiar else patience)
 
         return wait(here, PATIENCE), wait([each for each in here if each.off], PATIENCE_WHEN_OFF)
 
 
-def _alike(first: float, second: float, share: float = _ABOUT) -> bool:
-    return abs(first - second) <= share * max(first, second) + 20
+def _alike(first: float, second: float, share: float = _ABOUT, slack: float = 0.0) -> bool:
+    return abs(first - second) <= share * max(first, second) + slack + 20
 
 
 def _finished(cycles: list[Run]) -> list[Run]:
@@ -179,5 +192,6 @@ def _cycles(runs: list[Run]) -> list[Run]:
         last, shift = cycles[-1], round(run.start - cycles[-1].start)
         pauses = [Pause(round(last.length), round(quiet), run.off_before)]
         pauses += [pause._replace(at=pause.at + shift) for pause in run.pauses]
-        cycles[-1] = Run(last.start, run.stop, last.off_before, last.pauses + pauses)
+        peak = max(last.peak, run.peak)
+        cycles[-1] = Run(last.start, run.stop, last.off_before, last.pauses + pauses, peak)
     return cycles

@@ -91,6 +91,8 @@ class Engine:
                 except Exception as error:
                     if not self._is_no_fault(route, message, error):
                         output.reject(message.topic, route.names[0], error)
+            if len(found.routes) > 1:  # a region may be waiting for the rest of the message
+                self._move_to(message.time, clock)
             if found.gates or found.command is not None:
                 self._tell(found, message)
         return self._events()
@@ -104,6 +106,7 @@ class Engine:
         """The daemon has connected, so it has been away. Call it before the messages."""
         self._move_to(time, clock)
         self._output.observe("resumed", time, clock)
+        self._devices.resume()
         for region in self.regions.values():
             region.resume(time, clock)
         return self._events()
@@ -211,7 +214,9 @@ class Engine:
 
     def _take(self, route: Route, message: Message, frames: Frames, cut: bool = True) -> None:
         feed, inputs, values = route.feed, route.inputs, frames.values
-        away = message.retained and not self._devices.allows(route.gates)
+        away = False
+        if route.gates and (message.retained or feed.source.timed):
+            away = self._devices.bars(route.gates, old=message.retained)
         if inputs and not feed.source.zones and values.shape[1:] == inputs[0].shape:
             inputs[0].region.take(inputs[0], message, frames, route.label, away)
             return
@@ -300,7 +305,7 @@ class Engine:
         return region
 
     def _attach(self, input: Input, route: Route) -> None:
-        input.device, input.gates = route.device, route.gates
+        input.device, input.gates, input.followed = route.device, route.gates, route.followed
         self._devices.attach(input)
         self._pixels += input.feed.pixels(input.shape)
 

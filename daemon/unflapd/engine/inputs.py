@@ -6,7 +6,7 @@ middle of an "on". And a gap is no evidence, so an input that does not count sim
     WAITING -> LIVE      a new reading
     LIVE    -> WAITING   silence, or an "on" that was doubted and not confirmed in time
     LIVE    -> AWAY      the device says that it is offline
-    AWAY    -> LIVE      it is back within `GRACE`, or sends a reading
+    AWAY    -> LIVE      it is back within `GRACE`, or is set in frames and sends one
     AWAY    -> WAITING   it is back later, and may have restarted
 
 Only its region changes an input. All moments here are readings of the clock, not times.
@@ -23,8 +23,8 @@ from xxhash import xxh3_64_digest, xxh3_64_intdigest
 from unflap.arrays import Floats, Memory, Shape
 from unflap.decoding.timed import LONE_SAMPLE, Rates
 from unflapd.engine.cycle import Cycle
-from unflapd.engine.feed import CHANGES, ON_OFF_TICK, SAMPLES, Evidence, Feed
-from unflapd.engine.meters import Meter, Nearest, new_meter
+from unflapd.engine.feed import CHANGES, ON_OFF_TICK, SAMPLES, TRIGGERS, Evidence, Feed
+from unflapd.engine.meters import Meter, Nearest, Rise, new_meter
 from unflapd.messages import Frames, Mark, Message, Refusal
 
 if TYPE_CHECKING:
@@ -81,6 +81,7 @@ class Input(StoredInput, kw_only=True, eq=False):
     device: tuple[str, ...] = ()  # what stands at the topic's naming levels
     zone: int = 0  # its place among the source's zones
     gates: tuple[str, ...] = ()  # its availability topics
+    followed: bool = False  # by another input of its region, in the same messages
     vouched: bool = False  # one of them says that this very device is alive
     memory: Memory | None = None  # the scorer's, unless a pipeline has it
     picture: Floats | None = None
@@ -114,9 +115,20 @@ class Input(StoredInput, kw_only=True, eq=False):
             ON_OFF_TICK if self.reports == CHANGES else self.interval or ON_OFF_TICK
         )
 
+    def sees_somebody(self, clock: float) -> bool:
+        """Whether it is on, and not for a flicker that is shorter than its own delay."""
+        if not self.live or self.feed.door:
+            return False
+        if self.feed.pulses:
+            return self.since <= clock <= self.until < math.inf
+        on_after = self.delays[0]
+        lasted = min(clock, self.until) - self.since
+        return self.side == 1 and (on_after == math.inf or lasted >= on_after)
+
     def describe(self) -> list[str]:
         """What it has learnt, in sentences."""
-        return self.meter.describe(self.region.active) if type(self.meter) is Cycle else []
+        meter = self.meter
+        return meter.describe(self.feed, self.region.active) if type(meter) is Cycle else []
 
     # Whether it counts.
 
@@ -156,9 +168,12 @@ class Input(StoredInput, kw_only=True, eq=False):
         if self.live:
             self.status, self.left = Status.AWAY, clock
 
-    def come_back(self, clock: float) -> None:
+    def come_back(self, message: Message) -> None:
+        """A trigger has no reading to confirm. An "on" may have ended while the clock stood."""
         if self.status is Status.AWAY:
-            self.status = Status.LIVE if clock - self.left <= GRACE else Status.WAITING
+            away = message.clock - self.left + (message.waited if self.is_on else 0.0)
+            counts = away <= GRACE or self.reports == TRIGGERS
+            self.status = Status.LIVE if counts else Status.WAITING
 
     # The reading.
 
@@ -177,7 +192,7 @@ class Input(StoredInput, kw_only=True, eq=False):
         """Take the reading if it is a live number that leaves the rates as they are. Most are."""
         feed, values = self.feed, frames.values
         plain = feed.score and self.meter is None and not feed.pulses and len(values) == 1
-        if not plain or self.status is not Status.LIVE or self.until < math.inf:
+        if not plain or self.status is not Status.LIVE or self.until < math.inf or self.followed:
             return False
         if message.retained or message.waited or frames.marks or frames.on_off != self.on_off:
             return False
@@ -208,6 +223,8 @@ class Input(StoredInput, kw_only=True, eq=False):
         """Take a reading for a timed region."""
         feed, meter, clock = self.feed, self.meter, message.clock
         side, was_live, several = self.side, self.live, len(frames.values) > 1
+        if type(meter) is Rise:
+            meter.skip_gap(feed, message, was_live)
         self.hear(clock)
         if not feed.timed:
             self.reports = CHANGES if feed.is_switch(frames) else SAMPLES
@@ -234,7 +251,8 @@ class Input(StoredInput, kw_only=True, eq=False):
                 self.since, self.until = clock, clock + PULSE
         else:
             self.until = math.inf
-            if self.reports == SAMPLES and (turned or not was_live) and not several:
+            lone = self.reports == SAMPLES and (turned or not was_live) and not several
+            if lone and not self.region.rests_on(self.side):
                 rate = max(feed.rates(self.evidence, *self.delays))
                 if 0 < rate < math.inf:
                     self.until = clock + LONE_SAMPLE / rate

@@ -13,8 +13,10 @@ import numpy as np
 from unflapd.config.source import CYCLE
 from unflapd.engine.cycle import Cycle
 from unflapd.engine.feed import Evidence, Feed
+from unflapd.messages import Message
 
 _POINTS = 64  # kept of a span, so that a quick sensor does not grow the state
+_DIGITS = 9  # from 60.4 to 65.4 is 5, though not in binary
 _LEFT_BEHIND = 600.0  # by default, a receiver this long silent while others speak has lost track
 
 
@@ -22,6 +24,13 @@ class Rise(msgspec.Struct, tag="rise", gc=False):
     """How much a value has risen over `change_over`."""
 
     past: list[tuple[float, float]] = []  # clocks and values; the first is the one to compare with
+    behind: float = 0.0  # how far the clock was behind the time at the last reading
+
+    def skip_gap(self, feed: Feed, message: Message, was_live: bool) -> None:
+        """Nobody knows how quickly the value rose while its device or the daemon was away."""
+        before, self.behind = self.behind, message.time - message.clock
+        if not was_live or self.behind - before > (feed.source.change_over or 0.0):
+            self.past.clear()
 
     def add(self, feed: Feed, value: float, clock: float) -> None:
         past, spacing = self.past, (feed.source.change_over or 0.0) / _POINTS
@@ -36,7 +45,8 @@ class Rise(msgspec.Struct, tag="rise", gc=False):
         if not past:
             return None, math.inf
         changes = past[1][0] + span if len(past) > 1 else math.inf
-        return feed.strength(past[-1][1] - past[0][1]), changes
+        rise = round(past[-1][1] - past[0][1], _DIGITS)
+        return feed.strength(rise), changes
 
 
 class Nearest(msgspec.Struct, tag="nearest", gc=False):

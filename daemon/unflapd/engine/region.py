@@ -25,7 +25,7 @@ from unflapd.engine import events
 from unflapd.engine.by_frame import ByFrame, StoredRow
 from unflapd.engine.by_time import ByTime
 from unflapd.engine.feed import CHANGES, SAMPLES, Feed
-from unflapd.engine.inputs import LEAST_PATIENCE, MISSING_PATIENCE, Input, Status
+from unflapd.engine.inputs import LEAST_PATIENCE, MISSING_PATIENCE, PULSE, Input, Status
 from unflapd.engine.output import Moment, Output
 from unflapd.engine.pipeline import Pipelines
 from unflapd.engine.timers import Timers
@@ -91,6 +91,10 @@ class Region(StoredRegion, kw_only=True, eq=False):
     def credited(self) -> float:
         """Seconds that its decoder has lived beyond the clock."""
         return self.decoding.credited if type(self.decoding) is ByTime else 0.0
+
+    def rests_on(self, label: int | None) -> bool:
+        decoder = self.decoder
+        return decoder is not None and decoder.label == label and not decoder.paths
 
     # Inputs come and go.
 
@@ -195,13 +199,19 @@ class Region(StoredRegion, kw_only=True, eq=False):
                 input.leave(clock)
             if input.feed.door and clock < input.until < math.inf:
                 timed.inside_until = 0.0
-            if message.waited and input.reports == SAMPLES:
-                late = timed.credit(message, clock, min(count * (input.interval or 0.0), left))
-            elif input.side != side and input.reports != SAMPLES:
+            # What queued up has lost its duration, which for a trigger or a sample is known.
+            if input.feed.pulses or input.reports == SAMPLES:
+                usual = PULSE if input.feed.pulses else count * (input.interval or 0.0)
+                late = bool(message.waited) and timed.credit(message, clock, min(usual, left))
+            elif input.side != side:
                 late = timed.credit(message, began, math.inf)
         output.stats.frames += count
         self.frames += count
         mark = frames.marks[-1] if frames.marks else UNMARKED
+        if input.followed and not mark.end:  # half a message could raise an alert by itself
+            self.recheck = clock
+            self._schedule(clock)
+            return
         self.update(time, clock, mark, late)
         if mark.end:  # its last reading does not stand
             output.observe("flushed", self, timed.end(self, time, clock))
@@ -269,16 +279,14 @@ class Region(StoredRegion, kw_only=True, eq=False):
         else:
             self._schedule(clock)
 
-    def hear_of_device(
-        self, input: Input, online: bool, vouched: bool, time: float, clock: float
-    ) -> None:
-        self._look_inside(clock)
+    def hear_of_device(self, input: Input, online: bool, vouched: bool, message: Message) -> None:
+        self._look_inside(message.clock)
         input.vouched = vouched
         if online:
-            input.come_back(clock)
+            input.come_back(message)
         else:
-            input.leave(clock)
-        self.update(time, clock)
+            input.leave(message.clock)
+        self.update(message.time, message.clock)
 
     def resume(self, time: float, clock: float) -> None:
         """The daemon is back, and may have missed the end of an "on" that came at QoS 0."""

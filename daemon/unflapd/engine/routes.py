@@ -24,6 +24,7 @@ class Route(msgspec.Struct, gc=False):
     gates: tuple[str, ...] = ()
     label: int = 0  # the one that the topic stands for, if each has its own
     first_zone: int = 0
+    followed: bool = False  # by another source that reads the same message for the same regions
     quiet_until: float = 0.0  # the clock before which a missing field is not reported again
     inputs: tuple[Input, ...] = ()  # once they have been looked up
 
@@ -58,8 +59,12 @@ class Router:
             gates.update(dict.fromkeys(own))
             if not own and (route := route_through(feed, topic)):
                 routes.append(route)
-        kept = (route for route in routes if not any(_overrides(each, route) for each in routes))
-        return Destinations(tuple(kept), tuple(gates))
+        if len(routes) > 1:
+            routes = [one for one in routes if not any(_overrides(each, one) for each in routes)]
+            last = {route.names: route for route in routes}
+            for route in routes:
+                route.followed = route is not last[route.names]
+        return Destinations(tuple(routes), tuple(gates))
 
     def reroute(
         self, name: str, inputs: list[tuple[StoredInput, bytes]]

@@ -159,6 +159,7 @@ class Told(Note, tag="message"):
     topic: str
     payload: bytes
     flags: int
+    waited: float = 0.0
 
 
 class Restart(Note, tag="restart"):

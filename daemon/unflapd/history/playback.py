@@ -209,8 +209,8 @@ class Playback:
             if message:
                 engine.take(what.feed, message, frames, what.zone)
             elif type(what) is Told:
-                retained, stale = what.flags & RETAINED > 0, what.flags & STALE > 0
-                told = Message(what.topic, what.payload, time, clock, retained, stale=stale)
+                told = Message(what.topic, what.payload, time, clock, waited=what.waited)
+                told.retained, told.stale = what.flags & RETAINED > 0, what.flags & STALE > 0
                 yield engine.process([told])
             elif type(what) is Restart and what.reason in ("connected", "reconnected"):
                 yield engine.resume(time, clock)

@@ -255,7 +255,7 @@ class HistoryRecorder(Observer):
         self._note(
             entries.Told(
                 self._order, message.time, message.clock, message.topic, message.payload[:1024],
-                _flags(message),
+                _flags(message), message.waited,
             )
         )  # fmt: skip
 

@@ -32,6 +32,7 @@ Rates = tuple[float, ...]  # how much each label's cost grows in a second; one o
 Path = tuple[tuple[int, Any], ...]  # undecided changes: each a label, and its stretch's stamp
 
 TOLERANCE = 1e-6  # 3 s and 2 s must add up to a delay of 5 s, whatever the rounding
+_BAND_EDGE = 1 + 1e-9  # 0.8 is within 0.1 of 0.7, though not in binary
 DECISIVE = 4 * PENALTY  # a stretch that costs more than this changes nothing further
 
 
@@ -45,7 +46,7 @@ class Change(NamedTuple):
 @inlined
 def strength(over: float, scale: float, hysteresis: float, sharp: bool) -> float:
     """From -1 (surely off) to 1 (surely on), for a reading that is `over` its threshold."""
-    if not abs(over) > hysteresis:  # or it is missing
+    if not abs(over) > hysteresis * _BAND_EDGE:  # or it is missing
         return 0.0
     over = 2 * over / scale
     if over > 0:

@@ -71,3 +71,28 @@ def test_it_says_what_it_has_learnt_and_can_forget_it(bench):
         "Their longest pause was 24 min, and began 1 h 14 min into the cycle.",
     ]
     assert run(bench.command({"relearn": True}), DISHWASHER) == [1800]
+
+
+@pytest.mark.parametrize("settings", [{"unit": "kW"}, {"threshold": 0.008}])
+def test_standby_in_kilowatts_is_not_taken_for_switched_off(settings):
+    programme = [(watts / 1000, minutes) for watts, minutes in DISHWASHER]
+    assert run(Bench(source(model="cycle", **settings)), programme, then=0) == [300]
+
+
+def test_the_end_of_a_cold_rinse_says_nothing_about_a_pause_in_a_hot_wash(bench):
+    run(bench, QUICK), run(bench, QUICK)
+    assert run(bench, [(2000, 14), (3, 7), (200, 30)]) == [1800]
+
+
+def test_a_dip_to_zero_late_in_a_pause_does_not_end_the_cycle(bench):
+    for _ in range(2):
+        run(bench, DISHWASHER), run(bench, DISHWASHER[:3], then=0)
+    assert run(bench, [*DISHWASHER[:3], (3, 22), (0, 0.7), (3, 1.3), (15, 0.5)]) == [120]
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_one_high_report_of_a_slow_plug_starts_no_cycle(bench, copies):
+    for watts in [2] * 8 + [150, 2, 2]:
+        bench.send(*[watts] * copies, every=0).wait(300)
+    assert bench.alerts == []
+    assert bench.send(150, 150, 150, every=300).alerts == ["active"]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.unflapd.engine.bench import EPOCH, Bench, source
+from tests.unflapd.engine.bench import EPOCH, Bench, message, source
 from unflapd.engine.events import Alert, Availability, Decided
 
 STATUS, OWN = "device/{region}/status", "device/a/status"
@@ -194,3 +194,64 @@ def test_a_retained_on_from_a_brokers_past_raises_no_alert_then_or_later():
 def test_a_retained_value_that_changed_while_we_were_away_counts():
     bench = Bench().send("OFF").wait(5).restart().reconnect().send("ON", retained=True)
     assert bench.wait(5).alerts == ["active"]
+
+
+def plug(**settings):
+    return Bench(source(availability_topic="up", **{"off_after": "10s"} | settings))
+
+
+def test_a_cached_reading_of_a_device_that_is_offline_does_not_count():
+    bench = plug().send("OFF").send("offline", topic="up").send("ON").wait(60)
+    assert (bench.send("online", topic="up").alerts, bench.availability[-1]) == ([], "offline")
+
+
+def test_a_reading_that_comes_just_before_its_online_counts():
+    bench = plug().send("OFF").send("offline", topic="up").wait(60).send("ON")
+    assert bench.send("online", topic="up").decided == [("active", 64)]
+
+
+@pytest.mark.parametrize(("repeated", "alerts"), [(False, ["active"]), (True, [])])
+def test_an_online_that_the_daemon_missed_does_not_silence_a_device(repeated, alerts):
+    bench = plug().send("OFF").send("offline", topic="up").reconnect().restart()
+    assert (
+        bench.send(*["offline"] * repeated, topic="up", retained=True).send("ON").alerts == alerts
+    )
+
+
+def test_a_frame_brings_back_a_device_that_never_says_online():
+    bench = Bench(source(availability_topic="up")).send(0).send("offline", topic="up").send(0)
+    bench.reconnect().send("offline", topic="up", retained=True)
+    assert bench.availability == ["online", "offline", "online"]
+
+
+@pytest.mark.parametrize(("outage", "ends"), [(3, "online"), (HOUR, "offline")])
+def test_a_device_may_have_restarted_while_the_clock_stood(outage, ends):
+    bench = plug().send("ON").send("offline", "online", topic="up", every=0, waited=outage)
+    assert bench.availability[-1] == ends
+
+
+def test_a_trigger_is_off_again_as_soon_as_its_device_is_back():
+    bench = plug(reports="triggers").send("ON").wait(3).send("offline", topic="up").wait(HOUR)
+    assert bench.send("online", topic="up").wait(7).alerts == ["active", "idle"]
+
+
+@pytest.mark.parametrize(
+    ("queued", "alerts"), [(["ON", "OFF"], []), (["ON"] * 2, []), (["ON"] * 3, ["active"])]
+)
+def test_a_queued_trigger_counts_for_its_second(queued, alerts):
+    bench = plug(reports="triggers", on_after="3s", off_after="1m").send("OFF")
+    assert bench.send(*queued, every=0, waited=60).wait(5).alerts == alerts
+
+
+def test_a_rise_is_not_measured_across_a_silence():
+    bench = Bench(source(change_over="5m", threshold=5, reports="samples"))
+    assert bench.send(*[50] * 5, every=60).wait(HOUR).send(70, 70, every=60).alerts == []
+    assert bench.send(80).alerts == ["active"]
+
+
+@pytest.mark.parametrize(("outage", "alerts"), [(20, ["active"]), (HOUR, [])])
+def test_a_rise_is_not_measured_across_a_long_stop(outage, alerts):
+    bench, later = Bench(source(change_over="5m", threshold=5)).send(50).restart(), message(70, 2)
+    later.time += outage
+    bench.events += bench.engine.process([later])
+    assert bench.alerts == alerts

@@ -147,3 +147,42 @@ def test_a_quick_sensor_does_not_grow_what_a_rise_stores():
     bench = Bench(source(change_over="5m", threshold=5)).send(*np.arange(900) / 50, every=0.5)
     assert len(bench.restart().stored["a"]) < 2000
     assert bench.alerts == ["active"]
+
+
+def test_an_input_that_only_keeps_a_room_also_shows_that_somebody_is_inside():
+    bench = Bench(DOOR, source(topic="tv", region="r", on_after="never"))
+    bench.send("OFF", "ON", "OFF", topic="door").wait(60).send("ON", "OFF", topic="tv")
+    assert bench.wait(3600).alerts == ["active"]
+
+
+def test_a_first_low_sample_does_not_hold_up_a_room():
+    bench = Bench(MOTION, source(topic="co2", region="r", reports="samples", off_after="1m"))
+    bench.send(0, topic="co2").send("ON", "OFF", topic="pir")
+    assert bench.wait(300).decided == [("active", 2), ("idle", 123)]
+
+
+@pytest.mark.parametrize(("agree", "alerts"), [(1, ["active"]), (2, [])])
+def test_two_fields_of_one_message_change_together(agree, alerts):
+    bench = Bench(*(source(field=name, on_after="0s", agree=agree) for name in "xy"))
+    assert bench.send(*[{"x": 1, "y": 0}, {"x": 0, "y": 1}] * 2).alerts == alerts
+    assert bench.send({"x": 1}).send({"x": 0, "y": 0}).alerts == ["active", "idle"]
+
+
+def test_each_sensor_of_a_room_can_have_its_own_availability():
+    bench = Bench(
+        source(topic="den/{id}", region="r", availability_topic="den/{id}/up", off_after="5s")
+    )
+    bench.send("ON", topic="den/radar").send("OFF", topic="den/pir")
+    bench.send("offline", topic="den/radar/up").wait(5)
+    assert (bench.alerts, bench.availability) == (["active", "idle"], ["online"])
+
+
+@pytest.mark.parametrize(
+    ("settings", "readings"),
+    [
+        ({"threshold": 0.7, "hysteresis": 0.1}, [0.8]),
+        ({"threshold": 5, "change_over": "5m"}, [60.4, 65.4]),
+    ],
+)
+def test_a_reading_on_the_edge_counts_for_nothing_whatever_the_rounding(settings, readings):
+    assert Bench(source(**settings)).send(*readings).alerts == []

@@ -18,7 +18,8 @@ def run(house, words):
 
 
 def test_history_lists_what_happened_in_order(washer):
-    washer.hold("plug/state", "offline", 90).hold("plug", "\x1b[31m", 1).hold("plug", 1, 1)
+    washer.hold("plug/state", "offline", 90).hold("plug", "\x1b[31m", 1)
+    washer.hold("plug/state", "online", 0).hold("plug", 1, 1)
     lines = [re.sub(" +", " ", line[21:]) for line in run(washer, "history").out.splitlines()]
     assert lines[2:5] == [
         "washer near miss above 10 W for 25 s; it needs 3 min",

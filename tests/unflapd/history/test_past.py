@@ -78,8 +78,8 @@ async def test_thinning_bounds_the_size_and_keeps_every_peak(houses, points):
 
 
 async def test_gaps_refusals_and_restarts_are_shown_where_they_were(houses):
-    house = houses().hold("plug", 1, 100).hold("plug/state", "offline", 50).hold("plug", 1, 50)
-    house.restart(away=300)
+    house = houses().hold("plug", 1, 100).hold("plug/state", "offline", 50)
+    house.hold("plug/state", "online", 0).hold("plug", 1, 50).restart(away=300)
     house.wait(100).reconnect(away=40)
     for _ in range(5):
         house.hold("plug", "broken", 1)
