@@ -169,6 +169,21 @@ def test_class_numbers_need_their_labels_and_flags_come_back_as_flags():
     assert stabilize([False, True, True, True]).dtype == bool
 
 
+def test_class_numbers_may_stand_for_named_labels():
+    names, numbers = ["cat", "dog", "fox"], digits("2202221111")
+    assert stabilize(numbers, labels=names).tolist() == ["fox"] * 6 + ["dog"] * 4
+    assert list(map(Stabilizer(labels=names).update, numbers)) == ["fox"] * 8 + ["dog"] * 2
+
+
+def test_the_alphabet_does_not_decide_which_of_two_names_is_off():
+    assert stabilize(["dog", "dog", "cat"]).tolist() == ["dog"] * 3
+    words = ["empty", "busy", "empty", "empty"]
+    with pytest.raises(InputError, match=r"labels=\[off, on\]"):
+        stabilize(words, off_after=5)
+    assert stabilize(words, off_after=5, labels=["empty", "busy"])[-1] == "busy"
+    assert stabilize(["OFF", "ON", "OFF"], off_after=5).tolist() == ["OFF", "ON", "ON"]
+
+
 def test_off_after_is_for_changes_to_idle():
     words = ["a"] * 2 + ["idle"] * 3 + ["a"] * 2 + ["idle"] * 4
     labels = stabilize(words, labels=["a", "b", "idle"], on_after=2, off_after=4).tolist()

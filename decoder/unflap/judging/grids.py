@@ -17,16 +17,7 @@ from unflap.scorers.score import Score
 WAITS = (0, 1, 2, 3, 5, 8, 13, 21, 34, 55)  # on and off delays, in frames
 # Delays as people write them, from 0.1 s to 12 h.
 DURATIONS = (
-    0.1,
-    0.2,
-    0.5,
-    1,
-    2,
-    3,
-    5,
-    10,
-    20,
-    30,
+    *(0.1, 0.2, 0.5, 1, 2, 3, 5, 10, 20, 30),
     *(60 * m for m in (1, 1.5, 2, 3, 5, 10, 15, 20, 30, 45)),
     *(3600 * h for h in (1, 2, 4, 8, 12)),
 )

@@ -63,9 +63,7 @@ class Readings(Example):
 @dataclass(frozen=True)
 class Tuning:
     model: Model  # with the best settings that a model can hold, which are those in frames
-    settings: dict[
-        str, Any
-    ]  # the best of all, by their names in a [[source]]; delays are in seconds
+    settings: dict[str, Any]  # the best of all, as a [[source]] names them; delays in seconds
     kept: bool  # the given settings stay, since no others were clearly better
     choices: dict[str, Choice]  # for DECODER, DELAYS and, with two labels, HYSTERESIS
     trade_off: dict[float, dict[str, Choice]]  # the same under tighter limits on the delay

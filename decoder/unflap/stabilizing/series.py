@@ -27,11 +27,14 @@ from unflap.stabilizing.settings import (
     Rule,
     Settings,
     checked,
+    column_of,
     fill_rates,
     from_logs,
     has_delays,
     name_labels,
 )
+
+_OFF_WORDS = ("off", "false", "no", "0")  # each sorts before its opposite
 
 
 def stabilize(readings: ArrayLike, times: Any = None, **settings: Unpack[Settings]) -> Any:
@@ -98,12 +101,12 @@ def _as_table(readings: ArrayLike, given: dict[str, Any]) -> Floats:
 
 
 def _one_hot(items: list[Any], names: set[Any], given: dict[str, Any]) -> Floats:
-    labels = given.setdefault("labels", sorted(names, key=str))
-    if strangers := names.difference(labels):
-        raise InputError(f"the reading {min(strangers, key=str)!r} is none of the labels {labels}")
-    if len(labels) == 1:  # the decoder needs two, and either will then do
-        labels *= 2
-    columns = {label: column for column, label in enumerate(labels)}
+    if "labels" not in given:
+        found = sorted(names, key=str)
+        given["labels"] = found * 2 if len(found) == 1 else found  # the decoder needs two
+        given["unordered"] = str(found[0]).lower() not in _OFF_WORDS
+    labels = given["labels"]
+    columns = {name: column_of(name, labels) for name in sorted(names, key=str)}
     rows = np.vstack([np.eye(len(labels)), np.full(len(labels), np.nan)])
     return rows[[columns.get(item, -1) for item in items]]
 

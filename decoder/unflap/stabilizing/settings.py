@@ -63,6 +63,15 @@ def name_labels(given: dict[str, Any], width: int) -> list[Any]:
     return labels
 
 
+def column_of(name: Any, labels: list[Any]) -> int:
+    """The class that a reading names. Among labels that are words, it may give its number."""
+    if name in labels:
+        return labels.index(name)
+    if name in range(len(labels)) and all(isinstance(label, str) for label in labels):
+        return int(name)
+    raise InputError(f"the reading {name!r} is none of the labels {labels}")
+
+
 class Rule(NamedTuple):
     """How a reading becomes a rate of evidence. Kernels take it as it is."""
 
@@ -86,11 +95,13 @@ class Rule(NamedTuple):
         if width > 1 and "threshold" in given:
             raise InputError("`threshold` is for scores; among classes, the highest wins")
         rest = labels.index(IDLE) if IDLE in labels and width > 1 else 0
-        if len(labels) > 2 and IDLE not in labels:
+        # The alphabet does not say which of two names is off.
+        if IDLE not in labels and (len(labels) > 2 or given.get("unordered")):
             rest = NO_REST
             if "off_after" in given:
                 raise InputError(
-                    f"`off_after` is for changes to {IDLE!r}, and no label is so named"
+                    f"`off_after` is for changes to {IDLE!r}, and no label is so named; "
+                    "with two classes, pass labels=[off, on]"
                 )
         sharp = delays and "scale" not in given
         return cls(on_after, off_after, threshold, scale, hysteresis, sharp, rest)

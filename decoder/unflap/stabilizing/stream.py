@@ -16,6 +16,7 @@ from unflap.stabilizing.settings import (
     Rule,
     Settings,
     checked,
+    column_of,
     fill_rates,
     from_logs,
     has_delays,
@@ -100,9 +101,9 @@ class Stabilizer:
     def _one_hot(self, name: Any) -> list[float]:
         if name != name:
             return [math.nan]
-        if name not in self._labels:
-            raise InputError(f"the reading {name!r} is none of the labels {self._labels}")
-        return [float(label == name) for label in self._labels]
+        numbers = [0.0] * len(self._labels)
+        numbers[column_of(name, self._labels)] = 1.0
+        return numbers
 
     def _begin(self, width: int, timed: bool) -> None:
         if self._width:
@@ -150,9 +151,8 @@ class Stabilizer:
             self.label, self._guessing = self.changes[-1].label, False
         else:
             self.changes = []
-            if self._guessing and any(
-                decoder.rates
-            ):  # hold the first reading's, until one is decided
+            # Until a label is decided, that of the first reading stands.
+            if self._guessing and any(decoder.rates):
                 self.label, self._guessing = self._labels[decoder.rates.index(0.0)], False
         return self.label
 

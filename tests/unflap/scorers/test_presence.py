@@ -157,7 +157,16 @@ def test_every_crossing_of_a_doorway_alerts_and_little_else(decide):
         assert truth.any() or not decided.any()
         # An alert that reaches unlabelled frames may have its crossing there.
         empty += [not truth[start:stop].any() for start, stop, _ in episodes(decided)]
-    assert np.mean(empty) <= 0.04
+    assert np.mean(empty) <= 0.025
+
+
+def test_a_doorway_alerts_only_for_a_warm_body_even_where_nobody_crossed(reference):
+    for path in reference("data/doorway").glob("*.npz"):
+        with np.load(path) as file:
+            frames = file["frames"].astype(float)
+        warm_pixels = (frames - np.median(frames, axis=0) >= 2).sum(axis=(1, 2))
+        for start, stop, _ in episodes(MODEL.offline(MODEL.costs(frames))):
+            assert warm_pixels[start:stop].max() >= 4
 
 
 def test_crossings_in_quick_succession_get_an_alert_each(decide):

@@ -252,6 +252,15 @@ def test_jpegs_of_a_plain_wall_are_idle_until_someone_comes(shape, grey, noise, 
     assert visits(frames) == visits(frames, polarity="any") == about((60, 80))
 
 
+@pytest.mark.parametrize("stay", [30, 300])
+def test_a_visit_ends_on_a_wall_that_jpeg_has_made_perfectly_flat(stay):
+    scene = np.random.default_rng(0).normal(110, 1, (stay + 200, 48, 64))
+    scene[140 : 140 + stay, 12:25, 16:33] += 30
+    frames = [through_jpeg(frame, 50) for frame in scene]
+    assert np.ptp(frames[:140]) == 0
+    assert visits(frames) == visits(frames, polarity="any") == about((140, 140 + stay))
+
+
 @pytest.mark.parametrize(("stay", "alerts"), [(30, 2), (200, 1)])
 def test_a_fringe_of_warmth_parts_two_passers_by_but_not_a_stay(stay, alerts):
     scene = SENSORS["8x8"].room(400)

@@ -135,7 +135,9 @@ def learn(scene: Scene, fresh: bool) -> None:
     state, mean, variance, valid = scene.state, scene.mean, scene.variance, scene.valid
     light, changes, held, window = current_light(state), scene.change, scene.held, scene.window
     count = f32(state.distinct)
-    rate = (max(ONE / count, RATE) if fresh else RATE / f32(8)) / max(light.gain, f32(0.25))
+    # Without noise, repeats confirm the background, and the first visitor must not outweigh them.
+    weight = f32(state.seen) if state.noise <= light.floor * light.floor else count
+    rate = (max(ONE / weight, RATE) if fresh else RATE / f32(8)) / max(light.gain, f32(0.25))
     noise_rate = max(ONE / (count + f32(4)), RATE) if fresh and count > 1 else ZERO
     if state.low == state.high:  # a blank frame would wipe the background
         rate = noise_rate = ZERO
