@@ -25,7 +25,9 @@ def check(regions: Mapping[str, Region], name: str, payload: bytes) -> Command:
     """The command, if the region can obey all of it."""
     command = _parse(payload)
     if (region := regions.get(name)) is None:
-        raise Refusal("command", f"there is no region {name[:40]!r}")
+        raise Refusal(
+            "command", f"there is no region {name[:40]!r}; one begins with its first reading"
+        )
     if command.mute is not None:
         _mute_seconds(command.mute)
     if command.wrong is True and region.last_alert is None:

@@ -117,7 +117,8 @@ class Episodes(Backlog):
             self._end(key, when)
             episode = None
         # A mute holds back a new alert. One that already fires is true, and is left to fire.
-        if not fires or (episode is None and event.region in self._muted):
+        muted = event.muted if isinstance(event, Alert) else event.muted_until is not None
+        if not fires or (episode is None and muted):
             return
         if episode is None or episode.annotations["state"] != event.state:
             title, body = describe(settings, event, self._name(event.region))

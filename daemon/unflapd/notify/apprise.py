@@ -193,7 +193,7 @@ class Notices(Backlog):
         self._add(self._notice(f"{id}-off", region, "offline", time.time(), *text))
 
     def _end_outage(self, region: str, since: float) -> None:
-        if region not in self._muted:
+        if not self._storage.is_muted(region):
             id, title = _outage_id(region, since), f"{plain(self._name(region))} is back online"
             self._add(self._notice(f"{id}-on", region, "online", time.time(), title, f"{title}."))
 

@@ -31,17 +31,22 @@ class DeliveryError(OSError):
 
 
 class Storage:
-    """One processor's records, as backlogs see them."""
+    """One processor's records and regions, as backlogs see them."""
 
     def __init__(self, processor: Processor) -> None:
-        self.keep, self._when_durable = processor.keep, processor.when_durable
+        self._processor, self.keep = processor, processor.keep
         self.unclaimed: dict[str, bytes] = {}  # restored, and not yet part of a backlog
 
     async def stored(self) -> None:
         """Wait until all changes so far are on the disk."""
         durable = asyncio.Event()
-        self._when_durable(durable.set)
+        self._processor.when_durable(durable.set)
         await durable.wait()
+
+    def is_muted(self, name: str) -> bool:
+        """Asked of the engine, since no event tells of the mute of a region without a state."""
+        region = self._processor.engine.regions.get(name)
+        return region is not None and region.muted_until is not None
 
 
 class StoredDict(Generic[Value]):
@@ -143,7 +148,6 @@ class Backlog(ABC):
         self._dicts: list[Callable[[], None]] = []
         self._outages = self._stored_dict("outage", Outage)
         self._names: dict[str, str] = {}
-        self._muted: set[str] = set()
         self._started = time.monotonic()
 
     def _stored_dict(self, name: str, kind: type[Value]) -> StoredDict[Value]:
@@ -166,8 +170,6 @@ class Backlog(ABC):
             elif isinstance(event, Availability):
                 self._follow_availability(event)
             else:
-                muted = event.muted if isinstance(event, Alert) else event.muted_until is not None
-                (self._muted.add if muted else self._muted.discard)(event.region)
                 self._follow_state(event)
 
     def tick(self) -> None:
@@ -176,7 +178,8 @@ class Backlog(ABC):
         if time.monotonic() - self._started < min(patience, _SETTLING):
             return
         for region, outage in self._outages.items.items():
-            if not outage.told and now - outage.since >= patience and region not in self._muted:
+            due = not outage.told and now - outage.since >= patience
+            if due and not self._storage.is_muted(region):
                 self._outages.put(region, Outage(outage.since, told=True))
                 self._begin_outage(region, outage.since)
 
@@ -192,7 +195,6 @@ class Backlog(ABC):
     def _forget(self, region: str) -> None:
         self._outages.pop(region)
         self._names.pop(region, None)
-        self._muted.discard(region)
 
     def _name(self, region: str) -> str:
         return self._names.get(region, region)

@@ -183,7 +183,7 @@ class _Follower:
         self._behind = bool(self._backlogs)
 
     def _catch_up(self) -> None:
-        """Learn the names, mutes and episodes that no event will repeat."""
+        """Learn the names and episodes that no event will repeat."""
         if self._behind:
             self._behind = False
             self._hear(list(chain.from_iterable(self._processor.engine.current())))

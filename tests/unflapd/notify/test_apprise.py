@@ -4,6 +4,7 @@ import io
 import os
 import re
 import signal
+import time
 
 import numpy as np
 import psutil
@@ -14,7 +15,8 @@ from structlog.testing import capture_logs
 from tests.live import until
 from tests.unflapd.notify.bench import alert, table
 from tests.unflapd.notify.targets import Webhook, count_alerts
-from unflapd.engine.events import Appeared, Availability, State
+from unflapd.engine.events import Appeared, Availability
+from unflapd.messages import Message
 from unflapd.notify import apprise, backlog
 
 
@@ -156,12 +158,18 @@ async def test_one_wrong_address_neither_blocks_nor_floods_the_others(bench, mai
 
 async def test_a_region_that_stays_offline_is_told_once_and_so_is_its_return(bench, hook):
     config = table(hook.url, "states = []", 'offline_after = "100ms"')
+    config += '\n[[source]]\ntopic = "grid/{region}"\nmodel = "presence"\n'
+
+    def publish(topic, payload):
+        bench.tell(*bench.processor.engine.process([Message(topic, payload, time.time(), 0)]))
+
     async with bench.running(config):
         bench.tell(Availability("blip", False), Availability("blip", True), alert())
-        bench.tell(State("quiet", "idle", 0, muted_until=2e9), Availability("quiet", False))
-        bench.tell(Availability("hall", False))
+        publish("grid/quiet", b"[[1, 2], [3, 4]]")  # too few frames for a state
+        publish("unflap/quiet/command", b'{"mute": "1h"}')
+        bench.tell(Availability("quiet", False), Availability("hall", False))
         await until(lambda: hook.taken and len(bench.kept) == 2)
-        bench.tell(State("quiet", "idle", 0))
+        publish("unflap/quiet/command", b'{"mute": "off"}')
         await until(lambda: len(hook.taken) == 2 and len(bench.kept) == 2)
     async with bench.running(config):
         bench.tell(Availability("hall", False), Availability("hall", True))
