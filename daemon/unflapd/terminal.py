@@ -1,7 +1,7 @@
 """Writing for a person. Users' text never becomes markup or an escape code."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -9,10 +9,17 @@ from rich.progress import Progress
 from rich.table import Column, Table
 
 _UNWRAPPED = 1000
+_MOST_NAMED = 10
 
 
 def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def some(names: Iterable[str]) -> str:
+    """The first few different ones, for a message."""
+    different = list(dict.fromkeys(names))
+    return ", ".join(different[:_MOST_NAMED]) + ", …" * (len(different) > _MOST_NAMED)
 
 
 def console(stderr: bool = False) -> Console:

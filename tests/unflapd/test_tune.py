@@ -86,7 +86,7 @@ def test_a_long_run_logs_its_progress_apart_from_the_result(monkeypatch):
     ("arguments", "cause"),
     [
         ("pump.csv --columns w --model score", "needs labelled frames"),
-        ("pump.csv --label on", "12x12 grid"),
+        ("pump.csv --label on --model coverage", "12x12 grid"),
         ("--model score", "takes a number"),
         ("--max-delay -1", "0 or more"),
         ("--plot trade.txt", ".png, .svg, .pdf"),

@@ -5,6 +5,7 @@ of its memory. So `unflap run` with well-formed options starts without it. Every
 and so all help and all complaints about usage, go to `app`.
 """
 
+import io
 import sys
 from pathlib import Path
 
@@ -20,6 +21,8 @@ def main() -> None:
         else:
             from unflapd.cli.app import app
 
+            if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a region's letters
+                sys.stdout.reconfigure(errors="backslashreplace")
             app(prog_name="unflap")
     except (ValueError, OSError) as error:
         from unflap import InputError

@@ -71,6 +71,28 @@ def configure(
     return load_config(file, broker, [*(settings or []), *given])
 
 
+def asked_for(settings: Sequence[str] | None, **options: object) -> set[str]:
+    """The names of the settings that the command line gives."""
+    named = {setting.partition("=")[0].strip() for setting in settings or ()}
+    return named | {name for name, value in options.items() if value is not None}
+
+
+def model_for(
+    recordings: Sequence[Path] | None, settings: list[str] | None, chosen: "Selection"
+) -> str | None:
+    """For a command without --config and --model: a model that can read its recordings."""
+    from unflapd import terminal
+    from unflapd.recordings.preview import fitting_model
+
+    if not recordings or "model" in asked_for(settings):
+        return None
+    source = configure(None, None, settings).sources[0]
+    model = fitting_model(source, recordings[0], chosen)
+    if model != source.model:
+        terminal.note(f"{recordings[0]}: took the model {model}; --model chooses another")
+    return model
+
+
 def selection(label: str | None, columns: str | None, encoding: str | None) -> "Selection":
     from unflapd.recordings import Selection
 

@@ -80,6 +80,9 @@ def replay(
             "--history takes the place of a recording, and does not go with one, "
             "nor with --label, --columns, --intervals or --broker"
         )
+    selection = options.selection(label, columns, encoding)
+    if not (config or model):
+        model = options.model_for(recordings, settings, selection)
     configured = options.configure(config, broker, settings, model=model, penalty=penalty, lag=lag)
     earlier = options.configure(against) if against else None
     model_files = (Path(source.model) for source in configured.sources)
@@ -90,7 +93,7 @@ def replay(
         if history:
             loader.load_history(options.span("--history", history), configured)
         elif recordings:
-            loader.load_files(recordings, options.selection(label, columns, encoding), intervals)
+            loader.load_files(recordings, selection, intervals)
         else:
             loader.load_examples(coverage.sequences(coverage.TEST))
         return loader

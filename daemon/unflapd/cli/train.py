@@ -45,7 +45,7 @@ def train(
     training.check_scorer(scorer)
     options.protect([*(recordings or []), config_file, intervals], model=out)
     config = options.configure(config_file, settings=settings, penalty=penalty, lag=lag)
-    asked = steps.asked_for(settings, penalty=penalty, lag=lag) & {"penalty", "lag", "threshold"}
+    asked = options.asked_for(settings, penalty=penalty, lag=lag) & {"penalty", "lag", "threshold"}
     overrides = {name: getattr(config.sources[0], name) for name in asked}
     selection = options.selection(label, columns, encoding)
     examples, labels, names = load_examples(config, recordings or [], selection, intervals)

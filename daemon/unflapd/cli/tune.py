@@ -51,12 +51,15 @@ def tune(
     limit = steps.parse_delay(max_delay)
     if plot_file:
         plot.check(plot_file)
+    selection = options.selection(label, columns, encoding)
+    if not (config_file or model):
+        model = options.model_for(recordings, settings, selection)
     config = options.configure(config_file, None, settings, model=model, penalty=penalty, lag=lag)
 
     def load(loader: Loader) -> None:
         loader.configured = config_file is not None
         if recordings:
-            loader.load_files(recordings, options.selection(label, columns, encoding), intervals)
+            loader.load_files(recordings, selection, intervals)
         elif history:
             loader.load_history(options.span("--history", history))
         else:
@@ -64,7 +67,7 @@ def tune(
 
     subject = load_subject(config, load, region, from_history=bool(history))
     result = steps.tune(
-        subject, steps.asked_for(settings, penalty=penalty, lag=lag), limit, bool(out)
+        subject, options.asked_for(settings, penalty=penalty, lag=lag), limit, bool(out)
     )
     pasted = summaries.for_source(result, subject.source)
     if out:

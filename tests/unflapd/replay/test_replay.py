@@ -280,7 +280,7 @@ def test_a_broker_that_is_not_there_fails_the_run():
         ("--penalty nan", "penalty must be"),
         ("--model score", "takes a number"),
         ("--set penalti=1", "'penalty'"),
-        ("a.jsonl", "takes a 12x12 grid, found a number"),
+        ("a.jsonl --model coverage", "takes a 12x12 grid, found a number"),
         ("a.jsonl --model score", "the label 'cat'"),
         ("a.jsonl --decisions a.jsonl", "also an input"),
     ],

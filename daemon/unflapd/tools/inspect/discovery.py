@@ -56,6 +56,7 @@ _ABBREVIATIONS = {
 _INHERITED = re.compile(r"availability.*|payload_available|state_topic|device|~")
 _COVERS = {"garage": "garage_door", "gate": "door", "door": "door", "window": "window"}
 UNREADABLE = "a description that cannot be read"
+BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 Payload = str | bool | int | float
 
@@ -102,7 +103,7 @@ def home_assistant(heard: Heard) -> Iterator[Entity]:
         try:
             document = _expanded(msgspec.json.decode(heard.last(topic) or b"{}", type=dict))
             parts = _components(document, platform, object_id)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        except BAD_JSON as error:
             yield Entity(topic).leave_out(UNREADABLE, str(error))
             continue
         for name, part in parts.items():

@@ -16,11 +16,9 @@ import msgspec
 from unflapd.payloads import documents
 from unflapd.payloads.words import ONLINE, word_of
 from unflapd.tools.inspect import entities
-from unflapd.tools.inspect.discovery import UNREADABLE
+from unflapd.tools.inspect.discovery import BAD_JSON, UNREADABLE
 from unflapd.tools.inspect.entities import CONTROL, HOUSEKEEPING, Entity, Settings
 from unflapd.tools.inspect.listening import Heard
-
-_BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
 class _Expose(msgspec.Struct):
@@ -53,7 +51,7 @@ def zigbee2mqtt(heard: Heard) -> Iterator[Entity]:
         heard.claim(re.compile(rf"{re.escape(base)}/bridge/.*"))
         try:
             devices = msgspec.json.decode(heard.last(topic) or b"[]", type=list[_ZigbeeDevice])
-        except _BAD_JSON as error:
+        except BAD_JSON as error:
             yield Entity(topic).leave_out(UNREADABLE, str(error))
             continue
         for device in devices:
@@ -121,7 +119,7 @@ def tasmota(heard: Heard) -> Iterator[Entity]:
             continue
         try:
             device = msgspec.json.decode(heard.last(topic), type=_Tasmota)
-        except _BAD_JSON as error:
+        except BAD_JSON as error:
             yield Entity(topic).leave_out(UNREADABLE, str(error))
             continue
         endings = [(1, "RESULT"), (1, "POWER"), (2, "STATE"), (2, "SENSOR"), (2, "LWT")]

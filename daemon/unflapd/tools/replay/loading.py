@@ -27,7 +27,7 @@ from unflapd.recordings import Chunk, Intervals, Recording, Selection
 from unflapd.tools.replay.player import Listener, Player
 from unflapd.tools.replay.tracks import Track
 
-_TOPICS_NAMED, _TOPICS_AS_REGIONS = 5, 200
+_TOPICS_AS_REGIONS = 200
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
@@ -152,11 +152,11 @@ class Loader:
         return player, tracks
 
     def _why_none(self, player: Player) -> str:
-        advice = "" if self.configured else "; pass its --config, or a --model"
+        advice = "" if self.configured else "; pass its --config, or --set KEY=VALUE"
         if player.refusal:
             return f"on {player.refusal.topic}, {player.refusal.reason}{advice}"
-        heard = _some(list(player.topics)) or "none"
-        wanted = _some([source.topic for source in self.config.sources])
+        heard = terminal.some(player.topics) or "none"
+        wanted = terminal.some(source.topic for source in self.config.sources)
         return f"its topics are {heard}, and the sources read {wanted}{advice}"
 
     # Labels.
@@ -222,10 +222,6 @@ def _working(task: str) -> Iterator[Callable[[float], None]]:
 
 def _same_names(first: Sequence[str], second: Sequence[str]) -> bool:
     return sorted(map(str.casefold, first)) == sorted(map(str.casefold, second))
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_TOPICS_NAMED]) + ", …" * (len(names) > _TOPICS_NAMED)
 
 
 def _a_source_for_each(config: Config, heard: Iterable[str]) -> Config | None:

@@ -25,6 +25,7 @@ from unflap.judging.tuning import Readings, Timing
 from unflap.scorers.base import IDLE, TWO_LABELS
 from unflap.scorers.classes import Classes
 from unflap.scorers.score import Score
+from unflapd import terminal
 from unflapd.config import Config, Source
 from unflapd.config.source import CYCLE
 from unflapd.engine.feed import CHANGES, SAMPLES
@@ -150,7 +151,7 @@ def _chosen(loader: Loader, region: str | None) -> list[Track]:
         track for track, name in zip(loader.tracks, names, strict=True) if region in (None, name)
     ]
     if not tracks:
-        raise InputError(f"no region is named {region!r}; there are {_listed(names)}")
+        raise InputError(f"no region is named {region!r}; there are {terminal.some(names)}")
     tracks = [each for each in tracks if each.truth is not None and (each.truth >= 0).any()]
     if not tracks:
         raise InputError(
@@ -162,15 +163,11 @@ def _chosen(loader: Loader, region: str | None) -> list[Track]:
         for each in tracks
     }
     if len(kinds) > 1:
-        listed = _listed([track.region.partition("#")[0] for track in tracks])
+        listed = terminal.some(track.region.partition("#")[0] for track in tracks)
         raise InputError(
             f"these regions have different settings: {listed}; choose one with --region"
         )
     return tracks
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join([*dict.fromkeys(names)][:10]) + ", …" * (len({*names}) > 10)
 
 
 def _timing(region: Region) -> Timing:

@@ -1,7 +1,7 @@
 """The steps that `train` and `tune` have in common."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -46,12 +46,6 @@ def tune(
     if isinstance(tuned.scorer, Scored):
         tuned = replace(tuned, scorer=tuned.scorer.scorer)
     return replace(result, settings=settings, model=tuned)
-
-
-def asked_for(settings: Sequence[str] | None, **options: object) -> set[str]:
-    """The settings named on the command line. Those in a config file are there to be improved."""
-    named = {setting.partition("=")[0].strip() for setting in settings or ()}
-    return named | {name for name, value in options.items() if value is not None}
 
 
 def parse_delay(written: str | None) -> tuple[float | None, float | None]:

@@ -1,0 +1,44 @@
+"""Which built-in model suits a recording, for commands that were given none.
+
+The default model takes only 12x12 grids, and what people export is mostly numbers or switches.
+"""
+
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from unflap import InputError, load_model
+from unflap.arrays import Shape
+from unflapd.config import Source
+from unflapd.messages import Message, Refusal
+from unflapd.payloads import Reader
+from unflapd.recordings.items import Chunk, Selection
+from unflapd.recordings.recording import Recording
+
+_ITEMS = 200  # a log may begin with other traffic
+
+
+def fitting_model(source: Source, path: Path, selection: Selection) -> str:
+    """The source's own model, unless only another can read the file."""
+    takes = load_model(source.model).scorer.shape
+    shapes = _first_shapes(source, path, selection, None)
+    if takes in shapes or (source.shape is None and _first_shapes(source, path, selection, takes)):
+        return source.model
+    by_axes = {0: "score", 2: "presence"}
+    return next((by_axes[len(shape)] for shape in shapes if len(shape) in by_axes), source.model)
+
+
+def _first_shapes(
+    source: Source, path: Path, selection: Selection, shape: Shape | None
+) -> list[Shape]:
+    """Of the first readings. What is wrong with the file is left for the command to report."""
+    shapes = []
+    with suppress(InputError):
+        reader = Reader(source, shape)
+        for item in islice(Recording(path, reader, selection), _ITEMS):
+            if isinstance(item, Chunk) and not item.frames.missing:
+                return [item.frames.values.shape[1:]]
+            with suppress(Refusal):
+                if isinstance(item, Message) and not (frames := reader.read(item.payload)).missing:
+                    shapes.append(frames.values.shape[1:])
+    return shapes
