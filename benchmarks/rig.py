@@ -174,7 +174,7 @@ class Rig:
 
 
 def cost_per_message(
-    consumer, count=20_000, regions=1000, warm_up=1, rate=None, backlog=False, mosquitto=None,
+    consumer, count=10_000, regions=1000, warm_up=1, rate=None, backlog=False, mosquitto=None,
     **traffic,
 ):  # fmt: skip
     """In steady state: every region has had `warm_up` frames before the measurement starts."""

@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.rig import Rig, as_float32, baseline, cost_per_message, daemon, messages, relay
+from tests.unflapd.notify.targets import Webhook
 from unflap import coverage
 from unflap.training import train
 
@@ -44,20 +45,30 @@ def as_thermal_json(grid):
 
 
 def cpu(folder):
+    """Against the baseline, the history, the page, discovery and a notify target are all on."""
+    hook = Webhook().start()
+    try:
+        everything = f'home_assistant = true{PAGE}\n[[notify]]\nurl = "{hook.url}"'
+        return _cpu(folder, daemon(everything))
+    finally:
+        hook.stop()
+
+
+def _cpu(folder, everything):
     train("places", coverage.sequences(coverage.TRAINING)).save(folder / "places.json")
     places = f'[[source]]\nmodel = "{folder / "places.json"}"'
-    thermal = {"shape": THERMAL, "warm_up": 20}
+    thermal = {"shape": THERMAL, "warm_up": 20, "regions": 200}
     return side_by_side(
         {
             "baseline quiet": (baseline, {}),
-            "quiet": (daemon(PAGE), {}),
+            "quiet": (everything, {}),
             "baseline busy": (baseline, {"busy": True}),
-            "busy": (daemon(PAGE), {"busy": True}),
-            "baseline 5000": (baseline, {"rate": 5000, "count": 10_000}),
-            "5000": (daemon(PAGE), {"rate": 5000, "count": 10_000}),
+            "busy": (everything, {"busy": True}),
+            "baseline 5000": (baseline, {"rate": 5000}),
+            "5000": (everything, {"rate": 5000}),
             "baseline 1000": (baseline, {"rate": 1000, "count": 3000}),
-            "1000": (daemon(PAGE), {"rate": 1000, "count": 3000}),
-            "64 raw": (daemon(RAW), {"encode": lambda grid: as_float32(grid) * 64, "count": 8000}),
+            "1000": (everything, {"rate": 1000, "count": 3000}),
+            "64 raw": (daemon(RAW), {"encode": lambda grid: as_float32(grid) * 64, "count": 3000}),
             "places": (daemon(places), {}),
             "presence raw": (daemon(RAW_THERMAL), {"encode": as_float32, **thermal}),
             "presence JSON": (daemon(PRESENCE), {"encode": as_thermal_json, **thermal}),
