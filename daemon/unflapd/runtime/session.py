@@ -190,7 +190,8 @@ class Session:
         await self._subscribe(qos=1)
         self.subscribed = self.marker.due = True
         self._wake()
-        silence_ends = time.monotonic() + _SILENCE
+        uptime = self._processor.uptime
+        silence_ends = uptime.clock + _SILENCE
         while True:
             self._changed.clear()
             await self._unsubscribe()
@@ -201,7 +202,7 @@ class Session:
                 self._ready = True
                 regions = len(self._processor.engine.regions)
                 log.info("ready", broker=self._broker.url, regions=regions)
-            if self._silent and time.monotonic() > silence_ends:
+            if self._silent and uptime.clock > silence_ends:
                 words = "nothing has come on these topics yet; some brokers hide what an ACL denies"
                 log.warning(words, topics=sorted(self._silent))
                 self._silent = set()

@@ -15,6 +15,7 @@ from tests.unflapd.runtime.test_daemon import SCORES
 from unflapd.mqtt.embedded import free_port
 
 SECRET = "correct horse"
+PROTOCOLS = ["3.1.1", pytest.param("5", marks=pytest.mark.slow)]
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ async def assert_works(peer, daemon, padding=9000):
     assert len(daemon.logged('"ready"')) == 1
 
 
-@pytest.mark.parametrize("protocol", ["3.1.1", "5"])
+@pytest.mark.parametrize("protocol", PROTOCOLS)
 async def test_tls_with_a_client_certificate(mosquitto, daemons, peers, certificates, protocol):
     port = free_port()
     broker = mosquitto(f"listener {port} 127.0.0.1", *certificates, "require_certificate true")
@@ -49,12 +50,18 @@ async def test_tls_with_a_client_certificate(mosquitto, daemons, peers, certific
     await assert_works(await peers(broker.port), daemons(f"mqtts://127.0.0.1:{port}", config))
 
 
+@pytest.mark.slow
 async def test_a_certificate_that_cannot_be_verified_is_refused(mosquitto, daemons, certificates):
     mosquitto(f"listener {(port := free_port())} 127.0.0.1", *certificates)
-    await daemons(f"mqtts://127.0.0.1:{port}").launch().expect_log("certificate verify failed")
+    await (
+        daemons(f"mqtts://127.0.0.1:{port}", SCORES)
+        .launch()
+        .expect_log("certificate verify failed")
+    )
 
 
 @pytest.mark.parametrize("scheme", ["ws", "wss"])
+@pytest.mark.slow
 async def test_websockets(tmp_path, daemons, peers, certificates, scheme):
     port, secure = free_port(), scheme == "wss"
     settings = [f"listener {port} 127.0.0.1", "protocol websockets", "socket_domain ipv4"]
@@ -73,17 +80,20 @@ def guarded(mosquitto, tmp_path):
     return mosquitto(f"password_file {tmp_path / 'passwords'}", anonymous=False)
 
 
+@pytest.mark.slow
 async def test_passwords_come_from_a_file_or_the_environment(guarded, daemons, tmp_path):
     (tmp_path / "secret").write_text(f"{SECRET}\r\n")
     login = '[broker]\nusername = "unflap"\n'
-    from_file = await daemons(guarded.url, f'{login}password_file = "../secret"').start()
-    from_environment = await daemons(guarded.url, login, {"UNFLAP_PASSWORD": SECRET}).start()
+    from_file = await daemons(guarded.url, f'{login}password_file = "../secret"\n{SCORES}').start()
+    from_environment = await daemons(
+        guarded.url, login + SCORES, {"UNFLAP_PASSWORD": SECRET}
+    ).start()
     assert not from_file.logged(SECRET) + from_environment.logged(SECRET)
 
 
-@pytest.mark.parametrize("protocol", ["3.1.1", "5"])
+@pytest.mark.parametrize("protocol", PROTOCOLS)
 async def test_a_refused_login_says_so(guarded, daemons, protocol):
-    config = f'[broker]\nusername = "unflap"\nprotocol = "{protocol}"'
+    config = f'[broker]\nusername = "unflap"\nprotocol = "{protocol}"\n{SCORES}'
     daemon = daemons(guarded.url, config, {"UNFLAP_PASSWORD": "wrong horse"}).launch()
     await daemon.expect_log("refused the login as 'unflap'")
     assert not daemon.logged("horse")
@@ -97,7 +107,7 @@ async def test_a_refused_subscription_says_so(tmp_path, daemons):
     with BrokerProcess(
         require(MOSQUITTOS, "Mosquitto")[0], tmp_path / "broker", settings
     ) as broker:
-        daemon = daemons(broker.url).launch()
+        daemon = daemons(broker.url, SCORES).launch()
         await daemon.expect_log("does not let us subscribe")
         await until(lambda: daemon.logged('"topic": "unflap/+/frame"'))
         assert not daemon.logged('"ready"')
@@ -116,6 +126,7 @@ async def test_with_the_shipped_settings_a_backlog_at_qos_0_is_kept(each_mosquit
     assert not daemon.logged('"warning"') + daemon.logged('"error"')
 
 
+@pytest.mark.slow
 async def test_a_capture_says_at_which_qos_each_message_came(broker, peers, tmp_path):
     peer, capture = await peers(broker.port), tmp_path / "capture.jsonl"
     for qos in (0, 1):

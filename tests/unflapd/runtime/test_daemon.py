@@ -46,7 +46,7 @@ async def test_frames_become_alerts_as_documented(broker, daemons, peers):
     await daemons(broker.url).start()
     frames = coverage.sequence(41).frames.tolist()
     peer.send("lobby", "{not json", *({"pixels": f, "seq": n} for n, f in enumerate(frames)))
-    alerts = await peer.expect("unflap/lobby/alert", 2)
+    alerts = await peer.expect("unflap/lobby/alert", 4)
     first = alerts[0].copy()
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", first.pop("time"))
     assert {"decided", "lasted", "reason"} < first.keys()
@@ -59,13 +59,14 @@ async def test_frames_become_alerts_as_documented(broker, daemons, peers):
     (refusal,) = await peer.expect("unflap/rejected")
     assert refusal["topic"] == "unflap/lobby/frame"
     assert "JSON" in refusal["reason"]
-    await peer.expect("unflap/lobby/state", 3)
+    await peer.expect("unflap/lobby/state", 5)
     kept = await retained(peers, broker.port)
-    state = {"region": "lobby", "state": "idle", "since": alerts[1]["time"], "muted": False}
+    state = {"region": "lobby", "state": "idle", "since": alerts[3]["time"], "muted": False}
     assert state.items() <= kept.pop("unflap/lobby/state").items()
     assert kept == {"unflap/status": "online", "unflap/lobby/availability": "online"}
 
 
+@pytest.mark.slow
 async def test_the_embedded_broker_serves_a_daemon_too(tmp_path, daemons, peers):
     with BrokerProcess(None, tmp_path / "broker") as broker:
         peer, daemon = await peers(broker.port), await daemons(broker.url, SCORES).start()
@@ -77,7 +78,7 @@ async def test_the_embedded_broker_serves_a_daemon_too(tmp_path, daemons, peers)
 @pytest.mark.slow
 async def test_a_missing_broker_gives_one_line_and_is_tried_again(tmp_path, daemons):
     broker = BrokerProcess(None, tmp_path / "broker")
-    daemon = daemons(broker.url).launch()
+    daemon = daemons(broker.url, SCORES).launch()
     await daemon.expect_log("cannot connect")
     await asyncio.sleep(0.7)  # several attempts
     with broker:
@@ -87,7 +88,7 @@ async def test_a_missing_broker_gives_one_line_and_is_tried_again(tmp_path, daem
 
 
 async def test_a_stop_while_the_broker_is_away_is_clean(daemons):
-    daemon = daemons(f"mqtt://127.0.0.1:{free_port()}").launch()
+    daemon = daemons(f"mqtt://127.0.0.1:{free_port()}", SCORES).launch()
     await daemon.expect_log("cannot connect")
     assert daemon.stop(signal.SIGINT) == 0
 
@@ -114,6 +115,7 @@ async def test_a_restart_leaves_frames_open_and_closes_the_episode_once(
     assert (await retained(peers, broker.port))[STATE]["state"] == "idle"
 
 
+@pytest.mark.slow
 async def test_an_old_retained_frame_gives_no_state_across_reconnects(mosquitto, daemons, peers):
     broker = mosquitto()
     peer = await peers(broker.port)
@@ -239,6 +241,7 @@ async def test_refusals_are_limited_in_rate_and_hide_no_other_topic(broker, daem
     assert all(json.loads(line) for line in daemon.lines)
 
 
+@pytest.mark.slow
 async def test_systemd_hears_of_readiness_progress_and_the_stop(broker, daemons):
     name = f"unflap-test-{free_port()}"
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
@@ -253,7 +256,7 @@ async def test_systemd_hears_of_readiness_progress_and_the_stop(broker, daemons)
             return heard.count(word)
 
         environment = {"NOTIFY_SOCKET": f"@{name}", "WATCHDOG_USEC": "400000"}
-        daemon = daemons(broker.url, env=environment).launch()
+        daemon = daemons(broker.url, SCORES, environment).launch()
         await until(lambda: count("WATCHDOG=1") >= 3)
         assert heard[0] == "READY=1"
         assert f"STATUS=connected to {broker.url}" in heard

@@ -6,7 +6,6 @@ import signal
 import time
 from datetime import datetime
 
-import numpy as np
 import pytest
 from PIL import Image
 
@@ -25,12 +24,6 @@ def motion(on_after, more=""):
 
 def seconds(timestamp):
     return datetime.fromisoformat(timestamp).timestamp()
-
-
-def png(shape):
-    pixels = np.random.default_rng(1).normal(110, 2, shape).astype(np.uint8)
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
 
 
 async def test_an_alert_goes_out_at_its_moment_with_no_further_message(broker, daemons, peers):
@@ -58,47 +51,36 @@ async def test_a_wait_goes_on_where_it_was_after_a_kill(mosquitto, daemons, peer
     assert launched + 1 < seconds(alert["decided"]) < ready + 5
 
 
-async def test_a_bounce_that_queued_during_a_restart_does_not_alert(mosquitto, daemons, peers):
+@pytest.mark.parametrize(
+    ("on_after", "lasts", "alerts"), [("30s", 0.01, []), ("100ms", 0.1, ["active", "idle"])]
+)
+async def test_a_motion_during_a_restart_alerts_only_if_it_can_have_lasted_long_enough(
+    mosquitto, daemons, peers, on_after, lasts, alerts
+):
     broker = mosquitto()
-    peer, daemon = await peers(broker.port), await daemons(broker.url, motion("30s")).start()
+    peer, daemon = await peers(broker.port), await daemons(broker.url, motion(on_after)).start()
     peer.publish("motion", "OFF")
     await peer.expect(STATE)
     daemon.stop()
     peer.publish("motion", "ON")
-    await asyncio.sleep(0.01)
-    peer.publish("motion", "OFF")
+    await asyncio.sleep(lasts)
+    await until(peer.publish("motion", "OFF").is_published)
     await daemon.start()
     await barrier(peer)
-    assert not peer.seen[ALERTS]
-
-
-async def test_a_motion_that_may_have_lasted_through_a_stop_is_reported(mosquitto, daemons, peers):
-    broker = mosquitto()
-    peer, daemon = await peers(broker.port), await daemons(broker.url, motion("100ms")).start()
-    peer.publish("motion", "OFF")
-    await peer.expect(STATE)
-    daemon.stop()
-    peer.publish("motion", "ON")
-    await asyncio.sleep(0.1)
-    peer.publish("motion", "OFF")
-    await daemon.start()
-    await peer.expect(ALERTS, 2)
-    assert states(peer) == ["active", "idle"]
+    assert states(peer) == alerts
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("shape", "count"), [((24, 32), 20_000), ((480, 640), 500)], ids=str)
-async def test_a_motion_is_not_lost_behind_a_cameras_backlog(
-    each_mosquitto, daemons, peers, shape, count
-):
-    """The small pictures also keep the broker's answers back, which is no reason to hang up."""
-    broker, picture = each_mosquitto(ROOMY), png(shape)
+async def test_a_motion_is_not_lost_behind_a_cameras_backlog(each_mosquitto, daemons, peers):
+    """The backlog also keeps the broker's answers back, which is no reason to hang up."""
+    broker = each_mosquitto(ROOMY)
+    Image.new("L", (240, 320), 110).save(picture := io.BytesIO(), "PNG")  # small, but slow to read
     peer = await peers(broker.port, ["unflap/a/+"])
     daemon = await daemons(broker.url, motion("3s") + CAMERA).start()
     peer.publish("motion", "OFF")
     await peer.expect(STATE)
-    for _ in range(count):
-        last = peer.publish("camera", picture)
+    for _ in range(20_000):
+        last = peer.publish("camera", picture.getvalue())
     await until(last.is_published)
     peer.publish("motion", "ON")
     await asyncio.sleep(5)

@@ -100,6 +100,7 @@ async def test_two_daemons_on_a_prefix_say_so_and_the_one_that_stays_is_online(
     assert states(peer) == ["active"]  # the second did not close what it has no source for
 
 
+@pytest.mark.slow
 async def test_two_daemons_that_push_each_other_off_one_client_id_say_why(broker, daemons):
     config = '[broker]\nclient_id = "same"\n' + SCORES
     for each in [daemons(broker.url, config).launch() for _ in range(2)]:
@@ -174,10 +175,11 @@ async def test_a_retained_value_that_changed_while_the_daemon_was_away_counts(
     assert (await peer.expect(ALERTS))[0]["state"] == "active"
 
 
+@pytest.mark.slow
 async def test_the_documented_acl_is_enough(mosquitto, daemons, peers, acl):
     page = (Path(__file__).parents[3] / "docs/production.md").read_text()
     broker = mosquitto(acl(*re.findall(r"^topic (.+)", page, re.MULTILINE)))
-    config = f'home_assistant = true\n{as_daemon("5")}topic = "zigbee2mqtt/{{region}}"\n'
+    config = f'home_assistant = true\n{as_daemon("5").removeprefix(HTTP)}topic = "zigbee2mqtt/{{region}}"\n'
     peer = await peers(broker.port, ["#"])
     daemon = await daemons(broker.url, config).start()
     peer.publish("zigbee2mqtt/a", "ON")

@@ -60,6 +60,7 @@ async def test_a_slow_disk_loses_nothing_on_a_stock_broker(
     await confirm(peer, stream)
 
 
+@pytest.mark.slow
 async def test_alerts_wait_for_the_disk_and_acknowledgements_do_not(
     mosquitto, daemons, peers, slow_disk, tmp_path
 ):
