@@ -194,8 +194,9 @@ class Session:
         silence_ends = uptime.clock + _SILENCE
         while True:
             self._changed.clear()
-            await self._unsubscribe()
+            # In this order, a filter that replaces another leaves no gap.
             await self._subscribe(qos=1)
+            await self._unsubscribe()
             if not self._online:
                 await self._say_online()
             if not (self._ready or self._denied):

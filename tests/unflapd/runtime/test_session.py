@@ -7,9 +7,14 @@ import signal
 from pathlib import Path
 
 import pytest
+from structlog.testing import capture_logs
 
 from tests.live import HTTP, until
 from tests.unflapd.runtime.test_daemon import ALERTS, SCORES, STATE, barrier, retained, states
+from unflapd.config import Broker, Config
+from unflapd.engine import Engine
+from unflapd.mqtt.requests import Requests
+from unflapd.runtime.running import open_daemon
 
 SWITCH = '[[source]]\ntopic = "switch"\nregion = "a"\nmodel = "score"\non_after = "0s"\n'
 
@@ -78,6 +83,19 @@ async def test_a_daemon_that_may_not_hear_itself_works_and_names_a_silent_source
     peer.send("a", 1, 1)
     await peer.expect(ALERTS)
     await daemon.expect_log('"topics": ["switch"]')
+
+
+@pytest.mark.slow
+async def test_without_mqtt_5_a_daemon_that_cannot_hear_itself_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(Requests, "heard", lambda *_: None)
+    config = Config(state_dir=tmp_path, broker=Broker(url="embedded"))  # which has only 3.1.1
+    with capture_logs() as logs:
+        async with open_daemon(config, Engine(config)) as daemon:
+            running = asyncio.create_task(daemon.run())
+            await until(lambda: any(line["event"] == "ready" for line in logs))
+            daemon.stop()
+            await running
+    assert any("no MQTT 5 here" in line.get("reason", "") for line in logs)
 
 
 @pytest.mark.slow
@@ -179,7 +197,8 @@ async def test_a_retained_value_that_changed_while_the_daemon_was_away_counts(
 async def test_the_documented_acl_is_enough(mosquitto, daemons, peers, acl):
     page = (Path(__file__).parents[3] / "docs/production.md").read_text()
     broker = mosquitto(acl(*re.findall(r"^topic (.+)", page, re.MULTILINE)))
-    config = f'home_assistant = true\n{as_daemon("5").removeprefix(HTTP)}topic = "zigbee2mqtt/{{region}}"\n'
+    login = as_daemon("5").removeprefix(HTTP)
+    config = f'home_assistant = true\n{login}topic = "zigbee2mqtt/{{region}}"\n'
     peer = await peers(broker.port, ["#"])
     daemon = await daemons(broker.url, config).start()
     peer.publish("zigbee2mqtt/a", "ON")
