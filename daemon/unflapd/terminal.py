@@ -8,12 +8,14 @@ from rich.console import Console, RenderableType
 from rich.progress import Progress
 from rich.table import Column, Table
 
+from unflapd.config.topics import is_plain
+
 _UNWRAPPED = 1000
 _MOST_NAMED = 10
 
 
 def printable(text: str) -> str:
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return "".join(c if is_plain(c) or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def some(names: Iterable[str]) -> str:

@@ -17,7 +17,7 @@ _JOINERS = "\u200c\u200d"  # inside emoji, and in Persian and Indian words
 
 def check_pattern(pattern: str) -> None:
     levels, names = pattern.split("/"), named_levels(pattern)
-    if not pattern or not _is_plain(pattern):
+    if not pattern or not is_plain(pattern):
         raise InputError(f"topic {pattern!r} is empty or holds a control character")
     if levels[0] == "$share":
         raise InputError(f"topic {pattern!r}: a shared subscription would split a region's frames")
@@ -32,11 +32,11 @@ def check_name(name: str) -> None:
     """A region's name becomes a topic level, and is shown in terminals."""
     if len(name.encode(errors="replace")) > MAX_NAME_BYTES:
         raise InputError(f"the name {name[:40]!r}… is longer than {MAX_NAME_BYTES} bytes")
-    if not name or not _is_plain(name) or "/" in name or "+" in name or "#" in name:
+    if not name or not is_plain(name) or "/" in name or "+" in name or "#" in name:
         raise InputError(f"the name {name!r} is empty, or holds /, +, # or a control character")
 
 
-def _is_plain(text: str) -> bool:
+def is_plain(text: str) -> bool:
     """`isprintable` alone would refuse a no-break space and a joined emoji."""
     return text.isprintable() or all(
         each.isprintable() or each in _JOINERS or unicodedata.category(each) == "Zs"

@@ -46,3 +46,9 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(tmp_path):
         command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"}
     )
     assert (ran.returncode, b"K\\xfcche" in ran.stdout) == (0, True)
+
+
+@pytest.mark.parametrize("name", ["living\u00a0room", "👩\u200d🔬"])
+def test_a_name_with_a_no_break_space_or_a_joined_emoji_is_shown_as_it_is(tmp_path, name):
+    (tmp_path / "a.csv").write_text("region,score\n" + f"{name},1\n" * 3, "utf-8")
+    assert name in unflap("replay", tmp_path / "a.csv").out
