@@ -212,8 +212,10 @@ def assign_roles(sheet: Sheet, recording: RecordingFile) -> Roles:
     elif reader.labels and all(columns.fold(x) in map(columns.fold, names) for x in reader.labels):
         values = columns.select(names, reader.labels)
     else:
-        if state is not None or confidence in rest:
-            values = [at for at in (state, confidence) if at is not None][:1]
+        if state is not None:
+            values = [state]
+        elif confidence is not None and confidence in rest:
+            values = [confidence]
         elif reader.reads_words and len(words) == 1:
             values = words
         else:
@@ -244,7 +246,8 @@ def _region_column(sheet: Sheet, names: list[str]) -> list[int]:
 def _confidence(sheet: Sheet, names: list[str]) -> int | None:
     """The column in which a detector says how sure it is. Beside a box, that may be `score`."""
     boxed = any(columns.fold(name) in _BOXES for name in names)
-    at = columns.named(names, (*columns.CONFIDENCE_NAMES, *["score"] * boxed))
+    wanted = (*columns.CONFIDENCE_NAMES, "score") if boxed else columns.CONFIDENCE_NAMES
+    at = columns.named(names, wanted)
     return at if at is not None and sheet.kinds[at] is Kind.NUMBER else None
 
 

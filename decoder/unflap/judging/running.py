@@ -45,11 +45,8 @@ class Timeline(NamedTuple):
             for each in examples
         ]
         seconds = [np.diff(np.maximum.accumulate(own), append=-np.inf) for own in clocks]
-        return cls(np.concatenate(clocks), np.concatenate(seconds).clip(0), first_frames(examples))
-
-
-def first_frames(examples: Sequence[Example]) -> Flags:
-    return np.concatenate([np.arange(len(example.frames)) == 0 for example in examples])
+        opens = [np.arange(len(own)) == 0 for own in clocks]
+        return cls(np.concatenate(clocks), np.concatenate(seconds).clip(0), np.concatenate(opens))
 
 
 def times(examples: Sequence[Example]) -> Floats | None:
@@ -123,7 +120,7 @@ def _timed(
     strengths: Floats, seconds: Floats, opens: Flags, samples: Flags, on_after: float,
     off_after: float, labels: Ints, sent: Ints, late: Floats,
 ) -> None:  # fmt: skip
-    label = side = began = 0
+    label = side = began = 0  # `side` is the reading's sign
     progress, allowance = 0.0, math.inf  # towards the other label; what this reading may still add
     for at in range(len(strengths)):
         if opens[at]:
@@ -137,7 +134,7 @@ def _timed(
         if side:
             gain = min(abs(strength) * seconds[at] / delay, allowance) if delay else math.inf
             allowance -= min(gain, 1.0)
-        if side == 1 - 2 * label:
+        if side == (-1 if label else 1):  # the reading speaks against the label
             if not progress and side != before:
                 began = at
             progress += gain

@@ -221,7 +221,7 @@ class _Search:
         self._verdicts = running.alone(model, examples)[0]
         if timing:
             self._verdicts = self._verdicts[self._standing]
-            own = {each for each in timing[:2] if each and each < np.inf}
+            own = {each for each in (timing.on_after, timing.off_after) if each and each < np.inf}
             self._waits = sorted({*grids.durations(self._verdicts, self.truth, timeline), *own})
         else:
             pauses = timeline.seconds[timeline.seconds > 0]
@@ -285,7 +285,7 @@ class _Search:
             bands = self._values("hysteresis", self._bands)
             yield "bands", self._in_seconds(model, margin, bands, [0])
             # Bands together with delays are most of the work, and seldom win.
-            few = bands[:1] if len(margin) > _LONG else bands[:9:4]
+            few = bands[:1] if len(margin) > _LONG else bands[:9:4]  # none, narrow and wide
             yield "delays", self._in_seconds(model, margin, few, self._waits)
         margin = margin[self._standing] if self._timed else margin
         if self._two_labels:
@@ -298,7 +298,8 @@ class _Search:
             return [{}]
         values = grids.thresholds(self.model, self._examples, self._margin, self.truth)
         given = self._given.scorer.threshold  # type: ignore[attr-defined]
-        values += [given] * (self._timed and given not in values)
+        if self._timed and given not in values:
+            values.append(given)
         return [{"threshold": value} for value in values]
 
     def _values(self, name: str, values: Sequence[float]) -> Sequence[Any]:

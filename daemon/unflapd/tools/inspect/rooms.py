@@ -122,11 +122,9 @@ def _rooms(usable: list[Entity]) -> list[tuple[str, list[Entity]]]:
         room, key = "", object()
         if entity.kind in PEOPLE and "region" not in entity.settings:
             room = _room_of(entity, areas)
-            key = " ".join(words_in(room)) or (
-                entity.device_id,
-                entity.device or key,
-                _stem(entity.name),
-            )
+            # Without a room, a radar's several readings of one target still belong together.
+            own_device = entity.device_id, entity.device or key, _stem(entity.name)
+            key = " ".join(words_in(room)) or own_device
         reading = entity.topic, entity.settings.get("field")
         members = groups.get(key, ("", []))[1]
         if any((other.topic, other.settings.get("field")) == reading for other in members):

@@ -114,7 +114,8 @@ def left_out_lines(proposal: Proposal) -> list[str]:
         lines.append(f"Left out, {reason}: {len(members):,}")
         if reason not in (CONTROL, HOUSEKEEPING, OWN):
             lines += [f"  {_described(entity)}" for entity in members[:_MOST_LISTED]]
-            lines += [f"  and {len(members) - _MOST_LISTED:,} more"] * (len(members) > _MOST_LISTED)
+            if len(members) > _MOST_LISTED:
+                lines.append(f"  and {len(members) - _MOST_LISTED:,} more")
     return lines
 
 

@@ -31,7 +31,9 @@ def tune(
     in_ticks = timing is not None and (for_file or "penalty" in fixed)
     if timing and in_ticks:
         timing = timing._replace(off_after=None, graded=True)
-        fixed = fixed | {"hysteresis", *["on_after"] * ("penalty" in fixed)}
+        fixed = fixed | {"hysteresis"}
+        if "penalty" in fixed:
+            fixed.add("on_after")
     with progress("tuning") as advance:
         result = tuning.tune(
             model, examples, frames, fixed, advance,

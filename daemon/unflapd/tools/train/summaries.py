@@ -29,9 +29,8 @@ def for_source(tuning: Tuning, source: Source) -> Summary:
         found[name] = write_duration(found[name])
     if found.get("hysteresis") == 0 and not source.hysteresis:
         del found["hysteresis"]
-    if "on_after" in found and found.get("threshold") == getattr(
-        source.load_model().scorer, "threshold", None
-    ):
+    own_threshold = getattr(source.load_model().scorer, "threshold", None)
+    if "on_after" in found and found.get("threshold") == own_threshold:
         found.pop("threshold", None)
     if source.invert and "scale" in found:
         found["scale"] = -found["scale"]
