@@ -74,9 +74,15 @@ def rows(name: str, model: Model, examples: Sequence[Example]) -> Iterator[Seque
     truth = tuning.truth
     title = f"**{name}**: {truth.episodes} episodes, {truth.flips} flips"
     yield title, "each frame alone", *_figures(tuning.alone, truth)
-    yield "", f"{DECODER}, defaults", *_figures(tuning.untuned, truth)
-    for method, choice in tuning.choices.items():
-        yield "", f"{method}, tuned", *_figures(choice.held_out, truth)
+    outcomes = {method: choice.held_out for method, choice in tuning.choices.items()}
+    untuned, tuned = _figures(tuning.untuned, truth), _figures(outcomes.pop(DECODER), truth)
+    if tuned == untuned:
+        yield "", f"{DECODER}, defaults or tuned", *tuned
+    else:
+        yield "", f"{DECODER}, defaults", *untuned
+        yield "", f"{DECODER}, tuned", *tuned
+    rival = max(outcomes, key=lambda method: outcomes[method].measures.event_f1 or 0)
+    yield "", f"{rival}, tuned", *_figures(outcomes[rival], truth)
 
 
 def _figures(outcome: Outcome, truth: Measures) -> Sequence[object]:
