@@ -42,7 +42,9 @@ def history(
         typer.echo(msgspec.json.encode({"events": found}).decode())
         return
     # Plain columns: a month is too many rows for a table that measures each.
-    rows = [tuple(map(printable, listing.describe(each))) for each in found]
+    rows = [
+        [printable(cell).replace("\n", "\\n") for cell in listing.describe(each)] for each in found
+    ]
     regions, whats = (max((len(row[at]) for row in rows), default=0) for at in (1, 2))
     lines = (f"{when}  {where:{regions}}  {what:{whats}}  {why}" for when, where, what, why in rows)
     typer.echo("\n".join(line.rstrip() for line in lines) or "Nothing has happened.")

@@ -31,6 +31,7 @@ from unflapd.history.series import Points
 
 _LONGEST_WAIT = 86400.0  # looked through for an alert that is dated back into a span
 _NOTABLE_PAUSE = 2.0
+_PIECES_AT_ONCE = 48  # each is one input's part of a segment
 
 Location = Path | list[bytes]  # a folder, or journals in memory
 
@@ -118,7 +119,7 @@ class Archive:
         trace.entries += _dated_back(later, region, end)
         if not trace.entries:
             return None
-        _gather_points(trace, read, region, end, step)
+        _gather_points(trace, read, region, start, end, step)
         for before, segment in pairwise([earlier[-1] if earlier else None, *later]):
             if segment and (segment.start <= end or (before and before.end <= end)):
                 _gather_restarts(trace, before, segment)
@@ -185,7 +186,9 @@ def _dated_back(later: list[Segment], region: str, end: float) -> list[Entry]:
     return []
 
 
-def _gather_points(trace: Trace, read: _Read, region: str, end: float, step: float) -> None:
+def _gather_points(
+    trace: Trace, read: _Read, region: str, start: float, end: float, step: float
+) -> None:
     pieces: defaultdict[ChannelKey, list[bytes | Points]] = defaultdict(list)  # rows, or overviews
     for segment, entries in read:
         coarse = segment.end - segment.start < step * OVERVIEW_BUCKETS
@@ -205,22 +208,30 @@ def _gather_points(trace: Trace, read: _Read, region: str, end: float, step: flo
             tables = segment.rows(region) if tables is None else tables
             if (table := tables.get(declared.width)) is not None:
                 pieces[key].append(table[table["input"] == declared.number].tobytes())
-    for key in list(pieces):
-        parts = list(_as_points(trace.inputs[key], pieces.pop(key), end))
-        trace.points[key] = np.concatenate([series.NO_POINTS, *reversed(parts)])
+    for key, own in pieces.items():
+        declared = trace.inputs[key]
+        parts = _as_points(declared, own, end)
+        # Thin a long span as it is read, or the daemon would stay megabytes larger afterwards.
+        # The level of a region that is not timed is worked out from every one of its frames.
+        if step > 0 and declared.timed and len(own) > _PIECES_AT_ONCE:
+            edges = np.append(np.arange(start, end, step / 2), end)
+            parts = (series.summed_up(part, edges) for part in parts)
+        trace.points[key] = np.concatenate([series.NO_POINTS, *reversed(list(parts))])
 
 
 def _as_points(declared: Channel, pieces: list[bytes | Points], until: float) -> Iterator[Points]:
     """From the last piece to the first, since a level is followed up to the next piece."""
-    for are_rows, group in reversed([(k, list(g)) for k, g in groupby(pieces, _is_rows)]):
-        if not are_rows:
-            points = np.concatenate(group)
-        elif len(rows := np.frombuffer(b"".join(map(bytes, group)), row_type(declared.width))):
-            points = series.drawn(declared, rows, until)
-        else:
-            continue
-        until = points[0, series.TIME]
-        yield points
+    for at in reversed(range(0, len(pieces), _PIECES_AT_ONCE)):
+        some = pieces[at : at + _PIECES_AT_ONCE]
+        for are_rows, group in reversed([(k, list(g)) for k, g in groupby(some, _is_rows)]):
+            if not are_rows:
+                points = np.concatenate(group)
+            elif len(rows := np.frombuffer(b"".join(map(bytes, group)), row_type(declared.width))):
+                points = series.drawn(declared, rows, until)
+            else:
+                continue
+            until = points[0, series.TIME]
+            yield points
 
 
 def _is_rows(piece: bytes | Points) -> bool:
@@ -236,5 +247,5 @@ def _gather_restarts(trace: Trace, before: Segment | None, segment: Segment) -> 
             trace.outages.append(Band(before.end, note.time, reason))
         if note.away > _NOTABLE_PAUSE:
             trace.outages.append(Band(note.time - note.away, note.time, "not running"))
-        if note.reason not in ("connected", "recording"):
+        if note.is_news:
             trace.restarts.append(note)

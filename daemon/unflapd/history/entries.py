@@ -166,6 +166,11 @@ class Restart(Note, tag="restart"):
     reason: Literal["started", "stopped", "reloaded", "connected", "reconnected", "recording"]
     away: float = 0.0  # seconds for which the broker could not be heard
 
+    @property
+    def is_news(self) -> bool:
+        """A first connection follows every start, and "recording" only ends a gap."""
+        return self.reason not in ("connected", "recording")
+
 
 Entry: TypeAlias = Channel | Overview | Published | Changed | Online | NearMiss | Refused
 AnyNote: TypeAlias = Tick | Told | Restart

@@ -44,7 +44,7 @@ def happenings(folder: Path, archive: Archive, region: str | None, since: float)
         _happening("restart", None, note.time, note.reason)
         for segment in segments
         for note in segment.notes()
-        if type(note) is Restart and note.reason not in ("connected", "recording")
+        if type(note) is Restart and note.is_news
     ]
     return [each for each in found if moment(each) >= since]
 

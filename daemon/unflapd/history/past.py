@@ -1,6 +1,7 @@
 """The history as the page uses it, without holding up the daemon's loop."""
 
 import asyncio
+import gc
 from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
@@ -18,6 +19,7 @@ from unflapd.history.timeline import Document, View
 
 _MOST_POINTS = 4000
 _LATEST_TIME = 1e11
+_LONG_SPAN = 2 * 86400
 
 
 class Past:
@@ -48,7 +50,10 @@ class Past:
             return document | {"oldest": oldest, "kept": recorder.writer.kept}
 
         async with self._reading:
-            return await asyncio.to_thread(draw)
+            document = await asyncio.to_thread(draw)
+        if end - start > _LONG_SPAN:
+            gc.collect()  # empties Python's free lists, whose strays would hold megabytes
+        return document
 
     async def recent(self, limit: int = 50) -> Document:
         """The newest alerts and refusals first. The files are only read once for this."""

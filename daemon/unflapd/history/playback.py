@@ -138,28 +138,23 @@ class Playback:
         targets = self._targets(engine.feeds)
         if not self._segments:
             return
-        wanted = self._region
         records = (self._snapshot or {}).items()
-        own = {key: value for key, value in records if wanted in (None, key) or key[0] == "#"}
+        own = {key: value for key, value in records if self._region in (None, key) or key[0] == "#"}
         yield engine.restore(own, self.began)
         notes = [segment.notes() for segment, _ in self._segments]
         if present and self._to_the_end:
             notes[-1].append(present)
-        shift = 0.0
-        for (segment, entries), own_notes, later in zip(
-            self._segments, notes, [*notes[1:], []], strict=True
-        ):
-            # After a crash, the clock went on from what had been stored, which may be earlier.
-            resumed_at = later[0].clock if later else math.inf
-            shift = max(shift, engine.clock - own_notes[0].clock) if own_notes else shift
+        _drop_ticks_lost_in_crashes(notes)
+        shift = 0.0  # keeps the clock from going back where the daemon's did
+        for (segment, entries), own_notes in zip(self._segments, notes, strict=True):
+            if own_notes:
+                shift = max(shift, engine.clock - own_notes[0].clock)
             items: list[_Item] = [
-                (note.clock + shift, note.order, note.time, note, None, None)
-                for note in own_notes
-                if type(note) is not Tick or note.clock <= resumed_at
+                (note.clock + shift, note.order, note.time, note, None, None) for note in own_notes
             ]
             channels = [entry for entry in entries if type(entry) is Channel]
             own_targets = {each.number: targets.get(_kind(each)) for each in channels}
-            for declared, rows in _rows_by_form(segment, wanted, channels, own_targets):
+            for declared, rows in _rows_by_form(segment, self._region, channels, own_targets):
                 items += _items(declared, rows, own_targets, shift)
             for key in (_ORDER, _CLOCK):  # twice is quicker than once by pairs
                 items.sort(key=key)
@@ -182,6 +177,7 @@ class Playback:
                     "only its evidence is kept, and that was scored otherwise"
                 )
         self.left_out = set(problems)
+        self.published = [each for each in self.published if each.region not in problems]
         self.notes += [f"{region} is left out: {why}" for region, why in problems.items()]
         usable = {
             kind: target
@@ -217,6 +213,15 @@ class Playback:
             elif clock >= engine.due:
                 yield engine.advance(time, clock)
         yield engine.process([])
+
+
+def _drop_ticks_lost_in_crashes(notes: list[list[AnyNote]]) -> None:
+    """After a crash, the clock went on from what had been stored, which may be earlier."""
+    for own, later in pairwise(notes):
+        if later:
+            own[:] = [
+                note for note in own if type(note) is not Tick or note.clock <= later[0].clock
+            ]
 
 
 def _is_start(notes: list[AnyNote]) -> bool:

@@ -36,7 +36,8 @@ from unflapd.messages import Frames, Mark, Message
 PICTURE_SIDE = 64  # larger grids are thinned
 SETTINGS = "#settings"  # in a snapshot: a fingerprint of the sources
 
-_SPACING = 0.05  # seconds between writes that hold no alert: the most that a kill loses
+_SPACING = 0.05  # seconds between writes that hold no alert, on average
+_BURST = 2.0  # seconds' worth of them may come at once, so a quiet house never has one waiting
 _RETRY, _UNWRITTEN_ALERTS = 10.0, 1000  # while writes fail
 _DRIFT = 0.25  # of the time against the clock, which means that the clock stood still
 _SNAPSHOT_SPACING, _SNAPSHOT_REGIONS = 600.0, 2000  # with more regions, one would hold up alerts
@@ -44,6 +45,7 @@ _PICTURES_AT_ONCE, _PICTURES_A_SECOND = 2000, 100
 _REFUSAL_PERIOD, _REFUSALS_A_PERIOD = 60.0, 30
 
 _Kind = Literal["number", "on_off", "label", "evidence", "level"]
+_Course = tuple[Rates, float] | None
 _pack_one, _pack_two = entries.row_packer(1).pack, entries.row_packer(2).pack
 
 
@@ -88,7 +90,7 @@ class HistoryRecorder(Observer):
 
     def _start_segment(self) -> None:
         self._numbers: dict[Hashable, int] = {}
-        self._levels: dict[Region, tuple[Rates, float] | None] = {}  # None at rest
+        self._levels: dict[Region, _Course] = {}  # as last written
         self._order = self._size = 0
         self._start_chunk()
 
@@ -209,8 +211,8 @@ class HistoryRecorder(Observer):
         width = math.prod(feed.shape or ())  # a bare `nan` stands for a whole missing reading
         table = np.broadcast_to(values.reshape(len(values), -1), (len(values), width))
         self._add(input, kind, table, ON_OFF * frames.on_off)
-        if region.decoder:  # the segment needs the level even if it only hears repeats
-            self.stretched(region, (message.time, 0, None, None), message.clock, [])
+        if region.decoder and region not in self._levels:  # all that follows may be repeats
+            self._add_level(region, message.time, message.clock)
 
     def weighed(self, region: Region, input: Input, costs: Floats) -> None:
         if not keeps_readings(input.feed):
@@ -236,19 +238,8 @@ class HistoryRecorder(Observer):
     def stretched(
         self, region: Region, moment: Moment, clock: float, changes: list[Change]
     ) -> None:
-        decoder = region.decoder
-        assert decoder
-        course = (decoder.rates, region.credited) if decoder.paths else None
-        if course == self._levels.get(region, False) and not changes:
-            return
-        self._levels[region] = course
-        if (number := self._numbers.get(region.name)) is None:
-            number = self._declare(region.name, region, None, "level", 2)
-        slope = decoder.rates[0] - decoder.rates[1] if course else 0.0
-        flags = 0 if clock == self._message.clock else TIMER
-        level = decoder.level(clock)
-        self._rows[2] += _pack_two(number, self._order, moment[0], clock, 0.0, flags, level, slope)
-        self._order += 1
+        if changes or _course(region) != self._levels.get(region, False):
+            self._add_level(region, moment[0], clock)
 
     def told(self, message: Message) -> None:
         self._message = message
@@ -268,8 +259,7 @@ class HistoryRecorder(Observer):
         self._connected = True
         for region in self.engine.regions.values():
             if region.decoder and region.decoder.paths:  # its level has stood still meanwhile
-                self._levels.pop(region, None)
-                self.stretched(region, (time, 0, None, None), clock, [])
+                self._add_level(region, time, clock)
 
     # Rows and notes.
 
@@ -286,6 +276,18 @@ class HistoryRecorder(Observer):
                 number, self._order, message.time, message.clock, message.waited, own, *values
             )
             self._order += 1
+
+    def _add_level(self, region: Region, time: float, clock: float) -> None:
+        decoder = region.decoder
+        assert decoder
+        self._levels[region] = _course(region)
+        if (number := self._numbers.get(region.name)) is None:
+            number = self._declare(region.name, region, None, "level", 2)
+        level = decoder.level(clock)
+        slope = decoder.rates[0] - decoder.rates[1] if decoder.paths else 0.0
+        flags = 0 if clock == self._message.clock else TIMER
+        self._rows[2] += _pack_two(number, self._order, time, clock, 0.0, flags, level, slope)
+        self._order += 1
 
     def _declare(
         self, key: Hashable, region: Region, input: Input | None, kind: _Kind, width: int,
@@ -328,7 +330,7 @@ class HistoryRecorder(Observer):
         if self._pictures < 1:
             return False
         self._pictures -= 1
-        self._chunk.pictures.append(picture_of(alert, picture))
+        self._chunk.pictures.append(_picture_of(alert, picture))
         return True
 
     # Writing.
@@ -344,7 +346,8 @@ class HistoryRecorder(Observer):
             chunk.time, chunk.clock, chunk.rows = self._time, self._clock, self._rows
             written = block(chunk)
             self._start_chunk()
-            self._size, self._flushed = self._size + len(written), self._time
+            self._size += len(written)
+            self._flushed = min(max(self._flushed + _SPACING, self._time - _BURST), self._time)
             self.writer.write(written, wait)
             if self.writer.failed:
                 self._unwritten += [e for e in chunk.entries if type(e) is entries.Published]
@@ -405,17 +408,24 @@ def published(alert: events.Alert, picture: bool = False) -> entries.Published:
     )  # fmt: skip
 
 
-def picture_of(alert: events.Alert, frame: Floats) -> entries.Picture:
-    thinned = frame
-    if max(frame.shape) > PICTURE_SIDE:
-        down, across = (math.ceil(side / PICTURE_SIDE) for side in frame.shape)
-        thinned = frame[::down, ::across]
+def thin_grid(frame: Floats) -> Floats:
+    down, across = frame.shape
+    return frame[:: math.ceil(down / PICTURE_SIDE), :: math.ceil(across / PICTURE_SIDE)]
+
+
+def _picture_of(alert: events.Alert, frame: Floats) -> entries.Picture:
     with np.errstate(over="ignore"):
-        thinned = thinned.astype("<f4")
+        thinned = thin_grid(frame).astype("<f4")
     return entries.Picture(
         alert.region, alert.id, alert.decided, frame.shape, thinned.shape, thinned.tobytes(),
         alert.box,
     )  # fmt: skip
+
+
+def _course(region: Region) -> _Course:
+    """What a timed region's level follows: its rates and its credit, or None at rest."""
+    decoder = region.decoder
+    return (decoder.rates, region.credited) if decoder and decoder.paths else None
 
 
 def _flags(message: Message) -> int:

@@ -181,7 +181,7 @@ def _split(chunks: list[JournalChunk]) -> dict[str, bytes]:
         entries += _overviews(inputs, rows, last.time)
         row_shards = shards[rows["input"]]
         as_bytes = rows.view(np.uint8).reshape(-1, rows.itemsize)
-        for shard in np.unique(row_shards).tolist():
+        for shard in np.flatnonzero(np.bincount(row_shards)).tolist():  # `unique` loads 2 MB
             # The first byte of every row, then the second, and so on: like bytes compress well.
             tables[shard][width] = as_bytes[row_shards == shard].T.tobytes()
     notes = [note for chunk in chunks for note in chunk.notes]

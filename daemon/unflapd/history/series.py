@@ -61,16 +61,18 @@ def _level_points(rows: Rows, until: float) -> Points:
 
 
 def thin(points: Points, edges: Floats) -> Points:
+    """Sum the points up, unless they are few enough as they are."""
+    return points if len(points) <= 2 * len(edges) else summed_up(points, edges)
+
+
+def summed_up(points: Points, edges: Floats) -> Points:
     """At most two points between each pair of `edges`: a summary, and the last reading itself.
 
     Without the second, a peak would seem to last until the next reading, however far off.
     """
-    if len(points) <= 2 * len(edges):
-        return points
     buckets = np.searchsorted(edges, points[:, TIME], "right")
-    starts = np.flatnonzero(np.diff(buckets, prepend=-1))
-    lasts = np.append(starts[1:], len(points)) - 1
-    starts = np.union1d(starts, lasts)
+    firsts, lasts = np.diff(buckets, prepend=-1) != 0, np.diff(buckets, append=-1) != 0
+    starts = np.flatnonzero(firsts | lasts)
     thinned: Points = points[starts]
     thinned[:, LOW] = np.fmin.reduceat(points[:, LOW], starts)
     thinned[:, HIGH] = np.fmax.reduceat(points[:, HIGH], starts)

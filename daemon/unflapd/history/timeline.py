@@ -19,7 +19,9 @@ from unflapd.history.archive import Band, Trace, alerts_in
 from unflapd.history.entries import LISTED, Channel, NearMiss, Picture, Published, Refused
 from unflapd.history.labels import Label, resolved
 from unflapd.history.playback import feed_of
+from unflapd.history.recorder import keeps_readings, scoring
 from unflapd.history.series import LAST, TIME, Points
+from unflapd.phrases import counted
 
 Document = dict[str, Any]
 Item = TypeVar("Item")
@@ -124,6 +126,7 @@ def timeline(
         "settings": [
             {"source": feeds.index(feed), "topic": feed.source.topic, "values": settings(feed)}
             for feed in used
+            if keeps_readings(feed) or scoring(feed)  # else "what if" could only refuse
         ],
         "states": view.bands(trace.states(now)),
         "gaps": view.gaps(
@@ -263,4 +266,4 @@ def frame_level(
 def _shortfall(declared: Channel, feed: Feed, active: bool, frames: int, share: float) -> str:
     seen = feed.phrase(int(not active), declared.kind == "on_off")
     needed = max(math.ceil(min(frames / share, 1e9)), frames + 1)
-    return f"{seen} for {frames} frame{'s' * (frames != 1)}; it needs {needed} like that"
+    return f"{seen} for {counted(frames, 'frame')}; it needs {needed} like that"

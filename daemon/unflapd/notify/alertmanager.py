@@ -14,7 +14,8 @@ import msgspec
 from unflap.scorers.base import IDLE
 from unflapd.engine.events import Alert, State
 from unflapd.notify.backlog import Backlog, DeliveryError, Storage, Target
-from unflapd.notify.text import counted, describe, describe_outage
+from unflapd.notify.text import describe, describe_outage
+from unflapd.phrases import counted
 from unflapd.runtime.publications import timestamp
 
 RENEWAL = 30.0

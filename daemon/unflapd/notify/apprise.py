@@ -22,7 +22,8 @@ from unflapd.config.notify import Notify
 from unflapd.engine.events import Alert, State
 from unflapd.notify.backlog import Backlog, DeliveryError, Storage, Target
 from unflapd.notify.child import PARTLY, Request
-from unflapd.notify.text import counted, describe, describe_outage, local_time, plain
+from unflapd.notify.text import describe, describe_outage, local_time, plain
+from unflapd.phrases import counted
 from unflapd.pictures import heat_map
 
 log = structlog.get_logger()

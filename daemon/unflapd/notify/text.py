@@ -48,9 +48,5 @@ def plain(text: str) -> str:
     return line.replace("@", f"@{_BREAK}").replace("](", f"]{_BREAK}(")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def local_time(time: float) -> str:
     return f"{datetime.fromtimestamp(time).astimezone():%Y-%m-%d %H:%M:%S %Z}"

@@ -6,7 +6,6 @@ nothing. Each document has a bounded size, however many regions there are.
 
 import asyncio
 import heapq
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
@@ -18,7 +17,7 @@ from unflapd.engine import Engine
 from unflapd.engine.inputs import Input
 from unflapd.engine.output import Observer
 from unflapd.engine.region import Region
-from unflapd.history.recorder import PICTURE_SIDE
+from unflapd.history.recorder import PICTURE_SIDE, thin_grid
 from unflapd.messages import Frames, Message
 from unflapd.runtime.processor import Processor, Status
 
@@ -178,8 +177,7 @@ class _Camera(Observer):
 def _picture(input: Input, message: Message) -> Document:
     feed = input.feed
     frame = feed.reader.read(message.payload).values[-1]
-    steps = tuple(slice(None, None, math.ceil(side / PICTURE_SIDE)) for side in frame.shape)
-    thinned = frame[:PICTURE_SIDE] if frame.ndim == 1 else frame[steps]
+    thinned = frame[:PICTURE_SIDE] if frame.ndim == 1 else thin_grid(frame)
     zones = enumerate(feed.source.zones.items())
     return {
         "values": thinned.tolist(),

@@ -101,3 +101,19 @@ def test_the_manual_s_commands_run(houses, monkeypatch, tmp_path):
     )
     assert len(commands) >= 4
     assert [unflap(command).status for command in commands] == [0] * len(commands)
+
+
+def test_replay_has_a_region_that_has_only_repeated_itself_since_an_outage(houses):
+    house = houses().hold("plug", 900, 600)
+    house.restart(away=40 * 3600)
+    for _ in range(10):
+        house.hold("plug", 900, 600)
+    for span in ("2d", "1d", "7h"):
+        result = run(house, f"replay --history {span} --json")
+        assert (result.status, [*result.json()["regions"]]) == (0, ["washer"])
+
+
+def test_a_topic_cannot_add_a_line_to_the_listing(houses):
+    house = houses('[[source]]\ntopic = "a/{region}"\nmodel = "score"').hold("a/b\nc", 1, 1)
+    (refusal,) = (line for line in run(house, "history").out.splitlines() if "started" not in line)
+    assert "a/b\\nc: " in refusal

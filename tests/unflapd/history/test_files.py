@@ -114,3 +114,16 @@ def test_a_flood_of_refusals_takes_little_room(houses):
     house.stop()
     refusals = Archive(house.folder).latest(10_000)
     assert (len(refusals), sum(refusal.count for refusal in refusals)) == (61, 2000)
+
+
+def test_readings_that_come_together_in_a_quiet_house_are_written_at_once(houses):
+    house = houses().wait(60)
+    for watts in range(5):
+        house.hold("plug", watts, 0.001)
+    on_disk = Archive(house.recorder.writer.location())  # as a kill would leave it
+    (points,) = (
+        points
+        for (_, topic, _, _), points in on_disk.trace("washer", 0, house.time).points.items()
+        if topic
+    )
+    assert points[:, -1].tolist() == [0, 1, 2, 3, 4]

@@ -182,3 +182,13 @@ async def test_the_level_stands_still_while_the_daemon_is_away(houses):
     level = (await timeline(house.wait(45)))["level"]
     levels = np.interp(house.began + np.array([45, 600, 1135]), level["t"], level["last"])
     assert levels == pytest.approx([0.25, 0.5, 0.75])
+
+
+async def test_a_week_that_is_thinned_as_it_is_read_keeps_its_peaks_in_place(houses):
+    house = houses(days_ago=8)
+    for count in range(2000):
+        house.hold("plug", {700: 9999, 1500: -5}.get(count, count % 7), 300)
+    (plug,) = (await timeline(house, points=100))["inputs"]
+    for column, value, count in (("high", 9999, 700), ("low", -5, 1500)):
+        drawn_at = plug["t"][plug[column].index(value)] - house.began
+        assert 0 <= 300 * count - drawn_at < 2 * house.clock / 100

@@ -11,6 +11,8 @@ from subprocess import PIPE
 
 import numpy as np
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from playwright.async_api import expect
 
 from tests.live import PATIENCE
@@ -298,6 +300,29 @@ async def test_a_daemon_that_hangs_is_noticed(site, browse):
     await expect(page.get_by_role("status")).to_have_text("Live")
     daemon.process.send_signal(signal.SIGSTOP)  # the connection stays open, but says nothing
     await expect(page.get_by_role("alert")).to_contain_text("Lost the daemon")
+
+
+@pytest.mark.slow
+async def test_another_site_in_the_same_browser_cannot_mute(browse, tmp_path):
+    attempts = """async (url) => {
+        const body = JSON.stringify({ region: "hall", command: { mute: "1h" } });
+        const json = { headers: { "Content-Type": "application/json" } };
+        for (const how of [{ mode: "no-cors" }, json])
+            await fetch(url + "api/command", { method: "POST", body, ...how }).catch(() => {});
+    }"""
+
+    async def blank(_):
+        return web.Response(text="<p>", content_type="text/html")
+
+    async with serving(tmp_path) as served, RawTestServer(blank, host="127.0.0.1") as other:
+        served.send("hall", 0)
+        own = await browse(served.url)
+        foreign = await own.context.browser.new_page()  # whose console may complain
+        await foreign.goto(str(other.make_url("/")))
+        for page, obeyed in ((foreign, False), (own, True)):
+            await page.evaluate(attempts, served.url)
+            served.batch([])
+            assert bool(served.engine.regions["hall"].muted_until) is obeyed
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from unflap.model import NOMINAL_INTERVAL
 from unflapd.config.duration import say_duration
 from unflapd.history.differences import Difference
 from unflapd.history.entries import Published, local_time
+from unflapd.phrases import counted
 from unflapd.recordings.times import FIRST_EPOCH
 from unflapd.runtime.publications import timestamp
 from unflapd.terminal import printable, show, table
@@ -68,9 +69,9 @@ def show_report(
 
 def show_comparison(comparison: Comparison) -> None:
     figures = comparison.figures
-    frames = _count(figures["frames"], "reading" if comparison.timed else "frame")
+    frames = counted(figures["frames"], "reading" if comparison.timed else "frame")
     missing = f", {comparison.missing} of them missing" if comparison.missing else ""
-    show(f"{_count(figures['sequences'], 'sequence')}, {frames}{missing}\n")
+    show(f"{counted(figures['sequences'], 'sequence')}, {frames}{missing}\n")
     show(measures_table(comparison.measures))
     if not comparison.timed:
         show(
@@ -88,7 +89,7 @@ def _show_differing(comparison: Comparison) -> None:
     if differing:
         first = f" (the first {_SHOWN_SEQUENCES})" if len(differing) > _SHOWN_SEQUENCES else ""
         title = TITLES.get(rival, rival)
-        show(f"\nOnline differs from {title} in {_count(len(differing), 'sequence')}{first}:")
+        show(f"\nOnline differs from {title} in {counted(len(differing), 'sequence')}{first}:")
     names = comparison.names
     symbols = [
         n if all(len(m) == 1 for m in names) else _SYMBOLS[i % 36] for i, n in enumerate(names)
@@ -110,7 +111,7 @@ def _show_strips(sequence: Compared, rival: Ints, symbols: list[str]) -> None:
 
 
 def show_verdict(summary: dict[str, Any]) -> None:
-    found = f"{_count(summary['mismatches'], 'mismatch', 'es')} in {summary['frames']} frames"
+    found = f"{counted(summary['mismatches'], 'mismatch', 'es')} in {summary['frames']} frames"
     if not summary["mismatches"]:
         show(f"\nOnline equals offline: {found}.", style="bold green")
     elif summary["unforced_mismatches"]:
@@ -125,7 +126,7 @@ def show_verdict(summary: dict[str, Any]) -> None:
 def show_alerts(alerts: Sequence[Published], timed: bool) -> None:
     """Unless the recording is `timed`, they are placed by their frames."""
     first = f", of which the first {_SHOWN_ALERTS}" if len(alerts) > _SHOWN_ALERTS else ""
-    show(f"{_count(len(alerts), 'alert')}{first}{':' if alerts else '.'}\n")
+    show(f"{counted(len(alerts), 'alert')}{first}{':' if alerts else '.'}\n")
     if alerts:
         shown = table("region", "state", *(("decided", "reason") if timed else ("frame",)), left=4)
         for alert in alerts[:_SHOWN_ALERTS]:
@@ -166,7 +167,7 @@ def _rank(figures: dict[str, Any]) -> float:
 def show_difference(difference: Difference, rival: str, timed: bool) -> None:
     come, go, move, same = difference
     if not difference.changes:
-        show(f"\nNothing differs from the {_count(same, 'alert')} {rival}.")
+        show(f"\nNothing differs from the {counted(same, 'alert')} {rival}.")
         return
     counts = f"{len(come)} would come, {len(go)} would go and {len(move)} would move"
     show(f"\nAgainst the alerts {rival}, {counts}; {same} would stay.\n")
@@ -189,7 +190,7 @@ def _shift(before: Published, after: Published, timed: bool) -> str:
         return f"dated {say_duration(abs(after.time - before.time))} differently"
     amount = say_duration(abs(later))
     if not timed:
-        amount = _count(round(abs(later) / NOMINAL_INTERVAL), "frame")
+        amount = counted(round(abs(later) / NOMINAL_INTERVAL), "frame")
     return f"{amount} {'later' if later > 0 else 'earlier'}"
 
 
@@ -221,7 +222,3 @@ def show_sweep(rows: Sequence[dict[str, Any]]) -> None:
 
 def _figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
-
-
-def _count(number: int, noun: str, plural: str = "s") -> str:
-    return f"{number} {noun}{'' if number == 1 else plural}"

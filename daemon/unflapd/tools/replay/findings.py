@@ -25,6 +25,7 @@ from unflapd.history.entries import Channel, NearMiss, Online, Published, Refuse
 from unflapd.history.recorder import HistoryRecorder, scoring, selector
 from unflapd.history.timeline import Document, View
 from unflapd.history.writer import MemoryWriter
+from unflapd.phrases import counted
 from unflapd.tools.replay.comparison import Comparison
 from unflapd.tools.replay.player import Player
 from unflapd.tools.replay.rerun import undecided
@@ -129,7 +130,7 @@ class _Drawing:
         at = int(np.searchsorted(self._frames, alert.frame))
         decided = alert.frame + int(self._delays[min(at, len(self._frames) - 1)])
         reason = alert.reason.rpartition(" for ")[0] or alert.reason
-        reason += f" for {_frames(decided + 1 - alert.frame)}"
+        reason += f" for {counted(decided + 1 - alert.frame, 'frame')}"
         return msgspec.structs.replace(
             alert, time=float(alert.frame), decided=float(decided), lasted=None, reason=reason
         )
@@ -147,7 +148,8 @@ class _Drawing:
             said += f" and offline {self._names[offline[first]]}"
             cause = "it was not forced, which is a bug"
             if forced[first:stop].all():
-                cause = f"it was forced when the lag of {_frames(self._last.model.lag)} ran out"
+                lag = counted(self._last.model.lag, "frame")
+                cause = f"it was forced when the lag of {lag} ran out"
             yield Finding("mismatch", first, stop, f"{said}: {cause}")
         before = self._online[self._decided - 1] if self._decided else 0
         for first, stop, label in episodes(self._online[self._decided :], None).tolist():
@@ -168,7 +170,7 @@ class _Drawing:
         ):
             for start, end, label in np.delete(runs, matched, axis=0).tolist():
                 first, stop = int(labelled[start]), int(labelled[end - 1]) + 1
-                lasted = _frames(stop - first)
+                lasted = counted(stop - first, "frame")
                 if self._by_time:
                     lasted = say_duration(self._edges[stop] - self._edges[first])
                 yield Finding(kind, first, stop, words.format(self._names[label], lasted))
@@ -251,7 +253,3 @@ class _Drawing:
             as_level = msgspec.structs.replace(channel, kind="level")
             trace.inputs[as_level.key], trace.points[as_level.key] = as_level, level.round(3)
         trace.entries += near_misses
-
-
-def _frames(count: int) -> str:
-    return f"{count} frame{'s' * (count != 1)}"

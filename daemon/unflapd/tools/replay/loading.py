@@ -82,23 +82,23 @@ class Loader:
         for folder, archive in open_archives(config or self.config).items():
             if not archive.between(start):
                 continue
-            playback, player = Playback(archive, start), self._player(self.config, self.models)
-            with _working("replaying the history") as report:
-                tracks = player.play_history(playback, report)
-            for track in tracks:
-                track.cut_at(np.array([playback.start]))
-            self._label_by_user(tracks, playback, Labels(folder))
-            for track in tracks:
-                before = int(np.searchsorted(track.times.array(), playback.start))
-                track.lead_in = max(track.lead_in, before)
-            player.alerts = [a for a in player.alerts if a.region not in playback.left_out]
-            self._gather(player, [track for track in tracks if track.length > track.lead_in])
-            self.published += [a for a in playback.published if a.region not in playback.left_out]
-            self.start = max(self.start, playback.start)
+            playback = Playback(archive, start)
+            self._load_playback(playback, Labels(folder))
             for text in (*playback.notes, *archive.complaints):
                 self.note(text)
         if not self.tracks:
             raise InputError("the history has no readings in that span")
+
+    def _load_playback(self, playback: Playback, labels: Labels) -> None:
+        player = self._player(self.config, self.models)
+        with _working("replaying the history") as report:
+            tracks = player.play_history(playback, report)
+        self._label_by_user(tracks, playback, labels)
+        for track in tracks:
+            track.begin_at(playback.start)
+        self._gather(player, [track for track in tracks if track.length > track.lead_in])
+        self.published += playback.published
+        self.start = max(self.start, playback.start)
 
     def _player(self, config: Config, models: Sequence[Model]) -> Player:
         player = Player(config, models, self.keep_frames)

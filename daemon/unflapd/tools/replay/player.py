@@ -85,19 +85,17 @@ class Player:
         for events in batches:
             if playback.played > played:
                 report(played := playback.played)
-            if playback.warming:
-                self.alerts += [published(event) for event in events if type(event) is Alert]
-            else:
-                self._hear(events)
+            self._hear(events, aloud=not playback.warming)
+        self.alerts = [each for each in self.alerts if each.region not in playback.left_out]
         return [each for each in self._tracker.finish() if each.region not in playback.left_out]
 
-    def _hear(self, events: list[Event]) -> None:
+    def _hear(self, events: list[Event], aloud: bool = True) -> None:
         for event in events:
             if type(event) is Alert:
                 self.alerts.append(published(event, event.picture is not None))
             elif type(event) is Rejected:
                 self.refusal = self.refusal or event
-        for listener in self.listeners:
+        for listener in self.listeners if aloud else ():
             listener(events)
 
     def _play_messages(self) -> None:

@@ -118,8 +118,15 @@ class Track:
         )
         assert self.readings is not None
         self.readings = np.insert(self.readings, cut + 1, self.readings[cut])
+        if self.truth is not None:
+            self.truth = np.insert(self.truth, cut + 1, self.truth[cut])
         self.unpublished += int((cut >= self.length - self.unpublished).sum())
         self.length += len(moments)
+
+    def begin_at(self, time: float) -> None:
+        """Count what came earlier as the lead-in."""
+        self.cut_at(np.array([time]))
+        self.lead_in = max(self.lead_in, int(np.searchsorted(self.times.array(), time)))
 
 
 class _Stretches:
@@ -131,6 +138,11 @@ class _Stretches:
         self.clocks: list[float] = []
         self.rates: list[Rates] = []
         self.changes: list[tuple[Change, int]] = []  # each with the stretch that decided it
+
+    def add(self, moment: Moment, clock: float, rates: Rates) -> None:
+        self.moments.append(moment)
+        self.clocks.append(clock)
+        self.rates.append(rates)
 
     def track(self, region: Region, at_end: list[Change], clock: float) -> Track:
         count = len(self.moments)
@@ -237,9 +249,13 @@ class Tracker(Observer):
             return
         if changes:
             stretches.changes += [(change, len(stretches.moments)) for change in changes]
-        stretches.moments.append(moment)
-        stretches.clocks.append(clock + region.credited)
-        stretches.rates.append(decoder.rates)
+        stretches.add(moment, clock + region.credited, decoder.rates)
+
+    def resumed(self, time: float, clock: float) -> None:
+        """The clock has stood still, so only a new stretch can date what follows."""
+        for region, stretches in self._timed.items():
+            moment = time, max(region.frames - 1, 0), None, None
+            stretches.add(moment, clock + region.credited, stretches.rates[-1])
 
     def flushed(self, region: Region, changes: list[Change]) -> None:
         if (stretches := self._timed.pop(region, None)) is None:
