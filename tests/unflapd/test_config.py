@@ -67,6 +67,12 @@ def test_paths_are_relative_to_the_config(file):
         ("[[source]]\nlabels = ['a', 'b']", "go together"),
         ("[[source]]\nmodel = 'classes'\nlabels = ['a']", "two or more different names"),
         ("[[source]]\nmodel = 'cycle'\nrole = 'door'", "`role` does not apply"),
+        ("[[source]]\nmodel = 'classes'\nlabels = ['a', 'b']\nhysteresis = 3", "less than scale"),
+        ("[[source]]\nmodel = 'cycle'\nthreshold = 0", "must be above 0"),
+        (
+            "[[source]]\ntopic = 'a/{x}/{label}'\nmodel = 'classes'\nlabels = ['a/b', 'c']",
+            "can never be the level",
+        ),
         ("[[source]]\ninvert = true", "`invert` does not apply"),
         ("[[source]]\nmodel = 'score'\non = 'open'\nthreshold = 10", "reads a word as 0 or 1"),
         ("[[source]]\nmodel = 'score'\non = 'open'\nhysteresis = 0.5", "with hysteresis 0.5"),

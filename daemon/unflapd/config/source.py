@@ -144,8 +144,8 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
             raise InputError(f"`change_over` does not apply to a {kind} model")
         if self.on and kind != "score":
             raise InputError('`on` reads a word as 0 or 1: it needs model = "score"')
-        if self.agree and len(model.scorer.labels) > 2:
-            raise InputError("`agree` counts inputs that are on, so it needs two labels")
+        if isinstance(model.scorer, Classes) and (self.hysteresis or 0) >= abs(model.scorer.scale):
+            raise InputError("hysteresis must be less than scale, or no label could ever lose")
         if isinstance(model.scorer, Score):
             self._check_threshold(model.scorer.threshold)
         return model.replace(scale=-model.scorer.scale) if self.invert else model  # type: ignore[attr-defined]
@@ -186,7 +186,7 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
             for name in topics.named_levels(pattern):
                 if self.by_label and name == topics.LABEL:
                     raise InputError(f"availability_topic cannot have {name}; use stale_after")
-                if name not in names and (self.naming_levels or name != topics.REGION):
+                if name not in names and (len(names) > self.by_label or name != topics.REGION):
                     raise InputError(f"availability_topic has {name}, which topic does not")
 
     def _check_reading(self) -> None:
@@ -201,6 +201,10 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
             raise InputError("select takes the place of field; set only one of them")
         if bool(self.labels) != (self.model == CLASSES):
             raise InputError('model = "classes" and labels = ["…", "…"] go together')
+        if self.by_label and any("/" in label for label in self.labels):
+            raise InputError(f"a label with a / can never be the level {topics.LABEL} of a topic")
+        if self.model == CYCLE and self.threshold is not None and self.threshold <= 0:
+            raise InputError("the threshold of a cycle must be above 0, or no cycle would ever end")
         if self.change_over == math.inf:
             raise InputError('change_over must be a span such as "5m"')
 

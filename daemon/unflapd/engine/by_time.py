@@ -18,10 +18,10 @@ from unflapd.config.duration import say_duration
 from unflapd.engine.by_frame import StoredRow
 from unflapd.engine.cycle import Cycle
 from unflapd.engine.events import Decided, Missed
-from unflapd.engine.feed import lasting
-from unflapd.engine.inputs import Input, Status
+from unflapd.engine.feed import SAMPLES, lasting
+from unflapd.engine.inputs import PULSE, Input, Status
 from unflapd.engine.output import Moment
-from unflapd.messages import Mark, Message
+from unflapd.messages import Frames, Mark, Message
 
 if TYPE_CHECKING:
     from unflapd.engine.region import Region
@@ -83,6 +83,26 @@ class ByTime(msgspec.Struct, omit_defaults=True, gc=False):
 
     # From the inputs to the decoder.
 
+    def read(
+        self, region: "Region", input: Input, message: Message, frames: Frames, label: int
+    ) -> bool:
+        """Hand an input its reading. Returns whether the stretch that it ends was credited."""
+        feed, clock, costs = input.feed, message.clock, None
+        if not feed.score and input.meter is None:
+            costs = input.score(frames, clock)
+            region.context.output.observe("weighed", region, input, costs)
+        self.look_inside(region.inputs, clock)
+        side, began, left = input.side, input.since, input.until - clock
+        input.read(message, frames, costs, label)
+        if feed.door and clock < input.until < math.inf:  # it has moved
+            self.inside_until = 0.0
+        if not (message.waited or self.outage):
+            return False
+        if feed.pulses or input.reports == SAMPLES:  # these have a usual duration
+            usual = PULSE if feed.pulses else len(frames.values) * (input.interval or 0.0)
+            return bool(message.waited) and self._credit(message, clock, min(usual, left))
+        return input.side != side and self._credit(message, began, math.inf)
+
     def rates(self, region: "Region") -> Rates:
         inputs, agree, no_rates = region.inputs, region.agree, region.feed.no_rates
         if len(inputs) == 1 == agree:
@@ -110,7 +130,7 @@ class ByTime(msgspec.Struct, omit_defaults=True, gc=False):
             ):
                 self.inside_until = clock + LONGEST_INSIDE
 
-    def credit(self, message: Message, began: float, wanted: float) -> bool:
+    def _credit(self, message: Message, began: float, wanted: float) -> bool:
         """Give a stretch that began or ends with a queued reading up to `wanted` more seconds.
 
         Its duration is lost, so it gets what a change takes, if the outage had room for that.

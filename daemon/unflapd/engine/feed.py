@@ -20,6 +20,7 @@ from unflap import InputError, Model
 from unflap.arrays import Floats, Shape, describe_shape
 from unflap.decoding.timed import Rates, per_second, strength, two_rates
 from unflap.scorers.base import IDLE
+from unflap.scorers.classes import Classes
 from unflap.scorers.score import Score
 from unflapd.config import Source
 from unflapd.config.duration import say_duration
@@ -64,6 +65,8 @@ class Feed:
         self.rest = self.labels.index(IDLE) if IDLE in self.labels else None
         self.binary = len(self.labels) == 2 and (source.model != CLASSES or self.rest == 0)
         self.rest = 0 if self.binary else self.rest
+        if source.agree and not self.binary:
+            raise InputError("`agree` counts inputs that are on: it needs two labels, idle first")
         self.no_rates: Rates = (0.0,) * len(self.labels)
         self.timed = source.timed or (source.tick or math.inf) < math.inf
         stands = self.score or source.model == CLASSES or not source.timed
@@ -74,6 +77,8 @@ class Feed:
         self.delays = self._own_delays() if source.timed else None
         self._sharp = source.timed and source.scale is None
         self._band = source.hysteresis or 0.0
+        if isinstance(scorer, Classes):  # its costs count in scales
+            self._band /= abs(scorer.scale)
         self.meaning = functools.cache(self._meaning)
         for shape in self._configured_shapes():
             self.check(shape)

@@ -246,17 +246,20 @@ class Input(StoredInput, kw_only=True, eq=False):
         self.lossy = not message.qos and not message.retained
         if turned := self.side != side:
             self.since = clock
-        if feed.pulses:
-            if (turned and side is not None) if feed.door else self.side:
-                self.since, self.until = clock, clock + PULSE
-        else:
-            self.until = math.inf
+        triggered = turned and side is not None if feed.door else self.side
+        if not feed.pulses:
             lone = self.reports == SAMPLES and (turned or not was_live) and not several
-            if lone and not self.region.rests_on(self.side):
-                rate = max(feed.rates(self.evidence, *self.delays))
-                if 0 < rate < math.inf:
-                    self.until = clock + LONE_SAMPLE / rate
+            self.until = clock + self._lone_span() if lone else math.inf
+        elif triggered:
+            self.since, self.until = clock, clock + PULSE
         self.weigh(clock)
+
+    def _lone_span(self) -> float:
+        """How long a sample may count by itself. One that changes nothing needs no bound."""
+        rate = max(self.feed.rates(self.evidence, *self.delays))
+        if 0 < rate < math.inf and not self.region.rests_on(self.side):
+            return LONE_SAMPLE / rate
+        return math.inf
 
     def weigh(self, clock: float) -> None:
         """Bring `rates` and `wake` up to date."""

@@ -5,7 +5,7 @@ region for the next checkpoint. Its `decoding` is in one of three states:
 
     None       Nothing has come yet.
     ByFrame    It has one input, whose source is set in frames.
-    ByTime     Anything else: a timed source, an on/off, or several inputs.
+    ByTime     Anything else: a timed source, an on/off, or several inputs, if only to `agree`.
 
 It goes from frames to time with a second input or an on/off, and back only when the config
 changes. Neither that nor a gap ends its sequence: each end would let a change through for half
@@ -25,7 +25,7 @@ from unflapd.engine import events
 from unflapd.engine.by_frame import ByFrame, StoredRow
 from unflapd.engine.by_time import ByTime
 from unflapd.engine.feed import CHANGES, SAMPLES, Feed
-from unflapd.engine.inputs import LEAST_PATIENCE, MISSING_PATIENCE, PULSE, Input, Status
+from unflapd.engine.inputs import LEAST_PATIENCE, MISSING_PATIENCE, Input, Status
 from unflapd.engine.output import Moment, Output
 from unflapd.engine.pipeline import Pipelines
 from unflapd.engine.timers import Timers
@@ -146,7 +146,8 @@ class Region(StoredRegion, kw_only=True, eq=False):
             if feed.source.decisions:
                 decoding.stretch(self, message.time, message.clock, UNMARKED, False)
             return
-        if type(decoding) is ByTime or feed.timed or (frames.on_off and feed.is_switch(frames)):
+        timed = type(decoding) is ByTime or feed.timed or self.agree > 1
+        if timed or (frames.on_off and feed.is_switch(frames)):
             self._take_timed(input, message, frames, label, away)
             return
         clock, count = message.clock, len(frames.values)
@@ -184,27 +185,14 @@ class Region(StoredRegion, kw_only=True, eq=False):
         timed, count, late = self._by_time(clock), len(frames.values), False
         if frames.costs is None and frames.missing:
             output.stats.missing += count
-            input.doubt(clock + MISSING_PATIENCE)
+            if input.feed.source.stale_after is None:
+                input.doubt(clock + MISSING_PATIENCE)
         elif message.retained and not input.is_news(message, frames, label):
             return
         else:
-            costs = None
-            if not input.feed.score and input.meter is None:
-                costs = input.score(frames, clock)
-                output.observe("weighed", self, input, costs)
-            timed.look_inside(self.inputs, clock)
-            side, began, left = input.side, input.since, input.until - clock
-            input.read(message, frames, costs, label)
+            late = timed.read(self, input, message, frames, label)
             if away:
                 input.leave(clock)
-            if input.feed.door and clock < input.until < math.inf:
-                timed.inside_until = 0.0
-            # What queued up has lost its duration, which for a trigger or a sample is known.
-            if input.feed.pulses or input.reports == SAMPLES:
-                usual = PULSE if input.feed.pulses else count * (input.interval or 0.0)
-                late = bool(message.waited) and timed.credit(message, clock, min(usual, left))
-            elif input.side != side:
-                late = timed.credit(message, began, math.inf)
         output.stats.frames += count
         self.frames += count
         mark = frames.marks[-1] if frames.marks else UNMARKED
@@ -351,7 +339,7 @@ class Region(StoredRegion, kw_only=True, eq=False):
             self.states, stored = self.feed.states, None
         row = stored if type(stored) is StoredRow else None
         still_timed = type(stored) is ByTime and not lost_inputs
-        if len(inputs) > 1 or any(_is_timed(input, still_timed) for input in inputs):
+        if inputs and (max(len(inputs), self.agree) > 1 or _is_timed(inputs[0], still_timed)):
             self.decoding = stored if type(stored) is ByTime else None
             timed = self._by_time(clock, row)
             for input in inputs:

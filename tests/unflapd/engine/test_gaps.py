@@ -255,3 +255,9 @@ def test_a_rise_is_not_measured_across_a_long_stop(outage, alerts):
     later.time += outage
     bench.events += bench.engine.process([later])
     assert bench.alerts == alerts
+
+
+def test_stale_after_says_how_long_missing_values_may_last():
+    bench = Bench(source(stale_after="1h")).send("ON").send(*["nan"] * 59, every=60)
+    assert bench.availability == ["online"]
+    assert bench.wait(60).availability == ["online", "offline"]

@@ -186,3 +186,15 @@ def test_each_sensor_of_a_room_can_have_its_own_availability():
 )
 def test_a_reading_on_the_edge_counts_for_nothing_whatever_the_rounding(settings, readings):
     assert Bench(source(**settings)).send(*readings).alerts == []
+
+
+def test_frames_wait_for_an_input_to_agree_with_too():
+    bench = Bench(source(topic="cam", region="r", agree=2), MOTION).send(*[0.9] * 9, topic="cam")
+    assert bench.restart().send(*[0.9] * 9, topic="cam").alerts == []
+    assert bench.send("ON", topic="pir").wait(5).alerts == ["active"]
+
+
+def test_the_hysteresis_of_classes_is_in_the_units_of_their_readings():
+    bench = Bench(classes(scale=20.0, hysteresis=3.0)).send([-50, -48, -90]).wait(600)
+    assert bench.alerts == []
+    assert bench.send([-50, -46, -90]).wait(600).alerts == ["walk"]
