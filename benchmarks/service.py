@@ -63,7 +63,7 @@ def _cpu(folder, everything):
             "baseline quiet": (baseline, {}),
             "quiet": (everything, {}),
             "baseline busy": (baseline, {"busy": True}),
-            "busy": (everything, {"busy": True}),
+            "busy": (everything, {"busy": True, "warm_up": 6}),
             "baseline 5000": (baseline, {"rate": 5000}),
             "5000": (everything, {"rate": 5000}),
             "baseline 1000": (baseline, {"rate": 1000, "count": 3000}),

@@ -43,6 +43,7 @@ _SCHEMA = (
 )
 _HEADER = struct.Struct("<Q8s")  # of an entry in the log: its length and its checksum
 _SHORTEST_LOG, _LONGEST_LOG = 8 * 2**20, 32 * 2**20
+_LOOK_SPACING = 0.1
 _NOTHING = Changes()
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -71,6 +72,7 @@ class Store:
         self._files = contextlib.ExitStack()
         self._database: sqlite3.Connection | None = None
         self._opened: dict[Path, os.stat_result] = {}
+        self._looked = 0.0
         self._trusted = False  # the log holds every commit since the last fold
         self._unfolded = Changes()
         self._number = 0  # of the last commit or fold
@@ -99,7 +101,7 @@ class Store:
         try:
             if not self._trusted:
                 self._start_afresh()
-            elif not all(map(self._is_ours, self._opened)):
+            elif self._has_lost_files():
                 self._trusted = False
                 raise OSError("its files were deleted or moved")
             elif self._log_bytes > self._longest_log:
@@ -194,6 +196,14 @@ class Store:
             f"backup, or move {self.folder} away to start afresh: regions that are active "
             "will then alert again"
         )
+
+    def _has_lost_files(self) -> bool:
+        """Looking costs more than a commit does, so it is only done now and then."""
+        now = time.monotonic()
+        if now - self._looked < _LOOK_SPACING:
+            return False
+        self._looked = now
+        return not all(map(self._is_ours, self._opened))
 
     def _is_ours(self, path: Path) -> bool:
         try:

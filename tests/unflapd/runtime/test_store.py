@@ -14,9 +14,10 @@ from unflapd.runtime.store import Store, StoreError
 
 
 @pytest.fixture(autouse=True)
-def short_logs(monkeypatch):
+def eager(monkeypatch):
     monkeypatch.setattr(stores, "_SHORTEST_LOG", 2**18)
     monkeypatch.setattr(stores, "_LONGEST_LOG", 2**20)
+    monkeypatch.setattr(stores, "_LOOK_SPACING", 0)
 
 
 def reopened(folder):
