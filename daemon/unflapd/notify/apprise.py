@@ -182,10 +182,11 @@ class Notices(Backlog):
         if not isinstance(event, Alert) or event.muted:
             return
         if settings.states is None or event.state in settings.states:
-            text = describe(settings, event, self._name(event.region))
+            # One that joins a summary needs no words and no picture, which take the most time.
+            alone = not self._open_summary()
+            text = describe(settings, event, self._name(event.region)) if alone else ("", "")
             notice = self._notice(event.id, event.region, event.state, event.time, *text)
-            # Not for one that will join a summary: drawing takes longer than all the rest.
-            if settings.picture and event.picture is not None and not self._open_summary():
+            if alone and settings.picture and event.picture is not None:
                 notice.picture = heat_map(event.picture, event.box, _PICTURE_SIDE)
             self._add(notice)
 
