@@ -66,6 +66,18 @@ def alone(model: Model, examples: Sequence[Example]) -> tuple[Ints, Floats]:
     return np.where(np.isnan(margin), MISSING, verdicts), margin
 
 
+def through_gaps(labels: Ints, missing: Flags) -> Ints:
+    """Whoever judges frames alone keeps the last verdict through a missing frame."""
+    last = np.maximum.accumulate(np.where(missing, 0, np.arange(len(labels))))
+    return labels[np.maximum(last, missing.argmin())] if missing.any() else labels
+
+
+def held(verdicts: Ints, opens: Flags) -> Ints:
+    """The same for `MISSING` in sequences laid end to end. One that has nothing else is idle."""
+    sequences = np.split(verdicts, np.flatnonzero(opens)[1:])
+    return np.concatenate([through_gaps(each, each == MISSING) for each in sequences]).clip(min=0)
+
+
 def decode(
     models: Sequence[Model], sequences: Iterable[Iterable[Floats]], fresh: bool = True
 ) -> list[tuple[Stream, Flags]]:

@@ -233,8 +233,8 @@ class _Search:
         if self._given is not self.model:
             given = running.alone(self._given, self._examples)[0]
             options.append(given[self._standing] if self._timed else given)
-        frames = np.arange(len(self.truth))
-        tallies = (self.judge.tally(verdicts.clip(min=0), frames) for verdicts in options)
+        frames, opens = np.arange(len(self.truth)), self._timeline.opens
+        tallies = (self.judge.tally(running.held(each, opens), frames) for each in options)
         return max(tallies, key=lambda tally: Outcome.of(tally).merit)
 
     def untuned(self) -> Floats:

@@ -108,10 +108,10 @@ def cross_validate(
         progress((fold + 1) / folds.number)
     judge = Judge(truth, idle_label(model.scorer.labels), times=running.times(examples))
     labels = np.concatenate(truth)
-    frames = np.arange(len(labels))
+    frames, opens = np.arange(len(labels)), running.Timeline.of(examples).opens
     return Validation(
         truth=summarise(judge.tally(labels)[0]),
-        alone=Outcome.of(judge.tally(verdicts.clip(min=0), frames)),
+        alone=Outcome.of(judge.tally(running.held(verdicts, opens), frames)),
         online=Outcome.of(judge.tally(decided, frames + waits)),
         majority=float(np.bincount(labels[labels >= 0]).max() / (labels >= 0).sum()),
         missing=int(((verdicts == running.MISSING) & (labels >= 0)).sum()),

@@ -4,7 +4,7 @@ import pytest
 from unflap import Example, InputError, coverage, load_model
 from unflap.judging import running
 from unflap.judging.tuning import DECODER, DELAYS, HYSTERESIS, Readings, Timing, tune
-from unflap.judging.validation import Candidates
+from unflap.judging.validation import Candidates, cross_validate
 from unflap.training import train
 
 
@@ -167,3 +167,11 @@ def test_progress_rises_to_one():
 def test_labels_that_teach_nothing_are_refused(label, message):
     with pytest.raises(InputError, match=message):
         tune(load_model("score"), [Example("flat", np.zeros(50), np.full(50, label))])
+
+
+def test_frames_alone_keep_their_verdict_through_a_missing_frame():
+    truth = np.arange(400) // 20 % 2
+    example = Example("gaps", np.where(np.arange(400) % 10 == 5, np.nan, truth), truth)
+    model = load_model("score")
+    for judged in tune(model, [example]), cross_validate(lambda _: model, [example]):
+        assert judged.alone.measures == judged.truth
