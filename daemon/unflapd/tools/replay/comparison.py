@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from unflap.arrays import Flags, Floats, Ints
+from unflap.compiled import compile_now
 from unflap.judging.measures import Judge, Measures, idle_label, measure, summarise
 from unflapd.tools.replay.loading import Loader
 from unflapd.tools.replay.rerun import Rerun, offline
@@ -19,6 +21,7 @@ VERDICTS = ("truth", "majority", "independent", "offline", "online")
 # Multiples of the model's penalty. From 0.15 they give 0, 0.05, 0.15, 0.4, 1 and 4.
 _SWEPT_FACTORS = (0, 1 / 3, 1, 8 / 3, 20 / 3, 80 / 3)
 _SWEPT_LAGS = (*range(12), 16, 32, 64, 128)
+_WORTH_COMPILING = 100_000  # frames in all, which no one call to a kernel can see
 
 
 @dataclass(frozen=True)
@@ -159,8 +162,10 @@ class Comparison:
 def compare(loader: Loader) -> Comparison:
     labels = (name for track in loader.tracks for name in track.model.scorer.labels)
     names, sequences = list(dict.fromkeys(labels)), list[Compared]()
-    for track in loader.tracks:
-        sequences += _compare(track, loader.relabel(track, track.model.scorer.labels), names)
+    many = sum(track.length for track in loader.tracks) > _WORTH_COMPILING
+    with compile_now() if many else nullcontext():
+        for track in loader.tracks:
+            sequences += _compare(track, loader.relabel(track, track.model.scorer.labels), names)
     return Comparison(names, sequences, loader.missing)
 
 
