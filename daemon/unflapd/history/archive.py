@@ -1,8 +1,7 @@
 """Questions to the history, answered from as few segments as will do."""
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from operator import attrgetter
@@ -11,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from unflap.arrays import Floats
 from unflapd.history import series
 from unflapd.history.entries import (
     Changed,
@@ -24,14 +24,13 @@ from unflapd.history.entries import (
     Refused,
     Restart,
     Rows,
-    row_type,
 )
 from unflapd.history.segments import OVERVIEW_BUCKETS, Segment, read_folder, read_journal
 from unflapd.history.series import Points
 
 _LONGEST_WAIT = 86400.0  # looked through for an alert that is dated back into a span
 _NOTABLE_PAUSE = 2.0
-_PIECES_AT_ONCE = 48  # each is one input's part of a segment
+_NO_EDGES = np.empty(0)
 
 Location = Path | list[bytes]  # a folder, or journals in memory
 
@@ -104,9 +103,14 @@ class Archive:
         return [each for each in self.segments if each.end >= start and each.start <= end]
 
     def trace(
-        self, region: str, start: float, end: float, step: float = 0, topics: Collection[str] = ()
+        self,
+        region: str,
+        start: float,
+        end: float,
+        edges: Floats = _NO_EDGES,
+        topics: Collection[str] = (),
     ) -> Trace | None:
-        """Detail within `step` seconds may be left out. `topics` are inputs known to exist."""
+        """Readings between even `edges` may be summed up. `topics` are inputs known to exist."""
         first = next((at for at, each in enumerate(self.segments) if each.end >= start), None)
         first = len(self.segments) if first is None else first
         earlier, later = self.segments[:first], self.segments[first:]
@@ -119,7 +123,7 @@ class Archive:
         trace.entries += _dated_back(later, region, end)
         if not trace.entries:
             return None
-        _gather_points(trace, read, region, start, end, step)
+        _gather_points(trace, read, region, end, edges)
         for before, segment in pairwise([earlier[-1] if earlier else None, *later]):
             if segment and (segment.start <= end or (before and before.end <= end)):
                 _gather_restarts(trace, before, segment)
@@ -186,56 +190,26 @@ def _dated_back(later: list[Segment], region: str, end: float) -> list[Entry]:
     return []
 
 
-def _gather_points(
-    trace: Trace, read: _Read, region: str, start: float, end: float, step: float
-) -> None:
-    pieces: defaultdict[ChannelKey, list[bytes | Points]] = defaultdict(list)  # rows, or overviews
-    for segment, entries in read:
+def _gather_points(trace: Trace, read: _Read, region: str, end: float, edges: Floats) -> None:
+    """Without `edges`, every reading is a point."""
+    trace.inputs = {each.key: each for each in trace.entries if type(each) is Channel}
+    lines = {key: series.Line(declared, end, edges) for key, declared in trace.inputs.items()}
+    step = edges[1] - edges[0] if len(edges) else 0
+    for segment, entries in reversed(read):
         coarse = segment.end - segment.start < step * OVERVIEW_BUCKETS
         overviews = {each.number: each for each in entries if coarse and type(each) is Overview}
         tables: dict[int, Rows] | None = None
-        for declared in entries:
-            if type(declared) is not Channel:
-                continue
-            key, known = declared.key, trace.inputs.get(declared.key)
-            if known and known.width != declared.width:
-                pieces[key].clear()  # its model has changed
-            trace.inputs[key] = declared
+        for declared in reversed([each for each in entries if type(each) is Channel]):
+            if declared.width != trace.inputs[declared.key].width:
+                continue  # its model has changed since
             if overview := overviews.get(declared.number):
-                pieces[key].append(np.frombuffer(overview.points).reshape(-1, 4))
-                trace.complete = False
+                lines[declared.key].add_overview(overview)
                 continue
             tables = segment.rows(region) if tables is None else tables
             if (table := tables.get(declared.width)) is not None:
-                pieces[key].append(table[table["input"] == declared.number].tobytes())
-    for key, own in pieces.items():
-        declared = trace.inputs[key]
-        parts = _as_points(declared, own, end)
-        # Thin a long span as it is read, or the daemon would stay megabytes larger afterwards.
-        # The level of a region that is not timed is worked out from every one of its frames.
-        if step > 0 and declared.timed and len(own) > _PIECES_AT_ONCE:
-            edges = np.append(np.arange(start, end, step / 2), end)
-            parts = (series.summed_up(part, edges) for part in parts)
-        trace.points[key] = np.concatenate([series.NO_POINTS, *reversed(list(parts))])
-
-
-def _as_points(declared: Channel, pieces: list[bytes | Points], until: float) -> Iterator[Points]:
-    """From the last piece to the first, since a level is followed up to the next piece."""
-    for at in reversed(range(0, len(pieces), _PIECES_AT_ONCE)):
-        some = pieces[at : at + _PIECES_AT_ONCE]
-        for are_rows, group in reversed([(k, list(g)) for k, g in groupby(some, _is_rows)]):
-            if not are_rows:
-                points = np.concatenate(group)
-            elif len(rows := np.frombuffer(b"".join(map(bytes, group)), row_type(declared.width))):
-                points = series.drawn(declared, rows, until)
-            else:
-                continue
-            until = points[0, series.TIME]
-            yield points
-
-
-def _is_rows(piece: bytes | Points) -> bool:
-    return isinstance(piece, bytes)
+                lines[declared.key].add_rows(table[table["input"] == declared.number])
+    trace.points = {key: line.points() for key, line in lines.items()}
+    trace.complete = all(line.complete for line in lines.values())
 
 
 def _gather_restarts(trace: Trace, before: Segment | None, segment: Segment) -> None:

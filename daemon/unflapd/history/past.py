@@ -41,7 +41,7 @@ class Past:
 
         def draw() -> Document | None:
             archive = _open(recorder)
-            trace = archive.trace(region, start, min(end, now), view.shortest, topics)
+            trace = archive.trace(region, start, min(end, now), view.edges, topics)
             if trace is None and not exists:
                 return None
             labels = recorder.writer.labels.read()

@@ -5,12 +5,57 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from unflap.arrays import Floats
-from unflapd.history.entries import Channel, Rows
+from unflapd.history.entries import Channel, Overview, Rows, row_type
 
 # (N, 4). A point is one reading, or sums up those from its time to the next point's.
 Points: TypeAlias = Floats
 TIME, LOW, HIGH, LAST = range(4)
 NO_POINTS: Points = np.empty((0, 4))
+
+MOST_FRAMES = 200_000  # from which a level is worked out; a longer span shows none
+_ROWS_AT_ONCE = 2000
+
+
+class Line:
+    """One input's points, gathered from the last segment to the first.
+
+    That is the order because a level is followed up to the next segment's first point. Many rows
+    are summed up as they come, or the daemon would stay megabytes larger afterwards.
+    """
+
+    def __init__(self, declared: Channel, until: float, edges: Floats) -> None:
+        self.complete = True  # every point is one reading
+        self._declared, self._until, self._edges = declared, until, edges
+        self._rows = b""  # joined as bytes, since numpy is slow to join structured arrays
+        self._parts: list[Points] = []
+        # How many more points may stay as they are. Each corner of a level shapes its line.
+        self._room = _ROWS_AT_ONCE if declared.timed else MOST_FRAMES
+        self._exact = declared.kind == "level" or not len(edges)
+
+    def add_rows(self, rows: Rows) -> None:
+        self._rows = rows.tobytes() + self._rows
+        if len(self._rows) > _ROWS_AT_ONCE * rows.itemsize:
+            self._draw_rows()
+
+    def add_overview(self, overview: Overview) -> None:
+        self._draw_rows()
+        self._add(np.frombuffer(overview.points).reshape(-1, 4))
+        self.complete = False
+
+    def points(self) -> Points:
+        self._draw_rows()
+        return np.concatenate([NO_POINTS, *reversed(self._parts)])
+
+    def _draw_rows(self) -> None:
+        if self._rows:
+            rows, self._rows = np.frombuffer(self._rows, row_type(self._declared.width)), b""
+            self._add(drawn(self._declared, rows, self._until))
+
+    def _add(self, points: Points) -> None:
+        self._until, self._room = points[0, TIME], self._room - len(points)
+        if self._room < 0 and not self._exact:
+            points, self.complete = _summed_up(points, self._edges), False
+        self._parts.append(points)
 
 
 def points_of(times: Floats, values: Floats) -> Points:
@@ -62,10 +107,10 @@ def _level_points(rows: Rows, until: float) -> Points:
 
 def thin(points: Points, edges: Floats) -> Points:
     """Sum the points up, unless they are few enough as they are."""
-    return points if len(points) <= 2 * len(edges) else summed_up(points, edges)
+    return points if len(points) <= 2 * len(edges) else _summed_up(points, edges)
 
 
-def summed_up(points: Points, edges: Floats) -> Points:
+def _summed_up(points: Points, edges: Floats) -> Points:
     """At most two points between each pair of `edges`: a summary, and the last reading itself.
 
     Without the second, a peak would seem to last until the next reading, however far off.

@@ -28,7 +28,6 @@ Item = TypeVar("Item")
 
 _MOST_INPUTS = 64
 _OUTAGES = ("not running", "not recorded")
-_MOST_FRAMES = 200_000  # whose level is worked out; a longer span shows none
 
 
 @dataclass(frozen=True)
@@ -221,7 +220,7 @@ def _level(
         return None, near_misses
     ((declared, feed),) = inputs
     points = trace.points.get(declared.key, series.NO_POINTS)
-    if not feed or declared.timed or not 0 < len(points) <= _MOST_FRAMES:
+    if not feed or declared.timed or not 0 < len(points) <= series.MOST_FRAMES:
         return None, near_misses
     states = [span.what for span in trace.states(math.inf) if span.start <= points[0, TIME]]
     return frame_level(declared, feed, points, bool(states) and states[-1] == declared.labels[-1])

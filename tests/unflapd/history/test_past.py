@@ -1,9 +1,12 @@
+import tracemalloc
+
 import msgspec
 import numpy as np
 import pytest
 
 from tests.unflapd.history.house import WASHER
 from unflap import InputError
+from unflapd.messages import Message
 
 ARRAY = '[[source]]\ntopic = "array"\nregion = "hall"\nmodel = "presence"\n'
 
@@ -192,3 +195,21 @@ async def test_a_week_that_is_thinned_as_it_is_read_keeps_its_peaks_in_place(hou
     for column, value, count in (("high", 9999, 700), ("low", -5, 1500)):
         drawn_at = plug["t"][plug[column].index(value)] - house.began
         assert 0 <= 300 * count - drawn_at < 2 * house.clock / 100
+
+
+async def test_a_day_of_a_meter_that_reports_each_second_is_drawn_in_little_memory(houses):
+    house = houses()
+    for hour in range(24):
+        seconds = np.arange(3600.0) + 3600 * hour
+        house.engine.process(
+            Message("plug", b"%d" % (at % 7), house.began + at, at) for at in seconds.tolist()
+        )
+        house.time, house.clock = house.time + 3600, house.clock + 3600
+        house.recorder.tick(house.time, house.clock)
+    house.recorder.writer.close(patience=None)
+    tracemalloc.start()
+    drawn = await timeline(house)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert max(drawn["inputs"][0]["high"]) == 6
+    assert peak < 4e6  # its rows alone are 3 MB, and their points as much again
