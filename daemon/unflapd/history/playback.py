@@ -243,9 +243,9 @@ def _rows_by_form(
     tables = segment.rows(region) if alike else {}
     for (_, width, _), group in alike.items():
         if (table := tables.get(width)) is not None:
-            rows = table[np.isin(table["input"], [declared.number for declared in group])]
-            if len(rows):
-                yield group[0], rows
+            own = np.flatnonzero(np.isin(table["input"], [each.number for each in group]))
+            if len(own):  # sorted here, they leave `play` little to sort
+                yield group[0], table.take(own[np.argsort(table["order"][own])])
 
 
 def _items(declared: Channel, rows: Rows, targets: _Targets, shift: float) -> Iterable[_Item]:
@@ -253,7 +253,7 @@ def _items(declared: Channel, rows: Rows, targets: _Targets, shift: float) -> It
         # Asking at the very moment at which a timer fired gives its alert the same time.
         timers = rows[rows["flags"] == TIMER][["clock", "order", "time"]].tolist()
         return [(clock + shift, order, time, None, None, None) for clock, order, time in timers]
-    frames, rows = _frames(declared, rows), rows[rows["flags"] & MORE == 0]
+    frames, rows = _frames(declared, rows), rows.compress(rows["flags"] & MORE == 0)
     clocks, times, flags = (rows["clock"] + shift).tolist(), rows["time"].tolist(), rows["flags"]
     retained, stale = ((flags & bit > 0).tolist() for bit in (RETAINED, STALE))
     waited, qos = rows["waited"].tolist(), (flags & QOS).tolist()

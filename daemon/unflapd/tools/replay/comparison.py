@@ -12,6 +12,7 @@ import numpy as np
 from unflap.arrays import Flags, Floats, Ints
 from unflap.compiled import compile_now
 from unflap.judging.measures import Judge, Measures, idle_label, measure, summarise
+from unflap.judging.running import through_gaps
 from unflapd.tools.replay.loading import Loader
 from unflapd.tools.replay.rerun import Rerun, offline
 from unflapd.tools.replay.tracks import Track
@@ -178,7 +179,7 @@ def _compare(track: Track, truth: Ints, names: Sequence[str]) -> Iterator[Compar
         if span.stop > track.lead_in:
             at = slice(max(span.start, track.lead_in), span.stop)
             truth, alone, off, on = labels[:, at]
-            alone = _through_gaps(alone, np.isnan(margin[at]))
+            alone = through_gaps(alone, np.isnan(margin[at]))
             yield Compared(
                 track, at, track.first_frame + at.start, truth, alone, off, on, delay[at],
                 forced[at] > 0, margin[at], seconds[at],
@@ -192,15 +193,6 @@ def _alone(track: Track) -> tuple[Floats, Ints]:
         return np.where(rates.any(axis=1), 0.0, np.nan), rates.argmin(axis=1)
     margins, labels = zip(*map(track.model.judge, track.costs()), strict=True)
     return np.concatenate(margins), np.concatenate(labels)
-
-
-def _through_gaps(labels: Ints, missing: Flags) -> Ints:
-    """Whoever judges frames alone keeps the last verdict through a missing frame."""
-    if not missing.any():
-        return labels
-    last = np.maximum.accumulate(np.where(missing, 0, np.arange(len(labels))))
-    held: Ints = labels[np.maximum(last, missing.argmin())]
-    return held
 
 
 def _places(track: Track, names: Sequence[str]) -> Ints:
