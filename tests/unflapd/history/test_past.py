@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from tests.unflapd.history.house import WASHER
-from unflap import InputError
+from unflap import InputError, coverage
+from unflap.training import train
 from unflapd.messages import Message
 
 ARRAY = '[[source]]\ntopic = "array"\nregion = "hall"\nmodel = "presence"\n'
@@ -148,6 +149,17 @@ async def test_what_if_does_not_pretend_to_score_grids_again(houses):
     house = visit(houses(ARRAY))
     with pytest.raises(InputError, match="only its evidence is kept"):
         await house.past.what_if("hall", house.began, house.time, {0: {"threshold": 9}})
+
+
+@pytest.mark.slow
+async def test_a_places_region_is_drawn_and_offers_no_settings_to_try(houses, tmp_path):
+    examples = coverage.sequences(coverage.TRAINING)
+    train("places", examples).save(tmp_path / "places.json")
+    house = houses('[[source]]\nmodel = "places.json"')
+    for frame in examples[0].frames:
+        house.hold("unflap/hall/frame", frame.tolist(), 0.1)
+    drawn = await timeline(house, "hall")
+    assert (len(drawn["inputs"][0]["t"]), drawn["settings"]) == (len(examples[0].frames), [])
 
 
 async def test_labels_outlast_a_restart_and_can_be_taken_back(washer):
