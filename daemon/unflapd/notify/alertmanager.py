@@ -188,6 +188,6 @@ class Episodes(Backlog):
             if self._ended.items.get(key) is episode:
                 self._ended.pop(key)
         for key, episode in firing.items():
-            if not episode.told and episode.end is None:
+            was_told, episode.told = episode.told, True
+            if not was_told and episode.end is None:
                 self._firing.put(key, episode)
-            episode.told = True

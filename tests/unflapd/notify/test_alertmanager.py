@@ -16,12 +16,18 @@ def regions(server):
     return sorted(each["labels"].get("region", "") for each in server.firing())
 
 
+def waiting(bench):
+    (own,) = bench.notifications.targets.values()
+    return sum(backlog.waiting for backlog in own.backlogs)
+
+
 async def test_an_episode_is_one_alert_from_onset_to_clearing(bench, alertmanager):
     onset = alert("washer", "washing", reason="over 8 W")
     labels = {"alertname": "unflap", "region": "washer", "episode": onset.id}
     async with bench.running(target(alertmanager)):
         bench.tell(onset)
         await until(lambda: alertmanager.passed_on("firing") == [labels])
+        await until(lambda: not waiting(bench))
         (firing,) = alertmanager.firing()
         assert firing["annotations"]["description"] == "washer is washing: over 8 W."
         bench.tell(alert("washer", "spinning", onset.id))
@@ -30,6 +36,17 @@ async def test_an_episode_is_one_alert_from_onset_to_clearing(bench, alertmanage
     async with bench.running(target(alertmanager)):
         bench.tell(alert("washer", "idle", onset.id))
         await until(lambda: alertmanager.passed_on("resolved") == [labels] and not bench.kept)
+
+
+async def test_an_episode_that_ends_right_after_a_restart_is_resolved(bench, alertmanager):
+    onset = alert()
+    async with bench.running(target(alertmanager)):
+        bench.tell(onset)
+        await until(lambda: alertmanager.passed_on("firing") and not waiting(bench))
+        bench.commit()
+    async with bench.running(target(alertmanager)):
+        bench.tell(alert("hall", "idle", onset.id))
+        await until(lambda: alertmanager.passed_on("resolved"))
 
 
 async def test_an_alertmanager_that_has_forgotten_hears_it_again(bench, alertmanager, monkeypatch):
