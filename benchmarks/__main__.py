@@ -12,6 +12,7 @@ from pathlib import Path
 from benchmarks import (
     cluster,
     compiling,
+    connection,
     decoding,
     history,
     notify,
@@ -79,6 +80,11 @@ def latency():
     names = "unflap", "A bare MQTT relay", "One disk sync"
     rows = [(name, f"{wait:.2f}") for name, wait in zip(names, waits, strict=True)]
     print_table(("At 1,000 frames a second", "99th percentile, ms"), rows)
+
+
+def the_connection():
+    """The connection"""
+    print_table(("", "Measured"), connection.measure())
 
 
 def library():
@@ -158,6 +164,7 @@ def the_history():
 SECTIONS = (
     the_daemon,
     latency,
+    the_connection,
     library,
     small,
     large,

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
+_CLEAN_UP = 3.0  # seconds that a cancelled task has, before it is cancelled again
+
 
 def run_loop(main: Coroutine[Any, Any, Result]) -> Result:
     if sys.platform == "win32":  # paho needs add_reader, which the default loop there lacks
@@ -15,7 +17,25 @@ def run_loop(main: Coroutine[Any, Any, Result]) -> Result:
     else:
         from uvloop import new_event_loop as factory
     with asyncio.Runner(loop_factory=factory) as runner:
-        return runner.run(main)
+        return runner.run(_interruptible(main))
+
+
+async def _interruptible(main: Coroutine[Any, Any, Result]) -> Result:
+    task = asyncio.create_task(main)
+    try:
+        await asyncio.wait([task])
+    finally:
+        await cancel(task)
+    return task.result()
+
+
+async def cancel(task: asyncio.Task[Any]) -> None:
+    """End a task that talks to a broker, and wait for that.
+
+    Before Python 3.12, aiomqtt loses a cancellation that comes together with the broker's answer.
+    """
+    while task.cancel():
+        await asyncio.wait([task], timeout=_CLEAN_UP)
 
 
 def stop_signal() -> asyncio.Event:

@@ -18,7 +18,7 @@ from unflapd.cluster.plan import Plan
 from unflapd.cluster.streams import RETAINED_STREAM, ensure_journals, prepare, replicate_retained
 from unflapd.config import Config, topics
 from unflapd.engine import Engine
-from unflapd.loop import Alarm
+from unflapd.loop import Alarm, cancel
 from unflapd.mqtt.wire import Wire
 from unflapd.runtime.clock import SHORTEST_NAP
 from unflapd.runtime.homeassistant import BIRTH_DELAY, BIRTH_TOPIC
@@ -108,9 +108,7 @@ class Worker:
                 await self._round()
             await self._drain()
         finally:
-            publishing.cancel()
-            upkeep.cancel()
-            await asyncio.wait([publishing, upkeep])
+            await asyncio.gather(cancel(publishing), cancel(upkeep))
 
     async def _keep_streams(self) -> None:
         while True:

@@ -21,6 +21,7 @@ import msgspec
 import structlog
 
 from unflapd.config import Config, topics
+from unflapd.loop import cancel
 from unflapd.messages import Message
 from unflapd.mqtt.client import BrokerError, Reconnect
 from unflapd.mqtt.requests import Denials, Unheard, publishing, subscribing
@@ -102,7 +103,7 @@ class Session:
                 try:
                     yield self._wire
                 finally:
-                    self._upkeep.cancel()
+                    await cancel(self._upkeep)
                     await asyncio.gather(self._upkeep, return_exceptions=True)
         except Unheard as error:
             self._doubting, self._trying_mqtt5 = False, True

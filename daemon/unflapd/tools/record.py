@@ -9,7 +9,7 @@ from typing import BinaryIO
 import aiomqtt
 
 from unflapd.config import Config
-from unflapd.loop import stop_signal
+from unflapd.loop import cancel, stop_signal
 from unflapd.messages import Message
 from unflapd.mqtt.client import BrokerError, connect, keep_connected, subscribe
 from unflapd.recordings.capture import capture_line, opening_line
@@ -51,8 +51,7 @@ class Recorder:
         listening = asyncio.create_task(keep_connected(self._listen, self._complain))
         listening.add_done_callback(lambda _: self.stop())
         await self._stopped.wait()
-        listening.cancel()
-        await asyncio.wait([listening])
+        await cancel(listening)
         if self._file:
             self._file.close()
         if self._failure:

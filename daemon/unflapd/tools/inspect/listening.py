@@ -16,6 +16,7 @@ from typing import Any
 import aiomqtt
 
 from unflapd.config import Broker, topics
+from unflapd.loop import run_loop
 from unflapd.messages import Message, Refusal
 from unflapd.mqtt.client import REFUSED, BrokerError, connect
 from unflapd.payloads.reader import parse
@@ -92,7 +93,7 @@ def listen(
     listener = _Listener(pattern, count)
     first = [*_DESCRIPTIONS, *also, *(_SHALLOW if pattern == EVERYTHING else ())]
     with contextlib.suppress(KeyboardInterrupt):
-        asyncio.run(listener.run(broker, first, seconds))
+        run_loop(listener.run(broker, first, seconds))
     return listener.heard
 
 
