@@ -66,8 +66,8 @@ def _cpu(folder, everything):
             "busy": (everything, {"busy": True, "warm_up": 6}),
             "baseline 5000": (baseline, {"rate": 5000}),
             "5000": (everything, {"rate": 5000}),
-            "baseline 1000": (baseline, {"rate": 1000, "count": 3000}),
-            "1000": (everything, {"rate": 1000, "count": 3000}),
+            "baseline 1000": (baseline, {"rate": 1000, "count": 6000}),
+            "1000": (everything, {"rate": 1000, "count": 6000}),
             "64 raw": (daemon(RAW), {"encode": lambda grid: as_float32(grid) * 64, "count": 3000}),
             "places": (daemon(places), {}),
             "presence raw": (daemon(RAW_THERMAL), {"encode": as_float32, **thermal}),
@@ -112,14 +112,18 @@ def footprint(config, stream, rate, qos=1, warm_up=30, seconds=45):
     with Rig(daemon(config)) as rig:
         rig.send(islice(stream, warm_up))
         time.sleep(3)
-        began, cpu, written = time.monotonic(), rig.cpu(), rig.process.io_counters().write_bytes
-        rig.send(islice(stream, round(rate * seconds)), rate, qos)
-        time.sleep(max(0.0, began + seconds - time.monotonic()))
-        elapsed = time.monotonic() - began
-        written = rig.process.io_counters().write_bytes - written
-        rig.check_log()
-        memory = rig.process.memory_info().rss / 1e6
-        return (rig.cpu() - cpu) / elapsed * 100, memory, written / elapsed * DAY / 1e6
+        return usage(rig, stream, rate, qos, seconds)
+
+
+def usage(rig, stream, rate, qos, seconds):
+    began, cpu, written = time.monotonic(), rig.cpu(), rig.process.io_counters().write_bytes
+    rig.send(islice(stream, round(rate * seconds)), rate, qos)
+    time.sleep(max(0.0, began + seconds - time.monotonic()))
+    elapsed = time.monotonic() - began
+    written = rig.process.io_counters().write_bytes - written
+    rig.check_log()
+    memory = rig.process.memory_info().rss / 1e6
+    return (rig.cpu() - cpu) / elapsed * 100, memory, written / elapsed * DAY / 1e6
 
 
 def house(on_share, sensors=30):
@@ -131,13 +135,23 @@ def house(on_share, sensors=30):
         yield f"zigbee2mqtt/sensor{sensor}", json.dumps(report).encode()
 
 
+def silent_switches(regions=100_000, seconds=30):
+    """As `footprint`, for on/off regions that have each spoken once."""
+    with Rig(daemon('[[source]]\nmodel = "score"')) as rig:
+        words = b"OFF", b"OFF", b"OFF", b"ON"
+        rig.send((f"unflap/r{number}/frame", words[number % 4]) for number in range(regions))
+        rig.settle()
+        time.sleep(20)  # for the last sync
+        return usage(rig, (), 0, 1, seconds)
+
+
 def footprints():
-    """They take little CPU, so they run side by side. The history is on, as by default."""
+    """The history is on, as by default. Houses run alone: another's syncs would add to theirs."""
+    yield "30 motion sensors, a message every 2 s", footprint(HOUSE, house(0.5), 0.5, seconds=180)
+    yield "The same with no delays, so that half alert", footprint(SWITCHES, house(0.5), 0.5)
+    yield "100,000 silent on/off regions", silent_switches()
     thermal = {"count": 10**6, "regions": 1, "encode": as_float32, "shape": THERMAL}
     cases = {
-        "30 motion sensors, a message every 2 s": (HOUSE, house(0.5), 0.5),
-        "The same, with no delays, so that half of them alert": (SWITCHES, house(0.5), 0.5),
-        "The same house, silent": (HOUSE, house(0), 0),
         "A quiet 24x32 `presence` array, 10 frames a second": (
             RAW_THERMAL,
             messages(**thermal),
@@ -147,8 +161,8 @@ def footprints():
         "12x12 `coverage`, 10 frames a second": ("", messages(10**6, 1), 10),
     }
     with ThreadPoolExecutor(len(cases)) as threads:
-        return list(
-            zip(cases, threads.map(lambda case: footprint(*case), cases.values()), strict=True)
+        yield from zip(
+            cases, threads.map(lambda case: footprint(*case), cases.values()), strict=True
         )
 
 

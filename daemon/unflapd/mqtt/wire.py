@@ -62,8 +62,8 @@ _HUNG_UP, _NO_RETAIN, _NO_QOS = 0x80, 0x9A, 0x9B  # in answer to a CONNECT
 _LONGEST_REST_MS = 2
 _SPARSE = 0.0015  # seconds between messages, from which a rest would gather nothing
 _WORTH_GATHERING = 14  # a stock Mosquitto sends no more than 20 ahead of our acknowledgements
-_CALM, _LONGEST_CALM_REST_MS = 5.0, 8  # that many seconds after the last alert
-_CALM_BATCH = 8  # RabbitMQ 3 sends only 10 ahead
+_CALM, _LONGEST_CALM_REST_MS = 5.0, 14  # that many seconds after the last alert
+_LEAST_WINDOW, _SPARE = 10, 2  # RabbitMQ 3 sends only 10 ahead
 _MEMORY = 16  # messages
 
 
@@ -89,6 +89,7 @@ class Pacing:
         self._spacing = _SPARSE  # the usual seconds between messages
         self._last = 0.0
         self.alerted = -math.inf  # when an alert last waited
+        self.window = 0  # how many messages the broker has been seen to send ahead
 
     def rest(self, messages: int, now: float) -> float:
         """Seconds, in whole milliseconds, after a read that brought this many messages."""
@@ -100,7 +101,8 @@ class Pacing:
             return 0.0
         rest = min(int(_WORTH_GATHERING * self._spacing * 1000), _LONGEST_REST_MS)
         if now - self.alerted > _CALM:
-            rest = max(rest, min(int(_CALM_BATCH * self._spacing * 1000), _LONGEST_CALM_REST_MS))
+            batch = min(max(self.window, _LEAST_WINDOW) - _SPARE, _WORTH_GATHERING)
+            rest = max(rest, min(int(batch * self._spacing * 1000), _LONGEST_CALM_REST_MS))
         return rest / 1000
 
 

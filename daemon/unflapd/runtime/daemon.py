@@ -190,6 +190,7 @@ class Daemon:
         if self._commit(now):
             wire.acknowledge(self._unacknowledged)
             self._unacknowledged = []
+        wire.pacing.window = self.ledger.window.size
         if self.processor.needs_sync:
             wire.pacing.alerted = now
         if self._session.may_publish:

@@ -43,7 +43,7 @@ class Window:
     """
 
     def __init__(self) -> None:
-        self._size = self._held = self._batch = 0
+        self.size = self._held = self._batch = 0
         self._trial_ends: float | None = None
         self._next_trial, self._pause = -math.inf, _FIRST_PAUSE
 
@@ -51,11 +51,11 @@ class Window:
         """When this many acknowledgements must go out, at the latest."""
         if held > self._held:
             self._batch, self._trial_ends = held - self._held, None
-        if held > self._size:
-            self._size, self._pause = held, _FIRST_PAUSE
+        if held > self.size:
+            self.size, self._pause = held, _FIRST_PAUSE
         self._held = held
         needed = held + self._batch
-        if not held or needed <= min(self._size, _MOST_HELD):
+        if not held or needed <= min(self.size, _MOST_HELD):
             return math.inf
         if needed > _MOST_HELD or now < self._next_trial:
             return now
@@ -74,7 +74,7 @@ class Ledger:
         self._store, self._processor, self._wake = store, processor, wake
         self.due = math.inf  # when to ask `commit_if_due` again, at the latest
         self.error: StoreError | None = None
-        self._window = Window()
+        self.window = Window()
         self._unstored = Changes()
         self._next_commit = -math.inf
         self._sync: asyncio.Future[None] | None = None
@@ -94,7 +94,7 @@ class Ledger:
         if not self.error:
             if self._processor.urgent or self._processor.pending.delivered:
                 return self.commit(now)
-            self.due = min(self.due, self._window.deadline(now, unacknowledged))
+            self.due = min(self.due, self.window.deadline(now, unacknowledged))
         return now >= self.due and self.commit(now)
 
     def commit(self, now: float, final: bool = False) -> bool:
@@ -113,7 +113,7 @@ class Ledger:
             self._next_commit = now if final else now + spacing
         stored, self._unstored = self._unstored, Changes()
         self.error, self.due = None, math.inf
-        self._window.released(now)
+        self.window.released(now)
         self._processor.committed(stored)
         return True
 
@@ -138,7 +138,7 @@ class Ledger:
         self.commit(time.monotonic())
 
     def _forget_window(self) -> None:
-        self._window = Window()
+        self.window = Window()
 
     def _synced(self, release: Callable[[], None], outcome: asyncio.Future[None]) -> None:
         self._sync = None
