@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import structlog
 from hypothesis import settings
 
 from unflap.compiled import compile_now
@@ -17,6 +18,13 @@ def compiled_kernels():
     """Which form of a kernel a test gets must not depend on the tests before it."""
     with compile_now():
         yield
+
+
+@pytest.fixture(autouse=True)
+def default_logging():
+    """A command that a test runs in this process sets the log's level."""
+    yield
+    structlog.reset_defaults()
 
 
 @pytest.fixture

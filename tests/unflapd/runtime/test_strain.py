@@ -104,7 +104,8 @@ async def test_a_full_disk_stops_acknowledgements_and_recovers(mosquitto, daemon
 async def test_memory_stays_bounded_under_a_flood(mosquitto, daemons, peers):
     broker = mosquitto()
     peer = await peers(broker.port, ["unflap/barrier/decision"])
-    daemon = await daemons(broker.url, SCORES).start()
+    grids = '\n[[source]]\ntopic = "grid/{region}"'  # so that numba is loaded before the flood
+    daemon = await daemons(broker.url, SCORES + grids).start()
     process = psutil.Process(daemon.process.pid)
     before = peak = process.memory_info().rss
     # Each message makes 40 publications, far more work than sending it.
