@@ -87,13 +87,13 @@ def month(days=30):
         capture.write_bytes(b"".join(map(capture_line, messages)))
         del messages
         past = Past(recorder := recording(config, engine, now))
-        yield f"{days} days of the house on disk, MB", megabytes(history_folder(config))
         for name, span in (("an hour", 3600), (f"{days} days", days * DAY)):
             drawing = past.timeline("plug25", now - span, now)
             yield f"A region's timeline of {name}, s", seconds(lambda d=drawing: asyncio.run(d))
         trying = past.what_if("plug25", now - 7 * DAY, now, {1: {"off_after": "10m"}})
         yield "What if, on a week, s", seconds(lambda: asyncio.run(trying))
         recorder.close(now)
+        yield f"{days} days of the house on disk, MB", megabytes(history_folder(config))
         replay = [sys.executable, "-m", "unflapd", "replay", "--config", f"{folder}/unflap.toml"]
         for name, what in (("history", ["--history", f"{days}d"]), ("a capture", [capture])):
             took = seconds(
