@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from unflapd.mqtt.embedded import free_port
+from tests.ports import free_port
 
 # Every Mosquitto to test against: a list of paths like PATH, or else the installed one.
 _LISTED = os.environ.get("UNFLAP_MOSQUITTO") or shutil.which(

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 from tests.live import PATIENCE, until
+from tests.ports import free_port
 from unflapd.config import Broker
-from unflapd.mqtt.embedded import free_port
 from unflapd.tools.watch import Overview, follow, render
 
 NOW = datetime(2027, 1, 2, 3, 5, tzinfo=UTC)

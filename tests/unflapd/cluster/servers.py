@@ -12,11 +12,11 @@ import nats
 
 from tests.brokers import require, wait_for_port
 from tests.live import PATIENCE, DaemonProcess
+from tests.ports import free_port
 from unflapd.cluster.link import FAILURES
 from unflapd.cluster.plan import Plan
 from unflapd.cluster.streams import GATEWAY_STREAM, consumer_name
 from unflapd.config import load_config
-from unflapd.mqtt.embedded import free_port
 
 NATS_SERVER = os.environ.get("UNFLAP_NATS_SERVER") or shutil.which(
     "nats-server", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin"

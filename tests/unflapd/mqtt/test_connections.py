@@ -11,8 +11,8 @@ import trustme
 
 from tests.brokers import MOSQUITTOS, BrokerProcess, require
 from tests.live import until
+from tests.ports import free_port
 from tests.unflapd.runtime.test_daemon import SCORES
-from unflapd.mqtt.embedded import free_port
 
 SECRET = "correct horse"
 PROTOCOLS = ["3.1.1", pytest.param("5", marks=pytest.mark.slow)]

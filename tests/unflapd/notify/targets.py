@@ -13,7 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from aiosmtpd.controller import Controller
 
 from tests.brokers import require, wait_for_port
-from unflapd.mqtt.embedded import free_port
+from tests.ports import free_port
 
 
 class Webhook:

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.ports import free_port
 from tests.unflapd.entry_point import unflap
 from tests.unflapd.runtime.test_daemon import retained
 from unflap import coverage
-from unflapd.mqtt.embedded import free_port
 from unflapd.tools.replay import comparison
 
 STABILIZED = {"accuracy": 0.8611, "flips": 71, "episodes": 37, "matched": 29, "event_f1": 0.7945}

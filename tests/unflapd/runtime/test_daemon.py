@@ -13,8 +13,8 @@ from PIL import Image
 
 from tests.brokers import ROOMY, BrokerProcess, require
 from tests.live import until
+from tests.ports import free_port
 from unflap import coverage
-from unflapd.mqtt.embedded import free_port
 
 SCORES = '[[source]]\nmodel = "score"\ndecisions = true\n'
 ALERTS, STATE = "unflap/a/alert", "unflap/a/state"

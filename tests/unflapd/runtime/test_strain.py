@@ -15,11 +15,11 @@ import pytest
 
 from tests.brokers import ROOMY, require
 from tests.live import until
+from tests.ports import free_port
 from tests.unflapd.runtime.test_crashes import CONFIG, LONG, OUTPUT, confirm, script
 from tests.unflapd.runtime.test_daemon import SCORES, barrier
 from unflapd.config import Broker, Config
 from unflapd.engine import Engine
-from unflapd.mqtt.embedded import free_port
 from unflapd.runtime.running import open_daemon
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs LD_PRELOAD and prlimit")

@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from tests.brokers import require
+from tests.ports import free_port
 from unflapd.config import load_config
-from unflapd.mqtt.embedded import free_port
 from unflapd.tools.demo.live import leave_past
 
 QUIET = [

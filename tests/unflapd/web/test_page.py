@@ -16,6 +16,7 @@ from aiohttp.test_utils import RawTestServer
 from playwright.async_api import expect
 
 from tests.live import PATIENCE
+from tests.ports import free_port
 from tests.unflapd.cluster.servers import Cluster
 from tests.unflapd.history.house import WASHER
 from tests.unflapd.web.looking import PAINTED, PHONE, SIDEWAYS, WIDTHS, lane, point, press, tab_to
@@ -24,7 +25,6 @@ from unflapd.config import load_config
 from unflapd.engine import Engine
 from unflapd.engine.events import Alert
 from unflapd.history.labels import Labels
-from unflapd.mqtt.embedded import free_port
 from unflapd.tools.demo import devices, live
 from unflapd.tools.demo.devices import Sent
 
