@@ -118,8 +118,10 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
 
     def regions(self, levels: Mapping[str, str]) -> list[str]:
         """The regions that a topic with these named levels speaks for: one, or one a zone."""
-        name = topics.fill(self.template, levels)
-        return [f"{name}-{zone}" for zone in self.zones] or [name]
+        return self.regions_of(topics.fill(self.template, levels))
+
+    def regions_of(self, device: str) -> list[str]:
+        return [f"{device}-{zone}" for zone in self.zones] or [device]
 
     def load_model(self) -> Model:
         if self.model == CLASSES:

@@ -33,6 +33,7 @@ from unflapd.messages import Frames, Message, Refusal
 from unflapd.payloads import says_online
 
 _COMPLAINT_SPACING = 3600.0  # about a field that a topic has never had
+_NO_SOURCE = "its source has left the config"
 _SWEEPS = 24  # for regions to forget, in each `forget_after`
 _WAIT_LOST, _LEAST_LOST = 1 / 30, 0.5  # in a crash: a share of what is left, and seconds
 
@@ -150,7 +151,7 @@ class Engine:
             region = self._new_region(name, expected or self.feeds[0])
             if expected is None:
                 region.adopt(state, since, episode, time, self.clock)
-                self._forget(region, time, "its source has left the config")
+                self._forget(region, time, _NO_SOURCE)
                 return self._events()
         if region:
             region.adopt(state, since, episode, time, self.clock)
@@ -164,10 +165,10 @@ class Engine:
 
     def warm_up(self) -> None:
         """Load or compile the kernels of grids now, rather than when the first frame comes."""
-        for index, feed in enumerate(self.feeds):
+        for feed in self.feeds:
             if len(feed.likely_shape) == 2:
                 alone = msgspec.structs.replace(self.config, sources=(feed.source,))
-                engine = Engine(alone, models=[self.feeds[index].model])
+                engine = Engine(alone, models=[feed.model])
                 frames, zone = Frames(np.zeros((1, *feed.likely_shape))), [*feed.source.zones, None]
                 with compile_now():
                     engine.take(engine.feeds[0], Message("", b"", 0, 0), frames, zone[0], "warm")
@@ -426,7 +427,7 @@ class Engine:
             region.feed = region.inputs[0].feed if region.inputs else (fixed or self.feeds)[0]
             region.restore(record.by_frame or record.by_time, lost_inputs, self.clock)
         else:
-            self._forget(region, max(time, region.since), "its source has left the config")
+            self._forget(region, max(time, region.since), _NO_SOURCE)
 
 
 def _check_labels(name: str, first: Feed, second: Feed) -> None:

@@ -154,9 +154,6 @@ class Pipelines:
         self._output = output
         self._all: dict[tuple[Feed, Shape], Pipeline] = {}
 
-    def __len__(self) -> int:
-        return len(self._all)
-
     def get(self, feed: Feed, shape: Shape) -> Pipeline:
         if (feed, shape) not in self._all:
             self._all[feed, shape] = Pipeline(feed, shape, self._output)

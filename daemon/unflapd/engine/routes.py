@@ -146,8 +146,7 @@ def recorded(feed: Feed, topic: str, zone: str | None, device: str | None) -> Ro
     if device is None:
         route = route_through(feed, topic)
     else:
-        names = [f"{device}-{each}" for each in feed.source.zones] or [device]
-        route = Route(feed, topic, tuple(names), (device,))
+        route = Route(feed, topic, tuple(feed.source.regions_of(device)), (device,))
     if route and zone is not None:
         if zone not in feed.source.zones:
             return None

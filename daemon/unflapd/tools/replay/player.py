@@ -106,7 +106,7 @@ class Player:
 
     def _play_chunk(self, chunk: Chunk, feed: Feed) -> None:
         device, frames, labels, times = chunk
-        count, names = len(frames.values), _regions(feed, device)
+        count, names = len(frames.values), feed.source.regions_of(device)
         timed = feed.source.timed
         if times is None:
             times = NOMINAL_INTERVAL * (np.arange(count, dtype=np.float64) + self._counts[device])
@@ -150,7 +150,7 @@ class Player:
         for device, (frame, time) in self._last.items():
             mark = frame.marks[0] if frame.marks else UNMARKED
             if not mark.end:
-                cut_off.update(_regions(feed, device))
+                cut_off.update(feed.source.regions_of(device))
             ended = Frames(frame.values, [msgspec.structs.replace(mark, end=True)])
             self._hear(self.engine.play(feed, device, ended, time))
         return cut_off
@@ -163,10 +163,6 @@ class Player:
             track.cut_at(times[1:][np.diff(labels) != 0])
             labels = labels[np.searchsorted(times, track.times.array() + 1e-6) - 1]
         return np.asarray(labels, np.int64)
-
-
-def _regions(feed: Feed, device: str) -> list[str]:
-    return [f"{device}-{zone}" for zone in feed.source.zones] or [device]
 
 
 def _part(frames: Frames, part: slice) -> Frames:
