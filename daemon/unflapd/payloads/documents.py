@@ -2,16 +2,16 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
-from unflap import InputError
 from unflapd.limits import MAX_JSON_DEPTH, MAX_MESSAGE_VALUES, MAX_TS_LENGTH
 from unflapd.messages import Mark, Refusal
 from unflapd.payloads.refusals import check_limit, quote
+from unflapd.payloads.text import MAX_DIGITS, NUMBER
 
 Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
@@ -22,6 +22,7 @@ MARKS = {
     "end": "true or false",
 }
 
+_LITERALS = {"true": True, "false": False, "null": None}
 _STRINGS = re.compile(r'("(?:[^"\\]++|\\.)*+"?)', re.DOTALL)
 _TRAILING_COMMA = re.compile(r",(?=\s*+[\]}])")
 _NOT_NUMBERS = ("infinity", "inf", "nan", "none", "ovf", "-null")
@@ -44,6 +45,20 @@ def parse(text: str) -> Any:
         raise Refusal("json", f"cannot read {quote(text)}: {error}") from None
 
 
+def bare_value(text: str) -> Any:
+    """The number, true, false or null that a text spells. Any other text stays as it is."""
+    if text in _LITERALS:
+        return _LITERALS[text]
+    if len(text) > MAX_DIGITS or not NUMBER.fullmatch(text):
+        return text
+    if text.lstrip("+-").isdecimal():
+        return int(text)
+    number = float(text)
+    if math.isinf(number):
+        return None
+    return number
+
+
 def find(document: Any, path: str) -> Any:
     """The value at a path such as `s.0.v`, or ABSENT. Keys may hold dots and differ in case."""
     if isinstance(document, list):
@@ -63,47 +78,6 @@ def find(document: Any, path: str) -> Any:
         if value is not ABSENT:
             return value
     return ABSENT
-
-
-def selector(expression: str) -> Callable[[Any], Any]:
-    """A function from a document to what a JMESPath expression picks from it, or ABSENT."""
-    import jmespath
-
-    try:
-        compiled = jmespath.compile(expression)
-        _check_calls(compiled.parsed)
-    except (ValueError, RecursionError) as error:
-        cause = str(error).splitlines()[0].rstrip(":")
-        raise InputError(f"select {expression!r} is not valid JMESPath: {cause}") from None
-
-    def select(document: Any) -> Any:
-        try:
-            value = compiled.search(document)
-        except Exception as error:  # beside its own errors, it lets those of Python's operators out
-            # Mostly a function was given null, because this message lacks the key.
-            kind = "field" if getattr(error, "current_value", ABSENT) is None else "select"
-            cause = repr(str(error)[:200])
-            raise Refusal(kind, f"select {expression!r} failed: {cause}") from None
-        return ABSENT if value is None else value
-
-    return select
-
-
-def _check_calls(node: Any) -> None:
-    """The library looks a function up only when a message reaches the call."""
-    from jmespath.functions import Functions
-
-    if not isinstance(node, dict):
-        return
-    if node["type"] == "function_expression":
-        name, given = node["value"], len(node["children"])
-        if name not in Functions.FUNCTION_TABLE:
-            raise ValueError(f"there is no function {name}()")
-        wanted = Functions.FUNCTION_TABLE[name]["signature"]
-        if given < len(wanted) or (given > len(wanted) and not wanted[-1].get("variadic")):
-            raise ValueError(f"{name}() takes {len(wanted)}, not {given} arguments")
-    for child in node["children"]:
-        _check_calls(child)
 
 
 def leaves(document: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:

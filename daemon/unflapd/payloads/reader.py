@@ -35,7 +35,11 @@ class Reader:
         self, source: Source, shape: Shape | None = None, columns: tuple[str, ...] | None = None
     ) -> None:
         self._field = source.field
-        self._select = None if source.select is None else documents.selector(source.select)
+        self._select = None
+        if source.select is not None:
+            from unflapd.payloads.selection import selector
+
+            self._select = selector(source.select)
         self._picks = bool(source.field or source.select)
         self._where = f"select {source.select!r}" if source.select else f"field {source.field!r}"
         self._on = frozenset(map(word_of, source.on))
@@ -68,7 +72,10 @@ class Reader:
         check_limit(len(payload), MAX_PAYLOAD_BYTES, "bytes in a payload")
         if self._raw or payload.startswith(binary.SIGNATURES):
             return Frames(self._from_bytes(payload, MAX_IMAGE_PIXELS))
-        return self.from_document(parse(payload))
+        document = parse(payload)
+        if self._select and isinstance(document, str) and not _is_quoted(payload):
+            document = documents.bare_value(document)
+        return self.from_document(document)
 
     def from_document(self, document: Any) -> Frames:
         """The frames in a parsed JSON value."""
@@ -151,7 +158,10 @@ class Reader:
         if self._field:
             item = documents.find(item, self._field)
         elif self._select:
-            item = ABSENT if _is_missing(item) else self._select(item)
+            # A word such as "unavailable" is not the document that the expression was made for.
+            if isinstance(item, str) and _is_missing(item):
+                return ABSENT
+            item = self._select(item)
         if not isinstance(item, dict):
             return item
         if self.labels:
@@ -256,6 +266,11 @@ def parse(payload: bytes) -> Any:
         if refusal.kind == "json" and written[0] == "[" and "{" not in written:
             return written  # as numpy prints an array
         raise
+
+
+def _is_quoted(payload: bytes) -> bool:
+    """Whether a payload that parsed to text was a JSON string."""
+    return payload.decode("utf-8-sig").lstrip().startswith('"')
 
 
 def _array(value: Any) -> NDArray[np.float64]:

@@ -12,6 +12,7 @@ from unflapd.payloads.refusals import check_limit, quote
 from unflapd.payloads.words import MISSING, SWITCHES
 
 MAX_DIGITS = 40  # a longer run is whole numbers with nothing between them
+NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]{1,3})?")
 
 _ROW = re.compile(r"\[([^\[\]]*+)\]")
 _ROWS = re.compile(rf"\[\s*+(?:{_ROW.pattern}\s*+,?\s*+)++\]")
