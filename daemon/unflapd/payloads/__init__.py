@@ -2,7 +2,7 @@
 
 `reader` finds the observation, `documents`, `text` and `binary` turn it into numbers, and `layout`
 gives those their shape. `quick` is a short cut through all that for the plainest messages.
-`selection` runs a source's `select`.
+`selection` runs a source's `select`, and `units` reads a number that comes with its unit.
 """
 
 from unflapd.payloads.reader import Reader

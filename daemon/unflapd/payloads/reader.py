@@ -18,7 +18,7 @@ from unflap.arrays import Shape, describe_shape
 from unflapd.config import Source
 from unflapd.limits import MAX_IMAGE_PIXELS, MAX_PAYLOAD_BYTES
 from unflapd.messages import Frames, Refusal
-from unflapd.payloads import batches, binary, documents, quick, text
+from unflapd.payloads import batches, binary, documents, quick, text, units
 from unflapd.payloads.documents import ABSENT
 from unflapd.payloads.layout import Layout, Values
 from unflapd.payloads.refusals import check_limit, quote
@@ -51,6 +51,7 @@ class Reader:
         self.reads_words = bool(self._on or self.labels)
         self._base64 = source.encoding == "base64"
         self._dtype = None if source.dtype is None else binary.parse_dtype(source.dtype)
+        self._unit = units.unit_of(source)
         self._columns = columns
         self._has_boxes = bool(source.zones or source.mask)
         self._layout = Layout(source, (len(columns),) if columns and shape is None else shape)
@@ -208,7 +209,15 @@ class Reader:
             return Frames(self._from_bytes(binary.from_base64(written), max_pixels))
         if word in SWITCHES:
             return quick.from_scalar(SWITCHES[word], self._layout)
-        return Frames(self._from_array(text.read_numbers(written)))
+        try:
+            numbers = text.read_numbers(written)
+        except Refusal:
+            # Units come second, so that plain numbers and lists pay nothing for them.
+            number = units.read_quantity(written, self._unit)
+            if number is None:
+                raise
+            numbers = np.array(number)
+        return Frames(self._from_array(numbers))
 
     def _from_bytes(self, data: bytes, max_pixels: int) -> Values:
         shape = self._layout.shape

@@ -20,6 +20,7 @@ _TWO_COMMAS = re.compile(r",[^,;\n]*+,")
 _RUN_TOGETHER = re.compile(r"-?\d++(?:\.\d++-?\d*+){2,}+\.?")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{16,}+={0,2}")
 _LIST = re.compile(r"\[|[-+.\d][-+.\de]*+[,;\s]")
+_WITH_UNIT = re.compile(rf"(?!0x){NUMBER.pattern} ?(?:[^\W\d_]|[°%/]){{1,8}}")
 _WORD = re.compile(r"[^\W\d_][\w .-]*")
 
 
@@ -97,6 +98,8 @@ def _not_a_number(cell: str) -> Refusal:
         why = "is numbers with no separator; have the device print a comma between them"
     elif _BASE64.fullmatch(cell):
         why = 'looks like base64; set encoding = "base64", and dtype and shape unless an image'
+    elif _WITH_UNIT.fullmatch(cell):
+        why = "is not a plain number; a unit is read only after a single number, not in a list"
     elif _WORD.fullmatch(cell):
         why = (
             "is not a number, ON or OFF; list the words that mean on in the setting `on`, "

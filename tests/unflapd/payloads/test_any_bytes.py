@@ -33,6 +33,7 @@ FIELD_READERS = [
     Reader(Source(field="a"), ()),
     Reader(Source(field="a", valid_range=(0, 1))),
     Reader(Source(field="a.score"), (1,)),
+    Reader(Source(field="a", unit="W")),
     Reader(Source(field="a", on=("on", "1"))),
     Reader(Source(field="a", model="classes", labels=("on", "0"))),
 ]
@@ -94,7 +95,7 @@ def test_the_short_cut_agrees_with_the_general_path(document):
         assert outcome(reader.read, payload) == general
 
 
-scalars = numbers | st.booleans() | st.none() | st.sampled_from(["ON", "0", "x", "", "1,2"])
+scalars = numbers | st.booleans() | st.none() | st.sampled_from(["ON", "0", "x", "", "1,2", "2kW"])
 marks = {"seq": scalars, "ts": scalars, "end": scalars, "other": documents}
 
 
