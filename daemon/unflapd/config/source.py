@@ -56,6 +56,7 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
     # How to read a payload.
     field: str | None = None
     select: str | None = None
+    time_field: str | None = None
     on: tuple[str, ...] | str = ()
     encoding: Literal["base64"] | None = None
     dtype: str | None = None

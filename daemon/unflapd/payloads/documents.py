@@ -12,6 +12,7 @@ from unflapd.limits import MAX_JSON_DEPTH, MAX_MESSAGE_VALUES, MAX_TS_LENGTH
 from unflapd.messages import Mark, Refusal
 from unflapd.payloads.refusals import check_limit, quote
 from unflapd.payloads.text import MAX_DIGITS, NUMBER
+from unflapd.payloads.times import seconds_of
 
 Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
@@ -105,6 +106,29 @@ def read_mark(document: dict[str, Any], strict: bool) -> Mark | None:
             if strict:
                 raise Refusal("mark", f"{key} must be {wanted}, found {quote(value)}") from None
     return Mark(**found) if found else None
+
+
+def read_timed_mark(document: Any, time_field: str, strict: bool) -> Mark | None:
+    """A mark whose `ts` is the time at `time_field`. The key `ts` itself is not looked at."""
+    keys = {"ts": _time_at(document, time_field)}
+    if isinstance(document, dict):
+        keys["seq"] = document.get("seq")
+        keys["end"] = document.get("end")
+    return read_mark(keys, strict)
+
+
+def _time_at(document: Any, path: str) -> Any:
+    """None if there is no usable time, which is no reason to lose the reading."""
+    value = find(document, path)
+    if value is ABSENT:
+        return None
+    try:
+        ts = _mark_value("ts", value)
+    except ValueError:
+        return None
+    if seconds_of(ts, declared=True) is None:
+        return None
+    return ts
 
 
 def _mended(text: str) -> str:

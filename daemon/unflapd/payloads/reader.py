@@ -40,6 +40,7 @@ class Reader:
             from unflapd.payloads.selection import selector
 
             self._select = selector(source.select)
+        self._time_field = source.time_field
         self._picks = bool(source.field or source.select)
         self._where = f"select {source.select!r}" if source.select else f"field {source.field!r}"
         self._on = frozenset(map(word_of, source.on))
@@ -60,7 +61,11 @@ class Reader:
         if source.dtype is not None and self._picks and not self._base64:
             raise InputError('dtype with field needs encoding = "base64": JSON holds no raw bytes')
         self._raw = self._dtype is not None and not self._base64
+        if self._raw and self._time_field:
+            raise InputError("time_field is a path into JSON, but dtype reads raw bytes")
         self._short_cut: quick.ShortCut | None = None
+        if self._time_field:
+            return  # the short cuts know only the key `ts`
         if self._field and not self._base64:
             self._short_cut = quick.field_reader(self._field, self._from_value)
         elif not (self._picks or self._raw or self._base64 or self.reads_words or columns):
@@ -81,7 +86,7 @@ class Reader:
     def from_document(self, document: Any) -> Frames:
         """The frames in a parsed JSON value."""
         if not isinstance(document, dict):
-            return self._from_item(document, MAX_IMAGE_PIXELS)
+            return self._marked(self._from_item(document, MAX_IMAGE_PIXELS), document)
         items = document.get("frames")
         if isinstance(items, list) and not self._select and self._pick(document) is ABSENT:
             frames = self._from_items(items)
@@ -250,9 +255,13 @@ class Reader:
         return self._layout.arrange(frames, vector)
 
     def _marked(self, frames: Frames, item: Any) -> Frames:
-        if not isinstance(item, dict):
+        strict = not (self._picks or self._columns or self.labels)
+        if self._time_field:
+            mark = documents.read_timed_mark(item, self._time_field, strict)
+        elif isinstance(item, dict):
+            mark = documents.read_mark(item, strict)
+        else:
             return frames
-        mark = documents.read_mark(item, strict=not (self._picks or self._columns or self.labels))
         if mark is not None:
             frames.marks = batches.spread(mark, frames)
         return frames

@@ -11,10 +11,12 @@ import numpy as np
 
 from unflap import InputError
 from unflap.arrays import Floats
+from unflapd.payloads.times import FIRST_EPOCH as FIRST_EPOCH
+from unflapd.payloads.times import LAST_COUNT
+from unflapd.payloads.times import LAST_EPOCH as LAST_EPOCH
+from unflapd.payloads.times import from_count as from_count
 
 DAY = 86400
-FIRST_EPOCH = 1e8  # 1973: anything smaller counts from something else
-LAST_EPOCH = 1e11  # the year 5138: anything larger is in a smaller unit
 SERIALS = (36526, 73051)  # the years 2000 to 2099, as spreadsheets number their days
 
 _CLOCK = re.compile(
@@ -95,16 +97,9 @@ def checked(seconds: float) -> float:
     return seconds
 
 
-def from_count(count: float) -> float:
-    """Seconds, from a count since the epoch in seconds, milli-, micro- or nanoseconds."""
-    while LAST_EPOCH <= count < 1e20:
-        count /= 1000
-    return count
-
-
 def from_counts(counts: Floats) -> Floats:
     for _ in range(3):
-        counts = np.where((counts >= LAST_EPOCH) & (counts < 1e20), counts / 1000, counts)
+        counts = np.where((counts >= LAST_EPOCH) & (counts < LAST_COUNT), counts / 1000, counts)
     return counts
 
 

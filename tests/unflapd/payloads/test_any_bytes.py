@@ -21,6 +21,7 @@ READERS = [
     Reader(Source(), ()),
     Reader(Source(valid_range=(-1e300, 1), mask=((0, 0, 1, 1),)), (2, 2)),
     Reader(Source(field="score.0")),
+    Reader(Source(time_field="a")),
     Reader(Source(encoding="base64")),
     Reader(Source(dtype="<f4", shape=(), valid_range=(0, 1e300))),
     Reader(Source(dtype=">f2", shape=(1, 2))),
