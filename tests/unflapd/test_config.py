@@ -144,3 +144,31 @@ def test_a_wanted_topic_matches_exactly_one_subscription(patterns, levels):
     topic = "/".join(levels).replace("+", "c")
     matched = sum(topic_matches_sub(each, topic) for each in topics.disjoint_filters(patterns))
     assert any(topic_matches_sub(each, topic) for each in patterns) <= matched <= 1
+
+
+def any_pattern(levels, open_ended):
+    named = [level.replace("{}", f"{{name{position}}}") for position, level in enumerate(levels)]
+    if open_ended or not named:
+        named.append("#")
+    return "/".join(named)
+
+
+ANY_LEVELS = st.lists(st.sampled_from(["a", "b", "", "+", "{}"]), max_size=3)
+ANY_PATTERNS = st.builds(any_pattern, ANY_LEVELS, st.booleans())
+ANY_TOPICS = st.lists(st.sampled_from(["a", "b", "", "+", "#", "{name0}"]), max_size=4)
+
+
+@given(st.lists(st.tuples(ANY_PATTERNS, ANY_TOPICS.map("/".join), ANY_PATTERNS)))
+def test_an_index_finds_what_trying_every_pattern_would(steps):
+    index = topics.Index()
+    added = []
+    for number, (pattern, topic, other) in enumerate(steps):
+        index.add(pattern, number)
+        added.append((pattern, number))
+        matching = [value for known, value in added if topics.capture(known, topic) is not None]
+        assert index.matching(topic) == matching
+        overlapping = [value for known, value in added if topics.overlap(known, other)]
+        assert index.overlapping(other) == overlapping
+        if other in dict(added):
+            index.remove(other)
+            added = [(known, value) for known, value in added if known != other]

@@ -1,16 +1,18 @@
 """Topic patterns: MQTT filters in which a level such as `{region}` is a wildcard with a name."""
 
-import functools
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
-from itertools import zip_longest
+from itertools import count, zip_longest
+from typing import Generic, NamedTuple, TypeVar
 
 from unflap import InputError
 from unflapd.limits import MAX_NAME_BYTES
 
 REGION, LABEL = "{region}", "{label}"
 NAMED = re.compile(r"\{\w+\}")
+
+T = TypeVar("T")
 
 _JOINERS = "\u200c\u200d"  # inside emoji, and in Persian and Indian words
 
@@ -69,20 +71,22 @@ def fill(template: str, levels: Mapping[str, str]) -> str:
 
 def capture(pattern: str, topic: str) -> dict[str, str] | None:
     """What stands at each named level, or None for another topic."""
-    expression, names = _compiled(pattern)
-    found = expression.fullmatch(topic)
-    return dict(zip(names, found.groups(), strict=True)) if found else None
-
-
-@functools.lru_cache(maxsize=8192)
-def _compiled(pattern: str) -> tuple[re.Pattern[str], list[str]]:
-    *levels, last = pattern.split("/")
-    parts = [
-        "[^/]*" if level == "+" else "([^/]*)" if is_wild(level) else re.escape(level)
-        for level in (levels if last == "#" else [*levels, last])
-    ]
-    rest = "" if last != "#" else "(?:/.*)?" if levels else ".*"  # `a/#` matches `a` too
-    return re.compile("/".join(parts) + rest, re.DOTALL), named_levels(pattern)
+    wanted_levels = pattern.split("/")
+    levels = topic.split("/")
+    if wanted_levels[-1] == "#":
+        wanted_levels.pop()
+        del levels[len(wanted_levels) :]  # there may be none: `a/#` matches `a` too
+    if len(levels) != len(wanted_levels):
+        return None
+    named = {}
+    for wanted, level in zip(wanted_levels, levels, strict=True):
+        if wanted == "+":
+            continue
+        if is_wild(wanted):
+            named[wanted] = level
+        elif wanted != level:
+            return None
+    return named
 
 
 def match(pattern: str, topic: str) -> str | None:
@@ -112,18 +116,130 @@ def covers(wide: str, narrow: str) -> bool:
     return overlap(wide, narrow) and _cover(wide, narrow) == wide
 
 
+class _Shape(NamedTuple):
+    """Where a pattern has its wildcards."""
+
+    length: int  # in levels, without a final `#`
+    fixed: frozenset[int]  # the positions of the levels that are no wildcards
+    open_ended: bool
+
+    def fits(self, other: "_Shape") -> bool:
+        """Whether some number of levels suits both."""
+        if self.length < other.length:
+            return self.open_ended
+        if self.length > other.length:
+            return other.open_ended
+        return True
+
+
+def _parse(pattern: str) -> tuple[_Shape, list[str]]:
+    levels = pattern.split("/")
+    open_ended = levels[-1] == "#"
+    if open_ended:
+        levels.pop()
+    fixed = frozenset(position for position, level in enumerate(levels) if not is_wild(level))
+    return _Shape(len(levels), fixed, open_ended), levels
+
+
+def _pick(levels: list[str], positions: tuple[int, ...]) -> tuple[str, ...]:
+    return tuple([levels[position] for position in positions])
+
+
+class _Group:
+    """Patterns of one shape, with a hash table for each choice of levels that was asked about."""
+
+    def __init__(self) -> None:
+        self._patterns: dict[str, list[str]] = {}  # with their levels
+        self._tables: dict[tuple[int, ...], dict[tuple[str, ...], set[str]]] = {}
+
+    def add(self, pattern: str, levels: list[str]) -> None:
+        self._patterns[pattern] = levels
+        for positions, table in self._tables.items():
+            table.setdefault(_pick(levels, positions), set()).add(pattern)
+
+    def remove(self, pattern: str) -> None:
+        levels = self._patterns.pop(pattern)
+        for positions, table in self._tables.items():
+            key = _pick(levels, positions)
+            table[key].remove(pattern)
+            if not table[key]:
+                del table[key]
+
+    def agreeing(self, levels: list[str], positions: tuple[int, ...]) -> Iterable[str]:
+        """The patterns that equal `levels` at these positions."""
+        table = self._tables.get(positions)
+        if table is None:
+            table = {}
+            for pattern, its_levels in self._patterns.items():
+                table.setdefault(_pick(its_levels, positions), set()).add(pattern)
+            self._tables[positions] = table
+        return table.get(_pick(levels, positions), ())
+
+
+class Index(Generic[T]):
+    """Values by pattern. A search costs one look-up for each shape, however many patterns have it.
+
+    A tree of levels would do for topics, but a search for `a/+/b` would visit all below `a`.
+    """
+
+    def __init__(self) -> None:
+        self._groups: dict[_Shape, _Group] = {}
+        self._values: dict[str, dict[int, T]] = {}  # by pattern, and then by when they were added
+        self._numbers = count()
+
+    def __bool__(self) -> bool:
+        return bool(self._values)
+
+    def add(self, pattern: str, value: T) -> None:
+        if pattern not in self._values:
+            self._values[pattern] = {}
+            shape, levels = _parse(pattern)
+            self._groups.setdefault(shape, _Group()).add(pattern, levels)
+        self._values[pattern][next(self._numbers)] = value
+
+    def remove(self, pattern: str) -> None:
+        """Remove a pattern that was added, with all its values."""
+        del self._values[pattern]
+        shape, _ = _parse(pattern)
+        self._groups[shape].remove(pattern)
+
+    def matching(self, topic: str) -> list[T]:
+        """The values of the patterns that match the topic, in the order of adding."""
+        levels = topic.split("/")
+        # In a topic, even `{region}` is just text.
+        shape = _Shape(len(levels), frozenset(range(len(levels))), open_ended=False)
+        return self._search(shape, levels)
+
+    def overlapping(self, pattern: str) -> list[T]:
+        """The values of the patterns that share a topic with this one, in the order of adding."""
+        return self._search(*_parse(pattern))
+
+    def _search(self, wanted: _Shape, levels: list[str]) -> list[T]:
+        values: dict[int, T] = {}
+        for shape, group in self._groups.items():
+            if shape.fits(wanted):
+                positions = tuple(shape.fixed & wanted.fixed)
+                for pattern in group.agreeing(levels, positions):
+                    values.update(self._values[pattern])
+        return [values[number] for number in sorted(values)]
+
+
 def disjoint_filters(patterns: Iterable[str]) -> list[str]:
-    """Filters that cover the patterns. A broker may send a message once for each match."""
-    filters: list[str] = []
+    """Filters that cover the patterns, in their order. A broker may send a copy for each match."""
     wanted = dict.fromkeys(map(subscription, patterns))
+    filters = Index[str]()
     for new in filter(has_wildcard, wanted):
-        while old := next((each for each in filters if overlap(each, new)), None):
-            filters.remove(old)
-            new = _cover(old, new)
-        filters.append(new)
-    # In the order given. Plain topics, of which there may be thousands, cannot overlap each other.
-    covers = (next((each for each in filters if overlap(each, one)), one) for one in wanted)
-    return list(dict.fromkeys(covers))
+        # A filter that has been widened may overlap yet others.
+        while overlapping := filters.overlapping(new):
+            for old in overlapping:
+                filters.remove(old)
+                new = _cover(old, new)
+        filters.add(new, new)
+    ordered = []
+    for pattern in wanted:
+        # A plain topic that no wildcard covers is a filter of its own.
+        ordered += filters.overlapping(pattern) or [pattern]
+    return list(dict.fromkeys(ordered))
 
 
 def _cover(first: str, second: str) -> str:
