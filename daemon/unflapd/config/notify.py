@@ -2,6 +2,7 @@
 
 import re
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from string import Formatter
 from typing import Annotated, Literal
@@ -15,7 +16,7 @@ from unflapd.config.table import Positive, Secret, Table
 PLACEHOLDERS = ("name", "region", "state", "previous", "reason", "lasted", "time", "id", "episode")
 
 
-class Notify(Table, frozen=True, kw_only=True):
+class Notify(Table, frozen=True, kw_only=True, dict=True):
     kind: Literal["apprise", "alertmanager"] = "apprise"
     url: Secret | None = None
     url_file: Path | None = None
@@ -47,7 +48,18 @@ class Notify(Table, frozen=True, kw_only=True):
         _check_template("message", self.message or "")
 
     def covers(self, region: str) -> bool:
-        return any(matches(pattern, region) for pattern in self.regions)
+        if region in self._names:
+            return True
+        return any(matches(pattern, region) for pattern in self._wildcards)
+
+    @cached_property
+    def _names(self) -> frozenset[str]:
+        """A set, as `regions` may list thousands."""
+        return frozenset(self.regions)
+
+    @cached_property
+    def _wildcards(self) -> list[str]:
+        return [pattern for pattern in self.regions if "*" in pattern]
 
 
 def matches(pattern: str, region: str) -> bool:

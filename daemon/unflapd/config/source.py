@@ -242,18 +242,21 @@ def check_together(sources: Sequence[Source]) -> None:
     for source in sources:
         for name in source.regions({}):
             sharing[name].append(source)
-    patterns = [source for source in sources if source.naming_levels]
+    from_all = _most_starters(sources)
+    from_patterns = _most_starters([source for source in sources if source.naming_levels])
     for name, own in sharing.items():
         # A pattern may name any region, and so join in.
-        joined = own + [source for source in patterns if source not in own]
         if own[0].naming_levels:
-            joined = list(sources)
-        if not (starters := [source for source in joined if source.on_after != math.inf]):
+            most = from_all
+        else:
+            fixed = [source for source in own if not source.naming_levels]
+            most = _most_starters(fixed) + from_patterns
+        if not most:
             raise InputError(f"no source can start {name!r}: all have on_after = 'never'")
         agree = {source.agree for source in own if source.agree}
         if len(agree) > 1:
             raise InputError(f"the sources of {name!r} differ in agree; set it on one of them")
-        if (needed := max(agree, default=1)) > (most := sum(map(_most_inputs, starters))):
+        if (needed := max(agree, default=1)) > most:
             raise InputError(
                 f"{name!r} has agree = {needed}, but at most {most:g} input(s) that can start it"
             )
@@ -263,6 +266,11 @@ def _naming(source: Source) -> tuple[str, ...]:
     """Equal for sources that give the same topics the same regions."""
     places = {name: f"{{{at}}}" for at, name in enumerate(source.topic.split("/"))}
     return topics.subscription(source.topic), *source.regions(places)
+
+
+def _most_starters(sources: Sequence[Source]) -> float:
+    """How many inputs that can start it these sources could give one region."""
+    return sum(_most_inputs(source) for source in sources if source.on_after != math.inf)
 
 
 def _most_inputs(source: Source) -> float:

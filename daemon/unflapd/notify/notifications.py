@@ -75,10 +75,12 @@ def _useless_choice(settings: Notify, config: Config, labels: set[str]) -> str:
             return f"no source has the state {state!r}; they have {', '.join(sorted(labels))}"
     if any(source.naming_levels for source in config.sources):
         return ""  # devices name these regions, so any name may come
-    regions = sorted({name for source in config.sources for name in source.regions({})})
+    regions = {name for source in config.sources for name in source.regions({})}
     for pattern in settings.regions:
+        if pattern in regions:
+            continue
         if not any(matches(pattern, region) for region in regions):
-            return f"no region matches {pattern!r}; there are {', '.join(regions)}"
+            return f"no region matches {pattern!r}; there are {', '.join(sorted(regions))}"
     return ""
 
 
