@@ -54,8 +54,9 @@ class Session:
         self._trying_mqtt5 = False
         self._doubting = durable and config.broker.protocol != "5"
         self._alerts_come_back = False
-        self._filters: list[str] = []  # all that the broker may hold
+        self._filters: set[str] = set()  # all that the broker may hold
         self._granted: set[str] = set()  # on this connection
+        self._list_filters()
         self._silent = set(self._sources)
         self._refreshing: asyncio.TimerHandle | None = None
         self._changed = asyncio.Event()
@@ -84,7 +85,8 @@ class Session:
     def reconfigure(self, config: Config) -> None:
         """Subscribe to what is new and unsubscribe from what is gone, on the same connection."""
         self.config = config
-        self._silent &= {*self._sources}
+        self._list_filters()
+        self._silent &= self._sources
         self._note_filters(self._wanted)
         self._changed.set()
 
@@ -145,13 +147,14 @@ class Session:
         self._online = False
         self._send(self._status_topic, OFFLINE)
 
-    @property
-    def _sources(self) -> list[str]:
-        return [each for each in self.config.subscriptions if each != self._commands]
-
-    @property
-    def _commands(self) -> str:
-        return topics.subscription(self.config.command_topic)
+    def _list_filters(self) -> None:
+        """Once for each config, as there may be thousands."""
+        self._subscriptions = self.config.subscriptions
+        commands = topics.subscription(self.config.command_topic)
+        self._sources = set(self._subscriptions) - {commands}
+        self._source_index = topics.Index[str]()
+        for topic_filter in self._sources:
+            self._source_index.add(topic_filter, topic_filter)
 
     @property
     def _wanted(self) -> dict[str, int]:
@@ -160,13 +163,18 @@ class Session:
         if self._doubting and not self._alerts_come_back:
             wanted[self._alerts] = 0
         births = [BIRTH_TOPIC] if self.config.home_assistant else []
-        return wanted | dict.fromkeys([self.echo_topic, *self.config.subscriptions, *births], 1)
+        return wanted | dict.fromkeys([self.echo_topic, *self._subscriptions, *births], 1)
 
     @property
     def _denied(self) -> list[str]:
-        needed = [publishing(self._status_topic), *map(subscribing, self._sources)]
-        denied = (each for each in needed if each in self._denials.denied)
-        return [f"the broker does not let us {verb} to {topic!r}" for verb, topic in denied]
+        faults = []
+        for request in self._denials.denied:
+            verb, topic = request
+            is_status = request == publishing(self._status_topic)
+            is_source = request == subscribing(topic) and topic in self._sources
+            if is_status or is_source:
+                faults.append(f"the broker does not let us {verb} to {topic!r}")
+        return faults
 
     def _begin(self) -> None:
         if self._durable and not (self._new or self._wire.session_present):
@@ -227,21 +235,20 @@ class Session:
         self._granted.update(await self._wire.subscribe(missing, qos))
 
     async def _unsubscribe(self) -> None:
-        if gone := [each for each in self._filters if each not in self._wanted]:
-            self._granted.difference_update(gone)
-            await self._wire.unsubscribe(gone)
-            self._filters = [each for each in self._filters if each not in gone]
+        if gone := self._filters.difference(self._wanted):
+            self._granted -= gone
+            await self._wire.unsubscribe(sorted(gone))
+            self._filters -= gone
             self._note_filters(self._wanted)
 
     def _note_filters(self, filters: Iterable[str]) -> None:
         """Noted before subscribing, so that a crash cannot leave a subscription unrecorded."""
-        self._filters = sorted({*self._filters, *filters})
-        self._processor.note("subscriptions", self._filters)
+        self._filters.update(filters)
+        self._processor.note("subscriptions", sorted(self._filters))
 
     def _note_topics(self, heard: set[str]) -> None:
-        for each in list(self._silent):
-            if any(topics.overlap(each, topic) for topic in heard):
-                self._silent.remove(each)
+        for topic in heard:
+            self._silent.difference_update(self._source_index.matching(topic))
 
     async def _read_states(self) -> None:
         """Go on from the retained states, unless they are those of a daemon that is running."""
