@@ -1,6 +1,7 @@
 """Reading a config file, with errors that say where and what."""
 
 import difflib
+import functools
 import os
 import re
 import tomllib
@@ -88,8 +89,14 @@ def _convert(document: dict[str, Any], schema: type[Table], folder: Path) -> Any
         raise InputError(re.sub(r" - at `\$\.(.*)`$", r" (in \1)", str(error))) from None
 
 
+@functools.cache
+def _field_types(schema: type[Table]) -> dict[str, Any]:
+    """Cached, since finding them takes longer than reading a table."""
+    return {field.encode_name: field.type for field in msgspec.structs.fields(schema)}
+
+
 def _check_keys(document: dict[str, Any], schema: type[Table], where: str = "") -> None:
-    fields = {field.encode_name: field.type for field in msgspec.structs.fields(schema)}
+    fields = _field_types(schema)
     for key, value in document.items():
         if key not in fields:
             nearest = difflib.get_close_matches(key.lower(), fields, n=1, cutoff=0)[0]
