@@ -34,7 +34,10 @@ class Partition:
         self.needs_states = False  # the journal is new, so the retained states may know more
 
     def follow(self, plan: Plan) -> None:
-        self._plan, self._strays = plan, list(plan.partitioning.strays(self.number))
+        self._plan = plan
+        self._strays = topics.Index[str]()
+        for pattern, name in plan.partitioning.strays(self.number):
+            self._strays.add(pattern, name)
 
     async def claim(self) -> None:
         stored, processor = await self.journal.claim(), self.processor
@@ -118,12 +121,13 @@ class Partition:
                 )
 
     def _is_welcome(self, message: Message) -> bool:
-        for pattern, name in self._strays:
-            if topics.capture(pattern, message.topic) is not None:
-                reason = f"{name!r} is in another partition; to join it, set on_after on its source"
-                self.processor.announce([Rejected(message.topic, reason, message.time, name)])
-                return False
-        return True
+        names = self._strays.matching(message.topic)
+        if not names:
+            return True
+        name = names[0]
+        reason = f"{name!r} is in another partition; to join it, set on_after on its source"
+        self.processor.announce([Rejected(message.topic, reason, message.time, name)])
+        return False
 
 
 def _notes_of_format_1(records: dict[str, bytes]) -> dict[str, bytes | None]:

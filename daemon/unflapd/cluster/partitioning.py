@@ -4,10 +4,14 @@ The servers decide, with a subject mapping that can hash levels of a topic but k
 A message goes to one partition, and all the inputs of a region must meet in one. So a source is
 *spread* by the levels that name its regions, and a source with a fixed region goes where a spread
 one would send that name. Sources for which this cannot work are *pinned* to partition 0.
+
+There may be thousands of sources, so they are not compared in all pairs. Indexes find those whose
+topics or names can meet, and of sources that would behave alike, the first stands for the rest.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import permutations, product
+from itertools import product
 from typing import TypeAlias
 
 from unflapd.config import Source, topics
@@ -35,39 +39,139 @@ def to_topic(subject: str, dots: bool) -> str:
     )
 
 
+class _Names:
+    """Sources by the names that they may give. A search may find more, but never fewer.
+
+    A name is filed as a topic with a level for each of its first and last letters. A template has
+    wildcards for the letters that it leaves open.
+    """
+
+    def __init__(self, kinds: Sequence[list[Source]]) -> None:
+        """Each kind is a list of sources that give the same names and send them alike."""
+        self._start_length = 0
+        self._end_length = 0
+        for source, *_ in kinds:
+            if source.naming_levels:
+                for start, end in _ends(source):
+                    self._start_length = max(self._start_length, len(start))
+                    self._end_length = max(self._end_length, len(end))
+        self._fixed = defaultdict[str, list[list[Source]]](list)
+        self._templates = topics.Index[list[Source]]()
+        for kind in kinds:
+            if kind[0].naming_levels:
+                for start, end in _ends(kind[0]):
+                    self._templates.add(self._pattern(start, end), kind)
+            else:
+                for name in kind[0].regions({}):
+                    self._fixed[name].append(kind)
+
+    def giving(self, name: str) -> list[list[Source]]:
+        """The kinds that may give a region this name."""
+        return self._fixed.get(name, []) + self._templates.matching(self._pattern(name, name))
+
+    def meeting(self, source: Source) -> Iterator[list[Source]]:
+        """The kinds that may give one of its names. For a template, only other templates."""
+        if source.naming_levels:
+            for start, end in _ends(source):
+                yield from self._templates.overlapping(self._pattern(start, end))
+        else:
+            for name in source.regions({}):
+                yield from self.giving(name)
+
+    def _pattern(self, start: str, end: str) -> str:
+        first = start[: self._start_length].ljust(self._start_length, "+")
+        last = end[::-1][: self._end_length].ljust(self._end_length, "+")
+        return "/".join(first + last)
+
+
 class Partitioning:
     def __init__(self, sources: Sequence[Source], partitions: int) -> None:
-        self._sources, self._partitions = sources, partitions
-        self.pinned = [each for each in sources if each.naming_levels and not _common_levels(each)]
-        while clash := next(self._clashes(), None):
-            self.pinned += [source for source in clash if source not in self.pinned]
+        self._sources = sources
+        self._partitions = partitions
+        self._pinned: set[int] = set()  # the `id` of each, as a source cannot be hashed
+        for source in sources:
+            if source.naming_levels and not _common_levels(source):
+                self._pinned.add(id(source))
+        self._place()
+        # A source that has been pinned may clash with others, which it had agreed with.
+        while clashing := list(self._clashing()):
+            for source in clashing:
+                self._pinned.add(id(source))
+            self._place()
+
+    @property
+    def pinned(self) -> list[Source]:
+        return [source for source in self._sources if id(source) in self._pinned]
 
     def hashed(self, source: Source) -> list[str]:
         """The named levels that a source is spread by. Without any, see `home`."""
-        return [] if source in self.pinned else _common_levels(source)
+        if id(source) in self._pinned:
+            return []
+        return _common_levels(source)
 
     def home(self, source: Source) -> int:
         """The partition of a source that is not spread."""
-        if source in self.pinned:
-            return 0
-        spread = [each for each in self._sources if self.hashed(each) and _may_join(source, each)]
-        names = source.regions({})
-        return min(
-            (n for each in spread for name in names for n in self._of(each, name)), default=0
-        )
+        return self._homes.get(id(source), 0)
 
     def of_region(self, name: str) -> set[int]:
         """The partitions to which some source sends a region of this name."""
-        return {number for source in self._sources for number in self._of(source, name)}
+        numbers = set()
+        for kind in self._names.giving(name):
+            numbers |= self._of(kind[0], name)
+        return numbers
 
     def strays(self, partition: int) -> Iterator[tuple[str, str]]:
         """Topic patterns that would start a second region of a fixed name here, with that name."""
-        for fixed, spread in permutations(self._sources, 2):
-            if not fixed.naming_levels and self.hashed(spread) and self.home(fixed) != partition:
-                for name in fixed.regions({}):
-                    for levels in _readings(spread, name):
-                        if self._hash(spread, levels) == partition:
-                            yield topics.fill(spread.topic, levels), name
+        for fixed in self._sources:
+            if fixed.naming_levels or self.home(fixed) == partition:
+                continue
+            for name in fixed.regions({}):
+                yield from self._strays_of(name, partition)
+
+    def _strays_of(self, name: str, partition: int) -> Iterator[tuple[str, str]]:
+        for kind in self._names.giving(name):
+            if not self.hashed(kind[0]):
+                continue
+            for levels in _readings(kind[0], name):
+                if self._hash(kind[0], levels) == partition:
+                    for spread in kind:
+                        yield topics.fill(spread.topic, levels), name
+
+    def _place(self) -> None:
+        """Work out what follows from the sources that are pinned so far."""
+        self._homes: dict[int, int] = {}  # of the fixed sources that follow a spread one
+        spread = self._by_name([source for source in self._sources if self.hashed(source)])
+        for fixed in self._sources:
+            if fixed.naming_levels or id(fixed) in self._pinned:
+                continue
+            numbers = set()
+            for name in fixed.regions({}):
+                for kind in spread.giving(name):
+                    if _may_join(fixed, kind[0]):
+                        numbers |= self._of(kind[0], name)
+            if numbers:
+                self._homes[id(fixed)] = min(numbers)
+        self._names = self._by_name(self._sources)
+
+    def _by_name(self, sources: Sequence[Source]) -> _Names:
+        kinds = defaultdict(list)
+        for source in sources:
+            naming = tuple(source.regions({})), tuple(source.naming_levels), _joins(source)
+            sending = tuple(self.hashed(source)), self.home(source)
+            kinds[naming, sending].append(source)
+        return _Names(list(kinds.values()))
+
+    def _by_topic(self) -> topics.Index[Source]:
+        """For each filter, the first source with each rule for it."""
+        index = topics.Index[Source]()
+        seen = set()
+        for source in self._sources:
+            for pattern in source.patterns:
+                key = topics.subscription(pattern), self._rule(source, pattern)
+                if key not in seen:
+                    seen.add(key)
+                    index.add(pattern, source)
+        return index
 
     def _of(self, source: Source, name: str) -> set[int]:
         return {
@@ -82,11 +186,18 @@ class Partitioning:
             value = (value ^ byte) * _FNV_PRIME % 2**32
         return value % self._partitions
 
-    def _clashes(self) -> Iterator[tuple[Source, ...]]:
-        for pair in product(self._sources, repeat=2):
-            settled = all(source in self.pinned for source in pair)
-            if not settled and (self._split_a_topic(*pair) or self._split_a_region(*pair)):
-                yield pair
+    def _clashing(self) -> Iterator[Source]:
+        by_topic = self._by_topic()
+        for first in self._sources:
+            neighbours = []
+            for pattern in first.patterns:
+                neighbours += by_topic.overlapping(pattern)
+            for kind in self._names.meeting(first):
+                neighbours += kind[:2]  # two, since one may be the source itself
+            for second in neighbours:
+                if self._split_a_topic(first, second) or self._split_a_region(first, second):
+                    yield first
+                    yield second
 
     def _split_a_topic(self, first: Source, second: Source) -> bool:
         return any(
@@ -94,8 +205,10 @@ class Partitioning:
             for mine, theirs in product(first.patterns, second.patterns)
         )
 
-    def _rule(self, source: Source, pattern: str) -> list[int] | int:
-        return [pattern.split("/").index(name) for name in self.hashed(source)] or self.home(source)
+    def _rule(self, source: Source, pattern: str) -> tuple[int, ...] | int:
+        """The positions of the levels that are hashed, or else the partition."""
+        levels = pattern.split("/")
+        return tuple(levels.index(name) for name in self.hashed(source)) or self.home(source)
 
     def _split_a_region(self, first: Source, second: Source) -> bool:
         if first is second or not _may_join(first, second):
@@ -122,11 +235,21 @@ def _common_levels(source: Source) -> list[str]:
 
 
 def _may_join(first: Source, second: Source) -> bool:
+    return _joins(first) or _joins(second)
+
+
+def _joins(source: Source) -> bool:
     """Sources that unflap 0.1 could run stay where it put them, since their state is there."""
-    return any(
-        each.timed or (each.naming_levels and each.template != topics.REGION)
-        for each in (first, second)
-    )
+    if source.timed:
+        return True
+    return bool(source.naming_levels) and source.template != topics.REGION
+
+
+def _ends(source: Source) -> Iterator[tuple[str, str]]:
+    """Of each template for its regions, the text before and after the named levels."""
+    for template in source.regions({}):
+        start, *_, end = topics.NAMED.split(template)
+        yield start, end
 
 
 def _may_coincide(first: str, second: str) -> bool:

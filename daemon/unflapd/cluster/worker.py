@@ -214,9 +214,8 @@ class Worker:
         for partition in self.partitions:
             partition.retained, partition.retained_complete = {}, False
         # A broker sends what it has retained upon a subscription, so a moment's is enough.
-        filters = [
-            start + each for start in self._inbound for each in self._plan.config.subscriptions
-        ]
+        subscriptions = self._plan.config.subscriptions
+        filters = [start + each for start in self._inbound for each in subscriptions]
         if any(partition.needs_states for partition in self.partitions):
             filters.append(f"{self.config.prefix}/+/state")
         births = [BIRTH_TOPIC] if self._topics.home_assistant else []
