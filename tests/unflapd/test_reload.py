@@ -138,6 +138,45 @@ async def test_sources_come_and_go_and_a_bad_config_changes_nothing(broker, daem
     assert peer.seen["unflap/status"] == ["online"]
 
 
+def leak(topic, region):
+    return f'[[source]]\ntopic = "{topic}"\nregion = "{region}"\nmodel = "score"\non_after = "0s"\n'
+
+
+async def test_a_renamed_region_gets_its_retained_reading(mosquitto, daemons, peers):
+    broker = mosquitto("log_type subscribe")
+    peer = await peers(broker.port)
+    peer.publish("leak/1", "ON", retain=True).wait_for_publish()
+    unchanged = leak("leak/2", "bath")
+    daemon = await daemons(broker.url, unchanged + leak("leak/1", "cellar")).start()
+    await peer.expect("unflap/cellar/alert")
+
+    await reload(daemon, unchanged + leak("leak/1", "basement"))
+    (onset,) = await peer.expect("unflap/basement/alert")
+    assert onset["state"] == "active"
+    subscriptions = broker.log()
+    assert subscriptions.count("leak/1") == 2
+    assert subscriptions.count("leak/2") == 1
+
+
+async def test_a_new_region_hears_that_its_device_is_offline_before_its_retained_reading(
+    mosquitto, daemons, peers
+):
+    broker = mosquitto()
+    peer = await peers(broker.port)
+    peer.publish("up/1", "offline", retain=True)
+    peer.publish("leak/1", "ON", retain=True).wait_for_publish()
+    first = leak("leak/1", "cellar")
+    daemon = await daemons(broker.url, first).start()
+    await peer.expect("unflap/cellar/alert")
+
+    await reload(daemon, first + leak("leak/1", "basement") + 'availability_topic = "up/1"')
+    await peer.expect("unflap/basement/availability")
+    peer.publish("leak/1", "OFF")
+    await peer.expect("unflap/cellar/alert", 2)
+    assert peer.seen["unflap/basement/availability"][0] == "offline"
+    assert not peer.seen["unflap/basement/alert"]
+
+
 def test_check_speaks_of_a_timed_source_in_seconds(tmp_path):
     (tmp_path / "unflap.toml").write_text(STEADY + MORE)
     command = [sys.executable, "-m", "unflapd", "check", "--config", tmp_path / "unflap.toml"]

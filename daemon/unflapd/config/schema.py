@@ -159,7 +159,10 @@ class Config(Table, frozen=True, kw_only=True):
 
     @property
     def subscriptions(self) -> list[str]:
-        patterns = [each for source in self.sources for each in source.patterns]
+        # Availability first: a retained "offline" must arrive before the retained value, also
+        # where several sources read one topic.
+        patterns = [topic for source in self.sources for topic in source.availability_topics]
+        patterns += [source.topic for source in self.sources]
         return topics.disjoint_filters([*patterns, self.command_topic])
 
     def _check_not_own(self, pattern: str, availability: bool) -> None:

@@ -14,13 +14,13 @@ import contextlib
 import random
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 
 import aiomqtt
 import msgspec
 import structlog
 
-from unflapd.config import Config, topics
+from unflapd.config import Config, Source, topics
 from unflapd.loop import cancel
 from unflapd.messages import Message
 from unflapd.mqtt.client import BrokerError, Reconnect
@@ -56,6 +56,7 @@ class Session:
         self._alerts_come_back = False
         self._filters: set[str] = set()  # all that the broker may hold
         self._granted: set[str] = set()  # on this connection
+        self._to_repeat: set[str] = set()  # filters whose retained values a reload needs
         self._list_filters()
         self._silent = set(self._sources)
         self._refreshing: asyncio.TimerHandle | None = None
@@ -84,8 +85,14 @@ class Session:
 
     def reconfigure(self, config: Config) -> None:
         """Subscribe to what is new and unsubscribe from what is gone, on the same connection."""
+        changed = _changed_sources(self.config.sources, config.sources)
         self.config = config
         self._list_filters()
+        # A new region needs the retained reading, which only comes upon a subscription. Asking
+        # for all of them could overflow a stock Mosquitto's queue of 1,000 messages.
+        for source in changed:
+            for pattern in source.patterns:
+                self._to_repeat.update(self._source_index.overlapping(pattern))
         self._silent &= self._sources
         self._note_filters(self._wanted)
         self._changed.set()
@@ -226,6 +233,9 @@ class Session:
                 await self._changed.wait()
 
     async def _subscribe(self, qos: int) -> None:
+        # Not in `reconfigure`: a subscription that is on its way would count as granted again.
+        self._granted -= self._to_repeat
+        self._to_repeat.clear()
         filters = [each for each, wanted in self._wanted.items() if wanted == qos]
         missing = [each for each in filters if each not in self._granted]
         if self.subscribed:
@@ -310,3 +320,12 @@ class Session:
             self.marker.due = True
             self._processor.refresh()
             self._changed.set()
+
+
+def _changed_sources(before: Sequence[Source], after: Sequence[Source]) -> list[Source]:
+    """Those that only one of two configs has. One that is gone may leave its topic to a pattern."""
+    # A source cannot be hashed, as it holds a dict.
+    old = {repr(source): source for source in before}
+    new = {repr(source): source for source in after}
+    both = old | new
+    return [both[key] for key in old.keys() ^ new.keys()]
