@@ -118,6 +118,17 @@ def large():
     print_table(header, [(rows[0][0], "", *rows[0][2:]), rows[1]])  # too few to weigh one
 
 
+def many_sources():
+    """Many sources"""
+    rows = []
+    for case, level in (("plain topics", "state"), ("each with a wildcard", "+")):
+        for count in (200, 2000):
+            seconds = service.many_sources(count, level)
+            rows.append((f"{count:,} sources, {case}", *map(figure, seconds)))
+    header = "CPU seconds", "Until ready", "Then until an alert, behind a message for each"
+    print_table(header, rows)
+
+
 def start_up():
     """Start-up"""
     rows = [("`unflap --help`", "", figure(service.help_time()))]
@@ -168,6 +179,7 @@ SECTIONS = (
     library,
     small,
     large,
+    many_sources,
     start_up,
     forms,
     files,

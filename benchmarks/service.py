@@ -179,6 +179,24 @@ def scale(regions):
         return memory, cost, rig.start()
 
 
+def many_sources(sources, level="state"):
+    """CPU seconds until ready, and then until an alert that is behind a message for each source."""
+    tables = [
+        f'[[source]]\ntopic = "home/d{number}/{level}/contact"\nregion = "r{number}"\n'
+        f'availability_topic = "home/d{number}/up"\nmodel = "score"\non_after = "0s"\n'
+        for number in range(sources)
+    ]
+    stream = [(f"home/d{number}/state/contact", b"OFF") for number in range(sources)]
+    stream.append(("home/d0/state/contact", b"ON"))
+    with Rig(daemon("".join(tables)), watch=["unflap/r0/alert"]) as rig:
+        ready = rig.cpu()
+        rig.send(stream)
+        while not rig.arrivals["unflap/r0/alert"]:
+            rig.check_log()
+            time.sleep(0.01)
+        return ready, rig.cpu() - ready
+
+
 def start_up(config=""):
     """Seconds until ready: compiling, and with a warm cache."""
     with Rig(daemon(config)) as rig, tempfile.TemporaryDirectory() as cache:
