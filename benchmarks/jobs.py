@@ -23,7 +23,7 @@ from typing import NamedTuple
 from unflapd.config import load_config
 from unflapd.config.duration import say_duration
 from unflapd.engine import Engine
-from unflapd.engine.events import Alert
+from unflapd.engine import Alert
 from unflapd.messages import Message
 
 IDLE, ACTIVE = "idle", "active"

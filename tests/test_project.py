@@ -11,7 +11,7 @@ import pytest
 from tests.brokers import require
 from tests.unflapd.engine.bench import Bench
 from unflapd.config import load_config
-from unflapd.engine.events import Alert
+from unflapd.engine import Alert
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]

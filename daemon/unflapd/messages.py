@@ -1,4 +1,4 @@
-"""What comes in: a message, and the frames that it holds."""
+"""What comes in: messages, the frames that they hold, and the passing of time."""
 
 from typing import Any
 
@@ -20,7 +20,17 @@ class Message(msgspec.Struct, gc=False):
     retained: bool = False
     waited: float = 0.0  # the length of the outage that it was queued in, if any
     qos: int = 1
-    stale: bool = False  # retained, by a broker that has gone back in time
+    stale: bool = False  # retained, and known to be no newer than the last message on its topic
+
+
+class Time(msgspec.Struct, gc=False):
+    """Nothing has come, and it is now `time`."""
+
+    time: float
+    clock: float
+    connected: bool = False  # to the broker, just now. It comes before that connection's messages
+    away: float = 0.0  # seconds for which the clock has stood still, if `connected`
+    step: float = 0.0  # seconds by which the system's time has just been set forward
 
 
 class Mark(msgspec.Struct, frozen=True, gc=False):

@@ -80,3 +80,4 @@ def _apply(engines: list[Engine], runtime: Reloadable, followers: Followers) -> 
     for follow in followers:
         follow(config)
     gc.unfreeze()  # or the first engines would never be collected
+    asyncio.get_running_loop().call_soon(gc.collect)  # regions and their engine refer to each other

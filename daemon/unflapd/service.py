@@ -6,18 +6,21 @@ processors here, in one place for the daemon, the demo and the cluster.
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Protocol
 
 import structlog
 
 from unflapd.config import Config
 from unflapd.engine import Engine
-from unflapd.history.keeper import Keeper
+from unflapd.history.recorder import Recorder, history_folder
 from unflapd.loop import stop_signal
 from unflapd.mqtt.client import password, tls_context
 from unflapd.notify.notifications import Notifications, check_targets
 from unflapd.reloading import Reloadable, Reloader
+from unflapd.runtime.processor import Processor
 from unflapd.runtime.running import open_daemon, run_until
 from unflapd.web.access import read_token
 from unflapd.web.present import Served
@@ -40,6 +43,23 @@ def check(config: Config) -> Engine:
     return engine
 
 
+@contextlib.contextmanager
+def record(config: Config, processor: Processor, folder: Path, share: float) -> Iterator[Recorder]:
+    """Keep a processor's history, in this `share` of the size limit."""
+    recorder = Recorder(config, folder, share, processor.keep)
+    recorder.engine = processor.engine
+    processor.trace = recorder.trace
+    processor.on_restore.append(recorder.restore)
+    processor.on_start.append(lambda: recorder.start(processor.engine, processor.now()))
+    processor.on_reload.append(lambda: recorder.reload(processor.engine, processor.now()))
+    processor.listeners.append(recorder.hear)
+    processor.on_commit.append(lambda: recorder.tick(processor.now()))
+    try:
+        yield recorder
+    finally:
+        recorder.close(time.time())
+
+
 @contextlib.asynccontextmanager
 async def open_services(
     runtime: Runtime,
@@ -50,20 +70,24 @@ async def open_services(
     """Enter it before the runtime runs. Yields the URL of the page, if there is one."""
     config, url = runtime.config, None
     async with contextlib.AsyncExitStack() as stack:
-        keepers = Keeper.for_all(config, runtime.processors, partitions)
-        for keeper in keepers:
-            stack.callback(keeper.close)
-        followers = [keeper.reload for keeper in keepers]
+        root = history_folder(config)
+        folders = [root / f"partition-{number}" for number in partitions] or [root]
+        recorders = []
+        followers: list[Callable[[Config], None]] = []
+        for processor, folder in zip(runtime.processors, folders, strict=True):
+            recording = record(config, processor, folder, 1 / len(folders))
+            recorders.append(stack.enter_context(recording))
+
         targets = {}
         if notify:
             notifications = Notifications(config, runtime.processors)
             followers.append((await stack.enter_async_context(notifications)).reload)
             targets = notifications.targets
         if config.http.listen:
-            from unflapd.history.past import Past
+            from unflapd.web.past import Past
             from unflapd.web.server import Server
 
-            server = Server(runtime, Past(*(keeper.recorder for keeper in keepers)), targets)
+            server = Server(runtime, Past(*recorders), targets)
             followers.append(server.reload)
             url = await stack.enter_async_context(server.serve())
             log.info("serving", url=url)

@@ -54,6 +54,7 @@ class _Load:
 
     def __init__(self) -> None:
         self.high = False  # once numba is loaded, there is nothing left to save
+        self.forbidden = False
         self._seconds, self._updated = 0.0, time.monotonic()
 
     def add(self, seconds: float) -> None:
@@ -91,6 +92,8 @@ class Kernel:
             return self.function(*arguments)
 
     def _choose(self, *arguments: Any) -> Any:
+        if _load.forbidden:
+            return self.interpret(*arguments)
         if _waiting.get() or any(map(_is_large, arguments)):
             self._compile(arguments)
             return self._run(*arguments)
@@ -151,6 +154,11 @@ def compile_now() -> Iterator[None]:
         yield
     finally:
         _waiting.reset(token)
+
+
+def never_compile() -> None:
+    """Keep this process small, however slow that makes it."""
+    _load.forbidden = True
 
 
 def kernel(function: Function) -> Function:

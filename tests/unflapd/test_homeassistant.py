@@ -15,7 +15,7 @@ from tests.brokers import require
 from tests.live import PATIENCE
 from unflap import Example
 from unflap.training import train
-from unflapd.engine.events import Appeared
+from unflapd.engine import Appeared
 from unflapd.runtime.homeassistant import BIRTH_TOPIC, config_topic, discovery
 
 CONFIG = 'home_assistant = true\n[[source]]\nmodel = "score"\n'

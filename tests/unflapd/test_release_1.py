@@ -17,7 +17,7 @@ from tests.unflapd.cluster.servers import Cluster
 from unflap import load_model
 from unflapd.config import load_config
 from unflapd.engine import Engine
-from unflapd.engine.events import Alert, Decided
+from unflapd.engine import Alert, Decided
 from unflapd.messages import Message
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import Topics

@@ -15,7 +15,7 @@ from tests.brokers import ROOMY
 from tests.live import until
 from unflapd.config import load_config
 from unflapd.engine import Engine
-from unflapd.engine.events import Alert, Decided
+from unflapd.engine import Alert, Decided
 from unflapd.messages import Message
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import Topics

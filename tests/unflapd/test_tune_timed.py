@@ -10,7 +10,7 @@ import tomlkit
 
 from tests.unflapd.entry_point import unflap
 from unflapd.messages import Message
-from unflapd.recordings import Elapsed
+from unflapd.recordings import Time
 from unflapd.recordings.capture import capture_line, opening_line
 
 START, VISITS, PERIOD = 1.8e9, 12, 3000
@@ -62,7 +62,7 @@ def save(messages, sources):
         capture_line(Message(topic, str(text).encode(), START + float(t), float(t)))
         for t, topic, text in sorted(messages)
     ]
-    end = capture_line(Elapsed(START + VISITS * PERIOD, VISITS * PERIOD))
+    end = capture_line(Time(START + VISITS * PERIOD, VISITS * PERIOD))
     Path("day.jsonl").write_bytes(opening_line(START) + b"".join(lines) + end)
     rows = "".join(f"{START + start},{START + end}\n" for start, end in STAYS)
     Path("stays.csv").write_text("start,end\n" + rows)

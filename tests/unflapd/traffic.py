@@ -7,7 +7,7 @@ are made up.
 import json
 
 from unflapd.engine import Engine
-from unflapd.engine.events import Alert, Rejected
+from unflapd.engine import Alert, Rejected
 from unflapd.messages import Message
 
 MINUTE, HOUR = 60, 3600

@@ -23,16 +23,17 @@ def history(
     import msgspec
 
     from unflapd.history import listing
+    from unflapd.history.reading import open_histories
     from unflapd.runtime.publications import timestamp
     from unflapd.terminal import note, printable
 
     start = time.time() - options.span("--since", since)
-    archives = listing.open_archives(options.configure(config))
     found = []
-    for folder, archive in archives.items():
-        found += listing.happenings(folder, archive, region, start)
-        for complaint in archive.complaints:
-            note(complaint)
+    with open_histories(options.configure(config)) as histories:
+        for past in histories:
+            found += listing.happenings(past, region, start)
+            for complaint in past.complaints:
+                note(complaint)
     found.sort(key=listing.moment)
     if region and not any(each["region"] for each in found):
         note(f"nothing has happened in a region called {region!r}{' in that time' * bool(since)}")

@@ -93,6 +93,29 @@ def model_for(
     return model
 
 
+def timed_if_switch(
+    config: "Config", recordings: Sequence[Path] | None, chosen: "Selection"
+) -> "Config":
+    """For a command without --config: a table of on and off with their times is a switch's."""
+    import msgspec
+
+    from unflapd import terminal
+    from unflapd.config.loading import overridden
+    from unflapd.engine import USUAL_DELAY
+    from unflapd.recordings.preview import is_a_switch
+
+    (source,) = config.sources
+    is_open = source.model == "score" and config.counts_frames(source)
+    if not (recordings and is_open) or source.has_frame_settings:
+        return config
+    if not is_a_switch(source, recordings[0], chosen):
+        return config
+    delay = f"{USUAL_DELAY:g}s"
+    terminal.note(f"{recordings[0]}: took on_after and off_after of {delay}; --set chooses others")
+    source = overridden(source, {"on_after": delay, "off_after": delay})
+    return msgspec.structs.replace(config, sources=(source,))
+
+
 def selection(label: str | None, columns: str | None, encoding: str | None) -> "Selection":
     from unflapd.recordings import Selection
 

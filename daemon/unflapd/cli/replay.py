@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -66,11 +67,10 @@ def replay(
     With neither, uses the 36 test sequences.
     """
     from unflap import InputError, coverage
-    from unflapd.history.differences import difference
+    from unflapd.replay.differences import difference
     from unflapd.runtime.publications import Topics
     from unflapd.tools.replay import display
     from unflapd.tools.replay.comparison import compare
-    from unflapd.tools.replay.findings import Findings
     from unflapd.tools.replay.loading import Loader
     from unflapd.tools.replay.outputs import Transcript, write_decisions
     from unflapd.tools.replay.rerun import Rerun
@@ -84,25 +84,30 @@ def replay(
     if not (config or model):
         model = options.model_for(recordings, settings, selection)
     configured = options.configure(config, broker, settings, model=model, penalty=penalty, lag=lag)
+    if not config:
+        configured = options.timed_if_switch(configured, recordings, selection)
     earlier = options.configure(against) if against else None
     model_files = (Path(source.model) for source in configured.sources)
     inputs = [*(recordings or []), config, against, intervals, *model_files]
     options.protect(inputs, decisions=decisions, published=published, html=html)
 
+    asked = options.span("--history", history)
+    start = time.time() - asked
+
     def load(loader: "Loader") -> "Loader":
         if history:
-            loader.load_history(options.span("--history", history), configured)
+            loader.load_history(start, configured)
         elif recordings:
             loader.load_files(recordings, selection, intervals)
         else:
             loader.load_examples(coverage.sequences(coverage.TEST))
         return loader
 
-    findings = Findings()
     with Transcript(Topics.of(configured), published) as transcript:
-        loader = Loader(configured, _models(configured, bool(broker)), bool(broker), transcript)
+        loader = Loader(configured, _models(configured, bool(broker)), listener=transcript)
+        loader.keep_frames = bool(broker)
+        loader.keep_series = bool(html)
         loader.configured = config is not None
-        loader.watch = findings.watch if html else loader.watch
         _check_options(load(loader), broker, sweep, min_f1)
     if broker:
         _send_through(configured, loader)
@@ -110,6 +115,9 @@ def replay(
     comparison = compare(loader)
     alerts = [alert for alert in loader.alerts if alert.decided >= loader.start]
     summary = _summary(comparison.summary, [alert.region for alert in alerts], transcript.rejected)
+    if history:
+        span = loader.start, loader.end, loader.covered
+        summary["covered"] = display.coverage_document(*span, asked)
     before = loader.published if history else None
     if earlier:
         before = load(Loader(earlier, _models(earlier, bool(broker)), note=lambda _: None)).alerts
@@ -123,10 +131,11 @@ def replay(
     if decisions:
         write_decisions(comparison, decisions)
     if html:
+        from unflapd.web import report
         from unflapd.web.page import write_report
 
         title = _title(recordings, history, config, configured)
-        write_report(findings.document(title, summary, comparison, alerts), html)
+        write_report(report.document(title, summary, comparison, alerts), html)
 
     if as_json:
         typer.echo(json.dumps(summary))

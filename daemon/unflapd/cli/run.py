@@ -9,7 +9,13 @@ from unflapd.cli import start_daemon
 from unflapd.cli.options import ConfigFile, configure
 
 if TYPE_CHECKING:
-    from unflapd.engine.feed import Feed
+    from unflapd.engine import Feed
+
+_READINGS = {
+    "changes": "a reading stands until the next",
+    "samples": "a lone sample changes nothing",
+    "triggers": "each message is one trigger",
+}
 
 RunBroker = Annotated[
     str | None,
@@ -46,17 +52,44 @@ def check(
 
 
 def _describe(feed: "Feed") -> str:
-    """In the units that the source is set in."""
-    from unflapd.config.duration import say_duration
+    """What it does, in the units that it is set in."""
     from unflapd.config.source import CYCLE
 
-    source, model = feed.source, feed.model
-    if feed.delays is None:
-        return f"{model.scorer.kind}, penalty {model.penalty:g}, lag {model.lag}"
-    on, off = (
-        "never" if delay == math.inf else f"after {say_duration(delay)}" if delay else "at once"
-        for delay in feed.delays
-    )
+    source = feed.source
+    model = feed.model
+    if feed.counts_frames:
+        return f"counts frames; {model.scorer.kind}, penalty {model.penalty:g}, lag {model.lag}"
     if source.model == CYCLE:
-        return f"{CYCLE}, which learns how long its appliance pauses"
-    return f"{model.scorer.kind}, on {on}, off {off}"
+        return f"runs while {feed.phrase(1)}, and learns how long its appliance pauses"
+    if feed.is_door:
+        return "a door; somebody who moves behind it while it is closed keeps the room active"
+    if not feed.binary:
+        does = f"changes label {_after(feed.on_after)}"
+        if feed.off_after != feed.on_after:
+            does += f", and to idle {_after(feed.off_after)}"
+    else:
+        idle, active = feed.labels
+        does = f"{active} {_when(feed, 1, feed.on_after)}; {idle} {_when(feed, 0, feed.off_after)}"
+    return f"{does}; {_READINGS[feed.reports]}"
+
+
+def _when(feed: "Feed", label: int, delay: float) -> str:
+    if delay == math.inf:
+        return "never by this source"
+    is_plain = feed.is_score and feed.source.threshold is None and not feed.source.on
+    is_on = bool(label) != feed.source.invert
+    reading = feed.phrase(label)
+    if is_plain and not (feed.pulses or feed.source.change_over):
+        reading = f"{'on' if is_on else 'off'} or {reading}"
+    return f"{_after(delay)} {'of' if delay else 'when'} {reading}"
+
+
+def _after(delay: float) -> str:
+    from unflapd.config.duration import say_duration
+    from unflapd.engine import INSTANT
+
+    if delay == math.inf:
+        return "never"
+    if delay == INSTANT:
+        return "after two samples"
+    return f"after {say_duration(delay)}" if delay else "at once"

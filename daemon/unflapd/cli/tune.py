@@ -1,6 +1,7 @@
 """`unflap tune`."""
 
 import json
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -42,7 +43,7 @@ def tune(
     """
     from unflap import InputError, coverage
     from unflapd.tools.replay.loading import Loader
-    from unflapd.tools.train import plot, report, steps, summaries
+    from unflapd.tools.train import pasting, plot, report, steps, summaries
     from unflapd.tools.train.examples import load_subject
 
     if history and (recordings or label or columns or intervals):
@@ -55,13 +56,16 @@ def tune(
     if not (config_file or model):
         model = options.model_for(recordings, settings, selection)
     config = options.configure(config_file, None, settings, model=model, penalty=penalty, lag=lag)
+    if not config_file:
+        config = options.timed_if_switch(config, recordings, selection)
+    start = time.time() - options.span("--history", history)
 
     def load(loader: Loader) -> None:
         loader.configured = config_file is not None
         if recordings:
             loader.load_files(recordings, selection, intervals)
         elif history:
-            loader.load_history(options.span("--history", history))
+            loader.load_history(start)
         else:
             loader.load_examples(coverage.sequences(coverage.TRAINING))
 
@@ -69,13 +73,13 @@ def tune(
     result = steps.tune(
         subject, options.asked_for(settings, penalty=penalty, lag=lag), limit, bool(out)
     )
-    pasted = summaries.for_source(result, subject.source)
+    pasted = pasting.for_source(result.settings, subject)
     if out:
         result.model.save(out)
     if plot_file:
         plot.save(result, plot_file)
     if as_json:
-        in_frames = not (subject.source.timed or subject.combined)
+        in_frames = subject.timing is None
         typer.echo(json.dumps(summaries.tuned(result, subject.examples, pasted, in_frames)))
     else:
         report.tuned(result, subject, pasted, out)

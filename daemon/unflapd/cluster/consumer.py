@@ -90,7 +90,7 @@ class Consumer:
         if stored:
             await self._add_in_order(stored, messages, uptime)
         unstored, self._unstored, self._unstored_bytes = self._unstored, [], 0
-        wall, skip = time.time(), len(self._prefix.encode())
+        wall, skip = round(time.time(), 3), len(self._prefix.encode())
         for subject, data in unstored:
             topic = to_topic(subject[skip:].decode(errors="replace"), self._dots)
             messages.append(Message(topic, data, wall, uptime.clock, qos=0))
@@ -134,7 +134,8 @@ class Consumer:
                     if attempt == b"1":
                         self._delivery = delivery
                 topic = to_topic(subject[skip:].decode(errors="replace"), dots)
-                messages.append(Message(topic, data, int(nanoseconds) / 1e9, clock, False, waited))
+                arrived = round(int(nanoseconds) / 1e9, 3)
+                messages.append(Message(topic, data, arrived, clock, False, waited))
                 position.seq = seq
             self.unacknowledged.append(reply)
         self.backlog = int(backlog)

@@ -27,7 +27,7 @@ from unflapd.runtime.processor import Changes
 
 log = structlog.get_logger()
 
-FORMAT_VERSION = 2  # 1 differs only in its records, which the engine and the partition convert
+FORMAT_VERSION = 3  # 1 and 2 differ only in their records, which their owners convert
 LEASE = 3.0  # an owner publishes for this long after a commit, and its successor waits as long
 
 _SETTLING = (0.1, 0.3)  # seconds between claims; at random, so that one of two rivals gets ahead

@@ -11,8 +11,7 @@ from unflapd.cluster.journal import LEASE, Journal
 from unflapd.cluster.link import Link
 from unflapd.cluster.plan import Plan
 from unflapd.config import topics
-from unflapd.engine.events import Rejected
-from unflapd.engine.records import region_names
+from unflapd.engine import Rejected, region_names
 from unflapd.messages import Message
 from unflapd.runtime.outbox import Sender
 from unflapd.runtime.processor import Processor
@@ -68,22 +67,23 @@ class Partition:
             return 0
         uptime = self.processor.uptime
         await self.consumer.listen(uptime)
+        now = self.processor.now()
         messages = await self.consumer.take(uptime)
         if self.retained is not None:
             messages += self._release_retained(self.retained, messages)
         if self._strays:
             messages = list(filter(self._is_welcome, messages))
-        self.processor.process(messages, time.time())
+        self.processor.process(messages, now)
         return len(messages)
 
     def must_commit(self, now: float) -> bool:
         awaited = bool(self.consumer.unacknowledged) or self.processor.urgent
         return awaited or now - self.journal.confirmed >= _RENEWAL
 
-    async def commit(self, final: bool = False) -> None:
+    async def commit(self) -> None:
         processor = self.processor
         processor.note("position", self.consumer.position)
-        changes = processor.checkpoint(final)
+        changes = processor.checkpoint()
         await self.journal.commit(changes)
         processor.committed(changes)
         await self.consumer.acknowledge()

@@ -240,7 +240,7 @@ def _may_join(first: Source, second: Source) -> bool:
 
 def _joins(source: Source) -> bool:
     """Sources that unflap 0.1 could run stay where it put them, since their state is there."""
-    if source.timed:
+    if source.has_time_settings:
         return True
     return bool(source.naming_levels) and source.template != topics.REGION
 

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_hexdigest
 from unflap import InputError
 from unflapd.cluster.partitioning import Partitioning, to_subject
 from unflapd.config import Config, Source, topics
-from unflapd.engine.feed import fingerprint
+from unflapd.engine import fingerprint
 from unflapd.limits import MAX_PAYLOAD_BYTES
 
 MAX_MESSAGE_BYTES = MAX_PAYLOAD_BYTES + 2**16  # with its subject and headers

@@ -149,7 +149,7 @@ class Worker:
         while self._wire and self.status().outbox and time.monotonic() < end:
             await self._alarm.sleep(_LONGEST_NAP)
             self._deliver()
-        await asyncio.gather(*(partition.commit(final=True) for partition in self.partitions))
+        await asyncio.gather(*(partition.commit() for partition in self.partitions))
 
     def _deliver(self) -> None:
         for partition in self.partitions:

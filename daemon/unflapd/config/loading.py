@@ -18,7 +18,19 @@ from unflapd.config.schema import Config
 from unflapd.config.source import DELAYS, FRAME_SETTINGS, UNTRAINED, Source
 from unflapd.config.table import Secret, Table
 
-_TEXTS = ("topic", "region", "model", "field", "select", "dtype")  # whatever they look like
+_TEXTS = (
+    "topic",
+    "region",
+    "model",
+    "field",
+    "select",
+    "time_field",
+    "dtype",
+)  # whatever they look like
+_NO_TICK = (
+    "`tick` has gone. In place of it, `penalty` and `lag`, set on_after and off_after to "
+    '2 x penalty x tick. In place of tick = "off", set a penalty, such as 0.9'
+)
 
 
 def load_config(
@@ -98,6 +110,8 @@ def _field_types(schema: type[Table]) -> dict[str, Any]:
 def _check_keys(document: dict[str, Any], schema: type[Table], where: str = "") -> None:
     fields = _field_types(schema)
     for key, value in document.items():
+        if key == "tick":
+            raise InputError(_NO_TICK)
         if key not in fields:
             nearest = difflib.get_close_matches(key.lower(), fields, n=1, cutoff=0)[0]
             raise InputError(f"unknown key {key!r}{where}; the nearest valid one is {nearest!r}")

@@ -2,17 +2,19 @@
 
 import contextlib
 import math
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import SplitResult, urlsplit
 
 import msgspec
+import platformdirs
 
 from unflap import InputError
 from unflapd.config import topics
 from unflapd.config.duration import Duration
 from unflapd.config.notify import Notify
-from unflapd.config.source import Source, check_together
+from unflapd.config.source import FRAME_TOPIC, Source, check_together
 from unflapd.config.table import Positive, Table
 from unflapd.limits import MAX_PIXELS, MAX_REGIONS
 
@@ -142,7 +144,7 @@ class Config(Table, frozen=True, kw_only=True):
         for level in self.prefix.split("/"):
             topics.check_name(level)
         if not self.sources:
-            default = Source(topic=f"{self.prefix}/{topics.REGION}/frame")
+            default = Source(topic=self.frame_topic)
             msgspec.structs.force_setattr(self, "sources", (default,))
         for source in self.sources:
             for pattern in source.patterns:
@@ -152,6 +154,25 @@ class Config(Table, frozen=True, kw_only=True):
     @property
     def keeps_history(self) -> bool:
         return self.history < math.inf  # "off" reads as infinite
+
+    @property
+    def state_folder(self) -> Path:
+        if self.state_dir:
+            return self.state_dir
+        from_systemd = os.environ.get("STATE_DIRECTORY", "").split(os.pathsep)[0]
+        return Path(from_systemd) if from_systemd else platformdirs.user_state_path("unflap")
+
+    @property
+    def frame_topic(self) -> str:
+        return f"{self.prefix}/{topics.REGION}/frame"
+
+    def counts_frames(self, source: Source) -> bool:
+        """Whether a region that has only this source counts frames, and not seconds."""
+        if source.has_time_settings or source.gathers_inputs:
+            return False
+        if source.has_frame_settings or source.model != "score":
+            return True
+        return source.topic in (self.frame_topic, FRAME_TOPIC)
 
     @property
     def command_topic(self) -> str:

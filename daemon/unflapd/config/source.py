@@ -20,13 +20,13 @@ from unflapd.config.duration import Delay, Duration
 from unflapd.config.table import Positive, Table
 from unflapd.limits import MAX_FRAME_VALUES
 
-MIN_TICK = 0.01
+FRAME_TOPIC = "unflap/{region}/frame"
 CLASSES, CYCLE = UNTRAINED = ("classes", "cycle")
 RUNNING_WATTS = 8.0  # the default threshold of `cycle`
 # The two ways to say how steady a region is: in seconds, or in frames.
 DELAYS = ("on_after", "off_after", "hysteresis")
-FRAME_SETTINGS = ("penalty", "lag", "tick")
-_TIMED_SETTINGS = (*DELAYS, "reports", "role", "change_over")
+FRAME_SETTINGS = ("penalty", "lag")
+TIME_SETTINGS = (*DELAYS, "reports", "role", "change_over")
 # Those of Home Assistant's binary sensors. It drops an entity that has any other.
 DeviceClass = Literal[
     "battery", "battery_charging", "carbon_monoxide", "cold", "connectivity", "door", "garage_door",
@@ -37,7 +37,7 @@ DeviceClass = Literal[
 
 
 class Source(Table, frozen=True, kw_only=True, dict=True):
-    topic: str = "unflap/{region}/frame"
+    topic: str = FRAME_TOPIC
     region: str | None = None
     name: str | None = None
     device_class: DeviceClass | None = None
@@ -71,7 +71,6 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
     hysteresis: Annotated[float, msgspec.Meta(ge=0)] | None = None
     reports: Literal["changes", "samples", "triggers"] | None = None
     stale_after: Duration | None = None
-    tick: Duration | None = None
     availability_topic: tuple[str, ...] | str | None = None
     # Its part in a region of several inputs.
     agree: Positive | None = None
@@ -85,9 +84,17 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
         self._check_time()
 
     @cached_property
-    def timed(self) -> bool:
-        """Whether it speaks in seconds rather than in frames."""
-        return self.model in UNTRAINED or self._first_set(_TIMED_SETTINGS) is not None
+    def has_time_settings(self) -> bool:
+        return self.model in UNTRAINED or self._first_set(TIME_SETTINGS) is not None
+
+    @property
+    def has_frame_settings(self) -> bool:
+        return self._first_set(FRAME_SETTINGS) is not None
+
+    @property
+    def gathers_inputs(self) -> bool:
+        """Whether it gives a region several inputs, or asks for them."""
+        return _most_inputs(self) > 1 or (self.agree or 1) > 1
 
     @property
     def availability_topics(self) -> tuple[str, ...]:
@@ -212,10 +219,8 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
             raise InputError('change_over must be a span such as "5m"')
 
     def _check_time(self) -> None:
-        if self.tick is not None and self.tick < MIN_TICK:
-            raise InputError(f"tick must be at least {MIN_TICK * 1000:g}ms")
-        if self.timed and (in_frames := self._first_set(FRAME_SETTINGS)):
-            in_seconds = self._first_set(_TIMED_SETTINGS) or f"model = {self.model!r}"
+        if self.has_time_settings and (in_frames := self._first_set(FRAME_SETTINGS)):
+            in_seconds = self._first_set(TIME_SETTINGS) or f"model = {self.model!r}"
             raise InputError(
                 f"{in_frames} counts frames, and {in_seconds} counts seconds; "
                 f"remove {in_frames}, and set on_after and off_after instead"

@@ -1,17 +1,93 @@
-"""Messages in, events out. The engine does no I/O and reads no clock.
+"""Items in, events out. The engine does no I/O and reads no clock.
 
-The daemon, `replay` and a cluster worker all drive this one engine, and how messages fall into
-batches never changes a decision. That is why a replay says something about production.
+The daemon, `replay` and a cluster worker all give their items to `Engine.process`, and how those
+fall into batches never changes a decision. That is why a replay says something about production.
+Import from this module only; the others are the engine's insides.
 
-    engine     finds a message's regions by its `routes`, and runs the `timers`
-    feed       a source's model and settings: what a reading is worth
-    inputs     one topic of a region: its last reading, and whether that still counts
-    region     owns its inputs and its decoding, and raises the events
-    by_time    decodes a region in seconds
-    by_frame   decodes a region as a row of a `pipeline`, which runs many in one call
-    records    the stored form
+    items, events, trace   what goes in, what comes out, and what lay behind it
+    engine                 the one way in; `routes` say where a topic leads
+    registry               makes regions and inputs, within the limits, and forgets them
+    feed                   a source, ready to work
+    region                 what a region has published. Only regions raise events
+    frame_region           one that counts frames, as a row of a `pipeline`
+    timed_region           one that counts seconds: `inputs` give `votes` to its `level`
+    liveness, lateness     whether a reading still counts, and for how long one that came late did
+    stored, migration      the stored form, and earlier ones
 """
 
 from unflapd.engine.engine import Engine
+from unflapd.engine.events import (
+    Alert,
+    Appeared,
+    Availability,
+    Decided,
+    Disputed,
+    Event,
+    Forgotten,
+    Gap,
+    Health,
+    InputHealth,
+    Missed,
+    Rejected,
+    Restart,
+    State,
+    Stepped,
+)
+from unflapd.engine.feed import INSTANT, USUAL_DELAY, Feed, fingerprint
+from unflapd.engine.items import Adoption, End, Item, Note, Reading, Snapshot, Target
+from unflapd.engine.output import Stats
+from unflapd.engine.stored import Records, region_names
+from unflapd.engine.trace import (
+    Channel,
+    Flag,
+    FrameRun,
+    Rows,
+    TimedRun,
+    Trace,
+    row_type,
+    thin_grid,
+)
+from unflapd.engine.views import InputView, RegionView
 
-__all__ = ["Engine"]
+__all__ = [
+    "INSTANT",
+    "USUAL_DELAY",
+    "Adoption",
+    "Alert",
+    "Appeared",
+    "Availability",
+    "Channel",
+    "Decided",
+    "Disputed",
+    "End",
+    "Engine",
+    "Event",
+    "Feed",
+    "Flag",
+    "Forgotten",
+    "FrameRun",
+    "Gap",
+    "Health",
+    "InputHealth",
+    "InputView",
+    "Item",
+    "Missed",
+    "Note",
+    "Reading",
+    "Records",
+    "RegionView",
+    "Rejected",
+    "Restart",
+    "Rows",
+    "Snapshot",
+    "State",
+    "Stats",
+    "Stepped",
+    "Target",
+    "TimedRun",
+    "Trace",
+    "fingerprint",
+    "region_names",
+    "row_type",
+    "thin_grid",
+]

@@ -1,12 +1,13 @@
 """What people tell a region, as JSON on its command topic."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
 from unflap import InputError
 from unflapd.config.duration import Duration, say_duration
+from unflapd.engine.events import Disputed
 from unflapd.engine.region import Region
 from unflapd.messages import Message, Refusal
 
@@ -21,7 +22,7 @@ class Command(msgspec.Struct, forbid_unknown_fields=True):
     wrong: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{16}-\d{1,20}\Z")] | bool = False
 
 
-def check(regions: Mapping[str, Region], name: str, payload: bytes) -> Command:
+def check(regions: Mapping[str, Region[Any]], name: str, payload: bytes) -> Command:
     """The command, if the region can obey all of it."""
     command = _parse(payload)
     if (region := regions.get(name)) is None:
@@ -37,7 +38,7 @@ def check(regions: Mapping[str, Region], name: str, payload: bytes) -> Command:
     return command
 
 
-def obey(regions: Mapping[str, Region], name: str, message: Message) -> None:
+def obey(regions: Mapping[str, Region[Any]], name: str, message: Message) -> None:
     command = check(regions, name, message.payload)
     region, time, clock = regions[name], message.time, message.clock
     disputed = region.last_alert if command.wrong is True else command.wrong
@@ -47,7 +48,7 @@ def obey(regions: Mapping[str, Region], name: str, message: Message) -> None:
     if command.relearn:
         region.relearn(time, clock)
     if disputed:
-        region.dispute(disputed, time)
+        region.emit(Disputed(name, disputed, time))
 
 
 def _parse(payload: bytes) -> Command:

@@ -22,8 +22,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from unflap.evidence import Delays, strength
 from unflapd.config.duration import say_duration
-from unflapd.engine.feed import Evidence, Feed
+from unflapd.engine.feed import Feed
 
 START = 60.0  # seconds of power that make a cycle; a pump or a lamp alone takes less
 LEAST_WAIT = 120.0
@@ -46,7 +47,7 @@ class Pause(NamedTuple):
     off: bool  # it was spent mostly switched off
 
 
-class Run(msgspec.Struct, array_like=True, gc=False):
+class Run(msgspec.Struct, gc=False):
     """Power with no long pause in it. A cycle is one run, or several."""
 
     start: float
@@ -60,26 +61,24 @@ class Run(msgspec.Struct, array_like=True, gc=False):
         return self.stop - self.start
 
 
-class Cycle(msgspec.Struct, tag="cycle", omit_defaults=True, gc=False):
+class Cycle(msgspec.Struct, gc=False):
     runs: list[Run] = []
     watts: float = 0.0
     clock: float | None = None  # of that reading
     spacings: list[int] = []  # seconds between the last readings
     seconds_off: float = 0.0  # in the present quiet spell
     waits: tuple[float, float] = (PATIENCE, PATIENCE_WHEN_OFF)  # for that spell
-    # The region's level, followed here so that the evidence does not depend on decisions.
-    level: float = 0.0
-    running: bool = False
 
     def add(self, feed: Feed, watts: float, clock: float) -> None:
-        was_on = self.clock is not None and feed.strength(self.watts) > 0
+        was_on = self.clock is not None and strength(self.watts, feed.weighing) > 0
         if self.clock is not None:
-            self._follow_level(feed, clock - self.clock)
             if spacing := round(clock - self.clock):  # or else it is a duplicate
                 self.spacings = [*self.spacings, spacing][-_KEPT_SPACINGS:]
             if not was_on and self._is_off(feed):
                 self.seconds_off += clock - self.clock
-        self.watts, self.clock, is_on = watts, clock, feed.strength(watts) > 0
+        self.watts = watts
+        self.clock = clock
+        is_on = strength(watts, feed.weighing) > 0
         if is_on and not (was_on and self.runs):
             self._resume(clock)
         if self.runs and (is_on or was_on):
@@ -90,16 +89,13 @@ class Cycle(msgspec.Struct, tag="cycle", omit_defaults=True, gc=False):
             # It did not switch off as it does at an end, and cheap plugs dip to 0 now and then.
             self.waits = self.waits[0], max(self.waits[1], PATIENCE_WHEN_OFF)
 
-    def read(self, feed: Feed, clock: float) -> tuple[Evidence | None, float]:
-        return None if self.clock is None else feed.strength(self.watts), math.inf
-
-    def delays(self, feed: Feed) -> tuple[float, float]:
-        """Within a cycle, any power at all starts the wait afresh."""
-        on_after, off_after = feed.source.on_after, feed.source.off_after
-        if not self.running:
-            start = max(START, _MARGIN * self._spacing()) if on_after is None else float(on_after)
-            return start, PATIENCE_WHEN_OFF
-        return 0.0, max(self.waits[self._is_off(feed)], off_after or 0.0)
+    def delays(self, feed: Feed) -> Delays:
+        """Within a cycle, any power at all starts the wait afresh. Before it, tumbling adds up."""
+        start: float | None = feed.source.on_after
+        if start is None:
+            start = max(START, _MARGIN * self._spacing())
+        wait = max(self.waits[self._is_off(feed)], feed.source.off_after or 0.0)
+        return Delays(start, wait, recover_after=0.0, forget_after=PATIENCE_WHEN_OFF, idle=0)
 
     def forget(self, running: bool) -> None:
         """All but the cycle that is running."""
@@ -124,8 +120,7 @@ class Cycle(msgspec.Struct, tag="cycle", omit_defaults=True, gc=False):
         return said
 
     def _is_off(self, feed: Feed) -> bool:
-        assert feed.score
-        return self.watts < OFF_SHARE * feed.score.threshold
+        return self.watts < OFF_SHARE * feed.weighing.threshold
 
     def _spacing(self) -> int:
         """Of a plug that reports at a fixed rate. One report may have caught a blip of seconds."""
@@ -133,12 +128,6 @@ class Cycle(msgspec.Struct, tag="cycle", omit_defaults=True, gc=False):
         halves = zip(spacings, spacings[_KEPT_SPACINGS // 2 - 1 :], strict=False)
         regular = next((low for low, high in halves if _alike(low, high, 0)), 0)
         return regular if regular <= _SLOWEST_REPORTS else 0
-
-    def _follow_level(self, feed: Feed, seconds: float) -> None:
-        on, off = feed.rates(feed.strength(self.watts), *self.delays(feed))
-        self.level = 1.0 if on == math.inf else min(max(self.level + (on - off) * seconds, 0), 1)
-        if min(self.level, 1 - self.level) < 1e-6:
-            self.running = self.level > 0.5
 
     def _resume(self, clock: float) -> None:
         last = self.runs[-1] if self.runs else Run(-math.inf, -math.inf)

@@ -1,4 +1,4 @@
-"""The engine's front: it hands each message to its regions, and time to their timers.
+"""The one way into the engine: it hands each item to its regions, and time to their timers.
 
 A message that is refused changes nothing. An unexpected error is confined to its message or its
 region and reported like a refusal, because a message that stopped the daemon would be delivered
@@ -6,443 +6,404 @@ again at every start.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 import numpy as np
 
 from unflap import InputError, Model
-from unflap.arrays import Floats, Shape, describe_shape
+from unflap.arrays import Shape
 from unflap.compiled import compile_now
 from unflapd.config import Config
 from unflapd.config.duration import say_duration
-from unflapd.engine import commands, migration, records, routes
-from unflapd.engine.devices import Devices
-from unflapd.engine.events import Event
-from unflapd.engine.feed import Feed
-from unflapd.engine.inputs import Input
-from unflapd.engine.output import Observer, Output
-from unflapd.engine.pipeline import Pipelines
-from unflapd.engine.records import Records
-from unflapd.engine.region import Context, Region
-from unflapd.engine.routes import Destinations, Route, Router
-from unflapd.engine.timers import Timers
-from unflapd.limits import MAX_INPUTS, MAX_MESSAGE_VALUES, MAX_TOPIC_SHOWN
-from unflapd.messages import Frames, Message, Refusal
+from unflapd.engine import commands, migration, stored
+from unflapd.engine.events import Event, Stepped
+from unflapd.engine.feed import INSTANT, Feed
+from unflapd.engine.frame_region import decode_queued
+from unflapd.engine.items import Adoption, Arrival, End, Item, Reading, Snapshot, Target
+from unflapd.engine.output import Output, Stats
+from unflapd.engine.registry import NO_SOURCE, Registry
+from unflapd.engine.restoring import Restoration
+from unflapd.engine.routes import Destinations, Link, Route, Router
+from unflapd.engine.saving import save
+from unflapd.engine.timed_region import TimedRegion
+from unflapd.engine.trace import Trace
+from unflapd.engine.views import RegionView
+from unflapd.limits import MAX_MESSAGE_VALUES, MAX_TOPIC_SHOWN
+from unflapd.messages import Frames, Message, Refusal, Time
 from unflapd.payloads import says_online
 
 _COMPLAINT_SPACING = 3600.0  # about a field that a topic has never had
-_NO_SOURCE = "its source has left the config"
 _SWEEPS = 24  # for regions to forget, in each `forget_after`
-_WAIT_LOST, _LEAST_LOST = 1 / 30, 0.5  # in a crash: a share of what is left, and seconds
+_SWEEP = ""  # the name of their timer, which no region has
+_LONGEST_NOTE = 1024  # bytes of a command or an availability message
 
 
 class Engine:
     def __init__(
-        self,
-        config: Config,
-        observer: Observer | None = None,
-        models: Sequence[Model] | None = None,
+        self, config: Config, models: Sequence[Model] | None = None, trace: Trace | None = None
     ) -> None:
-        """`models` stand in for those that the sources name."""
-        self.config, self.clock = config, 0.0
-        self.regions: dict[str, Region] = {}
+        """`models` stand in for those that the sources name. It adds to a `trace`, if given one."""
+        self.config = config
+        self.clock = 0.0
         self.feeds: list[Feed] = []
-        self._output = Output(observer)
-        self.stats, self.observers = self._output.stats, self._output.observers
-        self._timers, self._pipelines = Timers(), Pipelines(self._output)
-        peers = defaultdict[str, list[Feed]](list)
-        self._context = Context(self._output, self._pipelines, self._timers, set(), peers)
         for index, source in enumerate(config.sources):
             try:
-                self.feeds.append(Feed(source, models[index] if models else source.load_model()))
-                for name in () if source.naming_levels else source.regions({}):
-                    peers[name].append(self.feeds[-1])
-                    _check_labels(name, peers[name][0], self.feeds[-1])
+                model = models[index] if models else source.load_model()
+                self.feeds.append(Feed(index, source, model, config.counts_frames(source)))
             except InputError as error:
                 raise InputError(f"source {source.topic!r}: {error}") from None
+        self._output = Output(trace)
+        self._timers = self._output.timers
+        self._timers.set(_SWEEP, 0.0)
+        self._registry = Registry(config, self.feeds, self._output)
         self._router = Router(self.feeds, config.command_topic)
-        self._devices = Devices(config.max_regions)
         self._destinations: dict[str, Destinations] = {}
-        self._taken: dict[tuple[Feed, str, str | None], Route] = {}
-        self._pixels = 0  # of all backgrounds
-        self._sweep_due = self._stored_clock = 0.0
+        self._targets: dict[Target, Route | None] = {}
+        self._removals = 0  # that those two know of
         self._obsolete: list[str] = []  # keys to delete
+        self._stored_clock = 0.0
+
+    def process(self, items: Iterable[Item]) -> list[Event]:
+        """Take items in the order of their arrival."""
+        timers = self._timers
+        for item in items:
+            if type(item) is Message:
+                self.clock = item.clock
+                if item.clock >= timers.due:
+                    self._run_timers(item.time)
+                self._take_message(item)
+            elif type(item) is Reading:
+                self.clock = item.clock
+                if item.clock >= timers.due:
+                    self._run_timers(item.time)
+                self._take_reading(item)
+            elif type(item) is Time:
+                self._take_time(item)
+            elif type(item) is Snapshot:
+                self._restore(item)
+            elif type(item) is Adoption:
+                self._adopt(item)
+            elif type(item) is End:
+                self._end(item)
+        self._settle()
+        output = self._output
+        events = output.events
+        output.events = []
+        if output.trace:
+            output.trace.add_events(events)
+        return events
+
+    def carry_on(self, stats: Stats, trace: Trace | None) -> None:
+        """Add to these, from the first item on."""
+        self._output.stats = stats
+        self._output.trace = trace
+
+    # How things stand.
+
+    @property
+    def regions(self) -> Mapping[str, RegionView]:
+        return self._registry.regions
+
+    @property
+    def stats(self) -> Stats:
+        return self._output.stats
 
     @property
     def due(self) -> float:
-        """The clock at which `advance` may next have something to do."""
-        return min(self._timers.due, self._sweep_due)
+        """The clock at which a `Time` may next have something to do."""
+        return self._timers.due
 
-    def process(self, messages: Iterable[Message]) -> list[Event]:
-        """Take messages in the order of their arrival."""
-        output, timers = self._output, self._timers
-        for message in messages:
-            clock = self.clock = message.clock
-            output.time = message.time
-            if clock >= timers.due or clock >= self._sweep_due:
-                self._move_to(message.time, clock)
-            found = self._destinations.get(message.topic) or self._look_up(message.topic)
-            for route in found.routes:
-                try:
-                    frames = route.feed.reader.read(message.payload)
-                    if not message.retained or route.feed.stands(frames):
-                        self._take(route, message, frames)
-                except Exception as error:
-                    if not self._is_no_fault(route, message, error):
-                        output.reject(message.topic, route.names[0], error)
-            if len(found.routes) > 1:  # a region may be waiting for the rest of the message
-                self._move_to(message.time, clock)
-            if found.gates or found.command is not None:
-                self._tell(found, message)
-        return self._events()
-
-    def advance(self, time: float, clock: float) -> list[Event]:
-        """It is now `time`, and the clock reads `clock`."""
-        self._move_to(time, clock)
-        return self._events()
-
-    def resume(self, time: float, clock: float) -> list[Event]:
-        """The daemon has connected, so it has been away. Call it before the messages."""
-        self._move_to(time, clock)
-        self._output.observe("resumed", time, clock)
-        self._devices.resume()
-        for region in self.regions.values():
-            region.resume(time, clock)
-        return self._events()
-
-    def take(
-        self, feed: Feed, message: Message, frames: Frames, zone: str | None = None,
-        device: str | None = None,
-    ) -> None:  # fmt: skip
-        """Go on as if `feed` had read `frames` in the message. The next call returns the events.
-
-        With `zone`, they are that zone's part. A `device` names the region in place of the topic.
-        """
-        self._move_to(message.time, message.clock)
-        try:
-            if route := self._recorded_route(feed, message.topic, zone, device):
-                self._take(route, message, frames, cut=zone is None)
-        except Exception as error:
-            self._output.reject(message.topic, None, error)
-
-    def play(self, feed: Feed, device: str, frames: Frames, times: Floats) -> list[Event]:
-        """Take recorded frames. Each is one frame: there are no silences or duplicates."""
-        route = self._recorded_route(feed, device, None, device)
-        assert route
-        parts = feed.cut(frames) if feed.source.zones else [frames]
-        for input, part in zip(self._admit(route, parts), parts, strict=True):
-            input.region.play(part, times.tolist())
-        return self._events()
-
-    def finish(self) -> None:
-        """Show the observers how the open frames would be decided, at the end of a recording."""
-        for region in self.regions.values():
-            region.finish(self.clock)
-
-    def adopt(
-        self, name: str, state: str, since: float, episode: str | None, time: float
-    ) -> list[Event]:
-        """Go on from a state that subscribers know and the store does not, so that it can end."""
-        region = self.regions.get(name)
-        if region is None and len(self.regions) < self.config.max_regions:
-            expected = next((feed for feed in self.feeds if feed.may_name(name)), None)
-            region = self._new_region(name, expected or self.feeds[0])
-            if expected is None:
-                region.adopt(state, since, episode, time, self.clock)
-                self._forget(region, time, _NO_SOURCE)
-                return self._events()
-        if region:
-            region.adopt(state, since, episode, time, self.clock)
-        return self._events()
+    def counts_frames(self, name: str, feed: Feed) -> bool:
+        """Whether a region of this name does, which that source speaks for."""
+        return self._registry.counts_frames(name, feed)
 
     def current(self) -> Iterator[list[Event]]:
         """For each region, the events that say how it stands by the time that it is asked for."""
-        for name in list(self.regions):
-            if region := self.regions.get(name):
-                yield region.current()
+        regions = self._registry.regions
+        for name in list(regions):
+            if name in regions:
+                yield regions[name].current(self.clock)
+
+    def check_command(self, region: str, payload: bytes) -> None:
+        """Raises the refusal that this command would get."""
+        commands.check(self._registry.regions, region, payload)
+
+    def take_turned_topics(self, most: int) -> list[str]:
+        """Topics on which a reading has changed sides. The broker may still retain the old one."""
+        topics = list(self._output.turned)[:most]
+        for topic in topics:
+            del self._output.turned[topic]
+        return topics
+
+    def checkpoint(self) -> stored.Records:
+        """The records that have changed since the last checkpoint, and the clock."""
+        regions = self._registry.regions
+        changes: stored.Records = dict.fromkeys(self._obsolete)
+        self._obsolete = []
+        for name in self._output.changed:
+            changes[name] = save(regions[name]) if name in regions else None
+        self._output.changed.clear()
+        changes.update(self._registry.devices.changes())
+        if changes or self.clock != self._stored_clock:
+            changes[stored.CLOCK] = stored.encode(self.clock)
+            self._stored_clock = self.clock
+        return changes
+
+    def snapshot(self, backgrounds: bool = True) -> dict[str, bytes]:
+        """All records, for another engine to go on from."""
+        regions = self._registry.regions
+        records = {name: save(region, backgrounds) for name, region in regions.items()}
+        records[stored.CLOCK] = stored.encode(self.clock)
+        return records | self._registry.devices.records()
 
     def warm_up(self) -> None:
         """Load or compile the kernels of grids now, rather than when the first frame comes."""
         for feed in self.feeds:
             if len(feed.likely_shape) == 2:
                 alone = msgspec.structs.replace(self.config, sources=(feed.source,))
-                engine = Engine(alone, models=[feed.model])
-                frames, zone = Frames(np.zeros((1, *feed.likely_shape))), [*feed.source.zones, None]
+                target = Target(0, "warm", next(iter(feed.source.zones), None), names_region=True)
+                frames = Frames(np.zeros((1, *feed.likely_shape)))
                 with compile_now():
-                    engine.take(engine.feeds[0], Message("", b"", 0, 0), frames, zone[0], "warm")
-                    engine.advance(0, 0)
-                    engine.finish()
+                    Engine(alone, [feed.model], Trace()).process([Reading(target, frames, 0, 0)])
 
-    # Messages.
+    # Messages and readings.
 
-    def _look_up(self, topic: str) -> Destinations:
+    def _take_message(self, message: Message) -> None:
+        destinations = self._destinations.get(message.topic) or self._look_up(message)
+        parts = []
+        for route in destinations.routes:
+            if message.retained and not self._holds_retained(route):
+                continue  # it may be days old
+            try:
+                parts.append((route, route.feed.reader.read(message.payload)))
+            except Exception as error:
+                if not self._is_no_fault(route, message, error):
+                    self._output.reject(message.topic, route.names[0], message.time, error)
+        if len(parts) == 1:
+            self._take(*parts[0], message, followed=False)
+        elif parts:
+            self._take_together(parts, message)
+        if destinations.availability_topics or destinations.command is not None:
+            self._take_word(destinations, message)
+
+    def _take_reading(self, reading: Reading) -> None:
+        route = self._targets.get(reading.target) or self._look_up_target(reading)
+        if route and not (reading.following or reading.retained):
+            self._take(route, reading.frames, reading, followed=False)
+            return
+        parts = []
+        part: Reading | None = reading
+        while part:
+            route = self._look_up_target(part)
+            if route and (not reading.retained or self._holds_retained(route)):
+                parts.append((route, part.frames))
+            part = part.following
+        self._take_together(parts, reading)
+
+    def _take_together(self, parts: list[tuple[Route, Frames]], arrival: Arrival) -> None:
+        """Several fields of one message. Those of one region change together."""
+        last = {route.names: route for route, _ in parts}
+        waiting: dict[str, None] = {}
+        for route, frames in parts:
+            followed = route is not last[route.names]
+            self._take(route, frames, arrival, followed)
+            if followed:
+                waiting.update(dict.fromkeys(route.names))
+        for name in waiting:
+            self._update(name, arrival.time, arrival.clock)
+
+    def _take(self, route: Route, frames: Frames, arrival: Arrival, followed: bool) -> None:
         try:
-            found = self._router.find(topic)
+            offline = False
+            if route.availability_topics:
+                devices = self._registry.devices
+                offline = devices.is_offline(route.availability_topics, old=arrival.retained)
+            if route.links and (route.is_cut or not route.feed.source.zones):
+                region, input = route.links[0]
+                if frames.values.shape[1:] == input.shape:
+                    region.take(input, arrival, frames, route.topic, route.label, offline, followed)
+                    return
+            for (region, input), part in self._split(route, frames, arrival.clock):
+                region.take(input, arrival, part, route.topic, route.label, offline, followed)
         except Exception as error:
-            self._output.reject(topic, None, error)
-            return Destinations()
-        if len(self._destinations) >= 2 * self.config.max_regions:
-            self._destinations.clear()
-        if len(topic) <= MAX_TOPIC_SHOWN:
-            self._destinations[topic] = found
-        return found
+            self._output.reject(route.topic, route.names[0], arrival.time, error)
+        if self._registry.removals != self._removals:
+            self._forget_routes()
 
-    def _recorded_route(
-        self, feed: Feed, topic: str, zone: str | None, device: str | None
-    ) -> Route | None:
-        route = self._taken.get((feed, topic, zone))
-        if route is None and (route := routes.recorded(feed, topic, zone, device)):
-            self._taken[feed, topic, zone] = route
-        return route
+    def _split(self, route: Route, frames: Frames, clock: float) -> list[tuple[Link, Frames]]:
+        """Each of the route's inputs, with its part of the frames."""
+        feed = route.feed
+        registry = self._registry
+        if frames.values.ndim == 1 and feed.shape != () and frames.costs is None and frames.missing:
+            known = zip(route.names, registry.known_inputs(route), strict=True)
+            links = [(registry.regions[name], input) for name, input in known if input]
+            return [(link, _missing(frames, link[1].shape)) for link in links]
+        parts = feed.cut(frames) if feed.source.zones and not route.is_cut else [frames]
+        shapes = [part.values.shape[1:] for part in parts]
+        return list(zip(registry.admit(route, shapes, clock), parts, strict=True))
+
+    def _take_word(self, destinations: Destinations, message: Message) -> None:
+        """An empty message only clears its topic, and a retained command is an old one."""
+        if not message.payload or (message.retained and destinations.command is not None):
+            return
+        self._settle()
+        try:
+            if destinations.command is not None:
+                commands.obey(self._registry.regions, destinations.command, message)
+            else:
+                online = says_online(message.payload)
+                for topic in destinations.availability_topics:
+                    for region, input in self._registry.devices.hear(topic, online, message):
+                        region.hear_of_device(input, online, message.time, message.clock)
+        except Exception as error:
+            self._output.reject(message.topic, destinations.command, message.time, error)
+            return
+        if trace := self._output.trace:
+            trace.note(msgspec.structs.replace(message, payload=message.payload[:_LONGEST_NOTE]))
+
+    def _holds_retained(self, route: Route) -> bool:
+        """Only a reading that stands until the next says anything when it is retained."""
+        feed = route.feed
+        return feed.reports == "changes" and not self.counts_frames(route.names[0], feed)
 
     def _is_no_fault(self, route: Route, message: Message, error: Exception) -> bool:
         feed = route.feed
         if not isinstance(error, Refusal):
             return False
-        # A retained message may be days old, and an empty one only clears its topic.
-        if message.retained and not (feed.holds_retained and message.payload):
-            return True
-        if error.kind != "field" or not (feed.source.field or feed.source.select):
+        if message.stale or (message.retained and not message.payload):
+            return True  # it was refused when it was new, or only clears its topic
+        if error.kind != "field" or not feed.selector:
             return False
         # A partial update. Until the topic has had the field, that may be a typo, or an idle
         # Shelly that leaves its power out for days.
-        if any(self._known(route)) or message.clock < route.quiet_until:
+        if any(self._registry.known_inputs(route)) or message.clock < route.quiet_until:
             return True
-        route.quiet_until = message.clock + _COMPLAINT_SPACING * feed.timed
+        if not self.counts_frames(route.names[0], feed):
+            route.quiet_until = message.clock + _COMPLAINT_SPACING
         return False
 
-    def _take(self, route: Route, message: Message, frames: Frames, cut: bool = True) -> None:
-        feed, inputs, values = route.feed, route.inputs, frames.values
-        away = False
-        if route.gates and (message.retained or feed.source.timed):
-            away = self._devices.bars(route.gates, old=message.retained)
-        if inputs and not feed.source.zones and values.shape[1:] == inputs[0].shape:
-            inputs[0].region.take(inputs[0], message, frames, route.label, away)
-            return
-        if values.ndim == 1 and feed.shape != () and frames.costs is None and frames.missing:
-            inputs = tuple(filter(None, self._known(route)))
-            parts = [_missing(frames, input.shape) for input in inputs]
-        else:
-            parts = feed.cut(frames) if cut and feed.source.zones else [frames]
-            inputs = self._admit(route, parts)
-        for input, part in zip(inputs, parts, strict=True):
-            input.region.take(input, message, part, route.label, away)
-
-    def _tell(self, found: Destinations, message: Message) -> None:
-        """An empty message only clears its topic, and a retained command is an old one."""
-        if not message.payload or (message.retained and found.command is not None):
-            return
+    def _look_up(self, message: Message) -> Destinations:
         try:
-            if found.command is not None:
-                commands.obey(self.regions, found.command, message)
-            else:
-                online = says_online(message.payload)
-                for gate in found.gates:
-                    self._devices.hear(gate, online, message)
-            self._output.observe("told", message)
+            destinations = self._router.find(message.topic)
         except Exception as error:
-            self._output.reject(message.topic, found.command, error)
+            self._output.reject(message.topic, None, message.time, error)
+            return Destinations()
+        if len(self._destinations) >= 2 * self.config.max_regions:
+            self._destinations.clear()
+        if len(message.topic) <= MAX_TOPIC_SHOWN:
+            self._destinations[message.topic] = destinations
+        return destinations
 
-    # Regions and inputs come and go.
+    def _look_up_target(self, reading: Reading) -> Route | None:
+        target = reading.target
+        if target not in self._targets:
+            try:
+                self._targets[target] = self._router.find_target(target)
+            except Exception as error:
+                self._output.reject(target.topic, None, reading.time, error)
+        return self._targets.get(target)
 
-    def _known(self, route: Route) -> list[Input | None]:
-        regions = map(self.regions.get, route.names)
-        return [routes.input_of(region, route) if region else None for region in regions]
-
-    def _admit(self, route: Route, parts: list[Frames]) -> tuple[Input, ...]:
-        """The inputs for frames of these shapes. A refusal comes before any of them has changed."""
-        feed, shapes = route.feed, [part.values.shape[1:] for part in parts]
-        if [input.shape for input in route.inputs] == shapes:
-            return route.inputs
-        known = self._known(route)
-        self._check_room(route, known, shapes)
-        inputs = []
-        for zone, (name, input, shape) in enumerate(
-            zip(route.names, known, shapes, strict=True), route.first_zone
-        ):
-            if input is None:
-                region = self.regions.get(name) or self._new_region(name, feed)
-                if len(region.inputs) == MAX_INPUTS:
-                    self._drop(min(region.inputs, key=lambda each: (each.live, each.heard or 0)))
-                input = Input(route.topic, "", region=region, feed=feed, zone=zone)
-                input.start_afresh(shape)
-                region.join(input, self.clock)
-                self._attach(input, route)
-            elif input.shape != shape:
-                self._pixels += feed.pixels(shape) - feed.pixels(input.shape)
-                input.region.reshape(input, shape)
-            input.topic = route.topic  # the first release did not store what a wildcard stood for
-            inputs.append(input)
-        route.inputs = tuple(inputs)
-        return route.inputs
-
-    def _check_room(self, route: Route, known: list[Input | None], shapes: list[Shape]) -> None:
-        feed, config = route.feed, self.config
-        regions, pixels = len(self.regions), self._pixels
-        for name, input, shape in zip(route.names, known, shapes, strict=True):
-            if input and input.shape == shape:
-                continue
-            feed.check(shape)
-            pixels += feed.pixels(shape) - (feed.pixels(input.shape) if input else 0)
-            if pixels > max(config.max_pixels, self._pixels):
-                reason = f"the backgrounds would hold {pixels:,} pixels; set a smaller shape"
-                raise Refusal("regions", f"{reason}, or raise max_pixels")
-            if input:
-                if input.region.relies_on(input):
-                    reason = f"expected {describe_shape(input.shape)} as before"
-                    raise Refusal("shape", f"{reason}, found {describe_shape(shape)}")
-            elif region := self.regions.get(name):
-                _check_joining(region, route)
-            elif (regions := regions + 1) > config.max_regions:
-                reason = f"there are already {config.max_regions} regions; raise max_regions"
-                raise Refusal("regions", reason)
-
-    def _new_region(self, name: str, feed: Feed) -> Region:
-        region = Region(feed.states, self.clock, name=name, feed=feed, context=self._context)
-        self.regions[name] = region
-        region.emit(region.appearance())
-        return region
-
-    def _attach(self, input: Input, route: Route) -> None:
-        input.device, input.gates, input.followed = route.device, route.gates, route.followed
-        self._devices.attach(input)
-        self._pixels += input.feed.pixels(input.shape)
-
-    def _detach(self, input: Input) -> None:
-        self._devices.detach(input)
-        self._pixels -= input.feed.pixels(input.shape)
+    def _forget_routes(self) -> None:
+        """They hold on to their inputs."""
+        self._removals = self._registry.removals
         self._destinations.clear()
-        self._taken.clear()
-
-    def _drop(self, input: Input) -> None:
-        self._detach(input)
-        input.region.drop(input)
-
-    def _forget(self, region: Region, time: float, reason: str) -> None:
-        region.close(time, reason)
-        del self.regions[region.name]
-        for input in region.inputs:
-            self._detach(input)
+        self._targets.clear()
 
     # Time.
 
-    def _move_to(self, time: float, clock: float) -> None:
-        """Do what has come due, in order. `time` and `clock` both say when now is."""
-        self.clock, self._output.time = clock, time
-        if clock < self._timers.due and clock < self._sweep_due:
-            return
+    def _take_time(self, item: Time) -> None:
+        output = self._output
+        self.clock = item.clock
+        events_before = len(output.events)
+        if item.clock >= self._timers.due:
+            self._run_timers(item.time - item.away - item.step)
+        if item.step:
+            for region in self._registry.regions.values():
+                region.step_time(item.step)
+            output.events.append(Stepped(item.step))
+        if item.connected:
+            self._settle()
+            self._registry.devices.resume()
+            for region in self._registry.regions.values():
+                region.resume(item.time, item.clock, item.away)
+        # Asking a replay at the very moment at which a timer fired gives its alert the same time.
+        if output.trace and (item.connected or len(output.events) > events_before):
+            self._settle()
+            output.trace.note(item)
+
+    def _run_timers(self, time: float) -> None:
+        """Do what has come due, in order. It is now `time`, and `self.clock`."""
+        clock = self.clock
+        sweeps = False
         for due, name in self._timers.expired(clock):
-            if region := self.regions.get(name):
-                try:
-                    region.wake(time - (clock - due), due)
-                except Exception as error:
-                    region.recover(error)
-        if self._sweep_due <= clock:
+            sweeps |= name == _SWEEP
+            self._update(name, time - (clock - due), due)
+        if sweeps and self.config.forget_after < math.inf:
             self._sweep(time, clock)
+
+    def _update(self, name: str, time: float, clock: float) -> None:
+        if region := self._registry.regions.get(name):
+            try:
+                region.update(time, clock)
+            except Exception as error:
+                region.recover(error, time, clock)
 
     def _sweep(self, time: float, clock: float) -> None:
         # On a fixed grid, so that the moment does not depend on when the engine was asked.
         patience = self.config.forget_after
-        if patience == math.inf:
-            self._sweep_due = math.inf
-            return
         swept = clock - clock % (patience / _SWEEPS)
-        self._sweep_due = swept + patience / _SWEEPS
-        for region in list(self.regions.values()):
+        self._timers.set(_SWEEP, swept + patience / _SWEEPS)
+        reason = f"forgotten after {say_duration(patience)} of silence"
+        for region in list(self._registry.regions.values()):
             if not region.online and region.heard + patience <= swept:
-                reason = f"forgotten after {say_duration(patience)} of silence"
-                self._forget(region, time - (clock - swept), reason)
+                self._registry.forget(region, time - (clock - swept), clock, reason)
+        if self._registry.removals != self._removals:
+            self._forget_routes()
 
-    def _events(self) -> list[Event]:
-        self._pipelines.run()
-        events, self._output.events = self._output.events, []
-        return events
+    def _settle(self) -> None:
+        decode_queued(self._registry.pipelines, self._output)
 
-    # The stored form.
+    # Beginnings and ends.
 
-    def checkpoint(self, final: bool = False) -> Records:
-        """The records that have changed since the last checkpoint. `final` is for a stop."""
-        self._pipelines.run()
-        changed: Records = dict.fromkeys(self._obsolete)
-        self._obsolete = []
-        for name, region in self._output.changed.items():
-            changed[name] = records.save(region) if region else None
-        self._output.changed.clear()
-        changed.update(self._devices.changes())
-        # A wait goes on where it was after a crash, so the clock is stored now and then during one.
-        slack = max(_LEAST_LOST, _WAIT_LOST * (self._timers.due - self.clock))
-        waited = self._context.waiting and self.clock - self._stored_clock >= slack
-        if changed or waited or (final and self.clock != self._stored_clock):
-            changed[records.CLOCK], self._stored_clock = records.encode(self.clock), self.clock
-        return changed
+    def _restore(self, snapshot: Snapshot) -> None:
+        records = snapshot.records
+        if stored.CLOCK in records:
+            self.clock = msgspec.msgpack.decode(records[stored.CLOCK], type=float)
+        self._stored_clock = self.clock
+        self._obsolete = migration.obsolete_keys(records)
+        restoration = Restoration(
+            self.feeds, self._router, self._registry, self._output, snapshot.time, self.clock
+        )
+        # In a cluster, a region's new name may belong to another partition.
+        restoration.restore(records, follow_renames=self.config.cluster is None)
 
-    def snapshot(self, backgrounds: bool = True) -> dict[str, bytes]:
-        """All records, for another engine to go on from."""
-        self._pipelines.run()
-        found = {name: records.save(each, backgrounds) for name, each in self.regions.items()}
-        return found | self._devices.records() | {records.CLOCK: records.encode(self.clock)}
+    def _adopt(self, item: Adoption) -> None:
+        self._take_time(Time(item.time, item.clock))
+        registry = self._registry
+        region = registry.regions.get(item.region)
+        expected = registry.expected_feed(item.region)
+        if region is None:
+            if len(registry.regions) >= self.config.max_regions:
+                return
+            region = registry.region_for(item.region, expected or self.feeds[0], item.clock)
+        region.adopt(item.state, item.since, item.episode, item.time, item.clock)
+        if not (expected or region.inputs):
+            registry.forget(region, item.time, item.clock, NO_SOURCE)
+        if self._output.trace:
+            self._output.trace.note(item)
 
-    def restore(self, stored: Mapping[str, bytes], time: float = 0.0) -> list[Event]:
-        """Go on from records, at `time`. The events follow from changes to the config."""
-        if records.CLOCK in stored:
-            self.clock = msgspec.msgpack.decode(stored[records.CLOCK], type=float)
-        self._stored_clock, self._output.time = self.clock, time
-        self._devices.restore(stored)
-        self._obsolete = [key for key in stored if key.startswith(migration.LAYOUT)]
-        for name in records.region_names(stored):
-            old = migration.is_format_1(stored[name])
-            record = (
-                migration.upgrade(stored, name, self.feeds) if old else records.load(stored[name])
-            )
-            try:
-                self._restore(name, record, time)
-            except Exception as error:  # keep what was published, or no start would ever succeed
-                self._output.reject("", name, error)
-                for input in self.regions[name].inputs:
-                    self._detach(input)
-                self._restore(name, records.Record(record.region, []), time)
-            if old:
-                self._output.changed[name] = self.regions.get(name)
-        return self._events()
-
-    def _restore(self, name: str, record: records.Record, time: float) -> None:
-        """Each input goes to the source that its topic now leads to, if any still does."""
-        fixed = self._context.peers.get(name)
-        fields = msgspec.structs.astuple(record.region)
-        region = Region(*fields, name=name, feed=(fixed or self.feeds)[0], context=self._context)
-        self.regions[name] = region
-        for stored, memory, route in self._router.reroute(name, record.inputs):
-            zone = route.names.index(name)
-            fields = msgspec.structs.astuple(stored)
-            input = Input(*fields, region=region, feed=route.feed, zone=zone)
-            input.restore(memory)
-            region.inputs.append(input)
-            self._attach(input, route)
-        lost_inputs = len(region.inputs) < len(record.inputs)
-        if not record.inputs and not fixed:  # as when it was adopted
-            fixed = [feed for feed in self.feeds if feed.may_name(name)]
-        if region.inputs or fixed:
-            region.feed = region.inputs[0].feed if region.inputs else (fixed or self.feeds)[0]
-            region.restore(record.by_frame or record.by_time, lost_inputs, self.clock)
-        else:
-            self._forget(region, max(time, region.since), _NO_SOURCE)
-
-
-def _check_labels(name: str, first: Feed, second: Feed) -> None:
-    if first.labels != second.labels:
-        both = " and ".join(str(list(feed.labels)) for feed in (first, second))
-        raise Refusal("name", f"the sources of region {name!r} differ in their labels: {both}")
-
-
-def _check_joining(region: Region, route: Route) -> None:
-    for other in region.inputs:
-        _check_labels(region.name, other.feed, route.feed)
-        if other.feed is route.feed and other.device != route.device:
-            raise Refusal("name", f"region {region.name!r} already belongs to {other.topic!r}")
-    if len(region.inputs) == MAX_INPUTS and all(input.live for input in region.inputs):
-        raise Refusal("regions", f"region {region.name!r} already has {MAX_INPUTS} live inputs")
+    def _end(self, item: End) -> None:
+        regions = self._registry.regions.values()
+        if item.wait_from is not None:
+            dues = [region.due() for region in regions if isinstance(region, TimedRegion)]
+            last = max([self.clock + INSTANT, *filter(math.isfinite, dues)])
+            self._take_time(Time(item.wait_from + last - self.clock, last))
+        self._settle()
+        for region in regions:
+            region.release(self.clock)
+        if self._output.trace:
+            self._output.trace.missing = self.stats.missing
 
 
 def _missing(frames: Frames, shape: Shape) -> Frames:

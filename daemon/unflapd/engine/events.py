@@ -1,5 +1,6 @@
 """What the engine reports. Times are seconds since the epoch."""
 
+import enum
 from typing import TypeAlias
 
 import msgspec
@@ -60,12 +61,30 @@ class Availability(msgspec.Struct, frozen=True, gc=False):
     region: str
     online: bool
     time: float = 0.0
+    reason: str = ""  # why it is offline
+
+
+class Health(enum.StrEnum):
+    LIVE = "live"
+    SILENT = "silent"  # its reading still counts
+    LOST = "lost"
+
+
+class InputHealth(msgspec.Struct, frozen=True, gc=False):
+    """Of one input among several. For a region's only input, `Availability` says it all."""
+
+    region: str
+    input: str
+    health: Health
+    time: float
+    reason: str = ""
 
 
 class Forgotten(msgspec.Struct, frozen=True, gc=False):
     """A region left the config, or was silent for too long."""
 
     region: str
+    time: float = 0.0
 
 
 class Rejected(msgspec.Struct, frozen=True, gc=False):
@@ -73,6 +92,7 @@ class Rejected(msgspec.Struct, frozen=True, gc=False):
     reason: str
     time: float = 0.0
     region: str | None = None
+    count: int = 1  # the history counts repeats
 
 
 class Missed(msgspec.Struct, frozen=True, gc=False):
@@ -99,6 +119,20 @@ class Gap(msgspec.Struct, frozen=True, gc=False):
     lost: int
 
 
+class Stepped(msgspec.Struct, frozen=True, gc=False):
+    """The system's time was set. Times from before need `seconds` added."""
+
+    seconds: float
+
+
+class Restart(msgspec.Struct, frozen=True, gc=False):
+    """News of the daemon itself, which only the history has."""
+
+    time: float
+    reason: str  # started, stopped, reloaded, connected, reconnected or recording
+    away: float = 0.0  # seconds before `time` of which nothing is known
+
+
 Event: TypeAlias = (
     Alert
     | State
@@ -110,4 +144,7 @@ Event: TypeAlias = (
     | Missed
     | Disputed
     | Gap
+    | InputHealth
+    | Stepped
+    | Restart
 )

@@ -1,77 +1,89 @@
-"""Readings that depend on earlier ones. A meter is part of its input's stored form.
+"""Readings that depend on earlier ones. All moments here are on the region's clock.
 
-`add` takes a number as it came. `read` gives the evidence as of a clock, and the next clock at
-which that changes by itself.
+`add` takes a number as it came. `read` gives the scores as of a moment, or None if there are none,
+and the next moment at which they change by themselves.
 """
 
 import math
 from typing import TypeAlias
 
 import msgspec
-import numpy as np
 
 from unflapd.config.source import CYCLE
 from unflapd.engine.cycle import Cycle
-from unflapd.engine.feed import Evidence, Feed
-from unflapd.messages import Message
+from unflapd.engine.feed import Feed
 
 _POINTS = 64  # kept of a span, so that a quick sensor does not grow the state
 _DIGITS = 9  # from 60.4 to 65.4 is 5, though not in binary
+_OVERDUE = 3.5  # times the last pause, which allows for two missed reports
 _LEFT_BEHIND = 600.0  # by default, a receiver this long silent while others speak has lost track
 
 
-class Rise(msgspec.Struct, tag="rise", gc=False):
-    """How much a value has risen over `change_over`."""
+class Rise(msgspec.Struct, gc=False):
+    """How much a value has risen over `change_over`.
 
-    past: list[tuple[float, float]] = []  # clocks and values; the first is the one to compare with
-    behind: float = 0.0  # how far the clock was behind the time at the last reading
+    The rise stands until the next reading is overdue. After that, a sensor that reports changes
+    has evidently stayed where it was, so the rise fades. One that sends samples is just silent.
+    """
 
-    def skip_gap(self, feed: Feed, message: Message, was_live: bool) -> None:
-        """Nobody knows how quickly the value rose while its device or the daemon was away."""
-        before, self.behind = self.behind, message.time - message.clock
-        if not was_live or self.behind - before > (feed.source.change_over or 0.0):
-            self.past.clear()
+    past: list[tuple[float, float]] = []  # moments and values; the first is the one to compare with
+    overdue: float = 0.0
+    interrupted: bool = False  # nobody knows how quickly the value has risen since `past`
 
-    def add(self, feed: Feed, value: float, clock: float) -> None:
-        past, spacing = self.past, (feed.source.change_over or 0.0) / _POINTS
-        if len(past) > 2 and past[-1][0] - past[-2][0] < spacing:
+    def add(self, feed: Feed, value: float, now: float) -> None:
+        past = self.past
+        span = feed.source.change_over or 0.0
+        self.overdue = now + (_OVERDUE * (now - past[-1][0]) if past else 0.0)
+        if self.interrupted:
+            past.clear()
+            self.interrupted = False
+            self.overdue = now + span
+        elif len(past) > 2 and past[-1][0] - past[-2][0] < span / _POINTS:
             past.pop()
-        past.append((clock, value))
+        past.append((now, value))
+        self._drop_old(span, now)
 
-    def read(self, feed: Feed, clock: float) -> tuple[Evidence | None, float]:
-        past, span = self.past, feed.source.change_over or 0.0
-        while len(past) > 1 and past[1][0] + span <= clock:
-            del past[0]
-        if not past:
-            return None, math.inf
-        changes = past[1][0] + span if len(past) > 1 else math.inf
-        rise = round(past[-1][1] - past[0][1], _DIGITS)
-        return feed.strength(rise), changes
+    def read(self, feed: Feed, now: float) -> tuple[list[float] | None, float]:
+        past = self.past
+        span = feed.source.change_over or 0.0
+        fades_from = math.inf if feed.reports == "samples" else self.overdue
+        if now >= fades_from:
+            self._drop_old(span, now)
+        if not past or (len(past) == 1 and now < self.overdue):  # a gap is not a fall
+            return None, self.overdue if past else math.inf
+        changes = max(past[1][0] + span, fades_from) if len(past) > 1 else math.inf
+        return [round(past[-1][1] - past[0][1], _DIGITS)], changes
+
+    def _drop_old(self, span: float, now: float) -> None:
+        while len(self.past) > 1 and self.past[1][0] + span <= now:
+            del self.past[0]
 
 
-class Nearest(msgspec.Struct, tag="nearest", gc=False):
+class Nearest(msgspec.Struct, gc=False):
     """The last number from each label's own topic. A label that has none is the worst."""
 
-    latest: dict[int, tuple[float, float]] = {}  # by label: the clock, and the value
+    latest: dict[int, tuple[float, float]] = {}  # by label: the moment, and the value
 
-    def add(self, feed: Feed, label: int, value: float, clock: float) -> None:
-        self.latest[label] = clock, value
+    def add(self, feed: Feed, label: int, value: float, now: float) -> None:
+        self.latest[label] = now, value
         if feed.source.stale_after is None:
-            self._drop(clock, _LEFT_BEHIND)
+            self._drop(now, _LEFT_BEHIND)
 
-    def read(self, feed: Feed, clock: float) -> tuple[Evidence | None, float]:
+    def read(self, feed: Feed, now: float) -> tuple[list[float] | None, float]:
         patience = feed.source.stale_after or math.inf
-        self._drop(clock, patience)
-        values = np.full((1, len(feed.labels)), np.nan)
+        self._drop(now, patience)
+        if not self.latest:
+            return None, math.inf
+        scores = [math.nan] * len(feed.labels)
         for label, (_, value) in self.latest.items():
-            values[0, label] = value
-        oldest = min((heard for heard, _ in self.latest.values()), default=math.inf)
-        return feed.evidence(feed.model.costs(values)), oldest + patience
+            scores[label] = value
+        oldest = min(heard for heard, _ in self.latest.values())
+        return scores, oldest + patience
 
-    def _drop(self, clock: float, patience: float) -> None:
-        self.latest = {
-            label: each for label, each in self.latest.items() if each[0] + patience > clock
-        }
+    def _drop(self, now: float, patience: float) -> None:
+        for label, (heard, _) in list(self.latest.items()):
+            if heard + patience <= now:
+                del self.latest[label]
 
 
 Meter: TypeAlias = Rise | Nearest | Cycle

@@ -1,28 +1,235 @@
-"""Region records of format 1, which had one source each and stored their fields by position."""
+"""Regions' records of earlier formats, brought to today's. No other module knows of them."""
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from unflap.arrays import Shape
+from unflap.evidence import NO_LABEL
 from unflapd.config import topics
-from unflapd.engine.by_frame import StoredRow
-from unflapd.engine.feed import CHANGES, Feed, fingerprint, states_key
-from unflapd.engine.inputs import Status, StoredInput
-from unflapd.engine.output import Stamp
-from unflapd.engine.records import Record
-from unflapd.engine.region import StoredRegion
+from unflapd.engine import stored
+from unflapd.engine.feed import Feed, fingerprint, states_key
+from unflapd.engine.liveness import MISSING_PATIENCE
 
-LAYOUT = "#layout "
+_LAYOUT = "#layout "
+_LIST_OF_THREE, _LIST_OF_FIVE = 0x93, 0x95  # in MessagePack. Format 2 is a map
 
 
-class _Hold(msgspec.Struct, array_like=True):
+def read(records: Mapping[str, bytes], name: str, feeds: list[Feed]) -> stored.Record:
+    record = records[name]
+    if record[0] == _LIST_OF_THREE:
+        return _from_format_2(_from_format_1(records, name, feeds))
+    if record[0] < _LIST_OF_FIVE:
+        return _from_format_2(msgspec.msgpack.decode(record, type=_Record2))
+    return stored.decode(record)
+
+
+def obsolete_keys(records: Mapping[str, bytes]) -> list[str]:
+    return [key for key in records if key.startswith(_LAYOUT)]
+
+
+# Format 2 stored fields by name, and left out those at their defaults.
+
+
+class _Mark(msgspec.Struct):
+    seq: int | None = None
+    ts: stored.Ts = None
+    end: bool = False
+
+
+class _Region2(msgspec.Struct):
+    states: str
+    born: float = 0.0
+    frames: int = 0
+    online: bool | None = None
+    online_since: float = 0.0
+    state: str | None = None
+    since: float = 0.0
+    reason: str = ""
+    episode: str | None = None
+    last_alert: str | None = None
+    muted_until: float | None = None
+
+
+class _Rise2(msgspec.Struct, tag="rise"):
+    past: list[tuple[float, float]] = []
+
+
+class _Nearest2(msgspec.Struct, tag="nearest"):
+    latest: dict[int, tuple[float, float]] = {}
+
+
+class _Cycle2(msgspec.Struct, tag="cycle"):
+    runs: list[stored.PowerRun] = []
+    watts: float = 0.0
+    clock: float | None = None
+    spacings: list[int] = []
+    seconds_off: float = 0.0
+    waits: tuple[float, float] = (1800.0, 300.0)
+
+
+class _Input2(msgspec.Struct):
+    topic: str
+    meaning: str
+    shape: tuple[int, ...] = ()
+    status: str = "waiting"
+    heard: float | None = None
+    interval: float | None = None
+    left: float = 0.0
+    doubted: float = math.inf
+    lossy: bool = False
+    value: float | None = None
+    on_off: bool = False
+    outdated: float | None = None
+    evidence: float | tuple[float, ...] | None = None
+    since: float = 0.0
+    until: float = math.inf
+    meter: _Rise2 | _Nearest2 | _Cycle2 | None = None
+    seq: int | None = None
+    recent_frames: bytes = b""
+    recent_messages: bytes = b""
+
+
+class _Row2(msgspec.Struct):
+    decoder: bytes
+    penalty: float
+    undecided: list[tuple[float, _Mark] | None] = []
+    first_evidence: int | None = None
+
+
+class _Decoder2(msgspec.Struct):
+    costs: list[float]
+    label: int | None
+    rates: tuple[float, ...]
+    stamp: stored.Stamp | None = None
+    paths: list[list[tuple[int, stored.Stamp | None]]] = []
+    clock: float = 0.0
+    due: float = math.inf
+
+
+class _Challenge2(msgspec.Struct):
+    time: float
+    label: int
+    needs: float
+
+
+class _ByTime2(msgspec.Struct):
+    decoder: _Decoder2
+    reported: int = 0
+    challenge: _Challenge2 | None = None
+    overtaken: stored.Stamp | None = None
+    inside_until: float = 0.0
+
+
+class _Record2(msgspec.Struct):
+    region: _Region2
+    inputs: list[tuple[_Input2, bytes]]
+    by_frame: _Row2 | None = None
+    by_time: _ByTime2 | None = None
+
+
+def _from_format_2(old: _Record2) -> stored.Record:
+    region = old.region
+    published = stored.Published(
+        region.born,
+        region.frames,
+        region.online,
+        region.online_since,
+        region.state,
+        region.since,
+        region.reason,
+        region.episode,
+        region.last_alert,
+        region.muted_until,
+    )
+    # Format 1 did not say what a wildcard stood for. Its next message makes the input anew.
+    known = [pair for pair in old.inputs if not {"+", "#"} & set(pair[0].topic.split("/"))]
+    inputs = [_input(input, memory) for input, memory in known]
+    decoder: stored.Row | stored.Level | None = None
+    if row := old.by_frame:
+        undecided = [
+            frame and (frame[0], frame[1].seq, frame[1].ts, frame[1].end) for frame in row.undecided
+        ]
+        decoder = stored.Row(row.decoder, row.penalty, undecided, row.first_evidence)
+    elif old.by_time:
+        decoder = _level(old.by_time)
+    return stored.Record(stored.FORMAT, region.states, published, inputs, decoder)
+
+
+def _input(old: _Input2, memory: bytes) -> stored.Input:
+    heard = old.heard or 0.0
+    pause = old.interval or 0.0
+    liveness = stored.Liveness(
+        None if old.heard is None and old.status == "waiting" else heard,
+        first_heard=heard,
+        last_pause=pause,
+        newer_pause=pause,
+        older_pause=0.0,
+        period_began=heard,
+        lossy=old.lossy,
+        offline_since=old.left if old.status == "away" else math.inf,
+        dropped_at=-math.inf if old.status == "waiting" else math.inf,
+        missing_since=old.doubted - MISSING_PATIENCE,
+    )
+    evidence = old.evidence
+    if isinstance(evidence, float):  # a strength
+        evidence = max(evidence, 0.0), max(-evidence, 0.0)
+    evidence = evidence and tuple(min(cost, 1.0) for cost in evidence)
+    reading = stored.Reading(
+        old.value, old.on_off, evidence, old.since, _meter(old.meter), None, old.outdated
+    )
+    reading.until = old.until
+    numbering = None if old.seq is None else (old.seq, old.recent_frames, old.recent_messages)
+    return stored.Input(old.topic, old.meaning, old.shape, liveness, reading, memory, numbering)
+
+
+def _meter(old: _Rise2 | _Nearest2 | _Cycle2 | None) -> Any:
+    match old:
+        case _Rise2(past):
+            return stored.Rise(past)
+        case _Nearest2(latest):
+            return stored.Nearest(latest)
+        case _Cycle2(runs, watts, clock, spacings, seconds_off, waits):
+            return stored.Cycle(runs, watts, clock, spacings, seconds_off, waits)
+    return None
+
+
+def _level(old: _ByTime2) -> stored.Level:
+    decoder = old.decoder
+    label = NO_LABEL if decoder.label is None else decoder.label
+    motion = None
+    if decoder.paths:
+        pending = _pending(old.challenge, decoder) if old.challenge else None
+        motion = stored.Motion(
+            decoder.costs,
+            label,
+            decoder.stamp,
+            decoder.paths,
+            decoder.clock,
+            decoder.due,
+            pending,
+            old.overtaken,
+        )
+    return stored.Level(label, decoder.rates, motion, 0.0, old.inside_until, 0.0, old.reported)
+
+
+def _pending(old: _Challenge2, decoder: _Decoder2) -> stored.Pending:
+    """Its dips were not noted, so it is taken to have lasted as long as its progress takes."""
+    progress = decoder.costs[decoder.label or 0] - decoder.costs[old.label] + 0.5
+    began = decoder.clock - max(progress, 0.0) * old.needs
+    return stored.Pending(old.time, began, (old.label, ""), began, [], {old.label: began})
+
+
+# Format 1 had one source for each region, and stored its fields by position.
+
+
+class _Hold1(msgspec.Struct, array_like=True):
     value: bytes
 
 
-class _Region(msgspec.Struct, array_like=True):
+class _Region1(msgspec.Struct, array_like=True):
     name: str
     device: str
     source: str
@@ -30,7 +237,7 @@ class _Region(msgspec.Struct, array_like=True):
     layout: str
     row: int
     frames: int
-    undecided: list[Stamp | None]
+    undecided: list[tuple[float, _Mark] | None]
     blind: bool
     in_step: bool
     state: str | None
@@ -43,42 +250,36 @@ class _Region(msgspec.Struct, array_like=True):
     heard: float | None
     interval: float | None
     wake: float
-    hold: _Hold | None
+    hold: _Hold1 | None
 
 
-class _Layout(msgspec.Struct):
+class _Layout1(msgspec.Struct):
     reading: str
-    shape: Shape
+    shape: tuple[int, ...]
     penalty: float
     labels: tuple[str, ...]
     state_labels: tuple[int, ...]
 
 
-_decode = msgspec.msgpack.Decoder(tuple[_Region, bytes, bytes]).decode
-
-
-def is_format_1(record: bytes) -> bool:
-    return record[0] == 0x93  # MessagePack's list of three; later formats are maps
-
-
-def upgrade(stored: Mapping[str, bytes], name: str, feeds: list[Feed]) -> Record:
-    old, decoder, memory = _decode(stored[name])
-    layout = msgspec.msgpack.decode(stored[LAYOUT + old.layout], type=_Layout)
-    input = StoredInput(
+def _from_format_1(records: Mapping[str, bytes], name: str, feeds: list[Feed]) -> _Record2:
+    old, decoder, memory = msgspec.msgpack.decode(records[name], type=tuple[_Region1, bytes, bytes])
+    layout = msgspec.msgpack.decode(records[_LAYOUT + old.layout], type=_Layout1)
+    input = _Input2(
         topics.fill(old.source, {topics.REGION: old.device}),
         _meaning(old, layout, feeds),
         layout.shape,
-        status=Status.LIVE if old.online else Status.WAITING,
+        status="live" if old.online else "waiting",
         heard=old.heard,
         interval=old.interval,
         seq=old.seq,
         recent_frames=old.recent,
     )
-    if old.hold:
-        input.reports, input.on_off = CHANGES, True
-        if not layout.shape and math.isfinite(value := np.frombuffer(old.hold.value).item()):
-            input.value, input.on_off = value, value in (0, 1)
-    region = StoredRegion(
+    if old.hold and not layout.shape:
+        value = np.frombuffer(old.hold.value).item()
+        if math.isfinite(value):
+            input.value = value
+            input.on_off = value in (0, 1)
+    region = _Region2(
         states_key(layout.labels, layout.state_labels),
         online=old.online,
         state=old.state,
@@ -88,16 +289,17 @@ def upgrade(stored: Mapping[str, bytes], name: str, feeds: list[Feed]) -> Record
     )
     # The next decision is looked at closely, in case the state is not the decoder's yet.
     first_evidence = None if old.blind else old.frames
-    row = StoredRow(decoder, layout.penalty, old.undecided, first_evidence)
-    return Record(region, [(input, memory)], row)
+    row = _Row2(decoder, layout.penalty, old.undecided, first_evidence)
+    return _Record2(region, [(input, memory)], row)
 
 
-def _meaning(old: _Region, layout: _Layout, feeds: list[Feed]) -> str:
+def _meaning(old: _Region1, layout: _Layout1, feeds: list[Feed]) -> str:
     """That of the source which reads its payloads as the old one did, if there is one."""
     for feed in feeds:
-        source, names = feed.source, [f"{old.device}-{zone}" for zone in feed.source.zones]
+        source = feed.source
         where = source.topic, source.region, source.field, feed.model.scorer.columns
         how = source.encoding, source.dtype, source.valid_range, source.mask
         if fingerprint([where, how, sorted(source.zones.items())]) == layout.reading:
-            return feed.meaning(names.index(old.name) if names else 0)
+            names = [f"{old.device}-{zone}" for zone in source.zones]
+            return feed.meanings[names.index(old.name) if names else 0]
     return ""

@@ -26,6 +26,9 @@ class Timers:
                 self._heap = sorted((wake, name) for name, wake in self._wakes.items())
             self.due = self._heap[0][0]
 
+    def cancel(self, name: str) -> None:
+        self._wakes.pop(name, None)
+
     def expired(self, clock: float) -> Iterator[tuple[float, str]]:
         """In order, and including those that are set meanwhile."""
         while self.due <= clock:

@@ -1,10 +1,11 @@
-"""What has happened, kept so that it can be shown, explained, and tried with other settings.
+"""The engine's trace, kept in SQLite so that it can be shown, explained and played again.
 
-keeper     hangs a `recorder` on the daemon, which hands `entries` to the `writer`
-segments   the files
-archive    finds things in them
-timeline   one region's span, thinned for drawing by `series`
-playback   gives it to another engine; `differences` compares the alerts
-past       all that for the page, with `what_if` and the user's `labels`
+recorder   cuts the trace into pieces on the daemon's loop, and hands them to the `writer`
+writer     a thread, so that no trouble with the disk can hold up an alert
+database   the tables, and all that changes them
+records    events as rows, and back; `packing` does the same for readings
+reading    gives traces back
+labels     what the user has said of the past
+format1    imports what unflap 0.2 wrote
 listing    for `unflap history`
 """

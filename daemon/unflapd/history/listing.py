@@ -1,69 +1,87 @@
 """What `unflap history` lists: everything but the readings, in order of time."""
 
 import math
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator
+from datetime import datetime
+from typing import Any
 
-from unflap import InputError
-from unflapd.config import Config
 from unflapd.config.duration import say_duration
-from unflapd.history.archive import Archive, alerts_in
-from unflapd.history.entries import Entry, NearMiss, Online, Refused, Restart, local_time
-from unflapd.history.keeper import history_folder
-from unflapd.history.labels import Labels
-from unflapd.history.timeline import Document, alert_document, refusal_document
+from unflapd.engine import Alert, Availability, Event, InputHealth, Missed, Rejected, Restart
+from unflapd.history.reading import History
+
+Document = dict[str, Any]
+
+_NO_NEWS = ("connected", "recording")  # the first follows every start, the second only ends a gap
 
 
-def open_archives(config: Config) -> dict[Path, Archive]:
-    """For a command: having no history at all is an error."""
-    root = history_folder(config)
-    archives = Archive.all_in(root)
-    if not any(archive.segments or archive.complaints for archive in archives.values()):
-        raise InputError(
-            f"there is no history in {root}; "
-            "pass the daemon's --config, with its state_dir, as the daemon's user"
-        )
-    return archives
-
-
-def happenings(folder: Path, archive: Archive, region: str | None, since: float) -> list[Document]:
+def happenings(history: History, region: str | None, since: float) -> list[Document]:
     """Each has a `kind`, a `region` or None, a `time` and a `reason`."""
-    segments = archive.between(since)
-    entries = [entry for segment in segments for entry in segment.entries(region)]
-    labels = [each for each in Labels(folder).read() if region in (None, each.region)]
-    wrong = {label.alert for label in labels}
-    found = [{"kind": "alert"} | alert_document(alert, wrong) for alert in alerts_in(entries)]
-    found += _others(entries)
-    found += [
-        _happening("missed", label.region, label.start, f"should have been {label.state}")
-        | {"until": label.end}
-        for label in labels
-        if label.kind == "missed"
-    ]
-    found += [
-        _happening("restart", None, note.time, note.reason)
-        for segment in segments
-        for note in segment.notes()
-        if type(note) is Restart and note.is_news
-    ]
-    return [each for each in found if moment(each) >= since]
+    parts = history.between(since)
+    labels = history.labels(region)
+    events = list(history.events(parts, region))
+    if region is not None:
+        events += history.events(parts, None, "restart")
+    found = list(_documents(events, {label.alert for label in labels}))
+    for label in labels:
+        if label.kind == "missed":
+            missed = _happening(
+                "missed", label.region, label.start, f"should have been {label.state}"
+            )
+            found.append(missed | {"until": label.end})
+    return [happening for happening in found if moment(happening) >= since]
 
 
-def _others(entries: list[Entry]) -> Iterator[Document]:
-    away: dict[str, float] = {}
-    for entry in entries:
-        match entry:
-            case NearMiss(region, time, until, reason):
+def alert_document(alert: Alert, wrong: Collection[str | None] = ()) -> Document:
+    return {
+        "region": alert.region,
+        "id": alert.id,
+        "episode": alert.episode,
+        "state": alert.state,
+        "previous": alert.previous,
+        "time": alert.time,
+        "decided": alert.decided,
+        "lasted": alert.lasted,
+        "reason": alert.reason,
+        "forced": alert.forced,
+        "muted": alert.muted,
+        "frame": alert.frame,
+        "picture": alert.picture is not None,
+        "seq": alert.mark.seq,
+        "ts": alert.mark.ts,
+        "wrong": alert.id in wrong,
+    }
+
+
+def refusal_document(refusal: Rejected) -> Document:
+    about = {"region": refusal.region, "time": refusal.time, "topic": refusal.topic}
+    return about | {"reason": refusal.reason, "count": refusal.count}
+
+
+def is_news(restart: Restart) -> bool:
+    return restart.reason not in _NO_NEWS
+
+
+def _documents(events: Iterable[Event], wrong: Collection[str | None]) -> Iterator[Document]:
+    offline_since: dict[str, float] = {}
+    for event in events:
+        match event:
+            case Alert():
+                yield {"kind": "alert"} | alert_document(event, wrong)
+            case Missed(region, time, until, reason):
                 yield _happening("near miss", region, time, reason) | {"until": until}
-            case Refused():
-                yield {"kind": "refusal"} | refusal_document(entry)
-            case Online(region, time, False):
-                away[region] = time
-                yield _happening("offline", region, time, "")
-            case Online(region, time, True):
-                lasted = time - away.pop(region, math.nan)
+            case Rejected():
+                yield {"kind": "refusal"} | refusal_document(event)
+            case Availability(region, False, time, reason):
+                offline_since[region] = time
+                yield _happening("offline", region, time, reason)
+            case Availability(region, True, time):
+                lasted = time - offline_since.pop(region, math.nan)
                 reason = f"after {say_duration(lasted)}" if lasted >= 0 else ""
                 yield _happening("online", region, time, reason)
+            case InputHealth(region, input, health, time, reason):
+                yield _happening(f"input {health}", region, time, reason) | {"input": input}
+            case Restart(time, reason) if is_news(event):
+                yield _happening("restart", None, time, reason)
 
 
 def _happening(kind: str, region: str | None, time: float, reason: str) -> Document:
@@ -76,12 +94,17 @@ def moment(happening: Document) -> float:
     return time
 
 
+def local_time(time: float) -> str:
+    return f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
+
+
 def describe(happening: Document) -> tuple[str, str, str, str]:
     """When, where, what and why."""
-    what, why = happening.get("state") or happening["kind"], happening["reason"]
-    if happening["kind"] == "refusal":
-        count = f" ({happening['count']} times)" if happening["count"] > 1 else ""
-        why = f"{happening['topic']}: {why}{count}".removeprefix(": ")
-    marks = [mark for mark in ("muted", "wrong") if happening.get(mark)]
-    why += f" ({', '.join(marks)})" if marks else ""
+    what = happening.get("state") or happening["kind"]
+    subject = happening.get("topic") or happening.get("input")
+    why = ": ".join(filter(None, [subject, happening["reason"]]))
+    if happening.get("count", 1) > 1:
+        why += f" ({happening['count']} times)"
+    if marks := [mark for mark in ("muted", "wrong") if happening.get(mark)]:
+        why += f" ({', '.join(marks)})"
     return local_time(moment(happening)), happening["region"] or "-", what, why

@@ -1,439 +1,340 @@
-"""Watches an engine, and notes all that it takes to show its past and to play it again.
+"""Cuts an engine's trace into pieces for the writer. It runs on the daemon's loop.
 
-A number is kept as it was read, so that any threshold can be tried on it later. A grid or a vector
-is kept as its evidence: a cost for each label. Rows are packed as they come and handed over many
-at a time, since this runs for every frame. An alert is handed over at once, with all that led up
-to it, so that it is in the file before it is published.
+An alert is handed over at once, with all that led up to it, and is waited for: it should be in the
+file before it is published. But only for a moment. An alert that is not written by then is *kept*
+in the daemon's state, in the commit that publishes it, until the history has it. So neither a slow
+disk nor a crash loses one.
+
+Whatever else moves a region is written within a second. Repeats wait longer, to spare the disk.
 """
 
 import math
-import time
-from collections import defaultdict, deque
-from collections.abc import Hashable, Sequence
-from functools import lru_cache, partial
-from typing import Literal
+import secrets
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
-from unflap.arrays import Floats, Shape
-from unflap.decoding.timed import Change, Rates
-from unflapd.config import topics
-from unflapd.config.source import CLASSES
-from unflapd.engine import Engine, events
-from unflapd.engine.feed import Feed, fingerprint
-from unflapd.engine.inputs import Input
-from unflapd.engine.output import Moment, Observer, Step
-from unflapd.engine.pipeline import Pipeline
-from unflapd.engine.region import Region
-from unflapd.history import entries
-from unflapd.history.entries import BLANK, END, MORE, ON_OFF, TIMER, JournalChunk, Restart, Tick
+from unflapd.config import Config
+from unflapd.engine import (
+    Alert,
+    Disputed,
+    Engine,
+    Event,
+    Rejected,
+    Restart,
+    State,
+    Stepped,
+    Trace,
+    fingerprint,
+)
+from unflapd.history.database import largest_part
 from unflapd.history.labels import Label
-from unflapd.history.segments import block
-from unflapd.history.writer import DiskWriter, MemoryWriter
-from unflapd.messages import Frames, Mark, Message
+from unflapd.history.records import EventRow, event_row, pack_picture
+from unflapd.history.writer import PATIENCE, Writer
+from unflapd.messages import Time
 
-PICTURE_SIDE = 64  # larger grids are thinned
-SETTINGS = "#settings"  # in a snapshot: a fingerprint of the sources
-
-_SPACING = 0.05  # seconds between writes that hold no alert, on average
-_BURST = 2.0  # seconds' worth of them may come at once, so a quiet house never has one waiting
-_RETRY, _UNWRITTEN_ALERTS = 10.0, 1000  # while writes fail
-_DRIFT = 0.25  # of the time against the clock, which means that the clock stood still
+_KEPT = "#history "  # the keys of alerts in the daemon's state
+_MOST_KEPT = 10_000  # alerts
+_NEWS_SPACING, _REPEAT_SPACING = 1.0, 15.0  # seconds between writes
+_MOST_FRAMES = 20_000  # in one piece
+_LARGEST_BACKLOG = 2**24  # bytes
+_EVENT_BYTES = 200
+_RETRY = 10.0
+_LONGEST_PART = 6 * 3600.0
 _SNAPSHOT_SPACING, _SNAPSHOT_REGIONS = 600.0, 2000  # with more regions, one would hold up alerts
 _PICTURES_AT_ONCE, _PICTURES_A_SECOND = 2000, 100
 _REFUSAL_PERIOD, _REFUSALS_A_PERIOD = 60.0, 30
-
-_Kind = Literal["number", "on_off", "label", "evidence", "level"]
-_Course = tuple[Rates, float] | None
-_pack_one, _pack_two = entries.row_packer(1).pack, entries.row_packer(2).pack
+_IN_MEMORY = 3600.0, 2.0**22  # the limits with the history off: seconds and bytes
 
 
-def keeps_readings(feed: Feed) -> bool:
-    """Rather than evidence."""
-    return feed.score is not None or feed.source.model == CLASSES
+def history_folder(config: Config) -> Path:
+    return config.state_folder / "history"
 
 
-def selector(feed: Feed) -> str:
-    return feed.source.select or feed.source.field or ""
+class _Kept(NamedTuple):
+    alerts: list[EventRow]
+    writing: Future[None] | None
 
 
-@lru_cache(maxsize=64)
-def scoring(feed: Feed) -> str:
-    """A fingerprint of all that shapes a grid's evidence. Empty if that is not kept in full."""
-    source, model = feed.source, feed.model
-    if keeps_readings(feed) or model.transitions.states > len(feed.labels):
-        return ""
-    scorer = model.replace(penalty=0, lag=0).to_json()
-    return str(fingerprint([scorer, source.mask, source.valid_range, source.zones]))
+class Recorder:
+    """Give its `trace` to an engine, `start` it, let it `hear` the events, and let it `tick`.
 
-
-class HistoryRecorder(Observer):
-    """`open` it on an engine, pass that engine's events to `hear`, and let it `tick`."""
+    With the history off, a little is kept in memory for the page, if there is one.
+    """
 
     engine: Engine
 
-    def __init__(self, writer: DiskWriter | MemoryWriter) -> None:
-        self.writer = writer
-        self._message = Message("", b"", 0.0, math.nan)  # the last one heard
-        self._marks: list[Mark] | None = None  # of its frames
-        self._time, self._clock, self._heard_until = time.time(), 0.0, 0.0
-        self._ticked: Tick | None = None
-        self._connected = self._opened = False
-        self._flushed = self._began = self._snapshot_at = -math.inf
-        self._pictures, self._pictured = float(_PICTURES_AT_ONCE), 0.0
-        self._refusals = _Refusals()
-        self._alerts: deque[entries.Published] = deque(maxlen=entries.LISTED)
-        self.recent = self._alerts, self._refusals.recent
-        self._unwritten: deque[entries.Published] = deque(maxlen=_UNWRITTEN_ALERTS)
-        self._start_segment()
-
-    def _start_segment(self) -> None:
-        self._numbers: dict[Hashable, int] = {}
-        self._levels: dict[Region, _Course] = {}  # as last written
-        self._order = self._size = 0
-        self._start_chunk()
-
-    def _start_chunk(self) -> None:
-        self._rows: defaultdict[int, bytearray] = defaultdict(bytearray)
-        self._chunk = JournalChunk()
-
-    # Its owner's calls.
-
-    def open(
-        self, engine: Engine, time: float, reason: Literal["started", "reloaded"] = "started"
+    def __init__(
+        self,
+        config: Config,
+        folder: Path,
+        share: float = 1.0,
+        keep: Callable[[str, bytes | None], None] = lambda key, value: None,
     ) -> None:
-        """Once the engine has been restored, and before its first message."""
-        if self._opened:
-            self._write(wait=False)
-        if self not in engine.observers:
-            engine.observers.append(self)
-        held = self._chunk.entries  # what restoring has raised
-        self.engine, self._opened, self._ticked = engine, True, None
-        self._time, self._clock, self._snapshot_at = time, engine.clock, -math.inf
-        self._connected &= reason == "reloaded"
-        self._begin(Restart(0, time, engine.clock, reason), held)
+        """`share` is of the size limit. `keep` stores a record with the daemon's next commit."""
+        self.trace = Trace()
+        self.time = 0.0  # the latest that it knows of
+        self._folder = folder
+        self._share = share
+        self._keep = keep
+        self._kept: dict[str, _Kept] = {}
+        self._kept_alerts = 0
+        self._writes: deque[tuple[Future[None], int]] = deque()  # with their sizes
+        self._backlog = 0
+        self._refusals = _Refusals()
+        self._pictures = float(_PICTURES_AT_ONCE)
+        self._pictured = 0.0
+        self._is_started = self._has_connected = False
+        self._written_at = self._part_began = self._snapshot_at = -math.inf
+        self._part_size = self._frames = 0
+        self._settings = ""  # a fingerprint of the sources
+        self._failed_at: float | None = None
+        self._configure(config)
 
-    def tick(self, time: float, clock: float) -> None:
-        """It is now `time`. Call it after each commit, and at least about once a second."""
-        self._mind_pause(time, clock)
-        self._chunk.entries += self._refusals.counted(time)
-        if not 0 <= time - self._flushed < _SPACING:
+    def _configure(self, config: Config) -> None:
+        self._config = config
+        self.trace.keeps_series = config.keeps_history or config.http.listen is not None
+        keep, limit = _IN_MEMORY
+        if config.keeps_history:
+            keep, limit = config.history, config.history_limit * self._share
+        self._longest_part = min(_LONGEST_PART, keep / 48)
+        self._largest_part = largest_part(limit)
+        self.writer = Writer(self._folder if config.keeps_history else None, keep, limit)
+
+    def restore(self, records: Mapping[str, bytes]) -> None:
+        """Take the alerts that an earlier process kept."""
+        for key, record in records.items():
+            if key.startswith(_KEPT):
+                self._kept[key] = _Kept(msgspec.msgpack.decode(record, type=list[EventRow]), None)
+                self._kept_alerts += len(self._kept[key].alerts)
+
+    def start(self, engine: Engine, time: float) -> None:
+        """Once the engine has been restored, and before its first message."""
+        self.engine = engine
+        self.time = time
+        self._is_started = True
+        self._begin_part(Restart(time, "started"))
+
+    def reload(self, engine: Engine, time: float) -> None:
+        before = self._config
+        config = engine.config
+        self.time = time
+        self.flush()
+        self.engine = engine
+        if (config.history, config.history_limit) != (before.history, before.history_limit):
+            self.writer.close(patience=2.0)
+            self._configure(config)
+        self._config = config
+        self._begin_part(Restart(time, "reloaded"))
+
+    def hear(self, events: list[Event]) -> None:
+        """Before they are committed."""
+        kinds = set(map(type, events))
+        if not self._is_started:
+            return
+        if Stepped in kinds:  # so that no part spans the step
+            self.flush()
+            step = sum(event.seconds for event in events if type(event) is Stepped)
+            self.time += step
+            self._begin_part(None)
+        elif Alert in kinds:
             self.flush()
 
-    def flush(self, wait: bool = False) -> None:
-        """Hand over what has gathered, and begin a new segment if it is time."""
-        if not self._opened:
-            return
-        self._write(wait)
-        writer, age = self.writer, abs(self._time - self._began)
-        if writer.failed:
+    def tick(self, time: float) -> None:
+        """It is now `time`. Call it after each commit, and at least about once a second."""
+        self.time = time
+        trace = self.trace
+        waited = abs(time - self._written_at)
+        if waited >= _NEWS_SPACING:
+            has_news = (
+                trace.events or trace.notes or trace.has_moved or self._refusals.are_due(time)
+            )
+            if has_news or (trace.series and waited >= _REPEAT_SPACING):
+                self.flush()
+        if self.engine.stats.frames - self._frames > _MOST_FRAMES:
+            self.flush()
+        self._collect()
+        age = abs(time - self._part_began)
+        if self.writer.failed:
+            self._failed_at = self._failed_at or self._written_at
             if age > _RETRY:
-                self._snapshot_at = -math.inf
-                held, self._unwritten = [*self._unwritten], deque(maxlen=_UNWRITTEN_ALERTS)
-                self._begin(Restart(0, self._time, self._clock, "recording"), held)
-        elif self._size > writer.largest_journal or (self._size and age > writer.longest_journal):
-            self._begin(Tick(0, self._time, self._clock))
+                self.flush()
+                self._begin_part(Restart(time, "recording", time - self._failed_at))
+        elif self._part_size > self._largest_part or age > self._longest_part:
+            self.flush()
+            self._begin_part(None)
+        elif not self._writes:
+            self._failed_at = None
 
-    def close(self, time: float) -> None:
-        if self._opened:
-            self._time = time
-            self._chunk.entries += self._refusals.counted(math.inf)
-            self._note(Restart(self._order, time, self._clock, "stopped"))
-            self._write(wait=False)
-        self.writer.close()
-
-    def hear(self, batch: list[events.Event]) -> None:
-        found, alerted = self._chunk.entries, None
-        for event in batch:
-            if type(event) is events.Alert:
-                found.append(alert := published(event, self._keep_picture(event)))
-                self._alerts.append(alert)
-                alerted, self._time = event.region, max(self._time, event.decided)
-            elif type(event) is events.State:
-                if event.region != alerted:
-                    found.append(entries.Changed(event.region, event.since, event.state))
-            else:
-                self._hear_other(event)
-        if alerted is not None:
-            self.flush(wait=True)
-
-    def _hear_other(self, event: events.Event) -> None:
-        found = self._chunk.entries
-        match event:
-            case events.Availability(region, online, when):
-                found.append(entries.Online(region, when or self._time, online))
-            case events.Missed(region, when, until, reason):
-                found.append(entries.NearMiss(region, when, until, reason))
-            case events.Forgotten(region):
-                found.append(entries.Changed(region, self._time, None))
-            case events.Rejected():
-                found += self._refusals.take(event)
-            case events.Disputed(region, alert, when):
-                self.writer.later(partial(self.writer.labels.add, Label.wrong(region, alert, when)))
-
-    # For the page.
-
-    @property
-    def present(self) -> Tick:
-        self._catch_up()
-        return Tick(self._order, self._time, self._clock)
-
-    @property
-    def now(self) -> float:
-        return max(self.present.time, time.time())
-
-    def topics(self, name: str) -> set[str]:
-        region = self.engine.regions.get(name)
-        own = [each.topic for each in region.inputs] if region else []
-        return {topic for topic in own if topics.LABEL not in topic}
-
-    # The engine's calls.
-
-    def heard(self, region: Region, input: Input, message: Message, frames: Frames) -> None:
-        self._message, self._marks, feed = message, frames.marks, input.feed
-        if feed.score is None and feed.source.model != CLASSES:
-            if (region.decoder or feed.timed) and frames.costs is None and frames.missing:
-                blank = np.full((len(frames.values), len(feed.labels)), np.nan)
-                self._add(input, "evidence", blank, BLANK)
+    def flush(self) -> None:
+        """Hand over what has gathered."""
+        piece = self.trace.cut()
+        self._frames = self.engine.stats.frames
+        if not self.trace.keeps_series:
             return
-        values = frames.values
-        number = self._numbers.get((input, message.topic))
-        if number is not None and values.shape == (1,) and not frames.marks:
-            flags = message.qos | message.retained << 2 | message.stale << 3 | frames.on_off << 4
-            self._rows[1] += _pack_one(
-                number, self._order, message.time, message.clock, message.waited, flags,
-                values.item(0),
-            )  # fmt: skip
-            self._order += 1
+        rows = self._event_rows(piece)
+        if not (rows or piece.series or piece.notes):
             return
-        kind: _Kind = "label" if values.ndim > 1 else "on_off" if frames.on_off else "number"
-        width = math.prod(feed.shape or ())  # a bare `nan` stands for a whole missing reading
-        table = np.broadcast_to(values.reshape(len(values), -1), (len(values), width))
-        self._add(input, kind, table, ON_OFF * frames.on_off)
-        if region.decoder and region not in self._levels:  # all that follows may be repeats
-            self._add_level(region, message.time, message.clock)
+        alerts = [row for row in rows if row.kind == "alert"]
+        writing = self._write(piece, rows)
+        if alerts and self.writer.path and not self._is_written_soon(writing):
+            self._keep_alerts(alerts, writing)
 
-    def weighed(self, region: Region, input: Input, costs: Floats) -> None:
-        if not keeps_readings(input.feed):
-            self._add(input, "evidence", _by_label(input.feed, costs), 0)
+    def wait(self) -> None:
+        """Until all is written. For whoever makes history faster than a disk takes it."""
+        self.flush()
+        self.writer.submit(lambda _: None).result()
 
-    def decoded(self, pipeline: Pipeline, step: Step) -> None:
-        if keeps_readings(pipeline.feed):
-            return
-        costs = _by_label(pipeline.feed, step.costs)
-        width, numbers, order = costs.shape[1], self._numbers, self._order
-        regions, rows, pack = pipeline.regions, self._rows[width], entries.row_packer(width).pack
-        frames = zip(
-            step.rows.tolist(), step.stamps, step.clocks.tolist(), costs.tolist(), strict=True
-        )
-        for row, (when, mark), clock, own in frames:
-            if (number := numbers.get(regions[row])) is None:
-                region = regions[row]
-                number = self._declare(region, region, region.inputs[0], "evidence", width)
-            rows += pack(number, order, when, clock, 0.0, END | 1 if mark.end else 1, *own)
-            order += 1
-        self._order = order
+    def close(self, time: float, patience: float | None = 2.0) -> None:
+        if self._is_started:
+            self.time = time
+            self._is_started = False
+            self.trace.events.append(Restart(time, "stopped"))
+            self.flush()
+        self.writer.close(patience)
 
-    def stretched(
-        self, region: Region, moment: Moment, clock: float, changes: list[Change]
-    ) -> None:
-        if changes or _course(region) != self._levels.get(region, False):
-            self._add_level(region, moment[0], clock)
-
-    def told(self, message: Message) -> None:
-        self._message = message
-        self._note(
-            entries.Told(
-                self._order, message.time, message.clock, message.topic, message.payload[:1024],
-                _flags(message), message.waited,
-            )
-        )  # fmt: skip
-
-    def resumed(self, time: float, clock: float) -> None:
-        self._mind_pause(time, clock)
-        away = time - self._heard_until
-        reason: Literal["connected", "reconnected"]
-        reason = "reconnected" if self._connected else "connected"
-        self._note(Restart(self._order, time, clock, reason, away))
-        self._connected = True
-        for region in self.engine.regions.values():
-            if region.decoder and region.decoder.paths:  # its level has stood still meanwhile
-                self._add_level(region, time, clock)
-
-    # Rows and notes.
-
-    def _add(self, input: Input, kind: _Kind, table: Floats, flags: int) -> None:
-        """The rows (N, width) of the message that was just heard."""
-        message, width = self._message, table.shape[1]
-        if (number := self._numbers.get(key := (input, message.topic))) is None:
-            number = self._declare(key, input.region, input, kind, width, message.topic)
-        flags |= _flags(message)
-        marks = self._marks
-        for place, values in enumerate(table.tolist()):
-            own = flags | MORE * (place + 1 < len(table)) | END * bool(marks and marks[place].end)
-            self._rows[width] += entries.row_packer(width).pack(
-                number, self._order, message.time, message.clock, message.waited, own, *values
-            )
-            self._order += 1
-
-    def _add_level(self, region: Region, time: float, clock: float) -> None:
-        decoder = region.decoder
-        assert decoder
-        self._levels[region] = _course(region)
-        if (number := self._numbers.get(region.name)) is None:
-            number = self._declare(region.name, region, None, "level", 2)
-        level = decoder.level(clock)
-        slope = decoder.rates[0] - decoder.rates[1] if decoder.paths else 0.0
-        flags = 0 if clock == self._message.clock else TIMER
-        self._rows[2] += _pack_two(number, self._order, time, clock, 0.0, flags, level, slope)
-        self._order += 1
-
-    def _declare(
-        self, key: Hashable, region: Region, input: Input | None, kind: _Kind, width: int,
-        topic: str | None = None,
-    ) -> int:  # fmt: skip
-        number = self._numbers[key] = len(self._numbers)
-        what: tuple[str, str, str, Shape] = "", "", "", ()
-        if input:
-            what = topic or input.topic, selector(input.feed), scoring(input.feed), input.shape
-        timed = bool(region.decoder or region.feed.timed or kind == "on_off")
-        self._chunk.entries.append(
-            entries.Channel(
-                region.name, number, kind, width, *what, region.labels, timed, region.state,
-                region.since,
-            )
-        )  # fmt: skip
-        return number
-
-    def _note(self, note: entries.AnyNote) -> None:
-        self._chunk.notes.append(note)
-        self._order += 1
-
-    def _mind_pause(self, time: float, clock: float) -> None:
-        """Timers that a replay runs late would be dated after the pause, and not before it."""
-        last = self._ticked
-        if last is None or clock > last.clock:
-            self._heard_until = last.time + clock - last.clock if last else time
-            if abs(time - self._heard_until) > _DRIFT:
-                self._note(Tick(self._order, self._heard_until, clock))
-        self._ticked = Tick(0, time, clock)
-        self._time, self._clock = time, clock
-
-    def _keep_picture(self, alert: events.Alert) -> bool:
-        """In a storm of alerts, their pictures would be most of the daemon's work."""
-        if (picture := alert.picture) is None:
+    def _is_written_soon(self, writing: Future[None] | None) -> bool:
+        if writing is None:
             return False
-        earned = abs(alert.decided - self._pictured) * _PICTURES_A_SECOND
+        try:
+            writing.result(0 if self.writer.is_slow else PATIENCE)
+        except OSError:  # or a timeout
+            return False
+        return True
+
+    def _write(self, piece: Trace, rows: list[EventRow]) -> Future[None] | None:
+        if self._backlog > _LARGEST_BACKLOG:
+            self.writer.fail("the disk is too slow")
+        if self.writer.failed:
+            return None
+        size = sum(map(len, piece.series.values())) + _EVENT_BYTES * (len(rows) + 1)
+        size += sum(len(row.picture) for row in rows if row.picture)
+        time = self._written_at = self.time
+        clock = self.engine.clock
+        writing = self.writer.submit(lambda database: database.append(piece, rows, time, clock))
+        self._writes.append((writing, size))
+        self._backlog += size
+        self._part_size += size
+        return writing
+
+    def _begin_part(self, restart: Restart | None) -> None:
+        engine = self.engine
+        time = self._part_began = self.time
+        clock = engine.clock
+        if not self.trace.keeps_series:
+            return
+        snapshot = None
+        is_due = restart or abs(time - self._snapshot_at) > _SNAPSHOT_SPACING
+        if is_due and len(engine.regions) <= _SNAPSHOT_REGIONS:
+            snapshot = engine.snapshot(backgrounds=False)
+            self._snapshot_at = time
+        if restart:
+            self._settings = fingerprint(engine.config.sources)
+            self.trace.events.append(restart)
+        settings = self._settings
+        self._part_size = 0
+        self.writer.reopen()
+        self.writer.submit(lambda database: database.begin_part(time, clock, settings, snapshot))
+        if unwritten := [key for key, kept in self._kept.items() if not kept.writing]:
+            alerts = [alert for key in unwritten for alert in self._kept[key].alerts]
+            writing = self.writer.submit(lambda database: database.add_missing(alerts))
+            for key in unwritten:
+                self._kept[key] = self._kept[key]._replace(writing=writing)
+        self.flush()
+
+    def _keep_alerts(self, alerts: list[EventRow], writing: Future[None] | None) -> None:
+        key = _KEPT + secrets.token_hex(6)
+        alerts = [alert._replace(picture=None) for alert in alerts]
+        self._kept[key] = _Kept(alerts, writing)
+        self._kept_alerts += len(alerts)
+        self._keep(key, msgspec.msgpack.encode(alerts))
+        while self._kept_alerts > _MOST_KEPT:
+            self._release(next(iter(self._kept)))
+
+    def _collect(self) -> None:
+        """See what has been written."""
+        while self._writes and self._writes[0][0].done():
+            self._backlog -= self._writes.popleft()[1]
+        for key, (alerts, writing) in list(self._kept.items()):
+            if writing and writing.done() and writing.exception():
+                self._kept[key] = _Kept(alerts, None)
+            elif writing and writing.done():
+                self._release(key)
+
+    def _release(self, key: str) -> None:
+        self._kept_alerts -= len(self._kept.pop(key).alerts)
+        self._keep(key, None)
+
+    def _event_rows(self, piece: Trace) -> list[EventRow]:
+        events = piece.events
+        for _, note in piece.notes:
+            if type(note) is Time and note.connected:
+                reason = "reconnected" if self._has_connected else "connected"
+                events.append(Restart(note.time, reason, note.away))
+                self._has_connected = True
+        rows = []
+        alerted = None
+        for event in events:
+            if type(event) is State and event.region == alerted:
+                continue  # its alert says the same
+            if type(event) is Rejected and not self._refusals.is_new(event):
+                continue
+            if type(event) is Disputed:
+                self._add_label(Label.wrong(event.region, event.alert_id, event.time))
+            elif row := event_row(event):
+                if type(event) is Alert:
+                    alerted = event.region
+                    self.time = max(self.time, event.decided)
+                    if event.picture is not None and self._may_keep_picture(event.decided):
+                        row = row._replace(picture=pack_picture(event.picture, event.box))
+                rows.append(row)
+        if self._refusals.are_due(self.time) or not self._is_started:
+            rows += self._refusals.end_period()
+        return rows
+
+    def _add_label(self, label: Label) -> None:
+        self.writer.submit(lambda database: database.add_labels([label]))
+
+    def _may_keep_picture(self, time: float) -> bool:
+        """In a storm of alerts, their pictures would be most of the daemon's work."""
+        earned = abs(time - self._pictured) * _PICTURES_A_SECOND
         self._pictures = min(self._pictures + earned, _PICTURES_AT_ONCE)
-        self._pictured = alert.decided
+        self._pictured = time
         if self._pictures < 1:
             return False
         self._pictures -= 1
-        self._chunk.pictures.append(_picture_of(alert, picture))
         return True
-
-    # Writing.
-
-    def _catch_up(self) -> None:
-        if self._message.clock > self._clock:
-            self._time, self._clock = self._message.time, self._message.clock
-
-    def _write(self, wait: bool) -> None:
-        chunk = self._chunk
-        if self._rows or chunk.entries or chunk.notes:
-            self._catch_up()
-            chunk.time, chunk.clock, chunk.rows = self._time, self._clock, self._rows
-            written = block(chunk)
-            self._start_chunk()
-            self._size += len(written)
-            self._flushed = min(max(self._flushed + _SPACING, self._time - _BURST), self._time)
-            self.writer.write(written, wait)
-            if self.writer.failed:
-                self._unwritten += [e for e in chunk.entries if type(e) is entries.Published]
-
-    def _begin(self, first: entries.AnyNote, held: Sequence[entries.Entry] = ()) -> None:
-        self.writer.begin()
-        self._start_segment()
-        self._began, self._message = self._time, Message("", b"", 0.0, math.nan)
-        self._note(first)
-        self._chunk.entries += held
-        due = abs(self._time - self._snapshot_at) > _SNAPSHOT_SPACING
-        if due and len(self.engine.regions) <= _SNAPSHOT_REGIONS:
-            self._snapshot_at = self._time
-            settings = str(fingerprint(self.engine.config.sources)).encode()
-            self._chunk.snapshot = self.engine.snapshot(backgrounds=False) | {SETTINGS: settings}
-        self._write(wait=bool(held))
-        self._size = 0
 
 
 class _Refusals:
     """The first of its kind in a period is kept at once, and its repeats are counted."""
 
     def __init__(self) -> None:
-        self._repeats: dict[tuple[str, str], entries.Refused] = {}
+        self._repeats: dict[tuple[str, str], Rejected] = {}
         self._began = 0.0
-        self.recent: deque[entries.Refused] = deque(maxlen=entries.LISTED)
 
-    def take(self, event: events.Rejected) -> list[entries.Refused]:
-        refusal = entries.Refused(event.region or "", event.time, event.topic, event.reason)
-        key = event.topic, event.reason
+    def is_new(self, refusal: Rejected) -> bool:
+        key = refusal.topic, refusal.reason
         if not self._repeats:
-            self._began = event.time
+            self._began = refusal.time
         if key not in self._repeats:
             if len(self._repeats) < _REFUSALS_A_PERIOD:
                 self._repeats[key] = msgspec.structs.replace(refusal, count=0)
-                self.recent.append(refusal)
-                return [refusal]
+                return True
             key = "", ""
-            self._repeats.setdefault(key, entries.Refused("", 0.0, "", "other refusals", 0))
-        self._repeats[key].count += 1
-        self._repeats[key].time = event.time
-        return []
+        so_far = self._repeats.get(key) or Rejected("", "other refusals", count=0)
+        count = so_far.count + 1
+        self._repeats[key] = msgspec.structs.replace(so_far, time=refusal.time, count=count)
+        return False
 
-    def counted(self, time: float) -> list[entries.Refused]:
-        if not self._repeats or 0 <= time - self._began < _REFUSAL_PERIOD:
-            return []
-        repeats, self._repeats = self._repeats, {}
-        counted = [refusal for refusal in repeats.values() if refusal.count]
-        self.recent += counted
-        return counted
+    def are_due(self, time: float) -> bool:
+        return bool(self._repeats) and abs(time - self._began) >= _REFUSAL_PERIOD
 
-
-def published(alert: events.Alert, picture: bool = False) -> entries.Published:
-    return entries.Published(
-        alert.region, alert.id, alert.episode, alert.state, alert.previous, alert.time,
-        alert.decided, alert.lasted, alert.reason, alert.forced, alert.muted, alert.frame, picture,
-        alert.mark.seq, alert.mark.ts,
-    )  # fmt: skip
-
-
-def thin_grid(frame: Floats) -> Floats:
-    down, across = frame.shape
-    return frame[:: math.ceil(down / PICTURE_SIDE), :: math.ceil(across / PICTURE_SIDE)]
-
-
-def _picture_of(alert: events.Alert, frame: Floats) -> entries.Picture:
-    with np.errstate(over="ignore"):
-        thinned = thin_grid(frame).astype("<f4")
-    return entries.Picture(
-        alert.region, alert.id, alert.decided, frame.shape, thinned.shape, thinned.tobytes(),
-        alert.box,
-    )  # fmt: skip
-
-
-def _course(region: Region) -> _Course:
-    """What a timed region's level follows: its rates and its credit, or None at rest."""
-    decoder = region.decoder
-    return (decoder.rates, region.credited) if decoder and decoder.paths else None
-
-
-def _flags(message: Message) -> int:
-    return message.qos | entries.RETAINED * message.retained | entries.STALE * message.stale
-
-
-def _by_label(feed: Feed, costs: Floats) -> Floats:
-    """`places` has nine states for each pixel, so only its margin is kept."""
-    if costs.shape[1] == len(feed.labels):
-        return costs
-    return np.column_stack([feed.model.margin(costs), np.zeros(len(costs))])
+    def end_period(self) -> list[EventRow]:
+        repeats = [event_row(refusal) for refusal in self._repeats.values() if refusal.count]
+        self._repeats = {}
+        return list(filter(None, repeats))

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from unflap.scorers.base import IDLE
-from unflapd.engine.events import Alert, State
+from unflapd.engine import Alert, State
 from unflapd.notify.backlog import Backlog, DeliveryError, Storage, Target
 from unflapd.notify.text import describe, describe_outage
 from unflapd.phrases import counted
@@ -127,14 +127,17 @@ class Episodes(Backlog):
             episode.annotations = {"summary": title, "description": body, "state": event.state}
             self._fire(key, episode)
 
-    def _begin_outage(self, region: str, since: float) -> None:
-        title, body = describe_outage(self._name(region), since)
+    def _begin_outage(self, subject: str, since: float) -> None:
+        title, body = describe_outage(self._name(subject), since)
+        region, _, input = subject.partition("/")
         labels = {"alertname": _OFFLINE, "region": region, "episode": timestamp(since)}
+        if input:
+            labels["input"] = input
         episode = Episode(labels, {"summary": title, "description": body}, since)
-        self._fire(f"{_OFFLINE} {region}", episode)
+        self._fire(f"{_OFFLINE} {subject}", episode)
 
-    def _end_outage(self, region: str, since: float) -> None:
-        self._end(f"{_OFFLINE} {region}", time.time())
+    def _end_outage(self, subject: str, since: float) -> None:
+        self._end(f"{_OFFLINE} {subject}", time.time())
 
     def _forget(self, region: str) -> None:
         super()._forget(region)

@@ -19,7 +19,7 @@ import structlog
 from xxhash import xxh3_64_hexdigest
 
 from unflapd.config.notify import Notify
-from unflapd.engine.events import Alert, State
+from unflapd.engine import Alert, State
 from unflapd.notify.backlog import Backlog, DeliveryError, Storage, Target
 from unflapd.notify.child import PARTLY, Request
 from unflapd.notify.text import describe, describe_outage, local_time, plain
@@ -190,14 +190,16 @@ class Notices(Backlog):
                 notice.picture = heat_map(event.picture, event.box, _PICTURE_SIDE)
             self._add(notice)
 
-    def _begin_outage(self, region: str, since: float) -> None:
-        id, text = _outage_id(region, since), describe_outage(self._name(region), since)
-        self._add(self._notice(f"{id}-off", region, "offline", time.time(), *text))
+    def _begin_outage(self, subject: str, since: float) -> None:
+        id = _outage_id(subject, since)
+        text = describe_outage(self._name(subject), since)
+        self._add(self._notice(f"{id}-off", subject, "offline", time.time(), *text))
 
-    def _end_outage(self, region: str, since: float) -> None:
-        if not self._storage.is_muted(region):
-            id, title = _outage_id(region, since), f"{plain(self._name(region))} is back online"
-            self._add(self._notice(f"{id}-on", region, "online", time.time(), title, f"{title}."))
+    def _end_outage(self, subject: str, since: float) -> None:
+        if not self._storage.is_muted(subject.partition("/")[0]):
+            id = _outage_id(subject, since)
+            title = f"{plain(self._name(subject))} is back online"
+            self._add(self._notice(f"{id}-on", subject, "online", time.time(), title, f"{title}."))
 
     def _notice(
         self, id: str, region: str, state: str, when: float, title: str, body: str

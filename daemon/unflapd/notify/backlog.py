@@ -16,7 +16,17 @@ import msgspec
 import structlog
 
 from unflapd.config.notify import Notify
-from unflapd.engine.events import Alert, Appeared, Availability, Event, Forgotten, State
+from unflapd.engine import (
+    Alert,
+    Appeared,
+    Availability,
+    Event,
+    Forgotten,
+    Health,
+    InputHealth,
+    State,
+    Stepped,
+)
 from unflapd.runtime.processor import Processor
 
 log = structlog.get_logger()
@@ -24,6 +34,7 @@ Value = TypeVar("Value", bound=msgspec.Struct)
 
 _FIRST_RETRY, _LONGEST_RETRY = 1.0, 60.0
 _SETTLING = 30.0  # after a start, for the news that an offline region came back meanwhile
+_ABOUT_A_REGION = (Alert, State, Appeared, Availability, InputHealth, Forgotten)
 
 
 class DeliveryError(OSError):
@@ -35,6 +46,7 @@ class Storage:
 
     def __init__(self, processor: Processor) -> None:
         self._processor, self.keep = processor, processor.keep
+        self.now = processor.now
         self.unclaimed: dict[str, bytes] = {}  # restored, and not yet part of a backlog
 
     async def stored(self) -> None:
@@ -47,6 +59,12 @@ class Storage:
         """Asked of the engine, since no event tells of the mute of a region without a state."""
         region = self._processor.engine.regions.get(name)
         return region is not None and region.muted_until is not None
+
+    def has_input(self, name: str, input: str) -> bool:
+        engine = self._processor.engine
+        region = engine.regions.get(name)
+        inputs = region.view_inputs(engine.clock) if region else []
+        return any(view.name == input for view in inputs)
 
 
 class StoredDict(Generic[Value]):
@@ -136,6 +154,8 @@ class Target(ABC):
 
 
 class Outage(msgspec.Struct):
+    """Its subject is a region, or `region/input` for one input among several."""
+
     since: float
     told: bool = False
 
@@ -161,43 +181,60 @@ class Backlog(ABC):
 
     def hear(self, events: Iterable[Event]) -> None:
         for event in events:
-            if not isinstance(event, Alert | State | Appeared | Availability | Forgotten):
+            if isinstance(event, Stepped):
+                self._step_time(event.seconds)
+            if not isinstance(event, _ABOUT_A_REGION):
                 continue
             if isinstance(event, Forgotten) or not self._target.covers(event.region):
                 self._forget(event.region)
             elif isinstance(event, Appeared):
                 self._names[event.region] = event.name or event.region
             elif isinstance(event, Availability):
-                self._follow_availability(event)
+                self._follow_outage(event.region, event.online)
+            elif isinstance(event, InputHealth):
+                self._follow_outage(f"{event.region}/{event.input}", event.health is Health.LIVE)
             else:
                 self._follow_state(event)
 
     def tick(self) -> None:
-        """Tell of the regions that have been offline for long enough."""
-        patience, now = self._target.settings.offline_after, time.time()
+        """Tell of the regions and inputs that have been offline for long enough."""
+        patience = self._target.settings.offline_after
         if time.monotonic() - self._started < min(patience, _SETTLING):
             return
-        for region, outage in self._outages.items.items():
-            due = not outage.told and now - outage.since >= patience
-            if due and not self._storage.is_muted(region):
-                self._outages.put(region, Outage(outage.since, told=True))
-                self._begin_outage(region, outage.since)
+        now = self._storage.now()
+        for subject, outage in list(self._outages.items.items()):
+            region, _, input = subject.partition("/")
+            if input and not self._storage.has_input(region, input):  # it has left the config
+                self._follow_outage(subject, online=True)
+                continue
+            is_due = not outage.told and now - outage.since >= patience
+            is_implied = input and region in self._outages.items
+            if is_due and not is_implied and not self._storage.is_muted(region):
+                self._outages.put(subject, Outage(outage.since, told=True))
+                self._begin_outage(subject, outage.since)
 
-    def _follow_availability(self, event: Availability) -> None:
+    def _follow_outage(self, subject: str, online: bool) -> None:
         watched = self._target.settings.offline_after != float("inf")
-        if event.online:
-            outage = self._outages.pop(event.region)
+        if online:
+            outage = self._outages.pop(subject)
             if outage and outage.told:
-                self._end_outage(event.region, outage.since)
-        elif watched and event.region not in self._outages.items:
-            self._outages.put(event.region, Outage(time.time()))
+                self._end_outage(subject, outage.since)
+        elif watched and subject not in self._outages.items:
+            self._outages.put(subject, Outage(time.time()))
+
+    def _step_time(self, seconds: float) -> None:
+        for subject, outage in self._outages.items.items():
+            if not outage.told:
+                self._outages.put(subject, Outage(outage.since + seconds))
 
     def _forget(self, region: str) -> None:
         self._outages.pop(region)
         self._names.pop(region, None)
 
-    def _name(self, region: str) -> str:
-        return self._names.get(region, region)
+    def _name(self, subject: str) -> str:
+        region, _, input = subject.partition("/")
+        name = self._names.get(region, region)
+        return f"{name}: {input}" if input else name
 
     @property
     @abstractmethod
@@ -212,7 +249,7 @@ class Backlog(ABC):
     def _follow_state(self, event: Alert | State) -> None: ...
 
     @abstractmethod
-    def _begin_outage(self, region: str, since: float) -> None: ...
+    def _begin_outage(self, subject: str, since: float) -> None: ...
 
     @abstractmethod
-    def _end_outage(self, region: str, since: float) -> None: ...
+    def _end_outage(self, subject: str, since: float) -> None: ...

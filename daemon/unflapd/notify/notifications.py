@@ -14,7 +14,7 @@ import structlog
 from unflap import InputError
 from unflapd.config import Config
 from unflapd.config.notify import Notify, matches
-from unflapd.engine.events import Event
+from unflapd.engine import Event
 from unflapd.notify import alertmanager, apprise
 from unflapd.notify.backlog import Backlog, DeliveryError, Storage, Target
 from unflapd.runtime.processor import Processor

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from unflapd.config.duration import say_duration
 from unflapd.config.notify import Notify
-from unflapd.engine.events import Alert, State
+from unflapd.engine import Alert, State
 
 _LONGEST_VALUE = 300
 _BREAK = "\N{ZERO WIDTH SPACE}"
@@ -39,7 +39,7 @@ class _Values(dict[str, str]):
 
 def describe_outage(name: str, since: float) -> tuple[str, str]:
     title = f"{plain(name)} is offline"
-    return title, f"{title}: no sensor has worked since {local_time(since)}."
+    return title, f"{title}: no usable reading has come since {local_time(since)}."
 
 
 def plain(text: str) -> str:

@@ -1,7 +1,7 @@
 """Recordings of every form, read as one stream of bounded pieces. See `docs/recordings.md`."""
 
 from unflapd.recordings.intervals import Intervals
-from unflapd.recordings.items import Chunk, Elapsed, Item, Selection
+from unflapd.recordings.items import Chunk, Item, Selection
 from unflapd.recordings.recording import Recording
 
-__all__ = ["Chunk", "Elapsed", "Intervals", "Item", "Recording", "Selection"]
+__all__ = ["Chunk", "Intervals", "Item", "Recording", "Selection"]

@@ -14,14 +14,14 @@ import msgspec
 
 from unflap import InputError
 from unflapd.limits import MAX_PAYLOAD_BYTES
-from unflapd.messages import Message
+from unflapd.messages import Message, Time
 from unflapd.payloads import documents
 from unflapd.recordings.files import error_at
-from unflapd.recordings.items import Elapsed
 
 FORMAT = "unflap-capture"
 VERSION = 1
 _MAX_TEXT = 2**20
+_JUMP = 1.0  # seconds of the time against the clock
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
@@ -60,7 +60,7 @@ def opening_line(time: float) -> bytes:
     return msgspec.json.encode(_Line(format=FORMAT, version=VERSION, time=time, clock=0.0)) + b"\n"
 
 
-def capture_line(item: Message | Elapsed) -> bytes:
+def capture_line(item: Message | Time) -> bytes:
     line = _Line(time=item.time, clock=item.clock)
     if isinstance(item, Message):
         line.topic, line.retained = item.topic, item.retained
@@ -81,18 +81,33 @@ def is_capture(first: Any) -> bool:
     )
 
 
-def read_capture(path: Path, lines: Iterable[tuple[int, Any]]) -> Iterator[Message | Elapsed]:
+def read_capture(path: Path, lines: Iterable[tuple[int, Any]]) -> Iterator[Message | Time]:
     """`lines` are numbered, and have been through `parse_line`."""
-    clock = 0.0
+    last: _Line | None = None
     for number, parsed in lines:
         try:
             line = parsed if type(parsed) is _Line else _converted(parsed)
-            if line.clock < clock:
-                raise InputError("the clock goes back; give separate captures as separate files")
-            clock = line.clock
+            if last:
+                if line.clock < last.clock:
+                    raise InputError(
+                        "the clock goes back; give separate captures as separate files"
+                    )
+                jump = (line.time - last.time) - (line.clock - last.clock)
+                if abs(jump) > _JUMP:
+                    yield _interruption(last, line, jump)
+            last = line
             yield _item(line)
         except (InputError, msgspec.ValidationError) as error:
             raise error_at(path, number, error) from None
+
+
+def _interruption(before: _Line, after: _Line, jump: float) -> Time:
+    """The time has run on while the clock stood, so nobody was listening. Or it was set back."""
+    if jump < 0:
+        return Time(before.time + jump, before.clock, step=jump)
+    if after.waited:  # it was queued, so the outage ended just now
+        return Time(after.time, after.clock, connected=True, away=jump)
+    return Time(before.time + jump, before.clock, connected=True, away=jump)
 
 
 def _converted(document: Any) -> _Line:
@@ -104,10 +119,10 @@ def _converted(document: Any) -> _Line:
     return msgspec.convert(document, _Line, strict=False)
 
 
-def _item(line: _Line) -> Message | Elapsed:
+def _item(line: _Line) -> Message | Time:
     payload = line.base64 if line.text is None else line.text.encode()
     if line.topic is None and payload is None:
-        return Elapsed(line.time, line.clock)
+        return Time(line.time, line.clock)
     if line.topic is None or payload is None:
         raise InputError("a message needs a topic, and its payload as text or base64")
     return Message(line.topic, payload, line.time, line.clock, line.retained, line.waited, line.qos)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unflap.arrays import Floats, Ints, Shape, describe_shape
-from unflapd.messages import Frames, Message, Refusal
+from unflapd.messages import Frames, Message, Refusal, Time
 from unflapd.payloads.batches import join
 
 CHUNK_FRAMES = 2**13
@@ -31,14 +31,7 @@ class Chunk(NamedTuple):
     times: Floats | None = None  # seconds since the epoch; they may repeat or step back
 
 
-class Elapsed(NamedTuple):
-    """A capture was still listening at this moment, so ticks and silences run up to it."""
-
-    time: float
-    clock: float
-
-
-Item = Chunk | Message | Elapsed
+Item = Chunk | Message | Time
 
 
 def frames_per_chunk(values_per_frame: int) -> int:

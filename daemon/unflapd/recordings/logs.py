@@ -20,12 +20,12 @@ import msgspec
 
 from unflap import InputError
 from unflapd.limits import MAX_PAYLOAD_BYTES
-from unflapd.messages import Message
+from unflapd.messages import Message, Time
 from unflapd.payloads.words import ONLINE
 from unflapd.recordings import columns, times
 from unflapd.recordings.cells import Kind, kind_of
 from unflapd.recordings.files import RecordingFile, error_at
-from unflapd.recordings.items import Elapsed, Item
+from unflapd.recordings.items import Item
 
 UNTIMED_STEP = 1.0  # seconds between a topic's messages, in a log without times
 _JITTER = 1.0
@@ -172,13 +172,13 @@ def _messages(recording: RecordingFile, entries: Iterable[_Entry]) -> Iterator[I
             entry.topic, entry.payload.encode(), time, clock, entry.retained, qos=entry.qos
         )
     if timed:
-        yield Elapsed(time, clock)
+        yield Time(time, clock)
     elif counts:
         recording.note(
             "the log has no times, so each topic's messages were put a second apart; "
             "mosquitto_sub -F '%I %t %p' writes times"
         )
-        yield Elapsed(time + UNTIMED_STEP, clock + UNTIMED_STEP)
+        yield Time(time + UNTIMED_STEP, clock + UNTIMED_STEP)
 
 
 def _seconds(stamp: str, recording: RecordingFile, previous: float) -> float:

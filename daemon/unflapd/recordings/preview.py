@@ -28,6 +28,15 @@ def fitting_model(source: Source, path: Path, selection: Selection) -> str:
     return next((by_axes[len(shape)] for shape in shapes if len(shape) in by_axes), source.model)
 
 
+def is_a_switch(source: Source, path: Path, selection: Selection) -> bool:
+    """Whether it is a table of words such as on and off, with their times."""
+    with suppress(InputError):
+        for item in islice(Recording(path, Reader(source, ()), selection), _ITEMS):
+            if isinstance(item, Chunk) and not item.frames.missing:
+                return item.frames.on_off and item.times is not None
+    return False
+
+
 def _first_shapes(
     source: Source, path: Path, selection: Selection, shape: Shape | None
 ) -> list[Shape]:

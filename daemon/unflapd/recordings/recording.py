@@ -25,7 +25,7 @@ _JSON = re.compile(r"\s*(\{|\[[-+\d\s.,e\[\]]*\]\s*$)")
 
 
 class Recording(RecordingFile):
-    """Iterates over `Chunk`s, or over the `Message`s and `Elapsed`s of a capture or a log.
+    """Iterates over `Chunk`s, or over the `Message`s and `Time`s of a capture or a log.
 
     `labels` names the labels met so far, `columns` the values of a vector, and `notes` holds
     what the user should be told. `progress` is given the fraction that has been read.

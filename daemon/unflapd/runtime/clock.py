@@ -6,12 +6,16 @@ would have been heard at once, and tells the engine how long the others may have
 
 MQTT does not say how much the broker has queued. So the daemon now and then sends itself an
 echo, which joins that queue: while the echo is late, the daemon is behind.
+
+The system's time can be set at any moment, as on a board with no clock of its own. `WallClock`
+tells such a step from time that has passed.
 """
 
 import math
 import secrets
 import time
 from collections import Counter
+from pathlib import Path
 
 SHORTEST_NAP = 0.005
 LONGEST_NAP = 0.5  # a loop looks up at least this often, so a longer gap is a stall
@@ -20,34 +24,74 @@ _LATE = 0.25  # an echo this late means behind; a pause this long means caught u
 _BUSY = 100  # messages between echoes, so a quiet daemon sends none
 _ECHO_SPACING = 1.0
 _LOST = 30.0
+_STEP = 1.0  # a smaller change of the system's time is only drift
+_UNKNOWN_OUTAGE = 86400.0
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 _PERIOD = 10.0
 _PER_PERIOD = 100  # of one kind
 _PER_SUBJECT = 20  # of those, about one topic or region, so that it cannot hide the others
 
 
+class WallClock:
+    """The system's time, to the millisecond."""
+
+    def __init__(self) -> None:
+        self._boot = _BOOT_ID.read_text() if _BOOT_ID.exists() else ""
+        self._booted = time.time() - _since_boot()
+
+    def read(self) -> tuple[float, float]:
+        """The time, and by how much it has been set forward since the last call."""
+        now = time.time()
+        booted = now - _since_boot()
+        step = booted - self._booted
+        self._booted = booted
+        return round(now, 3), step if abs(step) > _STEP else 0.0
+
+    @property
+    def origin(self) -> tuple[str, float]:
+        """Names this boot of the system, and says when it was."""
+        return self._boot, round(self._booted, 1)
+
+    def step_since(self, origin: tuple[str, float]) -> float:
+        """The step since an earlier process, if the system has been up all along."""
+        boot, booted = origin
+        step = self._booted - booted
+        return step if boot and boot == self._boot and abs(step) > _STEP else 0.0
+
+
+def _since_boot() -> float:
+    """Unlike `time.monotonic`, Linux's boot time goes on while the system is suspended."""
+    if hasattr(time, "CLOCK_BOOTTIME"):
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.monotonic()
+
+
 class Uptime:
-    """Seconds of listening. Every `now` is a reading of `time.monotonic`."""
+    """Seconds of listening, to the millisecond. Every `now` is a reading of `time.monotonic`."""
 
     def __init__(self) -> None:
         self.clock = 0.0
         self.live = False
         self._ticked = -math.inf
         self._live_at = time.monotonic()
-        self._stopped_for = 0.0  # before this process began, until it is live
+        self._is_unknown = False  # how long the outage before this process was
 
-    def restore(self, clock: float, last_live: float) -> None:
-        """Continue from an earlier process, whose `last_live` this was."""
-        self.clock, self._live_at = clock, time.monotonic()
-        self._stopped_for = max(0.0, time.time() - last_live)
+    def restore(self, clock: float, stopped_for: float) -> None:
+        """Go on from an earlier process. If the time has gone back, `stopped_for` is negative."""
+        self.clock = clock
+        self._live_at = time.monotonic() - max(stopped_for, 0.0)
+        self._is_unknown = stopped_for < -_STEP
 
     def tick(self, now: float, live: bool) -> None:
         """Move on to `now`. `live` says whether the time since the last tick counts."""
         if live:
             if self._ticked > -math.inf:
-                self.clock += now - self._ticked
-            self._live_at, self._stopped_for = now, 0.0
-        self._ticked, self.live = now, live
+                self.clock = round(self.clock + round(now, 3) - round(self._ticked, 3), 3)
+            self._live_at = now
+            self._is_unknown = False
+        self._ticked = now
+        self.live = live
 
     def stalled(self, now: float) -> bool:
         return now - self._ticked > _STALL
@@ -55,15 +99,14 @@ class Uptime:
     @property
     def waited(self) -> float:
         """How long a message that arrives now may have waited; 0 if it is fresh."""
-        return 0.0 if self.live else self._since_live()
+        if self.live:
+            return 0.0
+        return round(self.away + (_UNKNOWN_OUTAGE if self._is_unknown else 0.0), 3)
 
     @property
-    def last_live(self) -> float:
-        """In seconds since the epoch."""
-        return time.time() - self._since_live()
-
-    def _since_live(self) -> float:
-        return self._stopped_for + time.monotonic() - self._live_at
+    def away(self) -> float:
+        """Seconds since it was last live."""
+        return time.monotonic() - self._live_at
 
 
 class Listening:

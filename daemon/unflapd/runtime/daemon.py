@@ -157,7 +157,10 @@ class Daemon:
         if echo := listening.update(now, len(arrived)):
             self._send_echo(wire, echo)
         wire.hurried = listening.behind
-        wall, clock, waited, messages = time.time(), uptime.clock, uptime.waited, []
+        wall = self.processor.now()
+        clock = uptime.clock
+        waited = uptime.waited
+        messages = []
         went_back = session.marker.broker_went_back
         for each in arrived:
             topic, retained = each.topic, each.retain
@@ -172,7 +175,7 @@ class Daemon:
             elif topic == BIRTH_TOPIC and self.config.home_assistant:
                 session.hear_birth(each)
             else:
-                stale = retained and went_back
+                stale = retained and (went_back or topic in session.probed)
                 message = Message(
                     topic, each.payload, wall, clock, retained, waited, each.qos, stale
                 )

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from xxhash import xxh3_64_hexdigest
 
 from unflap.scorers.base import IDLE
-from unflapd.engine.events import Appeared
+from unflapd.engine import Appeared
 
 BIRTH_TOPIC = "homeassistant/status"
 BIRTH_DELAY = (0.5, 2.0)  # seconds; at random, so that not every device answers at once

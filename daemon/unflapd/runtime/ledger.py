@@ -99,7 +99,7 @@ class Ledger:
 
     def commit(self, now: float, final: bool = False) -> bool:
         """Whether all that was processed is now stored."""
-        self._unstored.merge(self._processor.checkpoint(final))
+        self._unstored.merge(self._processor.checkpoint())
         try:
             written = self._store.commit(self._unstored)
         except StoreError as error:
@@ -108,7 +108,8 @@ class Ledger:
         if self.error:
             log.info("the store works again")
         if written:
-            self._unsynced += written
+            if not self._unstored.is_only_time:  # that alone is not worth a sync
+                self._unsynced += written
             spacing = _COMMIT_SPACING if written < _PAGE else _LARGE_COMMIT_SPACING
             self._next_commit = now if final else now + spacing
         stored, self._unstored = self._unstored, Changes()

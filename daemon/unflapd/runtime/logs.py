@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import structlog
 
-from unflapd.engine.events import Alert, Availability, Event, Forgotten, Gap, Rejected
+from unflapd.engine import Alert, Availability, Event, Forgotten, Gap, InputHealth, Rejected
 from unflapd.runtime.clock import RateLimit
 
 log = structlog.get_logger()
@@ -55,7 +55,10 @@ class EventLog:
                 case Alert(region=region) if self.allows("alert", region):
                     log.info("alert", region=region, state=event.state, frame=event.frame)
                 case Availability(region, online) if self.allows("availability", region):
-                    log.info("online" if online else "offline", region=region)
+                    cause = {"reason": event.reason} if event.reason else {}
+                    log.info("online" if online else "offline", region=region, **cause)
+                case InputHealth(region, input, health) if self.allows("input", region):
+                    log.info(f"input {health}", region=region, input=input, reason=event.reason)
                 case Forgotten(region) if self.allows("forgotten", region):
                     log.info("forgotten", region=region)
                 case Gap(region, lost) if self.allows("gap", region):

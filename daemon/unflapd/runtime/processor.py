@@ -9,7 +9,6 @@ The processor does no I/O. Its owner calls `restore` once, and then in a loop `p
 an error in one of those is logged and goes no further.
 """
 
-import dataclasses
 import time
 import traceback
 from collections import deque
@@ -21,11 +20,19 @@ import msgspec
 import structlog
 
 from unflap.scorers.base import IDLE
-from unflapd.engine import Engine
-from unflapd.engine.events import Event, Rejected
-from unflapd.engine.records import Records, region_names
-from unflapd.messages import Message
-from unflapd.runtime.clock import RateLimit, Uptime
+from unflapd.engine import (
+    Adoption,
+    Engine,
+    Event,
+    Item,
+    Records,
+    Rejected,
+    Snapshot,
+    Trace,
+    region_names,
+)
+from unflapd.messages import Message, Time
+from unflapd.runtime.clock import RateLimit, Uptime, WallClock
 from unflapd.runtime.outbox import Outbox, Sender
 from unflapd.runtime.publications import Publication, Topics
 
@@ -37,6 +44,7 @@ Note = TypeVar("Note")
 KEPT_RECEIPTS = 16_384
 _NOTE = "#note "
 _CLOCK_STEP = 0.25  # the engine's clock follows this closely, so that a wait outlasts a crash
+_ONLY_TIME = {"#clock", f"{_NOTE}last live", f"{_NOTE}boot"}
 
 
 class Changes(msgspec.Struct, array_like=True, gc=False):
@@ -55,6 +63,11 @@ class Changes(msgspec.Struct, array_like=True, gc=False):
         if later.new_session:
             self.receipts, self.new_session = [], True
         self.receipts += later.receipts
+
+    @property
+    def is_only_time(self) -> bool:
+        """Whether all that has happened is that the daemon has gone on listening."""
+        return not (self.outgoing or self.receipts) and self.records.keys() <= _ONLY_TIME
 
     def remainder(self) -> "Changes":
         """What is still needed of all changes so far, apart from their records."""
@@ -89,10 +102,14 @@ class Processor:
         # The hooks. Add to them before `restore`, which may already raise alerts.
         self.on_restore: list[Callable[[Mapping[str, bytes]], None]] = []  # all stored records
         self.on_start: list[Callable[[], None]] = []  # once the engine has been restored
+        self.on_reload: list[Callable[[], None]] = []  # once the new engine has taken over
         self.on_connect: list[Callable[[], None]] = []  # to the broker
         self.listeners: list[Callable[[list[Event]], None]] = []  # before the events' commit
         self.on_commit: list[Callable[[], None]] = []  # after it, before anything is published
+        self.trace: Trace | None = None  # for its engines, if it is set before `restore`
+        self.watched: dict[str, Message | None] = {}  # the last message on each of these topics
         self.restored = False
+        self._wall_clock = WallClock()
         self._wake = wake
         self._limit = RateLimit()
         self._notes: dict[str, bytes] = {}
@@ -111,8 +128,15 @@ class Processor:
         self._change_topics(self.recall("topics", self.topics), self.topics, region_names(records))
         for hook in self.on_restore:
             self._confine(hook, records)
-        self.announce(self.engine.restore(records, time.time()))
-        self.uptime.restore(self.engine.clock, self.recall("last live", written))
+        self.engine.carry_on(self.engine.stats, self.trace)
+        now, _ = self._wall_clock.read()
+        step = self._wall_clock.step_since(self.recall("boot", ("", 0.0)))
+        stopped_for = now - step - self.recall("last live", written)
+        step += min(round(stopped_for), 0)
+        self._give(Snapshot(records, now - step))
+        self.uptime.restore(self.engine.clock, stopped_for)
+        if step:
+            self._give(Time(now, self.engine.clock, step=step))
         for started in self.on_start:
             self._confine(started)
 
@@ -127,19 +151,28 @@ class Processor:
 
     def resume(self) -> None:
         """Tell the engine that messages at QoS 0 may have been missed."""
-        self.announce(self.engine.resume(time.time(), self.uptime.clock))
+        self._give(Time(self.now(), self.uptime.clock, connected=True, away=self.uptime.away))
+
+    def now(self) -> float:
+        """The system's time. If it has been set, the engine and the listeners hear so first."""
+        now, step = self._wall_clock.read()
+        if step and self.restored:
+            log.warning("the system's time was set", seconds=round(step))
+            self._give(Time(now, self.uptime.clock, step=step))
+        return now
 
     def reload(self, engine: Engine, topics: Topics) -> None:
         """Go on with a new engine, from where the old one stands."""
         old = self.engine
-        self.pending.records.update(old.checkpoint(final=True))
-        engine.observers += old.observers
-        for field in dataclasses.fields(old.stats):
-            setattr(engine.stats, field.name, getattr(old.stats, field.name))
-        events = engine.restore(old.snapshot(), time.time())
+        now = self.now()
+        self.pending.records.update(old.checkpoint())
+        engine.carry_on(old.stats, self.trace)
+        events = engine.process([Snapshot(old.snapshot(), now)])
         self.engine = engine
         self._change_topics(self.topics, topics, old.regions)
         self.announce(events)
+        for hook in self.on_reload:
+            self._confine(hook)
         self.refresh()  # a region may have a new name in Home Assistant
         self._wake()
 
@@ -151,7 +184,8 @@ class Processor:
             return
         known, since = self.engine.regions.get(region), found.since.timestamp()
         if found.state != IDLE or (known and known.since < since):
-            self.announce(self.engine.adopt(region, found.state, since, found.episode, time.time()))
+            state = found.state, since, found.episode
+            self._give(Adoption(self.now(), self.uptime.clock, region, *state))
 
     def refresh(self) -> None:
         """Publish every region's retained topics again."""
@@ -163,15 +197,18 @@ class Processor:
         self._wake()
 
     def process(self, messages: list[Message], wall: float) -> None:
-        """Take a batch, which may be empty. `wall` is the present, in seconds since the epoch."""
+        """Take a batch, which may be empty. `wall` is from `now`."""
         clock = self.uptime.clock
         if self._submitted:
             messages = [*messages, *(Message(*each, wall, clock) for each in self._submitted)]
             self._submitted = []
         if messages:
             self.announce(self.engine.process(messages))
+            for message in messages if self.watched else ():
+                if message.topic in self.watched:
+                    self.watched[message.topic] = message
         elif clock >= min(self.engine.due, self.engine.clock + _CLOCK_STEP):
-            self.announce(self.engine.advance(wall, clock))
+            self._give(Time(wall, clock))
 
     @property
     def until_due(self) -> float:
@@ -211,11 +248,16 @@ class Processor:
         waiting = bool(self._waiters) and self._waiters[-1][0] > self._checkpoints
         return waiting or bool(self.pending.outgoing)
 
-    def checkpoint(self, final: bool = False) -> Changes:
-        """Hand over all that has changed since the last checkpoint. `final` is for a stop."""
-        self.pending.records.update(self.engine.checkpoint(final))
-        if final or self.pending.records:
-            self.note("last live", self.uptime.last_live)
+    def checkpoint(self) -> Changes:
+        """Hand over all that has changed since the last checkpoint, the clock included.
+
+        So after a crash, waits go on where they were, and only the crash counts as an outage.
+        """
+        now = self.now()
+        self.pending.records.update(self.engine.checkpoint())
+        if self.pending.records:
+            self.note("last live", now - self.uptime.away)
+            self.note("boot", self._wall_clock.origin)
         changes, self.pending = self.pending, Changes()
         self._checkpoints += 1
         return changes
@@ -253,6 +295,9 @@ class Processor:
         # A refresh reads the engine, and must not tell of a change that is not stored yet.
         if not self.pending.outgoing and self._commits == self._checkpoints:
             self.outbox.send(sender)
+
+    def _give(self, item: Item) -> None:
+        self.announce(self.engine.process([item]))
 
     def _change_topics(self, earlier: Topics, topics: Topics, regions: Iterable[str]) -> None:
         self.topics = topics

@@ -8,7 +8,7 @@ from typing import Self
 import msgspec
 
 from unflapd.config import Config
-from unflapd.engine.events import (
+from unflapd.engine import (
     Alert,
     Appeared,
     Availability,

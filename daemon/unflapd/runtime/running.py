@@ -11,7 +11,7 @@ from unflapd.config import Broker, Config
 from unflapd.config.schema import DEFAULT_PORTS, EMBEDDED
 from unflapd.engine import Engine
 from unflapd.runtime.daemon import Daemon
-from unflapd.runtime.store import Store, default_folder
+from unflapd.runtime.store import Store
 
 
 @contextlib.asynccontextmanager
@@ -19,7 +19,7 @@ async def open_daemon(
     config: Config, engine: Engine, durable: bool = True
 ) -> AsyncIterator[Daemon]:
     """A daemon that is ready to `run`."""
-    with contextlib.closing(Store(config.state_dir or default_folder())) as store:
+    with contextlib.closing(Store(config.state_folder)) as store:
         engine.warm_up()
         async with reachable(config.broker, DEFAULT_PORTS["mqtt"]) as broker:
             yield Daemon(msgspec.structs.replace(config, broker=broker), engine, store, durable)

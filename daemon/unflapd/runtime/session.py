@@ -7,6 +7,10 @@ sources and says `online`. It is ready once the broker has really taken that.
 Under MQTT 3.1.1, Mosquitto confirms a publish that its ACL denies. So the status and the first
 alert are only believed when they come back. If one does not, the ACL denies either the writing or
 just the reading. The daemon then goes on in MQTT 5, in which the broker says which.
+
+Nor does 3.1.1 say whether a live message was retained. So when a reading has changed sides, the
+daemon *probes* its topic: it subscribes once more, to see what the broker holds. Otherwise the next
+connection could not tell a value that has been replaced from one that came while it was away.
 """
 
 import asyncio
@@ -36,6 +40,7 @@ log = structlog.get_logger()
 _QUICK_LOOK, _LOOK = 0.005, 1.0  # seconds between looks at what is left to do
 _SILENCE = 10.0  # after which a source that has said nothing is named in the log
 _RIVALS_ANSWER = 2.0  # seconds that another daemon gets to answer our marker
+_PROBES_AT_ONCE, _PROBE_SPACING, _PROBE_BURST = 64, 10.0, 20
 _OWN_LEAVES = ("/marker", "/status", "/alert", "/state")
 
 
@@ -57,6 +62,9 @@ class Session:
         self._filters: set[str] = set()  # all that the broker may hold
         self._granted: set[str] = set()  # on this connection
         self._to_repeat: set[str] = set()  # filters whose retained values a reload needs
+        self.probed: set[str] = set()  # on this connection, so their retained values are no news
+        self._to_probe: list[str] = []
+        self._probes_paid = 0.0  # when the probes so far are paid off
         self._list_filters()
         self._silent = set(self._sources)
         self._refreshing: asyncio.TimerHandle | None = None
@@ -136,6 +144,8 @@ class Session:
                 self._note_topics({message.topic for message in messages})
         if self.subscribed and self._durable:
             self._send_marker(now)
+        if self._ready and not self._to_probe:
+            self._plan_probe(now)
 
     def hear_birth(self, message: Received) -> None:
         """Home Assistant asks for the discovery topics again whenever it starts."""
@@ -188,6 +198,7 @@ class Session:
             log.warning("the broker has lost our session, and with it any messages that waited")
         self._new = self._trying_mqtt5 = False
         self._granted = set()
+        self.probed = set()
         self._found_online = False  # the retained status, before we set it
         self.marker.connected()
         self._wire.intercept = self._intercept
@@ -212,6 +223,7 @@ class Session:
             self._changed.clear()
             # In this order, a filter that replaces another leaves no gap.
             await self._subscribe(qos=1)
+            await self._probe()
             await self._unsubscribe()
             if not self._online:
                 await self._say_online()
@@ -243,6 +255,22 @@ class Session:
             denied = {each for each in missing if subscribing(each) in self._denials.denied}
             missing = [each for each in missing if each not in denied or each in self._sources]
         self._granted.update(await self._wire.subscribe(missing, qos))
+
+    def _plan_probe(self, now: float) -> None:
+        if self._probes_paid - now < _PROBE_BURST * _PROBE_SPACING:
+            self._to_probe = self._processor.engine.take_turned_topics(_PROBES_AT_ONCE)
+        if self._to_probe:
+            self._probes_paid = max(self._probes_paid, now) + _PROBE_SPACING
+            self._changed.set()
+
+    async def _probe(self) -> None:
+        """`_unsubscribe` ends those subscriptions that no source has."""
+        probes = [topic for topic in self._to_probe if self._source_index.matching(topic)]
+        if not self._filters.issuperset(probes):
+            self._note_filters(probes)
+        self.probed.update(probes)
+        self._to_probe = []
+        await self._wire.subscribe(probes, 1)
 
     async def _unsubscribe(self) -> None:
         if gone := self._filters.difference(self._wanted):

@@ -20,15 +20,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
-import platformdirs
 from filelock import FileLock, Timeout
 from xxhash import xxh3_64_digest
 
 from unflap import InputError
 from unflapd.runtime.processor import Changes
 
-# Format 1 had no log: its commits are rows of `journal`. The engine converts its regions' records.
-FORMAT_VERSION = 2
+# Format 1 had no log: its commits are rows of `journal`. Formats 1 and 2 have other records
+# for the regions, which the engine converts.
+FORMAT_VERSION = 3
 
 _APPLICATION_ID = int.from_bytes(b"unfl")
 _PRAGMAS = ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = FULL")
@@ -53,11 +53,6 @@ _sync = getattr(os, "fdatasync", os.fsync)
 
 class StoreError(OSError):
     """The store cannot be written just now. Nothing in it has changed."""
-
-
-def default_folder() -> Path:
-    given = os.environ.get("STATE_DIRECTORY", "").split(os.pathsep)[0]
-    return Path(given) if given else platformdirs.user_state_path("unflap")
 
 
 class Store:

@@ -10,10 +10,9 @@ import aiomqtt
 
 from unflapd.config import Config
 from unflapd.loop import cancel, stop_signal
-from unflapd.messages import Message
+from unflapd.messages import Message, Time
 from unflapd.mqtt.client import BrokerError, connect, keep_connected, subscribe
 from unflapd.recordings.capture import capture_line, opening_line
-from unflapd.recordings.items import Elapsed
 from unflapd.runtime.clock import Uptime
 
 HEARTBEAT = 5.0  # the most silence that a capture can lose when it is killed
@@ -85,7 +84,7 @@ class Recorder:
             finally:
                 heartbeat.cancel()
                 self._count_time(False)
-                self._write(capture_line(Elapsed(time.time(), self.clock)))
+                self._write(capture_line(Time(time.time(), self.clock)))
 
     def _count_time(self, listening: bool) -> None:
         now = time.monotonic()
@@ -101,7 +100,7 @@ class Recorder:
     async def _beat(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT)
-            self._write(capture_line(Elapsed(time.time(), self.clock)))
+            self._write(capture_line(Time(time.time(), self.clock)))
 
     def _arrived(self, message: aiomqtt.Message) -> None:
         if self._stopped.is_set():

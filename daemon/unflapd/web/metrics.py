@@ -13,8 +13,7 @@ from prometheus_client.core import HistogramMetricFamily as Histogram
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
 
-from unflapd.engine.output import Stats
-from unflapd.engine.region import Region
+from unflapd.engine import RegionView, Stats
 from unflapd.notify.backlog import Target
 from unflapd.runtime.processor import Status
 from unflapd.web.present import GROUPS, Present, group_of
@@ -82,7 +81,7 @@ def _totals(parts: Sequence[Stats]) -> Iterator[Metric]:
     )
 
 
-def _each_region(regions: Sequence[Region], most: int) -> Iterator[Metric]:
+def _each_region(regions: Sequence[RegionView], most: int) -> Iterator[Metric]:
     """The first by name, so that a restart does not change which they are."""
     state = Gauge("unflap_region_state", "1 for the published state.", labels=["region", "state"])
     online = Gauge("unflap_region_online", "1 while an input counts.", labels=["region"])

@@ -13,12 +13,8 @@ from typing import Any, Protocol
 from unflap.scorers.base import IDLE
 from unflapd.config import Config
 from unflapd.config.source import UNTRAINED
-from unflapd.engine import Engine
-from unflapd.engine.inputs import Input
-from unflapd.engine.output import Observer
-from unflapd.engine.region import Region
-from unflapd.history.recorder import PICTURE_SIDE, thin_grid
-from unflapd.messages import Frames, Message
+from unflapd.engine import Engine, Health, InputView, RegionView, thin_grid
+from unflapd.messages import Refusal
 from unflapd.runtime.processor import Processor, Status
 
 Document = dict[str, Any]
@@ -26,6 +22,7 @@ Document = dict[str, Any]
 LISTED = 100
 GROUPS = ("active", "idle", "undecided", "offline")
 _WATCH = 10.0  # seconds for which a look keeps a region's frames coming
+_LONGEST_VECTOR = 64
 _NUMBER = re.compile(r"[0-9]+")
 
 
@@ -40,7 +37,7 @@ class Served(Protocol):
     def submit(self, topic: str, payload: bytes) -> None: ...
 
 
-def group_of(region: Region) -> str:
+def group_of(region: RegionView) -> str:
     """One of `GROUPS`. Any state but idle counts as active."""
     if not region.online:
         return "offline"
@@ -54,14 +51,14 @@ class Present:
 
     def __init__(self, processors: Sequence[Processor]) -> None:
         self._processors = processors
-        self._camera = _Camera(self)
+        self._looks: dict[tuple[Processor, str], asyncio.TimerHandle] = {}
 
     @property
     def engines(self) -> list[Engine]:
         """Not to be kept: a reload replaces them."""
         return [processor.engine for processor in self._processors]
 
-    def regions(self) -> Iterator[Region]:
+    def regions(self) -> Iterator[RegionView]:
         for engine in self.engines:
             yield from engine.regions.values()
 
@@ -71,7 +68,7 @@ class Present:
     def overview(self, now: float, search: str = "", group: str = "") -> Document:
         """The regions whose names hold `search`. Without one of `GROUPS`, those of all groups."""
         wanted, engines = search.strip().casefold(), self.engines
-        groups: dict[str, list[Region]] = {name: [] for name in GROUPS}
+        groups: dict[str, list[RegionView]] = {name: [] for name in GROUPS}
         active, exact = 0, []
         for region in self.regions():
             own, name = group_of(region), region.name.casefold()
@@ -99,7 +96,7 @@ class Present:
         if (processor := self.owner(name)) is None:
             return None
         region = processor.engine.regions[name]
-        inputs = region.inputs
+        inputs = region.view_inputs(processor.uptime.clock)
         heard = max((input.heard for input in inputs if input.heard is not None), default=None)
         framed = (input for input in inputs if input.shape and not input.feed.source.labels)
         pictured = next(framed, None)
@@ -110,13 +107,31 @@ class Present:
             "silent": None if heard is None else processor.uptime.clock - heard,
             "models": list(dict.fromkeys(_model(input) for input in inputs)),
             "learns": any(input.feed.learns for input in inputs),
-            "learnt": [sentence for input in inputs for sentence in input.describe()],
+            "learnt": [sentence for input in inputs for sentence in input.learnt],
+            "troubles": [
+                {"input": input.name, "health": input.health, "reason": input.reason}
+                for input in inputs[:LISTED]
+                if input.health is not Health.LIVE
+            ],
             "pictured": pictured is not None,
-            "picture": pictured and self._camera.look(pictured),
+            "picture": pictured and self._look(processor, pictured),
         }
 
+    def _look(self, processor: Processor, input: InputView) -> Document | None:
+        """The input's last frame. Its messages are kept only while somebody is looking."""
+        look = processor, input.topic
+        if look in self._looks:
+            self._looks[look].cancel()
+        self._looks[look] = asyncio.get_running_loop().call_later(_WATCH, self._look_away, *look)
+        message = processor.watched.setdefault(input.topic, None)
+        return None if message is None else _picture(input, message.payload)
 
-def _summary(region: Region) -> Document:
+    def _look_away(self, processor: Processor, topic: str) -> None:
+        del self._looks[processor, topic]
+        del processor.watched[topic]
+
+
+def _summary(region: RegionView) -> Document:
     since = region.since if region.online and region.state is not None else region.online_since
     return {
         "name": region.name,
@@ -127,7 +142,7 @@ def _summary(region: Region) -> Document:
     }
 
 
-def _first(count: int, regions: Iterable[Region]) -> list[Region]:
+def _first(count: int, regions: Iterable[RegionView]) -> list[RegionView]:
     """By name, with room-2 before room-10. Of very many, the shortest names stand for all."""
     shortest = heapq.nsmallest(count, regions, key=lambda each: (len(each.name), each.name))
     return sorted(shortest, key=lambda each: _NUMBER.sub(_padded, each.name.casefold()))
@@ -137,50 +152,23 @@ def _padded(number: re.Match[str]) -> str:
     return number[0].zfill(20)
 
 
-def _model(input: Input) -> str:
+def _model(input: InputView) -> str:
     feed = input.feed
     return feed.source.model if feed.source.model in UNTRAINED else feed.model.scorer.kind
 
 
-class _Camera(Observer):
-    """Keeps the last message of each input that somebody is looking at, and observes only then.
-
-    The engine sees only the zones of a frame, so the whole picture is read from the message again.
-    """
-
-    def __init__(self, present: Present) -> None:
-        self._present = present
-        self._messages: dict[Input, Message | None] = {}
-        self._timers: dict[Input, asyncio.TimerHandle] = {}
-
-    def heard(self, region: Region, input: Input, message: Message, frames: Frames) -> None:
-        if input in self._messages and not frames.missing:
-            self._messages[input] = message
-
-    def look(self, input: Input) -> Document | None:
-        if not self._timers:
-            for engine in self._present.engines:
-                engine.observers.append(self)
-        elif input in self._timers:
-            self._timers[input].cancel()
-        self._timers[input] = asyncio.get_running_loop().call_later(_WATCH, self._look_away, input)
-        message = self._messages.setdefault(input, None)
-        return None if message is None else _picture(input, message)
-
-    def _look_away(self, input: Input) -> None:
-        del self._messages[input], self._timers[input]
-        if not self._timers:
-            for engine in self._present.engines:
-                engine.observers.remove(self)
-
-
-def _picture(input: Input, message: Message) -> Document:
+def _picture(input: InputView, payload: bytes) -> Document | None:
+    """The engine sees only the zones of a frame, so the whole is read from the message again."""
     feed = input.feed
-    frame = feed.reader.read(message.payload).values[-1]
-    thinned = frame[:PICTURE_SIDE] if frame.ndim == 1 else thin_grid(frame)
+    try:
+        frame = feed.reader.read(payload).values[-1]
+    except Refusal:
+        return None
+    if not frame.ndim:  # a bare `nan`
+        return None
     zones = enumerate(feed.source.zones.items())
     return {
-        "values": thinned.tolist(),
+        "values": (frame[:_LONGEST_VECTOR] if frame.ndim == 1 else thin_grid(frame)).tolist(),
         "shape": frame.shape,
         "columns": feed.model.scorer.columns,
         "mask": feed.source.mask,

@@ -18,11 +18,10 @@ from aiohttp.typedefs import Handler
 
 from unflap import InputError
 from unflapd.config import Config, topics
-from unflapd.engine import commands
-from unflapd.history.past import Past
 from unflapd.notify.backlog import Target
 from unflapd.web import access
 from unflapd.web.page import live_page
+from unflapd.web.past import Past
 from unflapd.web.present import Present, Served
 
 Arguments = TypeVar("Arguments")
@@ -210,8 +209,9 @@ class Server:
 
     async def _command(self, order: _Order) -> None:
         """The engine obeys it with its next batch, as it does one from the broker."""
-        owner, payload = self._present.owner(order.region), bytes(order.command)
-        commands.check(owner.engine.regions if owner else {}, order.region, payload)
+        payload = bytes(order.command)
+        owner = self._present.owner(order.region) or self._runtime.processors[0]
+        owner.engine.check_command(order.region, payload)
         topic = topics.fill(self._config.command_topic, {topics.REGION: order.region})
         self._runtime.submit(topic, payload)
 

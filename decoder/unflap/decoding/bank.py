@@ -14,6 +14,7 @@ from unflap.errors import InputError
 MAX_LAG = 4096
 _MANY = 64  # states: past this, most share one cost and one predecessor, and are saved as runs
 _AMPLE = 100_000  # decisions: past this, counting the open frames beats reserving room for them
+_NO_LEVELS = np.empty(0)
 
 
 class Released(NamedTuple):
@@ -39,8 +40,8 @@ class DecoderBank:
         self.lag = int(lag)
         self._states = transitions.states
         self._words = np.zeros((regions, self._width(self.lag + 1)), np.int64)
-        pair = (self._states, len(transitions.stay)) == (2, 1)
-        self._push = kernels.online(2, 1) if pair else kernels.online()
+        self._is_pair = (self._states, len(transitions.stay)) == (2, 1)
+        self._push = kernels.online(2, 1) if self._is_pair else kernels.online()
 
     def __len__(self) -> int:
         return len(self._words)
@@ -50,10 +51,17 @@ class DecoderBank:
         if regions > len(self):
             self._words = np.pad(self._words, ((0, regions - len(self)), (0, 0)))
 
-    def push(self, rows: ArrayLike, costs: ArrayLike, ends: ArrayLike | None = None) -> Released:
+    def push(
+        self,
+        rows: ArrayLike,
+        costs: ArrayLike,
+        ends: ArrayLike | None = None,
+        levels: Floats | None = None,
+    ) -> Released:
         """Decode N frames in order: frame i belongs to `rows[i]` and costs `costs[i]`, (N, K).
 
-        Where `ends[i]` is set, the frame is the last of its sequence.
+        Where `ends[i]` is set, the frame is the last of its sequence. With two states and one
+        penalty, `levels` (N,) is filled with how far each frame leaves its region from 0 to 1.
         """
         rows, costs = np.ascontiguousarray(rows, np.int64), as_floats("costs", costs)
         count = len(rows)
@@ -68,7 +76,9 @@ class DecoderBank:
             waiting = int(self._words[:, OPEN].sum())
         decisions = np.empty((count + waiting, COLUMNS), np.int64)
         missing = np.empty(count, np.bool_)
-        return Released(self._decode(rows, costs, ends, missing, decisions), missing)
+        if levels is None or not self._is_pair or levels.shape != (count,):
+            levels = _NO_LEVELS
+        return Released(self._decode(rows, costs, ends, missing, decisions, levels), missing)
 
     def flush(self, row: int) -> Ints:
         """End a region's sequence, and return the decisions for its open frames."""
@@ -81,6 +91,11 @@ class DecoderBank:
         """How many of a region's frames are undecided."""
         self._check(row)
         return self._words.item(row, OPEN)
+
+    def running_costs(self, row: int) -> Floats:
+        """The cheapest way into each state at the region's next frame."""
+        self._check(row)
+        return _entry(self._words[row], self._states).copy()
 
     def reset(self, row: int, frames: int = 0, label: int = 0) -> None:
         """Start a region afresh, as if `frames` had been decided and the last one was `label`."""
@@ -132,12 +147,20 @@ class DecoderBank:
             words = words[: self._width(self.lag)]
         self.restore(row, _without_repeats(words) if states > _MANY else words.tobytes())
 
-    def _decode(self, rows: Ints, costs: Floats, ends: Flags, missing: Flags, room: Ints) -> Ints:
+    def _decode(
+        self,
+        rows: Ints,
+        costs: Floats,
+        ends: Flags,
+        missing: Flags,
+        room: Ints,
+        levels: Floats = _NO_LEVELS,
+    ) -> Ints:
         """`push` for a caller that has checked the shapes, and has room for the results."""
         moves = self.transitions
         written = self._push(
             rows, costs, ends, self._words, moves.bounds, moves.stay, moves.switch, moves.labels,
-            self.lag, missing, room,
+            self.lag, missing, levels, room,
         )  # fmt: skip
         if written < 0:
             self._check(rows.min())
@@ -154,12 +177,6 @@ class DecoderBank:
     def _width(self, open_frames: int) -> int:
         """The words of a row that are in use."""
         return COUNTERS + self._states - (-open_frames * self._states // POINTERS_PER_WORD)
-
-
-def running_costs(saved: bytes, states: int) -> Floats:
-    """The cheapest way into each state at the next frame, in a row that a bank saved."""
-    words = np.frombuffer(_with_repeats(saved) if states > _MANY else saved, np.int64)
-    return _entry(words, states)
 
 
 def _entry(words: Ints, states: int) -> Floats:

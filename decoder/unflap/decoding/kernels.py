@@ -269,6 +269,7 @@ def online(fixed_states: int = 0, fixed_groups: int = 0) -> Callable[..., int]:
         labels: Ints,
         lag: int,
         missing: Flags,
+        levels: Floats,
         decisions: Ints,
     ) -> int:
         states, groups = fixed_states or len(labels), fixed_groups or len(stay)
@@ -289,6 +290,8 @@ def online(fixed_states: int = 0, fixed_groups: int = 0) -> Callable[..., int]:
             counters[BEST], missing[index] = _step(entry, costs[index], moves, newest, work)
             counters[FRAMES] += 1
             counters[OPEN] += 1
+            if len(levels):
+                levels[index] = 0.5 + (entry[0] - entry[1]) / (2 * (switch[0, 0] - stay[0]))
             if ends[index]:
                 written += _finish(row, counters, pointers, labels, decisions[written:])
                 continue

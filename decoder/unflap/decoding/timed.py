@@ -9,7 +9,8 @@ a caller sets one timer for `due` rather than ticking.
 
 With two labels it comes down to a `level` between 0 and 1. Evidence moves the level, the label
 changes when it reaches the other end, and the change is dated to when it last left its own.
-`cheapest_path` is the same decoding done offline by `viterbi`, which shares no code with this.
+`series` is the same step for a whole series at once. `cheapest_path` checks both: it decodes
+offline with `viterbi`, which shares no code with them.
 """
 
 import math
@@ -20,19 +21,17 @@ import msgspec
 import numpy as np
 
 from unflap.arrays import Floats, Ints
-from unflap.compiled import inlined
 from unflap.decoding.offline import viterbi
 from unflap.decoding.transitions import Transitions
+from unflap.evidence import NO_LABEL
 
 PENALTY = 0.5  # there and back costs 1, which is one `on_after` of a sure reading
 MAX_OPEN_CHANGES = 64  # only three or more labels can leave that many undecided
-LONE_SAMPLE = 0.9  # of a change is the most that one sample counts, so that it takes a second
 
 Rates = tuple[float, ...]  # how much each label's cost grows in a second; one of them is 0
 Path = tuple[tuple[int, Any], ...]  # undecided changes: each a label, and its stretch's stamp
 
 TOLERANCE = 1e-6  # 3 s and 2 s must add up to a delay of 5 s, whatever the rounding
-_BAND_EDGE = 1 + 1e-9  # 0.8 is within 0.1 of 0.7, though not in binary
 DECISIVE = 4 * PENALTY  # a stretch that costs more than this changes nothing further
 
 
@@ -43,114 +42,81 @@ class Change(NamedTuple):
     forced: bool = False
 
 
-@inlined
-def strength(over: float, scale: float, hysteresis: float, sharp: bool) -> float:
-    """From -1 (surely off) to 1 (surely on), for a reading that is `over` its threshold."""
-    if not abs(over) > hysteresis * _BAND_EDGE:  # or it is missing
-        return 0.0
-    over = 2 * over / scale
-    if over > 0:
-        return 1.0 if sharp or over > 1 else over
-    return -1.0 if sharp or over < -1 else over
-
-
-@inlined
-def per_second(strength: float, delay: float) -> float:
-    """The rate at which evidence of this strength counts. With no delay, an instant is enough."""
-    if not strength:
-        return 0.0
-    return strength / delay if delay else math.inf
-
-
-@inlined
-def two_rates(strength: float, on_after: float, off_after: float) -> Rates:
-    """The rates of idle and active, for a strength from -1 (surely off) to 1 (surely on)."""
-    if strength > 0:
-        return per_second(strength, on_after), 0.0
-    return 0.0, per_second(-strength, off_after)
-
-
-class TimedDecoder(msgspec.Struct, omit_defaults=True, gc=False):
-    """One region. All of it can be stored with msgspec, if its stamps can."""
+class TimedDecoder(msgspec.Struct, gc=False):
+    """One region. `reach` a moment, and then `push` the rates that hold from there on."""
 
     costs: list[float]  # of each label's survivor, above the cheapest: from 0 to PENALTY
-    label: int | None  # the last one decided
+    label: int  # the last one decided, or NO_LABEL
+    rested: int  # the last one to have had no rival. With two labels, that is `label`
     rates: Rates
-    stamp: Any = None
+    stamp: Any = None  # the caller's, for the present stretch
     paths: list[Path] = []  # each label's survivor; empty at rest, when nothing is undecided
     clock: float = 0.0  # up to when `costs` reach
     due: float = math.inf  # when a survivor next dies, and so a change may be decided
 
     @classmethod
-    def start(cls, labels: int, label: int | None = 0) -> Self:
-        """At rest on `label`. With None, the first label is free."""
-        costs = [0.0 if label in (each, None) else PENALTY for each in range(labels)]
-        return cls(costs, label, (0.0,) * labels)
+    def start(cls, labels: int, label: int = 0) -> Self:
+        """At rest on `label`. With NO_LABEL, the first label is free."""
+        costs = [0.0 if label in (each, NO_LABEL) else PENALTY for each in range(labels)]
+        return cls(costs, label, label, (0.0,) * labels)
 
-    @classmethod
-    def midway(cls, costs: Sequence[float], label: int, stamp: Any) -> Self:
-        """Go on from running costs that have been on their way from `label` since `stamp`."""
-        decoder = cls(list(costs), label, (0.0,) * len(costs), stamp)
-        decoder.paths = [() if each == label else ((each, stamp),) for each in range(len(costs))]
-        decoder._step(0.0)
-        return decoder
-
-    def push(self, clock: float, rates: Rates, stamp: Any = None) -> list[Change]:
-        """From `clock` on, costs grow at `rates`. Returns the changes decided by then."""
-        changes = self.advance(clock) if clock >= self.due else []
-        if rates == self.rates:
-            return changes
-        if self.paths:
-            seconds, self.clock = clock - self.clock, clock
-            changes += self._step(seconds)
-        self.clock, self.rates, self.stamp = clock, rates, clock if stamp is None else stamp
-        if was_resting := not self.paths:
-            if self.label is None:
-                self.paths = [((each, self.stamp),) for each in range(len(rates))]
-            elif rates[self.label]:
-                self.paths = [()] * len(rates)
+    def reach(self, clock: float) -> list[Change]:
+        """It is now `clock`. Returns the changes that have been decided by then."""
+        changes = []
+        while self.paths and self.clock < clock:
+            if self.due <= clock:
+                seconds = self._wait()
+                self.clock = self.due
             else:
-                self.due = math.inf
-                return changes
+                seconds = clock - self.clock
+                self.clock = clock
+            changes += self._step(seconds)
+            self._schedule()
+        if self.clock < clock:
+            self.clock = clock
+        return changes
+
+    def push(self, rates: Rates, stamp: Any) -> list[Change]:
+        """From now on, costs grow at `rates`. Returns the changes that this decides at once."""
+        if rates == self.rates:
+            return []
+        self.rates = rates
+        self.stamp = stamp
+        was_resting = not self.paths
+        if self.label == NO_LABEL and was_resting:
+            self.paths = [((each, stamp),) for each in range(len(rates))]
+        elif was_resting:
+            if not rates[self.label]:
+                return []
+            self.paths = [()] * len(rates)
         self._branch()
+        changes = []
         instant = rates.count(math.inf)  # an infinite rate needs no time
         if instant == len(rates) - 1:
-            changes += self._follow(rates.index(0.0), forced=False)
+            changes = self._follow(rates.index(0.0), forced=False)
         elif instant or not was_resting:
-            changes += self._step(0.0)
-        self.due = clock + self._wait()
+            changes = self._step(0.0)
+        self._schedule()
         return changes
 
-    def advance(self, clock: float) -> list[Change]:
-        """Nothing new has come, and it is now `clock`."""
-        changes = []
-        while self.due <= clock and self.due < math.inf:
-            seconds, self.clock = self._wait(), self.due
-            changes += self._step(seconds)
-            self.due = self.clock + self._wait()
-        return changes
-
-    def credit(self, seconds: float) -> None:
-        """Let the present stretch have lasted this much longer than the clock says."""
-        self.clock -= seconds
-        self.due -= seconds
-
-    def flush(self, clock: float) -> list[Change]:
+    def flush(self) -> list[Change]:
         """End the sequence on the cheapest path, and rest there."""
-        changes = self.push(clock, (0.0,) * len(self.costs))
+        changes = self.push((0.0,) * len(self.costs), self.stamp)
         if self.paths:
             changes += self._follow(self.costs.index(0.0), forced=False)
         return changes
 
-    def level(self, clock: float) -> float:
+    @property
+    def level(self) -> float:
         """From 0, at rest on the first of two labels, to 1, at rest on the second.
 
         With more labels, it is how far the nearest rival has come towards replacing `label`.
         """
-        costs = self._grown(clock - self.clock) if self.paths else self.costs
-        own = 0 if len(costs) == 2 else self.label or 0
-        rival = min(cost for each, cost in enumerate(costs) if each != own)
-        return min(max(costs[own] - rival + PENALTY, 0.0), 1.0)
+        costs = self.costs
+        if len(costs) == 2:
+            return costs[0] - costs[1] + PENALTY
+        own = max(self.label, 0)
+        return costs[own] - min(costs[:own] + costs[own + 1 :]) + PENALTY
 
     @property
     def open_stamps(self) -> list[Any]:
@@ -161,28 +127,33 @@ class TimedDecoder(msgspec.Struct, omit_defaults=True, gc=False):
     def _branch(self) -> None:
         """A label that is a whole penalty behind may switch from the cheapest, as of now."""
         cheapest = self.paths[self.costs.index(0.0)]
-        for each, cost in enumerate(self.costs):
+        for label, cost in enumerate(self.costs):
             if cost >= PENALTY:
-                self.paths[each] = (*cheapest, (each, self.stamp))
-
-    def _grown(self, seconds: float) -> list[float]:
-        return [
-            cost + (DECISIVE if rate == math.inf else rate * seconds)
-            for cost, rate in zip(self.costs, self.rates, strict=True)
-        ]
+                self.paths[label] = (*cheapest, (label, self.stamp))
 
     def _step(self, seconds: float) -> list[Change]:
         """Add a stretch's costs, and let each label switch from the cheapest where that pays."""
-        rates, paths = self.rates, self.paths
-        costs = self.costs = self._grown(seconds)
-        low, leading_rate, leader = min(zip(costs, rates, range(len(costs)), strict=True))
-        dead = 0
-        for each, rate in enumerate(rates):
-            cost = costs[each] - low
+        costs = self.costs
+        rates = self.rates
+        paths = self.paths
+        leader = 0
+        for label, rate in enumerate(rates):
+            costs[label] += DECISIVE if rate == math.inf else rate * seconds
+            if (costs[label], rate) < (costs[leader], rates[leader]):
+                leader = label
+        low = costs[leader]
+        leading_rate = rates[leader]
+        survivors = 0
+        for label, rate in enumerate(rates):
+            cost = costs[label] - low
             if cost >= PENALTY or (cost >= PENALTY - TOLERANCE and rate >= leading_rate):
-                cost, paths[each] = PENALTY, (*paths[leader], (each, self.stamp))
-                dead += 1
-            costs[each] = cost if cost > TOLERANCE**2 else 0.0
+                costs[label] = PENALTY
+                paths[label] = (*paths[leader], (label, self.stamp))
+            else:
+                costs[label] = cost if cost > TOLERANCE**2 else 0.0
+                survivors += 1
+        if survivors == 1 and not leading_rate:
+            return self._follow(leader, forced=False)
         if len(paths[leader]) > MAX_OPEN_CHANGES:
             return self._follow(leader, forced=True)
         changes = []
@@ -190,29 +161,35 @@ class TimedDecoder(msgspec.Struct, omit_defaults=True, gc=False):
             self.label, stamp = paths[leader][0]
             changes.append(Change(self.label, stamp, self.clock))
             paths = self.paths = [path[1:] for path in paths]
-        if dead == len(paths) - 1 and not leading_rate:
-            self.paths = []
         return changes
+
+    def _schedule(self) -> None:
+        self.due = math.inf
+        if self.paths:
+            # Always later than now, however little is left and however large the clock.
+            self.due = max(self.clock + self._wait(), math.nextafter(self.clock, math.inf))
 
     def _wait(self) -> float:
         """Seconds until some label falls a whole penalty behind another."""
         wait = math.inf
-        if self.paths:
-            labels = list(zip(self.costs, self.rates, strict=True))
-            _, leading_rate = min(labels)
-            for cost, rate in labels:
-                if rate and (cost < PENALTY or rate < leading_rate):
-                    for other, slower in labels:
-                        if slower < rate:
-                            wait = min(wait, (PENALTY - cost + other) / (rate - slower))
+        labels = list(zip(self.costs, self.rates))  # noqa: B905 - `strict` doubles its cost
+        _, leading_rate = min(labels)
+        for cost, rate in labels:
+            if rate and (cost < PENALTY or rate < leading_rate):
+                for other_cost, other_rate in labels:
+                    if other_rate < rate:
+                        until_behind = (PENALTY - cost + other_cost) / (rate - other_rate)
+                        if until_behind < wait:
+                            wait = until_behind
         return wait
 
     def _follow(self, leader: int, forced: bool) -> list[Change]:
         """Decide one survivor's changes, and drop the others."""
         changes = [Change(label, stamp, self.clock, forced) for label, stamp in self.paths[leader]]
-        self.label = leader
-        self.costs, self.paths = [PENALTY] * len(self.costs), []
+        self.label = self.rested = leader
+        self.costs = [PENALTY] * len(self.costs)
         self.costs[leader] = 0.0
+        self.paths = []
         if self.rates[leader]:
             self.paths = [()] * len(self.costs)
             self._branch()

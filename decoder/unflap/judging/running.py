@@ -1,22 +1,13 @@
-"""Decoding recorded costs as the daemon would, with the results laid end to end.
+"""Decoding recorded costs as the daemon would, with the results laid end to end."""
 
-Tuning tries thousands of settings, which is too many for the engine. So `timed` restates what a
-two-label `TimedDecoder` comes down to, a level between 0 and 1, as one compiled loop. Tests hold it
-to the decoder, and the settings that it leads to are replayed through the engine.
-"""
-
-import math
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from unflap.arrays import Flags, Floats, Ints
-from unflap.compiled import kernel
 from unflap.decoding.bank import DecoderBank
 from unflap.decoding.kernels import DECIDED, DELAY, FORCED, FRAME
-from unflap.decoding.timed import LONE_SAMPLE, TOLERANCE, Change, TimedDecoder, per_second
 from unflap.example import Example
 from unflap.model import NOMINAL_INTERVAL, Model
 
@@ -109,97 +100,3 @@ def online(models: Sequence[Model], examples: Sequence[Example]) -> list[Stream]
     """The decisions of models that share one scorer, each example in a fresh region."""
     costs = (models[0].costs_in_parts(example.frames, example.times) for example in examples)
     return [stream for stream, _ in decode(models, costs)]
-
-
-def timed(
-    strengths: Floats, timeline: Timeline, on_after: float, off_after: float, samples: Flags
-) -> Stream:
-    """Two labels, from readings that each stand until the next.
-
-    `samples` marks the readings that are samples, of which one alone never makes a change.
-    """
-    count = len(strengths)
-    labels, sent, late = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count)
-    _, seconds, opens = timeline
-    _timed(
-        strengths, seconds, opens, samples, float(on_after), float(off_after), labels, sent, late
-    )
-    return Stream(labels, sent, late)
-
-
-@kernel
-def _timed(
-    strengths: Floats, seconds: Floats, opens: Flags, samples: Flags, on_after: float,
-    off_after: float, labels: Ints, sent: Ints, late: Floats,
-) -> None:  # fmt: skip
-    label = side = began = 0  # `side` is the reading's sign
-    progress, allowance = 0.0, math.inf  # towards the other label; what this reading may still add
-    for at in range(len(strengths)):
-        if opens[at]:
-            label, side, progress, allowance = 0, 0, 0.0, math.inf
-        strength, before = strengths[at], side
-        side = int(strength > 0) - int(strength < 0)
-        delay = on_after if side > 0 else off_after
-        if samples[at]:
-            allowance = LONE_SAMPLE if side != before and delay > 0 else math.inf
-        gain, left = 0.0, 1 - progress
-        if side:
-            gain = min(abs(strength) * seconds[at] / delay, allowance) if delay else math.inf
-            allowance -= min(gain, 1.0)
-        if side == (-1 if label else 1):  # the reading speaks against the label
-            if not progress and side != before:
-                began = at
-            progress += gain
-        else:
-            progress = progress - gain if progress - gain > TOLERANCE else 0.0
-        labels[at], sent[at], late[at] = label, at, 0.0
-        ends = at + 1 == len(strengths) or opens[at + 1]
-        if ends and progress < 1 - TOLERANCE:  # the end takes the cheaper path
-            cheaper = progress > 0.5 or (progress == 0.5 and label == 1)
-            left, progress = 0.0, 1.0 if cheaper else 0.0
-        if progress >= 1 - TOLERANCE:
-            label, progress = 1 - label, 0.0
-            wait = left * delay / abs(strength) if left else 0.0
-            for earlier in range(began, at + 1):
-                labels[earlier], sent[earlier], late[earlier] = label, at, wait
-
-
-def timed_classes(
-    costs: Floats, timeline: Timeline, on_after: float, off_after: float, samples: Flags,
-    rest: int | None,
-) -> Stream:  # fmt: skip
-    """The same for any labels, from `costs` (T, K) between 0 and 1. `rest` is the label `idle`."""
-    count = len(costs)
-    labels, sent, late = np.full(count, rest or 0), np.arange(count), np.zeros(count)
-    for start, stop in pairwise([*np.flatnonzero(timeline.opens).tolist(), count]):
-        clocks = np.maximum.accumulate(timeline.clocks[start:stop])
-        readings = zip(
-            clocks.tolist(), costs[start:stop].tolist(), samples[start:stop], strict=True
-        )
-        changes = _changes(readings, TimedDecoder.start(costs.shape[1], rest), on_after, off_after)
-        ends = [*(change.stamp for change in changes[1:]), stop - start]
-        for change, end in zip(changes, ends, strict=False):
-            last = int(np.searchsorted(clocks, change.clock, "right")) - 1
-            run = slice(start + change.stamp, start + end)
-            labels[run], sent[run] = change.label, start + last
-            late[run] = change.clock - clocks[last]
-    return Stream(labels, sent, late)
-
-
-def _changes(
-    readings: Iterable[tuple[float, list[float], bool]], decoder: TimedDecoder, on_after: float,
-    off_after: float,
-) -> list[Change]:  # fmt: skip
-    """Each is stamped with the number of the reading that began it."""
-    changes, rest, still = [], decoder.label, decoder.rates
-    best, until, clock = None, math.inf, 0.0
-    for at, (clock, costs, is_sample) in enumerate(readings):
-        if until < clock:
-            changes += decoder.push(until, still, at)
-        delay = off_after if rest is not None and not costs[rest] else on_after
-        rates = tuple([per_second(cost, delay) for cost in costs])
-        if is_sample:
-            is_lone = costs.index(0) != best and 0 < max(rates) < math.inf
-            best, until = costs.index(0), clock + LONE_SAMPLE / max(rates) if is_lone else math.inf
-        changes += decoder.push(clock, rates if clock < until else still, at)
-    return changes + decoder.flush(clock)

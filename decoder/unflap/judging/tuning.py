@@ -7,7 +7,7 @@ run once over all the examples, and `validation.Candidates` chooses among them.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
@@ -16,7 +16,9 @@ import numpy as np
 
 from unflap.arrays import Flags, Floats
 from unflap.compiled import compile_now
+from unflap.decoding.series import decode_sequences
 from unflap.errors import InputError
+from unflap.evidence import NO_LABEL, Delays, Weighing, reads_scores, scores_from_costs
 from unflap.example import Example
 from unflap.judging import grids, rivals, running
 from unflap.judging.measures import LEVEL, SECONDS, Judge, Measures, Outcome, idle_label, summarise
@@ -51,6 +53,7 @@ class Timing(NamedTuple):
     hysteresis: float = 0.0
     samples: bool = False  # reports = "samples"
     graded: bool = False  # it has a `scale`; without one, any reading of a `score` counts fully
+    triggers: bool = False  # they are forgotten over `off_after`
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,7 @@ def tune(
     timing: Timing | None = None,
     only_frames: bool = False,
     cautious: bool = True,
+    confirm: Callable[[dict[str, Any]], Stream] | None = None,
 ) -> Tuning:
     """Maximise event F1 plus accuracy. The scorer is not refitted.
 
@@ -99,16 +103,25 @@ def tune(
     the mean time. The settings named in `fixed` keep their values. With `timing`, only settings in
     seconds are tried, and each reading weighs as much as it lasts. Unless `cautious`, any gain
     replaces the given settings: that suits labels that are their own output with a few corrections.
+
+    `confirm` runs the examples through the real thing, with some settings changed as in
+    `Tuning.settings`. All of the decoder's results are then its results.
     """
     has_times = running.times(examples) is not None
     limit = _limit(max_delay, max_seconds, has_times)
     _check(model, examples)
     with compile_now():
         search = _Search(model, examples, fixed, timing)
-        given = search.untuned()
+        given = search.judge.tally(*confirm({})) if confirm else search.untuned()
         only_frames = only_frames or bool({"penalty", "lag"} & {*fixed})
         in_frames, in_seconds, by_rival = search.run(only_frames, progress)
-    methods = {DECODER: Candidates([*in_frames, *in_seconds], given, cautious)}
+
+    def confirmed(chosen: Settings) -> Floats:
+        assert confirm
+        return search.judge.tally(*confirm(search.complete(chosen)))
+
+    own = [*in_frames, *in_seconds]
+    methods = {DECODER: Candidates(own, given, cautious, confirmed if confirm else None)}
     methods |= {name: Candidates([grid]) for name, grid in by_rival.items()}
 
     def choose(limit: Limit) -> dict[str, Choice]:
@@ -116,19 +129,15 @@ def tune(
 
     choices = choose(limit)
     settings = choices[DECODER].settings
-    tuned = search.model if settings else model
-    if in_frames:
-        best = settings
-        if "on_after" in settings:
-            best = Candidates(in_frames, given, cautious).choose(limit).settings
-        tuned = search.model.replace(**best) if best else model
-        if best and "lag" not in fixed:
-            tuned = _with_shortest_lag(tuned, examples)
+    if not in_frames:
+        tuned = (search.model if settings else model).replace(threshold=settings.get("threshold"))
+    elif "on_after" in settings:
+        tuned = search.in_frames(Candidates(in_frames, given, cautious).choose(limit).settings)
     else:
-        tuned = tuned.replace(threshold=settings.get("threshold"))
+        tuned = search.in_frames(settings)
     return Tuning(
         tuned,
-        search.complete(settings, tuned),
+        search.complete(settings),
         not settings,
         choices,
         {each.most: choose(each) for each in _tighter_limits(choices, has_times)},
@@ -209,6 +218,7 @@ class _Search:
         self._margin = grids.margins(model, examples)
 
         self._fresh = ~np.isnan(self._margin)
+        self._samples = self._fresh if self._timing.samples else self._fresh[:0]
         # With only two readings, no threshold or band between them differs from another.
         readings = np.unique(self._margin[self._fresh])
         self._varies = self._two_labels and not (len(readings) == 2 and readings.prod() < 0)
@@ -241,16 +251,30 @@ class _Search:
         given = self._given
         if not self._timed:
             return self.judge.tally(*running.online([given], self._examples)[0])
-        on_after, off_after, band, *_ = self._timing
-        evidence = self._evidence(given, grids.margins(given, self._examples), band)
-        return self.judge.tally(*self._decode(evidence, on_after, off_after))
+        timing = self._timing
+        scores = self._scores(given, grids.margins(given, self._examples))
+        stream = self._decode(given, scores, timing.hysteresis, timing.on_after, timing.off_after)
+        return self.judge.tally(*stream)
 
-    def complete(self, chosen: Settings, tuned: Model) -> dict[str, Any]:
-        """The chosen settings, with those that they rest on."""
-        scorer, timing = (self.model if chosen else tuned).scorer, self._timing
+    def in_frames(self, chosen: Settings) -> Model:
+        """The model with these settings in frames."""
+        if not chosen:
+            return self._given
+        tuned = self.model.replace(**chosen)
+        return tuned if "lag" in self._fixed else _with_shortest_lag(tuned, self._examples)
+
+    def complete(self, chosen: Settings) -> dict[str, Any]:
+        """The chosen settings, with those that they rest on. Delays that stay need no change."""
+        if self._timed and not chosen:
+            return {}
+        scorer = (self.model if chosen else self._given).scorer
+        timing = self._timing
         in_frames = not self._timed and "on_after" not in chosen
-        found: dict[str, Any] = {"penalty": tuned.penalty, "lag": tuned.lag}
-        if not in_frames:
+        found: dict[str, Any]
+        if in_frames:
+            tuned = self.in_frames(chosen)
+            found = {"penalty": tuned.penalty, "lag": tuned.lag}
+        else:
             found = {
                 name: getattr(timing, name) for name in ("on_after", "off_after", "hysteresis")
             }
@@ -315,35 +339,39 @@ class _Search:
     def _in_seconds(
         self, model: Model, margin: Floats, bands: Sequence[float], waits: Sequence[float]
     ) -> Runs:
-        for band in bands:
-            evidence = self._evidence(model, margin, band)
-            for on, off in product(
-                self._values("on_after", waits), self._values("off_after", waits)
-            ):
-                settings = {"on_after": on, "off_after": off, "hysteresis": band}
-                given = {name: value for name, value in settings.items() if value is not None}
-                yield given, self._decode(evidence, on, off)
+        scores = self._scores(model, margin)
+        on_delays = self._values("on_after", waits)
+        off_delays = self._values("off_after", waits)
+        for band, on, off in product(bands, on_delays, off_delays):
+            settings = {"on_after": on, "off_after": off, "hysteresis": band}
+            given = {name: value for name, value in settings.items() if value is not None}
+            yield given, self._decode(model, scores, band, on, off)
 
-    def _evidence(self, model: Model, margin: Floats, band: float) -> Floats:
-        """What the daemon makes of each standing reading: a strength, or a cost for each label."""
-        scorer = model.scorer
-        if not self._two_labels:
-            costs = np.concatenate([model.costs(each.frames) for each in self._examples])
-            evidence = costs - costs.min(axis=1, keepdims=True)
-            evidence = np.where(evidence > band, evidence, 0)
-        elif isinstance(scorer, Score):
-            over = np.where(np.abs(margin) > band, margin, 0)
-            evidence = 2 * over / abs(scorer.scale) if self._timing.graded else np.sign(over)
+    def _scores(self, model: Model, margin: Floats) -> Floats:
+        """Those of the reading that stands at each frame."""
+        if reads_scores(model):
+            scores = np.concatenate([each.frames for each in self._examples], dtype=np.float64)
+        elif self._two_labels:
+            scores = margin
         else:
-            evidence = scorer.strengths(margin, band)
-        return np.asarray(np.nan_to_num(evidence.clip(-1, 1))[self._standing])
+            costs = np.concatenate([model.costs(each.frames) for each in self._examples])
+            scores = scores_from_costs(model, costs)
+        return np.ascontiguousarray(scores.reshape(len(scores), -1)[self._standing])
 
-    def _decode(self, evidence: Floats, on_after: float, off_after: float | None) -> Stream:
-        delays = on_after, on_after if off_after is None else off_after
-        samples = self._fresh & self._timing.samples
-        if self._two_labels:
-            return running.timed(evidence, self._timeline, *delays, samples)
-        return running.timed_classes(evidence, self._timeline, *delays, samples, self._rest)
+    def _decode(
+        self, model: Model, scores: Floats, band: float, on_after: float, off_after: float | None
+    ) -> Stream:
+        idle = 0 if self._two_labels else self._rest
+        delays = Delays.net(
+            on_after,
+            on_after if off_after is None else off_after,
+            NO_LABEL if idle is None else idle,
+        )
+        if self._timing.triggers and on_after:
+            delays = delays._replace(forget_after=delays.off_after)
+        weighing = Weighing.of(model, band, self._timing.graded)
+        _, seconds, opens = self._timeline
+        return Stream(*decode_sequences(scores, seconds, opens, self._samples, weighing, delays))
 
     def _hysteresis(self, margin: Floats) -> Runs:
         for band in self._bands:

@@ -8,11 +8,12 @@ is then made again from the tallies of the others.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
-from unflap.arrays import Floats, Ints
+from unflap.arrays import Flags, Floats, Ints
 from unflap.errors import InputError
 from unflap.example import Example
 from unflap.judging import running
@@ -32,6 +33,7 @@ from unflap.judging.measures import (
 from unflap.model import Model
 
 FOLDS = 5
+_MOST_ATTEMPTS = 2  # at confirming, for one choice
 _LATER_GRID, _NEIGHBOURS, _BY_FAR = 0.3, 0.5, 3  # margins, in standard errors
 
 Settings = dict[str, float]
@@ -147,13 +149,20 @@ class Candidates:
     """
 
     def __init__(
-        self, grids: Sequence[Grid], given: Floats | None = None, cautious: bool = True
+        self,
+        grids: Sequence[Grid],
+        given: Floats | None = None,
+        cautious: bool = True,
+        confirm: Callable[[Settings], Floats] | None = None,
     ) -> None:
         """`given` is the tally of the settings in use. Choosing those gives empty settings.
 
-        Unless `cautious`, any gain is enough to replace them.
+        Unless `cautious`, any gain is enough to replace them. If the grids' tallies are only
+        estimates, `confirm` gives the true one. A choice is then made of true tallies alone.
         """
         grids = grids if given is None else [[({}, given)], *grids]
+        self._confirm = confirm
+        self._confirmed = {0} if given is not None else set()
         self._has_given = given is not None
         self._by_far = _BY_FAR if cautious else 0
         self._settings = [settings for grid in grids for settings, _ in grid]
@@ -165,21 +174,34 @@ class Candidates:
         ]
 
     def choose(self, limit: Limit = NO_LIMIT) -> Choice:
-        tallies, totals = self._tallies, self._tallies.sum(axis=1)
+        tallies = self._tallies
         folds = np.arange(tallies.shape[1])
-        picks = [self._best(totals - tallies[:, fold], limit) for fold in folds]
-        best = self._best(totals, limit)
+        picks = [self._pick(folds != fold, limit) for fold in folds]
+        best = self._pick(folds >= 0, limit)
         return Choice(
             self._settings[best],
             fitted=Outcome.of(tallies[best]),
             held_out=Outcome.of(tallies[picks, folds]),
-            in_time=bool(mean_delay(totals[best], limit.column) <= limit.most),
+            in_time=bool(mean_delay(tallies[best].sum(axis=0), limit.column) <= limit.most),
         )
 
-    def _best(self, tallies: Floats, limit: Limit) -> int:
+    def _pick(self, folds: Flags, limit: Limit) -> int:
+        """The best in these folds. One that does worse than its estimate may lose its place."""
+        eligible = np.ones(len(self._tallies), np.bool_)
+        for attempt in count(1):
+            best = self._best(self._tallies[:, folds].sum(axis=1), limit, eligible)
+            if self._confirm is None or best in self._confirmed:
+                break
+            self._tallies[best] = self._confirm(self._settings[best])
+            self._confirmed.add(best)
+            if attempt == _MOST_ATTEMPTS:
+                eligible = np.isin(np.arange(len(eligible)), list(self._confirmed))
+        return best
+
+    def _best(self, tallies: Floats, limit: Limit, eligible: Flags) -> int:
         """The best within the limit, or nearest to it."""
         merits, delay = merit(tallies), mean_delay(tallies, limit.column)
-        allowed = delay <= max(limit.most, delay.min())
+        allowed = eligible & (delay <= max(limit.most, delay[eligible].min()))
         best, around = None, 0.0
         for start, neighbours in self._grids[self._has_given :]:
             level = start + np.flatnonzero(allowed[start : start + len(neighbours)])
@@ -202,10 +224,10 @@ class Candidates:
 
 def _bar(tally: Floats, errors: float) -> float:
     """The merit that beats this tally by so many standard errors of its event F1."""
-    count = tally[WANTED]
+    wanted = tally[WANTED]
     # One hit and one miss are added, since a perfect score on four episodes is far from certain.
-    f1 = (float(event_f1(tally)) * count + 1) / (count + 2)
-    return float(merit(tally)) + errors * math.sqrt(f1 * (1 - f1) / (count + 2)) + LEVEL
+    f1 = (float(event_f1(tally)) * wanted + 1) / (wanted + 2)
+    return float(merit(tally)) + errors * math.sqrt(f1 * (1 - f1) / (wanted + 2)) + LEVEL
 
 
 def _neighbours(candidates: Sequence[Settings]) -> Ints:

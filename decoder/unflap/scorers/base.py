@@ -3,7 +3,6 @@
 from typing import ClassVar
 
 import msgspec
-import numpy as np
 
 from unflap.arrays import Box, Floats, Ints, Memory, Shape, describe_shape
 from unflap.decoding.transitions import Transitions
@@ -66,11 +65,6 @@ class Scorer(
         A row of NaN says that the frame is no evidence at all.
         """
         raise NotImplementedError
-
-    def strengths(self, margin: Floats, hysteresis: float) -> Floats:
-        """What each margin says in a timed region, from -1 (surely off) to 1. NaN stays NaN."""
-        counted = np.where(margin < 0, margin / self.sure_of_idle, margin).clip(-1, 1)
-        return np.where(np.abs(margin) <= hysteresis, 0.0, counted)
 
     def box(self, state: int) -> Box | None:
         """Where in the frame a state puts the event, if it knows."""

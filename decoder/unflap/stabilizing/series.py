@@ -1,9 +1,7 @@
 """`stabilize`: a whole series at once.
 
 With delays, the result is what `TimedDecoder` would decide, with each change dated back to where
-it began. `viterbi` cannot give quite that. It breaks ties towards the lowest state, and whole
-seconds make ties common: five seconds of "on" must be enough for `on_after=5`. And it ends on the
-cheapest state, which would let half a delay make the last change.
+it began.
 """
 
 import math
@@ -14,24 +12,20 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from unflap.arrays import Floats, Ints
-from unflap.compiled import bare_kernel, on_stack, specialised
-from unflap.decoding.kernels import Pointers, first_minimum, trace
+from unflap.arrays import Floats
 from unflap.decoding.offline import viterbi
-from unflap.decoding.timed import DECISIVE, PENALTY, TOLERANCE
+from unflap.decoding.series import certain_labels
 from unflap.decoding.transitions import MAX_STATES, as_floats
 from unflap.errors import InputError
 from unflap.stabilizing.settings import (
-    NO_REST,
     Markov,
-    Rule,
     Settings,
     checked,
     column_of,
-    fill_rates,
     from_logs,
     has_delays,
     name_labels,
+    read_rule,
 )
 
 _OFF_WORDS = ("off", "false", "no", "0")  # each sorts before its opposite
@@ -69,10 +63,11 @@ def _stabilize(readings: ArrayLike, times: Any, given: dict[str, Any]) -> NDArra
         markov = Markov(given, len(labels))
         path = viterbi(markov.costs(table, first=True), markov.transitions)
     else:
-        rule = Rule.of(given, labels, width, timed=times is not None)
+        weighing, delays = read_rule(given, labels, width, timed=times is not None)
         timed = times is not None and has_delays(given)
         table = from_logs(table) if given.get("log") else table
-        path = _decode(table, _durations(times, count) if timed else np.empty(0), rule)
+        seconds = _durations(times, count) if timed else np.empty(0)
+        path = certain_labels(table, seconds, weighing, delays)
     if "labels" not in given:
         return path
     mixed = len(set(map(type, labels))) > 1
@@ -131,62 +126,3 @@ def _durations(times: Any, count: int) -> Floats:
         at = int(np.argmin((seconds >= 0) & (seconds < np.inf)))
         raise InputError(f"times must be in order, but {stamps[at + 1]} follows {stamps[at]}")
     return seconds
-
-
-def _decode(table: Floats, seconds: Floats, rule: Rule) -> Ints:
-    count, width = table.shape
-    path, back = np.empty(count, np.int64), np.empty((count, max(width, 2)), np.uint16)
-    if count:
-        forward = _forward(width if width <= 2 else 0)
-        leader = forward(table, seconds, rule, back)
-        decided, label = _last_agreed(back)
-        if not decided:
-            label = leader if rule.rest == NO_REST else rule.rest
-        path[max(decided - 1, 0) :] = label
-        if decided:
-            trace(back[:decided], path[:decided], 0)
-    return path
-
-
-@specialised
-def _forward(fixed_width: int) -> Any:
-    def forward(table: Floats, seconds: Floats, rule: Rule, back: Pointers) -> int:
-        """Fill in where each label comes from after each reading. Returns the cheapest label."""
-        width = fixed_width or table.shape[1]
-        labels = 2 if fixed_width else width
-        reading = on_stack(width, np.float64)
-        costs, rates, leader = on_stack(labels, np.float64), on_stack(labels, np.float64), 0
-        for label in range(labels):
-            costs[label] = 0.0 if rule.rest == label or rule.rest == NO_REST else PENALTY
-        for frame in range(len(table)):
-            for column in range(width):
-                reading[column] = table[frame, column]
-            fill_rates(reading, rule, rates)
-            duration = seconds[frame] if len(seconds) else 1.0
-            for label in range(labels):
-                grown = rates[label] * duration  # NaN where an instant is enough
-                costs[label] += grown if grown < DECISIVE else DECISIVE
-            leader, low = first_minimum(costs)
-            for label in range(labels):
-                behind = costs[label] - low
-                costs[label] = behind if behind < PENALTY else PENALTY
-                back[frame, label] = label if behind < PENALTY - TOLERANCE else leader
-        return leader
-
-    return forward
-
-
-@bare_kernel
-def _last_agreed(back: Pointers) -> tuple[int, int]:
-    """How many readings all survivors agree on, and the label of the last of those."""
-    survivors = on_stack(back.shape[1], np.int64)
-    for label in range(len(survivors)):
-        survivors[label] = label
-    for frame in range(len(back) - 1, -1, -1):
-        agreed = True
-        for label in range(len(survivors)):
-            survivors[label] = back[frame, survivors[label]]
-            agreed &= survivors[label] == survivors[0]
-        if agreed:
-            return frame + 1, survivors[0]
-    return 0, 0

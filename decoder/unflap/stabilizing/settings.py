@@ -1,25 +1,23 @@
-"""The settings that `stabilize` and `Stabilizer` share, and the evidence that they make."""
+"""The settings that `stabilize` and `Stabilizer` share."""
 
 import math
 from collections.abc import Iterable
 from datetime import timedelta
 from numbers import Real
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from unflap.arrays import Floats
-from unflap.compiled import inlined
-from unflap.decoding.timed import per_second, strength, two_rates
 from unflap.decoding.transitions import Transitions, as_floats
 from unflap.durations import read_duration
 from unflap.errors import InputError
+from unflap.evidence import NO_LABEL, Delays, Weighing
 from unflap.scorers.base import IDLE
 
 Delay = float | str | timedelta
 USUAL_DELAY = 3.0  # sure readings
-NO_REST = -1
 _UNLIKELY = 0.001  # what a probability of 0 counts as, beside the next lowest
 _FOR_DELAYS = ("on_after", "off_after", "threshold", "scale", "hysteresis")
 
@@ -72,39 +70,31 @@ def column_of(name: Any, labels: list[Any]) -> int:
     raise InputError(f"the reading {name!r} is none of the labels {labels}")
 
 
-class Rule(NamedTuple):
-    """How a reading becomes a rate of evidence. Kernels take it as it is."""
-
-    on_after: float
-    off_after: float
-    threshold: float
-    scale: float
-    hysteresis: float
-    sharp: bool  # any score beyond the threshold is sure
-    rest: int  # the label that it starts from and that `off_after` leads to, or NO_REST
-
-    @classmethod
-    def of(cls, given: dict[str, Any], labels: list[Any], width: int, timed: bool) -> "Rule":
-        delays = has_delays(given)
-        on_after = _delay(given, "on_after", 0.0 if delays else USUAL_DELAY, timed)
-        off_after = _delay(given, "off_after", 0.0 if delays and width == 1 else on_after, timed)
-        threshold, scale = _number(given, "threshold", 0.5), _number(given, "scale", 1.0)
-        hysteresis = _number(given, "hysteresis", 0.0)
-        if scale == 0 or hysteresis < 0:
-            raise InputError("scale must not be 0, and hysteresis must not be negative")
-        if width > 1 and "threshold" in given:
-            raise InputError("`threshold` is for scores; among classes, the highest wins")
-        rest = labels.index(IDLE) if IDLE in labels and width > 1 else 0
-        # The alphabet does not say which of two names is off.
-        if IDLE not in labels and (len(labels) > 2 or given.get("unordered")):
-            rest = NO_REST
-            if "off_after" in given:
-                raise InputError(
-                    f"`off_after` is for changes to {IDLE!r}, and no label is so named; "
-                    "with two classes, pass labels=[off, on]"
-                )
-        sharp = delays and "scale" not in given
-        return cls(on_after, off_after, threshold, scale, hysteresis, sharp, rest)
+def read_rule(
+    given: dict[str, Any], labels: list[Any], width: int, timed: bool
+) -> tuple[Weighing, Delays]:
+    """How readings of `width` numbers count, under these settings."""
+    delayed = has_delays(given)
+    on_after = _delay(given, "on_after", 0.0 if delayed else USUAL_DELAY, timed)
+    off_after = _delay(given, "off_after", 0.0 if delayed and width == 1 else on_after, timed)
+    threshold = _number(given, "threshold", 0.5)
+    scale = _number(given, "scale", 1.0)
+    hysteresis = _number(given, "hysteresis", 0.0)
+    if scale == 0 or hysteresis < 0:
+        raise InputError("scale must not be 0, and hysteresis must not be negative")
+    if width > 1 and "threshold" in given:
+        raise InputError("`threshold` is for scores; among classes, the highest wins")
+    idle = labels.index(IDLE) if IDLE in labels and width > 1 else 0
+    # The alphabet does not say which of two names is off.
+    if IDLE not in labels and (len(labels) > 2 or given.get("unordered")):
+        idle = NO_LABEL
+        if "off_after" in given:
+            raise InputError(
+                f"`off_after` is for changes to {IDLE!r}, and no label is so named; "
+                "with two classes, pass labels=[off, on]"
+            )
+    sharp = delayed and "scale" not in given
+    return Weighing(threshold, scale, hysteresis, sharp), Delays.net(on_after, off_after, idle)
 
 
 def has_delays(given: dict[str, Any]) -> bool:
@@ -139,28 +129,6 @@ def from_logs(logs: Floats) -> Floats:
         shares = np.exp(logs - np.fmax.reduce(logs, axis=1, keepdims=True))
         chances: Floats = shares / np.nansum(shares, axis=1, keepdims=True)
     return chances
-
-
-@inlined
-def fill_rates(reading: Any, rule: Rule, rates: Any) -> None:
-    """How fast each label's cost grows while a reading stands. Lists will do for the arrays."""
-    if len(reading) == 1:
-        evidence = strength(reading[0] - rule.threshold, rule.scale, rule.hysteresis, rule.sharp)
-        rates[0], rates[1] = two_rates(evidence, rule.on_after, rule.off_after)
-        return
-    best = -math.inf
-    for label in range(len(rates)):
-        rates[label] = reading[label] if rule.scale > 0 else -reading[label]
-        best = rates[label] if rates[label] > best else best
-    resting = rule.rest != NO_REST and best - rates[rule.rest] <= rule.hysteresis
-    delay = rule.off_after if resting else rule.on_after
-    for label in range(len(rates)):
-        behind = best - rates[label]
-        if best == -math.inf or rates[label] == best or behind <= rule.hysteresis:
-            rates[label] = 0.0
-        else:  # a label without a number is as bad as can be
-            cost = behind / abs(rule.scale)
-            rates[label] = per_second(cost if cost < 1 else 1.0, delay)
 
 
 class Markov:

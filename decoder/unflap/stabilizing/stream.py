@@ -10,17 +10,16 @@ from unflap.decoding.decoder import Decoder
 from unflap.decoding.timed import Change, TimedDecoder
 from unflap.decoding.transitions import as_floats
 from unflap.errors import InputError
+from unflap.evidence import NO_LABEL, fill_evidence, fill_rates
 from unflap.stabilizing.settings import (
-    NO_REST,
     Markov,
-    Rule,
     Settings,
     checked,
     column_of,
-    fill_rates,
     from_logs,
     has_delays,
     name_labels,
+    read_rule,
 )
 
 _LAG = 256  # readings, with `transitions`
@@ -47,7 +46,7 @@ class Stabilizer:
         self._timed: bool | None = None
         self._origin: Any = None
         self._clock = 0.0
-        self._delays: TimedDecoder | None = None
+        self._timed_decoder: TimedDecoder | None = None
         self.label: Any = self._labels[0]
         self.changes: list[LabelChange] = []
 
@@ -64,11 +63,13 @@ class Stabilizer:
         clock = self._read_clock(time)
         stamp = self._count if time is None else time
         self._count += 1
-        if decoder := self._delays:
+        if decoder := self._timed_decoder:
             if self._log:
                 numbers = from_logs(np.array([numbers]))[0].tolist()
-            fill_rates(numbers, self._rule, self._rates)
-            changes = decoder.push(clock, tuple(self._rates), stamp)
+            changes = decoder.reach(clock)
+            fill_evidence(numbers, self._weighing, self._evidence)
+            fill_rates(self._evidence, self._delays, decoder.rested, self._rates)
+            changes += decoder.push(tuple(self._rates), stamp)
             until = clock if self._timed and self._by_clock else clock + 1
             return self._settle(decoder, changes, until)
         return self._update_markov(numbers, stamp) if numbers else self.label
@@ -76,16 +77,16 @@ class Stabilizer:
     def advance(self, time: Any) -> Any:
         """Nothing new has come, and it is now `time`. Returns the label."""
         clock = self._read_clock(time)
-        if self._delays and self._by_clock:
-            return self._settle(self._delays, [], clock)
+        if self._timed_decoder and self._by_clock:
+            return self._settle(self._timed_decoder, [], clock)
         self.changes = []
         return self.label
 
     @property
     def due_in(self) -> float:
         """Seconds from the last call until the label may change without a reading, or infinity."""
-        if self._delays and self._timed and self._by_clock:
-            return self._delays.due - self._clock
+        if self._timed_decoder and self._timed and self._by_clock:
+            return self._timed_decoder.due - self._clock
         return math.inf
 
     def _numbers(self, reading: Any) -> list[float]:
@@ -115,10 +116,13 @@ class Stabilizer:
             self._open: list[Any] = []  # the stamps of the undecided readings
             self._decided = False
         else:
-            self._rule = Rule.of(self._given, labels, width, timed)
-            rest = None if self._rule.rest == NO_REST else self._rule.rest
-            self._delays, self._rates = TimedDecoder.start(len(labels), rest), [0.0] * len(labels)
-            self.label, self._guessing = labels[rest or 0], rest is None
+            self._weighing, self._delays = read_rule(self._given, labels, width, timed)
+            idle = self._delays.idle
+            self._timed_decoder = TimedDecoder.start(len(labels), idle)
+            self._evidence = [0.0] * len(labels)
+            self._rates = [0.0] * len(labels)
+            self.label = labels[max(idle, 0)]
+            self._guessing = idle == NO_LABEL
         self._labels, self._width = labels, width
 
     def _read_clock(self, time: Any) -> float:
@@ -145,7 +149,7 @@ class Stabilizer:
 
     def _settle(self, decoder: TimedDecoder, changes: list[Change], clock: float) -> Any:
         if decoder.due <= clock + _ROUNDING:
-            changes += decoder.advance(clock + _ROUNDING)
+            changes += decoder.reach(max(clock, decoder.due))
         if changes:
             self.changes = [LabelChange(self._labels[each.label], each.stamp) for each in changes]
             self.label, self._guessing = self.changes[-1].label, False

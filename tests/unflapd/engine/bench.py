@@ -7,7 +7,7 @@ import msgspec
 from unflapd.config import Config, Source
 from unflapd.config.duration import Delay, Duration
 from unflapd.engine import Engine
-from unflapd.engine.events import Alert, Availability, Rejected, State
+from unflapd.engine import Alert, Availability, Rejected, State
 from unflapd.messages import Message
 
 EPOCH = 1_800_000_000.0

@@ -4,7 +4,7 @@ import pytest
 from tests.unflapd.engine.bench import EPOCH, Bench, source
 from unflap import coverage
 from unflap.training import train
-from unflapd.engine.events import Alert, Decided, Gap, Missed
+from unflapd.engine import Alert, Decided, Gap, Missed
 
 
 def test_an_alert_belongs_to_the_frame_where_the_change_happened():

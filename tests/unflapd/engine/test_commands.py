@@ -2,7 +2,7 @@ import pytest
 
 from tests.unflapd.engine.bench import EPOCH, Bench, source
 from tests.unflapd.engine.test_gaps import room
-from unflapd.engine.events import Alert, Disputed, State
+from unflapd.engine import Alert, Disputed, State
 
 
 def test_a_mute_marks_alerts_outlasts_a_restart_and_ends_by_itself():

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.unflapd.engine.bench import EPOCH, Bench, source
-from unflapd.engine.events import Alert
+from unflapd.engine import Alert
 
 # Watts and minutes.
 DISHWASHER = [(2000, 30), (3, 4), (100, 40), (3, 24), (15, 0.5)]

@@ -4,7 +4,7 @@ import pytest
 
 from tests.unflapd.engine.bench import EPOCH, Bench, source
 from unflapd.config.duration import Duration
-from unflapd.engine.events import Alert, Forgotten
+from unflapd.engine import Alert, Forgotten
 
 
 def test_a_region_that_is_forgotten_closes_its_episode_and_makes_room():

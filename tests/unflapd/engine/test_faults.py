@@ -9,9 +9,9 @@ from tests.unflapd.engine.bench import EPOCH, Bench, message, source
 from unflap import DecoderBank, coverage
 from unflap.decoding.timed import TimedDecoder
 from unflap.scorers.score import Score
-from unflapd.engine.events import Alert, Rejected
-from unflapd.engine.feed import Feed
-from unflapd.engine.output import Observer
+from unflapd.engine import Alert, Rejected
+from unflapd.engine import Feed
+from unflapd.engine import Observer
 from unflapd.payloads import Reader
 
 POISON = 0.875

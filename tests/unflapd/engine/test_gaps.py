@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.unflapd.engine.bench import EPOCH, Bench, message, source
-from unflapd.engine.events import Alert, Availability, Decided
+from unflapd.engine import Alert, Availability, Decided
 
 STATUS, OWN = "device/{region}/status", "device/a/status"
 HOUR = 3600

@@ -5,7 +5,7 @@ import pytest
 
 from tests.unflapd.engine.bench import Bench, source
 from tests.unflapd.engine.test_gaps import room
-from unflapd.engine.events import Alert, Appeared, Decided
+from unflapd.engine import Alert, Appeared, Decided
 from unflapd.limits import MAX_INPUTS
 
 DOOR = source(topic="door", region="r", role="door", off_after="2m")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.unflapd.engine.bench import EPOCH, Bench, message, source
 from tests.unflapd.engine.test_restarts import three_ways
 from unflap import viterbi
-from unflapd.engine.events import Alert
+from unflapd.engine import Alert
 
 # Roots of primes, so that no sum of pauses equals a delay and the cheapest path has no tie.
 PAUSES = st.sampled_from([0.1 * 2**0.5, 3**0.5, 2 * 5**0.5, 9 * 7**0.5])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.unflapd.engine.bench import EPOCH, Bench, message, source
 from unflap import coverage, load_model
 from unflap.training import train
-from unflapd.engine.events import Alert, Decided, Gap, Rejected
+from unflapd.engine import Alert, Decided, Gap, Rejected
 
 
 def three_ways(make_bench, messages):

@@ -5,7 +5,7 @@ import time
 
 from unflapd.config import load_config
 from unflapd.engine import Engine
-from unflapd.engine.events import Alert
+from unflapd.engine import Alert
 from unflapd.history.archive import Archive
 from unflapd.history.keeper import history_folder
 from unflapd.history.past import Past

@@ -4,7 +4,7 @@ import pytest
 
 from tests.live import until
 from tests.unflapd.notify.bench import alert, table
-from unflapd.engine.events import Availability, Forgotten, State
+from unflapd.engine import Availability, Forgotten, State
 from unflapd.notify import alertmanager as module
 
 

@@ -15,7 +15,7 @@ from structlog.testing import capture_logs
 from tests.live import until
 from tests.unflapd.notify.bench import alert, table
 from tests.unflapd.notify.targets import Webhook, count_alerts
-from unflapd.engine.events import Appeared, Availability
+from unflapd.engine import Appeared, Availability
 from unflapd.messages import Message
 from unflapd.notify import apprise, backlog
 

@@ -9,7 +9,7 @@ from tests.live import PATIENCE, until
 from tests.unflapd.recordings.reading import recording
 from unflap import InputError
 from unflapd.messages import Message
-from unflapd.recordings import Elapsed
+from unflapd.recordings import Time
 from unflapd.recordings.capture import capture_line, opening_line
 
 OPENING = opening_line(100.0)
@@ -26,7 +26,7 @@ def test_any_message_comes_back_byte_for_byte(tmp_path_factory, topic, payload, 
     message = Message(topic, payload, 101.25, 1.25, kept)
     path = tmp_path_factory.getbasetemp() / "any.jsonl"
     path.write_bytes(OPENING + capture_line(message))
-    assert list(recording(path)) == [Elapsed(100, 0), message]
+    assert list(recording(path)) == [Time(100, 0), message]
 
 
 def test_a_capture_opens_wherever_its_last_line_is_cut(saved):
@@ -40,7 +40,7 @@ def test_a_capture_opens_wherever_its_last_line_is_cut(saved):
     ("content", "cause"),
     [
         (OPENING.replace(b'"version":1', b'"version":2'), "version 2 capture"),
-        (OPENING + capture_line(Elapsed(105, 5)) + OPENING, "line 3: the clock goes back"),
+        (OPENING + capture_line(Time(105, 5)) + OPENING, "line 3: the clock goes back"),
         (OPENING + b'{"time": 1, "clock": 1, "topic": "a"}\n', "line 2: a message needs"),
     ],
 )

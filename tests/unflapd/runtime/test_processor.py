@@ -5,7 +5,7 @@ from structlog.testing import capture_logs
 
 from unflapd.config import Config, Source
 from unflapd.engine import Engine
-from unflapd.engine.events import Alert, Rejected
+from unflapd.engine import Alert, Rejected
 from unflapd.messages import Message
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import Topics

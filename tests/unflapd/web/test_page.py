@@ -23,7 +23,7 @@ from tests.unflapd.web.looking import PAINTED, PHONE, SIDEWAYS, WIDTHS, lane, po
 from tests.unflapd.web.served import serving
 from unflapd.config import load_config
 from unflapd.engine import Engine
-from unflapd.engine.events import Alert
+from unflapd.engine import Alert
 from unflapd.history.labels import Labels
 from unflapd.tools.demo import devices, live
 from unflapd.tools.demo.devices import Sent

@@ -12,7 +12,8 @@ import msgspec
 
 from unflapd.config import Config, load_config
 from unflapd.config.schema import EMBEDDED, Http
-from unflapd.history.keeper import prefill
+from unflapd.engine import Engine
+from unflapd.history.recorder import Recorder, history_folder
 from unflapd.loop import stop_signal
 from unflapd.messages import Message
 from unflapd.mqtt.client import connect
@@ -54,6 +55,20 @@ async def stream() -> None:
 def as_messages(sent: Sequence[Sent]) -> list[Message]:
     start, encode = sent[0].time, msgspec.json.encode
     return [Message(topic, encode(payload), at, at - start) for at, topic, payload in sent]
+
+
+def prefill(config: Config, messages: Sequence[Message]) -> dict[str, bytes]:
+    """Make up a history. Returns the records from which a daemon can go on."""
+    recorder = Recorder(config, history_folder(config))
+    engine = Engine(config, trace=recorder.trace)
+    recorder.start(engine, messages[0].time)
+    for _, minute in itertools.groupby(messages, lambda message: message.clock // 60):
+        batch = list(minute)
+        engine.process(batch)
+        recorder.tick(batch[-1].time)
+        recorder.wait()
+    recorder.writer.close(patience=None)
+    return engine.snapshot()
 
 
 def leave_past(config: Config, folder: Path, sent: Sequence[Sent]) -> None:

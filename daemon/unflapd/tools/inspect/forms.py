@@ -17,7 +17,18 @@ from unflapd.payloads.words import NO_STATE, word_of
 from unflapd.tools.inspect import entities, raw
 from unflapd.tools.inspect.entities import Settings
 
-READ_SETTINGS = ("field", "select", "on", "encoding", "dtype", "shape", "valid_range", "mask")
+READ_SETTINGS = (
+    "unit",
+    "time_field",
+    "field",
+    "select",
+    "on",
+    "encoding",
+    "dtype",
+    "shape",
+    "valid_range",
+    "mask",
+)
 SCORE_KEYS = ("score", "confidence", "probability")
 _FILES = {binary.JPEG: "JPEG", binary.PNG: "PNG", binary.NPY: ".npy"}
 _IMAGE_SIDE = 64

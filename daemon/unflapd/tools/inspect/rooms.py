@@ -64,7 +64,9 @@ def assign_regions(
 
 
 def _can_be_joined(source: Source | None) -> bool:
-    return bool(source and source.timed and not source.naming_levels and not source.zones)
+    return bool(
+        source and source.has_time_settings and not source.naming_levels and not source.zones
+    )
 
 
 def _reader_of(entity: Entity, sources: list[Source]) -> Source | None:

@@ -14,7 +14,7 @@ from unflap.compiled import compile_now
 from unflap.judging.measures import Judge, Measures, idle_label, measure, summarise
 from unflap.judging.running import through_gaps
 from unflapd.tools.replay.loading import Loader
-from unflapd.tools.replay.rerun import Rerun, offline
+from unflapd.tools.replay.rerun import Rerun, offline, verdicts
 from unflapd.tools.replay.tracks import Track
 
 VERDICTS = ("truth", "majority", "independent", "offline", "online")
@@ -172,8 +172,9 @@ def compare(loader: Loader) -> Comparison:
 
 def _compare(track: Track, truth: Ints, names: Sequence[str]) -> Iterator[Compared]:
     margin, alone = _alone(track)
-    online, delay, forced = track.verdicts.array().T
-    labels = _places(track, names)[np.stack([truth, alone, offline(track, track.model), online])]
+    path = offline(track, track.model)
+    online, delay, forced = verdicts(track, path).T
+    labels = _places(track, names)[np.stack([truth, alone, path, online])]
     seconds = track.seconds
     for span in track.spans:
         if span.stop > track.lead_in:
@@ -181,15 +182,24 @@ def _compare(track: Track, truth: Ints, names: Sequence[str]) -> Iterator[Compar
             truth, alone, off, on = labels[:, at]
             alone = through_gaps(alone, np.isnan(margin[at]))
             yield Compared(
-                track, at, track.first_frame + at.start, truth, alone, off, on, delay[at],
-                forced[at] > 0, margin[at], seconds[at],
-            )  # fmt: skip
+                track,
+                at,
+                track.first_frame + at.start,
+                truth,
+                alone,
+                off,
+                on,
+                delay[at],
+                forced[at] > 0,
+                margin[at],
+                seconds[at],
+            )
 
 
 def _alone(track: Track) -> tuple[Floats, Ints]:
     """Each frame's margin, which is NaN where it says nothing, and its own label."""
     if track.timed:
-        rates = track.values.array()
+        rates = track.values
         return np.where(rates.any(axis=1), 0.0, np.nan), rates.argmin(axis=1)
     margins, labels = zip(*map(track.model.judge, track.costs()), strict=True)
     return np.concatenate(margins), np.concatenate(labels)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple
+from datetime import datetime
 from itertools import compress, zip_longest
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ from unflap.arrays import Ints
 from unflap.judging.measures import Measures
 from unflap.model import NOMINAL_INTERVAL
 from unflapd.config.duration import say_duration
-from unflapd.history.differences import Difference
-from unflapd.history.entries import Published, local_time
+from unflapd.engine import Alert
+from unflapd.history.listing import local_time
 from unflapd.phrases import counted
 from unflapd.recordings.times import FIRST_EPOCH
+from unflapd.replay.differences import Difference
 from unflapd.runtime.publications import timestamp
 from unflapd.terminal import printable, show, table
 from unflapd.tools.replay.comparison import Compared, Comparison
@@ -48,11 +50,13 @@ def _figures_table(corner: str, headers: Sequence[str], rows: dict[str, tuple[An
 def show_report(
     comparison: Comparison,
     summary: dict[str, Any],
-    alerts: Sequence[Published],
+    alerts: Sequence[Alert],
     difference: Difference | None,
     against: Path | None,
 ) -> None:
     timed = all(sequence.track.has_times for sequence in comparison.sequences) or comparison.timed
+    if covered := summary.get("covered"):
+        show(f"{describe_coverage(covered)}\n")
     if not comparison.measures["truth"] and difference is None:
         show_alerts(alerts, timed)
     show_comparison(comparison)
@@ -65,6 +69,18 @@ def show_report(
     if difference:
         show_difference(difference, f"of {against}" if against else "that were published", timed)
     show_verdict(summary)
+
+
+def coverage_document(start: float, end: float, seconds: float, asked: float) -> dict[str, Any]:
+    span = {"start": timestamp(start), "end": timestamp(end), "seconds": round(seconds, 3)}
+    return span | {"asked": asked if asked < np.inf else None}
+
+
+def describe_coverage(covered: dict[str, Any]) -> str:
+    start, end = (datetime.fromisoformat(covered[key]).timestamp() for key in ("start", "end"))
+    asked = f" of the last {say_duration(covered['asked'])}" if covered["asked"] else ""
+    seconds = say_duration(covered["seconds"])
+    return f"The history covers {seconds}{asked}, from {local_time(start)} to {local_time(end)}."
 
 
 def show_comparison(comparison: Comparison) -> None:
@@ -123,7 +139,7 @@ def show_verdict(summary: dict[str, Any]) -> None:
         show(f"\n{found}, all forced: the lag is too short. {cure}", style="bold red")
 
 
-def show_alerts(alerts: Sequence[Published], timed: bool) -> None:
+def show_alerts(alerts: Sequence[Alert], timed: bool) -> None:
     """Unless the recording is `timed`, they are placed by their frames."""
     first = f", of which the first {_SHOWN_ALERTS}" if len(alerts) > _SHOWN_ALERTS else ""
     show(f"{counted(len(alerts), 'alert')}{first}{':' if alerts else '.'}\n")
@@ -138,7 +154,7 @@ def show_alerts(alerts: Sequence[Published], timed: bool) -> None:
         show("")
 
 
-def _when(alert: Published, timed: bool) -> str:
+def _when(alert: Alert, timed: bool) -> str:
     if not timed:
         return str(alert.frame)
     return local_time(alert.decided) if alert.decided > FIRST_EPOCH else f"{alert.decided:.1f} s"
@@ -184,7 +200,7 @@ def show_difference(difference: Difference, rival: str, timed: bool) -> None:
         show(f"…and {len(rows) - _SHOWN_CHANGES} more, which --json lists.")
 
 
-def _shift(before: Published, after: Published, timed: bool) -> str:
+def _shift(before: Alert, after: Alert, timed: bool) -> str:
     later = after.decided - before.decided
     if abs(later) < 0.001:
         return f"dated {say_duration(abs(after.time - before.time))} differently"
@@ -195,7 +211,7 @@ def _shift(before: Published, after: Published, timed: bool) -> str:
 
 
 def difference_document(difference: Difference) -> dict[str, Any]:
-    def brief(alert: Published) -> dict[str, Any]:
+    def brief(alert: Alert) -> dict[str, Any]:
         times = {"time": timestamp(alert.time), "decided": timestamp(alert.decided)}
         what = {"region": alert.region, "state": alert.state, "frame": alert.frame}
         return what | times | {"reason": alert.reason}

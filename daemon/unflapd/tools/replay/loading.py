@@ -1,11 +1,12 @@
 """From the files that a command was given, or from the history, to tracks with their labels."""
 
 import gc
+import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -15,197 +16,253 @@ from unflap import Example, InputError, Model
 from unflap.arrays import Ints
 from unflap.scorers.base import TWO_LABELS
 from unflapd import terminal
-from unflapd.config import Config, topics
-from unflapd.engine.output import Observer
-from unflapd.history.archive import Band, Trace
-from unflapd.history.entries import Entry, Published
-from unflapd.history.labels import Labels, resolved
-from unflapd.history.listing import open_archives
-from unflapd.history.playback import Playback
-from unflapd.messages import Frames, Refusal
+from unflapd.config import Config, Source, topics
+from unflapd.engine import Alert, Availability, Engine, Event, Feed, Item, Reading, Rejected, Trace
+from unflapd.history.reading import History, open_histories
+from unflapd.messages import Frames, Message
 from unflapd.recordings import Chunk, Intervals, Recording, Selection
-from unflapd.tools.replay.player import Listener, Player
-from unflapd.tools.replay.tracks import Track
+from unflapd.replay import replay
+from unflapd.replay.playback import Playback
+from unflapd.replay.tables import Table
+from unflapd.tools.replay import labelling
+from unflapd.tools.replay.tracks import Track, tracks_of
 
 _TOPICS_AS_REGIONS = 200
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
+@dataclass(eq=False)
+class Recorded:
+    """One recording or history, which can be replayed again if its `items` are a list."""
+
+    config: Config
+    models: Sequence[Model]
+    items: Iterable[Item | Chunk]
+    source: int = 0  # the one that a table's rows go to
+    table: Table = field(init=False)  # of the last replay
+
+    def replay(
+        self,
+        trace: Trace,
+        change: Callable[[Source], Source] = lambda source: source,
+        regions: set[str] | None = None,
+    ) -> Trace:
+        """With each source changed. What is only for other `regions` is left out."""
+        sources = tuple(map(change, self.config.sources))
+        config = msgspec.structs.replace(self.config, sources=sources)
+        models = [
+            model if new is old else new.load_model()
+            for model, old, new in zip(self.models, self.config.sources, sources, strict=True)
+        ]
+        engine = Engine(config, models)
+        items = self.items if regions is None else _for_regions(self.items, engine.feeds, regions)
+        self.table = Table(engine, engine.feeds[self.source])
+        return replay(config, self.table.items(items), models, trace)
+
+
 @dataclass
 class Loader:
-    """Plays recordings, each with fresh regions, and gathers their tracks."""
+    """Replays recordings, each with fresh regions, and gathers their tracks."""
 
     config: Config
     models: Sequence[Model]
     keep_frames: bool = False
-    listener: Listener = lambda events: None
-    observers: Sequence[Observer] = ()
-    watch: Callable[[Player], None] = lambda player: None  # called before each plays
+    keep_series: bool = False  # to draw them
+    keep_items: bool = False  # to replay them again
+    listener: Callable[[list[Event]], None] = lambda events: None
     note: Callable[[str], None] = terminal.note
     configured: bool = True  # or else the topics of a log may become its regions
     # What it has gathered.
     tracks: list[Track] = field(default_factory=list)
-    alerts: list[Published] = field(default_factory=list)
+    recorded: dict[Trace, Recorded] = field(default_factory=dict)
+    alerts: list[Alert] = field(default_factory=list)
     missing: int = 0  # frames that were no evidence
     names: list[str] = field(default_factory=lambda: list(TWO_LABELS))  # of the tracks' labels
     columns: tuple[str, ...] | None = None
     # From the history. These and `alerts` begin somewhat before `start`.
-    published: list[Published] = field(default_factory=list)
-    start: float = -np.inf
+    published: list[Alert] = field(default_factory=list)
+    start: float = -math.inf
+    end: float = -math.inf
+    covered: float = 0.0  # seconds between the two in which it was recorded
 
     def load_examples(self, examples: Iterable[Example]) -> None:
-        player = self._player(self.config, self.models)
-        feed = player.engine.feeds[0]
+        feed = Engine(self.config, self.models).feeds[0]
         chunks = (
             Chunk(each.name, Frames(feed.reader.shaped(each.frames)), each.labels, each.times)
             for each in examples
         )
-        self._gather(player, player.play(chunks, feed))
+        recorded = Recorded(self.config, self.models, chunks)
+        trace = self._replay(recorded)
+        self._gather(trace, trace.events, _tracks_of_table(trace, recorded.table))
 
     def load_files(
         self, paths: Sequence[Path], selection: Selection, intervals: Path | None = None
     ) -> None:
         spans = Intervals.read(intervals, selection.encoding) if intervals else None
         for number, path in enumerate(paths, 1):
-            player, tracks = self._load_file(path, selection, self.config, self.models)
+            tracks = self._load_file(path, selection, self.config, self.models)
             if spans:
-                self._label_by_intervals(tracks, spans)
-            self._gather(player, tracks, number)
+                labelling.label_by_intervals(tracks, spans, self.names)
+            trace = tracks[0].trace
+            self._gather(trace, trace.events, tracks, number)
         if spans:
             spans.check()
             for text in spans.notes:
                 self.note(f"{spans.path}: {text}")
 
-    def load_history(self, seconds: float, config: Config | None = None) -> None:
-        """The last `seconds`, from the state folder of this or another `config`."""
-        self.start = start = time.time() - seconds
-        for folder, archive in open_archives(config or self.config).items():
-            if not archive.between(start):
-                continue
-            playback = Playback(archive, start)
-            self._load_playback(playback, Labels(folder))
-            for text in (*playback.notes, *archive.complaints):
-                self.note(text)
+    def load_history(self, start: float, config: Config | None = None) -> None:
+        """From `start` on, in the state folder of this or another `config`."""
+        feeds = Engine(self.config, self.models).feeds
+        with open_histories(config or self.config) as histories:
+            for history in histories:
+                if history.between(start):
+                    playback = Playback(history, feeds, start)
+                    self._load_playback(history, playback)
+                    for text in (*playback.notes, *history.complaints):
+                        self.note(text)
         if not self.tracks:
             raise InputError("the history has no readings in that span")
 
-    def _load_playback(self, playback: Playback, labels: Labels) -> None:
-        player = self._player(self.config, self.models)
-        with _working("replaying the history") as report:
-            tracks = player.play_history(playback, report)
-        self._label_by_user(tracks, playback, labels)
-        for track in tracks:
-            track.begin_at(playback.start)
-        self._gather(player, [track for track in tracks if track.length > track.lead_in])
-        self.published += playback.published
-        self.start = max(self.start, playback.start)
+    def relabel(self, track: Track, labels: Sequence[str]) -> Ints:
+        """The track's truth as places in `labels`, negative where there is none."""
+        return labelling.truth_in(track, self.names, labels)
 
-    def _player(self, config: Config, models: Sequence[Model]) -> Player:
-        player = Player(config, models, self.keep_frames)
-        player.listeners.append(self.listener)
-        player.engine.observers += self.observers
-        self.watch(player)
-        return player
+    def _replay(self, recorded: Recorded) -> Trace:
+        trace = Trace(self.keep_series, keeps_runs=True, keeps_frames=self.keep_frames)
+        if self.keep_items:
+            recorded.items = list(recorded.items)
+            self.recorded[trace] = recorded
+        return recorded.replay(trace)
 
-    def _gather(self, player: Player, tracks: list[Track], number: int = 1) -> None:
+    def _gather(
+        self, trace: Trace, events: list[Event], tracks: list[Track], number: int = 1
+    ) -> None:
         """A region that an earlier file had gets this file's number. No name of its own has a #."""
+        self.listener(events)
         taken = {track.region for track in self.tracks}
         for track in tracks:
             if track.region in taken:
                 track.region += f"#{number}"
-        for alert in player.alerts:
-            if alert.region in taken:
-                alert.region += f"#{number}"
+        for event in trace.events:
+            if type(event) is Alert:
+                if event.region in taken:
+                    event = msgspec.structs.replace(event, region=f"{event.region}#{number}")
+                self.alerts.append(event)
         self.tracks += tracks
-        self.alerts += player.alerts
-        self.missing += player.engine.stats.missing
+        self.missing += trace.missing
+
+    def _load_playback(self, history: History, playback: Playback) -> None:
+        with _working("replaying the history") as report:
+            trace = self._replay(Recorded(self.config, self.models, playback.items(report=report)))
+        published = list(playback.published())
+        _restore_marks(trace.events, published)
+        tracks = []
+        for track in tracks_of(trace):
+            labelling.label_by_marks(track, history, playback.parts, self.names)
+            track.begin_at(playback.start)
+            if track.length > track.lead_in:
+                tracks.append(track)
+        self._gather(trace, _since(trace.events, playback.start), tracks)
+        self.published += published
+        self.start = max(self.start, playback.start)
+        self.end = max(self.end, min(playback.parts[-1].end, time.time()))
+        self.covered = max(self.covered, playback.covered)
 
     def _load_file(
         self, path: Path, selection: Selection, config: Config, models: Sequence[Model]
-    ) -> tuple[Player, list[Track]]:
-        player = self._player(config, models)
-        feed = player.feed_for(path.stem)
+    ) -> list[Track]:
+        engine = Engine(config, models)
+        # Only a capture has topics. Other files go to the source of their name, or the first.
+        named = (feed for feed in engine.feeds if feed.source.region == path.stem)
+        feed = next(named, engine.feeds[0])
         # Columns are taken by name, so their order in the file or the option does no harm.
         known = feed.model.scorer.columns or self.columns
         if known and (selection.columns is None or _same_names(selection.columns, known)):
             selection = selection._replace(columns=known)
         with _working(f"reading {path.name}") as report:
             recording = Recording(path, feed.reader, selection, report)
-            try:
-                tracks = player.play(recording, feed)
-            except Refusal as refusal:
-                raise InputError(f"{path}: {refusal}") from None
-        if not tracks and not player.refusal and not self.configured and config is self.config:
-            by_topic = _a_source_for_each(config, player.topics)
-            if by_topic:
-                return self._load_file(path, selection, by_topic, [*models] * len(by_topic.sources))
+            recorded = Recorded(config, models, recording, feed.index)
+            trace = self._replay(recorded)
+        table = recorded.table
+        refusal = next((event for event in trace.events if type(event) is Rejected), None)
+        if refusal and table.has_rows:
+            raise InputError(f"{path}: {refusal.reason}")
+
+        tracks = _tracks_of_table(trace, table)
+        heard = [] if tracks else _topics(Recording(path, feed.reader, selection))
+        may_guess = not (refusal or self.configured) and config is self.config
+        if may_guess and (by_topic := _a_source_for_each(config, heard)):
+            return self._load_file(path, selection, by_topic, [*models] * len(by_topic.sources))
         for text in recording.notes:
             self.note(f"{path}: {text}")
         if not tracks:
-            raise InputError(f"{path} has no usable message: {self._why_none(player)}")
+            raise InputError(f"{path} has no usable message: {self._why_none(refusal, heard)}")
+
         self.columns = self.columns or recording.columns
         self.names += [name for name in recording.labels if name not in self.names]
         places = np.array([*map(self.names.index, recording.labels), -1])
         for track in tracks:
             if track.truth is not None:
                 track.truth = places[track.truth.clip(min=-1)]
-        return player, tracks
+        return tracks
 
-    def _why_none(self, player: Player) -> str:
+    def _why_none(self, refusal: Rejected | None, heard: list[str]) -> str:
         advice = "" if self.configured else "; pass its --config, or --set KEY=VALUE"
-        if player.refusal:
-            return f"on {player.refusal.topic}, {player.refusal.reason}{advice}"
-        heard = terminal.some(player.topics) or "none"
+        if refusal:
+            return f"on {refusal.topic}, {refusal.reason}{advice}"
+        found = terminal.some(heard) or "none"
         wanted = terminal.some(source.topic for source in self.config.sources)
-        return f"its topics are {heard}, and the sources read {wanted}{advice}"
+        return f"its topics are {found}, and the sources read {wanted}{advice}"
 
-    # Labels.
 
-    def _label_by_intervals(self, tracks: list[Track], spans: Intervals) -> None:
-        origin = min(float(track.times.array()[0]) for track in tracks)
-        edges = np.array([end.at(origin) for span in spans.spans for end in (span.start, span.end)])
-        for track in tracks:
-            track.cut_at(edges)  # an episode may pass without a reading
-            track.truth = spans.labels(track.region, track.times.array(), self.names, origin)
+def _tracks_of_table(trace: Trace, table: Table) -> list[Track]:
+    tracks = tracks_of(trace)
+    for track in tracks:
+        track.has_times = track.region not in table.untimed
+        track.cut_off |= track.region in table.cut_off
+        if track.region in table.labels:
+            labelling.label_by_rows(track, table.labels[track.region])
+    return tracks
 
-    def _label_by_user(self, tracks: list[Track], playback: Playback, labels: Labels) -> None:
-        """Where a region has labels, all that was published and not corrected counts as right."""
-        marks, entries = defaultdict(list), defaultdict[str, list[Entry]](list)
-        for label in labels.read():
-            marks[label.region].append(label)
-        for entry in playback.entries if marks else ():
-            entries[entry.region].append(entry)
-        for track in tracks:
-            alerts = [each for each in entries[track.region] if type(each) is Published]
-            own = resolved(marks[track.region], alerts, np.inf)
-            if corrections := [Band(each.start, each.end, each.state) for each in own]:
-                states = Trace(entries=entries[track.region]).states(np.inf)
-                self._label_by_bands(track, [*states, *corrections])
 
-    def _label_by_bands(self, track: Track, bands: list[Band]) -> None:
-        """Later ones win."""
-        track.cut_at(np.array([band[:2] for band in bands]).ravel())
-        times = np.maximum.accumulate(track.times.array())
-        track.truth = np.full(track.length, -1)
-        for start, end, state in bands:
-            if state is not None:
-                self.names += [state] * (state not in self.names)
-                track.truth[slice(*np.searchsorted(times, [start, end]))] = self.names.index(state)
+def _for_regions(
+    items: Iterable[Item | Chunk], feeds: list[Feed], regions: set[str]
+) -> Iterator[Item | Chunk]:
+    @cache
+    def is_wanted(topic: str) -> bool:
+        named = {name for feed in feeds for name in feed.regions_for(topic)}
+        return not named or not named.isdisjoint(regions)
 
-    def relabel(self, track: Track, labels: Sequence[str]) -> Ints:
-        """The track's truth as places in `labels`, negative where there is none."""
-        if track.truth is None:
-            return np.full(track.length, -1)
-        folded = [label.casefold() for label in labels]
-        places = np.full(len(self.names) + 1, -1)
-        for place in np.unique(track.truth[track.truth >= 0]).tolist():
-            name = self.names[place]
-            if name not in labels and name.casefold() not in folded:
-                raise InputError(
-                    f"{track.region} has the label {name!r}; the model's are {', '.join(labels)}"
-                )
-            places[place] = labels.index(name) if name in labels else folded.index(name.casefold())
-        return places[track.truth]
+    for item in items:
+        if type(item) is Message and not is_wanted(item.topic):
+            continue
+        if type(item) is not Reading or is_wanted(item.target.topic):
+            yield item
+
+
+def _topics(recording: Recording) -> list[str]:
+    return list(dict.fromkeys(item.topic for item in recording if type(item) is Message))
+
+
+def _restore_marks(events: list[Event], published: list[Alert]) -> None:
+    """The history has a frame's `seq` and `ts` only where the frame raised an alert."""
+    marks = {(alert.region, alert.frame): alert.mark for alert in published}
+    for place, event in enumerate(events):
+        if (
+            type(event) is Alert
+            and marks.get((event.region, event.frame), event.mark) != event.mark
+        ):
+            events[place] = msgspec.structs.replace(event, mark=marks[event.region, event.frame])
+
+
+def _since(events: list[Event], start: float) -> list[Event]:
+    """Not every event has a time, so this begins at the first that has a late enough one."""
+    for place, event in enumerate(events):
+        if type(event) is Alert and event.decided >= start:
+            return events[place:]
+        if isinstance(event, Availability | Rejected) and event.time >= start:
+            return events[place:]
+    return []
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import msgspec
 
-from unflapd.engine.events import Event, Rejected
+from unflapd.engine import Event, Rejected
 from unflapd.runtime.publications import Topics
 from unflapd.terminal import note
 from unflapd.tools.replay.comparison import Comparison

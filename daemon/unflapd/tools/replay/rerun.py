@@ -23,8 +23,8 @@ class Differing(NamedTuple):
 
 def offline(track: Track, model: Model) -> Ints:
     """The offline labels of all the track's sequences."""
-    if track.start is not None:
-        return cheapest_path(next(track.costs()), track.start, track.verdicts.array()[:, 0])
+    if track.timed:
+        return cheapest_path(next(track.costs()), track.run.start, track.verdicts[:, 0])
     paths = []
     for parts in _sequences(track):
         decoder = OfflineDecoder(model.transitions)
@@ -32,6 +32,16 @@ def offline(track: Track, model: Model) -> Ints:
             decoder.push(costs)
         paths.append(decoder.path())
     return model.transitions.labels[np.concatenate(paths)]
+
+
+def verdicts(track: Track, path: Ints | None = None) -> Ints:
+    """For all its rows: those still open are decided as by an end. `path` is the offline one."""
+    decided = len(track.verdicts)
+    if decided == track.length:
+        return track.verdicts
+    labels = (offline(track, track.model) if path is None else path)[decided:]
+    delays = np.arange(len(labels))[::-1]
+    return np.vstack([track.verdicts, np.column_stack([labels, delays, np.zeros_like(labels)])])
 
 
 def undecided(track: Track) -> int:

@@ -17,15 +17,15 @@ import numpy as np
 from unflap import Model
 from unflapd.config import Broker, Config, Source
 from unflapd.config.duration import Duration
-from unflapd.engine import Engine
-from unflapd.history.entries import Published
+from unflapd.engine import Alert, Engine
 from unflapd.loop import Alarm
+from unflapd.messages import Mark
 from unflapd.mqtt.client import BrokerError, subscribe
 from unflapd.mqtt.wire import Wire, open_wire
 from unflapd.runtime.daemon import Daemon
 from unflapd.runtime.publications import Topics
 from unflapd.runtime.running import open_daemon, reachable
-from unflapd.tools.replay.tracks import Column, Track
+from unflapd.tools.replay.tracks import Track
 
 _AHEAD = 400  # decisions on their way; a stock broker drops what queues beyond 1,000
 _PATIENCE = 20.0
@@ -34,7 +34,7 @@ _HEARD = ("+/decision", "+/alert", "status")
 _NEVER = Duration.parse("never")
 
 
-async def send_through(broker: Broker, tracks: Sequence[Track]) -> list[Published]:
+async def send_through(broker: Broker, tracks: Sequence[Track]) -> list[Alert]:
     """Replace the tracks' verdicts with those that come back over MQTT. Returns the alerts."""
     prefix, alarm = f"unflap-replay-{secrets.token_hex(4)}", Alarm()
     async with (
@@ -68,7 +68,7 @@ class _Exchange:
     def __init__(self, wire: Wire, alarm: Alarm, prefix: str, tracks: Sequence[Track]) -> None:
         self._wire, self._alarm, self._prefix, self._tracks = wire, alarm, prefix, tracks
         self.models = list({id(track.model): track.model for track in tracks}.values())
-        self.alerts: list[Published] = []
+        self.alerts: list[Alert] = []
         # On the broker, a track's region is its place in the list: its name may not fit a topic.
         self._decisions: list[dict[int, dict[str, Any]]] = [{} for _ in tracks]
         self._sent = self._confirmed = self._decided = 0
@@ -80,7 +80,7 @@ class _Exchange:
             Source(
                 topic=self._topic(model, "{region}"),
                 decisions=True,
-                tick=_NEVER,
+                lag=model.lag,  # so that it counts frames
                 stale_after=_NEVER,
             )
             for model in self.models
@@ -113,7 +113,7 @@ class _Exchange:
             rows = [
                 (labels.index(each["state"]), each["delay"], each["forced"]) for each in ordered
             ]
-            track.verdicts = Column(np.array(rows, np.int64))
+            track.verdicts = np.array(rows, np.int64)
 
     async def clean_up(self) -> None:
         """Clear every retained topic that the daemon left."""
@@ -159,13 +159,15 @@ class _Exchange:
 
     def _messages(self, place: int) -> Iterator[tuple[str, bytes]]:
         track = self._tracks[place]
-        topic, frames = self._topic(track.model, str(place)), track.values.array()
+        topic, frames = self._topic(track.model, str(place)), track.values
         for seq, (frame, end) in enumerate(zip(frames, track.ends.tolist(), strict=True)):
             document = {_KEYS[frame.ndim]: frame.tolist(), "seq": seq, "end": end}
             yield topic, msgspec.json.encode(document)
 
 
-def _alert(document: dict[str, Any], region: str) -> Published:
-    times = {key: datetime.fromisoformat(document[key]).timestamp() for key in ("time", "decided")}
-    fields: dict[str, Any] = document | times | {"region": region, "picture": False}
-    return Published(*(fields[name] for name in Published.__struct_fields__))
+def _alert(document: dict[str, Any], region: str) -> Alert:
+    fields = {name: document[name] for name in Alert.__struct_fields__ if name in document}
+    for key in ("time", "decided"):
+        fields[key] = datetime.fromisoformat(document[key]).timestamp()
+    fields |= {"region": region, "mark": Mark(document["seq"]), "box": document.get("box")}
+    return Alert(**fields)

@@ -8,7 +8,6 @@ strength of the combined evidence, and only the delays are tuned on that.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,23 +18,20 @@ import numpy as np
 
 from unflap import Example, InputError, Model, Scorer, coverage
 from unflap.arrays import Floats, Ints, Memory
-from unflap.decoding.timed import Change
 from unflap.decoding.transitions import Transitions
+from unflap.evidence import NO_LABEL
 from unflap.judging.tuning import Readings, Timing
 from unflap.scorers.base import IDLE, TWO_LABELS
 from unflap.scorers.classes import Classes
 from unflap.scorers.score import Score
 from unflapd import terminal
 from unflapd.config import Config, Source
-from unflapd.config.source import CYCLE
-from unflapd.engine.feed import CHANGES, SAMPLES
-from unflapd.engine.inputs import Input
-from unflapd.engine.output import Moment, Observer
-from unflapd.engine.region import Region
-from unflapd.messages import Frames, Message
+from unflapd.config.source import CYCLE, TIME_SETTINGS, UNTRAINED
+from unflapd.engine import INSTANT, TimedRun
 from unflapd.recordings import Selection
 from unflapd.tools.replay.loading import Loader
 from unflapd.tools.replay.tracks import Track
+from unflapd.tools.train.confirming import Places
 
 _UNIT = 2**-10  # seconds; shorter than any reading that should count
 
@@ -51,12 +47,17 @@ class Dataset(NamedTuple):
 class Subject(NamedTuple):
     """What `tune` works on."""
 
-    source: Source
+    sources: list[Source]  # of the regions' inputs
     model: Model
     examples: list[Example]
-    timing: Timing | None = None
-    combined: bool = False  # the examples are combined evidence, so only delays can be tuned
-    from_history: bool = False
+    places: list[Places]  # of each example
+    timing: Timing | None
+    combined: bool  # the examples are combined evidence, so only delays can be tuned
+    from_history: bool
+
+    @property
+    def source(self) -> Source:
+        return self.sources[0]
 
 
 class _Indifferent(Scorer, frozen=True, kw_only=True, tag="indifferent"):
@@ -84,8 +85,7 @@ def load_examples(
     """For training, in which each reading is a frame. Without paths, the 24 training sequences."""
     if not paths:
         return Dataset(coverage.sequences(coverage.TRAINING), TWO_LABELS, None)
-    in_seconds = ("on_after", "off_after", "hysteresis", "reports", "role", "change_over")
-    config = _with(config, lambda _: {**dict.fromkeys(in_seconds), "tick": math.inf})
+    config = _with(config, _in_frames)
     loader = Loader(config, [Model(_Indifferent(), 0.0, 0)] * len(config.sources), keep_frames=True)
     loader.load_files(paths, selection, intervals)
     if timed := next((track.region for track in loader.tracks if track.timed), None):
@@ -97,35 +97,54 @@ def load_examples(
 
 def load_subject(config: Config, load: Load, region: str | None, from_history: bool) -> Subject:
     """`load` plays the recordings or the history into a loader."""
-    notes = _Notes()
-    loader = Loader(config, _models(config), keep_frames=not from_history, observers=[notes])
+    loader = Loader(config, _models(config), keep_frames=True, keep_items=True)
     load(loader)
     tracks = _chosen(loader, region)
-    origin = tracks[0].origin
-    source, model = origin.feed.source, origin.feed.model
+    recorded = [loader.recorded[track.trace] for track in tracks]
+    sources = [feed.source for track in tracks for feed in track.run.feeds]
+    first = tracks[0]
+    model = first.model
     labels = model.scorer.labels
-    if not tracks[0].timed:
-        examples = [each for track in tracks for each in _frames(loader, track, labels)]
-        if not tracks[0].keeps_frames and model.scorer.shape != ():
+    examples = []
+    places = []
+    if not first.timed:
+        for track, own in zip(tracks, recorded, strict=True):
+            examples += _frames(loader, track, labels)
+            frames = track.first_frame + np.arange(track.length)
+            places += [
+                Places(own, track.run.region, track.times[at], frames[at]) for at in track.spans
+            ]
+        if not first.holds_frames:
             model = replace(model, scorer=Scored(labels=labels, scorer=model.scorer))
-        return Subject(source, model, examples, from_history=from_history)
-    if any(each.feed.source.model == CYCLE for each in origin.inputs):
-        raise InputError('model = "cycle" learns its own delays, so there is nothing to tune')
-    timing = _timing(origin)
-    if all(track.origin not in notes.combined for track in tracks):
-        examples = [_readings(loader, track, notes.seen[track.origin]) for track in tracks]
-        return Subject(source, model, examples, timing, from_history=from_history)
+        return Subject(sources, model, examples, places, None, False, from_history)
 
-    config = _with(config, _unit_delays)
-    loader = Loader(config, _models(config), note=lambda _: None)
-    load(loader)
-    names = {track.region for track in tracks}
-    examples = [_evidence(loader, track) for track in loader.tracks if track.region in names]
-    scorer = (
-        Score(threshold=0, scale=2, labels=labels) if origin.feed.binary else Classes(labels=labels)
-    )
-    timing = timing._replace(hysteresis=0.0, samples=False, graded=True)
-    return Subject(source, Model(scorer, 1.0, 0), examples, timing, True, from_history)
+    if any(source.model == CYCLE for source in sources):
+        raise InputError('model = "cycle" learns its own delays, so there is nothing to tune')
+    timing = _timing(first)
+    combined = not all(_is_plain(track, from_history) for track in tracks)
+    if combined:
+        scorer = Score(threshold=0, scale=2, labels=labels)
+        model = Model(scorer if first.feed.binary else Classes(labels=labels), 1.0, 0)
+        timing = timing._replace(hysteresis=0.0, samples=False, graded=True)
+        config = _with(config, _unit_delays)
+        loader = Loader(config, _models(config), keep_frames=True, note=lambda _: None)
+        load(loader)
+        by_name = {track.region: own for track, own in zip(tracks, recorded, strict=True)}
+        tracks = [track for track in loader.tracks if track.region in by_name]
+        recorded = [by_name[track.region] for track in tracks]
+    for track, own in zip(tracks, recorded, strict=True):
+        example, times, frames = (_evidence if combined else _readings)(loader, track)
+        examples.append(example)
+        places.append(Places(own, track.run.region, times, frames))
+    return Subject(sources, model, examples, places, timing, combined, from_history)
+
+
+def _is_plain(track: Track, from_history: bool) -> bool:
+    """Whether its level follows from one input's readings alone, and those were kept."""
+    feed = track.feed
+    if len(track.run.feeds) > 1 or feed.pulses or feed.source.change_over or feed.source.by_label:
+        return False
+    return feed.reads_scores or not from_history
 
 
 def _models(config: Config) -> list[Model]:
@@ -137,11 +156,17 @@ def _with(config: Config, changes: Callable[[Source], dict[str, object]]) -> Con
     return msgspec.structs.replace(config, sources=sources)
 
 
+def _in_frames(source: Source) -> dict[str, object]:
+    return dict.fromkeys(TIME_SETTINGS) | ({} if source.model in UNTRAINED else {"lag": 0})
+
+
 def _unit_delays(source: Source) -> dict[str, object]:
-    delays = {name: getattr(source, name) for name in ("on_after", "off_after")}
-    changes: dict[str, object] = {"penalty": None, "lag": None, "tick": None}
-    changes |= {name: _UNIT for name, delay in delays.items() if delay != math.inf}
-    return changes | {"reports": CHANGES if source.reports in (None, SAMPLES) else source.reports}
+    changes: dict[str, object] = {"penalty": None, "lag": None}
+    changes["reports"] = "triggers" if source.reports == "triggers" else "changes"
+    for name in ("on_after", "off_after"):
+        if getattr(source, name) != math.inf:
+            changes[name] = _UNIT
+    return changes
 
 
 def _chosen(loader: Loader, region: str | None) -> list[Track]:
@@ -158,10 +183,7 @@ def _chosen(loader: Loader, region: str | None) -> list[Track]:
             "tuning needs labelled frames, and there are none: give a label column or --intervals, "
             "or mark wrong and missed alerts on the page"
         )
-    kinds = {
-        (each.origin.feed.model.to_json(), _timing(each.origin) if each.timed else None)
-        for each in tracks
-    }
+    kinds = {(each.model.to_json(), _timing(each) if each.timed else None) for each in tracks}
     if len(kinds) > 1:
         listed = terminal.some(track.region.partition("#")[0] for track in tracks)
         raise InputError(
@@ -170,15 +192,21 @@ def _chosen(loader: Loader, region: str | None) -> list[Track]:
     return tracks
 
 
-def _timing(region: Region) -> Timing:
+def _timing(track: Track) -> Timing:
     """Of several inputs, the quickest turns the region on and the slowest lets it go."""
-    first, source = region.inputs[0], region.feed.source
-    on_after = min(each.delays[0] for each in region.inputs)
-    off_after = max(each.delays[1] for each in region.inputs)
-    follows = not region.feed.binary and (source.off_after is None or region.feed.rest is None)
-    graded = source.scale is not None or not (source.timed or first.on_off)
-    band, samples = source.hysteresis or 0.0, first.reports == SAMPLES
-    return Timing(on_after, None if follows else off_after, band, samples, graded)
+    feed = track.feed
+    source = feed.source
+    on_after = min(each.on_after for each in track.run.feeds)
+    off_after = max(each.off_after for each in track.run.feeds)
+    follows = not feed.binary and (source.off_after is None or feed.idle == NO_LABEL)
+    return Timing(
+        on_after=0.0 if on_after == INSTANT else on_after,
+        off_after=None if follows else 0.0 if off_after == INSTANT else off_after,
+        hysteresis=source.hysteresis or 0.0,
+        samples=feed.reports == "samples",
+        graded=source.scale is not None,
+        triggers=all(each.pulses for each in track.run.feeds),
+    )
 
 
 def _truth(loader: Loader, track: Track, labels: Sequence[str]) -> Ints:
@@ -188,79 +216,48 @@ def _truth(loader: Loader, track: Track, labels: Sequence[str]) -> Ints:
 
 
 def _frames(loader: Loader, track: Track, labels: Sequence[str]) -> list[Example]:
-    is_number = not track.keeps_frames and track.model.scorer.shape == ()
-    frames = (track.numbers if is_number else track.values).array()
-    truth, clocks = _truth(loader, track, labels), track.clocks.array()
-    return [
-        Example(track.region, frames[at], truth[at], clocks[at] if track.has_times else None)
-        for at in track.spans
-    ]
+    truth = _truth(loader, track, labels)
+    examples = []
+    for at in track.spans:
+        times = track.clocks[at] if track.has_times else None
+        examples.append(Example(track.region, track.values[at], truth[at], times))
+    return examples
 
 
-def _evidence(loader: Loader, track: Track) -> Example:
-    """Strengths for a `Score` around 0, or scores for `Classes`. A last frame marks the end."""
-    rates = track.values.array() * _UNIT
-    frames = rates[:, 0] - rates[:, 1] if track.origin.feed.binary else -rates
-    truth = _truth(loader, track, track.model.scorer.labels)
-    clocks = np.append(track.clocks.array(), track.end_clock)
-    return Example(track.region, np.r_[frames, frames[-1:]], np.append(truth, truth[-1]), clocks)
+def _evidence(loader: Loader, track: Track) -> tuple[Example, Floats, Ints]:
+    """Strengths for a `Score` around 0, or scores for `Classes`. A last frame marks the end.
+
+    With the time and the reading's number for each row, as for `_readings`.
+    """
+    assert track.readings is not None
+    rates = track.values * _UNIT
+    frames = rates[:, 0] - rates[:, 1] if track.feed.binary else -rates
+    truth = _truth(loader, track, track.feed.labels)
+    clocks = np.append(track.clocks, track.end_clock)
+    example = Example(track.region, np.r_[frames, frames[-1:]], np.append(truth, truth[-1]), clocks)
+    return example, np.append(track.times, track.end_time), track.readings
 
 
-class _Seen(NamedTuple):
-    clock: float
-    frame: Floats | None  # None where the region went offline
-
-
-class _Notes(Observer):
-    """The readings of the timed regions that have one plain input."""
-
-    def __init__(self) -> None:
-        self.seen: defaultdict[Region, list[_Seen]] = defaultdict(list)
-        self.combined: set[Region] = set()
-        self._heard: dict[Region, tuple[float, Floats]] = {}  # they may yet be credited with time
-        self._last: dict[Region, Floats] = {}
-
-    def heard(self, region: Region, input: Input, message: Message, frames: Frames) -> None:
-        self._keep(region)
-        if len(region.inputs) > 1 or input.meter or input.feed.pulses or frames.costs is not None:
-            self.combined.add(region)
-        elif not frames.missing:
-            scorer = input.feed.model.scorer
-            sure = frames.on_off and isinstance(scorer, Classes)
-            values = frames.values * (scorer.scale if sure else 1.0)  # type: ignore[attr-defined]
-            self._heard[region] = message.clock, values
-
-    def stretched(
-        self, region: Region, moment: Moment, clock: float, changes: list[Change]
-    ) -> None:
-        self._keep(region)
-        seen, clock = self.seen[region], clock + region.credited
-        live = any(each.live for each in region.inputs)
-        if seen and live != (seen[-1].frame is not None):
-            seen.append(_Seen(clock, self._last[region] if live else None))
-
-    def flushed(self, region: Region, changes: list[Change]) -> None:
-        self._keep(region)
-
-    def _keep(self, region: Region) -> None:
-        if region.decoder and region in self._heard:
-            clock, frames = self._heard.pop(region)
-            self._last[region] = frames[-1]
-            self.seen[region] += [_Seen(clock + region.credited, frame) for frame in frames]
-
-
-def _readings(loader: Loader, track: Track, seen: list[_Seen]) -> Readings:
+def _readings(loader: Loader, track: Track) -> tuple[Example, Floats, Ints]:
     """The readings, with a missing frame wherever only the label changes, and one at the end."""
-    truth, stretches = _truth(loader, track, track.model.scorer.labels), track.clocks.array()
-    seen = [each for each in seen if stretches[0] <= each.clock <= track.end_clock]
-    blank = np.full(track.origin.inputs[0].shape, np.nan)
-    edges = [*stretches[np.flatnonzero(np.diff(truth, prepend=-2))], track.end_clock]
-    clocks = np.array([*(each.clock for each in seen), *edges])
-    frames = [blank if each.frame is None else each.frame for each in seen] + [blank] * len(edges)
-    offline = np.array([each.frame is None for each in seen] + [False] * len(edges))
-    order = np.argsort(clocks, kind="stable")
-    labels = truth[np.searchsorted(stretches, clocks[order], "right") - 1]
-    return Readings(track.region, np.array(frames)[order], labels, clocks[order], offline[order])
+    assert isinstance(track.run, TimedRun)
+    assert track.readings is not None
+    truth = _truth(loader, track, track.feed.labels)
+    edges = np.flatnonzero(np.diff(truth, prepend=-2))
+    rows = [
+        (time, clock, frame, value, value is None)
+        for time, clock, frame, value in track.run.readings
+    ]
+    rows += [(track.times[at], track.clocks[at], track.readings[at], None, False) for at in edges]
+    rows.append((track.end_time, track.end_clock, track.readings[-1], None, False))
+    rows.sort(key=lambda row: row[1])
+
+    times, clocks, numbers, values, offline = zip(*rows, strict=True)
+    blank = np.full(next((each.shape for each in values if each is not None), ()), np.nan)
+    frames = np.array([blank if value is None else value for value in values])
+    labels = truth[(np.searchsorted(track.clocks, clocks, "right") - 1).clip(min=0)]
+    example = Readings(track.region, frames, labels, np.array(clocks), np.array(offline))
+    return example, np.array(times), np.maximum.accumulate(np.array(numbers))
 
 
 def _labels_in_use(loader: Loader) -> tuple[str, ...]:

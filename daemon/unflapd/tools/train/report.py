@@ -18,7 +18,7 @@ from unflapd.config import Source
 from unflapd.config.duration import say_duration
 from unflapd.config.source import FRAME_SETTINGS
 from unflapd.terminal import show, table
-from unflapd.tools.train import summaries
+from unflapd.tools.train import pasting, summaries
 from unflapd.tools.train.examples import Subject
 from unflapd.tools.train.summaries import Summary
 
@@ -51,7 +51,7 @@ def trained(
 def tuned(tuning: Tuning, subject: Subject, pasted: Summary, out: Path | None) -> None:
     show(f"Tuned on {_time(subject.examples) if subject.timing else _amount(subject.examples)}.")
     if subject.combined:
-        show("Only the delays are tuned, and every input of the region gets the same ones.")
+        show("Only the delays are tuned, and every input gets the same ones, apart from `never`.")
     show(f"Each of {_folds(tuning.folds)} is judged with settings that the others chose:")
     held_out = {method: choice.held_out for method, choice in tuning.choices.items()}
     alone = "readings alone" if subject.timing else "frames alone"
@@ -71,17 +71,19 @@ def tuned(tuning: Tuning, subject: Subject, pasted: Summary, out: Path | None) -
         show(line)
     if out:
         show(f"\nWrote {out}. Use it with --model, or as `model` in a [[source]].")
-    show("\nFor your [[source]]:")
-    for line in _paste(tuning, subject.source, pasted):
-        show(f"    {line}")
+    if pasted:
+        show("\nFor your [[source]]:")
+        for line in _paste(tuning, subject.source, pasted):
+            show(f"    {line}")
 
 
 def _paste(tuning: Tuning, source: Source, pasted: Summary) -> list[str]:
     lines = [f"{name} = {json.dumps(value)}" for name, value in pasted.items()]
     if "on_after" not in pasted:
         return lines
-    replaced = [name for name in (*FRAME_SETTINGS, "scale") if getattr(source, name) is not None]
-    if replaced := [name for name in replaced if name not in pasted and not source.timed]:
+    changed = pasting.applied(source, pasted)
+    given = [name for name in (*FRAME_SETTINGS, "scale") if getattr(source, name) is not None]
+    if replaced := [name for name in given if getattr(changed, name) is None]:
         lines.append(f"# Remove {' and '.join(replaced)}.")
     if not tuning.in_seconds and (tuning.settings["on_after"] or tuning.settings["off_after"]):
         rate = f"{1 / NOMINAL_INTERVAL:g} frames a second"

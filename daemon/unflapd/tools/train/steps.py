@@ -4,14 +4,18 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from unflap import InputError
 from unflap.judging import tuning
+from unflap.judging.running import Stream
 from unflap.judging.tuning import Tuning
 from unflap.judging.validation import Progress
 from unflapd import terminal
+from unflapd.config import Source
 from unflapd.config.duration import Delay
-from unflapd.engine.feed import ON_OFF_TICK
+from unflapd.tools.train import pasting
+from unflapd.tools.train.confirming import through_engine
 from unflapd.tools.train.examples import Scored, Subject
 
 
@@ -19,35 +23,38 @@ def tune(
     subject: Subject, fixed: set[str], max_delay: tuple[float | None, float | None], for_file: bool
 ) -> Tuning:
     """With `for_file`, only what a model file can hold is tuned."""
-    source, model, examples, timing, combined, from_history = subject
     frames, seconds = max_delay
-    if timing and frames is not None:
+    if subject.timing and frames is not None:
         raise InputError(f"this source is timed, so give --max-delay a unit, such as {frames:g}s")
-    if for_file and (source.timed or combined):
+    if subject.timing and for_file:
         raise InputError("a model file holds no delays; leave out --out, and paste the settings")
-    if combined:
+    if subject.combined:
         fixed = fixed | {"threshold", "scale", "hysteresis"}
-    # A switch or a source with `tick` is timed too: a change takes twice the penalty in ticks.
-    in_ticks = timing is not None and (for_file or "penalty" in fixed)
-    if timing and in_ticks:
-        timing = timing._replace(off_after=None, graded=True)
-        fixed = fixed | {"hysteresis"}
-        if "penalty" in fixed:
-            fixed.add("on_after")
+
+    def confirm(settings: dict[str, Any]) -> Stream:
+        pasted = pasting.for_source(settings, subject)
+
+        def change(source: Source) -> Source:
+            return pasting.applied(source, pasted) if source in subject.sources else source
+
+        return through_engine(subject.places, change)
+
     with progress("tuning") as advance:
         result = tuning.tune(
-            model, examples, frames, fixed, advance,
-            max_seconds=seconds, timing=timing, only_frames=for_file, cautious=not from_history,
-        )  # fmt: skip
-    settings, tuned = dict(result.settings), result.model
-    if in_ticks:
-        penalty = settings.pop("on_after") / (2 * (source.tick or ON_OFF_TICK))
-        settings, tuned = {"penalty": penalty} | settings, tuned.replace(penalty=penalty)
-    if combined:
-        settings = {name: settings[name] for name in ("on_after", "off_after") if name in settings}
-    if isinstance(tuned.scorer, Scored):
-        tuned = replace(tuned, scorer=tuned.scorer.scorer)
-    return replace(result, settings=settings, model=tuned)
+            subject.model,
+            subject.examples,
+            frames,
+            fixed,
+            advance,
+            max_seconds=seconds,
+            timing=subject.timing,
+            only_frames=for_file,
+            cautious=not subject.from_history,
+            confirm=confirm,
+        )
+    if isinstance(result.model.scorer, Scored):
+        return replace(result, model=replace(result.model, scorer=result.model.scorer.scorer))
+    return result
 
 
 def parse_delay(written: str | None) -> tuple[float | None, float | None]:

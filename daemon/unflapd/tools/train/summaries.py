@@ -9,8 +9,6 @@ from unflap.judging.measures import Measures, Outcome
 from unflap.judging.tuning import Tuning
 from unflap.judging.validation import Choice, Folds, Validation
 from unflap.scorers.bayes import Bayes
-from unflapd.config import Source
-from unflapd.config.duration import write_duration
 
 Summary = dict[str, Any]
 
@@ -20,23 +18,6 @@ def settings(model: Model) -> Summary:
     names = ("threshold", "scale") if len(model.scorer.labels) == 2 else ()
     own = {name: getattr(model.scorer, name) for name in names if name in model.scorer.settings}
     return {"penalty": model.penalty, "lag": model.lag} | own
-
-
-def for_source(tuning: Tuning, source: Source) -> Summary:
-    """The chosen settings as they are written in this source."""
-    found = dict(tuning.settings)
-    for name in found.keys() & {"on_after", "off_after"}:
-        found[name] = write_duration(found[name])
-    if found.get("hysteresis") == 0 and not source.hysteresis:
-        del found["hysteresis"]
-    own_threshold = getattr(source.load_model().scorer, "threshold", None)
-    if "on_after" in found and found.get("threshold") == own_threshold:
-        found.pop("threshold", None)
-    if source.invert and "scale" in found:
-        found["scale"] = -found["scale"]
-    elif source.invert and "threshold" in tuning.settings:
-        found.setdefault("invert", False)
-    return found
 
 
 def trained(model: Model, examples: Sequence[Example], validation: Validation | None) -> Summary:

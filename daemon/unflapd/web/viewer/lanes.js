@@ -1,4 +1,4 @@
-// What a timeline document of `unflapd.history` looks like, lane by lane. A lane has a name and a
+// What a timeline document of `unflapd.web.timeline` looks like, lane by lane. A lane has a name and a
 // height, `draw(painter)`, and `read(time)` for its value in words.
 "use strict";
 
@@ -49,9 +49,12 @@ function inputLane(input, doc, trial) {
   const lane = {
     name: input.name,
     height: BAND_HEIGHT,
+    finish: (paint) => paint.gaps(input.gaps, paint.height),
     read(time) {
       const at = indexAt(input.t, time);
       if (at < 0) return "";
+      const gap = spanAt(input.gaps, time);
+      if (gap) return gap.reason;
       const [low, high] = [input.low[at], input.high[at]].map((value) =>
         reading(input, value, doc.labels),
       );

@@ -264,6 +264,9 @@ function showRegion(region) {
     region.models.length && fact("Model", region.models.join(", ")),
     pace && fact("Readings", pace),
     region.silent >= MINUTE && fact("Silent for", roughly(region.silent)),
+    ...region.troubles.map(({ input, health, reason }) =>
+      fact(health === "lost" ? "Lost" : "Silent", `${input}: ${reason}`),
+    ),
     muted && fact("Muted until", dateAndTime(muted)),
   );
   fill(byId("learnt"), ...region.learnt.map((text) => element("li", "", sentence(text))));

@@ -4,10 +4,8 @@ The file must zoom without a server and still be small. So each region has one t
 coarsely over the whole recording, and left whole around each alert and finding.
 """
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -16,19 +14,24 @@ import numpy as np
 from unflap.arrays import Flags, Floats, Ints
 from unflap.judging.measures import episodes, idle_label, match
 from unflapd.config.duration import say_duration
-from unflapd.engine import Engine
-from unflapd.engine.output import Step
-from unflapd.engine.pipeline import Pipeline
-from unflapd.history import series, timeline
-from unflapd.history.archive import Archive, Band, Trace
-from unflapd.history.entries import Channel, NearMiss, Online, Published, Refused
-from unflapd.history.recorder import HistoryRecorder, scoring, selector
-from unflapd.history.timeline import Document, View
-from unflapd.history.writer import MemoryWriter
+from unflapd.engine import (
+    Alert,
+    Availability,
+    Channel,
+    Event,
+    InputHealth,
+    Missed,
+    Rejected,
+    Restart,
+    Trace,
+    thin_grid,
+)
+from unflapd.messages import Time
 from unflapd.phrases import counted
 from unflapd.tools.replay.comparison import Comparison
-from unflapd.tools.replay.player import Player
 from unflapd.tools.replay.rerun import undecided
+from unflapd.web.timeline import Drawing, picture_document
+from unflapd.web.view import Band, Document, View
 
 _LISTED, _FINDINGS = 20_000, 2000  # for each region; of each kind
 _COARSE_POINTS, _FINE_POINTS = 60_000, 200_000  # shared among the regions
@@ -43,78 +46,87 @@ class Finding(NamedTuple):
     reason: str
 
 
-class _ReplayRecorder(HistoryRecorder):
-    def decoded(self, pipeline: Pipeline, step: Step) -> None:
-        """The tracks have the frames already."""
+def document(
+    title: str, summary: Document, comparison: Comparison, alerts: list[Alert]
+) -> Document:
+    by_region = defaultdict(list)
+    for alert in alerts:
+        by_region[alert.region].append(alert)
+    traces = dict.fromkeys(sequence.track.trace for sequence in comparison.sequences)
+    contents = {trace: _Contents(trace) for trace in traces}
+    pictures = _pictures(alerts)
+    timelines = []
+    findings = []
+    kinds = Counter[str]()
+    for name, own in comparison.regions.items():
+        region = _Region(name, own, by_region[name])
+        found = list(region.findings())
+        share = 1 / len(comparison.regions)
+        timelines.append(region.timeline(contents[own.sequences[0].track.trace], found, share))
+        for alert in timelines[-1]["alerts"]:
+            alert["picture"] = alert["id"] in pictures
+        for finding in found:
+            kinds[finding.kind] += 1
+            if kinds[finding.kind] <= _FINDINGS:
+                findings.append(region.describe(finding))
+    return {
+        "title": title,
+        "summary": summary,
+        "regions": timelines,
+        "pictures": pictures,
+        "findings": findings,
+    }
 
 
-class Findings:
-    """Let it `watch` each player, and then ask for the `document`."""
-
-    def __init__(self) -> None:
-        self._recorders: list[HistoryRecorder] = []
-
-    def watch(self, player: Player) -> None:
-        recorder = _ReplayRecorder(MemoryWriter(everything=True))
-        recorder.open(player.engine, 0.0)
-        player.listeners.append(recorder.hear)
-        self._recorders.append(recorder)
-
-    def document(
-        self, title: str, summary: Document, comparison: Comparison, alerts: list[Published]
-    ) -> Document:
-        recorded: dict[object, tuple[Engine, Archive]] = {}  # by what a region has of its engine
-        for recorder in self._recorders:
-            recorder.flush()
-            both = recorder.engine, Archive(recorder.writer.location())
-            recorded.update(dict.fromkeys(recorder.engine.feeds, both))
-        by_region = defaultdict(list)
-        for alert in alerts:
-            by_region[alert.region].append(alert)
-        timelines, findings, kinds = [], [], Counter[str]()
-        pictures: dict[str, Document] = {}
-        room = _PICTURE_VALUES
-        for name, own in comparison.regions.items():
-            region = own.sequences[0].track.origin
-            engine, archive = recorded[region.feed]
-            drawing = _Drawing(name, own, by_region[name])
-            found = list(drawing.findings())
-            for picture in archive.segments[0].pictures(region.name):
-                if (room := room - math.prod(picture.thinned)) >= 0:
-                    pictures[picture.alert] = timeline.picture_document(picture)
-            trace = archive.trace(region.name, 0, drawing.until + 1) or Trace()
-            timelines.append(drawing.timeline(trace, engine, found, 1 / len(comparison.regions)))
-            for alert in timelines[-1]["alerts"]:
-                alert["picture"] = alert["id"] in pictures
-            for finding in found:
-                kinds[finding.kind] += 1
-                if kinds[finding.kind] <= _FINDINGS:
-                    findings.append(drawing.describe(finding))
-        return {
-            "title": title,
-            "summary": summary,
-            "regions": timelines,
-            "pictures": pictures,
-            "findings": findings,
-        }
+def _pictures(alerts: list[Alert]) -> dict[str, Document]:
+    pictures = {}
+    room = _PICTURE_VALUES
+    for alert in alerts:
+        if alert.picture is not None:
+            values = thin_grid(alert.picture)
+            room -= values.size
+            if room < 0:
+                break
+            about = alert.picture.shape, alert.box, alert.decided
+            pictures[alert.id] = picture_document(values, *about)
+    return pictures
 
 
-class _Drawing:
+class _Contents:
+    """A trace by region. Its alerts are left out, since the caller has named and counted those."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.channels: defaultdict[str, list[Channel]] = defaultdict(list)
+        self.events: defaultdict[str | None, list[Event]] = defaultdict(list)
+        for channel in trace.series:
+            self.channels[channel.region].append(channel)
+        for event in trace.events:
+            if isinstance(event, Availability | InputHealth | Missed | Rejected):
+                self.events[event.region].append(event)
+        self.outages = [
+            Restart(note.time, "connected", note.away)
+            for _, note in trace.notes
+            if type(note) is Time and note.away
+        ]
+
+
+class _Region:
     """One region's sequences, laid end to end along its times or its frame numbers."""
 
-    def __init__(self, name: str, compared: Comparison, alerts: list[Published]) -> None:
+    def __init__(self, name: str, compared: Comparison, alerts: list[Alert]) -> None:
         self._name, self._compared, self._names = name, compared, compared.names
         sequences = compared.sequences
         self._last = last = sequences[-1].track
         self._frames = np.concatenate([s.start + np.arange(len(s.online)) for s in sequences])
-        times = np.concatenate([each.track.times.array()[each.at] for each in sequences])
-        self.until = end = last.end_time
+        times = np.concatenate([each.track.times[each.at] for each in sequences])
+        end = last.end_time
         self._by_time = compared.timed or (
             last.has_times and times[-1] > times[0] and bool((np.diff(times) >= 0).all())
         )
         if not self._by_time:
             times, end = self._frames.astype(np.float64), self._frames[-1] + 1
-            alerts = [self._by_frame(alert) for alert in alerts]
+            alerts = list(map(_by_frame, alerts))
         elif not last.timed:
             end += (times[-1] - times[0]) / (len(times) - 1)
         self._edges: Floats = np.maximum.accumulate(np.append(times, end))
@@ -123,22 +135,7 @@ class _Drawing:
         self._online = compared.column("online")
         self._missing = np.isnan(compared.column("margin")) & (not compared.timed)
         self._decided = max(len(times) - undecided(last), 0)
-        open_from = self._frames[self._decided] if self._decided < len(times) else math.inf
-        self._alerts = [each for each in alerts if last.timed or each.frame < open_from]
-
-    def _by_frame(self, alert: Published) -> Published:
-        at = int(np.searchsorted(self._frames, alert.frame))
-        decided = alert.frame + int(self._delays[min(at, len(self._frames) - 1)])
-        reason = alert.reason.rpartition(" for ")[0] or alert.reason
-        reason += f" for {counted(decided + 1 - alert.frame, 'frame')}"
-        return msgspec.structs.replace(
-            alert, time=float(alert.frame), decided=float(decided), lasted=None, reason=reason
-        )
-
-    @cached_property
-    def _delays(self) -> Ints:
-        delays: Ints = self._compared.column("delay")
-        return delays
+        self._alerts = alerts
 
     def findings(self) -> Iterator[Finding]:
         yield from self._against_truth()
@@ -182,19 +179,11 @@ class _Drawing:
         where = {"region": self._name, "start": start, "end": end, "frame": frame}
         return {"kind": kind, **where, "reason": reason}
 
-    def timeline(
-        self, trace: Trace, engine: Engine, findings: list[Finding], share: float
-    ) -> Document:
+    def timeline(self, contents: _Contents, findings: list[Finding], share: float) -> Document:
         """`share` is the region's, of the points in the file."""
         coarse = int(np.clip(_COARSE_POINTS * share, 16, 1500))
         view = self._view(findings, coarse, int(_FINE_POINTS * share))
-        kept = (Online, Refused, NearMiss) if self._by_time else ()
-        trace.entries = [each for each in trace.entries if type(each) in kept]
-        if not self._compared.timed:
-            self._trace_frames(trace)
-        trace.entries += self._alerts
-        trace.restarts.clear()
-        drawn = timeline.timeline(self._name, trace, view, engine.feeds, own=self._last.origin.feed)
+        drawn = self._draw(contents, view)
         drawn["near_misses"] = drawn["near_misses"][:: len(drawn["near_misses"]) // coarse + 1]
         places = np.arange(len(self._online))
         decided, informed = places < self._decided, np.logical_or.accumulate(~self._missing)
@@ -230,26 +219,23 @@ class _Drawing:
         starts, ends = self._edges[runs[:, :2]].T.tolist()
         return list(map(Band, starts, ends, (self._names[label] for label in runs[:, 2].tolist())))
 
-    def _trace_frames(self, trace: Trace) -> None:
-        """What the history would have of a region that goes by frame, along this axis."""
-        sequences, region = self._compared.sequences, self._last.origin
-        feed, labels = region.feed, region.labels
-        topic = region.inputs[0].topic if region.inputs else region.name
-        channel = Channel(
-            self._name, 0, "number" if feed.score else "evidence", len(labels), topic,
-            selector(feed), scoring(feed), (), labels, False, None, 0.0,
-        )  # fmt: skip
-        values = self._compared.column("margin").round(3)
-        if feed.score:
-            values = np.concatenate([each.track.numbers.array()[each.at] for each in sequences])
-        elif len(labels) > 2:
-            own = np.array([labels.index(n) if n in labels else np.nan for n in self._names])
-            values = np.where(self._missing, np.nan, own[self._compared.column("independent")])
-        points = series.points_of(self._edges[:-1], values)
-        trace.inputs, trace.points = {channel.key: channel}, {channel.key: points}
-        opens = set(np.flatnonzero(self._opens).tolist())
-        level, near_misses = timeline.frame_level(channel, feed, points, False, opens)
-        if level is not None:
-            as_level = msgspec.structs.replace(channel, kind="level")
-            trace.inputs[as_level.key], trace.points[as_level.key] = as_level, level.round(3)
-        trace.entries += near_misses
+    def _draw(self, contents: _Contents, view: View) -> Document:
+        run = self._last.run
+        drawing = Drawing(run.region, view, run.feeds, own=run.feeds[0])
+        frame = self._compared.sequences[0].track.run.first_frame
+        for channel in contents.channels[run.region]:
+            rows = contents.trace.rows(channel)
+            if not self._by_time:
+                rows = rows.copy()
+                rows["time"] = frame + np.arange(len(rows))
+                frame += len(rows)
+            drawing.add_rows(channel, rows)
+        if self._by_time:
+            drawing.add_events([*contents.outages, *contents.events[run.region]])
+        drawing.add_events(self._alerts)
+        return drawing.document() | {"region": self._name}
+
+
+def _by_frame(alert: Alert) -> Alert:
+    decided = float(alert.frame + alert.delay)
+    return msgspec.structs.replace(alert, time=float(alert.frame), decided=decided, lasted=None)

@@ -1,0 +1,541 @@
+"""A region that counts seconds: its inputs vote, and the vote moves its level.
+
+It has a clock of its own, `now`, which is the engine's plus all that late readings have been
+credited. Delays, triggers and meters follow that clock, so they need not know of lateness.
+
+Readings that queued up without their times cannot say how long each stood. An idle region gives
+them the benefit of the doubt, since an alarm must not be lost. Any other region waits for the last
+of them. So one outage makes at most one episode.
+"""
+
+import math
+
+from unflap.arrays import Floats, Shape
+from unflap.decoding.timed import Change, Rates, TimedDecoder
+from unflap.evidence import NO_LABEL, Evidence, side_of, strength
+from unflapd.config.duration import say_duration
+from unflapd.engine import door, reasons, votes
+from unflapd.engine.cycle import Cycle
+from unflapd.engine.events import Decided, Event, Health, InputHealth, Missed
+from unflapd.engine.feed import INSTANT, Feed
+from unflapd.engine.inputs import PULSE, TimedInput, value_of
+from unflapd.engine.items import Arrival
+from unflapd.engine.lateness import Lateness
+from unflapd.engine.level import NO_CAUSE, Cause, Decision, Level, Outcome
+from unflapd.engine.liveness import GRACE, LONG_ABSENCE
+from unflapd.engine.meters import Rise
+from unflapd.engine.output import MOST_TURNED, Output
+from unflapd.engine.region import Region
+from unflapd.engine.trace import Flag, costs_by_label
+from unflapd.engine.tracer import Tracer
+from unflapd.messages import UNMARKED, Frames, Mark
+from unflapd.payloads import seconds_of
+
+
+class TimedRegion(Region[TimedInput]):
+    __slots__ = (
+        *("agree", "ahead", "backlog_until", "guessed", "has_door", "inside_until", "level"),
+        *("reported", "still", "tracer"),
+    )
+
+    def __init__(self, name: str, feeds: list[Feed], output: Output, clock: float) -> None:
+        super().__init__(name, feeds, output, clock)
+        self.agree = 1
+        self.has_door = False
+        self.still: Rates = (0.0,) * len(self.labels)
+        self.level = Level(TimedDecoder.start(len(self.labels), feeds[0].idle))
+        self.ahead = 0.0  # of the engine's clock
+        self.backlog_until = 0.0  # on the engine's clock, which stands still during a backlog
+        self.guessed = False  # the change that is on its way has been credited a guess
+        self.inside_until = 0.0  # somebody is behind the closed door
+        self.reported = 0  # readings whose decision has gone out, where the source asks for them
+        self.tracer = output.trace and Tracer(output.trace, name, self.labels)
+
+    # Inputs come and go.
+
+    def new_input(
+        self, feed: Feed, topic: str, zone: int, shape: Shape, clock: float
+    ) -> TimedInput:
+        input = TimedInput(feed, topic, zone, shape)
+        input.liveness.is_regular = feed.reports == "samples" or feed.source.by_label
+        self._join(input)
+        self.agree = max(each.source.agree or 1 for each in self.feeds)
+        self.has_door |= feed.is_door
+        votes.set_delays(self.inputs, self.feeds)
+        return input
+
+    def relies_on(self, input: TimedInput) -> bool:
+        return input.counts and input.evidence is not None
+
+    def reshape(self, input: TimedInput, shape: Shape) -> None:
+        input.shape = shape
+        input.memory = input.picture = input.channel = None
+        input.forget_reading()
+
+    # Readings.
+
+    def take(
+        self,
+        input: TimedInput,
+        arrival: Arrival,
+        frames: Frames,
+        topic: str,
+        label: int,
+        offline: bool,
+        followed: bool,
+    ) -> None:
+        output = self.output
+        output.changed.add(self.name)
+        values = frames.values
+        # Most readings only repeat the last, and then only the input's liveness moves on.
+        if (
+            input.repeatable is not None
+            and input.health is Health.LIVE
+            and len(values) == 1
+            and not (frames.marks or arrival.waited or arrival.retained or offline or followed)
+            and strength(value := values.item(0), input.feed.weighing) == input.repeatable
+            and value == value
+            and not (self.tracer and self.tracer.trace.keeps_frames)
+        ):
+            input.value = value
+            input.liveness.lossy = not arrival.qos
+            self.frames += 1
+            output.stats.frames += 1
+            if self.tracer and self.tracer.trace.keeps_series:
+                self._trace(self.tracer, input, arrival, frames, topic)
+            if input.liveness.hear(arrival.clock) or input.feed.source.decisions:
+                input.check_at = -math.inf
+                self.update(arrival.time, arrival.clock)
+            return
+
+        if frames.marks:
+            frames = self._without_duplicates(input, frames, frames.marks)
+        parts = _by_own_times(frames, input.feed)
+        for place, (part, sent) in enumerate(parts, 1):
+            is_followed = followed and place == len(parts)
+            self._take_part(input, arrival, part, sent, topic, label, offline, is_followed)
+
+    def _take_part(
+        self,
+        input: TimedInput,
+        arrival: Arrival,
+        frames: Frames,
+        sent: float | None,
+        topic: str,
+        label: int,
+        offline: bool,
+        followed: bool,
+    ) -> None:
+        """`sent` is the device's time for these frames."""
+        output = self.output
+        feed = input.feed
+        clock = arrival.clock
+        dated = arrival.time
+        count = len(frames.values)
+        flags = Flag.FOLLOWED if followed else 0
+        costs = None
+        if frames.costs is None and frames.missing:
+            if arrival.stale:
+                return
+            output.stats.missing += count
+            input.liveness.hear_missing(clock)
+            input.check_at = -math.inf
+            flags |= Flag.BLANK
+        else:
+            if not feed.reads_scores:
+                costs = input.score(frames, clock)
+            evidence = input.judge(frames, costs)
+            if arrival.retained and not self._is_news(input, arrival, frames, evidence, label):
+                count = 0
+                flags |= Flag.IGNORED
+            else:
+                if not arrival.retained:
+                    dated = self._catch_up(input, arrival, sent, evidence, count)
+                self._read(input, arrival, frames, evidence, topic, label, offline)
+        output.stats.frames += count
+        self.frames += count
+
+        mark = frames.marks[-1] if frames.marks and count else UNMARKED
+        if mark.end or not followed:  # half a message could raise an alert by itself
+            self._update(arrival.time, clock, mark, dated)
+        if tracer := self.tracer:
+            if tracer.trace.keeps_series:
+                self._trace(tracer, input, arrival, frames, topic, sent, costs, flags)
+            if tracer.trace.keeps_frames and count and not flags & Flag.BLANK:
+                tracer.add_frames(dated, clock + self.ahead, self.frames - 1, frames, feed)
+        if mark.end:
+            self._end_sequence(arrival.time, clock)
+
+    def _is_news(
+        self,
+        input: TimedInput,
+        arrival: Arrival,
+        frames: Frames,
+        evidence: Evidence | None,
+        label: int,
+    ) -> bool:
+        is_plain = input.feed.binary and not (input.meter or input.feed.pulses)
+        is_on = is_plain and evidence is not None and side_of(evidence) == 1
+        input.check_at = -math.inf
+        return input.is_news(value_of(frames), label, arrival.stale, is_on)
+
+    def _read(
+        self,
+        input: TimedInput,
+        arrival: Arrival,
+        frames: Frames,
+        evidence: Evidence | None,
+        topic: str,
+        label: int,
+        offline: bool,
+    ) -> None:
+        now = arrival.clock + self.ahead
+        feed = input.feed
+        liveness = input.liveness
+        had_reading = input.value is not None
+        if self.has_door:
+            self.inside_until = door.look_inside(self.inputs, self.inside_until, now)
+        turned = input.read(frames, evidence, label, now, self.level.decoder.rested)
+        input.weigh_at = -math.inf
+        if liveness.hear(arrival.clock, arrival.waited > 0) or input.health is not Health.LIVE:
+            input.check_at = -math.inf
+        liveness.lossy = not (arrival.qos or arrival.retained)
+        if not offline:
+            liveness.offline_since = math.inf
+        elif liveness.offline_since == math.inf:  # a bridge may repeat a reading from its cache
+            liveness.offline_since = arrival.clock - GRACE
+            input.check_at = -math.inf
+        if not turned:
+            return
+
+        input.outage = 0.0 if arrival.retained else arrival.waited
+        if input.lateness:
+            input.lateness.overcounted = 0.0
+        if feed.is_door:
+            self.inside_until = 0.0
+        if self.agree == 1 and (feed.pulses or input.side == 1) and not offline:
+            for other in self.inputs:
+                if other is not input and other.health is not Health.LIVE:
+                    other.gave_way = True
+        may_be_retained = feed.reports == "changes" and not feed.source.by_label
+        turned_topics = self.output.turned
+        if had_reading and may_be_retained and len(turned_topics) < MOST_TURNED:
+            turned_topics[topic] = None
+
+    def _end_sequence(self, time: float, clock: float) -> None:
+        """Decide what is open. The last readings do not stand."""
+        now = clock + self.ahead
+        self._act(self.level.reach(now), time)
+        self._act(self.level.flush(), time)
+        if self.tracer:
+            self.tracer.end_run(self.level.decoder, now, self.frames, was_ended=True)
+        for input in self.inputs:
+            input.forget_reading()
+        self.update(time, clock)
+
+    def _trace(
+        self,
+        tracer: Tracer,
+        input: TimedInput,
+        arrival: Arrival,
+        frames: Frames,
+        topic: str,
+        sent: float | None = None,
+        costs: Floats | None = None,
+        flags: int = 0,
+    ) -> None:
+        is_shared = len(self.inputs) > 1 or input.feed.source.by_label
+        level = math.nan
+        if costs is not None:
+            costs = costs_by_label(input.feed, costs)
+            if not (is_shared or self.level.decoder.paths):
+                level = self.level.decoder.label
+        channel = self._channel(input, topic, timed=True)
+        tracer.add_reading(channel, arrival, frames, costs, sent, level, flags, is_shared)
+
+    # Readings that come late.
+
+    def _catch_up(
+        self,
+        input: TimedInput,
+        arrival: Arrival,
+        sent: float | None,
+        evidence: Evidence | None,
+        count: int,
+    ) -> float:
+        """Let the standing reading have had its time. Returns the time of the new one."""
+        feed = input.feed
+        is_untimed = sent is None and arrival.waited > 0
+        if is_untimed:
+            self.backlog_until = arrival.clock + INSTANT
+        guess = 0.0
+        if feed.pulses:
+            guess = PULSE
+        elif feed.reports == "samples":
+            guess = count * input.liveness.last_pause
+        elif isinstance(input.meter, Rise):
+            input.meter.interrupted |= is_untimed and arrival.waited > feed.source.change_over  # type: ignore[operator]
+        elif sent is None and (is_untimed or input.outage) and not feed.source.by_label:
+            self._give_benefit_of_doubt(input, arrival, evidence)
+        if sent is None and not arrival.waited:
+            input.lateness = None
+            return arrival.time
+
+        lateness = input.lateness = input.lateness or Lateness(ahead=self.ahead)
+        heard = input.liveness.heard
+        pause = 0.0 if heard is None else arrival.clock - heard
+        credit = lateness.credit(sent, arrival.waited, pause, self.ahead, guess)
+        dated = lateness.date(arrival.time)
+        if input.meter:  # it needs the readings' spacing even where they say the same
+            lateness.overcounted = 0.0
+        if credit and input.counts:
+            self._credit(credit, arrival, None if sent is None else dated)
+        lateness.ahead = self.ahead
+        return dated
+
+    def _give_benefit_of_doubt(
+        self, input: TimedInput, arrival: Arrival, evidence: Evidence | None
+    ) -> None:
+        """An "on" that began or ends in an outage counts, if it could have lasted long enough."""
+        decoder = self.level.decoder
+        idle = input.feed.idle
+        ends = evidence is not None and side_of(evidence) != input.side
+        if ends and decoder.label == idle != input.side:
+            to_go = decoder.due - (arrival.clock + self.ahead)
+            if to_go <= max(arrival.waited, input.outage):
+                self._credit(to_go, arrival, None)
+
+    def _credit(self, seconds: float, arrival: Arrival, dated: float | None) -> None:
+        """Put the region's clock ahead, up to a reading that was taken at `dated`, if known."""
+        clock = arrival.clock
+        end = clock + self.ahead + seconds + 1e-9
+        self.guessed = dated is None
+        while (moment := self._next_moment()) <= end:
+            self.ahead = max(self.ahead, moment - clock)
+            then = arrival.time if dated is None else dated - (end - moment)
+            self._decode(arrival.time, clock, moment, UNMARKED, then)
+        self.ahead = end - clock
+        self.guessed = False
+
+    # Time.
+
+    def update(self, time: float, clock: float) -> None:
+        self._update(time, clock, UNMARKED, time)
+
+    def _update(self, time: float, clock: float, mark: Mark, dated: float) -> None:
+        check_at = self._check(time, clock)
+        if len(self.inputs) > 1:
+            self._report_health(time, clock)
+        now = clock + self.ahead
+        if self.ahead and (moment := self._next_moment()) - self.ahead <= clock:
+            now = max(now, moment)  # its timer has come, however the sums round
+        self._decode(time, clock, now, mark, dated)
+        if clock < self.backlog_until < check_at:
+            check_at = self.backlog_until
+        self.output.timers.set(self.name, min(check_at, self._next_moment() - self.ahead))
+
+    def _next_moment(self) -> float:
+        """When the level or an input next changes by itself, on the region's clock."""
+        moment = self.level.decoder.due
+        if 0 < self.inside_until < moment:
+            moment = self.inside_until
+        for input in self.inputs:
+            if -math.inf < input.weigh_at < moment:
+                moment = input.weigh_at
+        return moment
+
+    def _report_health(self, time: float, clock: float) -> None:
+        for input in self.inputs:
+            if input.health is Health.LIVE:
+                input.gave_way = False
+            if input.health is not input.reported:
+                input.reported = input.health
+                self.emit(self._health(input, time, clock))
+
+    def _health(self, input: TimedInput, time: float, clock: float) -> InputHealth:
+        reason = "" if input.health is Health.LIVE else input.liveness.explain(clock)
+        return InputHealth(self.name, input.name, input.health, time, reason)
+
+    def _decode(self, time: float, clock: float, now: float, mark: Mark, dated: float) -> None:
+        """Begin a new stretch at the inputs' present vote. What begins now is dated to `dated`."""
+        level = self.level
+        decoder = level.decoder
+        tracer = self.tracer
+        frame = max(self.frames - 1, 0)
+        if tracer and not tracer.steps:
+            tracer.begin(self.inputs, decoder, dated, now, frame)
+        stamp = dated, frame, mark.seq, mark.ts, tracer.steps if tracer else 0
+        has_moved = decoder.due <= now
+        if has_moved:
+            self._act(level.reach(now), time)
+        if self.has_door and self._next_moment() <= now:
+            self.inside_until = door.look_inside(self.inputs, self.inside_until, now)
+        for input in self.inputs:
+            if input.weigh_at <= now:
+                input.weigh(now)
+
+        rates, cause = self._vote(clock)
+        if rates != decoder.rates or (level.pending and cause != level.pending.cause):
+            rested = decoder.rested
+            has_moved |= bool(decoder.paths)
+            self._act(level.reach(now), time)
+            if decoder.rested != rested:  # it was within rounding of its end
+                rates, cause = self._vote(clock)
+            has_moved |= decoder.label == NO_LABEL or rates[decoder.label] > 0
+            self._act(level.push(rates, cause, stamp), time)
+        if tracer and has_moved:
+            tracer.add_stretch(decoder, dated, now, frame)
+
+        if self.state is None and self._has_first_state():
+            self.announce(self.labels[decoder.label], dated, frame, mark, time, "")
+        if self.feeds[0].source.decisions:
+            opened = (open_stamp[1] for open_stamp in decoder.open_stamps)
+            self._report_readings(min(opened, default=self.frames))
+        if tracer and tracer.trace.keeps_frames:
+            tracer.note_inputs(self.inputs, dated, now, frame)
+
+    def _has_first_state(self) -> bool:
+        decoder = self.level.decoder
+        if not self.online or decoder.label == NO_LABEL or decoder.paths:
+            return False
+        return any(input.evidence is not None for input in self.inputs)
+
+    def _vote(self, clock: float) -> tuple[Rates, Cause]:
+        decoder = self.level.decoder
+        idle = self.feeds[0].idle
+        is_idle = decoder.label == idle != NO_LABEL
+        if not self.inputs or (clock < self.backlog_until and not is_idle):
+            return self.still, NO_CAUSE
+        rates, decider = votes.vote(self.inputs, self.agree, decoder.rested)
+        if rates:
+            label = side_of(rates)
+        else:  # a lone sample that waits for a second one still speaks
+            rates = self.still
+            label = decider.side if decider and decider.standing is None else NO_LABEL
+        is_held = self.inside_until and not is_idle and door.closed_since(self.inputs) is not None
+        if label == NO_LABEL or (label == idle and is_held):
+            return self.still, NO_CAUSE
+        # It takes all inputs to clear a region, and several to agree.
+        if decider is None or len(self.inputs) == 1 or label == idle or self.agree > 1:
+            return rates, (label, "")
+        return rates, (label, decider.name)
+
+    def _act(self, result: tuple[list[Change], Outcome | None], time: float) -> None:
+        changes, outcome = result
+        if changes and self.tracer:
+            self.tracer.add_changes(changes)
+        if isinstance(outcome, Decision):
+            self._announce(outcome, time)
+        elif outcome:
+            reason = reasons.of_near_miss(self.inputs, self.agree, outcome)
+            self.emit(Missed(self.name, outcome.time, outcome.peak_time, reason))
+
+    def _announce(self, decision: Decision, time: float) -> None:
+        label, (began, frame, seq, ts, _), forced, account = decision
+        if self.feeds[0].source.decisions:
+            self._report_readings(frame)
+        state = self.labels[label]
+        if state == self.state:
+            return
+        explain = reasons.of_guess if self.guessed else reasons.of_change
+        reason = explain(self.inputs, self.agree, account)
+        cause = self.inputs[0]
+        if name := account.cause[1]:
+            cause = next((input for input in self.inputs if input.name == name), cause)
+        if self.state is not None:
+            began = max(began, self.since)
+            if type(cause.meter) is Cycle and not label:
+                reason = f"finished after {say_duration(began - self.since)}: {reason}"
+        mark = UNMARKED if seq is None and ts is None else Mark(seq, ts)
+        delay = max(self.frames - 1 - frame, 0)
+        self.announce(state, began, frame, mark, time, reason, delay, forced, None, cause.picture)
+
+    def _report_readings(self, up_to: int) -> None:
+        if self.state is not None:
+            for frame in range(self.reported, up_to):
+                self.emit(Decided(self.name, frame, self.state, self.frames - 1 - frame, False))
+            self.reported = max(self.reported, up_to)
+
+    # What happens to it.
+
+    def hear_of_device(self, input: TimedInput, online: bool, time: float, clock: float) -> None:
+        if self.has_door:
+            self.inside_until = door.look_inside(self.inputs, self.inside_until, clock + self.ahead)
+        super().hear_of_device(input, online, time, clock)
+
+    def resume(self, time: float, clock: float, away: float) -> None:
+        is_affected = self.muted_until is not None
+        for input in self.inputs:
+            if away > LONG_ABSENCE and input.liveness.lossy and input.feed.reports != "triggers":
+                input.liveness.doubt(clock)
+                input.check_at = -math.inf
+                is_affected = True
+            if isinstance(input.meter, Rise) and away > (input.feed.source.change_over or 0.0):
+                input.meter.interrupted = is_affected = True
+            if input.lateness:
+                input.lateness.away = max(input.lateness.away, away)
+                is_affected = True
+        if is_affected:
+            self.update(time, clock)
+        if self.tracer and self.tracer.steps:  # or what follows would be dated as if it had not
+            frame = max(self.frames - 1, 0)
+            self.tracer.add_pause(self.level.decoder, time, clock + self.ahead, frame)
+
+    def step_time(self, seconds: float) -> None:
+        super().step_time(seconds)
+        self.level.step_time(seconds)
+
+    def relearn(self, time: float, clock: float) -> None:
+        for input in self.inputs:
+            input.memory = None
+            if isinstance(input.meter, Cycle):
+                input.meter.forget(self.active)
+        votes.set_delays(self.inputs, self.feeds)
+        self.update(time, clock)
+
+    def learnt(self, input: TimedInput) -> list[str]:
+        if isinstance(input.meter, Cycle):
+            return input.meter.describe(input.feed, self.active)
+        return []
+
+    def restart(self, clock: float) -> None:
+        self.release(clock)
+        label = self.feeds[0].idle if self.state is None else self.published_label
+        self.level = Level(TimedDecoder.start(len(self.labels), label))
+        self.reported = self.frames
+        for input in self.inputs:
+            input.forget_reading()
+
+    def release(self, clock: float) -> None:
+        if self.tracer:
+            now = clock + self.ahead
+            self.tracer.end_run(self.level.decoder, now, self.frames, was_ended=False)
+
+    def due(self) -> float:
+        """When the change that is on its way is decided if nothing comes, on the engine's clock."""
+        if all(input.feed.reports == "samples" for input in self.inputs):
+            return math.inf  # a sample says nothing of the time after the last one
+        return self.level.decoder.due - self.ahead
+
+    def current(self, clock: float) -> list[Event]:
+        standing = super().current(clock)
+        if len(self.inputs) > 1:
+            standing += [self._health(input, 0.0, clock) for input in self.inputs]
+        return standing
+
+
+def _by_own_times(frames: Frames, feed: Feed) -> list[tuple[Frames, float | None]]:
+    """The frames of a message with their time, or one by one if they have several times."""
+    marks = frames.marks
+    if marks is None:
+        return [(frames, None)]
+    declared = feed.source.time_field is not None
+    times = [seconds_of(mark.ts, declared) for mark in marks]
+    if len(set(times)) == 1:
+        return [(frames, times[0])]
+    parts = []
+    for place, sent in enumerate(times):
+        one = slice(place, place + 1)
+        costs = None if frames.costs is None else frames.costs[one]
+        parts.append((Frames(frames.values[one], marks[one], frames.on_off, costs), sent))
+    return parts

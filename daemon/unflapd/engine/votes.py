@@ -1,0 +1,89 @@
+"""How the inputs of a region that counts seconds make one set of rates.
+
+With two labels the highest rate counts, or the n-th highest where n inputs must agree. So any
+input turns the region on, and the slowest to let go decides when it clears. With more labels the
+rates are averaged.
+"""
+
+import math
+from operator import itemgetter
+
+from unflap.decoding.timed import Rates
+from unflap.evidence import Delays
+from unflapd.engine.cycle import PATIENCE, START, Cycle
+from unflapd.engine.feed import Feed
+from unflapd.engine.inputs import OFF, TimedInput, cached_rates
+
+Vote = tuple[Rates | None, TimedInput | None]  # None is no evidence; the input that decides it
+
+_NO_VOTE: Vote = (None, None)
+
+
+def set_delays(inputs: list[TimedInput], feeds: list[Feed]) -> None:
+    """Each input's delays depend on the longest among the region's `feeds`."""
+    on_delays = []
+    off_delays = []
+    for feed in feeds:
+        is_cycle = feed.source.model == "cycle"
+        on_delays.append(max(feed.on_after, START) if is_cycle else feed.on_after)
+        off_delays.append(PATIENCE if is_cycle else feed.off_after)
+    # An input that never starts the region must not make the others' flickers add up.
+    longest_on = max(filter(math.isfinite, on_delays), default=math.inf)
+    for input in inputs:
+        feed = input.feed
+        if isinstance(input.meter, Cycle):
+            input.delays = input.meter.delays(feed)
+            continue
+        delays = Delays.net(feed.on_after, feed.off_after, feed.idle, longest_on, max(off_delays))
+        if feed.pulses and 0 < feed.on_after < math.inf:  # it counts triggers
+            delays = delays._replace(forget_after=feed.off_after)
+        input.delays = delays
+
+
+def vote(inputs: list[TimedInput], agree: int, rested: int) -> Vote:
+    first = inputs[0]
+    if len(inputs) == 1 == agree:
+        return (first.rates(rested), first) if first.counts else _NO_VOTE
+    if first.feed.binary:
+        return _nth_highest(inputs, agree, rested)
+    return _mean([input for input in inputs if input.counts], rested)
+
+
+def _nth_highest(inputs: list[TimedInput], agree: int, rested: int) -> Vote:
+    opinions: list[tuple[float, TimedInput | None]] = []
+    for input in inputs:
+        if input.gave_way and input.is_on:
+            continue
+        if not input.counts:
+            if input.is_on and rested:  # a drowned leak sensor must not clear the alarm
+                opinions.append((0.0, None))
+            continue
+        rates = input.rates(rested)
+        if not rested and input.delays.on_after == math.inf:
+            rates = cached_rates(OFF, input.delays, rested)
+        opinions.append((rates[0] - rates[1] if rates else 0.0, input))
+    if len(opinions) < agree:  # an input that is not there to agree has no opinion
+        opinions += [(0.0, None)] * (agree - len(opinions))
+    opinions.sort(key=itemgetter(0), reverse=True)
+    rise, decider = opinions[agree - 1]
+    if not rise:
+        return None, decider
+    return ((rise, 0.0) if rise > 0 else (0.0, -rise)), decider
+
+
+def _mean(inputs: list[TimedInput], rested: int) -> Vote:
+    """Infinite rates cannot be averaged, so they vote."""
+    opinions = [rates for input in inputs if (rates := input.rates(rested))]
+    if not opinions:
+        return _NO_VOTE
+    by_label = list(zip(*opinions, strict=True))
+    fewest_vetoes = min(rates.count(math.inf) for rates in by_label)
+    means = []
+    for rates in by_label:
+        if rates.count(math.inf) > fewest_vetoes:
+            means.append(math.inf)
+        else:
+            means.append(sum(filter(math.isfinite, rates)) / len(inputs))
+    best = means.index(min(means))
+    decider = next((input for input in inputs if input.side == best), None)
+    return tuple(mean - means[best] for mean in means), decider

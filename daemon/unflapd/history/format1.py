@@ -1,0 +1,238 @@
+"""Imports a history of format 1, which was a folder of numbered files and a `labels.json`.
+
+A file is a header and then blocks, each with its length and CRC-32. A journal's blocks are chunks.
+A sealed segment has one, which says where its compressed parts are in the bytes that follow.
+
+Each file becomes the part of its number in one transaction, and is deleted once that is on the
+disk. So an import can be interrupted at any moment, and takes nothing twice.
+"""
+
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import structlog
+
+from unflapd.engine import Channel, Flag, Trace, row_type
+from unflapd.history.database import Database
+from unflapd.history.labels import Label
+from unflapd.history.records import EventRow
+from unflapd.messages import Message, Time
+
+log = structlog.get_logger()
+
+_HEADER = b"unflap history \1"
+_BLOCK = struct.Struct("<II")
+_NAME = re.compile(r"(\d+)(?:\.journal|-(\d+)-(\d+)\.segment)")
+_LABELS = "labels.json"
+_TIMER = 1  # in a row of the level: it changed without a reading. Other flags are as today
+_DAMAGE = (ValueError, zlib.error, struct.error, LookupError)
+
+_decode = msgspec.msgpack.decode
+
+
+@dataclass
+class _Contents:
+    """Entries, notes and pictures are lists of fields by position, the first two after a tag."""
+
+    times: list[float] = field(default_factory=list)
+    entries: list[list[Any]] = field(default_factory=list)
+    notes: list[list[Any]] = field(default_factory=list)
+    pictures: list[list[Any]] = field(default_factory=list)
+    tables: list[Any] = field(default_factory=list)  # of rows
+    snapshot: dict[str, bytes] | None = None
+
+
+class _LabelFile(msgspec.Struct):
+    labels: list[Label]
+
+
+def is_in(folder: Path) -> bool:
+    return folder.is_dir() and bool(_files(folder))
+
+
+def move_in(folder: Path, database: Database) -> Iterator[None]:
+    """One file for each step. What cannot be read stays where it is."""
+    for paths, complaint in _import(folder, database):
+        if complaint:
+            log.warning("left a part of the old history out", reason=complaint)
+        else:
+            database.sync()
+            for path in paths:
+                path.unlink()
+        yield
+
+
+def copy_into(folder: Path, database: Database) -> list[str]:
+    """Returns what was left out."""
+    return [complaint for _, complaint in _import(folder, database) if complaint]
+
+
+def _import(folder: Path, database: Database) -> Iterator[tuple[list[Path], str]]:
+    """Yields the files that it is done with, or else a complaint."""
+    labels = folder / _LABELS
+    try:
+        if labels.exists():
+            database.add_labels(msgspec.json.decode(labels.read_bytes(), type=_LabelFile).labels)
+            yield [labels], ""
+    except msgspec.DecodeError as error:
+        yield [], f"skipped {labels}: {error}"
+    for number, paths in sorted(_files(folder).items(), reverse=True):
+        try:
+            if not database.has_part(number):
+                _import_file(number, paths[-1], database)
+            yield paths, ""
+        except _DAMAGE:
+            yield [], f"skipped {paths[-1]}: it is damaged"
+
+
+def _files(folder: Path) -> dict[int, list[Path]]:
+    """By number. A crash may have left a journal beside its segment, which then comes last."""
+    files: dict[int, list[Path]] = {}
+    for path in sorted(folder.iterdir(), key=lambda path: len(path.name)):
+        if match := _NAME.fullmatch(path.name):
+            files.setdefault(int(match[1]), []).append(path)
+    return files
+
+
+def _import_file(number: int, path: Path, database: Database) -> None:
+    content = path.read_bytes()
+    if not _HEADER.startswith(content[: len(_HEADER)]):
+        raise ValueError
+    contents = _read_journal(content) if path.suffix == ".journal" else _read_segment(path, content)
+    if not contents.times:
+        return
+    trace = Trace()
+    events = _event_rows(contents)
+    _add_notes(contents, trace)
+    _add_series(contents, trace)
+    snapshot = contents.snapshot
+    settings = snapshot.pop("#settings").decode() if snapshot else None
+    span = min(contents.times), max(contents.times)
+    clocks = contents.notes[0][3], contents.notes[-1][3]
+    database.import_part(number, span, clocks, settings, snapshot, trace, events)
+
+
+def _blocks(content: bytes) -> Iterator[tuple[bytes, int]]:
+    """Each with where it ends, up to the first that was cut off."""
+    start = len(_HEADER) + _BLOCK.size
+    while start <= len(content):
+        length, checksum = _BLOCK.unpack_from(content, start - _BLOCK.size)
+        block = content[start : start + length]
+        if not block or zlib.crc32(block) != checksum:
+            return
+        yield block, start + length
+        start += length + _BLOCK.size
+
+
+def _read_journal(content: bytes) -> _Contents:
+    contents = _Contents()
+    for block, _ in _blocks(content):
+        time, clock, tables, entries, notes, pictures, snapshot = _decode(block)
+        contents.times.append(time)
+        contents.entries += entries
+        contents.notes += notes
+        contents.pictures += pictures
+        contents.snapshot = contents.snapshot or snapshot
+        contents.tables += [np.frombuffer(rows, _row_type(width)) for width, rows in tables.items()]
+    if contents.times:
+        contents.notes.append(["tick", 2**32, time, clock])
+    return contents
+
+
+def _read_segment(path: Path, content: bytes) -> _Contents:
+    _, start, end = path.stem.split("-")
+    contents = _Contents([int(start) / 1000, int(end) / 1000])
+    index, first = list(_blocks(content))[0]  # noqa: RUF015 - none is damage, and an IndexError
+    for name, (place, length) in _decode(index).items():
+        part = _decode(zlib.decompress(content[first + place : first + place + length]))
+        kind = name.partition(" ")[0]
+        if kind == "snapshot":
+            contents.snapshot = part
+        elif kind == "rows":
+            for width, planes in part.items():
+                # The first byte of every row, then the second, and so on.
+                table = np.frombuffer(planes, np.uint8).reshape(_row_type(width).itemsize, -1)
+                contents.tables.append(table.T.ravel().view(_row_type(width)))
+        else:
+            getattr(contents, kind).extend(part)
+    return contents
+
+
+def _row_type(width: int) -> np.dtype[Any]:
+    head = [("input", "<u4"), ("order", "<u4"), ("time", "<f8"), ("clock", "<f8")]
+    return np.dtype([*head, ("waited", "<f4"), ("flags", "u1"), ("values", "<f8", (width,))])
+
+
+def _event_rows(contents: _Contents) -> list[EventRow]:
+    pictures = {alert: msgspec.msgpack.encode(rest) for _, alert, _, *rest in contents.pictures}
+    rows = []
+    known = set()  # alerts, of which one whose write seemed to fail was written again
+    for tag, region, *fields in contents.entries:
+        if tag == "alert" and fields[0] not in known:
+            id, episode, state, previous, time, decided, lasted, reason = fields[:8]
+            forced, muted, frame, _, seq, ts = fields[8:]
+            about = id, episode, previous, muted, forced, frame, seq, ts, pictures.get(id)
+            rows.append(EventRow(tag, region, time, decided, state, reason, None, lasted, *about))
+            known.add(id)
+        elif tag == "state":
+            rows.append(EventRow(tag, region, fields[0], state=fields[1]))
+        elif tag == "online":
+            rows.append(EventRow("online" if fields[1] else "offline", region, fields[0]))
+        elif tag == "near miss":
+            rows.append(EventRow(tag, region, fields[0], fields[1], reason=fields[2]))
+        elif tag == "refusal":
+            time, topic, reason, count = fields
+            rows.append(EventRow(tag, region or None, time, None, None, reason, topic, count))
+    for tag, _, time, _, *fields in contents.notes:
+        if tag == "restart":
+            rows.append(EventRow(tag, None, time, reason=fields[0], amount=fields[1]))
+    return rows
+
+
+def _add_notes(contents: _Contents, trace: Trace) -> None:
+    for tag, order, time, clock, *fields in contents.notes[1:-1]:
+        if tag == "message":
+            topic, payload, flags, waited = fields
+            message = Message(topic, payload, time, clock, bool(flags & Flag.RETAINED), waited)
+            message.stale = bool(flags & Flag.STALE)
+            trace.notes.append((order, message))
+        elif tag == "tick":
+            trace.notes.append((order, Time(time, clock)))
+        elif fields[0] in ("connected", "reconnected"):
+            trace.notes.append((order, Time(time, clock, connected=True, away=max(fields[1], 0))))
+
+
+_KINDS: dict[str, Any] = {"on_off": "number"}  # now a flag of each row
+
+
+def _add_series(contents: _Contents, trace: Trace) -> None:
+    channels = {}
+    for tag, region, *fields in contents.entries:
+        if tag == "channel":
+            number, kind, _, topic, selector, scoring, shape, labels, timed = fields[:9]
+            kind = _KINDS.get(kind, kind)
+            about = tuple(labels), timed, topic, selector, scoring, tuple(shape)
+            channels[number] = Channel(region, kind, *about)
+    for table in contents.tables:
+        table = table[np.argsort(table["input"], kind="stable")]
+        for old in (
+            np.split(table, np.flatnonzero(np.diff(table["input"])) + 1) if len(table) else ()
+        ):
+            channel = channels[int(old["input"][0])]
+            if channel.kind == "level":
+                timers = old[old["flags"] == _TIMER][["order", "time", "clock"]].tolist()
+                trace.notes += [(order, Time(time, clock)) for order, time, clock in timers]
+            if old["values"].shape[1] != channel.width:
+                continue  # the level among more than two labels, which was never shown
+            rows = np.empty(len(old), row_type(channel.width))
+            for name in ("order", "time", "clock", "waited", "flags", "values"):
+                rows[name] = old[name]
+            rows["sent"] = rows["level"] = np.nan
+            trace.series[channel] += rows.tobytes()

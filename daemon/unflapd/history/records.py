@@ -1,0 +1,189 @@
+"""Events, notes and channels as the database holds them, and back.
+
+This is the stored format, apart from the engine's own types.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+import numpy as np
+
+from unflap.arrays import Floats
+from unflapd.engine import (
+    Adoption,
+    Alert,
+    Availability,
+    Channel,
+    Event,
+    Forgotten,
+    Health,
+    InputHealth,
+    Missed,
+    Note,
+    Rejected,
+    Restart,
+    State,
+    thin_grid,
+)
+from unflapd.messages import Mark, Message, Time
+
+#: In place of the picture of an alert that has one. `History.picture` reads it.
+UNREAD_PICTURE: Floats = np.empty((0, 0))
+
+StoredNote: TypeAlias = list[Any]
+
+
+class EventRow(NamedTuple):
+    kind: str
+    region: str | None
+    time: float
+    until: float | None = None  # when an alert was decided, or a near miss came nearest
+    state: str | None = None
+    reason: str = ""
+    subject: str | None = None  # an input, or a refused topic
+    amount: float | None = None  # seconds in the previous state or away, or a number of refusals
+    # Only for alerts.
+    id: str | None = None
+    episode: str | None = None
+    previous: str | None = None
+    muted: bool | None = None
+    forced: bool | None = None
+    frame: int | None = None
+    seq: int | None = None
+    ts: int | float | str | None = None
+    picture: bytes | None = None
+
+
+def event_row(event: Event) -> EventRow | None:
+    """None for what the history does not keep. An alert's picture is left to `pack_picture`."""
+    if type(event) is Alert:
+        return EventRow(
+            "alert",
+            event.region,
+            event.time,
+            event.decided,
+            event.state,
+            event.reason,
+            None,
+            event.lasted,
+            event.id,
+            event.episode,
+            event.previous,
+            event.muted,
+            event.forced,
+            event.frame,
+            event.mark.seq,
+            event.mark.ts,
+        )
+    match event:
+        case State(region, state, since):
+            return EventRow("state", region, since, state=state)
+        case Forgotten(region, time):
+            return EventRow("state", region, time)
+        case Availability(region, online, time, reason):
+            return EventRow("online" if online else "offline", region, time, reason=reason)
+        case InputHealth(region, input, health, time, reason):
+            return EventRow("input", region, time, None, health.value, reason, input)
+        case Missed(region, time, until, reason):
+            return EventRow("near miss", region, time, until, reason=reason)
+        case Rejected(topic, reason, time, region, count):
+            return EventRow("refusal", region, time, None, None, reason, topic, count)
+        case Restart(time, reason, away):
+            return EventRow("restart", None, time, reason=reason, amount=away)
+    return None
+
+
+def read_event(row: tuple[Any, ...]) -> Event:
+    """From an `EventRow`'s columns, in which the picture is only a flag."""
+    kind, region, time, until, state, reason, subject, amount, *of_alert = row
+    if kind == "alert":
+        id, episode, previous, muted, forced, frame, seq, ts, has_picture = of_alert
+        picture = UNREAD_PICTURE if has_picture else None
+        return Alert(
+            id,
+            episode,
+            region,
+            state,
+            previous,
+            frame,
+            Mark(seq, ts),
+            time,
+            0,
+            bool(forced),
+            None,
+            until,
+            amount,
+            reason,
+            bool(muted),
+            picture,
+        )
+    if kind == "state":
+        return Forgotten(region, time) if state is None else State(region, state, time)
+    if kind == "input":
+        return InputHealth(region, subject, Health(state), time, reason)
+    if kind == "near miss":
+        return Missed(region, time, until, reason)
+    if kind == "refusal":
+        return Rejected(subject, reason, time, region, int(amount))
+    if kind == "restart":
+        return Restart(time, reason, amount)
+    return Availability(region, kind == "online", time, reason)
+
+
+def pack_picture(frame: Floats, box: tuple[int, ...] | None) -> bytes:
+    with np.errstate(over="ignore"):
+        thinned = thin_grid(frame).astype("<f4")
+    return msgspec.msgpack.encode([frame.shape, thinned.shape, thinned.tobytes(), box])
+
+
+def unpack_picture(packed: bytes) -> tuple[Floats, list[int], list[int] | None]:
+    """Its values, the shape of the frame that they were thinned from, and the box in that."""
+    shape, thinned, values, box = msgspec.msgpack.decode(packed)
+    return np.frombuffer(values, "<f4").astype(np.float64).reshape(thinned), shape, box
+
+
+def pack_note(order: int, note: Note) -> StoredNote:
+    start = [order, note.time, note.clock]
+    if isinstance(note, Time):
+        return [*start, "time", note.connected, note.away, note.step]
+    if isinstance(note, Adoption):
+        return [*start, "adoption", note.region, note.state, note.since, note.episode]
+    return [*start, "message", note.topic, note.payload, note.retained, note.waited, note.stale]
+
+
+def unpack_note(stored: StoredNote) -> tuple[int, Note]:
+    order, time, clock, kind, *rest = stored
+    if kind == "time":
+        return order, Time(time, clock, *rest)
+    if kind == "adoption":
+        return order, Adoption(time, clock, *rest)
+    topic, payload, retained, waited, stale = rest
+    return order, Message(topic, payload, time, clock, retained, waited, stale=stale)
+
+
+def describe_channel(channel: Channel) -> str:
+    """As JSON, without its region."""
+    description = {
+        "kind": channel.kind,
+        "labels": channel.labels,
+        "timed": channel.timed,
+        "topic": channel.topic,
+        "selector": channel.selector,
+        "scoring": channel.scoring,
+        "shape": channel.shape,
+    }
+    return msgspec.json.encode(description).decode()
+
+
+def read_channel(region: str, description: str) -> Channel:
+    found = msgspec.json.decode(description)
+    return Channel(
+        region,
+        found["kind"],
+        tuple(found["labels"]),
+        found["timed"],
+        found["topic"],
+        found["selector"],
+        found["scoring"],
+        tuple(found["shape"]),
+    )

@@ -1,0 +1,116 @@
+"""Which alerts would come, go or move under other settings."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+from typing import Literal, NamedTuple
+
+from unflapd.engine import Alert
+
+# A timer's time is read off the wall clock when it fires, so a replay's may differ a little.
+_SAME_MOMENT = 0.06
+
+Kind = Literal["come", "go", "move", "same"]
+
+
+class Change(NamedTuple):
+    kind: Kind
+    alert: Alert  # as it was before, unless it comes
+    after: Alert | None = None  # where it moves
+
+
+class Difference(NamedTuple):
+    come: list[Alert]
+    go: list[Alert]
+    move: list[tuple[Alert, Alert]]
+    same: int
+
+    @property
+    def changes(self) -> int:
+        return len(self.come) + len(self.go) + len(self.move)
+
+
+class _Stay(NamedTuple):
+    alert: Alert
+    end: float  # of its state
+
+
+def difference(before: Iterable[Alert], after: Iterable[Alert], start: float) -> Difference:
+    """Among any regions, from `start` on."""
+    by_region: defaultdict[str, tuple[list[Alert], list[Alert]]] = defaultdict(lambda: ([], []))
+    for side, alerts in enumerate((before, after)):
+        for alert in alerts:
+            by_region[alert.region][side].append(alert)
+    same = 0
+    differing = []
+    for old, new in by_region.values():
+        for change in compare_alerts(old, new, start):
+            if change.kind == "same":
+                same += 1
+            else:
+                differing.append(change)
+    differing.sort(key=lambda change: (change.alert.decided, change.alert.region))
+    come = [alert for kind, alert, _ in differing if kind == "come"]
+    go = [alert for kind, alert, _ in differing if kind == "go"]
+    move = [(alert, moved) for _, alert, moved in differing if moved]
+    return Difference(come, go, move, same)
+
+
+def compare_alerts(
+    before: Iterable[Alert], after: Iterable[Alert], start: float, end: float = math.inf
+) -> Iterator[Change]:
+    """One region's, as they come. An alert has moved if one of the same state overlaps it."""
+
+    def is_in_span(alert: Alert | None) -> bool:
+        return alert is not None and alert.decided >= start and alert.time <= end
+
+    for old, new in _pairs(_stays(before), _stays(after)):
+        if not (is_in_span(old) or is_in_span(new)):
+            continue
+        if old and new and near(old.time, new.time) and near(old.decided, new.decided):
+            yield Change("same", old)
+        elif old:
+            yield Change("move", old, new) if new else Change("go", old)
+        elif new:
+            yield Change("come", new)
+
+
+def near(first: float, second: float) -> bool:
+    return abs(first - second) <= _SAME_MOMENT
+
+
+def _stays(alerts: Iterable[Alert]) -> Iterator[_Stay]:
+    for alert, following in pairwise(chain(alerts, [None])):
+        if alert:
+            yield _Stay(alert, following.time if following else math.inf)
+
+
+def _pairs(
+    before: Iterator[_Stay], after: Iterator[_Stay]
+) -> Iterator[tuple[Alert | None, Alert | None]]:
+    old = next(before, None)
+    new = next(after, None)
+    while old or new:
+        if old and new and _match(old, new):
+            yield old.alert, new.alert
+            old = next(before, None)
+            new = next(after, None)
+        elif old and (new is None or _is_over_first(old, new)):
+            yield old.alert, None
+            old = next(before, None)
+        elif new:
+            yield None, new.alert
+            new = next(after, None)
+
+
+def _match(old: _Stay, new: _Stay) -> bool:
+    if old.alert.state != new.alert.state:
+        return False
+    if near(old.alert.time, new.alert.time):
+        return True
+    return min(old.end, new.end) - max(old.alert.time, new.alert.time) > _SAME_MOMENT
+
+
+def _is_over_first(old: _Stay, new: _Stay) -> bool:
+    return old.alert.time < new.alert.time if near(old.end, new.end) else old.end < new.end

@@ -1,0 +1,264 @@
+"""The history as items, just as the daemon's own engine was given them.
+
+It starts from a snapshot a little before the span, so that a reading that has stood for weeks and
+what `cycle` has learnt are there, and other settings have time to take hold. From then on it only
+gives what came from outside, so any difference from what was published is due to the settings.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, pairwise, repeat
+
+import msgspec
+import numpy as np
+
+from unflap import InputError
+from unflap.arrays import Floats
+from unflapd.config import topics
+from unflapd.engine import Alert, Channel, Feed, Flag, Item, Reading, Rows, Snapshot, Target, Trace
+from unflapd.history.listing import local_time
+from unflapd.history.reading import History
+from unflapd.messages import Frames, Mark, Time
+
+Report = Callable[[float], None]  # takes the share that has been played
+
+_LEAD_IN = 3600.0
+_COLD_LEAD_IN = 86400.0  # without a snapshot
+
+
+class Sources:
+    """Finds the source that now reads what a channel has recorded."""
+
+    def __init__(self, feeds: Sequence[Feed]) -> None:
+        self._index = topics.Index[Feed]()
+        for feed in feeds:
+            self._index.add(feed.source.topic, feed)
+
+    def find(self, channel: Channel) -> Feed | None:
+        """If there is a choice, the one for the same region."""
+
+        def rank(feed: Feed) -> tuple[bool, tuple[int, bool]]:
+            same_region = channel.region in feed.regions_for(channel.topic)
+            return same_region, topics.specificity(feed.source.topic)
+
+        is_scores = channel.kind != "evidence"
+        feeds = self._index.matching(channel.topic)
+        alike = (f for f in feeds if f.selector == channel.selector and f.reads_scores == is_scores)
+        return max(alike, key=rank, default=None)
+
+
+class Playback:
+    def __init__(
+        self,
+        history: History,
+        feeds: Sequence[Feed],
+        start: float,
+        end: float = math.inf,
+        region: str | None = None,
+    ) -> None:
+        self.start = start  # of the span that it covers
+        self.notes: list[str] = []
+        self.left_out: set[str] = set()  # regions
+        self._history = history
+        self._region = region
+        self._snapshot: dict[str, bytes] = {}
+        self._choose_parts(start, end)
+        self.readings = history.count_readings(self.parts, region)
+        self._targets = self._find_targets(Sources(feeds))
+
+    def _choose_parts(self, start: float, end: float) -> None:
+        margin = min(_LEAD_IN, end - start)
+        parts = self._history.between(start - _COLD_LEAD_IN, end + margin)
+        early = [place for place, part in enumerate(parts) if part.start <= start - margin]
+        for first in (*reversed(early), *range(len(early), len(parts))):
+            snapshot = parts[first].has_snapshot and self._history.snapshot(parts[first])
+            if snapshot:
+                self._snapshot = snapshot
+                parts = parts[first:]
+                break
+        self.parts = parts
+        self._until = end + margin
+        if parts:
+            self.start = max(start, parts[0].start)
+        known = [part for part in parts if part.settings]
+        changes = [new.start for old, new in pairwise(known) if old.settings != new.settings]
+        if changes and changes[-1] > self.start:
+            self.notes.append(f"alerts until {local_time(changes[-1])} came from other settings")
+
+    def _find_targets(self, sources: Sources) -> dict[Channel, Target]:
+        targets = {}
+        latest: dict[tuple[str, str, str], tuple[Channel, Feed | None, str]] = {}
+        for channel in self.readings:
+            feed = sources.find(channel)
+            target = _target(channel, feed)
+            fault = target if isinstance(target, str) else ""
+            latest[channel.region, channel.topic, channel.selector] = channel, feed, fault
+            if isinstance(target, Target):
+                targets[channel] = target
+        for channel, feed, fault in latest.values():  # each input as it was last recorded
+            if fault or feed is None:
+                self.notes.append(f"{channel.region}: {fault}")
+            elif channel.kind == "evidence" and not channel.scoring:
+                self._leave_out(channel.region, "only the margin of a places model is kept")
+            elif channel.scoring != feed.scoring:
+                why = "only its evidence is kept, and that was scored otherwise"
+                self._leave_out(channel.region, why)
+        targets = {
+            each: target for each, target in targets.items() if each.region not in self.left_out
+        }
+        if self.readings and not targets:
+            raise InputError(f"{self.notes[-1]}; `unflap record` keeps whole messages")
+        return targets
+
+    def _leave_out(self, region: str, why: str) -> None:
+        self.left_out.add(region)
+        self.notes.append(f"{region} is left out: {why}")
+
+    def published(self) -> Iterator[Alert]:
+        """The alerts that the daemon raised from these items."""
+        for alert in self._history.alerts(self.parts, self._region):
+            if alert.region not in self.left_out and alert.decided <= self._until:
+                yield alert
+
+    @property
+    def covered(self) -> float:
+        """Seconds of the span in which the daemon was listening, and recording."""
+        seconds = 0.0
+        for part in self.parts:
+            listened = part.end_clock - part.start_clock
+            seconds += min(max(part.end - self.start, 0.0), listened)
+        return seconds
+
+    def items(self, present: Time | None = None, report: Report = lambda _: None) -> Iterator[Item]:
+        """`present` is the daemon's, which may be a little ahead of its history."""
+        return chain.from_iterable(self._batches(present, report))
+
+    def _batches(self, present: Time | None, report: Report) -> Iterator[Sequence[Item]]:
+        if not self.parts:
+            return
+        records = {}
+        for key, record in self._snapshot.items():
+            is_wanted = self._region in (None, key) and key not in self.left_out
+            if is_wanted or key.startswith("#"):
+                records[key] = record
+        yield [Snapshot(records, self.parts[0].start)]
+        shift = reached = 0.0  # `shift` keeps the clock from going back where the daemon's did
+        for done, part in enumerate(self.parts, 1):
+            shift = max(shift, reached - part.start_clock)
+            trace = self._history.trace(part, self._region, levels=False)
+            items, last_clock = items_of(trace, self._targets, shift)
+            reached = max(reached, last_clock)
+            yield items
+            report(done / len(self.parts))
+        last = self.parts[-1]
+        end = present if present and last.is_open else Time(last.end, last.end_clock)
+        if end.clock + shift >= reached:
+            yield [Time(end.time, end.clock + shift)]
+
+
+def _target(channel: Channel, feed: Feed | None) -> Target | str:
+    """Or why there is none."""
+    if feed is None:
+        field = f" for {channel.selector!r}" if channel.selector else ""
+        return f"no source reads {channel.topic}{field} as it was recorded"
+    zones = dict(zip(feed.regions_for(channel.topic), feed.source.zones, strict=False))
+    if zones and channel.region not in zones:
+        return "its zones have changed, and the history keeps no grids"
+    if channel.kind != "number" and channel.labels != feed.labels:
+        return "its labels have changed"
+    return Target(feed.index, channel.topic, zones.get(channel.region))
+
+
+def items_of(
+    trace: Trace, targets: Mapping[Channel, Target], shift: float = 0.0
+) -> tuple[list[Item], float]:
+    """A trace's readings and notes in order, with `shift` on the clock. Also the last clock."""
+    items: list[Item] = []
+    clocks = []
+    orders = []
+    followed = []
+    for channel in trace.series.keys() & targets.keys():
+        rows = trace.rows(channel)
+        lasts = rows[rows["flags"] & Flag.MORE == 0]  # of each message
+        followed += (len(items) + np.flatnonzero(lasts["flags"] & Flag.FOLLOWED)).tolist()
+        items += _readings(targets[channel], _frames(channel, rows), lasts, shift)
+        clocks.append(lasts["clock"] + shift)
+        orders.append(lasts["order"])
+    for _, note in trace.notes:
+        items.append(msgspec.structs.replace(note, clock=note.clock + shift) if shift else note)
+    if not items:
+        return [], 0.0
+    clocks.append(np.array([note.clock + shift for _, note in trace.notes]))
+    orders.append(np.array([order for order, _ in trace.notes]))
+    all_clocks = np.concatenate(clocks)
+    places = np.lexsort((np.concatenate(orders), all_clocks)).tolist()
+    if followed:
+        places = _join_messages(items, places, set(followed))
+    return [items[place] for place in places], float(all_clocks.max())
+
+
+def _join_messages(items: list[Item], places: list[int], followed: set[int]) -> list[int]:
+    """Chain the readings that one message held for one region. Returns the places that remain."""
+    remaining = []
+    open_ends: dict[tuple[str, float], Reading] = {}
+    for place in places:
+        item = items[place]
+        if type(item) is not Reading:
+            remaining.append(place)
+            continue
+        message = item.target.topic, item.clock
+        if earlier := open_ends.pop(message, None):
+            earlier.following = item
+        else:
+            remaining.append(place)
+        if place in followed:
+            open_ends[message] = item
+    return remaining
+
+
+def _readings(
+    target: Target, frames: Iterator[Frames], rows: Rows, shift: float
+) -> Iterator[Reading]:
+    """`rows` are the last of each message."""
+    flags = rows["flags"]
+    return map(
+        Reading,
+        repeat(target),
+        frames,
+        rows["time"].tolist(),
+        (rows["clock"] + shift).tolist(),
+        (flags & Flag.RETAINED > 0).tolist(),
+        rows["waited"].tolist(),
+        (flags & Flag.QOS).tolist(),
+        (flags & Flag.STALE > 0).tolist(),
+    )
+
+
+def _frames(channel: Channel, rows: Rows) -> Iterator[Frames]:
+    """One for each message."""
+    values: Floats = np.ascontiguousarray(rows["values"])
+    if channel.kind == "number":
+        values = values[:, 0]
+    flags = rows["flags"]
+    lasts = np.flatnonzero(flags & Flag.MORE == 0)
+    parts = values[:, np.newaxis] if len(lasts) == len(rows) else np.split(values, lasts[:-1] + 1)
+    marks: list[list[Mark] | None] = [None] * len(lasts)
+    is_marked = (flags & Flag.END > 0) | ~np.isnan(rows["sent"])
+    for message in np.unique(np.searchsorted(lasts, np.flatnonzero(is_marked))).tolist():
+        own = rows[lasts[message] + 1 - len(parts[message]) : lasts[message] + 1]
+        marks[message] = [_mark(*pair) for pair in own[["sent", "flags"]].tolist()]
+    if channel.kind != "evidence":
+        return map(Frames, parts, marks, (flags[lasts] & Flag.ON_OFF > 0).tolist())
+    stand_in = np.zeros((1, *channel.shape))  # for the frames, which were not kept
+    return map(_scored, repeat(stand_in), parts, marks, flags[lasts].tolist())
+
+
+def _mark(sent: float, flags: int) -> Mark:
+    return Mark(None, None if math.isnan(sent) else sent, bool(flags & Flag.END))
+
+
+def _scored(stand_in: Floats, costs: Floats, marks: list[Mark] | None, flags: int) -> Frames:
+    shape = len(costs), *stand_in.shape[1:]
+    if flags & Flag.BLANK:
+        return Frames(np.full(shape, np.nan), marks)
+    return Frames(stand_in if len(costs) == 1 else np.zeros(shape), marks, costs=costs)

@@ -1,0 +1,89 @@
+"""A recording's rows as items for the engine.
+
+For a region that counts frames they go in many at a time, and the file's end ends their sequence.
+For one that counts seconds, each row is a reading that stands until the next, as on MQTT.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from operator import attrgetter
+
+import msgspec
+import numpy as np
+
+from unflap.arrays import Floats, Ints
+from unflap.model import NOMINAL_INTERVAL
+from unflapd.engine import End, Engine, Feed, Item, Reading, Target
+from unflapd.messages import UNMARKED, Frames, Mark
+from unflapd.recordings import Chunk
+
+
+class Table:
+    """Once its `items` have been taken, it knows the rest."""
+
+    def __init__(self, engine: Engine, feed: Feed) -> None:
+        """The rows go to this source, of an engine like the one that they are for."""
+        self.has_rows = False
+        self.labels: defaultdict[str, list[tuple[Floats, Ints]]] = defaultdict(list)  # with times
+        self.untimed: set[str] = set()  # regions whose times are made up
+        self.cut_off: set[str] = set()  # regions whose last sequence only the file's end ended
+        self._engine = engine
+        self._feed = feed
+        self._counts: Counter[str] = Counter()
+        self._last_frames: dict[str, Reading] = {}  # held back, as each may end its sequence
+        self._timed: list[Reading] = []
+
+    def items(self, recorded: Iterable[Item | Chunk]) -> Iterator[Item]:
+        """All but the rows of a table passes as it is."""
+        for item in recorded:
+            if isinstance(item, Chunk):
+                yield from self._take(item)
+            else:
+                yield item
+        for device, reading in self._last_frames.items():
+            mark = reading.frames.marks[0] if reading.frames.marks else UNMARKED
+            if not mark.end:
+                self.cut_off.update(self._feed.source.regions_of(device))
+            reading.frames.marks = [msgspec.structs.replace(mark, end=True)]
+            yield reading
+        if self._timed:
+            self._timed.sort(key=attrgetter("time"))
+            origin = self._timed[0].time
+            for reading in self._timed:
+                reading.clock = reading.time - origin
+            yield from self._timed
+            yield End(wait_from=self._timed[-1].time)
+
+    def _take(self, chunk: Chunk) -> Iterator[Reading]:
+        device, frames, labels, times = chunk
+        count = len(frames.values)
+        names = self._feed.source.regions_of(device)
+        target = Target(self._feed.index, device, names_region=True)
+        self.has_rows = True
+        if times is None:
+            times = NOMINAL_INTERVAL * (np.arange(count, dtype=np.float64) + self._counts[device])
+            self.untimed.update(names)
+        self._counts[device] += count
+        for name in names:
+            self.labels[name].append((times, np.full(count, -1) if labels is None else labels))
+
+        if not all(self._engine.counts_frames(name, self._feed) for name in names):
+            for row, time in enumerate(times.tolist()):
+                reading = _part(frames, slice(row, row + 1))
+                if reading.marks:  # a file has no duplicates
+                    reading.marks = [Mark(None, reading.marks[0].ts, reading.marks[0].end)]
+                self._timed.append(Reading(target, reading, time, 0.0))
+            return
+        if device in self._last_frames:
+            yield self._last_frames[device]
+        if count > 1:
+            yield Reading(target, _part(frames, slice(-1)), times.item(0), 0.0, times=times[:-1])
+        last = _part(frames, slice(-1, None))
+        last.values = last.values.copy()  # or the whole chunk would be held
+        self._last_frames[device] = Reading(
+            target, last, times.item(-1), 0.0, times=times[-1:].copy()
+        )
+
+
+def _part(frames: Frames, part: slice) -> Frames:
+    return Frames(frames.values[part], frames.marks and frames.marks[part], frames.on_off)

@@ -1,0 +1,188 @@
+"""The history as the page uses it, without holding up the daemon's loop."""
+
+import asyncio
+import contextlib
+import gc
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from msgspec.structs import asdict
+
+from unflap import InputError
+from unflap.scorers.base import IDLE
+from unflapd.engine import Feed, State
+from unflapd.history.database import Database
+from unflapd.history.labels import Label
+from unflapd.history.listing import alert_document, refusal_document
+from unflapd.history.reading import History, Location
+from unflapd.history.recorder import Recorder
+from unflapd.history.records import unpack_picture
+from unflapd.messages import Time
+from unflapd.replay.playback import Sources
+from unflapd.web import what_if
+from unflapd.web.timeline import Drawing, picture_document
+from unflapd.web.view import LISTED, Document, View
+
+Result = TypeVar("Result")
+
+_PATIENCE = 2.0  # seconds, for the writer to catch up before its file is read
+_MOST_POINTS = 4000
+_LATEST_TIME = 1e11
+_LONG_SPAN = 2 * 86400
+
+
+class Past:
+    """Reads in a thread. A worker has a recorder for each of its partitions."""
+
+    def __init__(self, *recorders: Recorder) -> None:
+        self._recorders = recorders
+        # One of each at a time.
+        self._reading = asyncio.Lock()
+        self._trying = asyncio.Lock()
+
+    async def timeline(
+        self, region: str, start: float, end: float, points: int = 600
+    ) -> Document | None:
+        """None if nothing is known of the region."""
+        view = _view(start, end, points)
+        recorder = self._recorder(region)
+        feeds = recorder.engine.feeds
+        now = recorder.time
+        live = recorder.engine.regions.get(region)
+        standing = [State(region, live.state, live.since)] if live and live.state else []
+
+        def draw(history: History) -> Document | None:
+            if not (live or history.channels(region)):
+                return None
+            drawing = _draw(history, region, view, feeds)
+            if not drawing.has_state:  # its last change is older than the history
+                drawing.add_events(standing)
+            document = drawing.document(now, history.corrections(region, now))
+            oldest = history.parts[0].start if history.parts else None
+            return document | {"oldest": oldest, "kept": recorder.writer.path is not None}
+
+        document = await self._read(recorder, draw)
+        if end - start > _LONG_SPAN:
+            gc.collect()  # empties Python's free lists, whose strays would hold megabytes
+        return document
+
+    async def recent(self, limit: int = 50) -> Document:
+        """The newest alerts and refusals first."""
+        limit = min(max(limit, 0), LISTED)
+        alerts: list[Document] = []
+        refusals: list[Document] = []
+
+        def read(history: History) -> None:
+            wrong = {label.alert for label in history.labels()}
+            own_alerts, own_refusals = history.latest(limit)
+            alerts.extend(alert_document(alert, wrong) for alert in own_alerts)
+            refusals.extend(map(refusal_document, own_refusals))
+
+        for recorder in self._recorders:
+            await self._read(recorder, read)
+        alerts.sort(key=lambda alert: -alert["decided"])
+        refusals.sort(key=lambda refusal: -refusal["time"])
+        return {"alerts": alerts[:limit], "refusals": refusals[:limit]}
+
+    async def picture(self, region: str, alert_id: str) -> Document | None:
+        recorder = self._recorder(region)
+        found = await self._read(recorder, lambda history: history.picture(region, alert_id))
+        return picture_document(*unpack_picture(found[0]), found[1]) if found else None
+
+    async def what_if(
+        self, region: str, start: float, end: float, settings: Mapping[int, Mapping[str, Any]]
+    ) -> Document:
+        """`settings` are by the place of a source in the config."""
+        view = _view(start, end, 600)
+        recorder = self._recorder(region)
+        config, paste = what_if.changed(recorder.engine, settings)
+        async with self._trying:
+            present = Time(recorder.time, recorder.engine.clock)
+            location = await _locate(recorder)
+            question = what_if.Question(location, config, region, view, present)
+            return await what_if.ask(question) | {"paste": paste}
+
+    async def mark_wrong(self, region: str, alert_id: str) -> Document:
+        recorder = self._recorder(region)
+        found = await self._read(recorder, lambda history: history.alert(region, alert_id))
+        if not found:
+            raise InputError(f"the history has no alert {alert_id!r} of {region!r}")
+        label = Label.wrong(region, alert_id, found[0].decided)
+        await _write(recorder, lambda database: database.add_labels([label]))
+        return asdict(label.spanning(*found, recorder.time))
+
+    async def mark_missed(
+        self, region: str, start: float, end: float, state: str | None = None
+    ) -> Document:
+        """`state` is what the region should have been. With two labels, it need not be said."""
+        _view(start, end, 1)
+        recorder = self._recorder(region)
+        if region not in recorder.engine.regions:
+            raise InputError(f"there is no region {region!r}")
+        labels = recorder.engine.regions[region].labels
+        others = [label for label in labels if label != IDLE]
+        state = others[0] if state is None and len(others) == 1 else state
+        if state not in labels:
+            raise InputError(f"the state must be one of {', '.join(labels)}")
+        label = Label(f"missed-{start:.3f}-{end:.3f}-{region}", region, "missed", start, end, state)
+        await _write(recorder, lambda database: database.add_labels([label]))
+        return asdict(label)
+
+    async def unmark(self, label_id: str) -> None:
+        for recorder in self._recorders:
+            await _write(recorder, lambda database: database.remove_label(label_id))
+
+    def _recorder(self, region: str) -> Recorder:
+        """The one whose engine has the region."""
+        owners = (each for each in self._recorders if region in each.engine.regions)
+        return next(owners, self._recorders[0])
+
+    async def _read(self, recorder: Recorder, question: Callable[[History], Result]) -> Result:
+        def read(location: Location) -> Result:
+            with History(location) as history:
+                return question(history)
+
+        async with self._reading:
+            return await asyncio.to_thread(read, await _locate(recorder))
+
+
+async def _write(recorder: Recorder, job: Callable[[Database], Result]) -> Result:
+    return await asyncio.wrap_future(recorder.writer.submit(job))
+
+
+async def _locate(recorder: Recorder) -> Location:
+    """The history, with all that the recorder has heard. If that cannot be written, without it."""
+    recorder.flush()
+    if recorder.writer.path is None:
+        return await _write(recorder, Database.copy)
+    with contextlib.suppress(OSError):  # or a timeout
+        await asyncio.wait_for(_write(recorder, lambda _: None), _PATIENCE)
+    return recorder.writer.path
+
+
+def _draw(history: History, region: str, view: View, feeds: Sequence[Feed]) -> Drawing:
+    drawing = Drawing(region, view, feeds)
+    later = history.between(view.start) or history.parts[-1:]
+    if not later:
+        return drawing
+    # An outage is noted where it ends, so the part after the span counts too.
+    inside = [part for part in later if part.start <= view.end] or later[:1]
+    drawing.add_events(history.events(later[: len(inside) + 1], None, "restart"))
+
+    before = history.last_readings(inside[0], region)
+    sources = Sources(feeds)
+    for channel in before.series:
+        if channel.kind == "level" or sources.find(channel):
+            drawing.add_rows(channel, before.rows(channel))
+    drawing.add_events(history.standing(inside[0], region))
+    for part in inside:
+        drawing.add_series(history.trace(part, region))
+    drawing.add_events(history.events(inside, region))
+    drawing.add_events(history.next_alert(inside[-1], region))
+    return drawing
+
+
+def _view(start: float, end: float, points: int) -> View:
+    if not 0 <= start < end < _LATEST_TIME:
+        raise InputError(f"a span must start before it ends, found {start} to {end}")
+    return View.even(start, end, min(max(points, 2), _MOST_POINTS))

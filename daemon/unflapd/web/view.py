@@ -1,0 +1,124 @@
+"""A span of time, and how to show any number of things in it in a document of bounded size."""
+
+import math
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice, pairwise
+from operator import itemgetter
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from unflap.arrays import Floats
+from unflap.scorers.base import IDLE
+
+Document = dict[str, Any]
+Item = TypeVar("Item")
+
+LISTED = 500  # the most things of one kind that the page is given at once
+
+
+class Band(NamedTuple):
+    start: float
+    end: float
+    what: str | None  # a state, or the reason for a gap
+
+
+@dataclass(frozen=True)
+class View:
+    start: float
+    end: float
+    edges: Floats  # from start to end, of the buckets into which readings are thinned
+    shortest: float  # shorter bands are merged, if there are too many
+    listed: int = LISTED
+
+    @classmethod
+    def even(cls, start: float, end: float, points: int) -> "View":
+        return cls(start, end, np.linspace(start, end, points), (end - start) / points)
+
+    def overlaps(self, start: float, end: float) -> bool:
+        return end >= self.start and start <= self.end
+
+    def bands(self, bands: Iterable[Band]) -> list[Document]:
+        return [
+            {"start": start, "end": end, "state": state, "changes": changes}
+            for (start, end, state), changes in self._merged(bands)
+        ]
+
+    def gaps(self, *kinds: Iterable[Band]) -> list[Document]:
+        merged = sorted(band for bands in kinds for band, _ in self._merged(bands))
+        return [{"start": start, "end": end, "reason": reason} for start, end, reason in merged]
+
+    def _merged(self, bands: Iterable[Band]) -> list[tuple[Band, int]]:
+        """Cut to the view. Neighbours too short to draw become one, which is not idle."""
+        inside = (band for band in bands if self.overlaps(band.start, band.end))
+        firsts = list(islice(inside, self.listed + 1))
+        shortest = self.shortest if len(firsts) > self.listed else 0
+        merged: list[tuple[Band, int]] = []
+        open_until = -math.inf
+        for start, end, what in chain(firsts, inside):
+            start = max(start, self.start)
+            end = min(end, self.end)
+            is_short = end - start < shortest
+            if is_short and start < open_until:
+                last, changes = merged[-1]
+                what = last.what if what in (IDLE, None) else what
+                merged[-1] = Band(last.start, end, what), changes + 1
+            else:
+                merged.append((Band(start, end, what), 0))
+                open_until = start + shortest if is_short else -math.inf
+        return merged
+
+
+class Changes:
+    """Something that holds from each change until the next."""
+
+    def __init__(self) -> None:
+        self._times = array("d")
+        self._values: list[str | None] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._values)
+
+    def add(self, time: float, value: str | None) -> None:
+        if not self._values or self._values[-1] != value:
+            self._times.append(time)
+            self._values.append(value)
+
+    def bands(self, end: float) -> Iterator[Band]:
+        spans = pairwise(chain(self._times, [end]))
+        for (start, stop), value in zip(spans, self._values, strict=True):
+            yield Band(start, max(start, stop), value)
+
+
+class Sample(Generic[Item]):
+    """At most `listed` items, taken evenly over the view, so that a lone one is never left out."""
+
+    def __init__(self, view: View) -> None:
+        self.total = 0
+        self._view = view
+        self._kept: list[tuple[float, Item]] = []
+        self._taken: Counter[int] = Counter()  # in each bucket, once there are too many
+
+    def add(self, time: float, item: Item) -> None:
+        self.total += 1
+        if self.total <= self._view.listed:
+            self._kept.append((time, item))
+            return
+        if not self._taken:
+            self._kept = [pair for pair in self._kept if self._has_room(pair[0])]
+        if self._has_room(time):
+            self._kept.append((time, item))
+
+    def items(self) -> list[Item]:
+        return [item for _, item in sorted(self._kept, key=itemgetter(0))]
+
+    def _has_room(self, time: float) -> bool:
+        view = self._view
+        buckets = view.listed // 2
+        bucket = int(buckets * (time - view.start) / (view.end - view.start))
+        bucket = min(max(bucket, 0), buckets - 1)
+        self._taken[bucket] += 1
+        return self._taken[bucket] <= 2
