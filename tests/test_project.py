@@ -1,5 +1,7 @@
 """What is shipped: the command, the units and the docs."""
 
+import ast
+import graphlib
 import re
 import shutil
 import subprocess
@@ -43,6 +45,23 @@ def test_the_demo_needs_nothing_else(tmp_path):
 
 def test_the_library_never_imports_the_daemon():
     assert not [path for path in ROOT.glob("decoder/**/*.py") if "unflapd" in path.read_text()]
+
+
+def test_nothing_outside_the_engine_imports_its_insides():
+    outside = [path for path in ROOT.glob("daemon/**/*.py") if path.parent.name != "engine"]
+    assert [path for path in outside if "unflapd.engine." in path.read_text()] == []
+
+
+def test_the_engines_modules_do_not_import_each_other_in_a_circle():
+    imports = {}
+    for path in ROOT.glob("daemon/unflapd/engine/[a-z]*.py"):
+        imports[path.stem] = set()
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module == "unflapd.engine":
+                imports[path.stem].update(name.name for name in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module.startswith("unflapd.engine."):
+                imports[path.stem].add(node.module.rpartition(".")[2])
+    assert {*graphlib.TopologicalSorter(imports).static_order()} == imports.keys() != set()
 
 
 @pytest.mark.parametrize("unit", sorted(ROOT.glob("systemd/*.service")), ids=lambda unit: unit.name)

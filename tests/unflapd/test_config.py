@@ -27,10 +27,10 @@ def test_without_a_config_there_is_one_coverage_source():
 
 
 def test_a_file_as_windows_saves_it_reads_the_same(file):
-    text = '[[source]]\nmodel = "score"\nstale_after = "1.5 MIN"\ntick = "500ms"\n'
+    text = '[[source]]\nmodel = "score"\nstale_after = "1.5 MIN"\noff_after = "500ms"\n'
     file.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     (source,) = load_config(file).sources
-    assert (source.stale_after, source.tick) == (90, 0.5)
+    assert (source.stale_after, source.off_after) == (90, 0.5)
 
 
 def test_paths_are_relative_to_the_config(file):

@@ -14,22 +14,31 @@ import numpy as np
 import pytest
 
 from tests.unflapd.cluster.servers import Cluster
-from unflap import load_model
+from unflap import InputError, load_model
 from unflapd.config import load_config
-from unflapd.engine import Engine
-from unflapd.engine import Alert, Decided
+from unflapd.engine import Alert, Decided, Engine
 from unflapd.messages import Message
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import Topics
 from unflapd.runtime.store import Store
 
 RELEASE = Path(__file__).parents[1] / "fixtures" / "release-1"
-CONFIG = RELEASE / "unflap.toml"
+# With the changelog's upgrade step for `tick`.
+CONFIG = (
+    (RELEASE / "unflap.toml")
+    .read_text()
+    .replace('tick = "1s"\npenalty = 30\nlag = 100', 'on_after = "60s"\noff_after = "60s"')
+)
 ONSETS = json.loads((RELEASE / "onsets.json").read_text())
 
 
 def lines(name):
     return [json.loads(line) for line in (RELEASE / name).read_text().splitlines()]
+
+
+def config_in(folder):
+    (folder / "unflap.toml").write_text(CONFIG)
+    return folder / "unflap.toml"
 
 
 def visit(count):
@@ -43,13 +52,15 @@ class Upgraded:
     """A processor on the state in `folder`."""
 
     def __init__(self, folder):
-        config, self.folder, self.events = load_config(CONFIG), folder, []
+        config = load_config(config_in(folder.parent))
+        self.folder = folder
+        self.events = []
         self.processor = Processor(Engine(config), Topics.of(config))
         self.processor.listeners.append(self.events.extend)
         with contextlib.closing(Store(folder)) as store:
             records, remainder = store.load()
             self.processor.restore(records, remainder.outgoing, store.last_written)
-            store.commit(self.processor.checkpoint(final=True))
+            store.commit(self.processor.checkpoint())
 
     def send(self, topic, payloads):
         for payload in payloads:
@@ -70,6 +81,11 @@ class Upgraded:
 def upgraded(request, tmp_path):
     folder = shutil.copytree(RELEASE / "state", tmp_path / "state")
     return [Upgraded(folder) for _ in range(request.param)][-1]
+
+
+def test_its_config_is_refused_with_the_upgrade_step():
+    with pytest.raises(InputError, match="set on_after and off_after to 2 x penalty x tick"):
+        load_config(RELEASE / "unflap.toml")
 
 
 def test_the_upgrade_itself_raises_no_alert(upgraded):
@@ -113,7 +129,7 @@ async def goes_on(peer, onset):
 
 
 async def test_a_daemon_sends_the_unsent_alert_and_goes_on(broker, daemons, peers):
-    peer, daemon = await peers(broker.port), daemons(broker.url, CONFIG.read_text())
+    peer, daemon = await peers(broker.port), daemons(broker.url, CONFIG)
     shutil.copytree(RELEASE / "state", daemon.state)
     await daemon.start()
     await goes_on(peer, ONSETS["state"])
@@ -122,7 +138,7 @@ async def test_a_daemon_sends_the_unsent_alert_and_goes_on(broker, daemons, peer
 @pytest.mark.cluster
 @pytest.mark.slow
 async def test_a_worker_sends_the_unsent_alert_and_goes_on(tmp_path, peers):
-    cluster = Cluster(tmp_path, CONFIG.read_text(), "partitions = 1", size=1)
+    cluster = Cluster(tmp_path, CONFIG, "partitions = 1", size=1)
     with cluster:
         async with await nats.connect(cluster.urls) as link:
             stream = link.jetstream()
@@ -142,7 +158,8 @@ def test_a_model_file_decodes_as_it_did(case):
 
 def test_a_capture_replays_with_the_alerts_that_it_gave_live(tmp_path):
     published = tmp_path / "published.jsonl"
-    replay = ["replay", RELEASE / "capture.jsonl", "--config", CONFIG, "--published", published]
+    replay = ["replay", RELEASE / "capture.jsonl", "--config", config_in(tmp_path)]
+    replay += ["--published", published]
     subprocess.run([sys.executable, "-m", "unflapd", *replay], check=True, capture_output=True)
     found = [each["payload"] for each in lines(published) if each["topic"].endswith("/alert")]
     expected = [("door", "active", ONSETS["state"]["frame"]), ("gate", "active", 0)]

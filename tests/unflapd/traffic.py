@@ -6,9 +6,8 @@ are made up.
 
 import json
 
-from unflapd.engine import Engine
-from unflapd.engine import Alert, Rejected
-from unflapd.messages import Message
+from unflapd.engine import Alert, Engine, Rejected
+from unflapd.messages import Message, Time
 
 MINUTE, HOUR = 60, 3600
 MIDNIGHT = 1_800_000_000.0
@@ -25,9 +24,8 @@ def play(config, traffic, until, retained=()):
     first = [Message(topic, encoded(p), MIDNIGHT, 0.0, True) for topic, p in dict(retained).items()]
     events = engine.process(first)
     for at, topic, payload in sorted(traffic, key=lambda message: message[0]):
-        events += engine.advance(MIDNIGHT + at, at)
         events += engine.process([Message(topic, encoded(payload), MIDNIGHT + at, at)])
-    events += engine.advance(MIDNIGHT + until, until)
+    events += engine.process([Time(MIDNIGHT + until, until)])
     alerts = {}
     for alert in (event for event in events if isinstance(event, Alert)):
         alerts.setdefault(alert.region, []).append((alert.state, alert.decided - MIDNIGHT))

@@ -32,6 +32,13 @@ from unflapd.engine.saving import save
 from unflapd.engine.timed_region import TimedRegion
 from unflapd.messages import Mark, Refusal
 
+# It would wait for readings that a switch never sends, so this must not pass in silence.
+_SWITCH_IN_FRAMES = Refusal(
+    "config",
+    "its source sends on and off, and now counts frames where it counted seconds; "
+    "if it reports only changes, set on_after and off_after in place of penalty and lag",
+)
+
 
 class Restoration:
     def __init__(
@@ -94,6 +101,8 @@ class Restoration:
                 _restore_level(region, record.decoder)
         elif isinstance(region, FrameRegion) and isinstance(record.decoder, stored.Row):
             _restore_row(region, record.decoder, fits)
+        elif any(kept.reading and kept.reading.on_off for kept in record.inputs):
+            self._output.reject(record.inputs[0].topic, name, self._time, _SWITCH_IN_FRAMES)
         region.update(self._time, self._clock)
 
     def _feed_to_wait_for(self, name: str, record: stored.Record) -> Feed | None:

@@ -162,7 +162,7 @@ class Record(Stored):
     decoder: Row | Level | None
 
 
-encode = msgspec.msgpack.Encoder().encode
+encode = msgspec.msgpack.Encoder(enc_hook=float).encode
 decode = msgspec.msgpack.Decoder(Record).decode
 
 

@@ -11,21 +11,27 @@ from unflap.decoding.timed import (
     TimedDecoder,
     cheapest_path,
     stretch_costs,
-    two_rates,
 )
+from unflap.evidence import NO_LABEL
+
+
+def push(decoder, clock, rates, stamp=None):
+    return decoder.reach(clock) + decoder.push(rates, clock if stamp is None else stamp)
 
 
 def decode(decoder, stretches, restart=False):
     """The changes that were decided on the way, and the online label of each stretch."""
     changes, clock, first = [], 0.0, decoder.label
     for index, (rates, seconds) in enumerate(stretches):
-        changes += decoder.push(clock, rates, index)
+        changes += push(decoder, clock, rates, index)
         clock += seconds
         if restart:
             decoder = msgspec.msgpack.decode(msgspec.msgpack.encode(decoder), type=TimedDecoder)
-    changes += decoder.advance(clock)
-    in_all = changes + decoder.flush(clock)
-    labels = np.full(len(stretches), in_all[0].label if first is None and in_all else first or 0)
+    changes += decoder.reach(clock)
+    in_all = changes + decoder.flush()
+    labels = np.full(
+        len(stretches), in_all[0].label if first == NO_LABEL and in_all else max(first, 0)
+    )
     for change in in_all:
         labels[change.stamp :] = change.label
     return changes, labels
@@ -40,7 +46,7 @@ def traffic(draw):
         rates = draw(st.lists(rate, min_size=labels, max_size=labels))
         rates[draw(st.integers(0, labels - 1))] = 0.0
         stretches.append((tuple(rates), draw(st.sampled_from([0, 0.1, 0.7, 1, 2, 3, 5, 60]))))
-    return labels, draw(st.sampled_from([0, None])), stretches
+    return labels, draw(st.sampled_from([0, NO_LABEL])), stretches
 
 
 @settings(max_examples=300)
@@ -62,26 +68,26 @@ def test_the_offline_check_takes_a_preferred_path_only_in_a_tie():
 
 @pytest.mark.parametrize("origin", [0.0, 1.8e9])
 def test_a_change_is_due_when_the_level_reaches_the_other_end(origin):
-    decoder, on, off = TimedDecoder.start(2), two_rates(1, 5, 60), two_rates(-1, 5, 60)
+    decoder, on, off = TimedDecoder.start(2), (1 / 5, 0.0), (0.0, 1 / 60)
     for clock, rates in ((10, on), (13, off), (14, on)):
-        assert decoder.push(origin + clock, rates) == []
-    assert decoder.level(origin + 14) == pytest.approx(3 / 5 - 1 / 60)
+        assert push(decoder, origin + clock, rates) == []
+    assert decoder.level == pytest.approx(3 / 5 - 1 / 60)
     assert decoder.due - origin == pytest.approx(16 + 1 / 12)
-    (change,) = decoder.advance(origin + 100)
+    (change,) = decoder.reach(origin + 100)
     assert (change.label, change.stamp, decoder.due) == (1, origin + 10, math.inf)
 
 
 def test_a_long_wait_forces_nothing_and_grows_nothing():
     decoder = TimedDecoder.start(2)
     for second in range(2000):
-        assert decoder.push(second, two_rates(-0.5 if second % 2 else 1, 86400, 86400)) == []
+        assert push(decoder, second, (0.0, 0.5 / 86400) if second % 2 else (1 / 86400, 0.0)) == []
     assert sum(map(len, decoder.paths)) == 1
 
 
 def test_a_third_label_that_never_loses_cannot_hold_decisions_back_for_ever():
-    decoder = TimedDecoder.start(3, None)
-    changes = decoder.push(0, (0.0, 2.0, 0.25))
+    decoder = TimedDecoder.start(3, NO_LABEL)
+    changes = push(decoder, 0, (0.0, 2.0, 0.25))
     for turn in range(1, 4 * MAX_OPEN_CHANGES):
-        changes += decoder.push(turn, (2.0, 0.0, 0.5) if turn % 2 else (0.0, 2.0, 0.5))
+        changes += push(decoder, turn, (2.0, 0.0, 0.5) if turn % 2 else (0.0, 2.0, 0.5))
         assert max(map(len, decoder.paths), default=0) <= MAX_OPEN_CHANGES + 1
     assert any(change.forced for change in changes)

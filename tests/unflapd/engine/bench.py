@@ -6,19 +6,23 @@ import msgspec
 
 from unflapd.config import Config, Source
 from unflapd.config.duration import Delay, Duration
-from unflapd.engine import Engine
-from unflapd.engine import Alert, Availability, Rejected, State
-from unflapd.messages import Message
+from unflapd.engine import Alert, Availability, Engine, Rejected, Snapshot, State
+from unflapd.messages import Message, Time
 
 EPOCH = 1_800_000_000.0
 
 
 def source(**settings):
-    for key in settings.keys() & {"tick", "stale_after", "absorb_after", "change_over"}:
+    for key in settings.keys() & {"stale_after", "absorb_after", "change_over"}:
         settings[key] = Duration.parse(settings[key])
     for key in settings.keys() & {"on_after", "off_after"}:
         settings[key] = Delay.parse(settings[key])
     return Source(**{"model": "score"} | settings)
+
+
+def switch(**settings):
+    """A source that counts seconds, with the usual delays."""
+    return source(**{"on_after": "2s", "off_after": "2s"} | settings)
 
 
 def message(payload, clock, topic="unflap/a/frame", **flags):
@@ -42,7 +46,7 @@ class Bench:
 
     def wait(self, seconds):
         self.clock += seconds
-        self.events += self.engine.advance(EPOCH + self.clock, self.clock)
+        self.events += self.engine.process([Time(EPOCH + self.clock, self.clock)])
         return self
 
     def restart(self, *sources):
@@ -52,11 +56,12 @@ class Bench:
         if sources:
             self.config = msgspec.structs.replace(self.config, sources=sources)
         self.engine = Engine(self.config, models=self.models)
-        self.events += self.engine.restore(self.stored, EPOCH + self.clock)
+        self.events += self.engine.process([Snapshot(self.stored, EPOCH + self.clock)])
         return self
 
-    def reconnect(self):
-        self.events += self.engine.resume(EPOCH + self.clock, self.clock)
+    def reconnect(self, away=0.0):
+        connected = Time(EPOCH + self.clock, self.clock, connected=True, away=away)
+        self.events += self.engine.process([connected])
         return self
 
     def command(self, payload, region="a", **flags):

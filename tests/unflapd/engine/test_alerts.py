@@ -58,7 +58,7 @@ def test_a_refused_message_changes_nothing():
     bench.engine.checkpoint()
     bench.send("pixels", [[1, 2], [3, 4]], {"score": 1, "seq": "x"}, b"\xff\x00", "")
     assert len(bench.reasons) == 5
-    assert bench.engine.checkpoint() == {}
+    assert bench.engine.checkpoint().keys() <= {"#clock"}
 
 
 def test_duplicates_restarts_and_gaps_in_seq():
@@ -118,7 +118,8 @@ def test_an_alert_says_when_it_was_decided_how_long_the_state_lasted_and_why():
     assert (onset.reason, onset.decided - onset.time) == ("above 10 W for 25 s", 25)
     assert (clearing.reason, clearing.lasted) == ("under 10 W for 3 min", 1000)
     (by_frame,) = Bench(source(threshold=80, unit="dB")).send(70, 90, 90, every=5).of(Alert)
-    assert (by_frame.reason, by_frame.decided) == ("above 80 dB for 5 s", EPOCH + 15)
+    assert by_frame.reason == "above 80 dB, on balance, in 2 frames"
+    assert by_frame.decided == EPOCH + 15
 
 
 def test_a_near_miss_says_what_it_lacked():

@@ -52,4 +52,4 @@ def test_a_bad_command_is_refused_with_its_reason_and_changes_nothing(command, r
     bench = Bench().send(0, 0).restart()
     (reason,) = bench.command(command, region).reasons
     assert cause in reason
-    assert bench.engine.checkpoint() == {}
+    assert bench.engine.checkpoint().keys() <= {"#clock"}

@@ -66,7 +66,7 @@ def test_one_low_report_of_a_slow_plug_does_not_end_the_cycle(bench):
 def test_it_says_what_it_has_learnt_and_can_forget_it(bench):
     for _ in range(3):
         run(bench, DISHWASHER)
-    assert bench.engine.regions["a"].inputs[0].describe() == [
+    assert bench.engine.regions["a"].view_inputs(bench.clock)[0].learnt == [
         "It knows 3 cycles, of 1 h 38 min.",
         "Their longest pause was 24 min, and began 1 h 14 min into the cycle.",
     ]

@@ -1,10 +1,14 @@
 """Every episode ends, and every id is new."""
 
+import gc
+import weakref
+
+import numpy as np
 import pytest
 
-from tests.unflapd.engine.bench import EPOCH, Bench, source
+from tests.unflapd.engine.bench import EPOCH, Bench, source, switch
 from unflapd.config.duration import Duration
-from unflapd.engine import Alert, Forgotten
+from unflapd.engine import Adoption, Alert, Forgotten
 
 
 def test_a_region_that_is_forgotten_closes_its_episode_and_makes_room():
@@ -13,7 +17,8 @@ def test_a_region_that_is_forgotten_closes_its_episode_and_makes_room():
     onset, closing = bench.wait(12_000).of(Alert)
     assert (closing.state, closing.episode) == ("idle", onset.episode)
     assert closing.reason == "forgotten after 1 d of silence"
-    assert (bench.events[-1], list(bench.restart().stored)) == (Forgotten("a"), ["#clock"])
+    assert bench.events[-1] == Forgotten("a", closing.decided)
+    assert list(bench.restart().stored) == ["#clock"]
     reborn = bench.send(1, 1).of(Alert)[-1]
     assert (reborn.frame, reborn.previous) == (0, None)
     assert reborn.id != onset.id
@@ -21,42 +26,62 @@ def test_a_region_that_is_forgotten_closes_its_episode_and_makes_room():
 
 @pytest.mark.parametrize("now", [{"topic": "y", "region": "b"}, {"topic": "x", "region": "new"}])
 def test_a_region_whose_source_is_removed_or_renamed_closes_its_episode(now):
-    bench = Bench(source(topic="x", region="old")).send(1, 1, topic="x").restart(source(**now))
+    bench = (
+        Bench(source(topic="x", region="old", lag=8)).send(1, 1, topic="x").restart(source(**now))
+    )
     onset, closing = bench.of(Alert)
     assert (closing.state, closing.episode, closing.decided) == ("idle", onset.episode, EPOCH + 2)
     assert closing.reason == "its source has left the config"
     assert "old" not in bench.restart().stored
 
 
+def test_a_renamed_leak_region_is_wet_under_its_new_name_without_a_new_reading():
+    bench = Bench(source(topic="leak", region="old")).send("ON", topic="leak").wait(3600)
+    bench.restart(source(topic="leak", region="new")).wait(5)
+    alerts = [(alert.region, alert.state) for alert in bench.of(Alert)]
+    assert alerts == [("old", "active"), ("old", "idle"), ("new", "active")]
+
+
+def test_a_forgotten_region_leaves_nothing_behind():
+    bench = Bench(source(model="presence"), forget_after=Duration.parse("1d"))
+    bench.send(np.zeros((8, 8)).tolist())
+    pipeline = weakref.ref(bench.engine.regions["a"].pipeline)
+    bench.wait(100_000)
+    gc.collect()
+    assert pipeline() is None
+
+
 def test_a_region_whose_topic_has_moved_keeps_its_episode():
-    bench = Bench(source(topic="y", region="a")).send(1, 1, topic="y")
-    bench.restart(source(topic="z", region="a")).wait(1).restart().send(0, 1, 1, topic="z")
+    bench = Bench(source(topic="y", region="a", lag=8)).send(1, 1, topic="y")
+    bench.restart(source(topic="z", region="a", lag=8)).wait(1).restart().send(0, 1, 1, topic="z")
     assert (bench.alerts, bench.availability) == (["active"], ["online", "offline", "online"])
     onset, clearing = bench.send(0, 0, topic="z").of(Alert)
     assert clearing.episode == onset.episode
 
 
-@pytest.mark.parametrize("reading", [1, "ON"])
-def test_an_alert_after_a_restored_backup_has_a_new_id(reading):
-    bench = Bench().send(0, 0, 0).restart()
+@pytest.mark.parametrize("configured", [source(), switch()])
+def test_an_alert_after_a_restored_backup_has_a_new_id(configured):
+    bench = Bench(configured).send(0, 0, 0).restart()
     backup = dict(bench.stored)
-    bench.send(*[reading] * 3).wait(60).restart()
+    bench.send(1, 1, 1).wait(60).restart()
     bench.stored = backup
-    first, second = bench.restart().send(*[reading] * 3).of(Alert)
+    first, second = bench.restart().send(1, 1, 1).of(Alert)
     assert (first.frame, first.state) == (second.frame, second.state)
     assert first.id != second.id
 
 
-@pytest.mark.parametrize("off", [0, "OFF"])
+@pytest.mark.parametrize("configured", [source(), switch()])
 @pytest.mark.parametrize("known", [False, True])
-def test_an_episode_that_only_the_broker_remembers_is_cleared(off, known):
-    bench = Bench().send(*[off] * 3 * known)
-    bench.events += bench.engine.adopt("a", "active", EPOCH - 50, "open-1", EPOCH + bench.clock)
-    (clearing,) = bench.restart().send(off, off, off).of(Alert)
+def test_an_episode_that_only_the_broker_remembers_is_cleared(configured, known):
+    bench = Bench(configured).send(*[0] * 3 * known)
+    found = "a", "active", EPOCH - 50, "open-1"
+    bench.events += bench.engine.process([Adoption(EPOCH + bench.clock, bench.clock, *found)])
+    (clearing,) = bench.restart().send(0, 0, 0).of(Alert)
     assert (clearing.state, clearing.previous, clearing.episode) == ("idle", "active", "open-1")
 
 
 def test_such_an_episode_is_closed_at_once_if_no_source_could_clear_it():
     engine = Bench(source(topic="x", region="a")).engine
-    (closing,) = [e for e in engine.adopt("b", "active", 1.0, "open-1", 9.0) if type(e) is Alert]
+    events = engine.process([Adoption(9.0, 0.0, "b", "active", 1.0, "open-1")])
+    (closing,) = [event for event in events if type(event) is Alert]
     assert (closing.state, closing.episode, list(engine.regions)) == ("idle", "open-1", [])

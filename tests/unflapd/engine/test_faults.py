@@ -5,13 +5,12 @@ import io
 import numpy as np
 import pytest
 
-from tests.unflapd.engine.bench import EPOCH, Bench, message, source
+from tests.unflapd.engine.bench import Bench, message, source
 from unflap import DecoderBank, coverage
 from unflap.decoding.timed import TimedDecoder
 from unflap.scorers.score import Score
 from unflapd.engine import Alert, Rejected
-from unflapd.engine import Feed
-from unflapd.engine import Observer
+from unflapd.engine.inputs import TimedInput
 from unflapd.payloads import Reader
 
 POISON = 0.875
@@ -50,8 +49,8 @@ def test_the_backgrounds_of_all_regions_have_a_limit_that_spares_those_that_exis
     [
         (Reader, "read", lambda payload: payload == b"0.875", {}),
         (Score, "costs", lambda frames, *_: POISON in frames, {}),
-        (Feed, "strength", lambda value: value == POISON, {"on_after": "1s"}),
-        (TimedDecoder, "advance", None, {"on_after": "1s", "scale": 1.0}),
+        (TimedInput, "judge", lambda frames, _: POISON in frames.values, {"on_after": "1s"}),
+        (TimedDecoder, "reach", None, {"on_after": "1s", "scale": 1.0}),
     ],
 )
 def test_an_unexpected_error_costs_only_its_own_region_that_message(
@@ -88,16 +87,7 @@ def test_after_an_error_in_the_decoder_its_regions_go_on_from_their_states(monke
 def test_an_error_in_restoring_a_region_keeps_its_episode_and_lets_the_daemon_start(monkeypatch):
     bench = Bench(source(off_after="1s")).send("ON")
     with monkeypatch.context() as patched:
-        patched.setattr(Feed, "strength", lambda *_: 1 / 0)
+        patched.setattr(TimedInput, "weigh", lambda *_: 1 / 0)
         assert "ZeroDivisionError" in bench.restart().reasons[0]
     onset, clearing = bench.send("OFF").wait(2).of(Alert)
     assert clearing.episode == onset.episode
-
-
-@pytest.mark.parametrize("hook", ["heard", "told", "decoded", "stretched", "resumed"])
-def test_an_observer_that_fails_costs_no_alert(hook):
-    bench = Bench(source(availability_topic="up"))
-    bench.engine.observers.append(type("Broken", (Observer,), {hook: lambda *_: 1 / 0})())
-    bench.reconnect().send("online", topic="up").send(1, 1).send("ON", topic="unflap/b/frame")
-    assert [alert.decided - EPOCH for alert in bench.wait(5).of(Alert)] == pytest.approx([2, 5.8])
-    assert bench.engine.stats.refusals.keys() == {"internal"}

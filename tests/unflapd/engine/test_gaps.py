@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from tests.unflapd.engine.bench import EPOCH, Bench, message, source
+from tests.unflapd.engine.bench import EPOCH, Bench, source, switch
 from unflapd.engine import Alert, Availability, Decided
+from unflapd.messages import Time
 
 STATUS, OWN = "device/{region}/status", "device/a/status"
 HOUR = 3600
@@ -37,22 +38,22 @@ def test_a_wait_goes_on_where_it_was_after_a_crash():
 
 
 def test_regions_at_rest_have_nothing_to_do_and_nothing_to_store():
-    bench = Bench().send("ON").send("OFF", topic="unflap/b/frame").wait(10)
+    bench = Bench(switch()).send("ON").send("OFF", topic="unflap/b/frame").wait(10)
     bench.engine.checkpoint()
     assert bench.engine.due > 24 * HOUR
-    assert bench.wait(HOUR).engine.checkpoint() == {}
+    assert bench.wait(HOUR).engine.checkpoint().keys() <= {"#clock"}
 
 
 @pytest.mark.parametrize(
     "after",
     [
-        {"tick": "10s", "penalty": 30.0},
+        {"on_after": "10m", "off_after": "10m"},
         {"off_after": "10m"},
-        {"tick": "10s", "penalty": 8.9, "lag": 1},
+        {"on_after": "3m", "off_after": "3m", "hysteresis": 1.0},
     ],
 )
 def test_new_settings_during_a_pause_do_not_end_the_wash(after):
-    bench = Bench(source(threshold=10, scale=14, tick="10s", penalty=8.9)).send(500).wait(600)
+    bench = Bench(source(threshold=10, scale=14, on_after="3m", off_after="3m")).send(500).wait(600)
     bench.send(1).wait(120).restart(source(threshold=10, scale=14, **after)).wait(30)
     assert bench.send(500).wait(600).alerts == ["active"]
     assert bench.send(1).wait(601).alerts == ["active", "idle"]
@@ -70,7 +71,9 @@ def test_a_new_penalty_keeps_the_share_of_a_change_that_was_made(penalty, frames
 def test_a_new_patience_that_has_run_out_already_takes_effect_now():
     bench = Bench(source(off_after="1h")).send("ON", "OFF").wait(600)
     bench.restart(source(off_after="1h", stale_after="5s")).wait(1)
-    assert bench.of(Availability)[-1] == Availability("a", False, EPOCH + 602)
+    assert bench.of(Availability)[-1] == Availability(
+        "a", False, EPOCH + 602, "nothing has come for 10 min"
+    )
 
 
 def test_a_shorter_lag_forces_the_oldest_open_frames():
@@ -100,14 +103,14 @@ def test_a_changed_shape_takes_effect_at_once():
 @pytest.mark.parametrize("word", ["offline", "Offline", '{"state": "offline"}', "stopped"])
 @pytest.mark.parametrize(("away", "back"), [(9, ["online"]), (11, [])])
 def test_a_reading_counts_again_only_if_its_device_is_soon_back(word, away, back):
-    bench = Bench(source(availability_topic=STATUS)).send("ON").wait(5).send(word, topic=OWN)
+    bench = Bench(switch(availability_topic=STATUS)).send("ON").wait(5).send(word, topic=OWN)
     assert bench.availability == ["online", "offline"]
     bench.restart().send("online", topic=OWN, every=away).send("ON", retained=True)
     assert (bench.availability[2:], bench.states) == (back, ["active"])
 
 
 def test_an_offline_that_was_not_retained_outlasts_a_restart():
-    bench = Bench(source(availability_topic=STATUS)).send("offline", topic=OWN).restart()
+    bench = Bench(switch(availability_topic=STATUS)).send("offline", topic=OWN).restart()
     bench.send("ON", retained=True).wait(60)
     assert (bench.availability, bench.states) == (["offline"], [])
 
@@ -118,40 +121,49 @@ def test_one_availability_topic_may_speak_for_all_regions():
 
 
 def test_an_empty_level_speaks_for_no_device():
-    bench = Bench(source(availability_topic=STATUS)).send("ON")
+    bench = Bench(switch(availability_topic=STATUS)).send("ON")
     assert bench.send("offline", topic="device//status").availability == ["online"]
 
 
 def test_all_availability_topics_must_be_online():
-    bench = Bench(source(availability_topic=("bridge", STATUS))).send("ON")
+    bench = Bench(switch(availability_topic=("bridge", STATUS))).send("ON")
     bench.send("offline", topic="bridge").send("offline", topic=OWN).send("online", topic="bridge")
     assert bench.availability == ["online", "offline"]
     assert bench.send("online", topic=OWN).availability[2:] == ["online"]
 
 
+@pytest.mark.parametrize("payload", ["ON", "OFF"])
 @pytest.mark.parametrize(
-    ("payload", "qos", "repeated", "ends"),
+    ("away", "qos", "retained", "ends"),
     [
-        ("ON", 0, False, "offline"),
-        ("ON", 0, True, "online"),
-        ("ON", 1, False, "online"),
-        ("OFF", 0, False, "online"),
+        (301, 0, False, "offline"),
+        (299, 0, False, "online"),
+        (301, 0, True, "online"),
+        (301, 1, False, "online"),
     ],
 )
-def test_an_on_whose_end_may_have_been_missed_waits_for_a_new_reading(payload, qos, repeated, ends):
-    bench = Bench().send(payload, qos=qos).wait(10).restart().reconnect()
-    bench.send(*[payload] * repeated, retained=True, every=0).wait(10)
-    assert bench.availability[-1] == ends
+def test_a_reading_whose_end_may_have_been_missed_waits_for_a_new_one(
+    payload, away, qos, retained, ends
+):
+    bench = Bench(switch()).send(payload, qos=qos).wait(10).restart().reconnect(away)
+    bench.send(*[payload] * retained, retained=True, every=0).wait(10)
+    assert (bench.availability[-1], len(bench.states)) == (ends, 1)
 
 
+@pytest.mark.parametrize("payload", ["ON", "OFF"])
 @pytest.mark.parametrize(
     ("status", "ends"), [("nobody", "offline"), ("up", "online"), ("z2m/bridge/state", "offline")]
 )
-def test_an_on_stands_for_a_day_unless_its_device_vouches_for_it(status, ends):
-    bench = Bench(source(availability_topic=("up", "z2m/bridge/state")))
-    bench.send("online", topic=status).send("ON").wait(24.9 * HOUR)
+def test_a_day_out_of_its_rhythm_is_reported_unless_its_device_vouches(payload, status, ends):
+    bench = Bench(switch(availability_topic=("up", "z2m/bridge/state")))
+    bench.send("online", topic=status).send(*[payload] * 12, every=HOUR).wait(24.9 * HOUR)
     assert bench.availability == ["online"]
-    assert (bench.wait(HOUR).availability[-1], bench.states) == (ends, ["active"])
+    assert (bench.wait(HOUR).availability[-1], len(bench.states)) == (ends, 1)
+
+
+def test_a_sensor_that_has_no_rhythm_is_never_called_silent():
+    bench = Bench(switch()).send("OFF", "ON", "OFF", every=HOUR).wait(20 * 24 * HOUR)
+    assert bench.availability == ["online"]
 
 
 @pytest.mark.parametrize("reading", ["ON", 1])
@@ -173,26 +185,35 @@ def test_a_change_that_began_in_a_backlog_is_not_lost_when_it_ends_after_it():
     assert bench.send("ON").send("OFF", every=4).alerts == ["active", "idle"]
 
 
-def test_queued_changes_are_credited_no_more_time_than_has_passed():
-    bench = Bench(source(on_after="5s")).send("OFF").wait(10)
-    assert len(bench.send(*["ON", "OFF"] * 10, every=0, waited=12).alerts) == 4
+@pytest.mark.parametrize(
+    ("before", "last", "alerts"),
+    [
+        ("OFF", "OFF", ["active", "idle"]),
+        ("OFF", "ON", ["active"]),
+        ("ON", "ON", ["active"]),
+        ("ON", "OFF", ["active", "idle"]),
+    ],
+)
+def test_queued_changes_make_at_most_one_episode(before, last, alerts):
+    bench = Bench(source(on_after="5s")).send(before).wait(10)
+    assert bench.send(*["ON", "OFF"] * 10, last, every=0, waited=600).wait(10).alerts == alerts
 
 
 def test_queued_samples_count_for_their_usual_interval():
     bench = Bench(source(on_after="5s", reports="samples")).send(*[0] * 5)
     assert bench.send(0, 1, 1, 0, every=0, waited=60).alerts == []
-    assert bench.send(*[1] * 6, 0, every=0, waited=60).alerts == ["active", "idle"]
+    assert bench.send(*[1] * 6, 0, 0, every=0, waited=60).wait(1).alerts == ["active", "idle"]
 
 
 def test_a_retained_on_from_a_brokers_past_raises_no_alert_then_or_later():
-    bench = Bench().send("ON").wait(5).send("OFF").wait(5)
+    bench = Bench(switch()).send("ON").wait(5).send("OFF").wait(5)
     bench.send("ON", retained=True, stale=True).wait(5).restart().send("ON", retained=True).wait(5)
     assert bench.alerts == ["active", "idle"]
     assert bench.send("ON").wait(5).alerts[2:] == ["active"]
 
 
 def test_a_retained_value_that_changed_while_we_were_away_counts():
-    bench = Bench().send("OFF").wait(5).restart().reconnect().send("ON", retained=True)
+    bench = Bench(switch()).send("OFF").wait(5).restart().reconnect().send("ON", retained=True)
     assert bench.wait(5).alerts == ["active"]
 
 
@@ -201,7 +222,7 @@ def plug(**settings):
 
 
 def test_a_cached_reading_of_a_device_that_is_offline_does_not_count():
-    bench = plug().send("OFF").send("offline", topic="up").send("ON").wait(60)
+    bench = plug().send("OFF").send("offline", topic="up").send("ON", every=11).wait(60)
     assert (bench.send("online", topic="up").alerts, bench.availability[-1]) == ([], "offline")
 
 
@@ -212,7 +233,7 @@ def test_a_reading_that_comes_just_before_its_online_counts():
 
 @pytest.mark.parametrize(("repeated", "alerts"), [(False, ["active"]), (True, [])])
 def test_an_online_that_the_daemon_missed_does_not_silence_a_device(repeated, alerts):
-    bench = plug().send("OFF").send("offline", topic="up").reconnect().restart()
+    bench = plug().send("OFF").send("offline", topic="up").wait(11).reconnect().restart()
     assert (
         bench.send(*["offline"] * repeated, topic="up", retained=True).send("ON").alerts == alerts
     )
@@ -224,10 +245,9 @@ def test_a_frame_brings_back_a_device_that_never_says_online():
     assert bench.availability == ["online", "offline", "online"]
 
 
-@pytest.mark.parametrize(("outage", "ends"), [(3, "online"), (HOUR, "offline")])
-def test_a_device_may_have_restarted_while_the_clock_stood(outage, ends):
-    bench = plug().send("ON").send("offline", "online", topic="up", every=0, waited=outage)
-    assert bench.availability[-1] == ends
+def test_a_device_that_came_and_went_during_an_outage_keeps_its_reading():
+    bench = plug().send("ON").send("offline", "online", topic="up", every=0, waited=HOUR)
+    assert (bench.wait(60).availability[-1], bench.alerts) == ("online", ["active"])
 
 
 def test_a_trigger_is_off_again_as_soon_as_its_device_is_back():
@@ -246,18 +266,22 @@ def test_a_queued_trigger_counts_for_its_second(queued, alerts):
 def test_a_rise_is_not_measured_across_a_silence():
     bench = Bench(source(change_over="5m", threshold=5, reports="samples"))
     assert bench.send(*[50] * 5, every=60).wait(HOUR).send(70, 70, every=60).alerts == []
-    assert bench.send(80).alerts == ["active"]
+    assert bench.send(80, 80).wait(1).alerts == ["active"]
 
 
 @pytest.mark.parametrize(("outage", "alerts"), [(20, ["active"]), (HOUR, [])])
 def test_a_rise_is_not_measured_across_a_long_stop(outage, alerts):
-    bench, later = Bench(source(change_over="5m", threshold=5)).send(50).restart(), message(70, 2)
-    later.time += outage
-    bench.events += bench.engine.process([later])
-    assert bench.alerts == alerts
+    bench = Bench(source(change_over="5m", threshold=5)).send(50).restart().reconnect(outage)
+    assert bench.send(70).alerts == alerts
 
 
-def test_stale_after_says_how_long_missing_values_may_last():
-    bench = Bench(source(stale_after="1h")).send("ON").send(*["nan"] * 59, every=60)
-    assert bench.availability == ["online"]
-    assert bench.wait(60).availability == ["online", "offline"]
+def test_a_step_of_the_systems_time_is_no_time_that_has_passed():
+    bench = Bench(source(on_after="1m", stale_after="1h")).send("OFF").command({"mute": "1h"})
+    bench.send("ON").wait(30)
+    step = 3 * 24 * HOUR
+    now = EPOCH + step + bench.clock
+    later = [Time(now, bench.clock, step=step), Time(now + 40, bench.clock + 40)]
+    (alert,) = [event for event in bench.engine.process(later) if type(event) is Alert]
+    assert (alert.reason, alert.decided - alert.time) == ("on for 1 min", 60)
+    assert (alert.muted, alert.lasted) == (True, 2)
+    assert bench.engine.regions["a"].online

@@ -5,7 +5,7 @@ import pytest
 
 from tests.unflapd.engine.bench import Bench, source
 from tests.unflapd.engine.test_gaps import room
-from unflapd.engine import Alert, Appeared, Decided
+from unflapd.engine import Alert, Appeared, Decided, InputHealth
 from unflapd.limits import MAX_INPUTS
 
 DOOR = source(topic="door", region="r", role="door", off_after="2m")
@@ -24,7 +24,7 @@ def test_two_devices_whose_levels_spell_one_name_are_kept_apart():
 
 def test_each_class_from_one_pattern_can_have_a_region():
     classes = (source(topic="cam/{id}", region=f"{{id}}-{k}", field=k) for k in ("car", "dog"))
-    bench = Bench(*classes).send(*[{"car": 1, "dog": 0}] * 2, topic="cam/drive")
+    bench = Bench(*classes).send(*[{"car": 1, "dog": 0}] * 4, topic="cam/drive")
     assert [alert.region for alert in bench.of(Alert)] == ["drive-car"]
 
 
@@ -86,7 +86,7 @@ def test_a_door_that_is_offline_keeps_nobody():
     door = source(topic="door", region="r", role="door", availability_topic="up")
     bench = Bench(door, MOTION).send("OFF", topic="door").wait(60).send("ON", "OFF", topic="pir")
     assert bench.wait(300).alerts == ["active"]
-    assert bench.send("offline", topic="up").wait(121).alerts == ["active", "idle"]
+    assert bench.send("offline", topic="up").wait(131).alerts == ["active", "idle"]
 
 
 def test_inputs_past_the_limit_replace_only_those_that_no_longer_count():
@@ -173,8 +173,12 @@ def test_each_sensor_of_a_room_can_have_its_own_availability():
         source(topic="den/{id}", region="r", availability_topic="den/{id}/up", off_after="5s")
     )
     bench.send("ON", topic="den/radar").send("OFF", topic="den/pir")
-    bench.send("offline", topic="den/radar/up").wait(5)
-    assert (bench.alerts, bench.availability) == (["active", "idle"], ["online"])
+    bench.send("offline", topic="den/radar/up").wait(600)
+    assert (bench.alerts, bench.availability) == (["active"], ["online"])
+    (lost,) = bench.of(InputHealth)
+    assert (lost.input, lost.health) == ("den/radar", "lost")
+    assert lost.reason == "its device says that it is offline"
+    assert bench.send("ON", "OFF", topic="den/pir").wait(5).alerts == ["active", "idle"]
 
 
 @pytest.mark.parametrize(

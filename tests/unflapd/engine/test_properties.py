@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from tests.unflapd.engine.bench import EPOCH, Bench, message, source
 from tests.unflapd.engine.test_restarts import three_ways
-from unflap import viterbi
 from unflapd.engine import Alert
 
 # Roots of primes, so that no sum of pauses equals a delay and the cheapest path has no tie.
@@ -58,26 +57,39 @@ def alerts_of(bench, messages):
     return bench.wait(SETTLED).of(Alert)
 
 
-@settings(max_examples=200)
-@given(rooms())
-def test_online_equals_an_offline_pass(room):
-    delays, agree, script = room
-    messages, standing, costs = messages_of(script), {}, [[0, np.inf]]
+def by_the_rules(delays, agree, script):
+    """The alerts of the manual's level, each with the message that it is dated to."""
+    longest_on, longest_off = map(max, zip(*delays, strict=True))
+    messages = messages_of(script)
     ends = [each.clock for each in messages[1:]] + [messages[-1].clock + SETTLED]
+    strengths, alerts = {}, []
+    level = active = 0
     for each, end, (_, n, value) in zip(messages, ends, script, strict=True):
-        standing[n] = (2 * value - 1) / delays[n][value < 0.5]
-        rate = sorted([*standing.values(), *[0] * (agree - len(standing))])[-agree]
-        costs.append([max(rate, 0) * (end - each.clock), max(-rate, 0) * (end - each.clock)])
-    # A stretch without evidence could go either way. Online, it stays with the one before.
-    kept = [index for index, row in enumerate(costs) if any(row)]
-    path = viterbi(np.array(costs)[kept], 0.5)
-    expected = [
-        (("idle", "active")[now], messages[index - 1].time)
-        for index, (before, now) in zip(kept[1:], pairwise(path), strict=True)
-        if now != before
-    ]
-    alerts = alerts_of(bench_for(delays, agree, scale=1.0), messages)
-    assert [(alert.state, alert.time) for alert in alerts] == expected
+        strengths[n] = 2 * value - 1
+        rates = [0] * max(agree - len(strengths), 0)
+        for place, strength in strengths.items():
+            on, off = delays[place]
+            if strength > 0:
+                rates.append(strength / (min(on, longest_off) if active else on))
+            else:
+                rates.append(strength / (off if active else min(off, longest_on)))
+        if level == active:
+            left = each.time
+        level += sorted(rates)[-agree] * (end - each.clock)
+        level = min(max(level, 0), 1)
+        level = round(level) if abs(level - round(level)) < 1e-9 else level
+        if level == 1 - active:
+            active = 1 - active
+            alerts.append((("idle", "active")[active], left))
+    return alerts
+
+
+@settings(max_examples=300)
+@given(rooms())
+def test_the_engine_follows_the_rules_of_the_manual(room):
+    delays, agree, script = room
+    alerts = alerts_of(bench_for(delays, agree, scale=1.0), messages_of(script))
+    assert [(alert.state, alert.time) for alert in alerts] == by_the_rules(*room)
 
 
 @settings(max_examples=100)

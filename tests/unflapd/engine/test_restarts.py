@@ -11,6 +11,7 @@ from tests.unflapd.engine.bench import EPOCH, Bench, message, source
 from unflap import coverage, load_model
 from unflap.training import train
 from unflapd.engine import Alert, Decided, Gap, Rejected
+from unflapd.messages import Time
 
 
 def three_ways(make_bench, messages):
@@ -18,7 +19,7 @@ def three_ways(make_bench, messages):
     whole, stepwise, restarted = make_bench(), make_bench(), make_bench()
     whole.events = whole.engine.process(messages)
     for each in messages:
-        stepwise.events += stepwise.engine.advance(EPOCH + each.clock, each.clock)
+        stepwise.events += stepwise.engine.process([Time(EPOCH + each.clock, each.clock)])
         stepwise.events += stepwise.engine.process([each])
         restarted.events += restarted.engine.process([each])
         restarted.restart()
@@ -35,6 +36,7 @@ def three_ways(make_bench, messages):
 
 PAYLOADS = ["0", "0.4", "0.5", "0.6", "1", "nan", "ON", "OFF", "?", '{"score": 1, "end": true}']
 PAYLOADS += ['{"score": 0.9, "seq": 1}', '{"score": 0.1, "seq": 3}', "online", "offline"]
+PAYLOADS += ['{"score": 1, "ts": 1800000020}', '{"score": 0, "ts": 1800000050}']
 PAYLOADS += ['{"score": null, "end": true}', "None"]
 
 
@@ -51,7 +53,8 @@ PAYLOADS += ['{"score": null, "end": true}', "None"]
     ),
     st.sampled_from(
         [
-            *({}, {"tick": "2s"}, {"stale_after": "5s"}, {"lag": 1}, {"tick": "off"}),
+            *({}, {"on_after": "2s", "off_after": "9s"}, {"stale_after": "5s"}, {"lag": 1}),
+            *({"reports": "triggers", "on_after": "2s", "off_after": "9s"},),
             *({"off_after": "8s"}, {"on_after": "2s", "reports": "samples", "scale": 1.0}),
             *({"change_over": "4s", "threshold": 0.3}, {"model": "cycle", "threshold": 0.5}),
         ]
@@ -106,10 +109,10 @@ def test_another_model_takes_over_an_active_region(model):
 
 
 def test_a_held_value_outlasts_new_settings_but_not_a_new_meaning():
-    meter = {"field": "watts", "threshold": 2000.0, "tick": "1h"}
+    meter = {"field": "watts", "threshold": 2000.0, "on_after": "1h"}
     bench = Bench(source(**meter)).send({"watts": 1500, "amps": 6})
-    bench.restart(source(**meter | {"threshold": 1000.0, "tick": "1s"})).wait(5)
+    bench.restart(source(**meter | {"threshold": 1000.0, "on_after": "1s"})).wait(5)
     assert bench.alerts == ["active"]
     frames = bench.engine.regions["a"].frames
-    bench.restart(source(field="amps", threshold=10.0, tick="1s")).wait(5)
+    bench.restart(source(field="amps", threshold=10.0, on_after="1s")).wait(5)
     assert bench.engine.regions["a"].frames == frames

@@ -1,0 +1,45 @@
+"""A reason is true, and names the input and the limit that decided."""
+
+from tests.unflapd.engine.bench import Bench, source
+from unflapd.engine import Alert, Missed
+
+
+def reasons(bench, kind=Alert):
+    return [event.reason for event in bench.of(kind)]
+
+
+def test_a_dip_is_not_counted_as_time_above_the_threshold():
+    bench = Bench(source(threshold=10, unit="W", on_after="10s", off_after="1m")).send(0)
+    bench.send(50).send(0, every=6).send(50, every=4).send(0, every=6).wait(60)
+    assert reasons(bench, Missed) == [
+        "above 10 W for 12 s out of 16 s, which makes 80% of a change"
+    ]
+    bench.send(50).send(0, every=6).send(50, every=2).wait(60)
+    assert reasons(bench) == ["above 10 W for 12 s out of 14 s"]
+
+
+def test_it_names_the_edge_of_the_band():
+    bench = Bench(source(threshold=10, hysteresis=2.0, unit="W")).send(0, 50, 1)
+    assert reasons(bench) == ["above 12 W", "under 8 W"]
+
+
+def test_it_tells_two_fields_of_one_topic_apart():
+    fields = [
+        source(topic="hub", region="r", field=name, on_after="5s") for name in ("pir", "radar")
+    ]
+    bench = Bench(*fields).send({"pir": False, "radar": True}, topic="hub").wait(10)
+    assert reasons(bench) == ["hub (radar): radar on for 5 s"]
+
+
+def test_it_names_the_input_whose_limit_decided():
+    slow = source(topic="co2", region="r", threshold=900, unit="ppm", on_after="10m")
+    quick = source(topic="plug", region="r", threshold=20, unit="W", on_after="10s")
+    bench = Bench(slow, quick).send(400, topic="co2").send(90, topic="plug").wait(60)
+    assert reasons(bench) == ["plug: above 20 W for 10 s"]
+
+
+def test_it_says_when_another_input_did_part_of_the_work():
+    inputs = [source(topic=name, region="r", on_after="10s") for name in "ab"]
+    bench = Bench(*inputs).send("ON", topic="a").send("ON", topic="b", every=6)
+    bench.send("OFF", topic="a", every=0).wait(60)
+    assert reasons(bench) == ["b: on for 4 s, together with other inputs"]
