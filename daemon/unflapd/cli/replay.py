@@ -172,7 +172,7 @@ def _check_options(loader: "Loader", broker: str | None, sweep: bool, min_f1: fl
             "--sweep tries penalties and lags, which timed regions do not have; "
             "`unflap tune` searches their delays"
         )
-    labelled = any(t.truth is not None and (t.truth >= 0).any() for t in loader.tracks)
+    labelled = any(track.is_labelled for track in loader.tracks)
     if min_f1 is not None and not labelled:
         raise InputError("--min-f1 needs labels: a label column, --intervals, or marks on the page")
 

@@ -44,7 +44,7 @@ def tune(
     from unflap import InputError, coverage
     from unflapd.tools.replay.loading import Loader
     from unflapd.tools.train import pasting, plot, report, steps, summaries
-    from unflapd.tools.train.examples import load_subject
+    from unflapd.tools.train.subject import subject_of
 
     if history and (recordings or label or columns or intervals):
         raise InputError("--history brings its own readings and labels; give no recording with it")
@@ -59,17 +59,17 @@ def tune(
     if not config_file:
         config = options.timed_if_switch(config, recordings, selection)
     start = time.time() - options.span("--history", history)
+    loader = Loader(config, [source.load_model() for source in config.sources])
+    loader.keep_frames = loader.keep_items = True
+    loader.configured = config_file is not None
+    if recordings:
+        loader.load_files(recordings, selection, intervals)
+    elif history:
+        loader.load_history(start)
+    else:
+        loader.load_examples(coverage.sequences(coverage.TRAINING))
 
-    def load(loader: Loader) -> None:
-        loader.configured = config_file is not None
-        if recordings:
-            loader.load_files(recordings, selection, intervals)
-        elif history:
-            loader.load_history(start)
-        else:
-            loader.load_examples(coverage.sequences(coverage.TRAINING))
-
-    subject = load_subject(config, load, region, from_history=bool(history))
+    subject = subject_of(loader, region, from_history=bool(history))
     result = steps.tune(
         subject, options.asked_for(settings, penalty=penalty, lag=lag), limit, bool(out)
     )

@@ -1,4 +1,4 @@
-"""Which built-in model suits a recording, for commands that were given none.
+"""Which settings suit a recording, for commands that were given no config.
 
 The default model takes only 12x12 grids, and what people export is mostly numbers or switches.
 """
@@ -7,14 +7,17 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+import msgspec
+
 from unflap import InputError, load_model
 from unflap.arrays import Shape
-from unflapd.config import Source
+from unflapd.config import Config, Source, topics
 from unflapd.messages import Message, Refusal
 from unflapd.payloads import Reader
 from unflapd.recordings.items import Chunk, Selection
 from unflapd.recordings.recording import Recording
 
+_TOPICS_AS_REGIONS = 200
 _ITEMS = 200  # a log may begin with other traffic
 
 
@@ -35,6 +38,28 @@ def is_a_switch(source: Source, path: Path, selection: Selection) -> bool:
             if isinstance(item, Chunk) and not item.frames.missing:
                 return item.frames.on_off and item.times is not None
     return False
+
+
+def topics_in(recording: Recording) -> list[str]:
+    return list(dict.fromkeys(item.topic for item in recording if type(item) is Message))
+
+
+def a_source_for_each(config: Config, heard: list[str]) -> Config | None:
+    """Each topic becomes a region, read with the settings of the command line."""
+    foreign = [topic for topic in heard if not topics.overlap(f"{config.prefix}/#", topic)]
+    if not 0 < len(foreign) <= _TOPICS_AS_REGIONS:
+        return None
+    regions: dict[str, str] = {}
+    for topic in foreign:
+        name = topic.replace("/", "_")
+        while name in regions:
+            name += "_"
+        regions[name] = topic
+    sources = tuple(
+        msgspec.structs.replace(config.sources[0], topic=topic, region=name)
+        for name, topic in regions.items()
+    )
+    return msgspec.structs.replace(config, sources=sources)
 
 
 def _first_shapes(

@@ -6,7 +6,6 @@ For one that counts seconds, each row is a reading that stands until the next, a
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from operator import attrgetter
 
 import msgspec
 import numpy as np
@@ -16,6 +15,7 @@ from unflap.model import NOMINAL_INTERVAL
 from unflapd.engine import End, Engine, Feed, Item, Reading, Target
 from unflapd.messages import UNMARKED, Frames, Mark
 from unflapd.recordings import Chunk
+from unflapd.recordings.items import CHUNK_FRAMES
 
 
 class Table:
@@ -31,7 +31,7 @@ class Table:
         self._feed = feed
         self._counts: Counter[str] = Counter()
         self._last_frames: dict[str, Reading] = {}  # held back, as each may end its sequence
-        self._timed: list[Reading] = []
+        self._timed: list[tuple[Target, Frames, Floats]] = []
 
     def items(self, recorded: Iterable[Item | Chunk]) -> Iterator[Item]:
         """All but the rows of a table passes as it is."""
@@ -47,12 +47,7 @@ class Table:
             reading.frames.marks = [msgspec.structs.replace(mark, end=True)]
             yield reading
         if self._timed:
-            self._timed.sort(key=attrgetter("time"))
-            origin = self._timed[0].time
-            for reading in self._timed:
-                reading.clock = reading.time - origin
-            yield from self._timed
-            yield End(wait_from=self._timed[-1].time)
+            yield from _in_order_of_time(self._timed)
 
     def _take(self, chunk: Chunk) -> Iterator[Reading]:
         device, frames, labels, times = chunk
@@ -68,11 +63,7 @@ class Table:
             self.labels[name].append((times, np.full(count, -1) if labels is None else labels))
 
         if not all(self._engine.counts_frames(name, self._feed) for name in names):
-            for row, time in enumerate(times.tolist()):
-                reading = _part(frames, slice(row, row + 1))
-                if reading.marks:  # a file has no duplicates
-                    reading.marks = [Mark(None, reading.marks[0].ts, reading.marks[0].end)]
-                self._timed.append(Reading(target, reading, time, 0.0))
+            self._timed.append((target, frames, times))
             return
         if device in self._last_frames:
             yield self._last_frames[device]
@@ -83,6 +74,27 @@ class Table:
         self._last_frames[device] = Reading(
             target, last, times.item(-1), 0.0, times=times[-1:].copy()
         )
+
+
+def _in_order_of_time(chunks: list[tuple[Target, Frames, Floats]]) -> Iterator[Reading | End]:
+    """A reading for each row. They are made one by one, since each takes 40 times a row's room."""
+    lengths = [len(times) for _, _, times in chunks]
+    owners = np.repeat(np.arange(len(chunks)), lengths)
+    rows = np.concatenate([np.arange(length) for length in lengths])
+    times = np.concatenate([times for _, _, times in chunks])
+    order = np.argsort(times, kind="stable")
+    origin = times.item(order[0])
+    for first in range(0, len(order), CHUNK_FRAMES):
+        some = order[first : first + CHUNK_FRAMES]
+        columns = owners[some].tolist(), rows[some].tolist(), times[some].tolist()
+        for owner, row, time in zip(*columns, strict=True):
+            target, frames, _ = chunks[owner]
+            marks = None
+            if frames.marks:  # without `seq`: a file has no duplicates
+                marks = [Mark(None, frames.marks[row].ts, frames.marks[row].end)]
+            reading = Frames(frames.values[row : row + 1], marks, frames.on_off)
+            yield Reading(target, reading, time, time - origin)
+    yield End(wait_from=times.item(order[-1]))
 
 
 def _part(frames: Frames, part: slice) -> Frames:

@@ -105,18 +105,24 @@ class Judge:
         folds: Ints | None = None,
         times: Floats | None = None,
         weights: Floats | None = None,
+        places: Ints | None = None,
     ) -> None:
-        """Each frame may have a fold, which gets a tally of its own, a time, and a weight."""
+        """Each frame may have a fold, which gets a tally of its own, a time, and a weight.
+
+        Where the truth is for finer rows than the frames, `places` has the frame of each row.
+        `folds`, `times` and a tally's `sent` then still count frames, and all else counts rows.
+        """
         labels = np.concatenate(truth).astype(np.int64, copy=False)
         self._frames = frames = np.flatnonzero(labels >= 0)
         self._labels, self._idle = labels[frames], -1 if idle is None else idle
         sequences = np.repeat(np.arange(len(truth)), list(map(len, truth)))
         self._opens = np.diff(sequences[frames], prepend=-1).astype(np.bool_)
-        self._folds = np.zeros_like(frames) if folds is None else folds[frames]
+        self._places = frames if places is None else places[frames]
+        self._folds = np.zeros_like(frames) if folds is None else folds[self._places]
         self._times = times
         self._weights = np.ones(len(frames)) if weights is None else weights[frames]
         self._true = episodes(self._labels, idle, self._opens)
-        self._blank = np.zeros((self._folds.max() + 1, SECONDS + 1))
+        self._blank = np.zeros((1 if folds is None else folds.max() + 1, SECONDS + 1))
         self._blank[:, FRAMES] = self._blank[:, RIGHT] = self._count(slice(None), self._weights)
         self._blank[:, WANTED] = self._count(self._true[:, 0])
         self._blank[:, SECONDS] = np.nan if times is None else 0
@@ -130,7 +136,8 @@ class Judge:
         ours, theirs = match(guessed, self._true).T
         found, onsets = guessed[:, 0].copy(), self._true[theirs, 0]
         if sent is not None:  # an alert that comes before the labelled onset is on time
-            alerts, began = self._frames[found[ours]], self._frames[onsets]
+            alerts = self._frames[found[ours]]
+            began = self._places[onsets]
             waits = sent[alerts] - began
             extra = 0 if late is None else late[alerts]
             if self._times is None:

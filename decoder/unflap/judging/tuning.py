@@ -14,14 +14,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unflap.arrays import Flags, Floats
+from unflap.arrays import Flags, Floats, Ints
 from unflap.compiled import compile_now
 from unflap.decoding.series import decode_sequences
 from unflap.errors import InputError
 from unflap.evidence import NO_LABEL, Delays, Weighing, reads_scores, scores_from_costs
 from unflap.example import Example
 from unflap.judging import grids, rivals, running
-from unflap.judging.measures import LEVEL, SECONDS, Judge, Measures, Outcome, idle_label, summarise
+from unflap.judging.measures import (
+    FRAMES,
+    LEVEL,
+    RIGHT,
+    SECONDS,
+    Judge,
+    Measures,
+    Outcome,
+    idle_label,
+    summarise,
+)
 from unflap.judging.running import MISSING, Stream
 from unflap.judging.validation import (
     Candidates,
@@ -63,6 +73,21 @@ class Readings(Example):
     offline: Flags | None = None  # from these frames on nothing counts, until the next reading
 
 
+class Confirmed(NamedTuple):
+    """What the real thing decided in one sequence, in T rows that need not be the frames."""
+
+    truth: Ints  # (T,)
+    places: Ints  # (T,): the frame in which each row begins, among those of all the examples
+    stream: Stream  # its `sent` counts those frames too
+    seconds: Floats | None  # (T,): how long each row lasts, if that is what it weighs
+
+    def part(self, rows: slice) -> "Confirmed":
+        labels, sent, late = self.stream
+        stream = Stream(labels[rows], sent[rows], None if late is None else late[rows])
+        seconds = None if self.seconds is None else self.seconds[rows]
+        return Confirmed(self.truth[rows], self.places[rows], stream, seconds)
+
+
 @dataclass(frozen=True)
 class Tuning:
     model: Model  # with the best settings that a model can hold, which are those in frames
@@ -95,7 +120,7 @@ def tune(
     timing: Timing | None = None,
     only_frames: bool = False,
     cautious: bool = True,
-    confirm: Callable[[dict[str, Any]], Stream] | None = None,
+    confirm: Callable[[dict[str, Any]], list[Confirmed]] | None = None,
 ) -> Tuning:
     """Maximise event F1 plus accuracy. The scorer is not refitted.
 
@@ -112,13 +137,13 @@ def tune(
     _check(model, examples)
     with compile_now():
         search = _Search(model, examples, fixed, timing)
-        given = search.judge.tally(*confirm({})) if confirm else search.untuned()
+        given = search.tally(confirm({})) if confirm else search.untuned()
         only_frames = only_frames or bool({"penalty", "lag"} & {*fixed})
         in_frames, in_seconds, by_rival = search.run(only_frames, progress)
 
     def confirmed(chosen: Settings) -> Floats:
         assert confirm
-        return search.judge.tally(*confirm(search.complete(chosen)))
+        return search.tally(confirm(search.complete(chosen)))
 
     own = [*in_frames, *in_seconds]
     methods = {DECODER: Candidates(own, given, cautious, confirmed if confirm else None)}
@@ -210,10 +235,10 @@ class _Search:
         labels, scorer = [example.labels for example in examples], model.scorer
         self.truth, self.folds = np.concatenate(labels), deal(examples)
         self._rest = idle_label(scorer.labels)
+        self._times = running.times(examples)
         weights = timeline.seconds if timing else None
-        self.judge = Judge(
-            labels, self._rest, self.folds.of_frame, running.times(examples), weights
-        )
+        self.judge = Judge(labels, self._rest, self.folds.of_frame, self._times, weights)
+        self._weight = self.judge.tally(self.truth)[:, FRAMES].sum()
         self._two_labels = len(scorer.labels) == 2 and not isinstance(scorer, Classes)
         self._margin = grids.margins(model, examples)
 
@@ -236,6 +261,16 @@ class _Search:
         else:
             pauses = timeline.seconds[timeline.seconds > 0]
             self._waits = grids.frame_durations(float(np.median(pauses)) if pauses.size else 0)
+
+    def tally(self, sequences: list[Confirmed]) -> Floats:
+        truth, places, streams, seconds = zip(*sequences, strict=True)
+        weights = None if seconds[0] is None else np.concatenate(seconds)
+        folds = self.folds.of_frame
+        judge = Judge(truth, self._rest, folds, self._times, weights, np.concatenate(places))
+        tally = judge.tally(*map(np.concatenate, zip(*streams, strict=True)))
+        # Held-out figures add up folds of several candidates, so seconds and frames must not mix.
+        tally[:, [RIGHT, FRAMES]] *= self._weight / tally[:, FRAMES].sum()
+        return tally
 
     def alone(self) -> Floats:
         """At the given threshold, or at one in the readings' units if that does better."""

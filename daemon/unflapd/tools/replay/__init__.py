@@ -1,6 +1,7 @@
 """`unflap replay`: recordings through the daemon's own engine, checked against an offline pass.
 
 loading     replays files or the history; `labelling` gives them their truth
+recorded    one of those, to be played again with other settings
 tracks      each region's run in that trace, as arrays
 rerun       decodes the tracks again: offline, or with another penalty or lag
 round_trip  decodes them again through a real broker

@@ -6,58 +6,25 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from unflap import Example, InputError, Model
 from unflap.arrays import Ints
 from unflap.scorers.base import TWO_LABELS
 from unflapd import terminal
-from unflapd.config import Config, Source, topics
-from unflapd.engine import Alert, Availability, Engine, Event, Feed, Item, Reading, Rejected, Trace
+from unflapd.config import Config
+from unflapd.engine import Alert, Availability, Engine, Event, Rejected, Trace
 from unflapd.history.reading import History, open_histories
-from unflapd.messages import Frames, Message
-from unflapd.recordings import Chunk, Intervals, Recording, Selection
-from unflapd.replay import replay
+from unflapd.messages import Frames
+from unflapd.recordings import Chunk, Intervals, Recording, Selection, preview
 from unflapd.replay.playback import Playback
-from unflapd.replay.tables import Table
 from unflapd.tools.replay import labelling
-from unflapd.tools.replay.tracks import Track, tracks_of
+from unflapd.tools.replay.recorded import Recorded
+from unflapd.tools.replay.tracks import Track, has_frames, tracks_of
 
-_TOPICS_AS_REGIONS = 200
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
-
-
-@dataclass(eq=False)
-class Recorded:
-    """One recording or history, which can be replayed again if its `items` are a list."""
-
-    config: Config
-    models: Sequence[Model]
-    items: Iterable[Item | Chunk]
-    source: int = 0  # the one that a table's rows go to
-    table: Table = field(init=False)  # of the last replay
-
-    def replay(
-        self,
-        trace: Trace,
-        change: Callable[[Source], Source] = lambda source: source,
-        regions: set[str] | None = None,
-    ) -> Trace:
-        """With each source changed. What is only for other `regions` is left out."""
-        sources = tuple(map(change, self.config.sources))
-        config = msgspec.structs.replace(self.config, sources=sources)
-        models = [
-            model if new is old else new.load_model()
-            for model, old, new in zip(self.models, self.config.sources, sources, strict=True)
-        ]
-        engine = Engine(config, models)
-        items = self.items if regions is None else _for_regions(self.items, engine.feeds, regions)
-        self.table = Table(engine, engine.feeds[self.source])
-        return replay(config, self.table.items(items), models, trace)
 
 
 @dataclass
@@ -93,18 +60,19 @@ class Loader:
         )
         recorded = Recorded(self.config, self.models, chunks)
         trace = self._replay(recorded)
-        self._gather(trace, trace.events, _tracks_of_table(trace, recorded.table))
+        recorded.label = labelling.by_rows(recorded.table.labels, range(len(self.names)))
+        self._gather(trace, trace.events, recorded.tracks(trace))
 
     def load_files(
         self, paths: Sequence[Path], selection: Selection, intervals: Path | None = None
     ) -> None:
         spans = Intervals.read(intervals, selection.encoding) if intervals else None
         for number, path in enumerate(paths, 1):
-            tracks = self._load_file(path, selection, self.config, self.models)
+            recorded, trace = self._play_file(path, selection, self.config, self.models)
             if spans:
-                labelling.label_by_intervals(tracks, spans, self.names)
-            trace = tracks[0].trace
-            self._gather(trace, trace.events, tracks, number)
+                origin = min(float(track.times[0]) for track in tracks_of(trace))
+                recorded.label = labelling.by_intervals(spans, origin, self.names)
+            self._gather(trace, trace.events, recorded.tracks(trace), number)
         if spans:
             spans.check()
             for text in spans.notes:
@@ -124,7 +92,7 @@ class Loader:
             raise InputError("the history has no readings in that span")
 
     def relabel(self, track: Track, labels: Sequence[str]) -> Ints:
-        """The track's truth as places in `labels`, negative where there is none."""
+        """The track's truth as places in `labels`. Negative in its lead-in, or where none."""
         return labelling.truth_in(track, self.names, labels)
 
     def _replay(self, recorded: Recorded) -> Trace:
@@ -152,25 +120,22 @@ class Loader:
         self.missing += trace.missing
 
     def _load_playback(self, history: History, playback: Playback) -> None:
-        with _working("replaying the history") as report:
-            trace = self._replay(Recorded(self.config, self.models, playback.items(report=report)))
+        with working("replaying the history") as report:
+            recorded = Recorded(self.config, self.models, playback.items(report=report))
+            trace = self._replay(recorded)
         published = list(playback.published())
         _restore_marks(trace.events, published)
-        tracks = []
-        for track in tracks_of(trace):
-            labelling.label_by_marks(track, history, playback.parts, self.names)
-            track.begin_at(playback.start)
-            if track.length > track.lead_in:
-                tracks.append(track)
-        self._gather(trace, _since(trace.events, playback.start), tracks)
+        regions = {run.region for run in trace.runs}
+        recorded.label = labelling.by_marks(history, playback, regions, self.names)
+        self._gather(trace, _since(trace.events, playback.start), recorded.tracks(trace))
         self.published += published
         self.start = max(self.start, playback.start)
         self.end = max(self.end, min(playback.parts[-1].end, time.time()))
         self.covered = max(self.covered, playback.covered)
 
-    def _load_file(
+    def _play_file(
         self, path: Path, selection: Selection, config: Config, models: Sequence[Model]
-    ) -> list[Track]:
+    ) -> tuple[Recorded, Trace]:
         engine = Engine(config, models)
         # Only a capture has topics. Other files go to the source of their name, or the first.
         named = (feed for feed in engine.feeds if feed.source.region == path.stem)
@@ -179,32 +144,29 @@ class Loader:
         known = feed.model.scorer.columns or self.columns
         if known and (selection.columns is None or _same_names(selection.columns, known)):
             selection = selection._replace(columns=known)
-        with _working(f"reading {path.name}") as report:
+        with working(f"reading {path.name}") as report:
             recording = Recording(path, feed.reader, selection, report)
             recorded = Recorded(config, models, recording, feed.index)
             trace = self._replay(recorded)
-        table = recorded.table
         refusal = next((event for event in trace.events if type(event) is Rejected), None)
-        if refusal and table.has_rows:
+        if refusal and recorded.table.has_rows:
             raise InputError(f"{path}: {refusal.reason}")
 
-        tracks = _tracks_of_table(trace, table)
-        heard = [] if tracks else _topics(Recording(path, feed.reader, selection))
+        is_empty = not any(map(has_frames, trace.runs))
+        heard = preview.topics_in(Recording(path, feed.reader, selection)) if is_empty else []
         may_guess = not (refusal or self.configured) and config is self.config
-        if may_guess and (by_topic := _a_source_for_each(config, heard)):
-            return self._load_file(path, selection, by_topic, [*models] * len(by_topic.sources))
+        if may_guess and (by_topic := preview.a_source_for_each(config, heard)):
+            return self._play_file(path, selection, by_topic, [*models] * len(by_topic.sources))
         for text in recording.notes:
             self.note(f"{path}: {text}")
-        if not tracks:
+        if is_empty:
             raise InputError(f"{path} has no usable message: {self._why_none(refusal, heard)}")
 
         self.columns = self.columns or recording.columns
         self.names += [name for name in recording.labels if name not in self.names]
-        places = np.array([*map(self.names.index, recording.labels), -1])
-        for track in tracks:
-            if track.truth is not None:
-                track.truth = places[track.truth.clip(min=-1)]
-        return tracks
+        places = [self.names.index(name) for name in recording.labels]
+        recorded.label = labelling.by_rows(recorded.table.labels, places)
+        return recorded, trace
 
     def _why_none(self, refusal: Rejected | None, heard: list[str]) -> str:
         advice = "" if self.configured else "; pass its --config, or --set KEY=VALUE"
@@ -213,35 +175,6 @@ class Loader:
         found = terminal.some(heard) or "none"
         wanted = terminal.some(source.topic for source in self.config.sources)
         return f"its topics are {found}, and the sources read {wanted}{advice}"
-
-
-def _tracks_of_table(trace: Trace, table: Table) -> list[Track]:
-    tracks = tracks_of(trace)
-    for track in tracks:
-        track.has_times = track.region not in table.untimed
-        track.cut_off |= track.region in table.cut_off
-        if track.region in table.labels:
-            labelling.label_by_rows(track, table.labels[track.region])
-    return tracks
-
-
-def _for_regions(
-    items: Iterable[Item | Chunk], feeds: list[Feed], regions: set[str]
-) -> Iterator[Item | Chunk]:
-    @cache
-    def is_wanted(topic: str) -> bool:
-        named = {name for feed in feeds for name in feed.regions_for(topic)}
-        return not named or not named.isdisjoint(regions)
-
-    for item in items:
-        if type(item) is Message and not is_wanted(item.topic):
-            continue
-        if type(item) is not Reading or is_wanted(item.target.topic):
-            yield item
-
-
-def _topics(recording: Recording) -> list[str]:
-    return list(dict.fromkeys(item.topic for item in recording if type(item) is Message))
 
 
 def _restore_marks(events: list[Event], published: list[Alert]) -> None:
@@ -266,7 +199,7 @@ def _since(events: list[Event], start: float) -> list[Event]:
 
 
 @contextmanager
-def _working(task: str) -> Iterator[Callable[[float], None]]:
+def working(task: str) -> Iterator[Callable[[float], None]]:
     """Show progress, and look for garbage seldom: nearly all that is gathered stays."""
     usual = gc.get_threshold()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
@@ -279,21 +212,3 @@ def _working(task: str) -> Iterator[Callable[[float], None]]:
 
 def _same_names(first: Sequence[str], second: Sequence[str]) -> bool:
     return sorted(map(str.casefold, first)) == sorted(map(str.casefold, second))
-
-
-def _a_source_for_each(config: Config, heard: Iterable[str]) -> Config | None:
-    """Each topic becomes a region, read with the settings of the command line."""
-    foreign = [topic for topic in heard if not topics.overlap(f"{config.prefix}/#", topic)]
-    if not 0 < len(foreign) <= _TOPICS_AS_REGIONS:
-        return None
-    regions: dict[str, str] = {}
-    for topic in foreign:
-        name = topic.replace("/", "_")
-        while name in regions:
-            name += "_"
-        regions[name] = topic
-    sources = tuple(
-        msgspec.structs.replace(config.sources[0], topic=topic, region=name)
-        for name, topic in regions.items()
-    )
-    return msgspec.structs.replace(config, sources=sources)

@@ -35,6 +35,7 @@ class Track:
     truth: Ints | None = None  # places in the recording's label names
     # Where the region is timed.
     readings: Ints | None = None  # each stretch's last reading by its start, and then their count
+    decided: Floats | None = None  # the clock at which each stretch's label had been announced
     end_clock: float = 0.0
     unpublished: int = 0  # stretches at the end that only the end of the recording decided
 
@@ -53,6 +54,10 @@ class Track:
     @property
     def holds_frames(self) -> bool:
         return isinstance(self.run, FrameRun) and self.run.holds_frames
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.truth is not None and bool((self.truth >= 0).any())
 
     @property
     def length(self) -> int:
@@ -92,7 +97,7 @@ class Track:
 
     def cut_at(self, moments: Floats) -> None:
         """Cut a timed region's stretches where a label changes, which alters no decision."""
-        if self.readings is None:
+        if self.readings is None or self.decided is None:
             return
         times = self.times
         moments = np.setdiff1d(moments[(moments > times[0]) & (moments < self.end_time)], times)
@@ -104,6 +109,7 @@ class Track:
         self.values = np.insert(self.values, cut + 1, self.values[cut], axis=0)
         self.verdicts = np.insert(self.verdicts, cut + 1, self.verdicts[cut], axis=0)
         self.readings = np.insert(self.readings, cut + 1, self.readings[cut])
+        self.decided = np.insert(self.decided, cut + 1, self.decided[cut])
         if self.truth is not None:
             self.truth = np.insert(self.truth, cut + 1, self.truth[cut])
 
@@ -115,13 +121,18 @@ class Track:
 
 def tracks_of(trace: Trace) -> list[Track]:
     tracks = []
-    for run in trace.runs:
+    for run in filter(has_frames, trace.runs):
         if isinstance(run, FrameRun):
-            if run.steps:
-                tracks.append(_of_frames(run, trace))
-        elif run.feeds and run.end_frame > run.first_frame:
+            tracks.append(_of_frames(run, trace))
+        else:
             tracks.append(_of_stretches(run, trace))
     return tracks
+
+
+def has_frames(run: FrameRun | TimedRun) -> bool:
+    if isinstance(run, FrameRun):
+        return bool(run.steps)
+    return bool(run.feeds) and run.end_frame > run.first_frame
 
 
 def _of_frames(run: FrameRun, trace: Trace) -> Track:
@@ -144,9 +155,10 @@ def _of_frames(run: FrameRun, trace: Trace) -> Track:
 def _of_stretches(run: TimedRun, trace: Trace) -> Track:
     steps = np.frombuffer(run.steps).reshape(-1, 3 + len(run.start))
     times, clocks, frames = np.ascontiguousarray(steps[:, :3].T)
-    verdicts = _verdicts(run, clocks)
+    verdicts, decided = _verdicts(run, clocks)
     track = Track(run.region, run, trace, steps[:, 3:], times, clocks, verdicts)
     track.readings = np.append(frames, run.end_frame).astype(np.int64).clip(min=run.first_frame)
+    track.decided = decided
     track.end_clock = run.end_clock
     track.cut_off = not run.was_ended
     if run.first_open is not None:  # the end decides for the label that leads there
@@ -154,16 +166,17 @@ def _of_stretches(run: TimedRun, trace: Trace) -> Track:
         offline = cheapest_path(next(track.costs()), run.start, verdicts[:, 0])
         if offline[-1] != verdicts[-1, 0]:
             verdicts[opened, 0] = offline[opened]
+            decided[opened] = run.end_clock
             track.unpublished = track.length - run.first_open
     return track
 
 
-def _verdicts(run: TimedRun, clocks: Floats) -> Ints:
-    """For each stretch. Its delay is the number of stretches until it was decided."""
+def _verdicts(run: TimedRun, clocks: Floats) -> tuple[Ints, Floats]:
+    """For each stretch, with the clock of its decision. A delay is a number of stretches."""
     verdicts = np.zeros((len(clocks), 3), np.int64)
     if not run.changes:
         verdicts[:, 0] = max(run.label, 0)
-        return verdicts
+        return verdicts, clocks.copy()
     labels, begins, decided, forced = map(np.array, zip(*run.changes, strict=True))
     begins = np.maximum.accumulate(begins)
     steps = np.arange(len(clocks))
@@ -173,4 +186,4 @@ def _verdicts(run: TimedRun, clocks: Floats) -> Ints:
     verdicts[:, 0] = np.append(labels, run.label if run.label >= 0 else labels[0])[change]
     verdicts[:, 1] = waits.clip(min=0)
     verdicts[:, 2] = forced[change] & (waits >= 0)
-    return verdicts
+    return verdicts, np.append(decided, clocks[0])[change]

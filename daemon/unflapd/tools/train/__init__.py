@@ -1,1 +1,9 @@
-"""What `unflap train` and `unflap tune` read and show. The methods are in `unflap`."""
+"""What `unflap train` and `unflap tune` read and show. The methods are in `unflap`.
+
+examples    labelled frames to train on
+subject     what `tune` searches on
+confirming  runs what the search picks through the engine
+pasting     tuned settings as a `[[source]]` has them
+steps       runs the search, with its progress
+report      for the terminal; `summaries` are for `--json`, and `plot` draws the trade-off
+"""

@@ -6,7 +6,7 @@ from typing import Any
 from unflapd.config import Source
 from unflapd.config.duration import write_duration
 from unflapd.config.loading import overridden
-from unflapd.tools.train.examples import Subject
+from unflapd.tools.train.subject import Subject
 
 _DELAYS = ("on_after", "off_after")
 

@@ -19,7 +19,7 @@ from unflapd.config.duration import say_duration
 from unflapd.config.source import FRAME_SETTINGS
 from unflapd.terminal import show, table
 from unflapd.tools.train import pasting, summaries
-from unflapd.tools.train.examples import Subject
+from unflapd.tools.train.subject import Subject
 from unflapd.tools.train.summaries import Summary
 
 

@@ -8,15 +8,14 @@ from typing import Any
 
 from unflap import InputError
 from unflap.judging import tuning
-from unflap.judging.running import Stream
-from unflap.judging.tuning import Tuning
+from unflap.judging.tuning import Confirmed, Tuning
 from unflap.judging.validation import Progress
 from unflapd import terminal
 from unflapd.config import Source
 from unflapd.config.duration import Delay
 from unflapd.tools.train import pasting
 from unflapd.tools.train.confirming import through_engine
-from unflapd.tools.train.examples import Scored, Subject
+from unflapd.tools.train.subject import Scored, Subject
 
 
 def tune(
@@ -31,13 +30,13 @@ def tune(
     if subject.combined:
         fixed = fixed | {"threshold", "scale", "hysteresis"}
 
-    def confirm(settings: dict[str, Any]) -> Stream:
+    def confirm(settings: dict[str, Any]) -> list[Confirmed]:
         pasted = pasting.for_source(settings, subject)
 
         def change(source: Source) -> Source:
             return pasting.applied(source, pasted) if source in subject.sources else source
 
-        return through_engine(subject.places, change)
+        return through_engine(subject, change)
 
     with progress("tuning") as advance:
         result = tuning.tune(

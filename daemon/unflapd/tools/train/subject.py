@@ -1,0 +1,207 @@
+"""What `tune` searches on: the labelled regions of a replay, as examples for the library.
+
+For a timed region with one plain input, those are the readings themselves, so other thresholds can
+be tried on them. Several inputs, doors, triggers and meters have rules that only the engine knows.
+Those regions are played with all delays set to one unit, which makes their rates the strength of
+the combined evidence, and only the delays are tuned on that.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from unflap import Example, InputError, Model, Scorer
+from unflap.arrays import Floats, Ints, Memory
+from unflap.decoding.transitions import Transitions
+from unflap.evidence import NO_LABEL
+from unflap.judging.tuning import Readings, Timing
+from unflap.scorers.classes import Classes
+from unflap.scorers.score import Score
+from unflapd import terminal
+from unflapd.config import Source
+from unflapd.config.source import CYCLE
+from unflapd.engine import INSTANT, TimedRun
+from unflapd.tools.replay.loading import Loader
+from unflapd.tools.replay.recorded import Recorded
+from unflapd.tools.replay.tracks import Track
+from unflapd.tools.train.examples import sequences_of
+
+_UNIT = 2**-10  # seconds; shorter than any reading that should count
+
+
+class Origin(NamedTuple):
+    """Where an example lies in the recordings."""
+
+    recorded: Recorded
+    region: str
+    times: Floats  # of its frames
+
+
+class Subject(NamedTuple):
+    loader: Loader
+    sources: list[Source]  # of the regions' inputs
+    model: Model
+    examples: list[Example]
+    origins: list[Origin]  # of each example
+    timing: Timing | None
+    combined: bool  # the examples are combined evidence, so only delays can be tuned
+    from_history: bool
+
+    @property
+    def source(self) -> Source:
+        return self.sources[0]
+
+
+class Scored(Scorer, frozen=True, kw_only=True, tag="scored"):
+    """For frames that are `scorer`'s costs already: the history keeps no pixels."""
+
+    scorer: Scorer
+
+    def transitions(self, penalty: float) -> Transitions:
+        return self.scorer.transitions(penalty)
+
+    def costs(self, frames: Floats, rows: Ints, times: Floats, memory: Memory) -> Floats:
+        return frames
+
+
+def subject_of(loader: Loader, region: str | None, from_history: bool) -> Subject:
+    """The loader must have kept its frames and items."""
+    tracks = _chosen(loader, region)
+    sources = list({id(feed): feed.source for track in tracks for feed in track.run.feeds}.values())
+    first = tracks[0]
+    model = first.model
+    labels = model.scorer.labels
+    examples = []
+    origins = []
+    if not first.timed:
+        for track in tracks:
+            recorded = loader.recorded[track.trace]
+            examples += sequences_of(track, loader.relabel(track, labels))
+            origins += [Origin(recorded, track.run.region, track.times[at]) for at in track.spans]
+        if not first.holds_frames:
+            model = replace(model, scorer=Scored(labels=labels, scorer=model.scorer))
+        return Subject(loader, sources, model, examples, origins, None, False, from_history)
+
+    if any(source.model == CYCLE for source in sources):
+        raise InputError('model = "cycle" learns its own delays, so there is nothing to tune')
+    timing = _timing(first)
+    combined = not all(_is_plain(track, from_history) for track in tracks)
+    played = [(loader.recorded[track.trace], track) for track in tracks]
+    as_example = _readings
+    if combined:
+        scorer = Score(threshold=0, scale=2, labels=labels)
+        model = Model(scorer if first.feed.binary else Classes(labels=labels), 1.0, 0)
+        timing = timing._replace(hysteresis=0.0, samples=False, graded=True)
+        played = _with_unit_delays(played)
+        as_example = _evidence
+    for recorded, track in played:
+        example, times = as_example(track, loader.relabel(track, labels))
+        examples.append(example)
+        origins.append(Origin(recorded, track.run.region, times))
+    return Subject(loader, sources, model, examples, origins, timing, combined, from_history)
+
+
+def _chosen(loader: Loader, region: str | None) -> list[Track]:
+    """The labelled tracks, which must be such that one set of settings can suit them all."""
+    tracks = [track for track in loader.tracks if region in (None, track.run.region)]
+    if not tracks:
+        names = terminal.some(track.run.region for track in loader.tracks)
+        raise InputError(f"no region is named {region!r}; there are {names}")
+    tracks = [track for track in tracks if track.is_labelled]
+    if not tracks:
+        raise InputError(
+            "tuning needs labelled frames, and there are none: give a label column or --intervals, "
+            "or mark wrong and missed alerts on the page"
+        )
+    kinds = {(track.model.to_json(), _timing(track) if track.timed else None) for track in tracks}
+    if len(kinds) > 1:
+        names = terminal.some(track.run.region for track in tracks)
+        raise InputError(
+            f"these regions have different settings: {names}; choose one with --region"
+        )
+    return tracks
+
+
+def _is_plain(track: Track, from_history: bool) -> bool:
+    """Whether its level follows from one input's readings alone, and those were kept."""
+    feed = track.feed
+    if len(track.run.feeds) > 1 or feed.pulses or feed.source.change_over or feed.source.by_label:
+        return False
+    return feed.reads_scores or not from_history
+
+
+def _timing(track: Track) -> Timing:
+    """Of several inputs, the quickest turns the region on and the slowest lets it go."""
+    feed = track.feed
+    source = feed.source
+    on_after = min(each.on_after for each in track.run.feeds)
+    off_after = max(each.off_after for each in track.run.feeds)
+    follows = not feed.binary and (source.off_after is None or feed.idle == NO_LABEL)
+    return Timing(
+        on_after=_as_written(on_after),
+        off_after=None if follows else _as_written(off_after),
+        hysteresis=source.hysteresis or 0.0,
+        samples=feed.reports == "samples",
+        graded=source.scale is not None,
+        triggers=all(each.pulses for each in track.run.feeds),
+    )
+
+
+def _as_written(delay: float) -> float:
+    return 0.0 if delay == INSTANT else delay
+
+
+def _with_unit_delays(played: list[tuple[Recorded, Track]]) -> list[tuple[Recorded, Track]]:
+    regions: dict[Recorded, set[str]] = {}
+    for recorded, track in played:
+        regions.setdefault(recorded, set()).add(track.run.region)
+    again = []
+    for recorded, names in regions.items():
+        tracks = recorded.tracks_with(_unit_delays, names)
+        again += [(recorded, track) for track in tracks if track.is_labelled]
+    return again
+
+
+def _unit_delays(source: Source) -> Source:
+    changes: dict[str, Any] = {"penalty": None, "lag": None}
+    changes["reports"] = "triggers" if source.reports == "triggers" else "changes"
+    for name in ("on_after", "off_after"):
+        if getattr(source, name) != math.inf:
+            changes[name] = _UNIT
+    return msgspec.structs.replace(source, **changes)
+
+
+def _evidence(track: Track, truth: Ints) -> tuple[Example, Floats]:
+    """Strengths for a `Score` around 0, or scores for `Classes`. A last frame marks the end.
+
+    With the time of each frame.
+    """
+    rates = track.values * _UNIT
+    frames = rates[:, 0] - rates[:, 1] if track.feed.binary else -rates
+    clocks = np.append(track.clocks, track.end_clock)
+    example = Example(track.region, np.r_[frames, frames[-1:]], np.append(truth, truth[-1]), clocks)
+    return example, np.append(track.times, track.end_time)
+
+
+def _readings(track: Track, truth: Ints) -> tuple[Example, Floats]:
+    """The readings, with a missing frame wherever only the label changes, and one at the end.
+
+    With the time of each frame.
+    """
+    assert isinstance(track.run, TimedRun)
+    rows = [(time, clock, value, value is None) for time, clock, _, value in track.run.readings]
+    for edge in np.flatnonzero(np.diff(truth, prepend=-2)):
+        rows.append((track.times[edge], track.clocks[edge], None, False))
+    rows.append((track.end_time, track.end_clock, None, False))
+    rows.sort(key=lambda row: row[1])
+
+    times, clocks, values, offline = zip(*rows, strict=True)
+    shape = next((value.shape for value in values if value is not None), track.feed.likely_shape)
+    blank = np.full(shape, np.nan)
+    frames = np.array([blank if value is None else value for value in values])
+    labels = truth[(np.searchsorted(track.clocks, clocks, "right") - 1).clip(min=0)]
+    example = Readings(track.region, frames, labels, np.array(clocks), np.array(offline))
+    return example, np.array(times)
