@@ -1,6 +1,5 @@
 """The settings that `tune` prints are replayed through the engine, and must give its figures."""
 
-import json
 import tomllib
 from pathlib import Path
 
@@ -9,8 +8,7 @@ import pytest
 import tomlkit
 
 from tests.unflapd.entry_point import unflap
-from unflapd.messages import Message
-from unflapd.recordings import Time
+from unflapd.messages import Message, Time
 from unflapd.recordings.capture import capture_line, opening_line
 
 START, VISITS, PERIOD = 1.8e9, 12, 3000
@@ -96,12 +94,12 @@ CASES = {
         lambda: samples(200, 80, 50),
         [{"topic": "a", "invert": True, "threshold": 190, "off_after": "1s"}],
     ),
-    "ticks": (lambda: samples(0.3, 0.7, 0.25), [{"topic": "a", "tick": "1s"}]),
+    "numbers with no settings": (lambda: samples(0.3, 0.7, 0.35), [{"topic": "a"}]),
     "frames": (
         lambda: [
             (t, a, int(inside(t) and n % 9 == 0)) for n, (t, a, _) in enumerate(samples(0, 1, 0))
         ],
-        [{"topic": "a"}],
+        [{"topic": "a", "penalty": 0.9}],
     ),
     "classes": (classes, [CLASSES]),
     "classes as samples": (classes, [CLASSES | {"reports": "samples"}]),
@@ -120,18 +118,27 @@ def test_the_printed_settings_replay_with_the_figures_that_tuning_gave(name):
 
     before = unflap(f"replay {DAY} --json").json()["online"]
     assert before["episodes"] == report["untuned"]["episodes"]
-    configure([{k: v for k, v in s.items() if k != "tick"} | report["settings"] for s in sources])
+    configure(
+        [{k: v for k, v in s.items() if k != "penalty"} | report["settings"] for s in sources]
+    )
     after = unflap(f"replay {DAY} --json").json()["online"]
     assert {key: after[key] for key in FIGURES} == {key: fitted[key] for key in FIGURES}
     assert after["accuracy"] == pytest.approx(fitted["accuracy"], abs=1e-3)
 
 
 def test_the_report_speaks_in_seconds_and_ends_with_lines_to_paste():
-    save(motion(), [{"topic": "pir", "penalty": 1}])
+    save(motion(), [{"topic": "pir"}])
     text = unflap(f"tune {DAY} --max-delay 10s").out
     assert "10 h of labelled time" in text
     lines = text.split("For your [[source]]:")[1]
     assert tomllib.loads(lines).keys() == {"on_after", "off_after"}
+
+
+def test_the_report_says_which_settings_the_delays_replace():
+    traffic, sources = CASES["frames"]
+    save(traffic(), sources)
+    lines = unflap(f"tune {DAY}").out.split("For your [[source]]:")[1]
+    assert tomllib.loads(lines).keys() >= {"on_after", "off_after"}
     assert "# Remove penalty." in lines
 
 
@@ -139,14 +146,6 @@ def test_a_delay_on_the_command_line_is_kept():
     save(motion(), [{"topic": "pir"}])
     settings = unflap(f"tune {DAY} --set on_after=7s --json").json()["settings"]
     assert settings["on_after"] == "7s" != settings["off_after"]
-
-
-def test_a_model_file_for_a_source_with_ticks_holds_the_delay_as_a_penalty():
-    save(samples(0.3, 0.7, 0.25), [{"topic": "a", "tick": "2s"}])
-    fitted = unflap(f"tune {DAY} --out m.json --json").json()["methods"]["unflap"]["fitted"]
-    configure([{"topic": "a", "tick": "2s", "model": "m.json"}])
-    assert unflap(f"replay {DAY} --json").json()["online"]["episodes"] == fitted["episodes"]
-    assert json.loads(Path("m.json").read_text())["penalty"] > 2
 
 
 def test_regions_with_different_settings_are_tuned_one_at_a_time():

@@ -1,8 +1,12 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unflap import Example, load_model
+from unflap import load_model
+from unflap.decoding.series import decode_sequences
+from unflap.decoding.timed import TimedDecoder
+from unflap.evidence import Delays, Weighing, evidence_of, rates_of
 from unflap.judging import running
 
 DELAYS = st.sampled_from([0, 0.7, 2, 5, np.inf])
@@ -12,18 +16,30 @@ READINGS = st.lists(
 
 
 @given(READINGS, DELAYS, DELAYS)
-def test_the_level_decides_as_the_timed_decoder_does(readings, on_after, off_after):
+def test_the_kernel_that_tuning_searches_with_decides_as_the_timed_decoder_does(
+    readings, on_after, off_after
+):
     strengths, seconds = np.array(readings, float).T.copy()
     clocks = seconds.cumsum() - seconds
-    timeline = running.Timeline.of([Example("", strengths, np.zeros(len(clocks)), clocks)])
-    samples = np.zeros(len(clocks), bool)
-    quick = running.timed(strengths, timeline, on_after, off_after, samples)
-    costs = np.column_stack([strengths.clip(min=0), (-strengths).clip(min=0)])
-    slow = running.timed_classes(costs, timeline, on_after, off_after, samples, rest=0)
-    assert quick.labels.tolist() == slow.labels.tolist()
-    changes = np.flatnonzero(np.diff(quick.labels, prepend=0))
-    heard = [(clocks[each.sent] + each.late)[changes] for each in (quick, slow)]
-    np.testing.assert_allclose(*heard, atol=1e-4)
+    weighing = Weighing(threshold=0.0, scale=2.0, sharp=False)
+    delays = Delays.net(on_after, off_after, idle=0)
+    opens = np.arange(len(clocks)) == 0
+    quick = decode_sequences(strengths[:, None], seconds, opens, opens[:0], weighing, delays)
+
+    decoder = TimedDecoder.start(2)
+    changes = []
+    for row, strength in enumerate(strengths.tolist()):
+        rates = rates_of(evidence_of([strength], weighing), delays, decoder.rested)
+        changes += decoder.push(rates, row)
+        changes += decoder.reach(clocks[row] + seconds[row] + 1e-9)
+    decided = [(change.label, change.clock) for change in changes]
+    flips = np.flatnonzero(np.diff(quick.labels, prepend=0))
+    heard = (clocks[quick.decided_in] + quick.decided_after)[flips]
+    # The kernel also makes a change that only the end decides.
+    assert len(flips) - len(decided) in (0, 1)
+    for (label, clock), flip, moment in zip(decided, flips, heard, strict=False):
+        assert (quick.labels[flip], moment) == (label, pytest.approx(clock, abs=1e-4))
+    assert flips[: len(changes)].tolist() == [change.stamp for change in changes]
 
 
 def test_costs_in_parts_decode_as_the_whole_does():

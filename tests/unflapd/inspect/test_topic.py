@@ -98,8 +98,9 @@ def test_the_field_is_the_one_that_people_alert_on_and_can_be_overruled(ask):
 
 
 def test_settings_in_frames_take_the_place_of_the_delays(ask):
-    source = ask(stream(["0.1", "0.2"] * 5), settings=["penalty=2"]).source
-    assert (source.penalty, source.timed) == (2, False)
+    found = ask(stream(["0.1", "0.2"] * 5), settings=["penalty=2"])
+    assert found.source.penalty == 2
+    assert found.config.counts_frames(found.source)
 
 
 def test_a_closed_contact_is_idle(ask):

@@ -18,7 +18,7 @@ def source(region, form):
     else:
         low, high = float(form.idle), float(form.active)
         model = {"model": "score", "threshold": (low + high) / 2, "scale": high - low}
-        model["tick"] = "off"  # a frame for each message, so that no clock is involved
+        model["penalty"] = 0.9  # a frame for each message, so that no clock is involved
     settings = {"topic": f"/devices/{region}", "region": region} | model | form.settings
     return "\n".join(["[[source]]", *(f"{k} = {json.dumps(v)}" for k, v in settings.items()), ""])
 

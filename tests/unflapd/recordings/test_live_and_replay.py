@@ -9,20 +9,21 @@ import pytest
 
 from tests.live import PATIENCE
 
-TICK = 0.6
+STEP = 0.6
 CONFIG = f"""
 [[source]]
 topic = "scores/{{region}}"
 model = "score"
-stale_after = "{2 * TICK}s"
+penalty = 0.9
+stale_after = "{2 * STEP}s"
 availability_topic = "devices/{{region}}"
 
 [[source]]
 topic = "motion"
 region = "hall"
 model = "score"
-penalty = 0.1
-tick = "{TICK}s"
+on_after = "{STEP / 5}s"
+off_after = "{STEP / 5}s"
 """
 # These follow from the clock, and the daemon and the recorder each read their own.
 OWN = ("id", "episode", "time", "decided", "lasted", "reason")
@@ -52,14 +53,14 @@ async def test_a_live_run_and_the_replay_of_its_capture_agree(broker, daemons, p
         peer.publish("scores/door", payload)
     peer.publish("devices/door", "offline")
     peer.publish("motion", "OFF")
-    await asyncio.sleep(1.2 * TICK)
+    await asyncio.sleep(1.2 * STEP)
     peer.publish("motion", "ON")
-    await asyncio.sleep(2 * TICK)
+    await asyncio.sleep(2 * STEP)
     peer.publish("motion", "OFF")
     # Nothing more is sent: only a timer can clear the hall, and only silence ends the desk.
     await peer.expect("unflap/hall/alert", 2)
     await peer.expect_last("unflap/desk/availability", "offline")
-    await asyncio.sleep(TICK / 2)
+    await asyncio.sleep(STEP / 2)
     recorder.terminate()
     assert recorder.wait(PATIENCE) == 0
 

@@ -187,7 +187,7 @@ def bands(found, key="state"):
     return [(band["start"], band["end"], band[key]) for band in found]
 
 
-def test_the_page_draws_no_missing_frame_as_idle_and_no_open_episode_as_published():
+def test_the_page_draws_no_missing_frame_as_idle_and_no_open_episode_as_decided():
     scores = ["nan"] * 3 + [0] * 5 + [1] * 5 + [0] * 5 + ["nan"] * 2 + [0] * 2 + [1]
     Path("a.csv").write_text("score\n" + "\n".join(map(str, scores)))
     report = page("a.csv --model score")
@@ -196,7 +196,9 @@ def test_the_page_draws_no_missing_frame_as_idle_and_no_open_episode_as_publishe
     assert bands(region["states"]) == [(3, 8, "idle"), (8, 13, "active"), (13, 22, "idle")]
     assert bands(region["gaps"], "reason") == [(0, 3, "missing"), (18, 20, "missing")]
     assert bands(region["undecided"]) == [(22, 23, "active")]
-    assert [alert["time"] for alert in region["alerts"]] == [8, 13]
+    # The file's end decides the last one, which `--json` counts too.
+    assert [alert["time"] for alert in region["alerts"]] == [8, 13, 22]
+    assert unflap("replay a.csv --model score --json").json()["alerts"] == 3
     assert [finding["kind"] for finding in report["findings"]] == ["undecided"]
 
 

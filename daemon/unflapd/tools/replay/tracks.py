@@ -35,7 +35,7 @@ class Track:
     truth: Ints | None = None  # places in the recording's label names
     # Where the region is timed.
     readings: Ints | None = None  # each stretch's last reading by its start, and then their count
-    decided: Floats | None = None  # the clock at which each stretch's label had been announced
+    decided: Floats | None = None  # the clock at which each stretch's label was certain
     end_clock: float = 0.0
     unpublished: int = 0  # stretches at the end that only the end of the recording decided
 
@@ -154,20 +154,26 @@ def _of_frames(run: FrameRun, trace: Trace) -> Track:
 
 def _of_stretches(run: TimedRun, trace: Trace) -> Track:
     steps = np.frombuffer(run.steps).reshape(-1, 3 + len(run.start))
+    verdicts, decided = _verdicts(run, steps[:, 1])
+    # A run opens at rest. If its first reading ends that at once, it must not count as a flip.
+    first = int(len(steps) > 1 and steps[0, 1] == steps[1, 1] and not steps[0, 3:].any())
+    steps = steps[first:]
+    verdicts = verdicts[first:]
+    decided = decided[first:]
+
     times, clocks, frames = np.ascontiguousarray(steps[:, :3].T)
-    verdicts, decided = _verdicts(run, clocks)
     track = Track(run.region, run, trace, steps[:, 3:], times, clocks, verdicts)
     track.readings = np.append(frames, run.end_frame).astype(np.int64).clip(min=run.first_frame)
     track.decided = decided
     track.end_clock = run.end_clock
     track.cut_off = not run.was_ended
     if run.first_open is not None:  # the end decides for the label that leads there
-        opened = slice(run.first_open, None)
+        opened = max(run.first_open - first, 0)
         offline = cheapest_path(next(track.costs()), run.start, verdicts[:, 0])
         if offline[-1] != verdicts[-1, 0]:
-            verdicts[opened, 0] = offline[opened]
-            decided[opened] = run.end_clock
-            track.unpublished = track.length - run.first_open
+            verdicts[opened:, 0] = offline[opened:]
+            decided[opened:] = run.end_clock
+            track.unpublished = track.length - opened
     return track
 
 
