@@ -15,6 +15,7 @@ import sqlite3
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -113,7 +114,6 @@ class Database:
         self._keep = keep
         self._limit = limit
         self._channels: dict[Channel, int] = {}  # that the open part has used
-        self._next_key = 0  # of an event
         if path:
             os.close(os.open(path, os.O_CREAT, 0o600))
         self._connection = sqlite3.connect(path or ":memory:", isolation_level=None, timeout=1)
@@ -164,6 +164,7 @@ class Database:
     def begin_part(
         self, time: float, clock: float, settings: str, snapshot: Mapping[str, bytes] | None
     ) -> None:
+        self._check_room()
         with self.transaction():
             self._close_part()
             part = FIRST_PART
@@ -174,15 +175,15 @@ class Database:
             for last_part, running in self._execute(last):  # noqa: B007
                 part = max(part, last_part + 1)
             self._add_part(part, time, clock, running, settings, snapshot)
-            self._next_key = part * PART
             self._expire(time, running)
         self._channels.clear()
         if self._pragma("page_count") * _PAGE > self._limit > self._used:  # the limit was lowered
             self._execute("VACUUM")
             self.sync()
 
-    def append(self, trace: Trace, events: Iterable[EventRow], time: float, clock: float) -> None:
+    def append(self, trace: Trace, events: list[EventRow], time: float, clock: float) -> None:
         """The trace's series and notes, up to that moment."""
+        self._check_room()
         series = {}
         with self.transaction():
             for channel, rows in trace.series.items():
@@ -190,7 +191,7 @@ class Database:
             notes = [records.pack_note(order, note) for order, note in trace.notes]
             piece = compress((series, notes))
             self._execute("INSERT INTO recent VALUES (NULL, ?, ?, ?)", (time, clock, piece))
-            self._next_key = self._add_events(self._next_key, events)
+            self._append_events(events)
 
     def add_missing(self, alerts: Iterable[EventRow]) -> None:
         """Those of these alerts that it does not have."""
@@ -198,11 +199,17 @@ class Database:
         for alert in alerts:
             by_region[alert.region].append(alert)
         latest = "SELECT id FROM events WHERE region = ? AND id NOT NULL ORDER BY key DESC LIMIT ?"
+        missing = []
         with self.transaction():
             for region, own in by_region.items():
                 known = {id for (id,) in self._execute(latest, (region, 2 * len(own) + 100))}
-                missing = [alert for alert in own if alert.id not in known]
-                self._next_key = self._add_events(self._next_key, missing)
+                missing += [alert for alert in own if alert.id not in known]
+            self._append_events(sorted(missing, key=attrgetter("until")))
+
+    def _append_events(self, events: list[EventRow]) -> None:
+        (part,) = self._execute("SELECT max(id) FROM parts").fetchone()
+        (last_key,) = self._execute("SELECT ifnull(max(key), 0) FROM events").fetchone()
+        self._add_events(max(part * PART, last_key + 1), events)
 
     def _close_part(self) -> None:
         found = self._execute("SELECT id, start, start_clock FROM parts WHERE end IS NULL")
@@ -272,6 +279,16 @@ class Database:
 
     # The limits.
 
+    def _check_room(self) -> None:
+        """The log cannot begin anew while another program reads, and would grow without end."""
+        if self._path is None:
+            return
+        log = Path(f"{self._path}-wal").stat().st_size
+        if self._path.stat().st_size + log > self._limit - largest_part(self._limit) / 2:
+            is_held, _, _ = self._execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            if is_held:
+                raise OSError("it is full, and another program is still reading it")
+
     def _expire(self, time: float, running: float) -> None:
         """Delete the oldest parts, leaving room for the open one and for the log."""
         room = self._limit - 2 * largest_part(self._limit)
@@ -333,11 +350,9 @@ class Database:
         row = part * PART + channel_id, channel_id, count, packing.pack(channel, rows, alone=True)
         self._execute("INSERT INTO blocks VALUES (?, ?, ?, ?)", row)
 
-    def _add_events(self, key: int, events: Iterable[EventRow]) -> int:
-        """Returns the next key."""
+    def _add_events(self, key: int, events: Iterable[EventRow]) -> None:
         rows = [(own_key, *event) for own_key, event in enumerate(events, key)]
         self._connection.executemany(_ADD_EVENT, rows)
-        return key + len(rows)
 
     def _channel_id(self, channel: Channel) -> int:
         if channel not in self._channels:

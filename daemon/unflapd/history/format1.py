@@ -58,10 +58,12 @@ def is_in(folder: Path) -> bool:
 
 
 def move_in(folder: Path, database: Database) -> Iterator[None]:
-    """One file for each step. What cannot be read stays where it is."""
+    """One file for each step. What cannot be read is set aside."""
     for paths, complaint in _import(folder, database):
         if complaint:
             log.warning("left a part of the old history out", reason=complaint)
+            for path in paths:
+                path.replace(path.with_name(f"damaged-{path.name}"))
         else:
             database.sync()
             for path in paths:
@@ -71,25 +73,28 @@ def move_in(folder: Path, database: Database) -> Iterator[None]:
 
 def copy_into(folder: Path, database: Database) -> list[str]:
     """Returns what was left out."""
-    return [complaint for _, complaint in _import(folder, database) if complaint]
+    try:
+        return [complaint for _, complaint in _import(folder, database) if complaint]
+    except FileNotFoundError:
+        return ["some of the history is left out: the daemon is importing it just now"]
 
 
 def _import(folder: Path, database: Database) -> Iterator[tuple[list[Path], str]]:
-    """Yields the files that it is done with, or else a complaint."""
+    """Yields the files that it is done with, and a complaint if they could not be read."""
     labels = folder / _LABELS
     try:
         if labels.exists():
             database.add_labels(msgspec.json.decode(labels.read_bytes(), type=_LabelFile).labels)
             yield [labels], ""
     except msgspec.DecodeError as error:
-        yield [], f"skipped {labels}: {error}"
+        yield [labels], f"skipped {labels}: {error}"
     for number, paths in sorted(_files(folder).items(), reverse=True):
         try:
             if not database.has_part(number):
                 _import_file(number, paths[-1], database)
             yield paths, ""
         except _DAMAGE:
-            yield [], f"skipped {paths[-1]}: it is damaged"
+            yield paths, f"skipped {paths[-1]}: it is damaged"
 
 
 def _files(folder: Path) -> dict[int, list[Path]]:

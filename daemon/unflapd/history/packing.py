@@ -18,7 +18,8 @@ from unflap.arrays import Floats
 from unflapd.engine import Channel, Flag, Rows, row_type
 
 _FEW_ROWS = 32  # are quicker to handle as they are
-_PLAIN, _COMPRESSED, _PACKED = b"\0", b"\1", b"\2"
+_MOST_ROWS = 4096  # at once, since the work on them takes ten times their memory
+_PLAIN, _COMPRESSED, _PACKED = b"\1", b"\2", b"\3"  # zeros are what damage leaves
 _SCALE = 1e6
 _LEVELS = 250
 _ROUGH = np.int64(-1 << 45)  # keeps a float's sign, its exponent and seven bits more
@@ -34,7 +35,7 @@ class _Block(msgspec.Struct, array_like=True):
     content: bytes  # the first row, and then each varying byte for all rows; compressed
 
 
-_decode = msgspec.msgpack.Decoder(_Block).decode
+_decode = msgspec.msgpack.Decoder(list[_Block]).decode
 
 
 def pack(channel: Channel, content: bytes | bytearray, alone: bool = False) -> bytes:
@@ -43,6 +44,24 @@ def pack(channel: Channel, content: bytes | bytearray, alone: bool = False) -> b
     if len(content) < _FEW_ROWS * kind.itemsize:
         return _COMPRESSED + zlib.compress(content, 1) if alone else _PLAIN + content
     rows = np.frombuffer(content, kind)
+    starts = range(0, len(rows), _MOST_ROWS)
+    blocks = [_pack_block(channel, rows[start : start + _MOST_ROWS]) for start in starts]
+    packed = msgspec.msgpack.encode(blocks)
+    return _PACKED + zlib.crc32(packed).to_bytes(4) + packed
+
+
+def unpack(channel: Channel, packed: bytes) -> bytes:
+    """Raises ValueError or zlib.error if it is damaged."""
+    if packed[:1] == _PLAIN:
+        return packed[1:]
+    if packed[:1] == _COMPRESSED:
+        return zlib.decompress(packed[1:])
+    if zlib.crc32(packed[5:]).to_bytes(4) != packed[1:5]:
+        raise ValueError("a block of readings is damaged")
+    return b"".join([_unpack_block(channel, block) for block in _decode(packed[5:])])
+
+
+def _pack_block(channel: Channel, rows: Rows) -> _Block:
     columns = np.vstack([*(rows[name] for name in _NUMBERS), rows["values"].T])
     _round(channel, rows, columns)
 
@@ -67,20 +86,10 @@ def pack(channel: Channel, content: bytes | bytearray, alone: bool = False) -> b
     pieces.append(compressor.flush())
     firsts = whole[:, 0].tolist()
     units = (units * is_decimal).tolist()
-    block = _Block(len(rows), firsts, units, np.packbits(varies).tobytes(), b"".join(pieces))
-    packed = msgspec.msgpack.encode(block)
-    return _PACKED + zlib.crc32(packed).to_bytes(4) + packed
+    return _Block(len(rows), firsts, units, np.packbits(varies).tobytes(), b"".join(pieces))
 
 
-def unpack(channel: Channel, packed: bytes) -> bytes:
-    """Raises ValueError or zlib.error if it is damaged."""
-    if packed[:1] == _PLAIN:
-        return packed[1:]
-    if packed[:1] == _COMPRESSED:
-        return zlib.decompress(packed[1:])
-    if zlib.crc32(packed[5:]).to_bytes(4) != packed[1:5]:
-        raise ValueError("a block of readings is damaged")
-    block = _decode(packed[5:])
+def _unpack_block(channel: Channel, block: _Block) -> bytes:
     varies = np.unpackbits(np.frombuffer(block.varying, np.uint8)).astype(np.bool_)
     content = np.frombuffer(zlib.decompress(block.content, wbits=-15), np.uint8)
     table = np.empty((block.count, len(varies)), np.uint8)

@@ -85,6 +85,10 @@ class History:
                 part = part._replace(end=end, end_clock=end_clock)
             self.parts.append(part)
 
+    def copy_to(self, path: Path) -> None:
+        with contextlib.closing(sqlite3.connect(path)) as copy:
+            self._connection.backup(copy)
+
     def between(self, start: float, end: float = math.inf) -> list[Part]:
         return [part for part in self.parts if part.end >= start and part.start <= end]
 
@@ -206,10 +210,9 @@ class History:
             events += self._select(
                 f"{earlier} AND kind IN ({kinds}) ORDER BY key DESC LIMIT 1", *values
             )
-        if (
-            len({channel.topic + channel.selector for channel in self.channels(region).values()})
-            > 2
-        ):
+        channels = self.channels(region).values()
+        inputs = {(channel.topic, channel.selector) for channel in channels if channel.topic}
+        if len(inputs) > 1:  # only then can there be any, and the search is a long one
             lasts = (
                 f"SELECT max(key) FROM events WHERE {earlier} AND kind = 'input' GROUP BY subject"
             )
@@ -273,9 +276,12 @@ def open_histories(config: Config) -> Iterator[list[History]]:
         for folder in (root, *sorted(root.glob("partition-*"))):
             path = folder / FILE_NAME
             complaints: list[str] = []
-            if not path.exists() and format1.is_in(folder):
-                # The daemon imports it at its next start. Until then, an older one may be using it.
+            if format1.is_in(folder):
+                # Only the daemon imports it for good. An older one may still be using it.
                 path = Path(stack.enter_context(tempfile.TemporaryDirectory()), FILE_NAME)
+                if (folder / FILE_NAME).exists():
+                    with History(folder / FILE_NAME) as so_far:
+                        so_far.copy_to(path)
                 with contextlib.closing(Database(path, math.inf, math.inf)) as copy:
                     complaints = format1.copy_into(folder, copy)
             if path.exists():

@@ -1,9 +1,9 @@
 """Cuts an engine's trace into pieces for the writer. It runs on the daemon's loop.
 
-An alert is handed over at once, with all that led up to it, and is waited for: it should be in the
-file before it is published. But only for a moment. An alert that is not written by then is *kept*
-in the daemon's state, in the commit that publishes it, until the history has it. So neither a slow
-disk nor a crash loses one.
+An alert is *kept* in the daemon's state, from the commit that publishes it until the history has
+it. So neither a slow disk nor a crash loses one. It is handed over right after that commit: any
+sooner, and a crash would leave an alert that nobody was sent. It is then waited for, but only for
+a moment, so that as a rule it is in the file before it is published.
 
 Whatever else moves a region is written within a second. Repeats wait longer, to spare the disk.
 """
@@ -33,13 +33,14 @@ from unflapd.engine import (
 )
 from unflapd.history.database import largest_part
 from unflapd.history.labels import Label
-from unflapd.history.records import EventRow, event_row, pack_picture
-from unflapd.history.writer import PATIENCE, Writer
+from unflapd.history.records import EventRow, alert_row, event_row, pack_picture
+from unflapd.history.writer import Writer
 from unflapd.messages import Time
 
 _KEPT = "#history "  # the keys of alerts in the daemon's state
 _MOST_KEPT = 10_000  # alerts
 _NEWS_SPACING, _REPEAT_SPACING = 1.0, 15.0  # seconds between writes
+_QUIET_SPACING = 300.0  # with nothing to write, except that the daemon is still listening
 _MOST_FRAMES = 20_000  # in one piece
 _LARGEST_BACKLOG = 2**24  # bytes
 _EVENT_BYTES = 200
@@ -58,6 +59,12 @@ def history_folder(config: Config) -> Path:
 class _Kept(NamedTuple):
     alerts: list[EventRow]
     writing: Future[None] | None
+
+
+class _Write(NamedTuple):
+    writing: Future[None]
+    size: int
+    time: float
 
 
 class Recorder:
@@ -81,9 +88,10 @@ class Recorder:
         self._folder = folder
         self._share = share
         self._keep = keep
+        self._heard: dict[str, list[EventRow]] = {}  # kept, and not yet handed over
         self._kept: dict[str, _Kept] = {}
         self._kept_alerts = 0
-        self._writes: deque[tuple[Future[None], int]] = deque()  # with their sizes
+        self._writes: deque[_Write] = deque()
         self._backlog = 0
         self._refusals = _Refusals()
         self._pictures = float(_PICTURES_AT_ONCE)
@@ -92,10 +100,10 @@ class Recorder:
         self._written_at = self._part_began = self._snapshot_at = -math.inf
         self._part_size = self._frames = 0
         self._settings = ""  # a fingerprint of the sources
-        self._failed_at: float | None = None
+        self._recorded_until = 0.0
         self._configure(config)
 
-    def _configure(self, config: Config) -> None:
+    def _configure(self, config: Config, after: Writer | None = None) -> None:
         self._config = config
         self.trace.keeps_series = config.keeps_history or config.http.listen is not None
         keep, limit = _IN_MEMORY
@@ -103,7 +111,7 @@ class Recorder:
             keep, limit = config.history, config.history_limit * self._share
         self._longest_part = min(_LONGEST_PART, keep / 48)
         self._largest_part = largest_part(limit)
-        self.writer = Writer(self._folder if config.keeps_history else None, keep, limit)
+        self.writer = Writer(self._folder if config.keeps_history else None, keep, limit, after)
 
     def restore(self, records: Mapping[str, bytes]) -> None:
         """Take the alerts that an earlier process kept."""
@@ -115,74 +123,74 @@ class Recorder:
     def start(self, engine: Engine, time: float) -> None:
         """Once the engine has been restored, and before its first message."""
         self.engine = engine
-        self.time = time
+        self.time = self._recorded_until = time
         self._is_started = True
+        if self.trace.notes:  # a step of the time, which must lie before the snapshot that has it
+            self._snapshot_at = time
+            self._begin_part(None)
         self._begin_part(Restart(time, "started"))
 
     def reload(self, engine: Engine, time: float) -> None:
         before = self._config
         config = engine.config
         self.time = time
-        self.flush()
+        self.flush(even_if_empty=True)
         self.engine = engine
         if (config.history, config.history_limit) != (before.history, before.history_limit):
-            self.writer.close(patience=2.0)
-            self._configure(config)
+            self._configure(config, after=self.writer)
         self._config = config
         self._begin_part(Restart(time, "reloaded"))
 
     def hear(self, events: list[Event]) -> None:
         """Before they are committed."""
         kinds = set(map(type, events))
-        if not self._is_started:
-            return
-        if Stepped in kinds:  # so that no part spans the step
-            self.flush()
+        if Alert in kinds and self.writer.path:
+            key = _KEPT + secrets.token_hex(6)
+            self._heard[key] = [alert_row(event) for event in events if type(event) is Alert]
+            self._keep(key, msgspec.msgpack.encode(self._heard[key]))
+        if Stepped in kinds and self._is_started:  # so that no part spans the step
+            self.flush(even_if_empty=True)
             step = sum(event.seconds for event in events if type(event) is Stepped)
             self.time += step
             self._begin_part(None)
-        elif Alert in kinds:
-            self.flush()
 
     def tick(self, time: float) -> None:
         """It is now `time`. Call it after each commit, and at least about once a second."""
         self.time = time
         trace = self.trace
-        waited = abs(time - self._written_at)
-        if waited >= _NEWS_SPACING:
-            has_news = (
-                trace.events or trace.notes or trace.has_moved or self._refusals.are_due(time)
-            )
-            if has_news or (trace.series and waited >= _REPEAT_SPACING):
-                self.flush()
-        if self.engine.stats.frames - self._frames > _MOST_FRAMES:
-            self.flush()
+        if self._heard and (writing := self.flush()):
+            self.writer.wait_briefly(writing)
+        spacing = _REPEAT_SPACING if trace.series else _QUIET_SPACING
+        if trace.events or trace.notes or trace.has_moved or self._refusals.are_due(time):
+            spacing = _NEWS_SPACING
+        is_large = self.engine.stats.frames - self._frames > _MOST_FRAMES
+        if is_large or abs(time - self._written_at) >= spacing:
+            self.flush(even_if_empty=spacing == _QUIET_SPACING)
         self._collect()
         age = abs(time - self._part_began)
         if self.writer.failed:
-            self._failed_at = self._failed_at or self._written_at
-            if age > _RETRY:
+            if age > _RETRY and not self._writes:  # or retries would pile up behind a hung disk
                 self.flush()
-                self._begin_part(Restart(time, "recording", time - self._failed_at))
+                self._begin_part(Restart(time, "recording", time - self._recorded_until))
         elif self._part_size > self._largest_part or age > self._longest_part:
-            self.flush()
+            self.flush(even_if_empty=True)
             self._begin_part(None)
-        elif not self._writes:
-            self._failed_at = None
 
-    def flush(self) -> None:
-        """Hand over what has gathered."""
+    def flush(self, even_if_empty: bool = False) -> Future[None] | None:
+        """Hand over what has gathered. Even an empty piece says that its part has lasted so far."""
         piece = self.trace.cut()
         self._frames = self.engine.stats.frames
         if not self.trace.keeps_series:
-            return
+            return None
         rows = self._event_rows(piece)
-        if not (rows or piece.series or piece.notes):
-            return
-        alerts = [row for row in rows if row.kind == "alert"]
+        if not (rows or piece.series or piece.notes or even_if_empty):
+            return None
         writing = self._write(piece, rows)
-        if alerts and self.writer.path and not self._is_written_soon(writing):
-            self._keep_alerts(alerts, writing)
+        for key, alerts in self._heard.items():
+            self._kept[key] = _Kept(alerts, writing)
+            self._kept_alerts += len(alerts)
+        self._heard.clear()
+        return writing
 
     def wait(self) -> None:
         """Until all is written. For whoever makes history faster than a disk takes it."""
@@ -197,15 +205,6 @@ class Recorder:
             self.flush()
         self.writer.close(patience)
 
-    def _is_written_soon(self, writing: Future[None] | None) -> bool:
-        if writing is None:
-            return False
-        try:
-            writing.result(0 if self.writer.is_slow else PATIENCE)
-        except OSError:  # or a timeout
-            return False
-        return True
-
     def _write(self, piece: Trace, rows: list[EventRow]) -> Future[None] | None:
         if self._backlog > _LARGEST_BACKLOG:
             self.writer.fail("the disk is too slow")
@@ -216,7 +215,7 @@ class Recorder:
         time = self._written_at = self.time
         clock = self.engine.clock
         writing = self.writer.submit(lambda database: database.append(piece, rows, time, clock))
-        self._writes.append((writing, size))
+        self._writes.append(_Write(writing, size, time))
         self._backlog += size
         self._part_size += size
         return writing
@@ -246,24 +245,20 @@ class Recorder:
                 self._kept[key] = self._kept[key]._replace(writing=writing)
         self.flush()
 
-    def _keep_alerts(self, alerts: list[EventRow], writing: Future[None] | None) -> None:
-        key = _KEPT + secrets.token_hex(6)
-        alerts = [alert._replace(picture=None) for alert in alerts]
-        self._kept[key] = _Kept(alerts, writing)
-        self._kept_alerts += len(alerts)
-        self._keep(key, msgspec.msgpack.encode(alerts))
-        while self._kept_alerts > _MOST_KEPT:
-            self._release(next(iter(self._kept)))
-
     def _collect(self) -> None:
         """See what has been written."""
-        while self._writes and self._writes[0][0].done():
-            self._backlog -= self._writes.popleft()[1]
+        while self._writes and self._writes[0].writing.done():
+            write = self._writes.popleft()
+            self._backlog -= write.size
+            if not write.writing.exception():
+                self._recorded_until = write.time
         for key, (alerts, writing) in list(self._kept.items()):
             if writing and writing.done() and writing.exception():
                 self._kept[key] = _Kept(alerts, None)
             elif writing and writing.done():
                 self._release(key)
+        while self._kept_alerts > _MOST_KEPT:
+            self._release(next(iter(self._kept)))
 
     def _release(self, key: str) -> None:
         self._kept_alerts -= len(self._kept.pop(key).alerts)

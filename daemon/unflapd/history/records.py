@@ -54,28 +54,33 @@ class EventRow(NamedTuple):
     picture: bytes | None = None
 
 
+def alert_row(alert: Alert) -> EventRow:
+    """Its picture is left to `pack_picture`."""
+    return EventRow(
+        "alert",
+        alert.region,
+        alert.time,
+        alert.decided,
+        alert.state,
+        alert.reason,
+        None,
+        alert.lasted,
+        alert.id,
+        alert.episode,
+        alert.previous,
+        alert.muted,
+        alert.forced,
+        alert.frame,
+        alert.mark.seq,
+        alert.mark.ts,
+    )
+
+
 def event_row(event: Event) -> EventRow | None:
-    """None for what the history does not keep. An alert's picture is left to `pack_picture`."""
-    if type(event) is Alert:
-        return EventRow(
-            "alert",
-            event.region,
-            event.time,
-            event.decided,
-            event.state,
-            event.reason,
-            None,
-            event.lasted,
-            event.id,
-            event.episode,
-            event.previous,
-            event.muted,
-            event.forced,
-            event.frame,
-            event.mark.seq,
-            event.mark.ts,
-        )
+    """None for what the history does not keep."""
     match event:
+        case Alert():
+            return alert_row(event)
         case State(region, state, since):
             return EventRow("state", region, since, state=state)
         case Forgotten(region, time):

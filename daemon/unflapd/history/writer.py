@@ -24,31 +24,40 @@ from unflapd.history.labels import Label
 log = structlog.get_logger()
 Result = TypeVar("Result")
 
-PATIENCE = 0.05  # seconds for which an alert may wait for its write
+_PATIENCE = 0.05  # seconds for which an alert may wait for its write
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _Job = tuple[Callable[[Database], Any], Future[Any]]
 
 
 class Writer:
-    def __init__(self, folder: Path | None, keep: float, limit: float) -> None:
-        """Without a `folder`, it keeps the history in memory."""
+    def __init__(
+        self, folder: Path | None, keep: float, limit: float, after: "Writer | None" = None
+    ) -> None:
+        """Without a `folder`, it keeps the history in memory. It begins once `after` is done."""
         self.path = folder and folder / FILE_NAME
         self.failed = False
-        self.is_slow = False  # the last job took longer than an alert may wait
+        self._is_slow = False  # its latest job has taken longer than an alert may wait
         self._limits = keep, limit
         self._database: Database | None = None
         self._imports: Iterator[None] | None = None  # is worked on between jobs
         self._is_damaged = self._has_complained = False
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         # Unlike an executor's thread, this one cannot hold up an exit.
-        self._thread = threading.Thread(target=self._run, name="history", daemon=True)
+        self._thread = threading.Thread(target=self._run, args=[after], name="history", daemon=True)
         self._thread.start()
 
     def submit(self, job: Callable[[Database], Result]) -> Future[Result]:
         future: Future[Result] = Future()
         self._jobs.put((job, future))
         return future
+
+    def wait_briefly(self, job: Future[None]) -> None:
+        """Not at all if the disk is known to be slow."""
+        try:
+            job.result(0 if self._is_slow else _PATIENCE)
+        except OSError:  # or a timeout
+            self._is_slow = True
 
     def reopen(self) -> None:
         self.failed = False
@@ -63,7 +72,9 @@ class Writer:
         self._jobs.put(None)
         self._thread.join(patience)
 
-    def _run(self) -> None:
+    def _run(self, after: "Writer | None") -> None:
+        if after:
+            after.close(patience=None)
         while True:
             while self._imports and self._jobs.empty():
                 self._import_some(self._imports)
@@ -84,7 +95,7 @@ class Writer:
         except Exception as error:
             self._give_up(error)
             future.set_exception(OSError(str(error)))
-        self.is_slow = time.monotonic() - began > PATIENCE
+        self._is_slow = time.monotonic() - began > _PATIENCE
 
     def _import_some(self, imports: Iterator[None]) -> None:
         try:

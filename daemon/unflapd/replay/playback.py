@@ -17,7 +17,7 @@ from unflap.arrays import Floats
 from unflapd.config import topics
 from unflapd.engine import Alert, Channel, Feed, Flag, Item, Reading, Rows, Snapshot, Target, Trace
 from unflapd.history.listing import local_time
-from unflapd.history.reading import History
+from unflapd.history.reading import History, Part
 from unflapd.messages import Frames, Mark, Time
 
 Report = Callable[[float], None]  # takes the share that has been played
@@ -68,9 +68,9 @@ class Playback:
 
     def _choose_parts(self, start: float, end: float) -> None:
         margin = min(_LEAD_IN, end - start)
-        parts = self._history.between(start - _COLD_LEAD_IN, end + margin)
-        early = [place for place, part in enumerate(parts) if part.start <= start - margin]
-        for first in (*reversed(early), *range(len(early), len(parts))):
+        lead_in, span = _parts_around(self._history, start - margin, end + margin)
+        parts = [*lead_in, *span]
+        for first in (*reversed(range(len(lead_in))), *range(len(lead_in), len(parts))):
             snapshot = parts[first].has_snapshot and self._history.snapshot(parts[first])
             if snapshot:
                 self._snapshot = snapshot
@@ -79,7 +79,7 @@ class Playback:
         self.parts = parts
         self._until = end + margin
         if parts:
-            self.start = max(start, parts[0].start)
+            self.start = max(start, min(part.start for part in parts))
         known = [part for part in parts if part.settings]
         changes = [new.start for old, new in pairwise(known) if old.settings != new.settings]
         if changes and changes[-1] > self.start:
@@ -156,6 +156,21 @@ class Playback:
             yield [Time(end.time, end.clock + shift)]
 
 
+def _parts_around(history: History, start: float, end: float) -> tuple[list[Part], list[Part]]:
+    """Those from which it could start, and the later ones.
+
+    They go by their order. By their times, some would drop out where the system's time was wrong.
+    """
+    parts = history.parts
+    inside = history.between(start, end) or history.between(start - _COLD_LEAD_IN, end)[-1:]
+    if not inside:
+        return [], []
+    first = earliest = parts.index(inside[0])
+    while earliest and parts[earliest - 1].end_clock > parts[first].start_clock - _COLD_LEAD_IN:
+        earliest -= 1
+    return parts[earliest : first + 1], parts[first + 1 : parts.index(inside[-1]) + 1]
+
+
 def _target(channel: Channel, feed: Feed | None) -> Target | str:
     """Or why there is none."""
     if feed is None:
@@ -176,12 +191,14 @@ def items_of(
     items: list[Item] = []
     clocks = []
     orders = []
+    regions: list[str] = []  # of the readings
     followed = []
     for channel in trace.series.keys() & targets.keys():
         rows = trace.rows(channel)
         lasts = rows[rows["flags"] & Flag.MORE == 0]  # of each message
         followed += (len(items) + np.flatnonzero(lasts["flags"] & Flag.FOLLOWED)).tolist()
         items += _readings(targets[channel], _frames(channel, rows), lasts, shift)
+        regions += [channel.region] * len(lasts)
         clocks.append(lasts["clock"] + shift)
         orders.append(lasts["order"])
     for _, note in trace.notes:
@@ -193,20 +210,22 @@ def items_of(
     all_clocks = np.concatenate(clocks)
     places = np.lexsort((np.concatenate(orders), all_clocks)).tolist()
     if followed:
-        places = _join_messages(items, places, set(followed))
+        places = _join_messages(items, regions, places, set(followed))
     return [items[place] for place in places], float(all_clocks.max())
 
 
-def _join_messages(items: list[Item], places: list[int], followed: set[int]) -> list[int]:
+def _join_messages(
+    items: list[Item], regions: list[str], places: list[int], followed: set[int]
+) -> list[int]:
     """Chain the readings that one message held for one region. Returns the places that remain."""
     remaining = []
-    open_ends: dict[tuple[str, float], Reading] = {}
+    open_ends: dict[tuple[str, str, float], Reading] = {}
     for place in places:
         item = items[place]
         if type(item) is not Reading:
             remaining.append(place)
             continue
-        message = item.target.topic, item.clock
+        message = regions[place], item.target.topic, item.clock
         if earlier := open_ends.pop(message, None):
             earlier.following = item
         else:

@@ -13,7 +13,7 @@ def houses(tmp_path):
 
     yield make
     for house in made:
-        house.recorder.writer.close()
+        house.recorder.writer.close(patience=None)
 
 
 @pytest.fixture

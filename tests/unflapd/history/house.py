@@ -1,19 +1,20 @@
 """An engine with a history, driven in simulated time as the daemon would drive it."""
 
+import contextlib
 import json
 import time
 
 from unflapd.config import load_config
-from unflapd.engine import Engine
-from unflapd.engine import Alert
-from unflapd.history.archive import Archive
-from unflapd.history.keeper import history_folder
-from unflapd.history.past import Past
-from unflapd.history.playback import Playback
-from unflapd.history.recorder import HistoryRecorder
-from unflapd.history.writer import DiskWriter, MemoryWriter
-from unflapd.messages import Message
+from unflapd.engine import Alert, Engine, Snapshot
+from unflapd.history.database import FILE_NAME
+from unflapd.history.reading import History
+from unflapd.history.recorder import Recorder, history_folder
+from unflapd.messages import Message, Time
+from unflapd.replay import replay
+from unflapd.replay.playback import Playback
+from unflapd.web.past import Past
 
+DAY = 86400
 WASHER = """
 [[source]]
 topic = "plug"
@@ -30,70 +31,108 @@ availability_topic = "plug/state"
 class House:
     def __init__(self, folder, settings=WASHER, days_ago=2):
         self.file = folder / "unflap.toml"
-        self.file.write_text(f'state_dir = "state"\n{settings}')
-        self.config = load_config(self.file)
+        self.configure(settings)
         self.folder = history_folder(self.config)
-        self.began = self.time = float(int(time.time() - days_ago * 86400))
-        self.clock, self.alerts, self.stored = 0.0, [], {}
+        self.database = self.folder / FILE_NAME
+        self.began = self.time = float(int(time.time() - days_ago * DAY))
+        self.alerts = []
+        self.stored = {}
         self.start()
 
-    def start(self):
-        config = self.config
-        writer = MemoryWriter()
-        if config.keeps_history:
-            writer = DiskWriter(self.folder, config.history, config.history_limit)
-        self.engine, self.recorder = Engine(config), HistoryRecorder(writer)
+    def configure(self, settings):
+        self.file.write_text(f'state_dir = "state"\n{settings}')
+        self.config = load_config(self.file)
+
+    def start(self, away=0.0, step=0.0):
+        """`step` is how far the system's time was set since it stopped."""
+        records = {key: record for key, record in self.stored.items() if record}
+        self.recorder = Recorder(self.config, self.folder, keep=self.stored.__setitem__)
+        self.recorder.restore(records)
+        self.engine = Engine(self.config, trace=self.recorder.trace)
         self.past = Past(self.recorder)
-        self._hear(self.engine.restore({k: v for k, v in self.stored.items() if v}, self.time))
+        self.time += away
+        self._hear(self.engine.process([Snapshot(records, self.time)]))
         self.clock = self.engine.clock
-        self.recorder.open(self.engine, self.time)
-        self._commit(self.engine.resume(self.time, self.clock))
+        if step:
+            self.time += step
+            self._hear(self.engine.process([Time(self.time, self.clock, step=step)]))
+        self.recorder.start(self.engine, self.time)
+        self.give(Time(self.time, self.clock, connected=True, away=away))
+
+    def give(self, *items):
+        self._hear(self.engine.process(items))
+        self.stored.update(self.engine.checkpoint())
+        self.recorder.tick(self.time)
+        return self
 
     def send(self, topic, payload, **flags):
         payload = payload if isinstance(payload, str) else json.dumps(payload)
-        message = Message(topic, payload.encode(), self.time, self.clock, **flags)
-        self._commit(self.engine.process([message]))
-        return self
+        return self.give(Message(topic, payload.encode(), self.time, self.clock, **flags))
 
     def wait(self, seconds):
         end = self.clock + seconds
         while self.clock < end:
-            step = min(end, max(self.engine.due, self.clock + 0.001))
-            self.time, self.clock = self.time + step - self.clock, step
-            self._commit(self.engine.advance(self.time, self.clock))
+            reached = min(end, max(self.engine.due, self.clock + 0.001))
+            self.time += reached - self.clock
+            self.clock = reached
+            self.give(Time(self.time, self.clock))
         return self
 
     def hold(self, topic, payload, seconds):
         return self.send(topic, payload).wait(seconds)
 
     def stop(self):
-        self.stored |= self.engine.checkpoint(final=True)
-        self.recorder.close(self.time)
+        self.recorder.close(self.time, patience=None)
 
-    def restart(self, away):
+    def restart(self, away, step=0.0):
         self.stop()
-        self.time += away
-        self.start()
+        self.start(away, step)
 
     def reconnect(self, away):
         self.time += away
-        self._commit(self.engine.resume(self.time, self.clock))
+        self.give(Time(self.time, self.clock, connected=True, away=away))
 
-    def archive(self):
-        self.recorder.flush()
-        return Archive(self.recorder.writer.location())
+    def reload(self):
+        snapshot = Snapshot(self.engine.snapshot(), self.time)
+        self.engine = Engine(self.config, trace=self.recorder.trace)
+        self._hear(self.engine.process([snapshot]))
+        self.recorder.reload(self.engine, self.time)
 
-    def replayed(self, start=0.0, config=None):
-        playback = Playback(self.archive(), start)
-        batches = playback.play(Engine(config or self.config))
-        events = [event for batch in batches if not playback.warming for event in batch]
-        return [event for event in events if type(event) is Alert]
+    def set_time(self, step):
+        self.time += step
+        return self.give(Time(self.time, self.clock, step=step))
 
-    def _commit(self, events):
-        self._hear(events)
-        self.stored |= self.engine.checkpoint()
-        self.recorder.tick(self.time, self.clock)
+    def written(self):
+        """Once the writer has done, or failed to do, all that it was given."""
+        with contextlib.suppress(OSError):
+            self.recorder.wait()
+        return self
+
+    def listed(self):
+        """The ids of the alerts in its file."""
+        with History(self.database) as history:
+            return [alert.id for alert in history.alerts(history.parts, None)]
+
+    def replayed(self, start=0.0):
+        with History(self.written().database) as history:
+            playback = Playback(history, self.engine.feeds, start)
+            trace = replay(self.config, playback.items(Time(self.time, self.clock)))
+        return [alert for alert in alerts_in(trace.events) if alert.decided >= start]
 
     def _hear(self, events):
-        self.alerts += [event for event in events if type(event) is Alert]
+        self.alerts += alerts_in(events)
         self.recorder.hear(events)
+
+
+def alerts_in(events):
+    return [event for event in events if type(event) is Alert]
+
+
+def wash(house, times):
+    for _ in range(times):
+        house.hold("plug", 900, 2000).hold("plug", 1, 2000)
+    return house
+
+
+def ids(alerts):
+    return [alert.id for alert in alerts]

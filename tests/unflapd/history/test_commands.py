@@ -1,19 +1,20 @@
 import json
 import random
 import re
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 
 from tests.unflapd.entry_point import unflap
-from tests.unflapd.history.house import WASHER
+from tests.unflapd.history.house import DAY, WASHER, wash
 from tests.unflapd.history.test_past import ARRAY, visit
-from tests.unflapd.history.test_playback import SOURCES, act
+from tests.unflapd.history.test_playback import REGIONS, SOURCES, act
 from unflapd.config import load_config
 
 
 def run(house, words):
-    house.archive()
+    house.written()
     return unflap(words, "--config", house.file)
 
 
@@ -66,7 +67,7 @@ def test_replay_of_a_part_agrees_with_what_was_published_and_with_offline(houses
     difference = summary["difference"]
     assert (difference["come"], difference["go"], difference["move"]) == ([], [], [])
     assert 0 < difference["same"] == summary["alerts"] < len(house.alerts)
-    assert (summary["unforced_mismatches"], len(summary["regions"])) == (0, 6)
+    assert (summary["unforced_mismatches"], len(summary["regions"])) == (0, len(REGIONS) + 1)
 
 
 async def test_labels_from_the_page_judge_a_replay(washer):
@@ -93,7 +94,7 @@ def test_replay_says_when_the_daemon_s_own_settings_changed(washer):
 
 def test_the_manual_s_commands_run(houses, monkeypatch, tmp_path):
     house = houses().hold("plug", 300, 25).hold("plug", 1, 600).hold("plug", 900, 900)
-    house.hold("plug", 1, 900).archive()
+    house.hold("plug", 1, 900).written()
     monkeypatch.chdir(tmp_path)
     page = (Path(__file__).parents[3] / "docs/replay.md").read_text()
     commands = re.findall(
@@ -117,3 +118,16 @@ def test_a_topic_cannot_add_a_line_to_the_listing(houses):
     house = houses('[[source]]\ntopic = "a/{region}"\nmodel = "score"').hold("a/b\nc", 1, 1)
     (refusal,) = (line for line in run(house, "history").out.splitlines() if "started" not in line)
     assert "a/b\\nc: " in refusal
+
+
+def test_replay_says_how_much_it_covered_quiet_hours_included_and_outages_not(houses):
+    house = wash(houses(), 1)
+    for _ in range(20):
+        house.wait(3600)
+    house.restart(away=5 * 3600)
+    wash(house, 2)
+    covered = run(house, "replay --history 7d --json").json()["covered"]
+    span = [datetime.fromisoformat(covered[key]).timestamp() for key in ("start", "end")]
+    assert span == pytest.approx([house.began, house.time], abs=0.01, rel=0)
+    assert (covered["seconds"], covered["asked"]) == (pytest.approx(84_000), 7 * DAY)
+    assert "covers 23 h 20 min of the last 7 d, from " in run(house, "replay --history 7d").out

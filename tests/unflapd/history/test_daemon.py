@@ -1,10 +1,14 @@
 """The history of a real daemon."""
 
 import asyncio
+import contextlib
+import random
 import signal
+import sqlite3
 
 import pytest
 
+from tests.live import until
 from tests.unflapd.cluster.test_worker import one_server, with_an_active_region
 from tests.unflapd.entry_point import unflap
 
@@ -38,6 +42,67 @@ async def test_after_a_kill_every_published_alert_is_listed_and_replayed(broker,
     assert difference == {"come": [], "go": [], "move": [], "same": len(seen)}
     for path in (folder := daemon.state / "history", *folder.iterdir()):
         assert path.stat().st_mode & 0o077 == 0
+
+
+def published(peer):
+    topics = [topic for topic in list(peer.seen) if topic.endswith("alert")]
+    return {alert["id"] for topic in topics for alert in peer.seen[topic]}
+
+
+def connect(daemon):
+    path = daemon.state / "history/history.db"
+    return contextlib.closing(sqlite3.connect(path, isolation_level=None, timeout=30))
+
+
+def in_the_view(daemon):
+    with connect(daemon) as reader:
+        return [id for (id,) in reader.execute("SELECT id FROM alerts")]
+
+
+async def flap(peer, alerts):
+    """Until that many more have been published. It leaves others on their way."""
+    wanted = len(published(peer)) + alerts
+    while len(published(peer)) < wanted:
+        for word in ("ON", "OFF"):
+            for room in range(3):
+                peer.publish(f"motion/room{room}", word)
+            await asyncio.sleep(0.005)
+
+
+@pytest.mark.parametrize("other", ["", "BEGIN IMMEDIATE", "BEGIN; SELECT * FROM alerts"])
+async def test_kills_lose_no_alert_even_while_another_program_holds_the_history(
+    broker, daemons, peers, other
+):
+    daemon = daemons(broker.url, CONFIG.replace("200ms", "0s"))
+    peer = await peers(broker.port)
+    chance = random.Random(0)
+    for round_ in range(3):
+        await daemon.start()
+        await flap(peer, 5)
+        with connect(daemon) as connection:
+            for statement in other.split(";"):
+                connection.execute(statement)
+            await flap(peer, chance.randrange(5, 60))
+            if round_ == 1 and "IMMEDIATE" in other:  # until now it was slow, and then it fails
+                await daemon.expect_log("cannot write the history")
+                await flap(peer, 20)
+            await asyncio.sleep(chance.uniform(0, 0.005))
+            daemon.stop(signal.SIGKILL)
+    await daemon.start()
+    await until(lambda: sorted(published(peer)) == sorted(in_the_view(daemon)), "the same ids", 30)
+
+
+@pytest.mark.slow
+async def test_a_damaged_history_holds_up_no_alert_and_loses_none(broker, daemons, peers):
+    daemon = daemons(broker.url, CONFIG.replace("200ms", "0s"))
+    peer = await peers(broker.port)
+    (daemon.state / "history").mkdir(parents=True)
+    (daemon.state / "history/history.db").write_bytes(b"no database" * 500)
+    await daemon.start()
+    await flap(peer, 10)
+    await daemon.expect_log("begins anew")
+    assert daemon.stop() == 0
+    assert published(peer) <= set(in_the_view(daemon))
 
 
 async def test_a_history_that_cannot_be_written_holds_up_no_alert(broker, daemons, peers):

@@ -4,7 +4,8 @@ import msgspec
 import numpy as np
 import pytest
 
-from tests.unflapd.history.house import WASHER
+from tests.live import HTTP
+from tests.unflapd.history.house import DAY, WASHER, ids, wash
 from unflap import InputError, coverage
 from unflap.training import train
 from unflapd.messages import Message
@@ -176,7 +177,7 @@ async def test_labels_outlast_a_restart_and_can_be_taken_back(washer):
 
 
 async def test_with_the_history_off_the_page_has_the_recent_past_and_the_disk_nothing(houses):
-    house = houses(f'history = "off"\n{WASHER}').hold("plug", 500, 600)
+    house = houses(f'history = "off"\n{WASHER}{HTTP}').hold("plug", 500, 600)
     house.send("unflap/washer/command", {"wrong": True})
     drawn = await timeline(house)
     assert (drawn["kept"], [alert["wrong"] for alert in drawn["alerts"]]) == (False, [True])
@@ -217,11 +218,40 @@ async def test_a_day_of_a_meter_that_reports_each_second_is_drawn_in_little_memo
             Message("plug", b"%d" % (at % 7), house.began + at, at) for at in seconds.tolist()
         )
         house.time, house.clock = house.time + 3600, house.clock + 3600
-        house.recorder.tick(house.time, house.clock)
-    house.recorder.writer.close(patience=None)
+        house.recorder.tick(house.time)
+        house.written()
     tracemalloc.start()
     drawn = await timeline(house)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert max(drawn["inputs"][0]["high"]) == 6
     assert peak < 4e6  # its rows alone are 3 MB, and their points as much again
+
+
+@pytest.mark.parametrize("step", [3 * DAY, 600, -600, -3 * DAY])
+async def test_after_a_step_of_the_system_s_time_both_sides_are_drawn(houses, step):
+    house = wash(houses(days_ago=9), 2).set_time(step)
+    wash(house, 2)
+    start = min(step, 0)
+    drawn = await timeline(house, start=start, end=16_000 + max(step, 0))
+    assert {alert["id"] for alert in drawn["alerts"]} == set(ids(house.alerts))
+    active = [span[:2] for span in spans(house, drawn["states"]) if span[2] == "active"]
+    onsets = [0, 4000, 8000 + step, 12_000 + step]
+    assert sorted(active) == [(onset, onset + 2000) for onset in sorted(onsets)]
+    for line in (drawn["inputs"][0], drawn["level"]):
+        assert line["t"] == sorted(line["t"])
+    latest = await timeline(house, start=house.time - house.began - 4500)
+    assert [alert["id"] for alert in latest["alerts"]] == ids(house.alerts[-2:])
+
+
+@pytest.mark.parametrize(
+    ("model", "payload"), [('"score"', "ON"), ('"classes"\nlabels = ["a", "b", "c"]', "a")]
+)
+async def test_an_input_that_was_lost_long_before_the_span_is_shown_as_lost(houses, model, payload):
+    source = f'[[source]]\ntopic = "in/+"\nregion = "r"\nmodel = {model}\nstale_after = "1h"'
+    house = houses(source).send("in/dead", payload)
+    for _ in range(40):
+        house.hold("in/live", payload, 1800)
+    drawn = await timeline(house, "r", start=70_000)
+    gaps = {input["name"]: spans(house, input["gaps"], "reason") for input in drawn["inputs"]}
+    assert gaps == {"in/dead": [(70_000, 72_000, "lost")], "in/live": []}

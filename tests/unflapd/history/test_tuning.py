@@ -16,7 +16,6 @@ async def test_one_correction_among_many_good_alerts_changes_the_delay(houses):
         house.hold("plug", 2000, 900).hold("plug", 3, pause).hold("plug", 400, 900)
         house.hold("plug", 1, 2500)
     early = next(alert for alert in house.alerts if alert.state == "idle" and alert.lasted < 1000)
-    house.recorder.flush()
     await house.past.mark_wrong("washer", early.id)
     report = tuned(house).json()
     assert report["untuned"]["event_f1"] < report["methods"]["unflap"]["fitted"]["event_f1"] == 1
@@ -34,7 +33,6 @@ async def test_a_grid_is_tuned_on_its_scores_since_the_history_keeps_no_pixels(h
         bright = frame // 40 % 2 or frame in (100, 101)
         house.hold("grid", json.dumps(np.full((12, 12), 0.9 if bright else 0.1).tolist()), 1)
     blip = next(alert for alert in house.alerts if alert.frame == 100)
-    house.recorder.flush()
     await house.past.mark_wrong("hall", blip.id)
     report = tuned(house).json()
     assert report["untuned"]["event_f1"] < report["methods"]["unflap"]["fitted"]["event_f1"] == 1
