@@ -5,11 +5,13 @@ nothing. Each document has a bounded size, however many regions there are.
 """
 
 import asyncio
+import contextlib
 import heapq
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
+from unflap.arrays import Floats
 from unflap.scorers.base import IDLE
 from unflapd.config import Config
 from unflapd.config.source import UNTRAINED
@@ -52,6 +54,7 @@ class Present:
     def __init__(self, processors: Sequence[Processor]) -> None:
         self._processors = processors
         self._looks: dict[tuple[Processor, str], asyncio.TimerHandle] = {}
+        self._frames: dict[str, Floats] = {}  # the last that was shown, by topic
 
     @property
     def engines(self) -> list[Engine]:
@@ -118,17 +121,27 @@ class Present:
         }
 
     def _look(self, processor: Processor, input: InputView) -> Document | None:
-        """The input's last frame. Its messages are kept only while somebody is looking."""
+        """The input's last frame. Its messages are kept only while somebody is looking.
+
+        The engine sees only the zones of a frame, so the whole is read from the message again.
+        """
         look = processor, input.topic
         if look in self._looks:
             self._looks[look].cancel()
         self._looks[look] = asyncio.get_running_loop().call_later(_WATCH, self._look_away, *look)
         message = processor.watched.setdefault(input.topic, None)
-        return None if message is None else _picture(input, message.payload)
+        if message:
+            with contextlib.suppress(Refusal):
+                frames = input.feed.reader.read(message.payload)
+                if frames.values.ndim > 1 and not frames.missing:  # or the picture would blink
+                    self._frames[input.topic] = frames.values[-1]
+        frame = self._frames.get(input.topic)
+        return None if frame is None else _picture(input, frame)
 
     def _look_away(self, processor: Processor, topic: str) -> None:
         del self._looks[processor, topic]
         del processor.watched[topic]
+        self._frames.pop(topic, None)
 
 
 def _summary(region: RegionView) -> Document:
@@ -157,15 +170,8 @@ def _model(input: InputView) -> str:
     return feed.source.model if feed.source.model in UNTRAINED else feed.model.scorer.kind
 
 
-def _picture(input: InputView, payload: bytes) -> Document | None:
-    """The engine sees only the zones of a frame, so the whole is read from the message again."""
+def _picture(input: InputView, frame: Floats) -> Document:
     feed = input.feed
-    try:
-        frame = feed.reader.read(payload).values[-1]
-    except Refusal:
-        return None
-    if not frame.ndim:  # a bare `nan`
-        return None
     zones = enumerate(feed.source.zones.items())
     return {
         "values": (frame[:_LONGEST_VECTOR] if frame.ndim == 1 else thin_grid(frame)).tolist(),

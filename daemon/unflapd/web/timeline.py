@@ -37,6 +37,7 @@ from unflapd.web.view import Band, Changes, Document, Sample, View
 
 _MOST_INPUTS = 64
 _NOTABLE_PAUSE = 2.0
+_ROWS_AT_ONCE = 4096
 _LONGEST_RISE = 10_000  # frames of a near miss
 
 
@@ -77,7 +78,9 @@ class Drawing:
     def add_series(self, trace: Trace) -> None:
         for channel in trace.series:
             if channel.region == self._region:
-                self.add_rows(channel, trace.rows(channel))
+                rows = trace.rows(channel)
+                for start in range(0, len(rows), _ROWS_AT_ONCE):
+                    self.add_rows(channel, rows[start : start + _ROWS_AT_ONCE])
 
     def add_rows(self, channel: Channel, rows: Rows) -> None:
         rows = rows[rows["flags"] & Flag.IGNORED == 0]

@@ -22,9 +22,8 @@ from tests.unflapd.history.house import WASHER
 from tests.unflapd.web.looking import PAINTED, PHONE, SIDEWAYS, WIDTHS, lane, point, press, tab_to
 from tests.unflapd.web.served import serving
 from unflapd.config import load_config
-from unflapd.engine import Engine
-from unflapd.engine import Alert
-from unflapd.history.labels import Labels
+from unflapd.engine import Alert, Engine
+from unflapd.history.reading import History
 from unflapd.tools.demo import devices, live
 from unflapd.tools.demo.devices import Sent
 
@@ -49,7 +48,8 @@ def shown(time):
 
 
 def labels(daemon):
-    return [(each.kind, each.start, each.end) for each in Labels(daemon.state / "history").read()]
+    with History(daemon.state / "history" / "history.db") as history:
+        return [(label.kind, label.start, label.end) for label in history.labels()]
 
 
 @WIDTHS
@@ -232,6 +232,28 @@ async def test_an_offline_region_says_since_when_and_its_gap_is_listed(site, bro
     )
     canvas = lane(page, "Published").locator("canvas")
     assert await canvas.evaluate(PAINTED, "--active") == pytest.approx(1000 / 3600, abs=0.01)
+
+
+async def test_an_input_that_is_silent_or_lost_among_several_is_shown(site, browse):
+    source = '[[source]]\ntopic = "leak/+"\nregion = "cellar"\nmodel = "score"\n'
+    now = int(time.time())
+    began = now - 40 * 3600
+    past = [Sent(began + 600 * count, "leak/silent", False) for count in range(30)]
+    past += [Sent(began + 600 * count, "leak/live", False) for count in range(240)]
+    past += [Sent(now - 7200, "leak/lost", False), Sent(now - 7000, "leak/lost", None)]
+    past += [Sent(now - 2, "leak/live", False)]
+    _, url = await site(source, sorted(past, key=lambda sent: sent.time))
+    page = await browse(f"{url}#region=cellar&span=172800")
+    await expect(page.locator("#facts div", has_text="leak/")).to_have_text(
+        [re.compile("^Silentleak/silent: "), re.compile("^Lostleak/lost: ")]
+    )
+    await expect(page.locator("#state")).to_have_text("idle")
+    await expect(page.locator(".lane", has_text="leak/")).to_have_count(3)
+    for share, silent, lost in ((0.5, False, False), (0.93, True, False), (0.99, True, True)):
+        await page.mouse.move(*await point(page, share))
+        for name, shown in (("live", False), ("silent", silent), ("lost", lost)):
+            value = await lane(page, f"leak/{name}").locator(".value").text_content()
+            assert (name in value) is shown, (share, name, value)
 
 
 @pytest.mark.slow

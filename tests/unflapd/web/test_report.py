@@ -1,6 +1,7 @@
 """`replay --html` in a real browser, with no network."""
 
 import json
+import random
 import subprocess
 import sys
 
@@ -8,6 +9,9 @@ import numpy as np
 import pytest
 from playwright.async_api import expect
 
+from tests.unflapd.entry_point import unflap
+from tests.unflapd.history.house import DAY, House
+from tests.unflapd.history.test_playback import SOURCES, act
 from tests.unflapd.web.looking import DESKTOP, PHONE, SIDEWAYS, WIDTHS, lane, point, tab_to
 from unflap import coverage
 
@@ -44,7 +48,7 @@ async def test_a_report_lists_what_went_wrong_and_draws_only_what_was_published(
     page = await report("in.jsonl", "--model", "score", "--penalty", "1.5", width=width)
     await expect(page.locator("#title")).to_contain_text("in.jsonl")
     await expect(page.locator("#lists button")).to_have_text(
-        ["Alerts 2", "Missed 1", "False 1", "Undecided 1"]
+        ["Alerts 3", "Missed 1", "False 1", "Undecided 1"]
     )
     await page.locator("#regions").get_by_role("link", name=name).click()
     states = [await published_at(page, share) for share in (0.1, 0.25, 0.5, 0.99)]
@@ -93,3 +97,33 @@ async def test_one_short_episode_among_many_frames_is_a_click_away(
     await expect(page.locator("#why-title")).to_have_text(f"activeframe {frame:,}")
     drawn = [await published_at(page, share) for share in np.arange(0.01, 1, 0.02)]
     assert 3 <= drawn.count("active") <= 7  # five frames fill about a tenth of the width
+
+
+def from_a_table(folder):
+    """It ends in the middle of a change."""
+    scores = [0] * 20 + [1] * 10 + [0] * 20 + [1] * 2
+    write(folder / "in.jsonl", [(region, score, 0) for region in "ab" for score in scores])
+    return folder / "in.jsonl", "--model", "score", "--penalty", "1.5"
+
+
+def from_a_part_of_the_history(folder):
+    house = House(folder, SOURCES)
+    chance = random.Random(0)
+    for _ in range(600):
+        act(house, chance)
+    house.stop()
+    return "--history", f"{2 * DAY - 5000}s", "--config", house.file
+
+
+@pytest.mark.parametrize("recording", [from_a_table, from_a_part_of_the_history])
+async def test_the_page_has_exactly_the_alerts_that_the_json_counts(browse, tmp_path, recording):
+    file = tmp_path / "out.html"
+    summary = json.loads(unflap("replay --json --html", file, *recording(tmp_path)).out)
+    page = await browse(file.as_uri(), offline=True)
+    assert summary["alerts"] > 0
+    await expect(page.locator("#lists button").first).to_have_text(f"Alerts {summary['alerts']}")
+    for name, figures in summary["regions"].items():
+        await page.goto(f"{file.as_uri()}#region={name}")
+        await expect(page.locator("#name")).to_have_text(name)
+        counted = page.locator("#kinds").get_by_role("button", name="Alerts")
+        await expect(counted).to_have_text(f"Alerts {figures['alerts']}")

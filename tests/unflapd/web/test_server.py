@@ -1,10 +1,12 @@
 import asyncio
 import base64
+import json
 import re
 import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -114,14 +116,16 @@ async def test_a_search_lists_its_exact_match_first_and_counts_the_active_of_all
 async def test_frames_are_kept_only_while_somebody_looks(tmp_path, monkeypatch):
     monkeypatch.setattr(present, "_WATCH", 3600)
     async with serving(tmp_path, model="presence") as served:
-        frame, alone = [[float(row)] * 200 for row in range(4)], list(served.engine.observers)
+        frame = [[float(row)] * 200 for row in range(4)]
         served.send("cam", frame)
         assert (await served.json("api/region?region=cam"))["picture"] is None
-        served.send("cam", frame, None)
+        served.send("cam", frame)
+        await served.json("api/region?region=cam")
+        served.send("cam", None)
         monkeypatch.setattr(present, "_WATCH", 0)
         picture = (await served.json("api/region?region=cam"))["picture"]
         assert (picture["shape"], picture["values"][3]) == ([4, 200], [3.0] * 50)
-        await until(lambda: served.engine.observers == alone)
+        await until(lambda: not served.daemon.processor.watched)
 
 
 @pytest.mark.parametrize("listen", ["0.0.0.0:8765", "[::]:8765", "sensors.example.test:8765"])
@@ -223,3 +227,24 @@ async def test_health_follows_the_broker_and_secrets_stay_out_of_the_log_and_the
     assert await fetch(health, **header) == (503, "not connected to the broker\n")
     assert daemon.stop() == 0
     assert daemon.logged("serving") and not daemon.logged(TOKEN)
+
+
+async def test_an_abandoned_what_if_ends_its_process_and_the_next_is_answered(served, monkeypatch):
+    children = []
+    start = asyncio.create_subprocess_exec
+
+    async def start_stopped(*command, **options):
+        children.append(await start(*command, **options))
+        children[-1].send_signal(signal.SIGSTOP)  # so that it cannot simply finish
+        return children[-1]
+
+    url = f"{served.url}api/what-if"
+    question = {"region": "hall", "start": time.time() - 60, "end": time.time() + 60}
+    with monkeypatch.context() as patch:
+        patch.setattr(asyncio, "create_subprocess_exec", start_stopped)
+        asking = asyncio.create_task(fetch(url, question))
+        await until(lambda: children, "its process")
+    asking.cancel()
+    await until(lambda: children[0].returncode == -signal.SIGKILL, "the end of its process")
+    status, text = await fetch(url, question)
+    assert (status, json.loads(text)["same"]) == (200, 1)
