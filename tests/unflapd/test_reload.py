@@ -14,8 +14,7 @@ import numpy as np
 from tests.brokers import ROOMY
 from tests.live import until
 from unflapd.config import load_config
-from unflapd.engine import Engine
-from unflapd.engine import Alert, Decided
+from unflapd.engine import Alert, Decided, Engine
 from unflapd.messages import Message
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import Topics
@@ -181,5 +180,5 @@ def test_check_speaks_of_a_timed_source_in_seconds(tmp_path):
     (tmp_path / "unflap.toml").write_text(STEADY + MORE)
     command = [sys.executable, "-m", "unflapd", "check", "--config", tmp_path / "unflap.toml"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert "unflap/{region}/frame: score, penalty 1.5, lag " in printed
-    assert "room/{region}/+: score, on after 2 s, off after 9 s" in printed
+    assert "unflap/{region}/frame: counts frames; score, penalty 1.5, lag " in printed
+    assert "room/{region}/+: active when on (or above 0.5) for 2 s; idle when off" in printed

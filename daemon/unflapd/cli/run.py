@@ -39,7 +39,7 @@ def check(
 
     loaded = configure(config)
     for feed in service.check(loaded).feeds:
-        typer.echo(f"{feed.source.topic}: {_describe(feed)}")
+        typer.echo(f"{feed.input_name(feed.source.topic)}: {_describe(feed)}")
     typer.echo("The config is valid.")
     if notify:
         from unflapd.loop import run_loop
@@ -63,33 +63,35 @@ def _describe(feed: "Feed") -> str:
         return f"runs while {feed.phrase(1)}, and learns how long its appliance pauses"
     if feed.is_door:
         return "a door; somebody who moves behind it while it is closed keeps the room active"
-    if not feed.binary:
-        does = f"changes label {_after(feed.on_after)}"
-        if feed.off_after != feed.on_after:
-            does += f", and to idle {_after(feed.off_after)}"
-    else:
+    if feed.binary:
         idle, active = feed.labels
         does = f"{active} {_when(feed, 1, feed.on_after)}; {idle} {_when(feed, 0, feed.off_after)}"
+    else:
+        does = f"takes the label that leads{_lasting(feed.on_after)}"
+        if feed.off_after != feed.on_after:
+            does += f", and idle when that leads{_lasting(feed.off_after)}"
+    if feed.is_score and not source.has_time_settings:
+        return f"{does}; a lone number needs a second one, or a minute of standing"
     return f"{does}; {_READINGS[feed.reports]}"
 
 
 def _when(feed: "Feed", label: int, delay: float) -> str:
+    source = feed.source
     if delay == math.inf:
         return "never by this source"
-    is_plain = feed.is_score and feed.source.threshold is None and not feed.source.on
-    is_on = bool(label) != feed.source.invert
     reading = feed.phrase(label)
-    if is_plain and not (feed.pulses or feed.source.change_over):
-        reading = f"{'on' if is_on else 'off'} or {reading}"
-    return f"{_after(delay)} {'of' if delay else 'when'} {reading}"
+    may_be_a_switch = feed.is_score and source.threshold is None
+    if may_be_a_switch and not (source.on or feed.pulses or source.change_over):
+        reading = f"{'on' if bool(label) != source.invert else 'off'} (or {reading})"
+    return f"when {reading}{_lasting(delay)}"
 
 
-def _after(delay: float) -> str:
+def _lasting(delay: float) -> str:
     from unflapd.config.duration import say_duration
     from unflapd.engine import INSTANT
 
-    if delay == math.inf:
-        return "never"
     if delay == INSTANT:
-        return "after two samples"
-    return f"after {say_duration(delay)}" if delay else "at once"
+        return " for two samples"
+    if delay == math.inf:
+        return " for ever"
+    return f" for {say_duration(delay)}" if delay else ""

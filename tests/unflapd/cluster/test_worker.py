@@ -30,7 +30,8 @@ availability_topic = "alive/+/{{region}}"
 {SCORES}
 topic = "hall/sensor"
 region = "hall"
-tick = "50ms"
+on_after = "100ms"
+off_after = "100ms"
 {SCORES}
 topic = "bridge/{{region}}/value"
 availability_topic = "bridge/up"
@@ -58,7 +59,7 @@ async def test_every_kind_of_source_reaches_its_worker(tmp_path, peers):
         peer.publish("unflap/stale/frame", "0.99", retain=True).wait_for_publish()
         workers = [cluster.worker(i, 2, "--listen", "127.0.0.1:0") for i in range(2)]
         await asyncio.gather(*(worker.start() for worker in workers))
-        await peer.expect("unflap/hall/alert")  # from the retained value, by ticks
+        await peer.expect("unflap/hall/alert")  # from the retained value
 
         topics = {f"odd{n}": f"/odd//odd{n}" + "/more" * (n % 2) for n in range(6)}
         topics |= {f"bridged{n}": f"bridge/bridged{n}/value" for n in range(3)}

@@ -6,8 +6,7 @@ import itertools
 import time
 
 from unflapd.config import load_config
-from unflapd.engine import Engine
-from unflapd.engine import Alert
+from unflapd.engine import Alert, Engine
 from unflapd.messages import Mark
 from unflapd.notify.notifications import Notifications
 from unflapd.runtime.processor import Processor

@@ -28,7 +28,8 @@ def quick_retries(monkeypatch):
 
 def children():
     found = psutil.Process().children()
-    return [each for each in found if "unflapd.notify.child" in each.cmdline()]
+    commands = [(each, each.as_dict(["cmdline"])["cmdline"]) for each in found]  # None for a zombie
+    return [each for each, command in commands if "unflapd.notify.child" in (command or ())]
 
 
 async def test_an_alert_says_what_and_why_and_carries_its_picture(bench, hook):
@@ -175,6 +176,41 @@ async def test_a_region_that_stays_offline_is_told_once_and_so_is_its_return(ben
         bench.tell(Availability("hall", False), Availability("hall", True))
         await until(lambda: len(hook.taken) == 3)
     assert hook.titles == ["hall is offline", "quiet is offline", "hall is back online"]
+
+
+async def test_one_input_among_several_is_told_of_by_name(bench, hook):
+    config = table(hook.url, "states = []", 'offline_after = "100ms"')
+    config += """
+        [[source]]
+        topic = "leak/{sensor}"
+        region = "cellar"
+        model = "score"
+        availability_topic = "leak/{sensor}/up"
+    """
+
+    def publish(topic, payload):
+        bench.tell(*bench.processor.engine.process([Message(topic, payload, time.time(), 0)]))
+
+    async with bench.running(config):
+        publish("leak/north", b"OFF")
+        publish("leak/south", b"OFF")
+        publish("leak/south/up", b"offline")
+        await until(lambda: hook.taken)
+        publish("leak/south/up", b"online")
+        await until(lambda: len(hook.taken) == 2)
+    assert hook.titles == ["cellar: leak/south is offline", "cellar: leak/south is back online"]
+
+
+async def test_a_step_of_the_systems_time_does_not_make_an_outage_longer(bench, hook, monkeypatch):
+    async with bench.running(table(hook.url, 'offline_after = "1h"')):
+        bench.tell(Availability("hall", False))
+        real = time.time
+        monkeypatch.setattr(time, "time", lambda: real() + 86400)
+        bench.tell(alert("den"))
+        await until(lambda: hook.taken)
+        bench.tell(alert("attic"))
+        await until(lambda: len(hook.taken) >= 2)
+    assert hook.titles == ["den is active", "attic is active"]
 
 
 async def test_a_backlog_follows_its_target_and_never_goes_to_another(

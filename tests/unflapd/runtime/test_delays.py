@@ -103,16 +103,62 @@ async def test_a_motion_that_began_in_a_stall_and_ends_after_it_is_reported(brok
     await until(lambda: states(peer) == ["active", "idle"])
 
 
-async def test_an_on_whose_off_may_have_been_missed_does_not_stay_online(mosquitto, daemons, peers):
+async def test_a_short_restart_keeps_a_wait_that_began_at_qos_0(mosquitto, daemons, peers):
+    broker = mosquitto()
+    peer, daemon = await peers(broker.port), await daemons(broker.url, motion("2s")).start()
+    peer.publish("motion", "ON", qos=0)
+    await peer.expect(AVAILABILITY)
+    daemon.stop()
+    await daemon.start()
+    await peer.expect(ALERTS)
+    assert set(peer.seen[AVAILABILITY]) == {"online"}
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+async def test_a_retained_on_that_was_replaced_raises_no_alert_at_a_restart(
+    mosquitto, daemons, peers, how
+):
     broker = mosquitto()
     peer, daemon = await peers(broker.port), await daemons(broker.url, motion("0s")).start()
-    peer.publish("motion", "ON", qos=0)
+    peer.publish("motion", "ON", retain=True)
     await peer.expect(ALERTS)
+    peer.publish("motion", "OFF")
+    await peer.expect(ALERTS, 2)
+    await asyncio.sleep(2.5)  # a kill may cost the last two seconds
+    for _ in range(2):
+        daemon.stop(how)
+        await daemon.start()
+        await barrier(peer)
+    assert states(peer) == ["active", "idle"]
+
+
+async def test_a_retained_on_that_came_while_the_daemon_was_away_counts(mosquitto, daemons, peers):
+    broker = mosquitto()
+    peer, daemon = await peers(broker.port), await daemons(broker.url, motion("0s")).start()
+    for count, payload in enumerate(["ON", "OFF"], 1):
+        peer.publish("motion", payload, qos=0, retain=True)
+        await peer.expect(ALERTS, count)
+    await asyncio.sleep(1)
     daemon.stop()
-    peer.publish("motion", "OFF", qos=0)
+    peer.publish("motion", "ON", qos=0, retain=True)
     await daemon.start()
-    await peer.expect_last(AVAILABILITY, "offline")
-    assert states(peer) == ["active"]
+    await peer.expect(ALERTS, 3)
+
+
+@pytest.mark.slow
+async def test_the_quiet_before_a_kill_is_no_outage(mosquitto, daemons, peers):
+    """If it were, a bounce that queued up could have lasted long enough."""
+    broker = mosquitto()
+    peer, daemon = await peers(broker.port), await daemons(broker.url, motion("12s")).start()
+    peer.publish("motion", "OFF")
+    await peer.expect(STATE)
+    await asyncio.sleep(13)
+    daemon.stop(signal.SIGKILL)
+    peer.publish("motion", "ON")
+    await until(peer.publish("motion", "OFF").is_published)
+    await daemon.start()
+    await barrier(peer)
+    assert states(peer) == []
 
 
 async def test_an_offline_that_was_not_retained_outlasts_a_restart(mosquitto, daemons, peers):

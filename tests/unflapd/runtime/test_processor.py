@@ -1,11 +1,12 @@
+import gc
 import time
+import weakref
 
 import pytest
 from structlog.testing import capture_logs
 
 from unflapd.config import Config, Source
-from unflapd.engine import Engine
-from unflapd.engine import Alert, Rejected
+from unflapd.engine import Alert, Engine, Rejected
 from unflapd.messages import Message
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import Topics
@@ -95,10 +96,21 @@ def test_a_submitted_message_joins_the_next_batch():
 
 
 def test_the_wait_of_a_backlog_includes_the_time_between_two_runs(monkeypatch):
-    records = restored().checkpoint(final=True).records
+    records = restored().checkpoint().records
+    del records["#note boot"]  # or it could tell that the time was only set
     an_hour_later = time.time() + 3600
     monkeypatch.setattr(time, "time", lambda: an_hour_later)
     uptime = restored(records).uptime
     assert uptime.waited == pytest.approx(3600, abs=60)
     uptime.tick(time.monotonic(), live=True)
     assert uptime.waited == 0
+
+
+def test_a_reload_lets_go_of_the_old_engine():
+    processor = restored()
+    feed(processor, "a", b"1", b"1")
+    pipeline = weakref.ref(processor.engine.regions["a"].pipeline)
+    processor.refresh()
+    processor.reload(Engine(CONFIG), processor.topics)
+    gc.collect()
+    assert pipeline() is None

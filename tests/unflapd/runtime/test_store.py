@@ -95,7 +95,7 @@ def test_a_damaged_store_is_left_as_it_is(tmp_path, damage):
 
 @pytest.mark.parametrize(
     ("pragma", "complaint"),
-    [("user_version = 3", "format 3; upgrade"), ("application_id = 0", "another program's")],
+    [("user_version = 4", "format 4; upgrade"), ("application_id = 0", "another program's")],
 )
 def test_a_newer_or_foreign_database_is_refused(tmp_path, pragma, complaint):
     with contextlib.closing(sqlite3.connect(fill(tmp_path))) as database:
