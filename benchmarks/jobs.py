@@ -22,9 +22,8 @@ from typing import NamedTuple
 
 from unflapd.config import load_config
 from unflapd.config.duration import say_duration
-from unflapd.engine import Engine
-from unflapd.engine import Alert
-from unflapd.messages import Message
+from unflapd.engine import Alert, Engine
+from unflapd.messages import Message, Time
 
 IDLE, ACTIVE = "idle", "active"
 EPOCH = 1.8e9
@@ -128,7 +127,7 @@ def unflap(job: Job) -> Rule:
                 for time, topic, payload in job.messages(trial.rows)
             ]
         )
-        events += engine.advance(EPOCH + trial.end, trial.end)
+        events += engine.process([Time(EPOCH + trial.end, trial.end)])
         return [(each.decided - EPOCH, each.state) for each in events if isinstance(each, Alert)]
 
     return run
