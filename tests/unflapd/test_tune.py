@@ -80,6 +80,7 @@ def test_a_long_run_logs_its_progress_apart_from_the_result(monkeypatch):
     ran = unflap("tune --json")
     assert ran.json()["frames"] == 288
     assert "tuning: 100%" in ran.err
+    assert "through the engine" in ran.err
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,9 @@ from unflap.judging.validation import (
     Limit,
     Progress,
     Settings,
+    Spread,
     deal,
+    in_turn,
 )
 from unflap.model import Model
 from unflap.scorers.classes import Classes
@@ -121,6 +123,8 @@ def tune(
     only_frames: bool = False,
     cautious: bool = True,
     confirm: Callable[[dict[str, Any]], list[Confirmed]] | None = None,
+    confirming: Progress = lambda _: None,
+    spread: Spread = in_turn,
 ) -> Tuning:
     """Maximise event F1 plus accuracy. The scorer is not refitted.
 
@@ -130,29 +134,38 @@ def tune(
     replaces the given settings: that suits labels that are their own output with a few corrections.
 
     `confirm` runs the examples through the real thing, with some settings changed as in
-    `Tuning.settings`. All of the decoder's results are then its results.
+    `Tuning.settings`. All of the decoder's results are then its results. It is called in several
+    batches, and `confirming` follows each. `spread` may run a batch, or the search, in parallel.
     """
     has_times = running.times(examples) is not None
     limit = _limit(max_delay, max_seconds, has_times)
     _check(model, examples)
+    progress(0.0)
     with compile_now():
         search = _Search(model, examples, fixed, timing)
         given = search.tally(confirm({})) if confirm else search.untuned()
         only_frames = only_frames or bool({"penalty", "lag"} & {*fixed})
-        in_frames, in_seconds, by_rival = search.run(only_frames, progress)
+        in_frames, in_seconds, by_rival = search.run(only_frames, spread, progress)
 
     def confirmed(chosen: Settings) -> Floats:
         assert confirm
         return search.tally(confirm(search.complete(chosen)))
 
+    def all_confirmed(batch: list[Settings]) -> list[Floats]:
+        confirming(0.0)
+        return spread(confirmed, batch, confirming)
+
     own = [*in_frames, *in_seconds]
-    methods = {DECODER: Candidates(own, given, cautious, confirmed if confirm else None)}
+    methods = {DECODER: Candidates(own, given, cautious, all_confirmed if confirm else None)}
     methods |= {name: Candidates([grid]) for name, grid in by_rival.items()}
 
-    def choose(limit: Limit) -> dict[str, Choice]:
-        return {method: candidates.choose(limit) for method, candidates in methods.items()}
+    choices = {method: candidates.choose(limit) for method, candidates in methods.items()}
+    limits = _tighter_limits(choices, has_times)
+    trade_off: dict[float, dict[str, Choice]] = {each.most: {} for each in limits}
+    for method, candidates in methods.items():
+        for tighter, choice in zip(limits, candidates.choose_each(limits), strict=True):
+            trade_off[tighter.most][method] = choice
 
-    choices = choose(limit)
     settings = choices[DECODER].settings
     if not in_frames:
         tuned = (search.model if settings else model).replace(threshold=settings.get("threshold"))
@@ -165,7 +178,7 @@ def tune(
         search.complete(settings),
         not settings,
         choices,
-        {each.most: choose(each) for each in _tighter_limits(choices, has_times)},
+        trade_off,
         has_times,
         truth=summarise(search.judge.tally(search.truth).sum(axis=0)),
         alone=Outcome.of(search.alone()),
@@ -323,15 +336,20 @@ class _Search:
         return {name: value for name, value in (found | chosen).items() if value is not None}
 
     def run(
-        self, only_frames: bool, progress: Progress
+        self, only_frames: bool, spread: Spread, progress: Progress
     ) -> tuple[list[Grid], list[Grid], dict[str, Grid]]:
         """The grids of settings in frames, in seconds, and of each rival."""
+
+        def grids_at(threshold: Settings) -> dict[str, Grid]:
+            tallied = {}
+            for name, runs in self._methods(self.model.replace(**threshold), only_frames):
+                tallied[name] = [(own | threshold, self.judge.tally(*run)) for own, run in runs]
+            return tallied
+
         found: defaultdict[str, Grid] = defaultdict(list)
-        options = self._thresholds()
-        for done, option in enumerate(options, 1):
-            for name, candidates in self._methods(self.model.replace(**option), only_frames):
-                found[name] += [(own | option, self.judge.tally(*run)) for own, run in candidates]
-            progress(done / len(options))
+        for tallied in spread(grids_at, self._thresholds(), progress):
+            for name, grid in tallied.items():
+                found[name] += grid
         in_frames = [found.pop(name) for name in ["penalties"] if name in found]
         in_seconds = [found.pop(name) for name in ["bands", "delays"] if name in found]
         return in_frames, in_seconds, found

@@ -8,8 +8,7 @@ is then made again from the tallies of the others.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,12 +32,22 @@ from unflap.judging.measures import (
 from unflap.model import Model
 
 FOLDS = 5
-_MOST_ATTEMPTS = 2  # at confirming, for one choice
+_ROUNDS = 2  # of confirming: one that does worse than its estimate may lose its place
 _LATER_GRID, _NEIGHBOURS, _BY_FAR = 0.3, 0.5, 3  # margins, in standard errors
 
 Settings = dict[str, float]
 Grid = list[tuple[Settings, Floats]]  # each candidate, with its tally in every fold
 Progress = Callable[[float], object]  # takes the share of the work that is done
+Spread = Callable[[Callable[[Any], Any], Sequence[Any], Progress], list[Any]]  # as `in_turn`
+
+
+def in_turn(work: Callable[[Any], Any], jobs: Sequence[Any], progress: Progress) -> list[Any]:
+    """The results of jobs that do not depend on each other."""
+    results = []
+    for job in jobs:
+        results.append(work(job))
+        progress(len(results) / len(jobs))
+    return results
 
 
 class Folds(NamedTuple):
@@ -153,20 +162,21 @@ class Candidates:
         grids: Sequence[Grid],
         given: Floats | None = None,
         cautious: bool = True,
-        confirm: Callable[[Settings], Floats] | None = None,
+        confirm: Callable[[list[Settings]], list[Floats]] | None = None,
     ) -> None:
         """`given` is the tally of the settings in use. Choosing those gives empty settings.
 
         Unless `cautious`, any gain is enough to replace them. If the grids' tallies are only
-        estimates, `confirm` gives the true one. A choice is then made of true tallies alone.
+        estimates, `confirm` gives the true ones. A choice is then made of true tallies alone.
         """
         grids = grids if given is None else [[({}, given)], *grids]
         self._confirm = confirm
-        self._confirmed = {0} if given is not None else set()
         self._has_given = given is not None
         self._by_far = _BY_FAR if cautious else 0
         self._settings = [settings for grid in grids for settings, _ in grid]
         self._tallies = np.array([tally for grid in grids for _, tally in grid])  # (N, folds, 8)
+        self._is_true = np.full(len(self._tallies), confirm is None)
+        self._is_true[0] |= self._has_given
         starts = np.cumsum([0, *map(len, grids)])
         self._grids = [
             (start, start + _neighbours([settings for settings, _ in grid]))
@@ -174,29 +184,39 @@ class Candidates:
         ]
 
     def choose(self, limit: Limit = NO_LIMIT) -> Choice:
+        return self.choose_each([limit])[0]
+
+    def choose_each(self, limits: Sequence[Limit]) -> list[Choice]:
+        """Together, so that all that they need can be confirmed at once."""
+        for _ in range(_ROUNDS):
+            picks = {pick for limit in limits for pick in self._picks(limit)}
+            estimated = sorted(pick for pick in picks if not self._is_true[pick])
+            if self._confirm and estimated:
+                self._tallies[estimated] = self._confirm([self._settings[at] for at in estimated])
+                self._is_true[estimated] = True
+        return [self._choice(limit) for limit in limits]
+
+    def _choice(self, limit: Limit) -> Choice:
         tallies = self._tallies
-        folds = np.arange(tallies.shape[1])
-        picks = [self._pick(folds != fold, limit) for fold in folds]
-        best = self._pick(folds >= 0, limit)
+        *picks, best = self._picks(limit, only_true=True)
         return Choice(
             self._settings[best],
             fitted=Outcome.of(tallies[best]),
-            held_out=Outcome.of(tallies[picks, folds]),
+            held_out=Outcome.of(tallies[picks, np.arange(len(picks))]),
             in_time=bool(mean_delay(tallies[best].sum(axis=0), limit.column) <= limit.most),
         )
 
-    def _pick(self, folds: Flags, limit: Limit) -> int:
-        """The best in these folds. One that does worse than its estimate may lose its place."""
-        eligible = np.ones(len(self._tallies), np.bool_)
-        for attempt in count(1):
-            best = self._best(self._tallies[:, folds].sum(axis=1), limit, eligible)
-            if self._confirm is None or best in self._confirmed:
-                break
-            self._tallies[best] = self._confirm(self._settings[best])
-            self._confirmed.add(best)
-            if attempt == _MOST_ATTEMPTS:
-                eligible = np.isin(np.arange(len(eligible)), list(self._confirmed))
-        return best
+    def _picks(self, limit: Limit, only_true: bool = False) -> list[int]:
+        """The best without each fold, and then the best in all of them."""
+        folds = np.arange(self._tallies.shape[1])
+        picks = []
+        for left_out in (*folds, None):
+            tallies = self._tallies[:, folds != left_out].sum(axis=1)
+            best = self._best(tallies, limit, np.ones_like(self._is_true))
+            if only_true and not self._is_true[best]:
+                best = self._best(tallies, limit, self._is_true)
+            picks.append(best)
+        return picks
 
     def _best(self, tallies: Floats, limit: Limit, eligible: Flags) -> int:
         """The best within the limit, or nearest to it."""

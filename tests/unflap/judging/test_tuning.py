@@ -156,6 +156,19 @@ def test_a_fold_has_no_say_in_the_settings_that_it_is_judged_with():
     assert (choice.fitted.measures.accuracy, choice.held_out.measures.accuracy) == (0.5, 0)
 
 
+def test_a_choice_rests_on_confirmed_tallies_alone():
+    def tally(matched):
+        return np.array([[90, 100, 0, 10, 10, matched, 0, 0]] * 2, float)
+
+    def confirm(batch):
+        return [tally(5 - settings["a"]) for settings in batch]
+
+    grid = [({"a": at}, tally(10 - at)) for at in range(4)]
+    choice = Candidates([grid], confirm=confirm).choose()
+    assert choice.settings == {"a": 0}
+    assert choice.fitted.measures.matched == choice.held_out.measures.matched == 10
+
+
 def test_progress_rises_to_one():
     shares = []
     tune(load_model("score"), [scores()], progress=shares.append)

@@ -1,10 +1,8 @@
 """From the files that a command was given, or from the history, to tracks with their labels."""
 
-import gc
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,10 +19,8 @@ from unflapd.messages import Frames
 from unflapd.recordings import Chunk, Intervals, Recording, Selection, preview
 from unflapd.replay.playback import Playback
 from unflapd.tools.replay import labelling
-from unflapd.tools.replay.recorded import Recorded
+from unflapd.tools.replay.recorded import Recorded, seldom_collecting
 from unflapd.tools.replay.tracks import Track, has_frames, tracks_of
-
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 @dataclass
@@ -120,7 +116,7 @@ class Loader:
         self.missing += trace.missing
 
     def _load_playback(self, history: History, playback: Playback) -> None:
-        with working("replaying the history") as report:
+        with seldom_collecting(), terminal.progress("replaying the history") as report:
             recorded = Recorded(self.config, self.models, playback.items(report=report))
             trace = self._replay(recorded)
         published = list(playback.published())
@@ -144,7 +140,7 @@ class Loader:
         known = feed.model.scorer.columns or self.columns
         if known and (selection.columns is None or _same_names(selection.columns, known)):
             selection = selection._replace(columns=known)
-        with working(f"reading {path.name}") as report:
+        with seldom_collecting(), terminal.progress(f"reading {path.name}") as report:
             recording = Recording(path, feed.reader, selection, report)
             recorded = Recorded(config, models, recording, feed.index)
             trace = self._replay(recorded)
@@ -196,18 +192,6 @@ def _since(events: list[Event], start: float) -> list[Event]:
         if isinstance(event, Availability | Rejected) and event.time >= start:
             return events[place:]
     return []
-
-
-@contextmanager
-def working(task: str) -> Iterator[Callable[[float], None]]:
-    """Show progress, and look for garbage seldom: nearly all that is gathered stays."""
-    usual = gc.get_threshold()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    try:
-        with terminal.progress(task) as report:
-            yield report
-    finally:
-        gc.set_threshold(*usual)
 
 
 def _same_names(first: Sequence[str], second: Sequence[str]) -> bool:

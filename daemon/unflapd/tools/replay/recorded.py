@@ -1,6 +1,8 @@
 """One recording or history with its labels, which `tune` plays again with other settings."""
 
+import gc
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -15,6 +17,8 @@ from unflapd.replay import replay
 from unflapd.replay.tables import Table
 from unflapd.tools.replay.labelling import Labeller
 from unflapd.tools.replay.tracks import Track, tracks_of
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 @dataclass(eq=False)
@@ -53,6 +57,17 @@ class Recorded:
         changed = Recorded(config, models, items, self.source, self.label)
         trace = changed.replay(Trace(keeps_series=False, keeps_runs=True))
         return [track for track in changed.tracks(trace) if track.region in regions]
+
+
+@contextmanager
+def seldom_collecting() -> Iterator[None]:
+    """Nearly all that a replay gathers stays, so looking for garbage would be wasted."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _for_regions(

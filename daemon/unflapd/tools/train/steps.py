@@ -1,21 +1,26 @@
 """The steps that `train` and `tune` have in common."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from unflap import InputError
 from unflap.judging import tuning
 from unflap.judging.tuning import Confirmed, Tuning
-from unflap.judging.validation import Progress
+from unflap.judging.validation import Progress, in_turn
 from unflapd import terminal
 from unflapd.config import Source
 from unflapd.config.duration import Delay
+from unflapd.tools.replay.recorded import seldom_collecting
 from unflapd.tools.train import pasting
 from unflapd.tools.train.confirming import through_engine
+from unflapd.tools.train.spreading import over_cores
 from unflapd.tools.train.subject import Scored, Subject
+
+_WORTH_SPREADING = 20_000  # frames
 
 
 def tune(
@@ -38,18 +43,21 @@ def tune(
 
         return through_engine(subject, change)
 
-    with progress("tuning") as advance:
+    is_long = sum(len(example.labels) for example in subject.examples) > _WORTH_SPREADING
+    with seldom_collecting(), _stages() as stage:
         result = tuning.tune(
             subject.model,
             subject.examples,
             frames,
             fixed,
-            advance,
+            partial(stage, "tuning"),
             max_seconds=seconds,
             timing=subject.timing,
             only_frames=for_file,
             cautious=not subject.from_history,
             confirm=confirm,
+            confirming=partial(stage, "running the best settings through the engine"),
+            spread=over_cores if is_long else in_turn,
         )
     if isinstance(result.model.scorer, Scored):
         return replace(result, model=replace(result.model, scorer=result.model.scorer.scorer))
@@ -64,6 +72,23 @@ def parse_delay(written: str | None) -> tuple[float | None, float | None]:
         return float(written), None
     except ValueError:
         return None, float(Delay.parse(written))
+
+
+@contextmanager
+def _stages() -> Iterator[Callable[[str, float], None]]:
+    """One `progress` after another. The next begins when the last has been completed."""
+    advance: Progress | None = None
+    with ExitStack() as shown:
+
+        def stage(doing: str, share: float) -> None:
+            nonlocal advance
+            advance = advance or shown.enter_context(progress(doing))
+            advance(share)
+            if share == 1:
+                shown.close()
+                advance = None
+
+        yield stage
 
 
 @contextmanager
