@@ -6,6 +6,7 @@ other, or ignore a band. So a source that is set in frames is tried both ways. E
 run once over all the examples, and `validation.Candidates` chooses among them.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -53,6 +54,7 @@ DECODER, HYSTERESIS, DELAYS = "unflap", "hysteresis", "on/off delays"
 LONGEST_LAG = 64
 _FRAME_LIMITS = (0.25, 0.5, *grids.WAITS[1:])
 _LONG = 50_000  # frames
+_FEW_LIMITS = 3
 
 Runs = Iterator[tuple[Settings, Stream]]
 
@@ -161,6 +163,8 @@ def tune(
 
     choices = {method: candidates.choose(limit) for method, candidates in methods.items()}
     limits = _tighter_limits(choices, has_times)
+    if confirm and len(search.truth) > _LONG:  # each limit costs a whole replay or two
+        limits = limits[:: math.ceil(len(limits) / _FEW_LIMITS) or 1]
     trade_off: dict[float, dict[str, Choice]] = {each.most: {} for each in limits}
     for method, candidates in methods.items():
         for tighter, choice in zip(limits, candidates.choose_each(limits), strict=True):

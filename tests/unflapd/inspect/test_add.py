@@ -96,6 +96,18 @@ def test_a_room_is_joined_even_if_its_first_sensor_is_silent(inspect):
     assert [source.region for source in add(path, {"kitchen/radar": "OFF"})] == ["kitchen"]
 
 
+@pytest.mark.parametrize(
+    ("setting", "region", "off_after"), [("", "cocina", 2), ("penalty = 1", "kitchen", 180)]
+)
+def test_a_room_is_joined_if_it_counts_seconds_and_keeps_its_usual_delay(
+    tmp_path, setting, region, off_after
+):
+    own = f'topic = "kitchen/pir"\nregion = "cocina"\nmodel = "score"\n{setting}'
+    (path := tmp_path / "own.toml").write_text(f"[[source]]\n{own}")
+    (added,) = add(path, {"kitchen/pir": "OFF", "kitchen/radar": "OFF"})
+    assert (added.region, added.off_after) == (region, off_after)
+
+
 def test_a_link_and_the_permissions_survive(tmp_path):
     (real := tmp_path / "real.toml").write_text("")
     real.chmod(0o640)

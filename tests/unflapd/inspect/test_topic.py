@@ -103,6 +103,43 @@ def test_settings_in_frames_take_the_place_of_the_delays(ask):
     assert found.config.counts_frames(found.source)
 
 
+def test_settings_in_frames_also_take_the_place_of_a_band(ask):
+    source = ask(stream(["2", "3", "400", "410"] * 3), settings=["penalty=2"]).source
+    assert (source.penalty, source.hysteresis) == (2, None)
+
+
+@pytest.mark.parametrize("topic", ["tv/power", "washer/power"])
+@pytest.mark.parametrize("settings", [[], ["unit=kW"], ["unit=mW"]])
+def test_a_plugs_threshold_is_in_the_unit_that_its_readings_are_converted_to(ask, topic, settings):
+    config = ask(stream(["0.5 W"], topic), settings=settings).config
+    day = [(0, topic, "0.5 W"), (100, topic, "900 W"), (200, topic, "1.2 kW"), (3000, topic, "1 W")]
+    alerts, refused = play(config, day, 9000)
+    assert not refused
+    assert_episodes(*alerts.values(), (100, 99, 3000, 3600))
+
+
+def test_the_field_that_holds_the_time_is_not_taken_for_the_reading(ask):
+    heard = stream([{"at": 1_800_000_000 + n, "level": 7} for n in range(5)])
+    found = ask(heard, settings=["time_field=at"])
+    assert (found.source.field, found.source.time_field) == ("level", "at")
+    assert "which field" not in found.text
+
+
+def test_a_score_ignores_a_blip_and_bridges_a_gap_as_its_comments_say(ask):
+    found = ask(stream(["0.1"]))
+    assert 'on_after = "2s"  # ignores a shorter blip' in found.text
+    assert 'off_after = "5s"  # bridges a shorter gap' in found.text
+    changes = [(0, 0.1), (10, 0.9), (11.9, 0.1), (50, 0.9), (60, 0.1), (64.9, 0.9), (80, 0.1)]
+    alerts, _ = play(found.config, [(at, "lab/unit", score) for at, score in changes], 100)
+    assert_episodes(alerts["lab-unit"], (52, 0.1, 85, 0.1))
+
+
+def test_a_whole_house_is_written_without_tick_and_counts_seconds(inspect):
+    found = inspect(house.RETAINED)
+    assert "tick" not in found.text
+    assert not any(map(found.config.counts_frames, found.sources))
+
+
 def test_a_closed_contact_is_idle(ask):
     topic = "zigbee2mqtt/0x00158d"
     config = ask(stream([{"battery": 90, "contact": True, "tamper": False}], topic)).config

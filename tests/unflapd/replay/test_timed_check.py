@@ -74,6 +74,13 @@ def test_a_region_that_begins_active_has_not_flipped():
     assert (online["episodes"], online["flips"]) == (1, 0)
 
 
+def test_readings_alone_are_right_from_the_start():
+    save(as_items([(0, "a", "OFF"), (50, "a", "ON"), (70, "a", "OFF")], 100), [(50, 70)])
+    configure([{"topic": "a"}])
+    alone = unflap(f"{REPLAY} --intervals stays.csv --json").json()["independent"]
+    assert (alone["accuracy"], alone["flips"]) == (1, 2)
+
+
 @pytest.mark.parametrize("pace", [0.5, 2])
 def test_a_decoder_that_keeps_the_wrong_pace_is_found_out(monkeypatch, pace):
     save(as_items([(0, "a", 0), (50, "a", 1), (54, "a", 0), (100, "a", 1), (109, "a", 0)], 200))

@@ -12,7 +12,7 @@ from typing import Any
 
 from unflapd.config import Source
 from unflapd.config.loading import overridden
-from unflapd.config.source import FRAME_SETTINGS
+from unflapd.config.source import FRAME_SETTINGS, TIME_SETTINGS
 from unflapd.payloads.words import SWITCHES, word_of
 from unflapd.terminal import printable
 
@@ -138,8 +138,12 @@ class Entity:
         return {key: settings[key] for key in (*_FIRST_KEYS, *settings) if key in settings}
 
     def suggest(self, key: str, value: object, reason: str = "") -> None:
-        """Set what is not set yet: the more particular knowledge comes first."""
-        if key not in self.settings:
+        """Set what is not set yet: the more particular knowledge comes first.
+
+        Where the user has chosen to count frames, a setting of time would be refused.
+        """
+        counts_frames = not self.settings.keys().isdisjoint(FRAME_SETTINGS)
+        if key not in self.settings and not (counts_frames and key in TIME_SETTINGS):
             self.settings[key] = value
             self.reasons[key] = reason
 
@@ -270,14 +274,14 @@ def advise(entity: Entity) -> None:
 
 
 def _suggest_delays(entity: Entity, on: tuple[str, str], off: tuple[str, str]) -> None:
-    if entity.settings.keys().isdisjoint(FRAME_SETTINGS):
-        entity.suggest("on_after", *(("0s", "") if entity.is_trigger else on))
-        entity.suggest("off_after", *off)
+    entity.suggest("on_after", *(("0s", "") if entity.is_trigger else on))
+    entity.suggest("off_after", *off)
 
 
 def _advise_plug(entity: Entity) -> None:
     """`cycle` suits an unknown load: at worst it reports an end late, and never cuts a wash."""
-    per_unit = _WATTS_IN.get(entity.unit, 1)
+    unit = entity.settings.get("unit", "W")  # the user's, if any: thresholds are in that
+    per_unit = _WATTS_IN.get(unit, 1)
     entity.suggest("device_class", "running")
     runs_cycles = mentions(entity.title, _CYCLES)
     steady = mentions(entity.title, _STEADY) and not runs_cycles
@@ -289,7 +293,7 @@ def _advise_plug(entity: Entity) -> None:
         return
     entity.suggest("model", "cycle", "learns the appliance's pauses, and says when it is done")
     if per_unit != 1:
-        entity.suggest("threshold", 8 / per_unit, f"8 W in {entity.unit}")
+        entity.suggest("threshold", 8 / per_unit, f"8 W in {unit}")
     if not runs_cycles and entity.reasons.get("model"):
         entity.doubts.append(
             "cannot tell what is plugged in; for a lamp or a television, "

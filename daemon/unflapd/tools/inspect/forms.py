@@ -71,7 +71,8 @@ def find_reading(payloads: list[bytes], chosen: Settings) -> Reading:
     try:
         return _read_or_decode(payloads, chosen)
     except InputError:
-        if chosen.keys() & {"field", "select"} or not (paths := _fields(payloads)):
+        paths = [path for path in _fields(payloads) if path != chosen.get("time_field")]
+        if chosen.keys() & {"field", "select"} or not paths:
             raise
         readings = []
         for path in paths:

@@ -7,7 +7,6 @@ import numpy as np
 
 from unflap import InputError, load_model
 from unflap.arrays import Floats, describe_shape
-from unflapd.config.source import FRAME_SETTINGS
 from unflapd.messages import Message
 from unflapd.payloads import Reader
 from unflapd.tools.inspect import entities
@@ -127,8 +126,7 @@ def _for_number(entity: Entity, finding: Finding, reading: Reading, key: str) ->
     is_count = bool(np.isin(values, range(11)).all()) and (0 in values or not repeats)
     is_score = not is_count and values.min() >= -0.25 and values.max() <= 1.25
     steady = finding.is_stream and intervals.max() < max(1, 2 * np.median(intervals))
-    in_frames = not entity.settings.keys().isdisjoint(FRAME_SETTINGS)
-    if steady and (repeats or not is_count) and not in_frames:
+    if steady and (repeats or not is_count):
         entity.suggest("reports", "samples", "it measures at a steady rate")
     entity.kind = LEVEL
     if is_score or (key.lower() in SCORE_KEYS and values.max() <= 1):

@@ -12,8 +12,9 @@ from collections.abc import Collection, Container, Sequence
 from itertools import count
 from typing import Any
 
-from unflapd.config import Source, topics
+from unflapd.config import Config, Source, topics
 from unflapd.config.duration import write_duration
+from unflapd.engine import USUAL_DELAY
 from unflapd.tools.inspect import entities
 from unflapd.tools.inspect.entities import PEOPLE, Entity, Settings, words_in
 
@@ -64,9 +65,10 @@ def assign_regions(
 
 
 def _can_be_joined(source: Source | None) -> bool:
-    return bool(
-        source and source.has_time_settings and not source.naming_levels and not source.zones
-    )
+    """A second input would make a region that counts frames count seconds."""
+    if source is None or source.naming_levels or source.zones:
+        return False
+    return not Config().counts_frames(source)
 
 
 def _reader_of(entity: Entity, sources: list[Source]) -> Source | None:
@@ -85,11 +87,12 @@ def _reader_of(entity: Entity, sources: list[Source]) -> Source | None:
 
 def _join(new: list[Entity], sibling: Source) -> str:
     """Add to a room that the config has, under whatever name it has by now."""
+    off_after = (sibling.off_after or 0) if sibling.has_time_settings else USUAL_DELAY
     for member in new:
         member.settings["region"] = sibling.region
         member.settings.pop("device_class", None)
         # A region waits for its longest off_after, so the usual one would overrule the user's.
-        member.settings["off_after"] = write_duration(sibling.off_after or 0)
+        member.settings["off_after"] = write_duration(off_after)
         member.reasons["off_after"] = "as for the room's other sensor"
     return str(sibling.region)
 

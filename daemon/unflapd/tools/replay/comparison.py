@@ -11,8 +11,10 @@ import numpy as np
 
 from unflap.arrays import Flags, Floats, Ints
 from unflap.compiled import compile_now
+from unflap.evidence import NO_LABEL
 from unflap.judging.measures import Judge, Measures, idle_label, measure, summarise
 from unflap.judging.running import through_gaps
+from unflapd.engine import TimedRun
 from unflapd.tools.replay.loading import Loader
 from unflapd.tools.replay.rerun import Rerun, offline, verdicts
 from unflapd.tools.replay.tracks import Track
@@ -198,9 +200,14 @@ def _compare(track: Track, truth: Ints, names: Sequence[str]) -> Iterator[Compar
 
 def _alone(track: Track) -> tuple[Floats, Ints]:
     """Each frame's margin, which is NaN where it says nothing, and its own label."""
-    if track.timed:
-        rates = track.values
-        return np.where(rates.any(axis=1), 0.0, np.nan), rates.argmin(axis=1)
+    if isinstance(track.run, TimedRun):
+        has_rates = track.values.any(axis=1)
+        alone = track.values.argmin(axis=1)
+        if track.run.label != NO_LABEL:  # readings that agree with its start leave no rates
+            at_rest = ~np.logical_or.accumulate(has_rates)
+            has_rates |= at_rest
+            alone[at_rest] = track.run.label
+        return np.where(has_rates, 0.0, np.nan), alone
     margins, labels = zip(*map(track.model.judge, track.costs()), strict=True)
     return np.concatenate(margins), np.concatenate(labels)
 
