@@ -5,6 +5,8 @@ of its memory. So `unflap run` with well-formed options starts without it. Every
 and so all help and all complaints about usage, go to `app`.
 """
 
+import atexit
+import gc
 import io
 import sys
 from pathlib import Path
@@ -23,6 +25,7 @@ def main() -> None:
 
             if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a region's letters
                 sys.stdout.reconfigure(errors="backslashreplace")
+            atexit.register(gc.freeze)  # looking for garbage at the exit takes up to half a second
             app(prog_name="unflap")
     except (ValueError, OSError) as error:
         from unflap import InputError

@@ -107,6 +107,7 @@ def replay(
         loader = Loader(configured, _models(configured, bool(broker)), listener=transcript)
         loader.keep_frames = bool(broker)
         loader.keep_series = bool(html)
+        loader.keep_order = bool(published)
         loader.configured = config is not None
         _check_options(load(loader), broker, sweep, min_f1)
     if broker:

@@ -35,7 +35,7 @@ from unflapd.engine.events import (
 )
 from unflapd.engine.feed import INSTANT, USUAL_DELAY, Feed, fingerprint
 from unflapd.engine.items import Adoption, End, Item, Note, Reading, Snapshot, Target
-from unflapd.engine.output import Stats
+from unflapd.engine.stats import Stats
 from unflapd.engine.stored import Records, region_names
 from unflapd.engine.trace import (
     Channel,

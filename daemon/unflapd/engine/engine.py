@@ -21,11 +21,12 @@ from unflapd.engine.events import Event, Stepped
 from unflapd.engine.feed import INSTANT, Feed
 from unflapd.engine.frame_region import decode_queued
 from unflapd.engine.items import Adoption, Arrival, End, Item, Reading, Snapshot, Target
-from unflapd.engine.output import Output, Stats
+from unflapd.engine.output import Output
 from unflapd.engine.registry import NO_SOURCE, Registry
 from unflapd.engine.restoring import Restoration
 from unflapd.engine.routes import Destinations, Link, Route, Router
 from unflapd.engine.saving import save
+from unflapd.engine.stats import Stats
 from unflapd.engine.timed_region import TimedRegion
 from unflapd.engine.trace import Trace
 from unflapd.engine.views import RegionView
@@ -181,7 +182,8 @@ class Engine:
                 if not self._is_no_fault(route, message, error):
                     self._output.reject(message.topic, route.names[0], message.time, error)
         if len(parts) == 1:
-            self._take(*parts[0], message, followed=False)
+            route, frames = parts[0]
+            self._take(route, frames, message)
         elif parts:
             self._take_together(parts, message)
         if destinations.availability_topics or destinations.command is not None:
@@ -190,7 +192,7 @@ class Engine:
     def _take_reading(self, reading: Reading) -> None:
         route = self._targets.get(reading.target) or self._look_up_target(reading)
         if route and not (reading.following or reading.retained):
-            self._take(route, reading.frames, reading, followed=False)
+            self._take(route, reading.frames, reading)
             return
         parts = []
         part: Reading | None = reading
@@ -213,8 +215,12 @@ class Engine:
         for name in waiting:
             self._update(name, arrival.time, arrival.clock)
 
-    def _take(self, route: Route, frames: Frames, arrival: Arrival, followed: bool) -> None:
+    def _take(self, route: Route, frames: Frames, arrival: Arrival, followed: bool = False) -> None:
         try:
+            if route.links and not followed:
+                region, input = route.links[0]
+                if input.repeatable is not None and region.take_repeat(input, arrival, frames):
+                    return
             offline = False
             if route.availability_topics:
                 devices = self._registry.devices
@@ -402,8 +408,9 @@ class Engine:
         self._settle()
         for region in regions:
             region.release(self.clock)
-        if self._output.trace:
-            self._output.trace.missing = self.stats.missing
+        if trace := self._output.trace:
+            trace.feeds = self.feeds
+            trace.stats = self.stats
 
 
 def _missing(frames: Frames, shape: Shape) -> Frames:

@@ -70,6 +70,9 @@ class Health(enum.StrEnum):
     LOST = "lost"
 
 
+LIVE = Health.LIVE  # for the paths that every reading takes, as an enum's members are slow to get
+
+
 class InputHealth(msgspec.Struct, frozen=True, gc=False):
     """Of one input among several. For a region's only input, `Availability` says it all."""
 

@@ -40,6 +40,7 @@ class Feed:
     def __init__(self, index: int, source: Source, model: Model, counts_frames: bool) -> None:
         """`counts_frames` holds for the regions that have no other source."""
         scorer = model.scorer
+        self._phrases: dict[tuple[int, bool], str] = {}
         self.index = index
         self.source = source
         self.model = model
@@ -177,6 +178,11 @@ class Feed:
 
     def phrase(self, label: int, on_off: bool = False) -> str:
         """What a reading that speaks for this label is like, such as "under 10 W"."""
+        if (label, on_off) not in self._phrases:
+            self._phrases[label, on_off] = self._phrase(label, on_off)
+        return self._phrases[label, on_off]
+
+    def _phrase(self, label: int, on_off: bool) -> str:
         source = self.source
         name = self.labels[label]
         if self.is_door:

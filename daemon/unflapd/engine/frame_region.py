@@ -109,7 +109,7 @@ class FrameRegion(Region[Input]):
         if not pipeline.takes(frames):
             self.settle()
         if self.run is None and (trace := self.output.trace) and trace.keeps_runs:
-            self._begin_run(trace, pipeline, frames)
+            self._begin_run(trace, pipeline, frames, time)
         self.undecided += stamps
         self.frames += len(stamps)
         self.pipelines.queued[pipeline] = None
@@ -154,11 +154,13 @@ class FrameRegion(Region[Input]):
             for delay in range(was_open - 1, still_open - 1, -1):
                 self.emit(Decided(self.name, self.frames - 1 - delay, self.state, delay, True))
 
-    def _begin_run(self, trace: Trace, pipeline: "Pipeline[FrameRegion]", frames: Frames) -> None:
+    def _begin_run(
+        self, trace: Trace, pipeline: "Pipeline[FrameRegion]", frames: Frames, time: float
+    ) -> None:
         feed = pipeline.feed
         states = feed.model.transitions.states
         start = pipeline.bank.running_costs(self.row).tolist()
-        self.run = run = FrameRun(self.name, [feed], start, self.frames)
+        self.run = run = FrameRun(self.name, [feed.index], time, start, self.frames)
         are_smaller = math.prod(pipeline.shape) <= states // 2
         run.holds_frames = frames.costs is None and (trace.keeps_frames or are_smaller)
         run.shape = pipeline.shape if run.holds_frames else (states,)

@@ -26,7 +26,7 @@ from unflap.evidence import (
 )
 from unflapd.engine.cycle import Cycle
 from unflapd.engine.duplicates import Numbering
-from unflapd.engine.events import Health
+from unflapd.engine.events import LIVE, Health
 from unflapd.engine.feed import Feed
 from unflapd.engine.lateness import Lateness
 from unflapd.engine.liveness import Liveness
@@ -54,6 +54,7 @@ class Input:
     device: tuple[str, ...] = ()  # what stands at the topic's naming levels
     availability_topics: tuple[str, ...] = ()
     liveness: Liveness = field(default_factory=Liveness)
+    repeatable: float | None = None  # the strength of a number that would change nothing
     numbering: Numbering | None = None
     channel: Channel | None = None  # of its last reading in the trace
     # As of the last `check`.
@@ -67,6 +68,8 @@ class Input:
 
     def check(self, clock: float) -> None:
         self.health, self.counts, self.check_at = self.liveness.check(clock)
+        if self.health is not LIVE:
+            self.repeatable = None
 
 
 @dataclass(slots=True, eq=False)
@@ -74,7 +77,7 @@ class TimedInput(Input):
     """An input of a region that counts seconds."""
 
     delays: Delays = Delays(0.0, 0.0, 0.0, 0.0, 0)  # its region sets them  # noqa: RUF009
-    reported: Health = Health.LIVE  # what the last `InputHealth` said
+    reported: Health = LIVE  # what the last `InputHealth` said
     memory: Memory | None = None  # the scorer's
     picture: Floats | None = None
     meter: Meter | None = None
@@ -93,7 +96,6 @@ class TimedInput(Input):
     # As of the last `weigh`.
     standing: Evidence | None = None  # what it says now; None while it waits for a second sample
     weigh_at: float = math.inf
-    repeatable: float | None = None  # the strength of a number that would change nothing
 
     def __post_init__(self) -> None:
         self.meter = new_meter(self.feed)
@@ -225,7 +227,8 @@ class TimedInput(Input):
             self.weigh_at = min(self.weigh_at, self.confirmed_at)
         else:
             self.standing = evidence = self.evidence
-            if evidence and self.feed.is_score and not (self.meter or is_running):
+            is_plain = self.feed.is_score and not (self.meter or self.feed.source.decisions)
+            if evidence and is_plain and not is_running and self.health is LIVE:
                 self.repeatable = evidence[0] - evidence[1]
 
     def _read_meter(self, meter: Rise | Nearest, now: float) -> float:

@@ -49,6 +49,9 @@ class PendingChange(msgspec.Struct, gc=False):
         self.first_spoke.setdefault(cause[0], now)
 
     def account(self, label: int, now: float) -> Account:
+        if not self.seconds and self.cause[0] == label:  # one cause, all the way
+            seconds = now - self.cause_since
+            return Account(self.cause, seconds, seconds, False)
         causes = [cause for cause in self.seconds if cause[0] == label]
         cause = self.cause
         if cause[0] != label:

@@ -15,7 +15,7 @@ import math
 from dataclasses import dataclass
 
 from unflapd.config.duration import say_duration
-from unflapd.engine.events import Health
+from unflapd.engine.events import LIVE, Health
 
 GRACE = 10.0
 MISSING_PATIENCE = 300.0
@@ -119,7 +119,7 @@ class Liveness:
         silent_at = self.heard + self._longest_silence
         if silent_at <= clock:
             return Health.SILENT, True, lost_at
-        return Health.LIVE, True, min(lost_at, silent_at)
+        return LIVE, True, min(lost_at, silent_at)
 
     def explain(self, clock: float) -> str:
         """Why it is not live."""

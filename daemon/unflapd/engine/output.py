@@ -1,36 +1,16 @@
 """What the regions of an engine share: where their results gather, and their timers."""
 
 import traceback
-from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
-from unflap.arrays import Ints
-from unflap.decoding.bank import MAX_LAG
 from unflapd.engine.events import Event, Rejected
+from unflapd.engine.stats import Stats
 from unflapd.engine.timers import Timers
 from unflapd.engine.trace import Trace
 from unflapd.limits import MAX_TOPIC_SHOWN
 from unflapd.messages import Refusal
 
 MOST_TURNED = 1000
-
-
-@dataclass(slots=True)
-class Stats:
-    """Running totals since the engine started."""
-
-    frames: int = 0
-    missing: int = 0  # frames that were no evidence
-    duplicates: int = 0
-    gaps: int = 0
-    alerts: int = 0
-    forced: int = 0
-    refusals: Counter[str] = field(default_factory=Counter)  # by kind
-    # How many decisions on frames came with each delay.
-    delays: Ints = field(default_factory=lambda: np.zeros(MAX_LAG + 1, np.int64))
 
 
 class Output:

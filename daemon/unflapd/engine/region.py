@@ -16,7 +16,7 @@ from unflap.evidence import NO_LABEL
 from unflap.scorers.base import IDLE
 from unflapd.engine import events
 from unflapd.engine.duplicates import Numbering
-from unflapd.engine.events import Health
+from unflapd.engine.events import LIVE
 from unflapd.engine.feed import Feed
 from unflapd.engine.inputs import Input
 from unflapd.engine.items import Arrival
@@ -121,6 +121,9 @@ class Region(ABC, Generic[OwnInput]):
     def release(self, clock: float) -> None:
         """Its decoding is over."""
 
+    def take_repeat(self, input: OwnInput, arrival: Arrival, frames: Frames) -> bool:
+        return False
+
     def settle(self) -> None:
         """Decode whatever has been left for later, so that events keep their order."""
 
@@ -211,7 +214,7 @@ class Region(ABC, Generic[OwnInput]):
         for input in self.inputs:
             if input.check_at <= clock:
                 input.check(clock)
-            if input.health is Health.LIVE:
+            if input.health is LIVE:
                 online = True
             if input.check_at < check_at:
                 check_at = input.check_at
@@ -328,7 +331,7 @@ class Region(ABC, Generic[OwnInput]):
     def view_inputs(self, clock: float) -> list[InputView]:
         views = []
         for input in self.inputs:
-            reason = "" if input.health is Health.LIVE else input.liveness.explain(clock)
+            reason = "" if input.health is LIVE else input.liveness.explain(clock)
             views.append(
                 InputView(
                     input.name,

@@ -16,7 +16,7 @@ from unflap.evidence import NO_LABEL, Evidence, side_of, strength
 from unflapd.config.duration import say_duration
 from unflapd.engine import door, reasons, votes
 from unflapd.engine.cycle import Cycle
-from unflapd.engine.events import Decided, Event, Health, InputHealth, Missed
+from unflapd.engine.events import LIVE, Decided, Event, InputHealth, Missed
 from unflapd.engine.feed import INSTANT, Feed
 from unflapd.engine.inputs import PULSE, TimedInput, value_of
 from unflapd.engine.items import Arrival
@@ -74,6 +74,36 @@ class TimedRegion(Region[TimedInput]):
 
     # Readings.
 
+    def take_repeat(self, input: TimedInput, arrival: Arrival, frames: Frames) -> bool:
+        """Most readings only repeat the last, and then only the input's liveness moves on.
+
+        Returns whether this one did. Ask only if the input is `repeatable`.
+        """
+        values = frames.values
+        if frames.marks or arrival.waited or arrival.retained or values.shape != (1,):
+            return False
+        value = values.item()
+        if value != input.value:
+            if value != value or strength(value, input.feed.weighing) != input.repeatable:
+                return False
+            input.value = value
+        output = self.output
+        output.changed.add(self.name)
+        output.stats.frames += 1
+        self.frames += 1
+        liveness = input.liveness
+        liveness.lossy = not arrival.qos
+        if tracer := self.tracer:
+            if tracer.trace.keeps_series:
+                self._trace(tracer, input, arrival, frames, input.topic)
+            if tracer.trace.keeps_frames:
+                now = arrival.clock + self.ahead
+                tracer.add_frames(arrival.time, now, self.frames - 1, frames, input.feed)
+        if liveness.hear(arrival.clock):
+            input.check_at = -math.inf
+            self.update(arrival.time, arrival.clock)
+        return True
+
     def take(
         self,
         input: TimedInput,
@@ -84,32 +114,11 @@ class TimedRegion(Region[TimedInput]):
         offline: bool,
         followed: bool,
     ) -> None:
-        output = self.output
-        output.changed.add(self.name)
-        values = frames.values
-        # Most readings only repeat the last, and then only the input's liveness moves on.
-        if (
-            input.repeatable is not None
-            and input.health is Health.LIVE
-            and len(values) == 1
-            and not (frames.marks or arrival.waited or arrival.retained or offline or followed)
-            and strength(value := values.item(0), input.feed.weighing) == input.repeatable
-            and value == value
-            and not (self.tracer and self.tracer.trace.keeps_frames)
-        ):
-            input.value = value
-            input.liveness.lossy = not arrival.qos
-            self.frames += 1
-            output.stats.frames += 1
-            if self.tracer and self.tracer.trace.keeps_series:
-                self._trace(self.tracer, input, arrival, frames, topic)
-            if input.liveness.hear(arrival.clock) or input.feed.source.decisions:
-                input.check_at = -math.inf
-                self.update(arrival.time, arrival.clock)
+        self.output.changed.add(self.name)
+        if frames.marks is None:
+            self._take_part(input, arrival, frames, None, topic, label, offline, followed)
             return
-
-        if frames.marks:
-            frames = self._without_duplicates(input, frames, frames.marks)
+        frames = self._without_duplicates(input, frames, frames.marks)
         parts = _by_own_times(frames, input.feed)
         for place, (part, sent) in enumerate(parts, 1):
             is_followed = followed and place == len(parts)
@@ -149,7 +158,8 @@ class TimedRegion(Region[TimedInput]):
                 count = 0
                 flags |= Flag.IGNORED
             else:
-                if not arrival.retained:
+                may_be_late = sent is not None or arrival.waited or input.outage or input.lateness
+                if may_be_late and not arrival.retained:
                     dated = self._catch_up(input, arrival, sent, evidence, count)
                 self._read(input, arrival, frames, evidence, topic, label, offline)
         output.stats.frames += count
@@ -197,7 +207,7 @@ class TimedRegion(Region[TimedInput]):
             self.inside_until = door.look_inside(self.inputs, self.inside_until, now)
         turned = input.read(frames, evidence, label, now, self.level.decoder.rested)
         input.weigh_at = -math.inf
-        if liveness.hear(arrival.clock, arrival.waited > 0) or input.health is not Health.LIVE:
+        if liveness.hear(arrival.clock, arrival.waited > 0) or input.health is not LIVE:
             input.check_at = -math.inf
         liveness.lossy = not (arrival.qos or arrival.retained)
         if not offline:
@@ -215,7 +225,7 @@ class TimedRegion(Region[TimedInput]):
             self.inside_until = 0.0
         if self.agree == 1 and (feed.pulses or input.side == 1) and not offline:
             for other in self.inputs:
-                if other is not input and other.health is not Health.LIVE:
+                if other is not input and other.health is not LIVE:
                     other.gave_way = True
         may_be_retained = feed.reports == "changes" and not feed.source.by_label
         turned_topics = self.output.turned
@@ -346,14 +356,14 @@ class TimedRegion(Region[TimedInput]):
 
     def _report_health(self, time: float, clock: float) -> None:
         for input in self.inputs:
-            if input.health is Health.LIVE:
+            if input.health is LIVE:
                 input.gave_way = False
             if input.health is not input.reported:
                 input.reported = input.health
                 self.emit(self._health(input, time, clock))
 
     def _health(self, input: TimedInput, time: float, clock: float) -> InputHealth:
-        reason = "" if input.health is Health.LIVE else input.liveness.explain(clock)
+        reason = "" if input.health is LIVE else input.liveness.explain(clock)
         return InputHealth(self.name, input.name, input.health, time, reason)
 
     def _decode(self, time: float, clock: float, now: float, mark: Mark, dated: float) -> None:
@@ -377,10 +387,12 @@ class TimedRegion(Region[TimedInput]):
         rates, cause = self._vote(clock)
         if rates != decoder.rates or (level.pending and cause != level.pending.cause):
             rested = decoder.rested
-            has_moved |= bool(decoder.paths)
-            self._act(level.reach(now), time)
-            if decoder.rested != rested:  # it was within rounding of its end
-                rates, cause = self._vote(clock)
+            if decoder.paths:
+                has_moved = True
+                self._act(level.reach(now), time)
+                if decoder.rested != rested:  # it was within rounding of its end
+                    rates, cause = self._vote(clock)
+            decoder.clock = max(decoder.clock, now)
             has_moved |= decoder.label == NO_LABEL or rates[decoder.label] > 0
             self._act(level.push(rates, cause, stamp), time)
         if tracer and has_moved:
@@ -526,9 +538,7 @@ class TimedRegion(Region[TimedInput]):
 
 def _by_own_times(frames: Frames, feed: Feed) -> list[tuple[Frames, float | None]]:
     """The frames of a message with their time, or one by one if they have several times."""
-    marks = frames.marks
-    if marks is None:
-        return [(frames, None)]
+    marks = frames.marks or []
     declared = feed.source.time_field is not None
     times = [seconds_of(mark.ts, declared) for mark in marks]
     if len(set(times)) == 1:

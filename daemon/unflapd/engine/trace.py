@@ -28,6 +28,7 @@ from unflap.arrays import Floats, Shape
 from unflapd.engine.events import Alert, Event
 from unflapd.engine.feed import Feed
 from unflapd.engine.items import Note
+from unflapd.engine.stats import Stats
 
 Rows: TypeAlias = NDArray[Any]  # of `row_type`
 
@@ -91,7 +92,8 @@ class Run:
     """A region's decoding, from one start of its decoder to the next."""
 
     region: str
-    feeds: list[Feed]  # of its inputs
+    sources: list[int]  # of its inputs, as places in the trace's `feeds`
+    began: float
     start: list[float]  # the running costs before the first step
     first_frame: int  # the region's number for it
 
@@ -135,7 +137,9 @@ class Trace:
         self.events: list[Event] = []
         self.runs: list[FrameRun | TimedRun] = []
         self.has_moved = False  # a level has
-        self.missing = 0  # frames that were no evidence, once it has ended
+        # Once it has ended.
+        self.feeds: list[Feed] = []
+        self.stats = Stats()
         # Only notes and the inputs of shared regions move it on, so it mostly packs to nothing.
         self.order = 0
 

@@ -62,21 +62,24 @@ class Tracer:
     def begin(
         self, inputs: list[TimedInput], decoder: TimedDecoder, time: float, now: float, frame: int
     ) -> None:
-        if decoder.paths:  # it was stored in the middle of a stretch
-            time -= now - decoder.clock
-            now = decoder.clock
         if self.trace.keeps_runs:
-            feeds = [input.feed for input in inputs]
-            self._run = TimedRun(self._level.region, feeds, list(decoder.costs), self._counted)
+            sources = [input.feed.index for input in inputs]
+            costs = list(decoder.costs)
+            self._run = TimedRun(self._level.region, sources, time, costs, self._counted)
             self._run.label = decoder.label
             self.trace.runs.append(self._run)
-        self.add_stretch(decoder, time, now, frame)
+        # It may have been stored in the middle of a stretch.
+        under_way = now - decoder.clock if decoder.paths else 0.0
+        self.steps = 1
+        if self._run:
+            self._run.steps.extend((time - under_way, now - under_way, frame, *decoder.rates))
+        self._add_level(decoder, time, now)
 
     def add_stretch(self, decoder: TimedDecoder, time: float, now: float, frame: int) -> None:
         """The decoder has reached `now`, and has the rates from there on."""
         self.steps += 1
         if self._run:
-            self._run.steps.extend((time, now, frame, *decoder.rates))
+            self._run.steps.fromlist([time, now, frame, *decoder.rates])
         self._add_level(decoder, time, now)
 
     def add_pause(self, decoder: TimedDecoder, time: float, now: float, frame: int) -> None:
@@ -114,8 +117,8 @@ class Tracer:
     def note_inputs(self, inputs: list[TimedInput], time: float, now: float, frame: int) -> None:
         if (run := self._run) is None:
             return
-        if len(inputs) > len(run.feeds):
-            run.feeds = [input.feed for input in inputs]
+        if len(inputs) > len(run.sources):
+            run.sources = [input.feed.index for input in inputs]
         counts = any(input.counts for input in inputs)
         if run.readings and counts != (run.readings[-1][3] is not None):
             run.readings.append((time, now, frame, self._standing if counts else None))

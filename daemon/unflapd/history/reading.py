@@ -5,7 +5,7 @@ import math
 import sqlite3
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -94,12 +94,14 @@ class History:
 
     # Traces.
 
-    def trace(self, part: Part, region: str | None, levels: bool = True) -> Trace:
+    def trace(
+        self, part: Part, region: str | None, only: Collection[Channel] | None = None
+    ) -> Trace:
         """Its series and its notes. `events` has the rest."""
         trace = Trace()
         channels = self.channels(region)
-        if not levels:
-            channels = {id: channel for id, channel in channels.items() if channel.kind != "level"}
+        if only is not None:
+            channels = {id: channel for id, channel in channels.items() if channel in only}
         for series, notes in self._pieces(part, None if region is None else list(channels)):
             trace.notes += map(records.unpack_note, notes)
             for id in series.keys() & channels.keys():
@@ -136,7 +138,7 @@ class History:
         counts: dict[Channel, int] = {}
         for part in parts:
             if part.is_open:
-                series = self.trace(part, region, levels=False).series
+                series = self.trace(part, region).series
                 own = {
                     each: len(rows) // row_type(each.width).itemsize
                     for each, rows in series.items()

@@ -7,6 +7,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,7 +16,6 @@ import msgspec
 from unflap import InputError
 from unflapd.limits import MAX_PAYLOAD_BYTES
 from unflapd.messages import Message, Time
-from unflapd.payloads import documents
 from unflapd.recordings.files import error_at
 
 FORMAT = "unflap-capture"
@@ -42,13 +42,13 @@ class _Line(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 _decode = msgspec.json.Decoder(_Line).decode
 
 
-def parse_line(text: str) -> Any:
-    """A line as unflap writes it is decoded in one step, and any other as plain JSON."""
+def parse_lines(texts: list[str]) -> list[_Line] | None:
+    """Lines as unflap writes them are decoded in one step. None if any needs a closer look."""
     try:
-        line = _decode(text)
+        lines = list(map(_decode, texts))
     except (ValueError, RecursionError):
-        return documents.parse(text)
-    return line if line.version is None else documents.parse(text)
+        return None
+    return None if any(map(attrgetter("version"), lines)) else lines
 
 
 def starts_capture(path: Path) -> bool:
@@ -82,7 +82,7 @@ def is_capture(first: Any) -> bool:
 
 
 def read_capture(path: Path, lines: Iterable[tuple[int, Any]]) -> Iterator[Message | Time]:
-    """`lines` are numbered, and have been through `parse_line`."""
+    """`lines` are numbered, and are from `parse_lines` or plain JSON."""
     last: _Line | None = None
     for number, parsed in lines:
         try:

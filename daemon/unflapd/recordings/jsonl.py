@@ -1,10 +1,10 @@
 """JSON Lines: a frame on each line, with its region and label."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,12 +14,13 @@ from unflapd.messages import Frames, Message, Refusal
 from unflapd.payloads import documents
 from unflapd.payloads.reader import OBSERVATION_KEYS, parse
 from unflapd.recordings import columns, times
-from unflapd.recordings.capture import is_capture, parse_line, read_capture
+from unflapd.recordings.capture import is_capture, parse_lines, read_capture
 from unflapd.recordings.cells import is_class
 from unflapd.recordings.files import RecordingFile, error_at
 from unflapd.recordings.items import Gatherer, Item
 from unflapd.recordings.logs import is_message, read_json_log
 
+_LINES_AT_ONCE = 32  # each may be megabytes long
 _TIME_KEYS = ("ts", "timestamp", "time", "datetime", "date")
 
 
@@ -34,11 +35,11 @@ class _Keys(NamedTuple):
 
 
 def read_json_lines(recording: RecordingFile) -> Iterator[Item]:
-    parsed = _parse(recording)
+    parsed = _parse(recording, enumerate(recording.lines(), 1))
     if first := next(parsed, None):
         parsed = chain([first], parsed)
         if is_capture(first[1]):
-            yield from read_capture(recording.path, _parse(recording, parse_line))
+            yield from read_capture(recording.path, chain.from_iterable(_capture_lines(recording)))
         elif is_message(first[1]):
             yield from read_json_log(recording, parsed)
         else:
@@ -56,14 +57,24 @@ def with_columns(recording: RecordingFile, messages: Iterator[Item]) -> Iterator
         yield item
 
 
-def _parse(
-    recording: RecordingFile, decode: Callable[[str], Any] = documents.parse
-) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(recording.lines(), 1):
+def _capture_lines(recording: RecordingFile) -> Iterator[Iterable[tuple[int, Any]]]:
+    """Many at a time, where they are as unflap writes them."""
+    lines = recording.lines()
+    first = 1
+    while batch := list(islice(lines, _LINES_AT_ONCE)):
+        if parsed := parse_lines(batch):
+            yield enumerate(parsed, first)
+        else:
+            yield _parse(recording, enumerate(batch, first))
+        first += len(batch)
+
+
+def _parse(recording: RecordingFile, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, Any]]:
+    for number, line in lines:
         if not (text := line.strip()):
             continue
         try:
-            yield number, decode(text)
+            yield number, documents.parse(text)
         except Refusal as refusal:
             if line.endswith("\n"):
                 cause = f"{refusal}; each line must be one whole JSON value"

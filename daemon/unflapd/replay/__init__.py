@@ -2,6 +2,7 @@
 
 tables       a recording's rows as items
 playback     the history as items
+sharing      a long replay on several cores
 differences  which alerts come, go or move between two runs
 """
 

@@ -129,11 +129,20 @@ class Playback:
             seconds += min(max(part.end - self.start, 0.0), listened)
         return seconds
 
-    def items(self, present: Time | None = None, report: Report = lambda _: None) -> Iterator[Item]:
+    def items(
+        self,
+        present: Time | None = None,
+        report: Report = lambda _: None,
+        wants: Callable[[str], bool] = lambda topic: True,
+    ) -> Iterator[Item]:
         """`present` is the daemon's, which may be a little ahead of its history."""
-        return chain.from_iterable(self._batches(present, report))
+        busiest_first = sorted(self._targets, key=self.readings.__getitem__, reverse=True)
+        targets = {each: self._targets[each] for each in busiest_first if wants(each.topic)}
+        return chain.from_iterable(self._batches(targets, present, report))
 
-    def _batches(self, present: Time | None, report: Report) -> Iterator[Sequence[Item]]:
+    def _batches(
+        self, targets: dict[Channel, Target], present: Time | None, report: Report
+    ) -> Iterator[Sequence[Item]]:
         if not self.parts:
             return
         records = {}
@@ -145,9 +154,9 @@ class Playback:
         shift = reached = 0.0  # `shift` keeps the clock from going back where the daemon's did
         for done, part in enumerate(self.parts, 1):
             shift = max(shift, reached - part.start_clock)
-            trace = self._history.trace(part, self._region, levels=False)
-            items, last_clock = items_of(trace, self._targets, shift)
-            reached = max(reached, last_clock)
+            trace = self._history.trace(part, self._region, only=targets)
+            items, last_clock = items_of(trace, targets, shift)
+            reached = max(reached, last_clock, part.end_clock + shift)
             yield items
             report(done / len(self.parts))
         last = self.parts[-1]
@@ -259,6 +268,13 @@ def _frames(channel: Channel, rows: Rows) -> Iterator[Frames]:
     if channel.kind == "number":
         values = values[:, 0]
     flags = rows["flags"]
+    kinds = np.unique(flags & (Flag.MORE | Flag.END | Flag.ON_OFF)).tolist()
+    is_plain = kinds in ([0], [Flag.ON_OFF]) and np.isnan(rows["sent"]).all()
+    if channel.kind == "number" and is_plain:
+        # Most series repeat a few values, which can then share their frames.
+        distinct, places = np.unique(values, return_inverse=True)
+        shared = [Frames(value, None, kinds != [0]) for value in distinct[:, np.newaxis]]
+        return map(shared.__getitem__, places.tolist())
     lasts = np.flatnonzero(flags & Flag.MORE == 0)
     parts = values[:, np.newaxis] if len(lasts) == len(rows) else np.split(values, lasts[:-1] + 1)
     marks: list[list[Mark] | None] = [None] * len(lasts)

@@ -25,7 +25,7 @@ def live_page() -> str:
 
 def write_report(document: Mapping[str, object], path: Path) -> None:
     """`document` has a title, a summary, a timeline for each region, pictures and findings."""
-    content = msgspec.json.encode(document, enc_hook=float)  # a `Duration` is a kind of float
+    content = msgspec.json.encode(document)
     data = _base64(gzip.compress(content, 4, mtime=0))
     page = _render("report", _read(*_VIEWER, "report.js"), "connect-src 'none'", data)
     path.write_text(page, "utf-8")

@@ -221,7 +221,7 @@ class _Region:
 
     def _draw(self, contents: _Contents, view: View) -> Document:
         run = self._last.run
-        drawing = Drawing(run.region, view, run.feeds, own=run.feeds[0])
+        drawing = Drawing(run.region, view, self._last.feeds, own=self._last.feed)
         frame = self._compared.sequences[0].track.run.first_frame
         for channel in contents.channels[run.region]:
             rows = contents.trace.rows(channel)

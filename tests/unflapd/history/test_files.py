@@ -330,6 +330,10 @@ def test_readings_that_come_together_in_a_quiet_house_are_written_within_a_secon
         house.hold("plug", watts, 0.001)
     house.wait(1).recorder.writer.submit(lambda _: None).result()  # as a kill would leave it
     with History(house.database) as history:
-        trace = history.trace(history.parts[-1], "washer", levels=False)
+        trace = history.trace(
+            history.parts[-1],
+            "washer",
+            only=[c for c in history.channels("washer").values() if c.topic],
+        )
     (channel,) = trace.series
     assert trace.rows(channel)["values"].ravel().tolist() == [0, 1, 2, 3, 4]

@@ -73,7 +73,7 @@ def show_report(
 
 def coverage_document(start: float, end: float, seconds: float, asked: float) -> dict[str, Any]:
     span = {"start": timestamp(start), "end": timestamp(end), "seconds": round(seconds, 3)}
-    return span | {"asked": asked if asked < np.inf else None}
+    return span | {"asked": float(asked) if asked < np.inf else None}
 
 
 def describe_coverage(covered: dict[str, Any]) -> str:

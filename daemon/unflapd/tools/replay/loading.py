@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -13,14 +14,18 @@ from unflap.arrays import Ints
 from unflap.scorers.base import TWO_LABELS
 from unflapd import terminal
 from unflapd.config import Config
-from unflapd.engine import Alert, Availability, Engine, Event, Rejected, Trace
+from unflapd.engine import Alert, Availability, Engine, Event, Item, Rejected, Trace
 from unflapd.history.reading import History, open_histories
-from unflapd.messages import Frames
+from unflapd.messages import UNMARKED, Frames
 from unflapd.recordings import Chunk, Intervals, Recording, Selection, preview
 from unflapd.replay.playback import Playback
+from unflapd.replay.sharing import Share, replay_over_cores
 from unflapd.tools.replay import labelling
 from unflapd.tools.replay.recorded import Recorded, seldom_collecting
 from unflapd.tools.replay.tracks import Track, has_frames, tracks_of
+
+_LONG_HISTORY = 100_000  # readings
+_LONG_LOG = 10_000_000  # bytes
 
 
 @dataclass
@@ -32,6 +37,7 @@ class Loader:
     keep_frames: bool = False
     keep_series: bool = False  # to draw them
     keep_items: bool = False  # to replay them again
+    keep_order: bool = True  # of all events, for the listener; it rules out using several cores
     listener: Callable[[list[Event]], None] = lambda events: None
     note: Callable[[str], None] = terminal.note
     configured: bool = True  # or else the topics of a log may become its regions
@@ -91,8 +97,14 @@ class Loader:
         """The track's truth as places in `labels`. Negative in its lead-in, or where none."""
         return labelling.truth_in(track, self.names, labels)
 
-    def _replay(self, recorded: Recorded) -> Trace:
-        trace = Trace(self.keep_series, keeps_runs=True, keeps_frames=self.keep_frames)
+    def _replay(
+        self, recorded: Recorded, shared: Callable[[Share], Iterable[Item]] | None = None
+    ) -> Trace:
+        """`shared` gives the items for one core, if there are enough for several."""
+        new_trace = partial(Trace, self.keep_series, keeps_runs=True, keeps_frames=self.keep_frames)
+        if shared and not (self.keep_items or self.keep_order):
+            return replay_over_cores(recorded.config, shared, recorded.models, new_trace)
+        trace = new_trace()
         if self.keep_items:
             recorded.items = list(recorded.items)
             self.recorded[trace] = recorded
@@ -113,12 +125,20 @@ class Loader:
                     event = msgspec.structs.replace(event, region=f"{event.region}#{number}")
                 self.alerts.append(event)
         self.tracks += tracks
-        self.missing += trace.missing
+        self.missing += trace.stats.missing
 
     def _load_playback(self, history: History, playback: Playback) -> None:
         with seldom_collecting(), terminal.progress("replaying the history") as report:
             recorded = Recorded(self.config, self.models, playback.items(report=report))
-            trace = self._replay(recorded)
+
+            def shared(share: Share) -> Iterable[Item]:
+                def watch(_: float) -> None:
+                    share.is_sound &= not history.complaints  # another core cannot tell of them
+
+                return playback.items(None, watch if share.number else report, share.wants)
+
+            is_long = sum(playback.readings.values()) > _LONG_HISTORY
+            trace = self._replay(recorded, shared if is_long else None)
         published = list(playback.published())
         _restore_marks(trace.events, published)
         regions = {run.region for run in trace.runs}
@@ -143,7 +163,15 @@ class Loader:
         with seldom_collecting(), terminal.progress(f"reading {path.name}") as report:
             recording = Recording(path, feed.reader, selection, report)
             recorded = Recorded(config, models, recording, feed.index)
-            trace = self._replay(recorded)
+
+            def shared(share: Share) -> Iterable[Item]:
+                own = (
+                    Recording(path, feed.reader, selection, _silent) if share.number else recording
+                )
+                return share.messages(own)
+
+            is_long = _is_long_log(Recording(path, feed.reader, selection))
+            trace = self._replay(recorded, shared if is_long else None)
         refusal = next((event for event in trace.events if type(event) is Rejected), None)
         if refusal and recorded.table.has_rows:
             raise InputError(f"{path}: {refusal.reason}")
@@ -173,14 +201,21 @@ class Loader:
         return f"its topics are {found}, and the sources read {wanted}{advice}"
 
 
+def _is_long_log(recording: Recording) -> bool:
+    """Of messages. A table's rows go in many at a time, which is quick enough."""
+    is_long = recording.path.is_file() and recording.path.stat().st_size > _LONG_LOG
+    return is_long and type(next(iter(recording))) is not Chunk
+
+
+def _silent(share: float) -> None:
+    """Only the first core shows its progress."""
+
+
 def _restore_marks(events: list[Event], published: list[Alert]) -> None:
     """The history has a frame's `seq` and `ts` only where the frame raised an alert."""
-    marks = {(alert.region, alert.frame): alert.mark for alert in published}
-    for place, event in enumerate(events):
-        if (
-            type(event) is Alert
-            and marks.get((event.region, event.frame), event.mark) != event.mark
-        ):
+    marks = {(each.region, each.frame): each.mark for each in published if each.mark != UNMARKED}
+    for place, event in enumerate(events) if marks else ():
+        if type(event) is Alert and (event.region, event.frame) in marks:
             events[place] = msgspec.structs.replace(event, mark=marks[event.region, event.frame])
 
 

@@ -28,11 +28,14 @@ class Recorded:
     items: Iterable[Item | Chunk]  # a list, if it is to be played again
     source: int = 0  # the one that a table's rows go to
     label: Labeller = lambda track: None
-    table: Table = field(init=False)  # of the last replay
+    table: Table = field(init=False)
 
-    def replay(self, trace: Trace) -> Trace:
+    def __post_init__(self) -> None:
         engine = Engine(self.config, self.models)
         self.table = Table(engine, engine.feeds[self.source])
+
+    def replay(self, trace: Trace) -> Trace:
+        """Only once. `tracks_with` plays it again."""
         return replay(self.config, self.table.items(self.items), self.models, trace)
 
     def tracks(self, trace: Trace) -> list[Track]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from unflap import Model
 from unflap.arrays import Flags, Floats, Ints
-from unflap.decoding.timed import cheapest_path, stretch_costs
+from unflap.decoding.timed import TimedDecoder, cheapest_path, stretch_costs
 from unflapd.engine import Feed, FrameRun, TimedRun, Trace
 
 
@@ -40,8 +40,13 @@ class Track:
     unpublished: int = 0  # stretches at the end that only the end of the recording decided
 
     @property
+    def feeds(self) -> list[Feed]:
+        """Of its inputs."""
+        return [self.trace.feeds[place] for place in self.run.sources]
+
+    @property
     def feed(self) -> Feed:
-        return self.run.feeds[0]
+        return self.trace.feeds[self.run.sources[0]]
 
     @property
     def model(self) -> Model:
@@ -132,7 +137,7 @@ def tracks_of(trace: Trace) -> list[Track]:
 def has_frames(run: FrameRun | TimedRun) -> bool:
     if isinstance(run, FrameRun):
         return bool(run.steps)
-    return bool(run.feeds) and run.end_frame > run.first_frame
+    return bool(run.sources) and run.end_frame > run.first_frame
 
 
 def _of_frames(run: FrameRun, trace: Trace) -> Track:
@@ -169,9 +174,12 @@ def _of_stretches(run: TimedRun, trace: Trace) -> Track:
     track.cut_off = not run.was_ended
     if run.first_open is not None:  # the end decides for the label that leads there
         opened = max(run.first_open - first, 0)
-        offline = cheapest_path(next(track.costs()), run.start, verdicts[:, 0])
-        if offline[-1] != verdicts[-1, 0]:
-            verdicts[opened:, 0] = offline[opened:]
+        start = run.start
+        if opened:
+            start = TimedDecoder.start(len(start), verdicts.item(opened - 1, 0)).costs
+        ending = cheapest_path(next(track.costs())[opened:], start, verdicts[opened:, 0])
+        if ending[-1] != verdicts[-1, 0]:
+            verdicts[opened:, 0] = ending
             decided[opened:] = run.end_clock
             track.unpublished = track.length - opened
     return track

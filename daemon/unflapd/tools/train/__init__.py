@@ -4,6 +4,6 @@ examples    labelled frames to train on
 subject     what `tune` searches on
 confirming  runs what the search picks through the engine
 pasting     tuned settings as a `[[source]]` has them
-steps       runs the search, with its progress; `spreading` gives it several cores
+steps       runs the search, with its progress, on several cores
 report      for the terminal; `summaries` are for `--json`, and `plot` draws the trade-off
 """

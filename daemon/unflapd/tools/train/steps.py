@@ -14,10 +14,10 @@ from unflap.judging.validation import Progress, in_turn
 from unflapd import terminal
 from unflapd.config import Source
 from unflapd.config.duration import Delay
+from unflapd.cores import over_cores
 from unflapd.tools.replay.recorded import seldom_collecting
 from unflapd.tools.train import pasting
 from unflapd.tools.train.confirming import through_engine
-from unflapd.tools.train.spreading import over_cores
 from unflapd.tools.train.subject import Scored, Subject
 
 _WORTH_SPREADING = 20_000  # frames

@@ -70,7 +70,7 @@ class Scored(Scorer, frozen=True, kw_only=True, tag="scored"):
 def subject_of(loader: Loader, region: str | None, from_history: bool) -> Subject:
     """The loader must have kept its frames and items."""
     tracks = _chosen(loader, region)
-    sources = list({id(feed): feed.source for track in tracks for feed in track.run.feeds}.values())
+    sources = list({id(feed): feed.source for track in tracks for feed in track.feeds}.values())
     first = tracks[0]
     model = first.model
     labels = model.scorer.labels
@@ -128,7 +128,7 @@ def _chosen(loader: Loader, region: str | None) -> list[Track]:
 def _is_plain(track: Track, from_history: bool) -> bool:
     """Whether its level follows from one input's readings alone, and those were kept."""
     feed = track.feed
-    if len(track.run.feeds) > 1 or feed.pulses or feed.source.change_over or feed.source.by_label:
+    if len(track.feeds) > 1 or feed.pulses or feed.source.change_over or feed.source.by_label:
         return False
     return feed.reads_scores or not from_history
 
@@ -137,8 +137,8 @@ def _timing(track: Track) -> Timing:
     """Of several inputs, the quickest turns the region on and the slowest lets it go."""
     feed = track.feed
     source = feed.source
-    on_after = min(each.on_after for each in track.run.feeds)
-    off_after = max(each.off_after for each in track.run.feeds)
+    on_after = min(each.on_after for each in track.feeds)
+    off_after = max(each.off_after for each in track.feeds)
     follows = not feed.binary and (source.off_after is None or feed.idle == NO_LABEL)
     return Timing(
         on_after=_as_written(on_after),
@@ -146,7 +146,7 @@ def _timing(track: Track) -> Timing:
         hysteresis=source.hysteresis or 0.0,
         samples=feed.reports == "samples",
         graded=source.scale is not None,
-        triggers=all(each.pulses for each in track.run.feeds),
+        triggers=all(each.pulses for each in track.feeds),
     )
 
 

@@ -24,7 +24,7 @@ def over_cores(
     work: Callable[[Job], Result], jobs: Sequence[Job], progress: Progress
 ) -> list[Result]:
     """As `in_turn` does. This process takes the first share, and its progress stands for all."""
-    count = min(_cores(), _MOST_PROCESSES, len(jobs))
+    count = min(count_cores(), len(jobs))
     if count < 2:
         return in_turn(work, jobs, progress)
     own, *others = (jobs[first::count] for first in range(count))
@@ -39,10 +39,10 @@ def over_cores(
     return [shares[place % count][place // count] for place in range(len(jobs))]
 
 
-def _cores() -> int:
+def count_cores() -> int:
     """Elsewhere than on Linux, a fork is unsafe or impossible."""
     if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
+        return min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)
     return 1
 
 
