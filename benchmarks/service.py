@@ -137,7 +137,7 @@ def house(on_share, sensors=30):
 
 def silent_switches(regions=100_000, seconds=30):
     """As `footprint`, for on/off regions that have each spoken once."""
-    with Rig(daemon('[[source]]\nmodel = "score"')) as rig:
+    with Rig(daemon('[[source]]\nmodel = "score"\noff_after = "2s"')) as rig:
         words = b"OFF", b"OFF", b"OFF", b"ON"
         rig.send((f"unflap/r{number}/frame", words[number % 4]) for number in range(regions))
         rig.settle()

@@ -5,7 +5,7 @@ it. So neither a slow disk nor a crash loses one. It is handed over right after 
 sooner, and a crash would leave an alert that nobody was sent. It is then waited for, but only for
 a moment, so that as a rule it is in the file before it is published.
 
-Whatever else moves a region is written within a second. Repeats wait longer, to spare the disk.
+Other events are written within a second. Readings wait longer, since a commit writes whole pages.
 """
 
 import math
@@ -39,7 +39,10 @@ from unflapd.messages import Time
 
 _KEPT = "#history "  # the keys of alerts in the daemon's state
 _MOST_KEPT = 10_000  # alerts
-_NEWS_SPACING, _REPEAT_SPACING = 1.0, 15.0  # seconds between writes
+# Seconds between writes.
+_NEWS_SPACING = 1.0
+_CHANGE_SPACING = 5.0  # of readings that have moved a level
+_REPEAT_SPACING = 15.0
 _QUIET_SPACING = 300.0  # with nothing to write, except that the daemon is still listening
 _MOST_FRAMES = 20_000  # in one piece
 _LARGEST_BACKLOG = 2**24  # bytes
@@ -161,7 +164,9 @@ class Recorder:
         if self._heard and (writing := self.flush()):
             self.writer.wait_briefly(writing)
         spacing = _REPEAT_SPACING if trace.series else _QUIET_SPACING
-        if trace.events or trace.notes or trace.has_moved or self._refusals.are_due(time):
+        if trace.has_moved:
+            spacing = _CHANGE_SPACING
+        if trace.events or trace.notes or self._refusals.are_due(time):
             spacing = _NEWS_SPACING
         is_large = self.engine.stats.frames - self._frames > _MOST_FRAMES
         if is_large or abs(time - self._written_at) >= spacing:
