@@ -179,3 +179,12 @@ def test_frost_is_one_episode_however_the_temperature_wavers(alerts):
     reports = ({"SHT3X-0x45": {"Temperature": value}} for value in degrees)
     traffic = [(300 * n, "tele/greenhouse/SENSOR", report) for n, report in enumerate(reports)]
     assert_episodes(alerts("greenhouse", traffic, 3300)["frost"], (1200, 0.1, 2400, 0.1))
+
+
+def test_motion_alerts_only_while_nobody_is_home(tmp_path):
+    (block,) = [block for block in BLOCKS if "intruder" in block]
+    (tmp_path / "unflap.toml").write_text(block)
+    traffic = zigbee("Hall motion", "occupancy", spans((100, 190), (90_000, 90_090)))
+    traffic += [(0, "home/presence", "home"), (1000, "home/presence", "not_home")]
+    found, refused = play(load_config(tmp_path / "unflap.toml"), traffic, 100_000)
+    assert (found, refused) == ({"intruder": [("active", 90_000), ("idle", 90_150)]}, [])

@@ -67,6 +67,7 @@ def replay(
     With neither, uses the 36 test sequences.
     """
     from unflap import InputError, coverage
+    from unflapd import terminal
     from unflapd.replay.differences import difference
     from unflapd.runtime.publications import Topics
     from unflapd.tools.replay import display
@@ -119,10 +120,17 @@ def replay(
     if history:
         span = loader.start, loader.end, loader.covered
         summary["covered"] = display.coverage_document(*span, asked)
-    before = loader.published if history else None
+    differing = difference(loader.published, loader.alerts, loader.start) if history else None
     if earlier:
-        before = load(Loader(earlier, _models(earlier, bool(broker)), note=lambda _: None)).alerts
-    differing = None if before is None else difference(before, loader.alerts, loader.start)
+        rival = load(Loader(earlier, _models(earlier, bool(broker)), note=lambda _: None))
+        for region in sorted(rival.left_out - loader.left_out):
+            terminal.note(f"{region} is not compared: its grids were not scored as in {against}")
+        left_out = rival.left_out | loader.left_out
+        before, after = (
+            [alert for alert in each.alerts if alert.region not in left_out]
+            for each in (rival, loader)
+        )
+        differing = difference(before, after, loader.start)
     if differing:
         summary["difference"] = display.difference_document(differing)
     if summary["mismatches"]:

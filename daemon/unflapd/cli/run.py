@@ -1,6 +1,7 @@
 """`unflap run` and `unflap check`."""
 
 import math
+from collections import defaultdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -38,8 +39,18 @@ def check(
     from unflapd import service
 
     loaded = configure(config)
-    for feed in service.check(loaded).feeds:
-        typer.echo(f"{feed.input_name(feed.source.topic)}: {_describe(feed)}")
+    regions = defaultdict(list)
+    feeds = service.check(loaded).feeds
+    for feed in feeds:
+        regions[feed.source.template].append(feed)
+    for feed in feeds:
+        is_shared = not feed.source.naming_levels and len(regions[feed.source.template]) > 1
+        does = _describe(feed, feed.counts_frames and not is_shared)
+        typer.echo(f"{feed.input_name(feed.source.topic)}: {does}")
+    for name, own in regions.items():
+        is_shared = len(own) > 1 and not own[0].source.naming_levels
+        if own[0].binary and (is_shared or own[0].source.gathers_inputs):
+            typer.echo(f"Region {name}: {_describe_region(own)}")
     typer.echo("The config is valid.")
     if notify:
         from unflapd.loop import run_loop
@@ -51,13 +62,13 @@ def check(
         raise typer.Exit(1 if any(troubles.values()) else 0)
 
 
-def _describe(feed: "Feed") -> str:
+def _describe(feed: "Feed", counts_frames: bool) -> str:
     """What it does, in the units that it is set in."""
     from unflapd.config.source import CYCLE
 
     source = feed.source
     model = feed.model
-    if feed.counts_frames:
+    if counts_frames:
         return f"counts frames; {model.scorer.kind}, penalty {model.penalty:g}, lag {model.lag}"
     if source.model == CYCLE:
         return f"runs while {feed.phrase(1)}, and learns how long its appliance pauses"
@@ -73,6 +84,14 @@ def _describe(feed: "Feed") -> str:
     if feed.is_score and not source.has_time_settings:
         return f"{does}; a lone number needs a second one, or a minute of standing"
     return f"{does}; {_READINGS[feed.reports]}"
+
+
+def _describe_region(feeds: list["Feed"]) -> str:
+    agree = max(feed.source.agree or 1 for feed in feeds)
+    if agree > 1:
+        return f"active while {agree} inputs are on together, for the longer of their delays"
+    slowest = max(feed.off_after for feed in feeds)
+    return f"active when any input is, and idle when all are off{_lasting(slowest)}"
 
 
 def _when(feed: "Feed", label: int, delay: float) -> str:

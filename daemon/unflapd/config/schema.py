@@ -24,6 +24,7 @@ EMBEDDED = "embedded"
 OWN_TOPICS = (
     "+/alert", "+/state", "+/availability", "+/decision", "rejected", "status", "echo", "marker",
 )  # fmt: skip
+_LEAST_HISTORY = 10_000  # bytes
 
 
 class Broker(Table, frozen=True, kw_only=True):
@@ -141,6 +142,8 @@ class Config(Table, frozen=True, kw_only=True):
     notify: tuple[Notify, ...] = ()
 
     def __post_init__(self) -> None:
+        if self.history_limit < _LEAST_HISTORY:
+            raise InputError(f"history_limit counts bytes, and {self.history_limit} hold nothing")
         for level in self.prefix.split("/"):
             topics.check_name(level)
         if not self.sources:

@@ -18,7 +18,8 @@ def closed_since(inputs: list[TimedInput]) -> float | None:
 
 def look_inside(inputs: list[TimedInput], inside_until: float, now: float) -> float:
     """Until when somebody is behind the closed door, or 0. Ask before an input changes."""
-    if inside_until <= now:
+    has_lost_door = any(input.feed.is_door and not input.counts for input in inputs)
+    if inside_until <= now or has_lost_door:  # it may have been opened meanwhile
         inside_until = 0.0
     closed = closed_since(inputs)
     if closed is None:

@@ -20,6 +20,7 @@ class Lateness:
     away: float = 0.0  # seconds for which the daemon has been away since
     budget: float = 0.0
     overcounted: float = 0.0  # seconds that it has been counted for longer than it stood
+    span: float = 0.0  # the whole budget that the readings came with
     ahead: float = 0.0  # all credit that its region had had by then
 
     def credit(
@@ -48,6 +49,7 @@ class Lateness:
             # What the last burst left over was the time for which its last reading stood.
             spacing = min(spacing, max(self.budget, passed))
             self.budget = max(passed - spacing, 0.0)
+            self.span = passed
             self.overcounted = 0.0
             if outage and not waited and self.budget <= TOGETHER:
                 return 0.0  # this one is fresh, so others may have been missed in the outage
@@ -60,7 +62,7 @@ class Lateness:
 
     def date(self, time: float) -> float:
         """When the last reading was taken, if it came at `time`. Its own time must be plausible."""
-        earliest = time - self.budget - TOGETHER
+        earliest = time - TOGETHER - (self.span if self.budget > TOGETHER else self.budget)
         if self.sent is not None and earliest <= self.sent < time - TOGETHER:
             return self.sent
         return time

@@ -16,6 +16,7 @@ from unflapd.engine.feed import Feed
 _POINTS = 64  # kept of a span, so that a quick sensor does not grow the state
 _DIGITS = 9  # from 60.4 to 65.4 is 5, though not in binary
 _OVERDUE = 3.5  # times the last pause, which allows for two missed reports
+_LONGEST_RHYTHM = 1800.0  # after a longer pause, there was only nothing to report
 _LEFT_BEHIND = 600.0  # by default, a receiver this long silent while others speak has lost track
 
 
@@ -33,7 +34,8 @@ class Rise(msgspec.Struct, gc=False):
     def add(self, feed: Feed, value: float, now: float) -> None:
         past = self.past
         span = feed.source.change_over or 0.0
-        self.overdue = now + (_OVERDUE * (now - past[-1][0]) if past else 0.0)
+        pause = now - past[-1][0] if past else 0.0
+        self.overdue = now + _OVERDUE * min(pause, max(span, _LONGEST_RHYTHM))
         if self.interrupted:
             past.clear()
             self.interrupted = False

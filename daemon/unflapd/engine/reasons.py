@@ -6,8 +6,6 @@ from unflapd.engine.feed import INSTANT, Feed
 from unflapd.engine.inputs import TimedInput
 from unflapd.engine.level import Account, NearMiss
 
-_ROUNDING = 0.01  # of a span: a shorter interruption is not worth a word
-
 
 def of_frames(feed: Feed, label: int, delay: int) -> str:
     """Some of the frames up to a decision may have spoken against it."""
@@ -22,9 +20,14 @@ def of_change(inputs: list[TimedInput], agree: int, account: Account) -> str:
         reason += f" for {say_duration(account.seconds)}"
     if account.had_help:
         return f"{reason}, together with other inputs"
-    if _was_interrupted(account):
-        return f"{reason} out of {say_duration(account.span)}"
-    return reason
+    if not _was_interrupted(account):
+        return reason
+    span = say_duration(account.span)
+    return (
+        f"{reason}, with a brief break"
+        if reason.endswith(f" {span}")
+        else f"{reason} out of {span}"
+    )
 
 
 def of_guess(inputs: list[TimedInput], agree: int, account: Account) -> str:
@@ -43,7 +46,7 @@ def of_near_miss(inputs: list[TimedInput], agree: int, miss: NearMiss) -> str:
 
 
 def _was_interrupted(account: Account) -> bool:
-    return account.span - account.seconds > max(_ROUNDING * account.span, 2 * INSTANT)
+    return account.span - account.seconds > 2 * INSTANT
 
 
 def _subject(inputs: list[TimedInput], agree: int, account: Account) -> str:
@@ -55,7 +58,9 @@ def _subject(inputs: list[TimedInput], agree: int, account: Account) -> str:
         return first.feed.phrase(label, first.on_off)
     for input in inputs:
         if name and input.name == name:
-            return f"{name}: {input.feed.phrase(label, input.on_off)}"
+            phrase = input.feed.phrase(label, input.on_off)
+            field = input.feed.selector.rpartition(".")[2]  # the name has it already
+            return f"{name}: {phrase.removeprefix(f'{field} ')}"
     if label or not first.feed.binary:
         return first.feed.phrase(label, first.on_off)
     if all(input.counts and not input.gave_way for input in inputs):

@@ -153,7 +153,8 @@ class Restoration:
         input = self._registry.new_input(region, route, shape, self._clock)
         if kept.numbering:
             input.numbering = Numbering(*kept.numbering)
-        if (kept.meaning, kept.shape) != (feed.meanings[zone], shape):
+        has_other_unit = kept.unit and feed.unit and kept.unit != feed.unit
+        if (kept.meaning, kept.shape) != (feed.meanings[zone], shape) or has_other_unit:
             return  # its readings mean something else from now on
         _restore_liveness(input, kept.liveness)
         memory = None
@@ -222,7 +223,7 @@ def _restore_reading(input: TimedInput, kept: stored.Reading) -> None:
         input.meter = _meter(kept.meter)
     if late := kept.lateness:
         input.lateness = Lateness(
-            late.sent, late.waited, late.away, late.budget, late.overcounted, late.ahead
+            late.sent, late.waited, late.away, late.budget, late.overcounted, late.span, late.ahead
         )
     if feed.pulses or feed.reports == "samples" or kept.confirmed_at < math.inf:
         input.until = kept.until

@@ -66,14 +66,17 @@ def _input(input: Input, reading: stored.Reading | None, memory: bytes) -> store
     if seen := input.numbering:
         numbering = seen.seq, seen.recent_frames, seen.recent_messages
     meaning = input.feed.meanings[input.zone]
-    return stored.Input(input.topic, meaning, input.shape, liveness, reading, memory, numbering)
+    unit = input.feed.unit
+    return stored.Input(
+        input.topic, meaning, input.shape, liveness, reading, memory, numbering, unit
+    )
 
 
 def _reading(input: TimedInput) -> stored.Reading:
     lateness = None
     if late := input.lateness:
         lateness = stored.Lateness(
-            late.sent, late.waited, late.away, late.budget, late.overcounted, late.ahead
+            late.sent, late.waited, late.away, late.budget, late.overcounted, late.span, late.ahead
         )
     meter = _meter(input.meter) if input.meter else None
     return stored.Reading(

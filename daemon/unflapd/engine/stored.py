@@ -63,6 +63,7 @@ class Lateness(Stored):
     away: float
     budget: float
     overcounted: float
+    span: float
     ahead: float
 
 
@@ -110,6 +111,7 @@ class Input(Stored):
     reading: Reading | None = None
     memory: bytes = b""  # the scorer's
     numbering: tuple[int | None, bytes, bytes] | None = None  # seq, recent frames and messages
+    unit: str = ""  # to which its readings were converted
 
 
 class Row(Stored, tag="frames"):

@@ -421,6 +421,9 @@ class TimedRegion(Region[TimedInput]):
         rates, decider = votes.vote(self.inputs, self.agree, decoder.rested)
         if rates:
             label = side_of(rates)
+            is_clearing = label == idle and not is_idle and self.feeds[0].binary
+            if is_clearing and len(self.feeds) > 1 == self.agree:
+                rates = votes.no_quicker_than_slowest(rates, self.inputs, self.feeds)
         else:  # a lone sample that waits for a second one still speaks
             rates = self.still
             label = decider.side if decider and decider.standing is None else NO_LABEL

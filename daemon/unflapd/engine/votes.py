@@ -49,6 +49,14 @@ def vote(inputs: list[TimedInput], agree: int, rested: int) -> Vote:
     return _mean([input for input in inputs if input.counts], rested)
 
 
+def no_quicker_than_slowest(rates: Rates, inputs: list[TimedInput], feeds: list[Feed]) -> Rates:
+    """For a region that is clearing. Its delay is not lost with the sensor that has it."""
+    gone = {input.feed for input in inputs if input.gave_way and input.is_on}
+    delays = [feed.off_after for feed in feeds if feed not in gone and feed.off_after < math.inf]
+    slowest = max(delays, default=0.0)
+    return (0.0, 1 / slowest) if slowest and rates[1] > 1 / slowest else rates
+
+
 def _nth_highest(inputs: list[TimedInput], agree: int, rested: int) -> Vote:
     opinions: list[tuple[float, TimedInput | None]] = []
     for input in inputs:

@@ -9,6 +9,7 @@ The upper half of a `key` is the row's part, so a part is a range of rows and ne
 """
 
 import contextlib
+import math
 import os
 import shutil
 import sqlite3
@@ -35,6 +36,7 @@ FIRST_PART = 2**26  # imported parts come before it
 _PAGE = 512  # a commit writes each page that it touches whole
 _LONGEST_LOG = 2**22
 _SPARE_DISK = 2**27  # with less free than this, the history stops growing
+_CHECK_SPACING = 10.0
 _TRUSTED = 86400.0  # seconds of running, after which the system's time is believed
 
 _SCHEMA = f"""
@@ -114,6 +116,7 @@ class Database:
         self._keep = keep
         self._limit = limit
         self._channels: dict[Channel, int] = {}  # that the open part has used
+        self._checked_at = -math.inf
         if path:
             os.close(os.open(path, os.O_CREAT, 0o600))
         self._connection = sqlite3.connect(path or ":memory:", isolation_level=None, timeout=1)
@@ -184,6 +187,9 @@ class Database:
     def append(self, trace: Trace, events: list[EventRow], time: float, clock: float) -> None:
         """The trace's series and notes, up to that moment."""
         self._check_room()
+        if abs(time - self._checked_at) >= _CHECK_SPACING:
+            self._checked_at = time
+            self._check_file()
         series = {}
         with self.transaction():
             for channel, rows in trace.series.items():
@@ -192,6 +198,14 @@ class Database:
             piece = compress((series, notes))
             self._execute("INSERT INTO recent VALUES (NULL, ?, ?, ?)", (time, clock, piece))
             self._append_events(events)
+
+    def _check_file(self) -> None:
+        """Its own connection has the pages in memory, and would go on writing to a ruin."""
+        if self._path:
+            address = f"{self._path.absolute().as_uri()}?mode=ro"
+            with contextlib.closing(sqlite3.connect(address, uri=True, timeout=1)) as reader:
+                for table in ("parts", "recent", "channels", "blocks", "events", "labels"):
+                    reader.execute(f"SELECT max(rowid) FROM {table}").fetchone()
 
     def add_missing(self, alerts: Iterable[EventRow]) -> None:
         """Those of these alerts that it does not have."""

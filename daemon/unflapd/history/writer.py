@@ -91,7 +91,9 @@ class Writer:
             if self.failed:
                 raise OSError("it cannot be written just now")
             future.set_result(work(self._database or self._open()))
-            self._has_complained = False
+            if self._has_complained:
+                self._has_complained = False
+                log.info("the history is written again", file=str(self.path))
         except Exception as error:
             self._give_up(error)
             future.set_exception(OSError(str(error)))

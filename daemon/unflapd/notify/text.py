@@ -39,7 +39,7 @@ class _Values(dict[str, str]):
 
 def describe_outage(name: str, since: float) -> tuple[str, str]:
     title = f"{plain(name)} is offline"
-    return title, f"{title}: no usable reading has come since {local_time(since)}."
+    return title, f"{title} since {local_time(since)}."
 
 
 def plain(text: str) -> str:

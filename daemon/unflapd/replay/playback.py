@@ -23,6 +23,7 @@ from unflapd.messages import Frames, Mark, Time
 Report = Callable[[float], None]  # takes the share that has been played
 
 _LEAD_IN = 3600.0
+_NOTABLE_GAP = 10.0  # seconds in which the daemon listened and the history did not
 _COLD_LEAD_IN = 86400.0  # without a snapshot
 
 
@@ -83,7 +84,13 @@ class Playback:
         known = [part for part in parts if part.settings]
         changes = [new.start for old, new in pairwise(known) if old.settings != new.settings]
         if changes and changes[-1] > self.start:
-            self.notes.append(f"alerts until {local_time(changes[-1])} came from other settings")
+            self.notes.append(
+                f"alerts until {local_time(changes[-1])} came from other settings or versions"
+            )
+        for old, new in pairwise(parts):
+            if new.start_clock - old.end_clock > _NOTABLE_GAP and new.start > self.start:
+                gap = f"from {local_time(old.end)} to {local_time(new.start)}"
+                self.notes.append(f"nothing was recorded {gap}, so alerts may differ after that")
 
     def _find_targets(self, sources: Sources) -> dict[Channel, Target]:
         targets = {}

@@ -31,15 +31,21 @@ class Table:
         self._feed = feed
         self._counts: Counter[str] = Counter()
         self._last_frames: dict[str, Reading] = {}  # held back, as each may end its sequence
+        self._backwards: defaultdict[str, list[Chunk]] = defaultdict(list)
         self._timed: list[tuple[Target, Frames, Floats]] = []
 
     def items(self, recorded: Iterable[Item | Chunk]) -> Iterator[Item]:
         """All but the rows of a table passes as it is."""
         for item in recorded:
-            if isinstance(item, Chunk):
-                yield from self._take(item)
-            else:
+            if not isinstance(item, Chunk):
                 yield item
+            elif self._runs_backwards(item):
+                self._backwards[item.region].append(item)
+            else:
+                yield from self._take(item)
+        for chunks in self._backwards.values():
+            for chunk in reversed(chunks):
+                yield from self._take(_reversed(chunk))
         for device, reading in self._last_frames.items():
             mark = reading.frames.marks[0] if reading.frames.marks else UNMARKED
             if not mark.end:
@@ -48,6 +54,14 @@ class Table:
             yield reading
         if self._timed:
             yield from _in_order_of_time(self._timed)
+
+    def _runs_backwards(self, chunk: Chunk) -> bool:
+        """Many exports put the newest row first. A region's first rows tell."""
+        if chunk.region in self._backwards:
+            return True
+        if chunk.times is None or chunk.region in self._counts:
+            return False
+        return bool(chunk.times[0] > chunk.times[-1] and (np.diff(chunk.times) <= 0).all())
 
     def _take(self, chunk: Chunk) -> Iterator[Reading]:
         device, frames, labels, times = chunk
@@ -95,6 +109,14 @@ def _in_order_of_time(chunks: list[tuple[Target, Frames, Floats]]) -> Iterator[R
             reading = Frames(frames.values[row : row + 1], marks, frames.on_off)
             yield Reading(target, reading, time, time - origin)
     yield End(wait_from=times.item(order[-1]))
+
+
+def _reversed(chunk: Chunk) -> Chunk:
+    region, frames, labels, times = chunk
+    backwards = slice(None, None, -1)
+    labels = None if labels is None else labels[backwards]
+    times = None if times is None else times[backwards]
+    return Chunk(region, _part(frames, backwards), labels, times)
 
 
 def _part(frames: Frames, part: slice) -> Frames:

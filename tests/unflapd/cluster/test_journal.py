@@ -123,8 +123,8 @@ async def test_a_missing_entry_is_refused(link):
 
 
 async def test_a_newer_format_is_refused_and_left_alone(link):
-    await link.js.publish("state.0", msgspec.msgpack.encode([3, {"anything": "else"}]))
-    with pytest.raises(InputError, match="format 3; upgrade"):
+    await link.js.publish("state.0", msgspec.msgpack.encode([4, {"anything": "else"}]))
+    with pytest.raises(InputError, match="format 4; upgrade"):
         await claimed(link)
     assert (await link.js.stream_info("state")).state.messages == 1
 

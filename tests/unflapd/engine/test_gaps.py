@@ -285,3 +285,13 @@ def test_a_step_of_the_systems_time_is_no_time_that_has_passed():
     assert (alert.reason, alert.decided - alert.time) == ("on for 1 min", 60)
     assert (alert.muted, alert.lasted) == (True, 2)
     assert bench.engine.regions["a"].online
+
+
+def test_readings_that_are_uploaded_each_hour_are_dated_by_their_own_times():
+    bench = Bench(source(threshold=8, on_after="10m", off_after="5m"))
+    for hour in range(3):
+        bench.clock = (hour + 1) * HOUR
+        for minute in range(60 * hour, 60 * hour + 60):
+            reading = {"score": 12 if 130 <= minute < 150 else 4, "ts": EPOCH + 60 * minute}
+            bench.send(reading, every=0)
+    assert [(alert.time - EPOCH) / 60 for alert in bench.of(Alert)] == [130, 150]

@@ -202,3 +202,29 @@ def test_the_hysteresis_of_classes_is_in_the_units_of_their_readings():
     bench = Bench(classes(scale=20.0, hysteresis=3.0)).send([-50, -48, -90]).wait(600)
     assert bench.alerts == []
     assert bench.send([-50, -46, -90]).wait(600).alerts == ["walk"]
+
+
+@pytest.mark.parametrize("before", [[], [("OFF", "pir"), ("offline", "up")]])
+def test_a_room_keeps_its_delay_while_the_sensor_that_has_it_is_unheard_or_lost(before):
+    motion = source(topic="pir", region="r", off_after="2m", availability_topic="up")
+    bench = Bench(motion, source(topic="radar", region="r", on_after="2s"))
+    for payload, topic in before:
+        bench.send(payload, topic=topic, every=0)
+    bench.send("ON", "OFF", "ON", "OFF", topic="radar", every=20).wait(600)
+    assert bench.decided == [("active", 22), ("idle", 200)]
+
+
+def test_a_door_that_was_lost_together_with_the_sensor_keeps_nobody():
+    door = source(topic="door", region="r", role="door", availability_topic="bridge")
+    bench = Bench(
+        door, source(topic="pir", region="r", off_after="2m", availability_topic="bridge")
+    )
+    bench.send("OFF", topic="door").wait(60).send("ON", "OFF", topic="pir")
+    bench.send("offline", "online", topic="bridge", every=600)
+    assert bench.send("OFF", topic="door").send("OFF", topic="pir").alerts == ["active"]
+    assert bench.wait(125).alerts == ["active", "idle"]
+
+
+def test_a_rise_after_hours_of_nothing_does_not_stand_for_days():
+    bench = Bench(source(change_over="5m", threshold=5)).send(50, 60, every=6 * 3600)
+    assert bench.wait(2 * 3600).alerts == ["active", "idle"]

@@ -75,7 +75,10 @@ def by_the_rules(delays, agree, script):
                 rates.append(strength / (off if active else min(off, longest_on)))
         if level == active:
             left = each.time
-        level += sorted(rates)[-agree] * (end - each.clock)
+        rate = sorted(rates)[-agree]
+        if active and agree == 1:
+            rate = max(rate, -1 / longest_off)
+        level += rate * (end - each.clock)
         level = min(max(level, 0), 1)
         level = round(level) if abs(level - round(level)) < 1e-9 else level
         if level == 1 - active:

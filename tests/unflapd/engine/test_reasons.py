@@ -28,7 +28,7 @@ def test_it_tells_two_fields_of_one_topic_apart():
         source(topic="hub", region="r", field=name, on_after="5s") for name in ("pir", "radar")
     ]
     bench = Bench(*fields).send({"pir": False, "radar": True}, topic="hub").wait(10)
-    assert reasons(bench) == ["hub (radar): radar on for 5 s"]
+    assert reasons(bench) == ["hub (radar): on for 5 s"]
 
 
 def test_it_names_the_input_whose_limit_decided():
@@ -43,3 +43,9 @@ def test_it_says_when_another_input_did_part_of_the_work():
     bench = Bench(*inputs).send("ON", topic="a").send("ON", topic="b", every=6)
     bench.send("OFF", topic="a", every=0).wait(60)
     assert reasons(bench) == ["b: on for 4 s, together with other inputs"]
+
+
+def test_a_break_that_the_rounding_would_hide_is_named():
+    bench = Bench(source(on_after="10s", off_after="2h")).send("ON").send("OFF", every=60)
+    bench.send("ON", every=60).send("OFF", every=0.01).wait(3 * 3600)
+    assert reasons(bench)[-1] == "off for 2 h, with a brief break"

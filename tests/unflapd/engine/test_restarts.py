@@ -116,3 +116,10 @@ def test_a_held_value_outlasts_new_settings_but_not_a_new_meaning():
     frames = bench.engine.regions["a"].frames
     bench.restart(source(field="amps", threshold=10.0, on_after="1s")).wait(5)
     assert bench.engine.regions["a"].frames == frames
+
+
+def test_a_reading_is_not_taken_for_one_in_a_new_unit():
+    bench = Bench(source(unit="W", threshold=1000, on_after="1s")).send("500 W")
+    bench.restart(source(unit="kW", threshold=1, on_after="1s")).wait(60)
+    assert bench.alerts == []
+    assert bench.send("1500 W").wait(1).alerts == ["active"]

@@ -4,6 +4,7 @@ import contextlib
 import random
 import shutil
 import sqlite3
+import subprocess
 import threading
 from concurrent.futures import Future
 
@@ -176,6 +177,15 @@ def test_a_damaged_file_is_named_then_set_aside_and_no_later_alert_is_lost(house
     house.start()
     assert wash_slowly(house.written(), 2).listed() == ids(house.alerts[4:])
     assert (house.folder / "damaged-history.db").read_bytes() == damaged
+
+
+def test_damage_under_a_running_daemon_is_noticed_without_a_restart(houses):
+    house = wash(houses(), 2).written()
+    house.recorder.writer.submit(Database.sync).result()
+    ruin = f"dd if=/dev/zero of={house.database} bs=512 seek=1 count=30 conv=notrunc status=none"
+    subprocess.run(ruin.split(), check=True)  # closing it here would drop this process's locks
+    assert wash_slowly(house, 2).listed() == ids(house.alerts[4:])
+    assert (house.folder / "damaged-history.db").exists()
 
 
 async def test_labels_are_rescued_from_a_damaged_file(washer):

@@ -77,3 +77,16 @@ def test_a_table_that_the_engine_refuses_is_an_error_with_the_cause(command, opt
     (line,) = ran.err.splitlines()
     assert "a.npz" in line
     assert cause in line
+
+
+@pytest.mark.parametrize("settings", ["", "--set off_after=3s"])
+def test_the_newest_row_may_come_first(settings):
+    scores = np.repeat(np.tile([0.1, 0.9, 0.2], 500), 7)
+    rows = [f"{START + at},{score},{int(score > 0.5)}" for at, score in enumerate(scores)]
+    published = []
+    for order in (1, -1):
+        Path("a.csv").write_text("\n".join(["time,score,label", *rows[::order]]))
+        figures = unflap(f"replay a.csv --json --published p.jsonl {settings}").json()
+        published.append((figures, Path("p.jsonl").read_text()))
+    assert published[0] == published[1]
+    assert figures["online"]["event_f1"] == 1

@@ -145,6 +145,8 @@ def show_alerts(alerts: Sequence[Alert], timed: bool) -> None:
     show(f"{counted(len(alerts), 'alert')}{first}{':' if alerts else '.'}\n")
     if alerts:
         shown = table("region", "state", *(("decided", "reason") if timed else ("frame",)), left=4)
+        if timed:  # regions that count frames raise theirs in batches
+            alerts = sorted(alerts, key=lambda alert: alert.decided)
         for alert in alerts[:_SHOWN_ALERTS]:
             reason = [alert.reason] if timed else []
             shown.add_row(

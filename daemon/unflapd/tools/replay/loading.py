@@ -50,6 +50,7 @@ class Loader:
     columns: tuple[str, ...] | None = None
     # From the history. These and `alerts` begin somewhat before `start`.
     published: list[Alert] = field(default_factory=list)
+    left_out: set[str] = field(default_factory=set)  # regions that it cannot replay
     start: float = -math.inf
     end: float = -math.inf
     covered: float = 0.0  # seconds between the two in which it was recorded
@@ -145,6 +146,7 @@ class Loader:
         recorded.label = labelling.by_marks(history, playback, regions, self.names)
         self._gather(trace, _since(trace.events, playback.start), recorded.tracks(trace))
         self.published += published
+        self.left_out |= playback.left_out
         self.start = max(self.start, playback.start)
         self.end = max(self.end, min(playback.parts[-1].end, time.time()))
         self.covered = max(self.covered, playback.covered)

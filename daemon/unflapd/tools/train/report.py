@@ -72,7 +72,10 @@ def tuned(tuning: Tuning, subject: Subject, pasted: Summary, out: Path | None) -
     if out:
         show(f"\nWrote {out}. Use it with --model, or as `model` in a [[source]].")
     if pasted:
-        show("\nFor your [[source]]:")
+        fitted = tuning.choices[DECODER].fitted.measures
+        figures = f"event F1 {fitted.event_f1:.3f} and accuracy {fitted.accuracy:.4f}"
+        show(f"\nOn all of these recordings, the settings below give {figures}.")
+        show("For your [[source]]:")
         for line in _paste(tuning, subject.source, pasted):
             show(f"    {line}")
 
