@@ -10,7 +10,7 @@ from unflap.decoding.decoder import Decoder
 from unflap.decoding.timed import Change, TimedDecoder
 from unflap.decoding.transitions import as_floats
 from unflap.errors import InputError
-from unflap.evidence import NO_LABEL, fill_evidence, fill_rates
+from unflap.evidence import NO_LABEL, fill_evidence, fill_rates, strength
 from unflap.stabilizing.settings import (
     Markov,
     Settings,
@@ -66,10 +66,15 @@ class Stabilizer:
         if decoder := self._timed_decoder:
             if self._log:
                 numbers = from_logs(np.array([numbers]))[0].tolist()
-            changes = decoder.reach(clock)
-            fill_evidence(numbers, self._weighing, self._evidence)
-            fill_rates(self._evidence, self._delays, decoder.rested, self._rates)
-            changes += decoder.push(tuple(self._rates), stamp)
+            changes = decoder.reach(clock) if decoder.due <= clock else []
+            worth = strength(numbers[0], self._weighing) if self._width == 1 else math.nan
+            if worth != self._worth or decoder.rested != self._rested:  # most scores say the same
+                changes += decoder.reach(clock)
+                self._worth = worth
+                self._rested = decoder.rested
+                fill_evidence(numbers, self._weighing, self._evidence)
+                fill_rates(self._evidence, self._delays, decoder.rested, self._rates)
+                changes += decoder.push(tuple(self._rates), stamp)
             until = clock if self._timed and self._by_clock else clock + 1
             return self._settle(decoder, changes, until)
         return self._update_markov(numbers, stamp) if numbers else self.label
@@ -121,6 +126,9 @@ class Stabilizer:
             self._timed_decoder = TimedDecoder.start(len(labels), idle)
             self._evidence = [0.0] * len(labels)
             self._rates = [0.0] * len(labels)
+            # What the rates were last worked out from.
+            self._worth = math.nan
+            self._rested = idle
             self.label = labels[max(idle, 0)]
             self._guessing = idle == NO_LABEL
         self._labels, self._width = labels, width
