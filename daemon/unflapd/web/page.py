@@ -25,8 +25,7 @@ def live_page() -> str:
 
 def write_report(document: Mapping[str, object], path: Path) -> None:
     """`document` has a title, a summary, a timeline for each region, pictures and findings."""
-    content = msgspec.json.encode(document)
-    data = _base64(gzip.compress(content, 4, mtime=0))
+    data = _base64(gzip.compress(msgspec.json.encode(document), 4, mtime=0))
     page = _render("report", _read(*_VIEWER, "report.js"), "connect-src 'none'", data)
     path.write_text(page, "utf-8")
 

@@ -47,6 +47,9 @@ class Stabilizer:
         self._origin: Any = None
         self._clock = 0.0
         self._timed_decoder: TimedDecoder | None = None
+        # What the rates were last worked out from.
+        self._worth = math.nan
+        self._rested = NO_LABEL
         self.label: Any = self._labels[0]
         self.changes: list[LabelChange] = []
 
@@ -126,9 +129,6 @@ class Stabilizer:
             self._timed_decoder = TimedDecoder.start(len(labels), idle)
             self._evidence = [0.0] * len(labels)
             self._rates = [0.0] * len(labels)
-            # What the rates were last worked out from.
-            self._worth = math.nan
-            self._rested = idle
             self.label = labels[max(idle, 0)]
             self._guessing = idle == NO_LABEL
         self._labels, self._width = labels, width

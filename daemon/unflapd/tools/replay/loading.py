@@ -132,6 +132,8 @@ class Loader:
         with seldom_collecting(), terminal.progress("replaying the history") as report:
             recorded = Recorded(self.config, self.models, playback.items(report=report))
 
+            # A forked core only reads, inside the transaction that this process holds open. So it
+            # sees the same history, and takes and drops no lock.
             def shared(share: Share) -> Iterable[Item]:
                 def watch(_: float) -> None:
                     share.is_sound &= not history.complaints  # another core cannot tell of them
