@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.unflapd.test_release_1 import CONFIG as UPGRADED_CONFIG
 from unflap import InputError
 from unflapd.cluster.partitioning import to_subject, to_topic
 from unflapd.cluster.plan import Plan
@@ -123,7 +124,7 @@ def test_an_impossible_share_is_refused(plan, index, workers):
 
 
 def test_a_cluster_that_was_set_up_for_the_first_release_keeps_its_mappings(plan):
-    made = plan((RELEASE / "unflap.toml").read_text(), SERVERS + "\npartitions = 1")
+    made = plan(UPGRADED_CONFIG, SERVERS + "\npartitions = 1")
     assert made.server_config() + "\n" == (RELEASE / "cluster" / "unflap.conf").read_text()
     mixed = plan(source("a/{region}") + source("door", region="hall")).server_config()
     assert '"a.*": "unflap.in.{{partition(16,1)}}.a.{{wildcard(1)}}"' in mixed
