@@ -136,7 +136,6 @@ class Trace:
         self.notes: list[tuple[int, Note]] = []  # each with its order
         self.events: list[Event] = []
         self.runs: list[FrameRun | TimedRun] = []
-        self.has_moved = False  # a level has
         # Once it has ended.
         self.feeds: list[Feed] = []
         self.stats = Stats()
@@ -168,7 +167,6 @@ class Trace:
         part.series, self.series = self.series, part.series
         part.notes, self.notes = self.notes, part.notes
         part.events, self.events = self.events, part.events
-        self.has_moved = False
         return part
 
     def extend(self, later: "Trace") -> None:

@@ -97,7 +97,6 @@ class Tracer:
             level += slope * (now - decoder.clock) if now > decoder.clock else 0.0
         row = _pack_level(0, time, now, 0.0, math.nan, math.nan, 0, level, slope)
         self.trace.series[self._level] += row
-        self.trace.has_moved = True
 
     def add_changes(self, changes: list[Change]) -> None:
         if self._run:

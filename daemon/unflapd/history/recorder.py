@@ -41,8 +41,7 @@ _KEPT = "#history "  # the keys of alerts in the daemon's state
 _MOST_KEPT = 10_000  # alerts
 # Seconds between writes.
 _NEWS_SPACING = 1.0
-_CHANGE_SPACING = 5.0  # of readings that have moved a level
-_REPEAT_SPACING = 15.0
+_READING_SPACING = 15.0
 _QUIET_SPACING = 300.0  # with nothing to write, except that the daemon is still listening
 _MOST_FRAMES = 20_000  # in one piece
 _LARGEST_BACKLOG = 2**24  # bytes
@@ -163,9 +162,7 @@ class Recorder:
         trace = self.trace
         if self._heard and (writing := self.flush()):
             self.writer.wait_briefly(writing)
-        spacing = _REPEAT_SPACING if trace.series else _QUIET_SPACING
-        if trace.has_moved:
-            spacing = _CHANGE_SPACING
+        spacing = _READING_SPACING if trace.series else _QUIET_SPACING
         if trace.events or trace.notes or self._refusals.are_due(time):
             spacing = _NEWS_SPACING
         is_large = self.engine.stats.frames - self._frames > _MOST_FRAMES

@@ -23,7 +23,7 @@ from unflapd.messages import Frames, Mark, Time
 Report = Callable[[float], None]  # takes the share that has been played
 
 _LEAD_IN = 3600.0
-_NOTABLE_GAP = 10.0  # seconds in which the daemon listened and the history did not
+_NOTABLE_GAP = 2.0  # seconds in which the daemon listened and the history did not
 _COLD_LEAD_IN = 86400.0  # without a snapshot
 
 

@@ -12,6 +12,7 @@ memory, and begins a new log.
 """
 
 import contextlib
+import math
 import os
 import sqlite3
 import struct
@@ -49,6 +50,7 @@ _NOTHING = Changes()
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Changes).decode
 _sync = getattr(os, "fdatasync", os.fsync)
+_WITNESS_SPACING = 300.0  # seconds; each write costs a page of its own
 
 
 class StoreError(OSError):
@@ -59,9 +61,10 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self.folder, self.path = folder, folder / "state.db"
         self._log_path = folder / "state.log"
-        # A damaged log looks like a short one. So the number of the last commit that reached
+        # A damaged log looks like a short one. So the number of a recent commit that reached
         # the disk is kept beside it.
         self._witness_path = folder / "state.synced"
+        self._witnessed = -math.inf
         self.last_written = time.time()  # by an earlier process
         self._lock = FileLock(folder / "lock", timeout=1)
         self._files = contextlib.ExitStack()
@@ -112,8 +115,10 @@ class Store:
                 raise OSError("it must be written again first")
             covered = self._number
             _sync(self._log)
-            self._witness.seek(0)
-            self._witness.write(covered.to_bytes(8))
+            if time.monotonic() - self._witnessed >= _WITNESS_SPACING:
+                self._witnessed = time.monotonic()
+                self._witness.seek(0)
+                self._witness.write(covered.to_bytes(8))
         except (OSError, ValueError) as error:  # the second, if the files were closed meanwhile
             self._trusted = False
             raise StoreError(f"cannot sync the state in {self.folder}: {error}") from None
