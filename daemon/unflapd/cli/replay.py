@@ -120,7 +120,7 @@ def replay(
     if history:
         span = loader.start, loader.end, loader.covered
         summary["covered"] = display.coverage_document(*span, asked)
-    differing = difference(loader.published, loader.alerts, loader.start) if history else None
+    differing = None
     if earlier:
         rival = load(Loader(earlier, _models(earlier, bool(broker)), note=lambda _: None))
         for region in sorted(rival.left_out - loader.left_out):
@@ -131,6 +131,8 @@ def replay(
             for each in (rival, loader)
         )
         differing = difference(before, after, loader.start)
+    elif history:
+        differing = difference(loader.published, loader.alerts, loader.start)
     if differing:
         summary["difference"] = display.difference_document(differing)
     if summary["mismatches"]:

@@ -44,11 +44,11 @@ def check(
     for feed in feeds:
         regions[feed.source.template].append(feed)
     for feed in feeds:
-        is_shared = not feed.source.naming_levels and len(regions[feed.source.template]) > 1
+        is_shared = _is_shared(feed, regions)
         does = _describe(feed, feed.counts_frames and not is_shared)
         typer.echo(f"{feed.input_name(feed.source.topic)}: {does}")
     for name, own in regions.items():
-        is_shared = len(own) > 1 and not own[0].source.naming_levels
+        is_shared = _is_shared(own[0], regions)
         if own[0].binary and (is_shared or own[0].source.gathers_inputs):
             typer.echo(f"Region {name}: {_describe_region(own)}")
     typer.echo("The config is valid.")
@@ -60,6 +60,11 @@ def check(
         for name, trouble in troubles.items():
             typer.echo(f"{name}: {trouble or 'sent'}")
         raise typer.Exit(1 if any(troubles.values()) else 0)
+
+
+def _is_shared(feed: "Feed", regions: dict[str, list["Feed"]]) -> bool:
+    """Whether it names its region outright, and another source does too."""
+    return not feed.source.naming_levels and len(regions[feed.source.template]) > 1
 
 
 def _describe(feed: "Feed", counts_frames: bool) -> str:

@@ -36,6 +36,11 @@ def states_key(labels: Sequence[str], state_labels: Sequence[int]) -> str:
     return fingerprint([labels, state_labels])[:_KEY_LENGTH]
 
 
+def input_name(topic: str, selector: str) -> str:
+    """It tells two fields of one topic apart."""
+    return f"{topic} ({selector})" if selector else topic
+
+
 class Feed:
     def __init__(self, index: int, source: Source, model: Model, counts_frames: bool) -> None:
         """`counts_frames` holds for the regions that have no other source."""
@@ -105,8 +110,7 @@ class Feed:
         return False
 
     def input_name(self, topic: str) -> str:
-        """It tells two fields of one topic apart."""
-        return f"{topic} ({self.selector})" if self.selector else topic
+        return input_name(topic, self.selector)
 
     # Its frames.
 

@@ -66,6 +66,10 @@ class Input:
     def name(self) -> str:
         return self.feed.input_name(self.topic)
 
+    def trouble(self, clock: float) -> str:
+        """Why it is not live, or nothing if it is."""
+        return "" if self.health is LIVE else self.liveness.explain(clock)
+
     def check(self, clock: float) -> None:
         self.health, self.counts, self.check_at = self.liveness.check(clock)
         if self.health is not LIVE:

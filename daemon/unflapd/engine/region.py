@@ -331,7 +331,6 @@ class Region(ABC, Generic[OwnInput]):
     def view_inputs(self, clock: float) -> list[InputView]:
         views = []
         for input in self.inputs:
-            reason = "" if input.health is LIVE else input.liveness.explain(clock)
             views.append(
                 InputView(
                     input.name,
@@ -341,7 +340,7 @@ class Region(ABC, Generic[OwnInput]):
                     input.shape,
                     input.liveness.heard,
                     input.health,
-                    reason,
+                    input.trouble(clock),
                     self.learnt(input),
                 )
             )

@@ -363,8 +363,7 @@ class TimedRegion(Region[TimedInput]):
                 self.emit(self._health(input, time, clock))
 
     def _health(self, input: TimedInput, time: float, clock: float) -> InputHealth:
-        reason = "" if input.health is LIVE else input.liveness.explain(clock)
-        return InputHealth(self.name, input.name, input.health, time, reason)
+        return InputHealth(self.name, input.name, input.health, time, input.trouble(clock))
 
     def _decode(self, time: float, clock: float, now: float, mark: Mark, dated: float) -> None:
         """Begin a new stretch at the inputs' present vote. What begins now is dated to `dated`."""

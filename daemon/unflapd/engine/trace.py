@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 
 from unflap.arrays import Floats, Shape
 from unflapd.engine.events import Alert, Event
-from unflapd.engine.feed import Feed
+from unflapd.engine.feed import Feed, input_name
 from unflapd.engine.items import Note
 from unflapd.engine.stats import Stats
 
@@ -81,6 +81,10 @@ class Channel(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     selector: str = ""  # the part of the payload that was read
     scoring: str = ""  # `Feed.scoring`, of the evidence
     shape: Shape = ()  # of the frames
+
+    @property
+    def input_name(self) -> str:
+        return input_name(self.topic, self.selector)
 
     @property
     def width(self) -> int:

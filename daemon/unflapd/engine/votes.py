@@ -10,6 +10,7 @@ from operator import itemgetter
 
 from unflap.decoding.timed import Rates
 from unflap.evidence import Delays
+from unflapd.config.source import CYCLE
 from unflapd.engine.cycle import PATIENCE, START, Cycle
 from unflapd.engine.feed import Feed
 from unflapd.engine.inputs import OFF, TimedInput, cached_rates
@@ -24,17 +25,18 @@ def set_delays(inputs: list[TimedInput], feeds: list[Feed]) -> None:
     on_delays = []
     off_delays = []
     for feed in feeds:
-        is_cycle = feed.source.model == "cycle"
+        is_cycle = feed.source.model == CYCLE
         on_delays.append(max(feed.on_after, START) if is_cycle else feed.on_after)
         off_delays.append(PATIENCE if is_cycle else feed.off_after)
     # An input that never starts the region must not make the others' flickers add up.
     longest_on = max(filter(math.isfinite, on_delays), default=math.inf)
+    longest_off = max(off_delays)
     for input in inputs:
         feed = input.feed
         if isinstance(input.meter, Cycle):
             input.delays = input.meter.delays(feed)
             continue
-        delays = Delays.net(feed.on_after, feed.off_after, feed.idle, longest_on, max(off_delays))
+        delays = Delays.net(feed.on_after, feed.off_after, feed.idle, longest_on, longest_off)
         if feed.pulses and 0 < feed.on_after < math.inf:  # it counts triggers
             delays = delays._replace(forget_after=feed.off_after)
         input.delays = delays

@@ -46,11 +46,6 @@ class _Input(NamedTuple):
     feed: Feed | None  # None if its source has left the config
     line: Line
 
-    @property
-    def name(self) -> str:
-        topic, selector = self.channel.topic, self.channel.selector
-        return f"{topic} ({selector})" if selector else topic
-
 
 class Drawing:
     def __init__(
@@ -91,7 +86,7 @@ class Drawing:
             return
         input = self._input(channel)
         if (rows["flags"] & Flag.ON_OFF).any():
-            self._switches.add(input.name)
+            self._switches.add(channel.input_name)
         input.line.add(series.reading_points(channel, rows))
         if not channel.timed and len(channel.labels) == 2:
             self._add_frame_levels(input, rows[~np.isnan(rows["level"])])
@@ -203,15 +198,15 @@ class Drawing:
         """Its threshold is today's."""
         channel, feed, line = input
         kind: str = "label" if channel.kind == "evidence" and channel.width > 2 else channel.kind
-        if kind == "number" and input.name in self._switches:
+        if kind == "number" and channel.input_name in self._switches:
             kind = "on_off"
         threshold = 0.0 if kind == "evidence" else None
         # With `change_over`, the threshold is for the rise and not for the reading.
         if kind == "number" and feed and feed.is_score and not feed.source.change_over:
             threshold = feed.weighing.threshold
-        silences = self._silences.get(input.name)
+        silences = self._silences.get(channel.input_name)
         return line.document() | {
-            "name": input.name,
+            "name": channel.input_name,
             "source": feed and feed.index,
             "kind": kind,
             "unit": feed.unit if feed and kind == "number" else "",
