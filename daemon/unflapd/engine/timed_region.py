@@ -22,7 +22,7 @@ from unflapd.engine.inputs import PULSE, TimedInput, value_of
 from unflapd.engine.items import Arrival
 from unflapd.engine.lateness import Lateness
 from unflapd.engine.level import NO_CAUSE, Cause, Decision, Level, Outcome
-from unflapd.engine.liveness import GRACE, LONG_ABSENCE
+from unflapd.engine.liveness import LONG_ABSENCE
 from unflapd.engine.meters import Rise
 from unflapd.engine.output import MOST_TURNED, Output
 from unflapd.engine.region import Region
@@ -213,7 +213,7 @@ class TimedRegion(Region[TimedInput]):
         if not offline:
             liveness.offline_since = math.inf
         elif liveness.offline_since == math.inf:  # a bridge may repeat a reading from its cache
-            liveness.offline_since = arrival.clock - GRACE
+            liveness.offline_since = -math.inf
             input.check_at = -math.inf
         if not turned:
             return

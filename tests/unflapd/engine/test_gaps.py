@@ -295,3 +295,9 @@ def test_readings_that_are_uploaded_each_hour_are_dated_by_their_own_times():
             reading = {"score": 12 if 130 <= minute < 150 else 4, "ts": EPOCH + 60 * minute}
             bench.send(reading, every=0)
     assert [(alert.time - EPOCH) / 60 for alert in bench.of(Alert)] == [130, 150]
+
+
+def test_a_first_reading_of_an_offline_device_counts_at_no_clock():
+    for milliseconds in range(1, 100):
+        bench = plug().send("offline", topic="up", every=milliseconds / 1000)
+        assert bench.send("ON", retained=True, every=0).wait(60).alerts == []
