@@ -26,7 +26,7 @@ RUNNING_WATTS = 8.0  # the default threshold of `cycle`
 # The two ways to say how steady a region is: in seconds, or in frames.
 DELAYS = ("on_after", "off_after", "hysteresis")
 FRAME_SETTINGS = ("penalty", "lag")
-TIME_SETTINGS = (*DELAYS, "reports", "role", "change_over")
+TIME_SETTINGS = (*DELAYS, "reports", "role", "change_over", "house", "hold_for")
 # Those of Home Assistant's binary sensors. It drops an entity that has any other.
 DeviceClass = Literal[
     "battery", "battery_charging", "carbon_monoxide", "cold", "connectivity", "door", "garage_door",
@@ -45,6 +45,7 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
     # The model, and the settings that override its own.
     model: str = "coverage"
     labels: tuple[str, ...] = ()
+    kind: Literal["washer", "dryer", "dishwasher"] | None = None
     penalty: float | None = None
     lag: int | None = None
     threshold: float | None = None
@@ -74,7 +75,10 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
     availability_topic: tuple[str, ...] | str | None = None
     # Its part in a region of several inputs.
     agree: Positive | None = None
-    role: Literal["door"] | None = None
+    role: Literal["door", "condition"] | None = None
+    # What holds its region active.
+    house: str | None = None
+    hold_for: Delay | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.on, str):
@@ -215,6 +219,8 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
             raise InputError(f"a label with a / can never be the level {topics.LABEL} of a topic")
         if self.model == CYCLE and self.threshold is not None and self.threshold <= 0:
             raise InputError("the threshold of a cycle must be above 0, or no cycle would ever end")
+        if self.kind and self.model != CYCLE:
+            raise InputError('`kind` says what machine has the cycles: it needs model = "cycle"')
         if self.change_over == math.inf:
             raise InputError('change_over must be a span such as "5m"')
 
