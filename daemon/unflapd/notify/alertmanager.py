@@ -13,7 +13,8 @@ import msgspec
 
 from unflap.scorers.base import IDLE
 from unflapd.engine import Alert, State
-from unflapd.notify.backlog import Backlog, DeliveryError, Storage, Target
+from unflapd.notify.backlog import Backlog, Storage
+from unflapd.notify.target import DeliveryError, Target
 from unflapd.notify.text import describe, describe_outage
 from unflapd.phrases import counted
 from unflapd.runtime.publications import timestamp

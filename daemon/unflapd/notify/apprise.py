@@ -20,8 +20,9 @@ from xxhash import xxh3_64_hexdigest
 
 from unflapd.config.notify import Notify
 from unflapd.engine import Alert, State
-from unflapd.notify.backlog import Backlog, DeliveryError, Storage, Target
+from unflapd.notify.backlog import Backlog, Storage
 from unflapd.notify.child import PARTLY, Request
+from unflapd.notify.target import DeliveryError, Target
 from unflapd.notify.text import describe, describe_outage, local_time, plain
 from unflapd.phrases import counted
 from unflapd.pictures import heat_map

@@ -9,13 +9,10 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from typing import Generic, TypeVar
 
 import msgspec
-import structlog
 
-from unflapd.config.notify import Notify
 from unflapd.engine import (
     Alert,
     Appeared,
@@ -27,18 +24,13 @@ from unflapd.engine import (
     State,
     Stepped,
 )
+from unflapd.notify.target import Target
 from unflapd.runtime.processor import Processor
 
-log = structlog.get_logger()
 Value = TypeVar("Value", bound=msgspec.Struct)
 
-_FIRST_RETRY, _LONGEST_RETRY = 1.0, 60.0
 _SETTLING = 30.0  # after a start, for the news that an offline region came back meanwhile
 _ABOUT_A_REGION = (Alert, State, Appeared, Availability, InputHealth, Forgotten)
-
-
-class DeliveryError(OSError):
-    """A target did not take a message. The text never holds any part of its url."""
 
 
 class Storage:
@@ -89,68 +81,6 @@ class StoredDict(Generic[Value]):
     def clear(self) -> None:
         for key in list(self.items):
             self.pop(key)
-
-
-class Target(ABC):
-    """One `[[notify]]` table. It serves a backlog for each store: a worker has several."""
-
-    def __init__(self, settings: Notify, url: str, name: str) -> None:
-        self.backlogs: list[Backlog] = []
-        self.error = ""  # why the last try failed
-        self.wake = asyncio.Event()
-        self.configure(settings, url, name)
-
-    def configure(self, settings: Notify, url: str, name: str) -> None:
-        self.settings, self.url, self.name = settings, url, name
-        self.covers = lru_cache(maxsize=4096)(settings.covers)
-
-    @abstractmethod
-    def backlog(self, storage: Storage, prefix: str) -> "Backlog": ...
-
-    @abstractmethod
-    async def send_test(self) -> None: ...
-
-    @abstractmethod
-    async def rest(self, idle: float) -> None:
-        """Free what sending needs, if nothing has been sent for `idle` seconds."""
-
-    async def run(self) -> None:
-        """Deliver until cancelled."""
-        last_sent = time.monotonic()
-        try:
-            while True:
-                self.wake.clear()
-                sent = [await self._deliver(backlog) for backlog in list(self.backlogs)]
-                if any(sent):
-                    last_sent = time.monotonic()
-                else:
-                    await self.rest(time.monotonic() - last_sent)
-                    await self.wake.wait()
-        finally:
-            await self.rest(float("inf"))
-
-    async def _deliver(self, backlog: "Backlog") -> bool:
-        began = time.monotonic()
-        while True:
-            try:
-                sent = await backlog.deliver()
-            except DeliveryError as error:
-                self._note(str(error))
-            except Exception as error:  # its text might quote the url
-                self._note(f"an unexpected {type(error).__name__}")
-            else:
-                if sent:
-                    self._note("")
-                return sent
-            failing = time.monotonic() - began
-            await asyncio.sleep(min(max(failing / 2, _FIRST_RETRY), _LONGEST_RETRY))
-
-    def _note(self, error: str) -> None:
-        if error and error != self.error:
-            log.error("cannot notify; retrying", target=self.name, reason=error)
-        elif self.error and not error:
-            log.info("notifications work again", target=self.name)
-        self.error = error
 
 
 class Outage(msgspec.Struct):

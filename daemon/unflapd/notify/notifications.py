@@ -16,7 +16,8 @@ from unflapd.config import Config
 from unflapd.config.notify import Notify, matches
 from unflapd.engine import Event
 from unflapd.notify import alertmanager, apprise
-from unflapd.notify.backlog import Backlog, DeliveryError, Storage, Target
+from unflapd.notify.backlog import Backlog, Storage
+from unflapd.notify.target import DeliveryError, Target
 from unflapd.runtime.processor import Processor
 from unflapd.secrets import read_secret
 

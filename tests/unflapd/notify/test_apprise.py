@@ -17,13 +17,13 @@ from tests.unflapd.notify.bench import alert, table
 from tests.unflapd.notify.targets import Webhook, count_alerts
 from unflapd.engine import Appeared, Availability
 from unflapd.messages import Message
-from unflapd.notify import apprise, backlog
+from unflapd.notify import apprise, target
 
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr(backlog, "_FIRST_RETRY", 0.02)
-    monkeypatch.setattr(backlog, "_LONGEST_RETRY", 0.1)
+    monkeypatch.setattr(target, "_FIRST_RETRY", 0.02)
+    monkeypatch.setattr(target, "_LONGEST_RETRY", 0.1)
 
 
 def children():
