@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import SplitResult, urlsplit
@@ -25,6 +26,7 @@ OWN_TOPICS = (
     "+/alert", "+/state", "+/availability", "+/decision", "rejected", "status", "echo", "marker",
 )  # fmt: skip
 _LEAST_HISTORY = 10_000  # bytes
+_TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")  # as Home Assistant makes them
 
 
 class Broker(Table, frozen=True, kw_only=True):
@@ -72,6 +74,44 @@ class Broker(Table, frozen=True, kw_only=True):
     @property
     def tls(self) -> bool:
         return self.address.scheme in ("mqtts", "wss")
+
+
+class Hass(Table, frozen=True, kw_only=True):
+    """The Home Assistant whose entities the sources name."""
+
+    url: str
+    token_file: Path | None = None
+    token_env: str = "UNFLAP_HASS_TOKEN"  # counts if there is no file
+    ca_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        # These are quoted in errors, so a token that was put there by mistake must stop here.
+        if "@" in self.url or "?" in self.url:
+            raise InputError("Home Assistant's url must not hold a login; set token_file")
+        if not re.fullmatch(r"\w+", self.token_env):
+            raise InputError("token_env must be the name of an environment variable")
+        if self.token_file and _TOKEN.fullmatch(self.token_file.name):
+            raise InputError("token_file must be the path of a file that holds the token")
+        try:
+            address = urlsplit(self.url)
+            host = (address.hostname or "").encode("idna")
+            usable = address.scheme in ("http", "https", "ws", "wss") and host and address.port != 0
+        except ValueError:
+            usable = False
+        if not usable:
+            raise InputError(
+                "Home Assistant's url must look like http://homeassistant.local:8123 (or https), "
+                f"found {self.url[:60]!r}"
+            )
+        if self.ca_file and address.scheme not in ("https", "wss"):
+            raise InputError("ca_file needs a url that starts with https or wss")
+
+    @property
+    def websocket_url(self) -> str:
+        """A url that starts with ws is the whole of it already."""
+        if urlsplit(self.url).scheme in ("ws", "wss"):
+            return self.url
+        return self.url.rstrip("/") + "/api/websocket"
 
 
 class Http(Table, frozen=True, kw_only=True):
@@ -136,6 +176,7 @@ class Config(Table, frozen=True, kw_only=True):
     history: Duration = Duration.parse("30d")
     history_limit: Positive = 500_000_000  # bytes
     broker: Broker = Broker()
+    hass: Hass | None = None
     http: Http = Http()
     cluster: Cluster | None = None
     sources: tuple[Source, ...] = msgspec.field(name="source", default=())
