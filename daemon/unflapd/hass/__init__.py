@@ -1,0 +1,4 @@
+"""Reading Home Assistant's entities.
+
+client   a connection to its WebSocket API
+"""

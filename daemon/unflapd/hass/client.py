@@ -1,0 +1,171 @@
+"""A connection to Home Assistant's WebSocket API, for one task at a time."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import ssl
+from collections import deque
+from collections.abc import AsyncIterator
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from unflap import InputError
+from unflapd.config.schema import Hass
+from unflapd.secrets import locate, read_secret
+
+_LOGIN_SECONDS = 20.0
+_ANSWER_SECONDS = 300.0  # a recorder on a memory card is slow
+_HEARTBEAT_SECONDS = 30.0
+_LARGEST_MESSAGE = 64 * 2**20  # a large house's list of entities has about 10 MB
+
+
+class HassError(InputError):
+    """Home Assistant cannot be reached, or the connection is lost."""
+
+
+class TokenRefusedError(HassError):
+    pass
+
+
+class CommandError(HassError):
+    """Home Assistant has refused a command. The connection is still good."""
+
+    def __init__(self, command: str, code: str, reason: str) -> None:
+        super().__init__(f"Home Assistant refused {command}: {reason[:200]!r}")
+        self.code = code  # such as "unknown_command" or "unauthorized"
+
+
+class _Fault(msgspec.Struct):
+    code: str | int = ""
+    message: str = ""
+
+
+class _Answer(msgspec.Struct):
+    type: str
+    id: int | None = None
+    error: _Fault | None = None
+    result: msgspec.Raw = msgspec.Raw(b"null")
+    event: msgspec.Raw = msgspec.Raw(b"null")
+
+
+def read_token(settings: Hass) -> str:
+    if settings.token_file:
+        token = read_secret(settings.token_file, "token_file").strip()
+        if not token:
+            raise InputError(f"token_file {settings.token_file} is empty")
+        return token
+    token = os.environ.get(settings.token_env, "").strip()
+    if not token:
+        raise InputError(
+            f"Home Assistant needs a token: set token_file in [hass], or {settings.token_env}"
+        )
+    return token
+
+
+def tls_context(settings: Hass) -> ssl.SSLContext | bool:
+    if not settings.ca_file:
+        return True  # the system's authorities
+    try:
+        return ssl.create_default_context(cafile=locate(settings.ca_file))
+    except OSError as error:
+        raise InputError(f"cannot use ca_file {settings.ca_file}: {error.strerror}") from None
+
+
+class Client:
+    def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
+        self._socket = socket
+        self._ids = itertools.count(1)
+        self._events: deque[_Answer] = deque()  # that came while a command was waited for
+
+    async def call(self, command: str, returns: Any = Any, /, **arguments: object) -> Any:
+        """The result of a command, as plain JSON values or as the type that it `returns`."""
+        number = next(self._ids)
+        await self._send({"id": number, "type": command, **arguments})
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                answer = await self._receive_result(number)
+        except TimeoutError:
+            raise HassError(f"Home Assistant does not answer {command}") from None
+        if answer.error:
+            raise CommandError(command, str(answer.error.code), answer.error.message)
+        return _decode(answer.result, returns)
+
+    async def event(self, returns: Any = Any) -> Any:
+        """The next event of any subscription."""
+        while not self._events:
+            await self._receive()
+        return _decode(self._events.popleft().event, returns)
+
+    @property
+    def has_events(self) -> bool:
+        """Whether `event` would return at once."""
+        return bool(self._events)
+
+    async def log_in(self, token: str) -> None:
+        await self._receive()  # it asks for the token
+        await self._send({"type": "auth", "access_token": token})
+        answer = await self._receive()
+        if answer.type != "auth_ok":
+            # Its own words are left out, since they may quote the token.
+            raise TokenRefusedError(
+                "Home Assistant refused the token; "
+                "make a long-lived one under Security in your profile"
+            )
+
+    async def _receive_result(self, number: int) -> _Answer:
+        while True:
+            answer = await self._receive()
+            if answer.id == number and answer.type != "event":
+                return answer
+
+    async def _send(self, message: dict[str, object]) -> None:
+        try:
+            await self._socket.send_str(msgspec.json.encode(message).decode())
+        except (aiohttp.ClientError, OSError) as error:
+            raise HassError(f"lost the connection to Home Assistant: {error}") from None
+
+    async def _receive(self) -> _Answer:
+        message = await self._socket.receive()
+        if message.type is aiohttp.WSMsgType.ERROR:
+            raise HassError(f"lost the connection to Home Assistant: {message.data}")
+        if message.type is not aiohttp.WSMsgType.TEXT:
+            raise HassError("Home Assistant has closed the connection")
+        answer: _Answer = _decode(message.data, _Answer)
+        if answer.type == "event":
+            self._events.append(answer)
+        return answer
+
+
+def _decode(text: str | msgspec.Raw, returns: Any) -> Any:
+    try:
+        return msgspec.json.decode(text, type=returns)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise HassError(f"cannot read Home Assistant's answer: {error}") from None
+
+
+@contextlib.asynccontextmanager
+async def connect(settings: Hass) -> AsyncIterator[Client]:
+    """A client that has logged in. It raises nothing but InputError, which HassError is too."""
+    token = read_token(settings)
+    url = settings.websocket_url
+    async with aiohttp.ClientSession() as session, contextlib.AsyncExitStack() as stack:
+        try:
+            async with asyncio.timeout(_LOGIN_SECONDS):
+                opening = session.ws_connect(
+                    url,
+                    ssl=tls_context(settings),
+                    heartbeat=_HEARTBEAT_SECONDS,
+                    max_msg_size=_LARGEST_MESSAGE,
+                )
+                client = Client(await stack.enter_async_context(opening))
+                await client.log_in(token)
+        except TimeoutError:
+            raise HassError(f"Home Assistant does not answer at {url}") from None
+        except aiohttp.WSServerHandshakeError as error:
+            raise HassError(f"{url} answers with HTTP {error.status}, not as its API") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise HassError(f"cannot reach Home Assistant at {url}: {error}") from None
+        yield client
