@@ -4,6 +4,7 @@ A setting that could have no effect is refused, since its user would wait for al
 """
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -22,7 +23,11 @@ from unflapd.limits import MAX_FRAME_VALUES
 
 FRAME_TOPIC = "unflap/{region}/frame"
 CLASSES, CYCLE = UNTRAINED = ("classes", "cycle")
+_ENTITY_ID = re.compile(r"[a-z0-9_]+\.[a-z0-9_]+")
+_GRID_MODEL = "coverage"
 RUNNING_WATTS = 8.0  # the default threshold of `cycle`
+# Entities whose state is the time at which they last fired.
+EVENT_DOMAINS = ("event", "button", "input_button", "scene", "tag")
 # The two ways to say how steady a region is: in seconds, or in frames.
 DELAYS = ("on_after", "off_after", "hysteresis")
 FRAME_SETTINGS = ("penalty", "lag")
@@ -38,12 +43,13 @@ DeviceClass = Literal[
 
 class Source(Table, frozen=True, kw_only=True, dict=True):
     topic: str = FRAME_TOPIC
+    entity: str | None = None  # of Home Assistant. Its id then serves as the topic
     region: str | None = None
     name: str | None = None
     device_class: DeviceClass | None = None
     decisions: bool = False
     # The model, and the settings that override its own.
-    model: str = "coverage"
+    model: str = _GRID_MODEL
     labels: tuple[str, ...] = ()
     kind: Literal["washer", "dryer", "dishwasher"] | None = None
     penalty: float | None = None
@@ -83,6 +89,8 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
     def __post_init__(self) -> None:
         if isinstance(self.on, str):
             msgspec.structs.force_setattr(self, "on", (self.on,))
+        if self.entity is not None:
+            self._stand_for(self.entity)
         self._check_topics()
         self._check_reading()
         self._check_time()
@@ -102,6 +110,8 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
 
     @property
     def availability_topics(self) -> tuple[str, ...]:
+        if self.entity:
+            return (entity_availability(self.entity),)
         given = self.availability_topic
         return (given,) if isinstance(given, str) else given or ()
 
@@ -180,6 +190,23 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
     def _first_set(self, keys: Sequence[str]) -> str | None:
         return next((key for key in keys if getattr(self, key) is not None), None)
 
+    def _stand_for(self, entity: str) -> None:
+        """Fill in what follows from the entity's id."""
+        if not _ENTITY_ID.fullmatch(entity):
+            raise InputError(f'entity must be an id like "binary_sensor.hall", found {entity!r}')
+        if self.topic not in (FRAME_TOPIC, entity):
+            raise InputError("entity takes the place of topic; set only one of them")
+        if unused := self._first_set(("availability_topic", "time_field")):
+            raise InputError(f"`{unused}` does not apply to an entity: Home Assistant gives that")
+        domain, _, name = entity.partition(".")
+        msgspec.structs.force_setattr(self, "topic", entity)
+        if self.region is None:
+            msgspec.structs.force_setattr(self, "region", name)
+        if self.model == _GRID_MODEL:
+            msgspec.structs.force_setattr(self, "model", "score")
+        if domain in EVENT_DOMAINS and self.reports is None:
+            msgspec.structs.force_setattr(self, "reports", "triggers")
+
     def _check_topics(self) -> None:
         for pattern in self.patterns:
             topics.check_pattern(pattern)
@@ -237,6 +264,11 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
             raise InputError(f'reports = "triggers" does not apply to a {self.model} model')
         if self.reports == "triggers" and self.on_after == math.inf == self.off_after:
             raise InputError("with both delays never, a trigger changes nothing")
+
+
+def entity_availability(entity: str) -> str:
+    """The topic on which the engine hears whether an entity is available."""
+    return f"{entity}:availability"
 
 
 def check_together(sources: Sequence[Source]) -> None:
