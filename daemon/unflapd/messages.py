@@ -51,11 +51,17 @@ class Frames(msgspec.Struct, gc=False):
     marks: list[Mark] | None = None  # one for each frame, if any frame has one
     on_off: bool = False  # sent as true/false, ON/OFF or another word
     costs: Floats | None = None  # (N, K), where the frames were scored before and not kept
+    jpeg: bool = False  # decoded from JPEG, whose blocks flicker
 
     @property
     def missing(self) -> bool:
         first = self.values.item(0)
         return first != first and bool(np.isnan(self.values).all())
+
+    def part(self, places: slice) -> "Frames":
+        marks = self.marks and self.marks[places]
+        costs = None if self.costs is None else self.costs[places]
+        return Frames(self.values[places], marks, self.on_off, costs, self.jpeg)
 
 
 class Refusal(InputError):

@@ -32,6 +32,7 @@ def join(parts: list[Frames]) -> Frames:
         np.concatenate(values),
         marks if any(part.marks for part in parts) else None,
         on_off=any(part.on_off for part in parts),
+        jpeg=any(part.jpeg for part in parts),
     )
 
 

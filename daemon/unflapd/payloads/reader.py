@@ -77,7 +77,7 @@ class Reader:
             return frames
         check_limit(len(payload), MAX_PAYLOAD_BYTES, "bytes in a payload")
         if self._raw or payload.startswith(binary.SIGNATURES):
-            return Frames(self._from_bytes(payload, MAX_IMAGE_PIXELS))
+            return self._from_bytes(payload, MAX_IMAGE_PIXELS)
         document = parse(payload)
         if self._select and isinstance(document, str) and not _is_quoted(payload):
             document = documents.bare_value(document)
@@ -211,7 +211,7 @@ class Reader:
         if word in MISSING:
             return Frames(self._layout.missing())
         if self._base64 or written.startswith(binary.BASE64_SIGNATURES):
-            return Frames(self._from_bytes(binary.from_base64(written), max_pixels))
+            return self._from_bytes(binary.from_base64(written), max_pixels)
         if word in SWITCHES:
             return quick.from_scalar(SWITCHES[word], self._layout)
         try:
@@ -224,14 +224,14 @@ class Reader:
             numbers = np.array(number)
         return Frames(self._from_array(numbers))
 
-    def _from_bytes(self, data: bytes, max_pixels: int) -> Values:
+    def _from_bytes(self, data: bytes, max_pixels: int) -> Frames:
         shape = self._layout.shape
         if self._dtype is not None and shape is not None:
             values = binary.read_raw(data, self._dtype, shape)
             batches.check_amount(len(values), values.size)
-            return self._layout.clean(values)
+            return Frames(self._layout.clean(values))
         if data.startswith(binary.NPY):
-            return self._from_array(binary.read_npy(data))
+            return Frames(self._from_array(binary.read_npy(data)))
         if not data.startswith(binary.SIGNATURES):
             raise _unknown_bytes(data)
         if shape is not None and len(shape) != 2:
@@ -239,7 +239,7 @@ class Reader:
                 "shape", f"an image arrived, not {describe_shape(shape)}; check model and shape"
             )
         image = binary.read_image(data, shape, max_pixels, shrink=not self._has_boxes)
-        return self._layout.clean(image[np.newaxis])
+        return Frames(self._layout.clean(image[np.newaxis]), jpeg=data.startswith(binary.JPEG))
 
     def _from_array(self, values: NDArray[Any], vector: bool = False) -> Values:
         if not values.size or (not values.ndim and not math.isfinite(values)):

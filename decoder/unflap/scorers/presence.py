@@ -4,6 +4,7 @@ import math
 from typing import ClassVar, Literal
 
 import numpy as np
+from msgspec import UNSET, UnsetType
 
 from unflap.arrays import Floats, Ints, Memory, Shape, describe_shape
 from unflap.errors import InputError
@@ -16,13 +17,14 @@ _SIGNS = {"higher": 1, "lower": -1, "any": 0}
 class Presence(Scorer, frozen=True, kw_only=True, tag="presence"):
     """Needs no training, and takes grids of any size in any unit."""
 
-    settings: ClassVar[tuple[str, ...]] = ("polarity", "absorb_after", "threshold")
+    settings: ClassVar[tuple[str, ...]] = ("polarity", "absorb_after", "threshold", "jpeg")
     threshold_factors: ClassVar[tuple[float, ...]] = (1.2, 0.85, 1.5, 0.7, 2, 0.5, 3, 4, 6)
     sure_of_idle: ClassVar[float] = 0.25  # an empty scene's noise lies just below the threshold
 
     polarity: Literal["higher", "lower", "any"] = "higher"
     absorb_after: float | None = 6 * 3600.0  # seconds; JSON writes infinity as null
     threshold: float = 3.5  # the root mean square of a 3x3 window's z-scores
+    jpeg: bool | UnsetType = UNSET  # whether to allow for JPEG's flicker; see `Model.for_jpeg`
 
     def __post_init__(self) -> None:
         if self.polarity not in _SIGNS:
@@ -51,9 +53,12 @@ class Presence(Scorer, frozen=True, kw_only=True, tag="presence"):
         if (len(rows), len(times), memory.shape[1]) != (count, count, size):
             raise InputError(f"rows and times must be {count} long, and memory {size} wide")
         costs = np.empty((count, 2))
-        flat, sign = frames.reshape(count, height * width), _SIGNS[self.polarity]
-        threshold, absorb_after = float(self.threshold), float(self.absorb_after or math.inf)
+        flat = frames.reshape(count, height * width)
+        sign = _SIGNS[self.polarity]
+        jpeg = bool(self.jpeg)
+        threshold = float(self.threshold)
+        absorb_after = float(self.absorb_after or math.inf)
         background.score_frames(
-            flat, width, rows, times, memory, sign, threshold, absorb_after, costs
+            flat, width, rows, times, memory, sign, jpeg, threshold, absorb_after, costs
         )
         return costs

@@ -243,13 +243,16 @@ def through_jpeg(frame, quality):
         ((96, 96), 30, 2, 75),
         ((96, 96), 200, 1, 90),
         ((36, 48), 110, 3, 60),
+        ((32, 32), 110, 4, 50),
+        ((24, 32), 30, 2, 50),  # so few blocks that most frames repeat the last
     ],
 )
 def test_jpegs_of_a_plain_wall_are_idle_until_someone_comes(shape, grey, noise, quality):
     scene = np.random.default_rng(0).normal(grey, noise, (100, *shape))
     scene[60:80, 10:22, 10:18] += 25
     frames = [through_jpeg(frame, quality) for frame in scene]
-    assert visits(frames) == visits(frames, polarity="any") == about((60, 80))
+    for polarity in ("higher", "any"):
+        assert visits(frames, polarity=polarity, jpeg=True) == about((60, 80))
 
 
 @pytest.mark.parametrize("stay", [30, 300])
@@ -258,7 +261,15 @@ def test_a_visit_ends_on_a_wall_that_jpeg_has_made_perfectly_flat(stay):
     scene[140 : 140 + stay, 12:25, 16:33] += 30
     frames = [through_jpeg(frame, 50) for frame in scene]
     assert np.ptp(frames[:140]) == 0
-    assert visits(frames) == visits(frames, polarity="any") == about((140, 140 + stay))
+    for polarity in ("higher", "any"):
+        assert visits(frames, polarity=polarity, jpeg=True) == about((140, 140 + stay))
+
+
+def test_a_large_thermal_array_sees_what_would_be_flicker_in_a_jpeg():
+    scene = np.random.default_rng(0).normal(22, 0.3, (100, 62, 80)).round(1)
+    scene[60:80, 10:22, 10:18] += 1.2
+    assert visits(scene) == about((60, 80))
+    assert visits(scene, jpeg=True) == []
 
 
 @pytest.mark.parametrize(("stay", "alerts"), [(30, 2), (200, 1)])

@@ -57,7 +57,7 @@ FADE = f32(0.99)  # of the crest, per frame
 @kernel
 def score_frames(
     frames: Floats, width: int, rows: Ints, times: Floats, memory: Memory,
-    sign: int, threshold: float, absorb_after: float, costs: Floats,
+    sign: int, jpeg: bool, threshold: float, absorb_after: float, costs: Floats,
 ) -> None:  # fmt: skip
     """Fill `costs` (N, 2) for `frames` (N, pixels). `sign` is the polarity, 0 for any."""
     n = frames.shape[1]
@@ -76,7 +76,7 @@ def score_frames(
         for i in range(n):
             usable = abs(frame[i]) < HUGE
             value[i], valid[i] = (f32(frame[i]), ONE) if usable else (ZERO, ZERO)
-        peak = _advance(scene, width, sign, f32(threshold), work[5], work[6])
+        peak = _advance(scene, width, sign, jpeg, f32(threshold), work[5], work[6])
         if peak >= 0:
             absorb(scene, times[index], absorb_after / LIFETIME)
         if peak >= 0 and state.seen > WARM_UP:
@@ -87,7 +87,7 @@ def score_frames(
 
 @step
 def _advance(
-    scene: Scene, width: int, sign: int, threshold: f32, energy: Memory, columns: Memory
+    scene: Scene, width: int, sign: int, jpeg: bool, threshold: f32, energy: Memory, columns: Memory
 ) -> f32:
     """Take in one frame. Returns its highest window energy, or -1 if it is no evidence."""
     state = scene.state
@@ -105,7 +105,7 @@ def _advance(
     if state.seen == 0 or unknown:
         adopt_unknown(scene)
     if young or state.seen == 0 or state.seen % 32 == 0:
-        measure_scene(scene, sign)
+        measure_scene(scene, sign, jpeg)
     if not follow_light(scene):
         state.lost += 1
         return -ONE

@@ -27,8 +27,6 @@ RATE = f32(0.005)  # of learning, per frame
 FREEZE = f32(0.4)  # the share of the threshold's energy at which a window stops learning
 # The least spread, as a share of the scene's contrast. Any polarity also sees shadows.
 FLOOR, FLOOR_ANY = f32(0.05), f32(0.145)
-# With more pixels, a frame is taken for a camera's. Thermal arrays have up to 32x32.
-PICTURE, PICTURE_ANY = 1024, 256
 SMOOTH = f32(1e-15)  # the roughness of a frame without noise
 SETTLING = 256  # frames for which a background is as doubtful as what contradicts it
 LIFETIME = 100  # ticks in `absorb_after`
@@ -105,7 +103,7 @@ def _span(scene: Scene) -> f32:
 
 
 @step
-def measure_scene(scene: Scene, sign: int) -> None:
+def measure_scene(scene: Scene, sign: int, jpeg: bool) -> None:
     """Set the floor, so that a sensor with next to no noise does not alert on next to nothing."""
     state, mean, value, valid = scene.state, scene.mean, scene.value, scene.valid
     count = total = noise = deviation = ZERO
@@ -123,8 +121,7 @@ def measure_scene(scene: Scene, sign: int) -> None:
     size, contrast = abs(state.level), deviation / count
     nuisance = FLOOR * contrast if sign else max(FLOOR_ANY * contrast, min(0.02 * size, contrast))
     state.floor = max(nuisance, min(resolution / 2, 0.015 * size), 1e-6 * size)
-    flickers = 2 * state.distinct > state.seen
-    if flickers and len(mean) > (PICTURE if sign else PICTURE_ANY):
+    if jpeg:
         # JPEG gathers noise into blocks that flicker as one, far beyond any pixel's usual spread.
         grey_levels = min(3 * resolution, 4, 0.1 * size)
         state.floor = max(state.floor, 1.5 * np.sqrt(state.noise), grey_levels)
