@@ -34,6 +34,14 @@ LabelColumn = Annotated[
 Columns = Annotated[
     str | None, Option("--columns", metavar="A,B", help="The columns that hold the observation.")
 ]
+RegionColumns = Annotated[
+    str | None,
+    Option("--by", metavar="A,B", help="The columns that tell regions apart, or none."),
+]
+TimeColumn = Annotated[
+    str | None,
+    Option("--time", metavar="COLUMN", help="The column of times: dates, seconds, or COLUMN:ms."),
+]
 Intervals = Annotated[
     Path | None, Option("--intervals", metavar="FILE", help="Labels, as a table of time spans.")
 ]
@@ -116,11 +124,21 @@ def timed_if_switch(
     return msgspec.structs.replace(config, sources=(source,))
 
 
-def selection(label: str | None, columns: str | None, encoding: str | None) -> "Selection":
+def selection(
+    label: str | None,
+    columns: str | None,
+    encoding: str | None,
+    by: str | None = None,
+    time: str | None = None,
+) -> "Selection":
     from unflapd.recordings import Selection
 
-    wanted = tuple(name.strip() for name in columns.split(",")) if columns else None
-    return Selection(label, wanted, encoding)
+    regions = () if by == "none" else _names(by)
+    return Selection(label, _names(columns), encoding, regions, time)
+
+
+def _names(listed: str | None) -> tuple[str, ...] | None:
+    return tuple(name.strip() for name in listed.split(",")) if listed else None
 
 
 def span(option: str, written: str | None) -> float:

@@ -20,6 +20,8 @@ class Selection(NamedTuple):
     label: str | None = None
     columns: tuple[str, ...] | None = None  # names, ranges (T1..T16) or patterns (P*)
     encoding: str | None = None  # of a text file; UTF-8 by default
+    by: tuple[str, ...] | None = None  # the columns that make a region's name
+    time: str | None = None  # a column, perhaps with its unit: `uptime:ms`
 
 
 class Chunk(NamedTuple):

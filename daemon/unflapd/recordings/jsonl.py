@@ -124,7 +124,8 @@ class _Lines:
             at = columns.named(names, wanted)
             return None if at is None else names[at]
 
-        label, wanted, _ = self._recording.selection
+        label = self._recording.selection.label
+        wanted = self._recording.selection.columns
         values: tuple[str, ...] = ()
         if wanted:
             try:
