@@ -82,8 +82,8 @@ class Table:
         if device in self._last_frames:
             yield self._last_frames[device]
         if count > 1:
-            yield Reading(target, _part(frames, slice(-1)), times.item(0), 0.0, times=times[:-1])
-        last = _part(frames, slice(-1, None))
+            yield Reading(target, frames.part(slice(-1)), times.item(0), 0.0, times=times[:-1])
+        last = frames.part(slice(-1, None))
         last.values = last.values.copy()  # or the whole chunk would be held
         self._last_frames[device] = Reading(
             target, last, times.item(-1), 0.0, times=times[-1:].copy()
@@ -106,7 +106,7 @@ def _in_order_of_time(chunks: list[tuple[Target, Frames, Floats]]) -> Iterator[R
             marks = None
             if frames.marks:  # without `seq`: a file has no duplicates
                 marks = [Mark(None, frames.marks[row].ts, frames.marks[row].end)]
-            reading = Frames(frames.values[row : row + 1], marks, frames.on_off)
+            reading = Frames(frames.values[row : row + 1], marks, frames.on_off, jpeg=frames.jpeg)
             yield Reading(target, reading, time, time - origin)
     yield End(wait_from=times.item(order[-1]))
 
@@ -116,8 +116,4 @@ def _reversed(chunk: Chunk) -> Chunk:
     backwards = slice(None, None, -1)
     labels = None if labels is None else labels[backwards]
     times = None if times is None else times[backwards]
-    return Chunk(region, _part(frames, backwards), labels, times)
-
-
-def _part(frames: Frames, part: slice) -> Frames:
-    return Frames(frames.values[part], frames.marks and frames.marks[part], frames.on_off)
+    return Chunk(region, frames.part(backwards), labels, times)
