@@ -157,7 +157,7 @@ function bandLane(name, bands, labels, colour) {
 }
 
 function publishedLane(doc, events) {
-  const lane = bandLane("Published", doc.states, doc.labels, "active");
+  const lane = bandLane(doc.states_name ?? "Published", doc.states, doc.labels, "active");
   const undecided = doc.undecided ?? [];
   return {
     ...lane,
@@ -178,14 +178,12 @@ function publishedLane(doc, events) {
 }
 
 function lanesOf(doc, events, trial) {
-  const rival = (name, bands) => bands && bandLane(name, bands, doc.labels, "rival");
+  const rival = ({ name, bands }) => bandLane(name, bands, doc.labels, "rival");
   const byName = (a, b) => a.name.localeCompare(b.name, [], { numeric: true });
   const inputs = doc.inputs.map((input) => inputLane(input, doc, trial)).sort(byName);
   const outcomes = [
     doc.level && levelLane(doc, trial),
-    rival("Frames alone", doc.alone),
-    rival("Truth", doc.truth),
-    rival("Offline", doc.offline),
+    ...(doc.rivals ?? []).map(rival),
     publishedLane(doc, events),
     trial && bandLane("What if", trial.states, doc.labels, "focus"),
   ].filter(Boolean);

@@ -85,26 +85,34 @@ function dateTicks(start, end, count) {
   });
 }
 
-function plainTicks(least, name) {
-  return (start, end, count) => {
-    const step = roundStep(Math.max((end - start) / count, least));
-    return multiples(step, start, end).map((value) => [value, name(+value.toPrecision(12))]);
-  };
+function frameTicks(start, end, count) {
+  const step = roundStep(Math.max((end - start) / count, 1));
+  return multiples(step, start, end).map((frame) => [frame, whole(frame)]);
+}
+
+/** Since the start of a recording that has no dates, such as "0:02:05.5" or "13 d 22:15:40". */
+function elapsed(seconds) {
+  const hundredths = Math.round(100 * Math.abs(seconds));
+  const days = Math.floor(hundredths / (100 * DAY));
+  const clock = new Date(10 * hundredths).toISOString().slice(11, 22);
+  const short = clock.replace(/^0/, "").replace(/\.?0?0$/, "");
+  return `${seconds < 0 ? "-" : ""}${days ? `${days} d ` : ""}${short}`;
+}
+
+function elapsedTicks(start, end, count) {
+  const step = TIME_STEPS.find((size) => size >= (end - start) / count) ?? end - start;
+  const name = (time) => (step < DAY ? elapsed(time) : `${time / DAY} d`);
+  return multiples(step, start, end).map((time) => [time, name(time)]);
 }
 
 /** How places and lengths along a timeline are written. */
 const AXES = {
   date: { at: dateAndTime, length: duration, ticks: dateTicks, shortest: 1 },
-  elapsed: {
-    at: (time) => `${whole(+time.toFixed(2))} s`,
-    length: duration,
-    ticks: plainTicks(0.01, (time) => `${whole(time)} s`),
-    shortest: 1,
-  },
+  elapsed: { at: elapsed, length: duration, ticks: elapsedTicks, shortest: 1 },
   frame: {
     at: (frame) => `frame ${whole(Math.floor(frame))}`,
     length: (frames) => counted(Math.round(frames), "frame"),
-    ticks: plainTicks(1, whole),
+    ticks: frameTicks,
     shortest: 10,
   },
 };

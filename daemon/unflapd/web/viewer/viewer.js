@@ -222,10 +222,10 @@ class Viewer {
       near_misses.length -
       refusals.length;
     const none = events.length ? "" : "Nothing in this span.";
-    say(
-      "events-note",
-      unlisted > 0 ? `This span has ${whole(unlisted)} more. Zoom in to see them all.` : none,
-    );
+    const more = this.source.follows
+      ? `This span has ${whole(unlisted)} more. Zoom in to see them all.`
+      : `The region has ${whole(unlisted)} more, for which this file has no room.`;
+    say("events-note", unlisted > 0 ? more : none);
   }
 
   async explain(event, axis) {
