@@ -69,6 +69,11 @@ class Region(ABC, Generic[OwnInput]):
         return self.state not in (None, IDLE)
 
     @property
+    def title(self) -> str | None:
+        """What people call it, if a source gives a `name`."""
+        return next((feed.source.name for feed in self.feeds if feed.source.name), None)
+
+    @property
     def published_label(self) -> int:
         return self.labels.index(self.state) if self.state in self.labels else NO_LABEL
 
@@ -316,10 +321,9 @@ class Region(ABC, Generic[OwnInput]):
 
     def appearance(self) -> events.Appeared:
         sources = [feed.source for feed in self.feeds]
-        name = next((source.name for source in sources if source.name), None)
         kind = next((source.device_class for source in sources if source.device_class), None)
         learns = any(feed.learns for feed in self.feeds)
-        return events.Appeared(self.name, self.labels, name, kind, learns)
+        return events.Appeared(self.name, self.labels, self.title, kind, learns)
 
     def current(self, clock: float) -> list[events.Event]:
         """The events that say how it stands."""

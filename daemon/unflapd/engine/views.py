@@ -31,5 +31,9 @@ class RegionView(Protocol):
     since: float
     reason: str
     muted_until: float | None
+    feeds: list[Feed]
+
+    @property
+    def title(self) -> str | None: ...
 
     def view_inputs(self, clock: float) -> list[InputView]: ...
