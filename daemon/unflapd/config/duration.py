@@ -1,6 +1,7 @@
 """Durations as a config writes them, and as a person says them."""
 
 import math
+from bisect import bisect
 from typing import Self
 
 from unflap import InputError
@@ -50,7 +51,7 @@ def say_duration(seconds: float) -> str:
         return "for ever"
     if seconds < 99.5 and round(seconds) != 60:
         return f"{round(seconds)} s"
-    large_unit, small_unit = _SAID[(seconds >= 3599.5) + (seconds >= 86370)]
+    large_unit, small_unit = _SAID[bisect((3599.5, 86370), seconds)]
     large, small = UNITS[large_unit], UNITS[small_unit]
     whole, rest = divmod(round(seconds / small), round(large / small))
     return f"{whole} {large_unit} {rest} {small_unit}" if rest else f"{whole} {large_unit}"
