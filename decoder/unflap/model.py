@@ -53,6 +53,13 @@ class Model:
             raise InputError(f"`{min(unknown)}` does not apply to a {self.scorer.kind} model")
         return type(self)(msgspec.structs.replace(self.scorer, **given), penalty, lag)
 
+    @functools.cached_property
+    def for_jpeg(self) -> Self:
+        """The model for frames that came as JPEG: with `jpeg` on, unless that has been set."""
+        if isinstance(self.scorer, Presence) and self.scorer.jpeg is msgspec.UNSET:
+            return self.replace(jpeg=True)
+        return self
+
     def costs(self, frames: ArrayLike, times: ArrayLike | None = None) -> Floats:
         """Costs (T, K) for the frames (T, *shape) of one fresh region."""
         return self.scorer.costs(*self._as_one_region(frames, times))

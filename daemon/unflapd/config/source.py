@@ -60,6 +60,7 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
     unit: str | None = None
     polarity: Literal["higher", "lower", "any"] | None = None
     absorb_after: Duration | None = None
+    jpeg: bool | None = None
     # How to read a payload.
     field: str | None = None
     select: str | None = None
@@ -160,6 +161,7 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
             scale=self.scale,
             polarity=self.polarity,
             absorb_after=None if self.absorb_after is None else float(self.absorb_after),
+            jpeg=self.jpeg,
         )
         kind = model.scorer.kind
         if self.invert and kind not in ("score", CLASSES):

@@ -270,6 +270,7 @@ def _add_to_runs(batch: Batch[FrameRegion]) -> None:
         if run := batch.owners[row].run:
             run.values += (batch.frames if run.holds_frames else batch.costs)[places].tobytes()
             run.steps += steps[places].tobytes()
+            run.jpeg |= batch.jpeg
     for row, places in _by_row(batch.decisions[:, ROW]):
         if run := batch.owners[row].run:
             decisions = batch.decisions[places]

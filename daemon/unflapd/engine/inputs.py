@@ -118,7 +118,8 @@ class TimedInput(Input):
         """Costs (N, K), for frames that are not scores already."""
         if frames.costs is not None:
             return frames.costs
-        scorer = self.feed.model.scorer
+        model = self.feed.model
+        scorer = (model.for_jpeg if frames.jpeg else model).scorer
         values = np.ascontiguousarray(frames.values, np.float64)
         if self.memory is None:
             self.memory = np.zeros((1, scorer.memory_size(self.shape)), np.float32)

@@ -40,6 +40,7 @@ class Batch(Generic[Owner]):
         self.clocks: list[float] = []
         self.values: list[NDArray[np.floating[Any]]] = []
         self.given_costs: list[Floats] = []  # where the frames were scored before
+        self.jpeg = False
         self.last_frames: list[int] = []  # of their sequences
         self.failures: list[tuple[int, Exception]] = []  # the frames on which the scorer failed
         self._places: defaultdict[int, list[int]] = defaultdict(list)
@@ -79,8 +80,11 @@ class Pipeline(Generic[Owner]):
         self._free.append(row)
 
     def takes(self, frames: Frames) -> bool:
-        """Whether they can join the batch, which is either scored already or not."""
-        return not self.batch.rows or (frames.costs is not None) == bool(self.batch.given_costs)
+        """Whether they can join the batch, whose frames are all scored in one way."""
+        batch = self.batch
+        if not batch.rows:
+            return True
+        return frames.jpeg == batch.jpeg and (frames.costs is not None) == bool(batch.given_costs)
 
     def add(
         self, owner: Owner, row: int, frames: Frames, stamps: list[Stamp], clocks: list[float]
@@ -93,6 +97,7 @@ class Pipeline(Generic[Owner]):
             for place, mark in enumerate(frames.marks, len(batch.rows)):
                 if mark.end:
                     batch.last_frames.append(place)
+        batch.jpeg = frames.jpeg
         batch.owners[row] = owner
         batch.values.append(frames.values)
         batch.rows += [row] * len(stamps)
@@ -122,7 +127,7 @@ class Pipeline(Generic[Owner]):
 
     def _score(self, batch: Batch[Owner], rows: Ints, clocks: Floats) -> Floats:
         """A frame on which the scorer fails is missing. It must not cost the others theirs."""
-        model = self.feed.model
+        model = self.feed.model.for_jpeg if batch.jpeg else self.feed.model
         try:
             return model.scorer.costs(batch.frames, rows, clocks, self.memory)
         except Exception:

@@ -252,7 +252,8 @@ class Region(ABC, Generic[OwnInput]):
         if len(kept) == len(marks):
             return frames
         stats.duplicates += len(marks) - len(kept)
-        return Frames(frames.values[kept], [marks[place] for place in kept], frames.on_off)
+        kept_marks = [marks[place] for place in kept]
+        return Frames(frames.values[kept], kept_marks, frames.on_off, jpeg=frames.jpeg)
 
     def _channel(self, input: OwnInput, topic: str, timed: bool) -> Channel:
         """The series of the trace that the input's readings on this topic go to."""

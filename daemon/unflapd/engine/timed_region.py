@@ -545,9 +545,4 @@ def _by_own_times(frames: Frames, feed: Feed) -> list[tuple[Frames, float | None
     times = [seconds_of(mark.ts, declared) for mark in marks]
     if len(set(times)) == 1:
         return [(frames, times[0])]
-    parts = []
-    for place, sent in enumerate(times):
-        one = slice(place, place + 1)
-        costs = None if frames.costs is None else frames.costs[one]
-        parts.append((Frames(frames.values[one], marks[one], frames.on_off, costs), sent))
-    return parts
+    return [(frames.part(slice(place, place + 1)), sent) for place, sent in enumerate(times)]

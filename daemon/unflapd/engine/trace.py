@@ -100,6 +100,7 @@ class Run:
     began: float
     start: list[float]  # the running costs before the first step
     first_frame: int  # the region's number for it
+    jpeg: bool = False  # the frames that it holds came as JPEG
 
 
 @dataclass(eq=False)

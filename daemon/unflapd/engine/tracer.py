@@ -111,6 +111,7 @@ class Tracer:
                 values = values * feed.weighing.scale
             for number, frame in enumerate(values, last + 1 - len(values)):
                 self._run.readings.append((time, now, number, frame))
+            self._run.jpeg |= frames.jpeg
             self._standing = values[-1]
 
     def note_inputs(self, inputs: list[TimedInput], time: float, now: float, frame: int) -> None:
