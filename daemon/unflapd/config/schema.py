@@ -192,7 +192,7 @@ class Config(Table, frozen=True, kw_only=True):
             msgspec.structs.force_setattr(self, "sources", (default,))
         for source in self.sources:
             for pattern in source.patterns:
-                self._check_not_own(pattern, pattern != source.topic)
+                self._check_not_own(pattern, pattern in source.availability_topics)
         check_together(self.sources)
 
     @property
@@ -227,7 +227,7 @@ class Config(Table, frozen=True, kw_only=True):
         # Availability first: a retained "offline" must arrive before the retained value, also
         # where several sources read one topic.
         patterns = [topic for source in self.sources for topic in source.availability_topics]
-        patterns += [source.topic for source in self.sources]
+        patterns += [topic for source in self.sources for topic in source.reading_topics]
         return topics.disjoint_filters([*patterns, self.command_topic])
 
     def _check_not_own(self, pattern: str, availability: bool) -> None:

@@ -44,6 +44,9 @@ DeviceClass = Literal[
 class Source(Table, frozen=True, kw_only=True, dict=True):
     topic: str = FRAME_TOPIC
     entity: str | None = None  # of Home Assistant. Its id then serves as the topic
+    # One sensor that is heard on several topics. The latest message wins.
+    one_input: bool = False  # topics that differ only where `topic` has a + or #
+    also_topic: str | None = None
     region: str | None = None
     name: str | None = None
     device_class: DeviceClass | None = None
@@ -119,7 +122,15 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
     @property
     def patterns(self) -> list[str]:
         # Availability first: a retained "offline" must arrive before the retained value.
-        return [*self.availability_topics, self.topic]
+        return [*self.availability_topics, *self.reading_topics]
+
+    @property
+    def reading_topics(self) -> list[str]:
+        return [self.topic, self.also_topic] if self.also_topic else [self.topic]
+
+    def main_topic(self, topic: str) -> str:
+        """A message on `also_topic` counts as if it had come on `topic`."""
+        return self.topic if topic == self.also_topic else topic
 
     @property
     def by_label(self) -> bool:
@@ -218,6 +229,10 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
                 f"topic {self.topic!r} needs either {topics.REGION} as one of its levels "
                 'or region = "name", not both'
             )
+        if self.also_topic and any(map(topics.has_wildcard, self.reading_topics)):
+            raise InputError("with also_topic, neither it nor topic may have a wildcard")
+        if self.one_input and not topics.has_wildcard(topics.NAMED.sub("level", self.topic)):
+            raise InputError("one_input joins the topics under a + or #, and topic has neither")
         for name in (*self.zones, *([] if self.region is None else [self.region])):
             topics.check_name(name)
         for name in topics.named_levels(self.region or ""):
@@ -321,4 +336,6 @@ def _most_starters(sources: Sequence[Source]) -> float:
 def _most_inputs(source: Source) -> float:
     """Of one region."""
     wild = sum(map(topics.is_wild, source.topic.split("/")))
+    if source.one_input:
+        wild = len(topics.named_levels(source.topic))
     return math.inf if wild > len(source.naming_levels) + source.by_label else 1

@@ -100,7 +100,7 @@ class Feed:
 
     def regions_for(self, topic: str) -> list[str]:
         """Those that a topic speaks for through this source."""
-        levels = topics.capture(self.source.topic, topic)
+        levels = topics.capture(self.source.topic, self.source.main_topic(topic))
         return [] if levels is None else self.source.regions(levels)
 
     def may_name(self, name: str) -> bool:

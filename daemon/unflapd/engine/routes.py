@@ -20,7 +20,7 @@ class Route(msgspec.Struct, gc=False):
 
     feed: Feed
     topic: str
-    input_topic: str  # topics that differ only in `{label}` share their inputs
+    input_topic: str  # shared by topics that differ only in `{label}`, or that are `one_input`
     names: tuple[str, ...]
     device: tuple[str, ...] = ()
     availability_topics: tuple[str, ...] = ()
@@ -82,6 +82,7 @@ def _spoken_for(source: Source, topic: str) -> Iterator[str]:
 
 def _route_through(feed: Feed, topic: str) -> Route | None:
     source = feed.source
+    topic = source.main_topic(topic)
     if (levels := topics.capture(source.topic, topic)) is None:
         return None
     label = 0
@@ -91,6 +92,8 @@ def _route_through(feed: Feed, topic: str) -> Route | None:
         parts = topic.split("/")
         parts[source.topic.split("/").index(topics.LABEL)] = topics.LABEL
         input_topic = "/".join(parts)
+    if source.one_input:
+        input_topic = topics.fill(source.topic, levels)
     device = tuple(levels[name] for name in source.naming_levels)
     try:
         for name in dict.fromkeys((*device, topics.fill(source.template, levels))):
