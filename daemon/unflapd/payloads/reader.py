@@ -35,14 +35,16 @@ class Reader:
         self, source: Source, shape: Shape | None = None, columns: tuple[str, ...] | None = None
     ) -> None:
         self._field = source.field
+        if source.entity and not (source.field or source.select):
+            self._field = "state"
         self._select = None
         if source.select is not None:
             from unflapd.payloads.selection import selector
 
             self._select = selector(source.select)
         self._time_field = source.time_field
-        self._picks = bool(source.field or source.select)
-        self._where = f"select {source.select!r}" if source.select else f"field {source.field!r}"
+        self._picks = bool(self._field or source.select)
+        self._where = f"select {source.select!r}" if source.select else f"field {self._field!r}"
         self._on = frozenset(map(word_of, source.on))
         self.labels: tuple[str, ...] = ()
         if source.labels:
