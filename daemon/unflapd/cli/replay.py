@@ -51,6 +51,8 @@ def replay(
     settings: options.Settings = None,
     label: options.LabelColumn = None,
     columns: options.Columns = None,
+    by: options.RegionColumns = None,
+    time_column: options.TimeColumn = None,
     intervals: options.Intervals = None,
     encoding: options.Encoding = None,
     against: Against = None,
@@ -76,12 +78,12 @@ def replay(
     from unflapd.tools.replay.outputs import Transcript, write_decisions
     from unflapd.tools.replay.rerun import Rerun
 
-    if history and (recordings or label or columns or intervals or broker):
+    if history and (recordings or label or columns or by or time_column or intervals or broker):
         raise InputError(
             "--history takes the place of a recording, and does not go with one, "
-            "nor with --label, --columns, --intervals or --broker"
+            "nor with --label, --columns, --by, --time, --intervals or --broker"
         )
-    selection = options.selection(label, columns, encoding)
+    selection = options.selection(label, columns, encoding, by, time_column)
     if not (config or model):
         model = options.model_for(recordings, settings, selection)
     configured = options.configure(config, broker, settings, model=model, penalty=penalty, lag=lag)

@@ -30,6 +30,8 @@ def train(
     settings: options.Settings = None,
     label: options.LabelColumn = None,
     columns: options.Columns = None,
+    by: options.RegionColumns = None,
+    time_column: options.TimeColumn = None,
     intervals: options.Intervals = None,
     encoding: options.Encoding = None,
     as_json: options.AsJson = False,
@@ -47,7 +49,7 @@ def train(
     config = options.configure(config_file, settings=settings, penalty=penalty, lag=lag)
     asked = options.asked_for(settings, penalty=penalty, lag=lag) & {"penalty", "lag", "threshold"}
     overrides = {name: getattr(config.sources[0], name) for name in asked}
-    selection = options.selection(label, columns, encoding)
+    selection = options.selection(label, columns, encoding, by, time_column)
     examples, labels, names = load_examples(config, recordings or [], selection, intervals)
 
     def fit(some: Sequence[Example]) -> Model:

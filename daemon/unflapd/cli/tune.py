@@ -32,6 +32,8 @@ def tune(
     settings: options.Settings = None,
     label: options.LabelColumn = None,
     columns: options.Columns = None,
+    by: options.RegionColumns = None,
+    time_column: options.TimeColumn = None,
     intervals: options.Intervals = None,
     encoding: options.Encoding = None,
     as_json: options.AsJson = False,
@@ -46,13 +48,13 @@ def tune(
     from unflapd.tools.train import pasting, plot, report, steps, summaries
     from unflapd.tools.train.subject import subject_of
 
-    if history and (recordings or label or columns or intervals):
+    if history and (recordings or label or columns or by or time_column or intervals):
         raise InputError("--history brings its own readings and labels; give no recording with it")
     options.protect([*(recordings or []), config_file, intervals], model=out, plot=plot_file)
     limit = steps.parse_delay(max_delay)
     if plot_file:
         plot.check(plot_file)
-    selection = options.selection(label, columns, encoding)
+    selection = options.selection(label, columns, encoding, by, time_column)
     if not (config_file or model):
         model = options.model_for(recordings, settings, selection)
     config = options.configure(config_file, None, settings, model=model, penalty=penalty, lag=lag)
