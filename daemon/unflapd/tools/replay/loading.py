@@ -45,6 +45,7 @@ class Loader:
     tracks: list[Track] = field(default_factory=list)
     recorded: dict[Trace, Recorded] = field(default_factory=dict)
     alerts: list[Alert] = field(default_factory=list)
+    refusals: list[Rejected] = field(default_factory=list)
     missing: int = 0  # frames that were no evidence
     names: list[str] = field(default_factory=lambda: list(TWO_LABELS))  # of the tracks' labels
     columns: tuple[str, ...] | None = None
@@ -121,10 +122,12 @@ class Loader:
             if track.region in taken:
                 track.region += f"#{number}"
         for event in trace.events:
+            if isinstance(event, Alert | Rejected) and event.region in taken:
+                event = msgspec.structs.replace(event, region=f"{event.region}#{number}")
             if type(event) is Alert:
-                if event.region in taken:
-                    event = msgspec.structs.replace(event, region=f"{event.region}#{number}")
                 self.alerts.append(event)
+            elif type(event) is Rejected:
+                self.refusals.append(event)
         self.tracks += tracks
         self.missing += trace.stats.missing
 
@@ -148,6 +151,9 @@ class Loader:
         recorded.label = labelling.by_marks(history, playback, regions, self.names)
         self._gather(trace, _since(trace.events, playback.start), recorded.tracks(trace))
         self.published += published
+        for event in history.events(playback.parts, None, "refusal"):  # no replay has their bytes
+            if type(event) is Rejected and event.time >= playback.start:
+                self.refusals.append(event)
         self.left_out |= playback.left_out
         self.start = max(self.start, playback.start)
         self.end = max(self.end, min(playback.parts[-1].end, time.time()))
