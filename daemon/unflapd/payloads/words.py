@@ -19,11 +19,11 @@ ONLINE = frozenset(("online", "connected", "available", "alive", "ready", "up", 
     word for word, state in SWITCHES.items() if state
 }
 
+# Where a JSON object has that word; the first that is there counts. `state` is zigbee2mqtt's.
+# Z-Wave JS UI has `value`, beside a `status` that says "Asleep" of a healthy node.
+AVAILABILITY_KEYS = ("state", "value", "online", "available", "availability", "connected", "status")
+
 _LONGEST_AVAILABILITY = 1000
-
-
-class _Availability(msgspec.Struct):
-    state: str | bool | int
 
 
 def word_of(value: object) -> str:
@@ -33,15 +33,17 @@ def word_of(value: object) -> str:
 
 
 def says_online(payload: bytes) -> bool:
-    """Read an availability topic: a bare word, or zigbee2mqtt's `{"state": word}`.
+    """Read an availability topic: a bare word, or JSON such as `{"state": word}`.
 
     Any word outside ONLINE is offline, such as Frigate's `stopped`. What is no word is refused.
     """
     text = payload[:_LONGEST_AVAILABILITY].decode(errors="replace").strip('\ufeff\0 \t\r\n"')
     try:
-        word = word_of(msgspec.json.decode(text, type=_Availability).state)
+        document = msgspec.json.decode(text, type=dict)
     except (msgspec.DecodeError, RecursionError):
-        word = word_of(text)
+        document = {}
+    values = (document[key] for key in AVAILABILITY_KEYS if key in document)
+    word = word_of(next(values, text))
     if not word or word[0] in "{[" or not word.isprintable():
         raise Refusal("availability", f"expected online or offline, found {quote(text)}")
     return word in ONLINE

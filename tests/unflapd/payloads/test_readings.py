@@ -144,6 +144,11 @@ def test_online_and_its_kin(payload):
     assert says_online(payload.encode())
 
 
+def test_a_zwave_node_is_online_by_its_value_even_while_it_sleeps():
+    assert says_online(b'{"time": 1, "value": true, "status": "Asleep", "nodeId": 5}')
+    assert not says_online(b'{"time": 1, "value": false, "status": "Dead", "nodeId": 5}')
+
+
 @pytest.mark.parametrize("payload", ["Offline", "stopped", "lost", "0", '{"state": false}'])
 def test_any_other_word_is_offline(payload):
     assert not says_online(payload.encode())
