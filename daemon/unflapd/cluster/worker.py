@@ -21,6 +21,7 @@ from unflapd.engine import Engine
 from unflapd.loop import Alarm, cancel
 from unflapd.mqtt.wire import Wire
 from unflapd.runtime.clock import SHORTEST_NAP
+from unflapd.runtime.commands import CommandError, obey_and_store
 from unflapd.runtime.homeassistant import BIRTH_DELAY, BIRTH_TOPIC
 from unflapd.runtime.logs import EventLog
 from unflapd.runtime.outbox import CROWDED, Outbox
@@ -77,6 +78,15 @@ class Worker:
         for partition in self.partitions:
             if region in partition.processor.engine.regions or {partition.number} == numbers:
                 partition.processor.submit(topic, payload)
+
+    async def obey(self, topic: str, payload: bytes) -> None:
+        """Obey a command from the page, for a region of ours. Raises CommandError."""
+        if self._link.trouble or not (self._link.is_connected and self._is_leased()):
+            raise CommandError("nothing was changed, as this worker cannot store anything in NATS")
+        region = topic.split("/")[-2]
+        for processor in self.processors:
+            if region in processor.engine.regions:
+                await obey_and_store(processor, topic, payload)
 
     def reconfigure(self, config: Config) -> None:
         """Follow a config for which the servers need no other mappings."""

@@ -1,5 +1,6 @@
 """What an engine counts."""
 
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -7,6 +8,21 @@ import numpy as np
 
 from unflap.arrays import Ints
 from unflap.decoding.bank import MAX_LAG
+
+DELAY_BOUNDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)  # seconds
+
+
+@dataclass(slots=True)
+class AlertDelays:
+    """A histogram of the seconds from the start of a change to its alert."""
+
+    counts: list[int] = field(default_factory=lambda: [0] * (len(DELAY_BOUNDS) + 1))
+    seconds: float = 0.0
+
+    def add(self, seconds: float) -> None:
+        seconds = max(seconds, 0.0)  # the system's time may have been set back
+        self.counts[bisect_left(DELAY_BOUNDS, seconds)] += 1
+        self.seconds += seconds
 
 
 @dataclass(slots=True)
@@ -22,3 +38,10 @@ class Stats:
     refusals: Counter[str] = field(default_factory=Counter)  # by kind
     # How many decisions on frames came with each delay.
     delays: Ints = field(default_factory=lambda: np.zeros(MAX_LAG + 1, np.int64))
+    onsets: AlertDelays = field(default_factory=AlertDelays)  # to any state but idle
+    clearings: AlertDelays = field(default_factory=AlertDelays)
+
+    def count_alert(self, is_clearing: bool, delay: float) -> None:
+        self.alerts += 1
+        delays = self.clearings if is_clearing else self.onsets
+        delays.add(delay)

@@ -17,6 +17,7 @@ from unflapd.messages import Message
 from unflapd.mqtt.client import BrokerError, Reconnect, keep_connected
 from unflapd.mqtt.wire import MAX_INBOX_BYTES, Received, Wire
 from unflapd.runtime.clock import LONGEST_NAP, SHORTEST_NAP, Listening
+from unflapd.runtime.commands import CommandError, obey_and_store
 from unflapd.runtime.homeassistant import BIRTH_TOPIC
 from unflapd.runtime.ledger import Ledger
 from unflapd.runtime.logs import EventLog
@@ -61,6 +62,19 @@ class Daemon:
     def submit(self, topic: str, payload: bytes) -> None:
         """Take a message that does not come from the broker, such as a command from the page."""
         self.processor.submit(topic, payload)
+
+    async def obey(self, topic: str, payload: bytes) -> None:
+        """Obey a command from the page, with or without a broker. Raises CommandError."""
+        if self.ledger.error:
+            raise CommandError(f"nothing was changed, as the store fails: {self.ledger.error}")
+        await obey_and_store(self.processor, topic, payload, self._store_now)
+
+    def _store_now(self) -> None:
+        """The loop would do this too, but not while it waits for a broker to answer."""
+        now = time.monotonic()
+        if self.processor.urgent:
+            self.ledger.commit(now)
+        self.ledger.poll(now)
 
     def reconfigure(self, config: Config) -> None:
         """Follow a config with the same prefix and broker, without giving up the connection."""
