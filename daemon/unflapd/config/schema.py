@@ -192,8 +192,14 @@ class Config(Table, frozen=True, kw_only=True):
             msgspec.structs.force_setattr(self, "sources", (default,))
         for source in self.sources:
             for pattern in source.patterns:
-                self._check_not_own(pattern, pattern in source.availability_topics)
+                self._check_not_own(pattern, pattern != source.topic)
         check_together(self.sources)
+        self._check_entities()
+
+    @property
+    def entities(self) -> list[str]:
+        """Those that the sources name, each once."""
+        return list(dict.fromkeys(source.entity for source in self.sources if source.entity))
 
     @property
     def keeps_history(self) -> bool:
@@ -226,9 +232,26 @@ class Config(Table, frozen=True, kw_only=True):
     def subscriptions(self) -> list[str]:
         # Availability first: a retained "offline" must arrive before the retained value, also
         # where several sources read one topic.
-        patterns = [topic for source in self.sources for topic in source.availability_topics]
-        patterns += [topic for source in self.sources for topic in source.reading_topics]
+        on_mqtt = [source for source in self.sources if not source.entity]
+        patterns = [topic for source in on_mqtt for topic in source.availability_topics]
+        patterns += [source.topic for source in on_mqtt]
         return topics.disjoint_filters([*patterns, self.command_topic])
+
+    def _check_entities(self) -> None:
+        entities = self.entities
+        if not entities:
+            return
+        if self.cluster:
+            raise InputError(
+                f"a cluster cannot read the entity {entities[0]!r}; use a single daemon, or "
+                "let Home Assistant's mqtt_statestream publish it"
+            )
+        for topic_filter in self.subscriptions:
+            for entity in entities:
+                if topics.overlap(topic_filter, entity):
+                    raise InputError(
+                        f"topic {topic_filter!r} would also match the entity {entity!r}; narrow it"
+                    )
 
     def _check_not_own(self, pattern: str, availability: bool) -> None:
         if topics.covers(self.command_topic, pattern):
