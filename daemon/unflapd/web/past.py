@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import gc
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from msgspec.structs import asdict
 
@@ -14,12 +15,13 @@ from unflapd.engine import Feed, State
 from unflapd.history.database import Database
 from unflapd.history.labels import Label
 from unflapd.history.listing import alert_document, refusal_document
-from unflapd.history.reading import History, Location
+from unflapd.history.reading import History, Location, Part
 from unflapd.history.recorder import Recorder
 from unflapd.history.records import unpack_picture
 from unflapd.messages import Time
 from unflapd.replay.playback import Sources
 from unflapd.web import what_if
+from unflapd.web.settings import Typed, revise, revised_config
 from unflapd.web.timeline import Drawing, picture_document
 from unflapd.web.view import LISTED, Document, View
 
@@ -41,13 +43,19 @@ class Past:
         self._trying = asyncio.Lock()
 
     async def timeline(
-        self, region: str, start: float, end: float, points: int = 600
+        self,
+        region: str,
+        start: float,
+        end: float,
+        points: int = 600,
+        exact_at: float | None = None,
+        outage: tuple[float, float] | None = None,
     ) -> Document | None:
-        """None if nothing is known of the region."""
-        view = _view(start, end, points)
+        """None if nothing is known of the region. An `outage` lasts up to the present."""
+        view = _view(start, end, points, exact_at)
         recorder = self._recorder(region)
         feeds = recorder.engine.feeds
-        now = recorder.time
+        now = outage[1] if outage else recorder.time
         live = recorder.engine.regions.get(region)
         standing = [State(region, live.state, live.since)] if live and live.state else []
 
@@ -57,6 +65,8 @@ class Past:
             drawing = _draw(history, region, view, feeds)
             if not drawing.has_state:  # its last change is older than the history
                 drawing.add_events(standing)
+            if outage:
+                drawing.add_outage(*outage)
             document = drawing.document(now, history.corrections(region, now))
             oldest = history.parts[0].start if history.parts else None
             return document | {"oldest": oldest, "kept": recorder.writer.path is not None}
@@ -89,18 +99,16 @@ class Past:
         found = await self._read(recorder, lambda history: history.picture(region, alert_id))
         return picture_document(*unpack_picture(found[0]), found[1]) if found else None
 
-    async def what_if(
-        self, region: str, start: float, end: float, settings: Mapping[int, Mapping[str, Any]]
-    ) -> Document:
-        """`settings` are by the place of a source in the config."""
+    async def what_if(self, region: str, start: float, end: float, typed: Typed) -> Document:
         view = _view(start, end, 600)
         recorder = self._recorder(region)
-        config, paste = what_if.changed(recorder.engine, settings)
+        engine = recorder.engine
+        config = what_if.for_engine(revised_config(engine.config, revise(engine, typed)))
         async with self._trying:
             present = Time(recorder.time, recorder.engine.clock)
             location = await _locate(recorder)
             question = what_if.Question(location, config, region, view, present)
-            return await what_if.ask(question) | {"paste": paste}
+            return await what_if.ask(question)
 
     async def mark_wrong(self, region: str, alert_id: str) -> Document:
         recorder = self._recorder(region)
@@ -115,7 +123,6 @@ class Past:
         self, region: str, start: float, end: float, state: str | None = None
     ) -> Document:
         """`state` is what the region should have been. With two labels, it need not be said."""
-        _view(start, end, 1)
         recorder = self._recorder(region)
         if region not in recorder.engine.regions:
             raise InputError(f"there is no region {region!r}")
@@ -124,6 +131,14 @@ class Past:
         state = others[0] if state is None and len(others) == 1 else state
         if state not in labels:
             raise InputError(f"the state must be one of {', '.join(labels)}")
+        now = max(recorder.time, time.time())
+        if start >= now:
+            raise InputError("a miss cannot begin in the future")
+        if end <= start:
+            raise InputError("a miss must begin before it ends")
+        end = min(end, now)
+        if not await self._read(recorder, lambda history: history.between(0, end)):
+            raise InputError("the history does not reach back to that time")
         label = Label(f"missed-{start:.3f}-{end:.3f}-{region}", region, "missed", start, end, state)
         await _write(recorder, lambda database: database.add_labels([label]))
         return asdict(label)
@@ -165,9 +180,8 @@ def _draw(history: History, region: str, view: View, feeds: Sequence[Feed]) -> D
     later = history.between(view.start) or history.parts[-1:]
     if not later:
         return drawing
-    # An outage is noted where it ends, so the part after the span counts too.
     inside = [part for part in later if part.start <= view.end] or later[:1]
-    drawing.add_events(history.events(later[: len(inside) + 1], None, "restart"))
+    drawing.add_events(history.events(_with_whole_outages(history.parts, inside), None, "restart"))
 
     before = history.last_readings(inside[0], region)
     sources = Sources(feeds)
@@ -182,7 +196,18 @@ def _draw(history: History, region: str, view: View, feeds: Sequence[Feed]) -> D
     return drawing
 
 
-def _view(start: float, end: float, points: int) -> View:
+def _with_whole_outages(parts: list[Part], inside: list[Part]) -> list[Part]:
+    """With their neighbours, up to one on each side in which the daemon listened."""
+    first = max(parts.index(inside[0]) - 1, 0)
+    while first > 0 and parts[first].end_clock == parts[first].start_clock:
+        first -= 1
+    last = parts.index(inside[-1]) + 1
+    while last < len(parts) and parts[last].end_clock == parts[last].start_clock:
+        last += 1
+    return parts[first : last + 1]
+
+
+def _view(start: float, end: float, points: int, exact_at: float | None = None) -> View:
     if not 0 <= start < end < _LATEST_TIME:
         raise InputError(f"a span must start before it ends, found {start} to {end}")
-    return View.even(start, end, min(max(points, 2), _MOST_POINTS))
+    return View.even(start, end, min(max(points, 2), _MOST_POINTS), exact_at)

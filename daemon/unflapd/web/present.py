@@ -69,14 +69,14 @@ class Present:
         return next((each for each in self._processors if name in each.engine.regions), None)
 
     def overview(self, now: float, search: str = "", group: str = "") -> Document:
-        """The regions whose names hold `search`. Without one of `GROUPS`, those of all groups."""
+        """The regions whose name or title holds `search`, in one of `GROUPS` or else in all."""
         wanted, engines = search.strip().casefold(), self.engines
         groups: dict[str, list[RegionView]] = {name: [] for name in GROUPS}
         active, exact = 0, []
         for region in self.regions():
             own, name = group_of(region), region.name.casefold()
             active += own == "active"
-            if wanted in name:
+            if wanted in name or wanted in (region.title or "").casefold():
                 groups[own].append(region)
                 if wanted == name and group in ("", own):
                     exact.append(region)
@@ -99,23 +99,18 @@ class Present:
         if (processor := self.owner(name)) is None:
             return None
         region = processor.engine.regions[name]
-        inputs = region.view_inputs(processor.uptime.clock)
-        heard = max((input.heard for input in inputs if input.heard is not None), default=None)
+        clock = processor.uptime.clock
+        inputs = region.view_inputs(clock)
         framed = (input for input in inputs if input.shape and not input.feed.source.labels)
         pictured = next(framed, None)
         return _summary(region) | {
             "now": now,
             "reason": region.reason,
             "readings": region.frames,
-            "silent": None if heard is None else processor.uptime.clock - heard,
             "models": list(dict.fromkeys(_model(input) for input in inputs)),
             "learns": any(input.feed.learns for input in inputs),
             "learnt": [sentence for input in inputs for sentence in input.learnt],
-            "troubles": [
-                {"input": input.name, "health": input.health, "reason": input.reason}
-                for input in inputs[:LISTED]
-                if input.health is not Health.LIVE
-            ],
+            "inputs": _health(region, inputs, clock),
             "pictured": pictured is not None,
             "picture": pictured and self._look(processor, pictured),
         }
@@ -148,11 +143,30 @@ def _summary(region: RegionView) -> Document:
     since = region.since if region.online and region.state is not None else region.online_since
     return {
         "name": region.name,
+        "title": region.title,
         "state": region.state,
         "online": bool(region.online),
         "since": since or None,
         "muted_until": region.muted_until,
     }
+
+
+def _health(region: RegionView, inputs: list[InputView], clock: float) -> list[Document]:
+    """Those in trouble first. A source that names the region is missed before its first reading."""
+    documents = []
+    for input in inputs:
+        quiet = None if input.heard is None else clock - input.heard
+        documents.append(
+            {"name": input.name, "health": input.health, "reason": input.reason, "quiet": quiet}
+        )
+    heard_from = {input.feed for input in inputs}
+    for feed in region.feeds:
+        if feed not in heard_from:
+            name = feed.input_name(feed.source.topic)
+            reason = "nothing has come yet"
+            documents.append({"name": name, "health": "unheard", "reason": reason, "quiet": None})
+    documents.sort(key=lambda input: (input["health"] is Health.LIVE, input["name"]))
+    return documents[:LISTED]
 
 
 def _first(count: int, regions: Iterable[RegionView]) -> list[RegionView]:

@@ -7,9 +7,9 @@ import numpy as np
 from unflap.arrays import Floats
 from unflapd.engine import Channel, Rows
 
-# (N, 4). A point is one reading, or sums up those from its time to the next point's.
+# (N, 6). A point is one reading, or sums up those from its time to the next point's.
 Points: TypeAlias = Floats
-TIME, LOW, HIGH, LAST = range(4)
+TIME, FIRST, LOW, HIGH, LAST, COUNT = range(6)
 
 _POINTS_AT_ONCE = 2000
 
@@ -19,7 +19,7 @@ class Line:
 
     def __init__(self, edges: Floats) -> None:
         self._edges = edges
-        self._parts: list[Points] = [np.empty((0, 4))]
+        self._parts: list[Points] = [np.empty((0, 6))]
         self._count = 0  # since they were last summed up
 
     def add(self, points: Points) -> None:
@@ -34,8 +34,11 @@ class Line:
         points = self._in_span(after)
         if len(points) > 2 * len(self._edges):
             points = _summed_up(points, self._edges)
-        times, low, high, last = points.T.tolist()
-        return {"t": times, "low": low, "high": high, "last": last}
+        times, first, low, high, last, _ = points.T.tolist()
+        document = {"t": times, "low": low, "high": high, "last": last}
+        if (points[:, COUNT] > 1).any():
+            document |= {"first": first, "count": points[:, COUNT].astype(int).tolist()}
+        return document
 
     def _in_span(self, after: int) -> Points:
         points = np.concatenate(self._parts)
@@ -46,7 +49,7 @@ class Line:
 
 
 def points_of(times: Floats, values: Floats) -> Points:
-    return np.column_stack([times, values, values, values])
+    return np.column_stack([times, values, values, values, values, np.ones(len(times))])
 
 
 def reading_points(channel: Channel, rows: Rows) -> Points:
@@ -103,4 +106,5 @@ def _summed_up(points: Points, edges: Floats) -> Points:
     thinned[:, LOW] = np.fmin.reduceat(points[:, LOW], starts)
     thinned[:, HIGH] = np.fmax.reduceat(points[:, HIGH], starts)
     thinned[:, LAST] = points[np.append(starts[1:], len(points)) - 1, LAST]
+    thinned[:, COUNT] = np.add.reduceat(points[:, COUNT], starts)
     return thinned

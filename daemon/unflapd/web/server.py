@@ -8,6 +8,7 @@ import contextlib
 import logging
 import os
 import time
+from asyncio import shield
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Annotated, Any, TypeVar
 
@@ -18,20 +19,23 @@ from aiohttp.typedefs import Handler
 
 from unflap import InputError
 from unflapd.config import Config, topics
-from unflapd.notify.backlog import Target
+from unflapd.notify.target import Target
+from unflapd.reloading import Reloader
 from unflapd.web import access
+from unflapd.web.applying import Editor
 from unflapd.web.page import live_page
 from unflapd.web.past import Past
 from unflapd.web.present import Present, Served
 
 Arguments = TypeVar("Arguments")
 Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+Changes = dict[int, dict[str, str | float | None]]  # of settings, by source
 
 _SHARE = 0.03  # of a core
 _LONGEST_PAUSE = 5.0
 _LARGEST_BODY = 2**16
 _HEADERS = {
-    "Content-Security-Policy": "frame-ancestors 'none'",  # the rest of the policy is in the page
+    "Content-Security-Policy": "frame-ancestors 'self'",  # the rest of the policy is in the page
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
@@ -61,7 +65,8 @@ class _AboutSpan(_About):
     start: Time
     end: Time
     points: int = 600  # of a timeline
-    changes: dict[int, dict[str, str | float | None]] = {}  # of "what if", by source
+    at: Time | None = None  # where a timeline's values are read
+    changes: Changes = {}
     state: str | None = None  # that was missed
 
 
@@ -73,12 +78,28 @@ class _AboutLabel(msgspec.Struct):
     label: str
 
 
+class _Application(msgspec.Struct):
+    changes: Changes
+    version: str
+
+
+class _AboutApplied(msgspec.Struct):
+    applied: str
+
+
 class Server:
     """`targets` are those of the notifications, and may change."""
 
-    def __init__(self, runtime: Served, past: Past, targets: Mapping[str, Target]) -> None:
+    def __init__(
+        self,
+        runtime: Served,
+        past: Past,
+        targets: Mapping[str, Target],
+        reloader: Reloader | None = None,
+    ) -> None:
         self._runtime, self._past, self._targets = runtime, past, targets
         self._present = Present(runtime.processors)
+        self._editor = Editor(self._present, reloader)
         self._rested = 0.0  # when the time that the viewers have taken is paid off
         self.reload(runtime.config)
 
@@ -111,6 +132,7 @@ class Server:
 
     def _routes(self) -> list[web.RouteDef]:
         past, get, post = self._past, self._get, self._post
+        editor = self._editor
         return [
             web.get("/", self._page),
             web.get("/metrics", self._metrics),
@@ -119,8 +141,12 @@ class Server:
             get("region", _About, self._region),
             get("recent", _Listing, lambda it: past.recent(limit=it.limit)),
             get("picture", _AboutAlert, lambda it: past.picture(it.region, it.alert)),
-            get("timeline", _AboutSpan, lambda it: past.timeline(*_span(it), it.points)),
-            post("what-if", _AboutSpan, lambda it: past.what_if(*_span(it), it.changes)),
+            get("timeline", _AboutSpan, self._timeline),
+            post("what-if", _AboutSpan, self._what_if),
+            # A page that is closed must not stop these halfway.
+            post("apply", _Application, lambda it: shield(editor.apply(it.changes, it.version))),
+            post("undo", _AboutApplied, lambda it: shield(editor.undo(it.applied))),
+            post("reload", dict, lambda _: shield(editor.reload())),
             post("missed", _AboutSpan, lambda it: past.mark_missed(*_span(it), it.state)),
             post("wrong", _AboutAlert, lambda it: past.mark_wrong(it.region, it.alert)),
             post("unmark", _AboutLabel, lambda it: past.unmark(it.label)),
@@ -201,11 +227,26 @@ class Server:
 
     async def _overview(self, listing: _Listing) -> object:
         overview = self._present.overview(time.time(), listing.search, listing.group)
-        failing = [f"{each.name}: {each.error}" for each in self._targets.values() if each.error]
-        return overview | {"problems": [*self._runtime.status().problems, *failing]}
+        return overview | {
+            "problems": self._runtime.status().problems,
+            "targets": [target.status()._asdict() for target in self._targets.values()],
+            "config": self._editor.status(),
+        }
 
     async def _region(self, about: _About) -> object:
         return self._present.region(about.region, time.time())
+
+    async def _timeline(self, about: _AboutSpan) -> object:
+        outage = None
+        if not self._runtime.status().connected:
+            owner = self._present.owner(about.region) or self._runtime.processors[0]
+            now = time.time()
+            outage = now - owner.uptime.away, now
+        return await self._past.timeline(*_span(about), about.points, about.at, outage)
+
+    async def _what_if(self, about: _AboutSpan) -> object:
+        preview = await self._editor.preview(about.region, about.changes)
+        return await self._past.what_if(*_span(about), about.changes) | preview
 
     async def _command(self, order: _Order) -> None:
         """The engine obeys it with its next batch, as it does one from the broker."""

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
 from unflap.arrays import Floats
-from unflapd.config.duration import write_duration
-from unflapd.config.source import CLASSES
 from unflapd.engine import (
     Alert,
     Availability,
@@ -32,11 +31,12 @@ from unflapd.history.listing import alert_document, is_news, refusal_document
 from unflapd.phrases import counted
 from unflapd.replay.playback import Sources
 from unflapd.web import series
+from unflapd.web.outages import Outages
 from unflapd.web.series import Line
-from unflapd.web.view import Band, Changes, Document, Sample, View
+from unflapd.web.settings import shown_settings
+from unflapd.web.view import Changes, Document, Sample, View
 
 _MOST_INPUTS = 64
-_NOTABLE_PAUSE = 2.0
 _ROWS_AT_ONCE = 4096
 _LONGEST_RISE = 10_000  # frames of a near miss
 
@@ -64,7 +64,7 @@ class Drawing:
         self._states = Changes()
         self._offline = Changes()
         self._silences: dict[str, Changes] = {}  # by input
-        self._outages: list[Band] = []
+        self._outages = Outages()
         self._alerts = Sample[Alert](view)
         self._near_misses = Sample[Missed](view)
         self._refusals = Sample[Rejected](view)
@@ -106,17 +106,21 @@ class Drawing:
                     self._states.add(since, state)
                 case Forgotten(time=time):
                     self._states.add(time, None)
-                case Availability(online=online, time=time):
-                    self._offline.add(time, None if online else "offline")
-                case InputHealth(input=name, health=health, time=time):
+                case Availability(online=online, time=time, reason=reason):
+                    self._offline.add(time, None if online else "offline", reason)
+                case InputHealth(input=name, health=health, time=time, reason=reason):
                     silences = self._silences.setdefault(name, Changes())
-                    silences.add(time, None if health is Health.LIVE else health.value)
+                    silences.add(time, None if health is Health.LIVE else health.value, reason)
                 case Missed(time=time, until=until) if view.overlaps(time, until):
                     self._near_misses.add(time, event)
                 case Rejected(time=time) if view.overlaps(time, time):
                     self._refusals.add(time, event)
                 case Restart():
                     self._add_restart(event)
+
+    def add_outage(self, start: float, now: float) -> None:
+        """One that is not over: the daemon has had no broker since `start`."""
+        self._outages.add_open(start, now)
 
     @property
     def has_state(self) -> bool:
@@ -125,32 +129,35 @@ class Drawing:
     def document(self, now: float = math.inf, marks: Sequence[Label] = ()) -> Document:
         """Ends the drawing."""
         view = self._view
+        wrong = {mark.alert for mark in marks}
+        # A mark that lies in the future could never be brought into view.
+        marks = [mark for mark in marks if view.overlaps(mark.start, mark.end) or mark.start > now]
         now = min(now, view.end)
         if self._last_level is not None:
             self._draw_level(series.level_points(self._last_level, now, math.inf))
         inputs = list(self._inputs.values())[-_MOST_INPUTS:]
         feeds = dict.fromkeys(input.feed for input in inputs if input.feed)
-        wrong = {mark.alert for mark in marks}
-        outages = [
-            sorted(band for band in self._outages if band.what == reason)
-            for reason in ("not running", "not recorded")
-        ]
         return {
             "region": self._region,
             "start": view.start,
             "end": view.end,
+            "now": now,
             "axis": "time",
             "labels": inputs[-1].channel.labels if inputs else [],
             "timed": any(input.channel.timed for input in inputs),
             "inputs": [self._input_document(input, now) for input in inputs],
             "level": self._level and self._level.document(after=1),
             "settings": [
-                {"source": feed.index, "topic": feed.source.topic, "values": settings(feed)}
+                {
+                    "source": feed.index,
+                    "topic": feed.input_name(feed.source.topic),
+                    "values": shown_settings(feed),
+                }
                 for feed in feeds
                 if feed.reads_scores or feed.scoring  # or else "what if" could only refuse
             ],
             "states": view.bands(self._states.bands(now)),
-            "gaps": view.gaps(_spells(self._offline, now), *outages),
+            "gaps": self._gaps(now),
             "alerts": [alert_document(alert, wrong) for alert in self._alerts.items()],
             "near_misses": [
                 {"start": miss.time, "end": miss.until, "reason": miss.reason}
@@ -161,11 +168,7 @@ class Drawing:
                 {"time": restart.time, "reason": restart.reason}
                 for restart in self._restarts.items()
             ],
-            "marks": [
-                msgspec.structs.asdict(mark)
-                for mark in marks
-                if view.overlaps(mark.start, mark.end)
-            ],
+            "marks": [msgspec.structs.asdict(mark) for mark in marks],
             "totals": {
                 "alerts": self._alerts.total,
                 "near_misses": self._near_misses.total,
@@ -174,10 +177,12 @@ class Drawing:
             },
         }
 
+    def _gaps(self, now: float) -> list[Document]:
+        gaps = self._offline.gaps(self._view, now) + self._outages.gaps(self._view)
+        return sorted(gaps, key=itemgetter("start"))
+
     def _add_restart(self, restart: Restart) -> None:
-        if restart.away > _NOTABLE_PAUSE:
-            reason = "not recorded" if restart.reason == "recording" else "not running"
-            self._outages.append(Band(restart.time - restart.away, restart.time, reason))
+        self._outages.add(restart)
         if is_news(restart) and self._view.overlaps(restart.time, restart.time):
             self._restarts.add(restart.time, restart)
 
@@ -214,7 +219,7 @@ class Drawing:
             "hysteresis": feed.source.hysteresis if feed and threshold is not None else None,
             "invert": bool(feed and feed.source.invert),
             "stepped": channel.timed and not (feed and feed.reports == "triggers"),
-            "gaps": self._view.gaps(_spells(silences, now)) if silences else [],
+            "gaps": silences.gaps(self._view, now) if silences else [],
         }
 
     # The level.
@@ -259,28 +264,6 @@ def picture_document(
     largest = float(np.abs(values[np.isfinite(values)]).max(initial=1e-30))
     rounded = values.round(5 - math.ceil(math.log10(largest))).tolist()
     return {"values": rounded, "shape": shape, "box": box, "time": time}
-
-
-def settings(feed: Feed) -> Document:
-    """What can be tried on the history. It keeps no grids, so not how they are scored."""
-    source = feed.source
-    values: Document = {}
-    if feed.counts_frames:
-        values["penalty"] = float(feed.model.penalty)
-        values["lag"] = feed.model.lag
-    else:
-        for key in ("on_after", "off_after"):
-            delay = getattr(source if source.has_time_settings else feed, key)
-            values[key] = None if delay is None else write_duration(delay)
-    if feed.is_score:
-        values["threshold"] = feed.weighing.threshold
-    if not feed.counts_frames and source.model != CLASSES:
-        values["hysteresis"] = source.hysteresis
-    return values
-
-
-def _spells(changes: Changes, end: float) -> Iterable[Band]:
-    return (band for band in changes.bands(end) if band.what)
 
 
 def _shortfall(feed: Feed, levels: list[float]) -> str:

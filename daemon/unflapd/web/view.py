@@ -35,8 +35,12 @@ class View:
     listed: int = LISTED
 
     @classmethod
-    def even(cls, start: float, end: float, points: int) -> "View":
-        return cls(start, end, np.linspace(start, end, points), (end - start) / points)
+    def even(cls, start: float, end: float, points: int, exact_at: float | None = None) -> "View":
+        """The readings that stand at `exact_at` are not summed up with later ones."""
+        edges = np.linspace(start, end, points)
+        if exact_at is not None and start < exact_at < end:
+            edges = np.union1d(edges, [np.nextafter(exact_at, math.inf)])
+        return cls(start, end, edges, (end - start) / points)
 
     def overlaps(self, start: float, end: float) -> bool:
         return end >= self.start and start <= self.end
@@ -78,19 +82,32 @@ class Changes:
     def __init__(self) -> None:
         self._times = array("d")
         self._values: list[str | None] = []
+        self._causes: dict[float, str] = {}  # by time
 
     def __bool__(self) -> bool:
         return bool(self._values)
 
-    def add(self, time: float, value: str | None) -> None:
+    def add(self, time: float, value: str | None, cause: str = "") -> None:
         if not self._values or self._values[-1] != value:
             self._times.append(time)
             self._values.append(value)
+            if cause:
+                self._causes[time] = cause
 
     def bands(self, end: float) -> Iterator[Band]:
         spans = pairwise(chain(self._times, [end]))
         for (start, stop), value in zip(spans, self._values, strict=True):
             yield Band(start, max(start, stop), value)
+
+    def gaps(self, view: View, now: float) -> list[Document]:
+        """The spells in which it has a value, each with its cause and its start before the view."""
+        gaps = view.gaps(band for band in self.bands(now) if band.what)
+        for gap in gaps:
+            since = gap["start"]
+            if since == view.start:
+                since = max(time for time in self._times if time <= view.start)
+            gap |= {"since": since, "cause": self._causes.get(since, ""), "open": gap["end"] >= now}
+        return gaps
 
 
 class Sample(Generic[Item]):

@@ -1,19 +1,16 @@
 """A region's past under other settings."""
 
 import asyncio
-import contextlib
 import pickle
 import sys
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import msgspec
 
 from unflap import InputError
 from unflap.compiled import never_compile
 from unflapd.config import Config
-from unflapd.config.loading import overridden
-from unflapd.config.source import DELAYS, FRAME_SETTINGS
 from unflapd.engine import Alert, Engine
 from unflapd.history.listing import alert_document
 from unflapd.history.reading import History, Location
@@ -24,7 +21,6 @@ from unflapd.replay.playback import Playback
 from unflapd.web import timeline
 from unflapd.web.view import Document, Sample, View
 
-_SETTINGS = (*DELAYS, "threshold", "scale", "penalty", "lag")
 _MOST_READINGS = 1_000_000
 
 
@@ -36,56 +32,14 @@ class Question(NamedTuple):
     present: Time
 
 
-def changed(engine: Engine, settings: Mapping[int, Mapping[str, Any]]) -> tuple[Config, str]:
-    """What an engine needs of the config with these settings, and the lines that set them."""
-    config, feeds = engine.config, engine.feeds
-    sources, lines = list(config.sources), []
-    for index, given in settings.items():
-        if index not in range(len(sources)):
-            raise InputError(f"there is no source {index!r}")
-        if unknown := given.keys() - {*_SETTINGS}:
-            raise InputError(f"{min(unknown)!r} is none of {', '.join(_SETTINGS)}")
-        present, source = timeline.settings(feeds[index]), sources[index]
-        typed = {key: _value(key, value) for key, value in given.items()}
-        changes = {key: value for key, value in typed.items() if value != present.get(key)}
-        if not changes:
-            continue
-        if changes.keys() & DELAYS and not source.has_time_settings:
-            # The usual delays hold only while no setting of time is written.
-            changes = {
-                key: typed.get(key, present[key]) for key in present.keys() & DELAYS
-            } | changes
-            changes = {key: changes[key] for key in _SETTINGS if changes.get(key) is not None}
-        sources[index] = overridden(source, changes)
-        lines.append(f"# in the [[source]] with topic = {_toml(source.topic)}")
-        lines += [f"{key} = {_toml(value)}" for key, value in changes.items() if value is not None]
-        lines += [
-            f"# remove {key}"
-            for key in dict.fromkeys((*_SETTINGS, *FRAME_SETTINGS))
-            if getattr(source, key) is not None and getattr(sources[index], key) is None
-        ]
-    bare = Config(
+def for_engine(config: Config) -> Config:
+    """What an engine needs of it. The rest may hold secrets."""
+    return Config(
         prefix=config.prefix,
         forget_after=config.forget_after,
         max_regions=config.max_regions,
-        sources=tuple(sources),
+        sources=config.sources,
     )
-    return bare, "\n".join(lines)
-
-
-def _value(key: str, typed: object) -> object:
-    """Text from a form. Left empty, it is not set."""
-    if not isinstance(typed, str):
-        return typed
-    if key not in ("on_after", "off_after"):
-        for number in (int, float):
-            with contextlib.suppress(ValueError):
-                return number(typed)
-    return typed.strip() or None
-
-
-def _toml(value: object) -> str:
-    return msgspec.json.encode(value).decode()  # for text and numbers they are the same
 
 
 async def ask(question: Question) -> Document:

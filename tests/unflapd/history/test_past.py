@@ -90,7 +90,7 @@ async def test_gaps_refusals_and_restarts_are_shown_where_they_were(houses):
         house.hold("plug", "broken", 1)
     drawn = await timeline(house.wait(100))
     assert spans(house, drawn["gaps"], "reason") == [
-        (100, 150, "offline"), (200, 500, "not running"), (600, 640, "not running"),
+        (100, 150, "offline"), (200, 500, "not running"), (600, 640, "no broker"),
     ]  # fmt: skip
     reasons = [each["reason"] for each in drawn["restarts"]]
     assert reasons == ["started", "stopped", "started", "reconnected"]
@@ -122,14 +122,13 @@ async def test_a_near_miss_of_frames_says_how_many_it_needs(houses):
 async def test_what_if_names_the_alerts_that_would_come_go_and_move(washer):
     span = "washer", washer.began, washer.time
     same = await washer.past.what_if(*span, {0: {"on_after": "3m", "threshold": "10"}})
-    assert (same["same"], same["totals"]["come"], same["paste"]) == (2, 0, "")
+    assert (same["same"], same["totals"]["come"]) == (2, 0)
     answer = await washer.past.what_if(*span, {0: {"off_after": "2m"}})
     assert [(a["state"], a["time"] - washer.began) for a in answer["come"]] == [
         ("idle", 3000), ("active", 3240),
     ]  # fmt: skip
     (move,) = answer["move"]
     assert move["before"]["decided"] - move["after"]["decided"] == pytest.approx(180)
-    assert answer["paste"].splitlines()[-1] == 'off_after = "2m"'
     assert len(washer.alerts) == len((await timeline(washer))["alerts"]) == 2
 
 

@@ -244,9 +244,7 @@ async def test_an_input_that_is_silent_or_lost_among_several_is_shown(site, brow
     past += [Sent(now - 2, "leak/live", False)]
     _, url = await site(source, sorted(past, key=lambda sent: sent.time))
     page = await browse(f"{url}#region=cellar&span=172800")
-    await expect(page.locator("#facts div", has_text="leak/")).to_have_text(
-        [re.compile("^Silentleak/silent: "), re.compile("^Lostleak/lost: ")]
-    )
+    await expect(page.locator("#inputs .tag")).to_have_text(["lost", "silent", "live"])
     await expect(page.locator("#state")).to_have_text("idle")
     await expect(page.locator(".lane", has_text="leak/")).to_have_count(3)
     for share, silent, lost in ((0.5, False, False), (0.93, True, False), (0.99, True, True)):

@@ -1,6 +1,9 @@
 // What the live page can change: labels in the history, and commands to a region.
 "use strict";
 
+/** The second click of a double click would land on the button that undoes the first. */
+const once = (action) => (click) => click.detail > 1 || action();
+
 /** Do something that changes the daemon, and say how it went. */
 async function act(path, body, done) {
   try {
@@ -28,16 +31,10 @@ const LABELLED = "Noted. unflap tune --history will take it into account.";
 function actions(event) {
   const { alert, kind } = event;
   const label = event.label ?? viewer.doc.marks.find((mark) => alert && mark.alert === alert.id);
-  if (label)
-    return [
-      button("Take that back", () => act("unmark", { label: label.id }, "The label is gone.")),
-    ];
-  if (alert)
-    return [
-      button("That was wrong", () =>
-        act("wrong", { region: openName(), alert: alert.id }, LABELLED),
-      ),
-    ];
+  const takeBack = () => act("unmark", { label: label.id }, "The label is gone.");
+  const dispute = () => act("wrong", { region: openName(), alert: alert.id }, LABELLED);
+  if (label) return [button("Take that back", once(takeBack))];
+  if (alert) return [button("That was wrong", once(dispute))];
   return kind === "near" || kind === "span"
     ? [button("It missed this", () => askMissed(event))]
     : [];
@@ -53,6 +50,7 @@ function askMissed({ start, end }) {
   const { labels, states } = viewer.doc;
   const published = spanAt(states, (start + end) / 2)?.state ?? "idle";
   [from.value, to.value] = [localTime(Math.floor(start)), localTime(Math.ceil(end))];
+  from.max = to.max = localTime(Math.ceil(Math.max(live.now, end)));
   state.replaceChildren(...labels.map((label) => new Option(label, label)));
   state.value = labels.find((label) => label !== published);
   byId("missed-dialog").showModal();
@@ -66,10 +64,10 @@ byId("missed-form").onsubmit = ({ target }) => {
   viewer.selection = null;
   act("missed", { region: openName(), start, end, state: state.value }, LABELLED);
 };
-byId("mute").onclick = () => {
+byId("mute").onclick = once(() => {
   if (live.region.muted_until) command({ mute: "off" }, "Notifications are back on.");
   else command({ mute: byId("mute-for").value }, "Muted. States and alerts are still published.");
-};
+});
 byId("relearn").onclick = () => {
   if (confirm(`Drop what ${openName()} has learnt, and start again?`))
     command({ relearn: true }, "It is learning afresh.");

@@ -43,22 +43,34 @@ function reading(input, value, labels) {
   return quantity(value, input.unit);
 }
 
+/** A point that sums up several readings never reads as if it were one. */
+function readingAt(input, at, labels) {
+  const [low, high] = [input.low[at], input.high[at]].map((value) => reading(input, value, labels));
+  if (low === high) return low;
+  const among = `in ${counted(input.count[at], "reading")}`;
+  if (input.kind === "label") return `several labels ${among}`;
+  return input.kind === "on_off" ? `on and off ${among}` : `${low} to ${high} ${among}`;
+}
+
+function isThinned(series, view) {
+  const [first, last] = visible(series, view);
+  return Boolean(series.count?.slice(first, last + 1).some((count) => count > 1));
+}
+
 function inputLane(input, doc, trial) {
   const { threshold, unit } = input;
   const tried = Number.parseFloat(trial?.changes[input.source]?.threshold);
   const lane = {
     name: input.name,
+    series: input,
     height: BAND_HEIGHT,
     finish: (paint) => paint.gaps(input.gaps, paint.height),
     read(time) {
       const at = indexAt(input.t, time);
       if (at < 0) return "";
-      const gap = spanAt(input.gaps, time);
-      if (gap) return gap.reason;
-      const [low, high] = [input.low[at], input.high[at]].map((value) =>
-        reading(input, value, doc.labels),
-      );
-      return low === high ? low : `${low} to ${high}`;
+      const value = readingAt(input, at, doc.labels);
+      const gap = spanAt(input.gaps, time) ?? spanAt(doc.gaps, time);
+      return gap && gap.reason !== value ? `${gap.reason} (last: ${value})` : value;
     },
   };
   if (input.kind === "label") {
@@ -66,6 +78,7 @@ function inputLane(input, doc, trial) {
       start,
       end: input.t[at + 1] ?? doc.end,
       state: doc.labels[input.last[at]] ?? null,
+      changes: input.low[at] !== input.high[at],
     });
     return {
       ...lane,
@@ -124,15 +137,16 @@ function levelLane(doc, trial) {
     name: "Level",
     note: `${doc.labels[1]} at 1, ${doc.labels[0]} at 0`,
     height: 56,
+    series: doc.level,
     read(time) {
-      const { t, last } = doc.level;
+      const { t, low, high, last } = doc.level;
       const at = indexAt(t, time);
       if ((last[at] ?? null) === null) return "";
-      const share =
-        doc.axis === "frame" || (last[at + 1] ?? null) === null
-          ? 0
-          : (time - t[at]) / (t[at + 1] - t[at]);
-      return (last[at] + (share && share * (last[at + 1] - last[at]))).toFixed(2);
+      if (low[at] < high[at]) return `${low[at].toFixed(2)} to ${high[at].toFixed(2)}`;
+      const next = doc.axis === "frame" ? null : firstOf(doc.level, at + 1);
+      if (next === null) return last[at].toFixed(2);
+      const share = (time - t[at]) / (t[at + 1] - t[at]);
+      return (last[at] + share * (next - last[at])).toFixed(2);
     },
     draw(paint) {
       const y = (value) => paint.height - 2 - value * (paint.height - 5);

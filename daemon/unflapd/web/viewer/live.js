@@ -27,6 +27,7 @@ const live = {
   paused: false,
   trouble: null,
   problems: [],
+  config: {},
   first: "",
   region: null,
   ranges: [],
@@ -64,7 +65,10 @@ function post(path, body) {
 
 /** Asks for one document again and again. An answer to a question that is no longer open is dropped. */
 class Poll {
-  /** `query()` gives what to ask, or null. `show(answer)` returns the seconds until the next time. */
+  /**
+   * `query()` gives what to ask, or null. `show(answer, query)` returns the seconds until the next
+   * time, or 0 if the answer has raised another question, which is asked even while paused.
+   */
   constructor(path, query, show, fail) {
     Object.assign(this, { path, query, show, fail });
   }
@@ -86,13 +90,9 @@ class Poll {
     const [outcome] = await Promise.allSettled([get(this.path, query)]);
     this.asking = false;
     if (outcome.status === "rejected") this.fail?.(outcome.reason);
-    else if (subject === openName()) pause = this.show(outcome.value);
-    if (this.again) this.run();
-    else
-      this.timer = setTimeout(
-        () => live.paused || this.run(),
-        pause && 1000 * Math.max(pause, live.rest),
-      );
+    else if (subject === openName()) pause = this.show(outcome.value, query);
+    if (this.again || !pause) this.run();
+    else this.timer = setTimeout(() => live.paused || this.run(), 1000 * Math.max(pause, live.rest));
   }
 }
 
@@ -109,12 +109,26 @@ function showLink() {
     [words, banner] = ["Disconnected", `Lost the daemon; trying again.${age}`];
   } else if (problems.length) {
     [words, banner] = ["In trouble", `The daemon is up, but: ${problems.join("; ")}.`];
+  } else if (live.config.failure) {
+    words = "Not reloaded";
   }
   if (paused) words = "Paused";
   say("link", words);
   say("banner", banner);
   byId("link").classList.toggle("good", words === "Live");
   document.body.classList.toggle("lost", Boolean(trouble));
+}
+
+function failingTarget({ name, error, failing_since: since, waiting }) {
+  const when = since ? ` since ${dateAndTime(since)}` : "";
+  return `${name} has been failing${when} (${error}), with ${counted(waiting, "alert")} waiting`;
+}
+
+function showDropped(targets) {
+  const refusals = targets
+    .filter(({ dropped }) => dropped)
+    .map(({ name, dropped }) => `${name} has refused ${counted(dropped, "alert")} for good.`);
+  say("dropped", refusals.join(" "));
 }
 
 /** Over the last minute or so that the region has been open, or nothing if too few readings came. */
@@ -133,7 +147,13 @@ function regionRow(region) {
     href: regionLink(region.name),
     current: region.name === openName(),
     cells: [
-      element("span", "name", region.name, region.muted_until && tag("muted")),
+      element(
+        "span",
+        "name",
+        region.title ?? region.name,
+        region.muted_until && tag("muted"),
+        region.title && element("span", "note", region.name),
+      ),
       stateBadge(region),
       element("span", "figure", region.since === null ? "–" : roughly(live.now - region.since)),
     ],
@@ -141,9 +161,10 @@ function regionRow(region) {
 }
 
 function showOverview(overview) {
-  const { regions, counts, now, problems, active } = overview;
+  const { regions, counts, now, targets, config, active } = overview;
+  const problems = [...overview.problems, ...targets.filter(({ error }) => error).map(failingTarget)];
   const started = !live.now || live.trouble;
-  Object.assign(live, { now: live.paused ? live.now : now, problems, trouble: null });
+  Object.assign(live, { now: live.paused ? live.now : now, problems, config, trouble: null });
   const group = address.get("group");
   const matching = (name) => counts[name] ?? Object.values(counts).reduce((a, b) => a + b);
   const offered = Object.entries(GROUPS).filter(
@@ -163,6 +184,8 @@ function showOverview(overview) {
   say("more", more);
   document.title = active ? `(${whole(active)}) unflap` : "unflap";
   showLink();
+  showDropped(targets);
+  showConfig(config);
   if (started || chosen) navigate();
   if (overview.happenings !== live.happenings) polls.recent.run();
   live.happenings = overview.happenings;
@@ -241,17 +264,37 @@ async function learnRange({ region, alerts }) {
   if (picture && region === openName()) live.onsetRange = extent(picture.values);
 }
 
+function showName(title) {
+  say("name", title ?? openName());
+  say("region-id", title ? openName() : "");
+}
+
+function inputRow({ name, health, reason, quiet }) {
+  const heard = quiet < MINUTE ? "heard within a minute" : `last heard ${roughly(quiet)} ago`;
+  return element(
+    "li",
+    "",
+    tag(health, health === "live" ? "" : "bad"),
+    element("span", "name", name),
+    element("span", "note", reason || heard),
+  );
+}
+
 function showRegion(region) {
   const before = live.region;
   live.region = region;
   byId("actions").hidden = !region;
   if (!region) {
-    for (const id of ["state", "facts", "picture", "learnt"]) byId(id).replaceChildren();
+    for (const id of ["state", "facts", "inputs", "picture", "learnt"]) {
+      byId(id).replaceChildren();
+    }
+    showName(null);
     return 1;
   }
   const { since, state, online, muted_until: muted } = region;
   if (!live.paused) live.now = region.now;
   const pace = rate(region);
+  showName(region.title);
   fill(byId("state"), stateBadge(region));
   fill(
     byId("facts"),
@@ -263,12 +306,9 @@ function showRegion(region) {
     !online && state && fact("Last state", state),
     region.models.length && fact("Model", region.models.join(", ")),
     pace && fact("Readings", pace),
-    region.silent >= MINUTE && fact("Silent for", roughly(region.silent)),
-    ...region.troubles.map(({ input, health, reason }) =>
-      fact(health === "lost" ? "Lost" : "Silent", `${input}: ${reason}`),
-    ),
     muted && fact("Muted until", dateAndTime(muted)),
   );
+  fill(byId("inputs"), ...region.inputs.map(inputRow));
   fill(byId("learnt"), ...region.learnt.map((text) => element("li", "", sentence(text))));
   showPicture(region);
   byId("mute").textContent = muted ? "Unmute" : "Mute";
@@ -278,12 +318,11 @@ function showRegion(region) {
   return region.pictured ? 0.25 : 1;
 }
 
-function showTimeline(doc) {
+function showTimeline(doc, asked) {
   const known = doc !== null;
   byId("region").hidden = !known;
   say("absent", known ? "" : `There is no region named “${openName()}”.`);
   if (!known) return 1;
-  say("name", doc.region);
   say(
     "unkept",
     doc.kept
@@ -299,8 +338,15 @@ function showTimeline(doc) {
   viewer.show(doc);
   showSettings(doc);
   showSpans();
+  if (asked.at !== pickedMoment().at) return 0;
   const { start, end } = viewer.view;
   return address.get("end") ? 10 : clamp((end - start) / 10_000, 1, 60);
+}
+
+/** So that the readings at the picked event are not thinned. */
+function pickedMoment() {
+  const at = viewer.doc?.region === openName() ? viewer.picked?.moment : undefined;
+  return at === undefined ? {} : { at };
 }
 
 /** The shortest of the spans that shows the region's last few alerts, or all that is known of it. */
@@ -363,6 +409,7 @@ const polls = {
     "timeline",
     ifOpen(() => ({
       ...viewer.view,
+      ...pickedMoment(),
       points: clamp(byId("timeline").clientWidth || 900, 300, 1500),
     })),
     showTimeline,

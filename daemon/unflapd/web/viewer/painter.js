@@ -1,9 +1,11 @@
 // Drawing along a timeline, on a canvas. A view is the span that is shown, {start, end}.
-// A series has the arrays `t`, `low`, `high` and `last`: each point sums up the readings until the next.
+// A series has the arrays `t`, `low`, `high` and `last`. One that has been thinned also has `first` and
+// `count`: a point with a count above 1 sums up that many readings, from its time to the next point's.
 "use strict";
 
 const GUTTER = 46; // pixels at the left, for the values of a lane's scale
 const BAND_HEIGHT = 24;
+const LEAST_SPREAD = 3; // pixels; a narrower summary looks like a line anyway
 
 /** The index of the last of the ascending `times` that is not after `time`, or -1. */
 function indexAt(times, time) {
@@ -24,23 +26,29 @@ function visible({ t }, view) {
   return [Math.max(indexAt(t, view.start), 0), Math.min(indexAt(t, view.end) + 1, t.length - 1)];
 }
 
-/** The part of a series that is in view, with the points that share a pixel merged into one. */
-function thinned(series, view, pixels) {
-  const merged = { t: [], low: [], high: [], last: [] };
-  const [first, final] = visible(series, view);
-  let previous;
-  for (let at = first; at <= final; at++) {
-    const pixel = Math.floor(((series.t[at] - view.start) / (view.end - view.start)) * pixels);
-    const [low, high, last] = [series.low[at], series.high[at], series.last[at]];
-    if (pixel === previous) {
-      const [lower, higher] = [merged.low.pop(), merged.high.pop()];
-      merged.low.push(lower === null ? low : Math.min(lower, low ?? lower));
-      merged.high.push(higher === null ? high : Math.max(higher, high ?? higher));
-      merged.last[merged.last.length - 1] = last;
-    } else for (const key in merged) merged[key].push(series[key][at]);
-    previous = pixel;
+const isSummary = (series, at) => series.count?.[at] > 1;
+const firstOf = (series, at) => (series.first ?? series.last)[at] ?? null;
+
+/** The points of a series that are in view, with those that share a pixel merged into one. */
+function pointsInView(series, view, pixels) {
+  const points = [];
+  const [start, final] = visible(series, view);
+  for (let at = start; at <= final; at++) {
+    const [t, low, high, last] = [series.t[at], series.low[at], series.high[at], series.last[at]];
+    const pixel = Math.floor(((t - view.start) / (view.end - view.start)) * pixels);
+    let point = points.at(-1);
+    if (point?.pixel !== pixel) {
+      point = { pixel, t, first: firstOf(series, at), low, high };
+      points.push(point);
+    }
+    if (low !== null) {
+      point.low = Math.min(point.low ?? low, low);
+      point.high = Math.max(point.high ?? high, high);
+    }
+    point.last = last;
+    point.summedUntil = isSummary(series, at) ? series.t[at + 1] : undefined;
   }
-  return merged;
+  return points;
 }
 
 /** One lane's canvas, and what is drawn on it. */
@@ -142,48 +150,70 @@ class Painter {
     }
   }
 
-  /** A series as a line, and as the area between that line and the height `base`. */
+  /** The pixels over which a point sums up readings, if they are enough to show. */
+  spreadOf({ t, summedUntil = t }) {
+    const width = this.x(summedUntil) - this.x(t);
+    return width >= LEAST_SPREAD ? width : 0;
+  }
+
+  /**
+   * A series as a line, and as the area between that line and the height `base`.
+   * Where only the range of its readings is known, it is a box in `spread` instead.
+   */
   paths(series, y, base, stepped, until) {
-    const { t, low, high, last } = thinned(series, this.view, this.width - GUTTER);
-    const [line, area] = [new Path2D(), new Path2D()];
+    const points = pointsInView(series, this.view, this.width - GUTTER);
+    const [line, area, spread] = [new Path2D(), new Path2D(), new Path2D()];
     const x = (time) => clamp(this.x(time), -1e6, 1e6);
-    for (let at = 0; at < t.length; at++) {
-      if (low[at] === null) continue;
-      const left = x(t[at]);
-      if (!at || last[at - 1] === null) line.moveTo(left, y(low[at]));
-      line.lineTo(left, y(low[at]));
-      line.lineTo(left, y(high[at]));
-      if (last[at] === null) continue;
-      // Unless readings stand, the line slopes to the nearest value of the next point.
-      const slopes = !stepped && (low[at + 1] ?? null) !== null;
-      const right = Math.max(x(t[at + 1] ?? (stepped ? until : t[at])), left + 0.5);
-      const [from, to] = [
-        y(last[at]),
-        y(slopes ? clamp(last[at], low[at + 1], high[at + 1]) : last[at]),
-      ];
+    points.forEach((point, at) => {
+      const { t, first, low, high, last } = point;
+      if (low === null) return;
+      const next = points[at + 1];
+      const left = x(t);
+      const right = Math.max(x(next?.t ?? (stepped ? until : t)), left + 0.5);
+      if (!at || points[at - 1].last === null) line.moveTo(left, y(first ?? low));
+      line.lineTo(left, y(first ?? low));
+      if (low < high && this.spreadOf(point)) {
+        spread.rect(left, y(high), right - left, y(low) - y(high));
+        line.moveTo(right, y(last ?? low));
+        return;
+      }
+      line.lineTo(left, y(low));
+      line.lineTo(left, y(high));
+      if (last === null) return;
+      // Unless readings stand, the line slopes to the next one.
+      const [from, to] = [y(last), y(stepped ? last : (next?.first ?? last))];
       line.lineTo(left, from);
       line.lineTo(right, to);
       area.moveTo(left, base);
       area.lineTo(left, from);
       area.lineTo(right, to);
       area.lineTo(right, base);
-    }
-    return { line, area };
+    });
+    return { line, area, spread };
   }
 
   /** For triggers, which count only for a moment. */
   spikes(series, y, base) {
-    const { t, low, high } = thinned(series, this.view, this.width - GUTTER);
-    const spike = (time, at) =>
-      low[at] === null ? "" : `M${this.x(time)} ${y(low[at])}V${base}V${y(high[at])}`;
-    return { line: new Path2D(t.map(spike).join("")), area: new Path2D() };
+    const [line, area, spread] = [new Path2D(), new Path2D(), new Path2D()];
+    for (const point of pointsInView(series, this.view, this.width - GUTTER)) {
+      if (point.low === null) continue;
+      const heights = [y(point.low), y(point.high), base];
+      const [top, bottom] = [Math.min(...heights), Math.max(...heights)];
+      const width = this.spreadOf(point);
+      if (width) spread.rect(this.x(point.t), top, width, bottom - top);
+      else line.addPath(new Path2D(`M${this.x(point.t)} ${top}V${bottom}`));
+    }
+    return { line, area, spread };
   }
 
-  shade({ line, area }, colour, alpha, top = 0, bottom = this.height) {
+  shade({ line, area, spread }, colour, alpha, top = 0, bottom = this.height) {
     this.within(GUTTER, top, this.width, bottom - top, () => {
       Object.assign(this.pen, { fillStyle: colour, globalAlpha: alpha });
       this.pen.fill(area);
+      this.pen.globalAlpha = 0.08;
+      this.pen.fill(spread);
       this.pen.globalAlpha = 1;
+      this.stroke(spread, colour, 1, [2, 2]);
       this.stroke(line, colour, 1.4);
     });
   }

@@ -48,6 +48,10 @@ class Timeline {
     const names = JSON.stringify(this.lanes.map(({ name, note }) => [name, note]));
     if (names !== this.names) this.stack.replaceChildren(...this.lanes.map(laneElement));
     this.names = names;
+    this.lanes.forEach(({ series }, index) => {
+      const note = this.stack.children[index].querySelector(".thinned");
+      note.textContent = series && isThinned(series, view) ? "thinned" : "";
+    });
     this.draw();
   }
 
@@ -74,7 +78,16 @@ class Timeline {
     this.annotate();
   }
 
-  /** The marked span, the cursor, and each lane's value under the cursor or else at the right. */
+  /** What the lanes' values belong to: the pointer, or what is marked, or else the right edge. */
+  get moment() {
+    const { pointer, marked, view, doc } = this;
+    const latest = Math.min(view.end, doc.now) - 1e-3;
+    if (pointer !== undefined) return Math.min(this.timeAt(pointer), latest);
+    if (!marked || !overlaps(marked, view)) return latest;
+    return clamp(marked.moment ?? marked.start, view.start, latest);
+  }
+
+  /** The marked span, the cursor, and each lane's value. */
   annotate() {
     const { start, end } = this.view;
     const share = (time) => clamp((time - start) / (end - start), 0, 1);
@@ -84,9 +97,9 @@ class Timeline {
       this.highlight.style.left = percent(share(marked.start));
       this.highlight.style.width = percent(share(marked.end) - share(marked.start));
     }
-    const pointing = this.pointer !== undefined;
-    const time = pointing ? this.timeAt(this.pointer) : Math.min(end, this.doc.end) - 1e-3;
-    this.cursor.hidden = !pointing;
+    const time = this.moment;
+    say("moment", `Values at ${axisOf(this.doc).at(time)}`);
+    this.cursor.hidden = this.pointer === undefined;
     this.cursor.style.left = percent(share(time));
     this.cursor.style.setProperty("--shift", percent(-share(time)));
     this.cursor.firstChild.textContent = axisOf(this.doc).at(time);
@@ -187,6 +200,7 @@ function laneElement({ name, note, own }) {
     "caption",
     element("span", "name", name),
     note && element("span", "note", note),
+    element("span", "note thinned"),
     element("span", "value"),
   );
   const canvas = element("canvas");

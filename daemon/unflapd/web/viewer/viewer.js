@@ -14,7 +14,7 @@ const KINDS = [
 
 const tag = (words, kind = "") => element("span", `tag ${kind}`, words);
 
-/** Everything on a timeline that can be picked, oldest first. */
+/** Everything on a timeline that can be picked, oldest first. Lanes are read at its `moment`. */
 function eventsOf(doc, findings = []) {
   const instant = (time) => ({ start: time, end: time });
   const event = (kind, title, span, text, more) => {
@@ -24,7 +24,20 @@ function eventsOf(doc, findings = []) {
   const alert = (each, at) => {
     const span = { start: each.time, end: Math.max(each.decided ?? 0, each.time) };
     const until = each.state === "idle" ? span.end : (doc.alerts[at + 1]?.time ?? doc.end);
-    return event("alert", each.state, span, each.reason, { key: each.id, alert: each, until });
+    const more = { key: each.id, alert: each, until, moment: span.end };
+    return event("alert", each.state, span, each.reason, more);
+  };
+  // At its very end, the reading that turned it back has come.
+  const nearMiss = (miss) =>
+    event("near", "near miss", miss, miss.reason, {
+      moment: Math.max(miss.end - 1e-3, miss.start),
+    });
+  const gap = ({ reason, start, end, since = start, cause, open }, input = "") => {
+    const text = cause || `no evidence for ${axisOf(doc).length(end - since)}`;
+    return event("gap", reason, { start: since, end }, input ? `${input}: ${text}` : text, {
+      key: `${reason} ${input}@${Math.round(10 * since)}`,
+      open,
+    });
   };
   const label = (each) => {
     const text = `you said that this should have been ${each.state}`;
@@ -35,18 +48,12 @@ function eventsOf(doc, findings = []) {
   };
   return [
     ...doc.alerts.map(alert),
-    ...doc.near_misses.map((each) => event("near", "near miss", each, each.reason)),
+    ...doc.near_misses.map(nearMiss),
     ...doc.refusals.map((each) =>
       event("refusal", "refused", instant(each.time), refusalText(each)),
     ),
-    ...doc.gaps.map((each) =>
-      event(
-        "gap",
-        each.reason,
-        each,
-        `no evidence for ${axisOf(doc).length(each.end - each.start)}`,
-      ),
-    ),
+    ...doc.gaps.map((spell) => gap(spell)),
+    ...doc.inputs.flatMap(({ gaps, name }) => gaps.map((spell) => gap(spell, name))),
     ...doc.restarts.map((each) =>
       event("break", each.reason, instant(each.time), `unflap ${each.reason}`),
     ),
@@ -63,7 +70,7 @@ function refusalText({ topic, reason, count }) {
 function eventBadge({ kind, title, alert }) {
   return alert
     ? stateBadge(alert)
-    : tag(title, kind === "refusal" || kind === "finding" ? "bad" : "");
+    : tag(title, ["refusal", "finding", "gap"].includes(kind) ? "bad" : "");
 }
 
 /** A view with room on both sides of a span, as changes to the address. */
@@ -179,7 +186,9 @@ class Viewer {
     this.picked =
       this.events.find((event) => event.key === key) ??
       (this.picked?.key === key ? this.picked : null);
-    this.shown = this.events.filter((event) => overlaps(event, view));
+    // A label that lies in the future could never be brought into view, and so taken back.
+    const isAhead = (event) => event.label && event.start > this.source.bounds().end;
+    this.shown = this.events.filter((event) => overlaps(event, view) || isAhead(event));
     const marked = this.selection ?? this.picked;
     this.timeline.show(doc, view, this.shown, marked, this.trial);
     const axis = axisOf(doc);
@@ -237,8 +246,8 @@ class Viewer {
     byId("why").hidden = !event;
     if (!event) return;
     const { alert } = event;
-    const length =
-      event.end > event.start && !alert ? `, for ${axis.length(event.end - event.start)}` : "";
+    const lasted = `${event.open ? "at least " : ""}${axis.length(event.end - event.start)}`;
+    const length = event.end > event.start && !alert ? `, for ${lasted}` : "";
     fill(byId("why-title"), eventBadge(event), `${axis.at(event.start)}${length}`);
     say("why-reason", sentence(event.text));
     say("why-details", alert ? alertDetails(alert, axis) : "");

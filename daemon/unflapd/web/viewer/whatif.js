@@ -1,9 +1,10 @@
-// "What if": the span in view again, with other settings. Nothing that is live changes.
+// "What if": the span in view again, with other settings. Nothing that is live changes before Apply.
 "use strict";
 
 const SETTINGS = {
   on_after: "On after",
   off_after: "Off after",
+  hold_for: "Hold for",
   threshold: "Threshold",
   hysteresis: "Hysteresis",
   penalty: "Penalty",
@@ -89,9 +90,59 @@ function showTrial(trial, problem = "") {
     ],
   });
   fillList(byId("differences"), differences.map(row));
-  say("paste", trial.paste);
-  byId("copy").hidden = !trial.paste;
+  showOffer(trial);
+  offerIfTried();
 }
+
+function sharing({ source, others, count, is_pattern: isPattern }) {
+  const later = isPattern ? ", and any region that it names later" : "";
+  if (!count) return isPattern ? `${source} also covers any region that it names later.` : "";
+  const rest = count > others.length ? ` and ${whole(count - others.length)} more` : "";
+  return `${source} also covers ${others.join(", ")}${rest}${later}. They change too.`;
+}
+
+/** How to keep the settings that were tried: Apply, or else the text to paste. */
+function showOffer({ paste, obstacle, shared }) {
+  say("shared", shared.map(sharing).join(" ").trim());
+  say("obstacle", obstacle && `Apply is not possible: ${obstacle}.`);
+  say("paste", paste);
+  byId("apply").hidden = Boolean(obstacle);
+  byId("reload-pasted").hidden = !obstacle || !live.config.can_reload;
+  byId("by-hand").open = Boolean(obstacle);
+}
+
+function showConfig({ failure, applied, can_reload: canReload }) {
+  byId("not-reloaded").hidden = !failure;
+  say("reload-failure", failure && `The config was not reloaded, so the old one runs on: ${failure}`);
+  byId("reload").hidden = !canReload;
+  byId("applied").hidden = !applied;
+  say("applied-text", applied ? `Applied to ${applied.description}` : "");
+}
+
+async function changeConfig(path, body, done) {
+  if (byId("what-if").getAttribute("aria-busy") === "true") return;
+  byId("what-if").setAttribute("aria-busy", true);
+  await act(path, body, done);
+  byId("what-if").setAttribute("aria-busy", false);
+  showTrial(null);
+}
+
+const reloadConfig = once(() => changeConfig("reload", {}, "The config is reloaded."));
+byId("reload").onclick = byId("reload-pasted").onclick = reloadConfig;
+byId("apply").onclick = once(() => {
+  const { changes, version } = viewer.trial;
+  changeConfig("apply", { changes, version }, "Applied. The config is saved and reloaded.");
+});
+byId("undo").onclick = once(() =>
+  changeConfig("undo", { applied: live.config.applied.id }, "Undone. The config is as it was."),
+);
+
+/** Apply writes what was tried, so it is offered only while the form still says that. */
+function offerIfTried() {
+  const isTried = JSON.stringify(changedSettings()) === JSON.stringify(viewer.trial?.changes);
+  byId("offer").hidden = !isTried || !viewer.trial.paste;
+}
+byId("what-if").oninput = offerIfTried;
 
 byId("what-if").onsubmit = async (event) => {
   event.preventDefault();

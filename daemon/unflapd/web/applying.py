@@ -1,0 +1,233 @@
+"""Apply and Undo: writes the settings of "what if" to the config file, and has it reloaded.
+
+The file is changed only while it says what the daemon runs, so that Apply neither overwrites an
+edit nor puts one into effect. It is written in place, which keeps its owner, its mode and its
+links, and works where the file alone is mounted or writable. A copy is made first, since a power
+cut could tear it.
+"""
+
+import asyncio
+import os
+import secrets
+import stat
+import tomllib
+from collections import deque
+from pathlib import Path
+from typing import NamedTuple
+
+import structlog
+
+from unflap import InputError
+from unflapd.config import Config
+from unflapd.engine import Engine, fingerprint
+from unflapd.reloading import Reloader
+from unflapd.web.present import Present
+from unflapd.web.settings import Revision, Typed, revise, revised_config
+from unflapd.web.view import Document
+
+log = structlog.get_logger()
+
+COPY_NAME = "config-before-apply.toml"  # in the state folder
+
+_MOST_UNDOS = 20
+_NAMED_REGIONS = 8
+_NO_FILE = "this process does not write its config"
+
+
+class _Applied(NamedTuple):
+    id: str
+    description: str
+    before: bytes
+    after: bytes
+    config: Config  # that came of it
+
+
+class Editor:
+    def __init__(self, present: Present, reloader: Reloader | None) -> None:
+        """Without a reloader that knows its file, it only offers text to paste."""
+        self._present = present
+        self._reloader = reloader
+        self._applied: deque[_Applied] = deque(maxlen=_MOST_UNDOS)
+
+    def status(self) -> Document:
+        reloader = self._reloader
+        last = self._last_applied()
+        return {
+            "failure": reloader.failure if reloader else "",
+            "can_reload": bool(reloader and reloader.path),
+            "applied": last and {"id": last.id, "description": last.description},
+        }
+
+    async def preview(self, region: str, typed: Typed) -> Document:
+        """What Apply would write and whom that concerns, or what keeps it from writing."""
+        engine = self._engine
+        revisions = revise(engine, typed)
+        tables, obstacle = await asyncio.to_thread(self._draft, revisions)
+        return {
+            "version": _version(engine),
+            "paste": "\n".join(tables),
+            "obstacle": obstacle,
+            "shared": [self._sharing(region, revision) for revision in revisions],
+        }
+
+    async def apply(self, typed: Typed, version: str) -> None:
+        """`version` is from the preview."""
+        reloader, path = self._file()
+        async with reloader.lock:
+            if version != _version(self._engine):
+                raise InputError("the settings have changed since you tried these; try them again")
+            revisions = revise(self._engine, typed)
+            if not revisions:
+                raise InputError("these are the settings already")
+            config = revised_config(reloader.current, revisions)
+            await asyncio.to_thread(reloader.check, config)
+            before = await asyncio.to_thread(self._read)
+            after, _ = await asyncio.to_thread(_edit, before, revisions)
+            await _switch(reloader, path, before, after)
+            description = "; ".join(revision.describe() for revision in revisions)
+            applied = _Applied(secrets.token_hex(6), description, before, after, reloader.current)
+            self._applied.append(applied)
+            log.info("applied from the page", change=description)
+
+    async def undo(self, applied_id: str) -> None:
+        reloader, path = self._file()
+        async with reloader.lock:
+            last = self._last_applied()
+            if last is None or last.id != applied_id:
+                raise InputError("that is no longer the last change")
+            await _switch(reloader, path, last.after, last.before)
+            self._applied.pop()
+            log.info("undone from the page", change=last.description)
+
+    async def reload(self) -> None:
+        reloader, _ = self._file()
+        async with reloader.lock:
+            await reloader.reload()
+
+    @property
+    def _engine(self) -> Engine:
+        return self._present.engines[0]
+
+    def _file(self) -> tuple[Reloader, Path]:
+        if self._reloader is None or self._reloader.path is None:
+            raise InputError(_NO_FILE)
+        return self._reloader, self._reloader.path
+
+    def _last_applied(self) -> _Applied | None:
+        if self._reloader and self._applied and self._applied[-1].config == self._reloader.current:
+            return self._applied[-1]
+        return None
+
+    def _read(self) -> bytes:
+        """The file, if it says what the daemon runs. Its comments may have changed."""
+        reloader, path = self._file()
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        if reloader.load() != reloader.current:
+            raise InputError(f"{path} has been edited since it was loaded; reload it first")
+        return content
+
+    def _draft(self, revisions: list[Revision]) -> tuple[list[str], str]:
+        """The sources' tables as they would read, and what keeps Apply from writing them."""
+        from unflapd.config.editing import edit_source, write_source
+
+        try:
+            _, tables = _edit(self._read(), revisions)
+        except InputError as error:
+            tables = [edit_source(write_source(source), 0, {}).table for _, source in revisions]
+            return tables, str(error)
+        _, path = self._file()
+        return tables, "" if _is_writable(path) else _read_only(path)
+
+    def _sharing(self, region: str, revision: Revision) -> Document:
+        feed = revision.feed
+        others = [
+            other.name
+            for other in self._present.regions()
+            if other.name != region and any(own.index == feed.index for own in other.feeds)
+        ]
+        return {
+            "source": feed.input_name(feed.source.topic),
+            "others": sorted(others)[:_NAMED_REGIONS],
+            "count": len(others),
+            "is_pattern": bool(feed.source.naming_levels),
+        }
+
+
+def _version(engine: Engine) -> str:
+    return fingerprint(engine.config.sources)
+
+
+def _edit(content: bytes, revisions: list[Revision]) -> tuple[bytes, list[str]]:
+    """The file with these revisions, and the tables in it that have changed."""
+    from unflapd.config.editing import edit_source, write_source
+
+    text = content.decode()
+    if revisions and "source" not in tomllib.loads(content.decode("utf-8-sig")):
+        text += "\n" + write_source(revisions[0].feed.source)  # the default one
+    tables = {}
+    for revision in revisions:
+        text, table = edit_source(text, revision.feed.index, revision.settings)
+        is_array = not table.lstrip().startswith("[")  # which holds all sources
+        tables[0 if is_array else revision.feed.index] = table
+    return text.encode(), list(tables.values())
+
+
+async def _switch(reloader: Reloader, path: Path, before: bytes, after: bytes) -> None:
+    """Write the file and reload it. If it does not load, it is put back."""
+    copy = reloader.current.state_folder / COPY_NAME
+    await asyncio.to_thread(_overwrite, path, before, after, copy)
+    try:
+        await reloader.reload()
+    except InputError as error:
+        await asyncio.to_thread(_overwrite, path, after, before, None)
+        reloader.failure = ""
+        raise InputError(f"{path} is as it was, since it would not reload: {error}") from None
+
+
+def _overwrite(path: Path, before: bytes, after: bytes, copy: Path | None) -> None:
+    try:
+        if not _is_writable(path):
+            raise InputError(_read_only(path))
+        with path.open("r+b", buffering=0) as file:
+            if file.read() != before:
+                raise InputError(f"{path} has been edited meanwhile, so it is left as it is")
+            if copy:
+                _write_privately(copy, before)
+            try:
+                _fill(file.fileno(), after)
+            except OSError:  # a full disk still has room for what was there
+                _fill(file.fileno(), before)
+                raise
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename or path}: {error.strerror}") from None
+
+
+def _write_privately(path: Path, content: bytes) -> None:
+    """A config may hold secrets."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+    try:
+        _fill(descriptor, content)
+    finally:
+        os.close(descriptor)
+
+
+def _fill(descriptor: int, content: bytes) -> None:
+    """The file is never empty on the way."""
+    with open(descriptor, "wb", closefd=False) as file:
+        file.seek(0)
+        file.write(content)
+        file.truncate()
+    os.fsync(descriptor)
+
+
+def _is_writable(path: Path) -> bool:
+    """Root could write any file, but one that nobody may write is meant to stay as it is."""
+    anyone = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+    return os.access(path, os.W_OK) and bool(path.stat().st_mode & anyone)
+
+
+def _read_only(path: Path) -> str:
+    return f"unflap may not write {path}"

@@ -1,0 +1,120 @@
+"""The settings that the page shows and can change, and what is typed over them."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+
+from unflap import InputError
+from unflapd.config import Config, Source
+from unflapd.config.duration import Delay, Duration, write_duration
+from unflapd.config.loading import overridden
+from unflapd.config.source import CLASSES, DELAYS
+from unflapd.engine import Engine, Feed
+
+# What a form has, by the place of a source in the config.
+Typed: TypeAlias = Mapping[int, Mapping[str, Any]]
+
+_DURATIONS = ("on_after", "off_after", "hold_for")
+_KEYS = (*_DURATIONS, "hysteresis", "threshold", "scale", "penalty", "lag")
+
+
+class Revision(NamedTuple):
+    """A source with other settings."""
+
+    feed: Feed  # as it is now
+    source: Source
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that differ, as a file writes them. None for one that is no longer set."""
+        return {
+            key: _written(getattr(self.source, key))
+            for key in _KEYS
+            if getattr(self.source, key) != getattr(self.feed.source, key)
+        }
+
+    def describe(self) -> str:
+        before = shown_settings(self.feed)
+        changes = [
+            f"{key} from {_said(before.get(key))} to {_said(value)}"
+            for key, value in self.settings.items()
+            if value != before.get(key)
+        ]
+        return f"{self.feed.input_name(self.source.topic)}: {', '.join(changes)}"
+
+
+def shown_settings(feed: Feed) -> dict[str, Any]:
+    """What can be tried on the history. It keeps no grids, so not how they are scored."""
+    source = feed.source
+    values: dict[str, Any] = {}
+    if feed.counts_frames:
+        values["penalty"] = float(feed.model.penalty)
+        values["lag"] = feed.model.lag
+    else:
+        for key in ("on_after", "off_after"):
+            delay = getattr(source if source.has_time_settings else feed, key)
+            values[key] = None if delay is None else write_duration(delay)
+    if feed.is_door or source.house:
+        values["hold_for"] = _written(source.hold_for)
+    if feed.is_score:
+        values["threshold"] = feed.weighing.threshold
+    if not feed.counts_frames and source.model != CLASSES:
+        values["hysteresis"] = source.hysteresis
+    return values
+
+
+def revise(engine: Engine, typed: Typed) -> list[Revision]:
+    """The sources that what was typed would change."""
+    revisions = []
+    for index, fields in typed.items():
+        if index not in range(len(engine.feeds)):
+            raise InputError(f"there is no source {index!r}")
+        if unknown := fields.keys() - {*_KEYS}:
+            raise InputError(f"{min(unknown)!r} is none of {', '.join(_KEYS)}")
+        feed = engine.feeds[index]
+        shown = shown_settings(feed)
+        values = {key: _read(key, text, feed.unit) for key, text in fields.items()}
+        changes = {key: value for key, value in values.items() if value != shown.get(key)}
+        if changes.keys() & DELAYS and not feed.source.has_time_settings:
+            # The usual delays hold only while no setting of time is written.
+            changes = {key: shown[key] for key in DELAYS if key in shown} | changes
+        source = overridden(feed.source, changes)
+        if source != feed.source:
+            revisions.append(Revision(feed, source))
+    return revisions
+
+
+def revised_config(config: Config, revisions: list[Revision]) -> Config:
+    sources = list(config.sources)
+    for feed, source in revisions:
+        sources[feed.index] = source
+    return msgspec.structs.replace(config, sources=tuple(sources))
+
+
+def _read(key: str, typed: object, unit: str) -> object:
+    """Text as the page writes it, such as "3 min 20 s" or "10 W". Left empty, it is not set."""
+    if not isinstance(typed, str):
+        return typed
+    text = typed.strip()
+    if not text:
+        return None
+    if key in _DURATIONS:
+        return write_duration(Delay.parse(text))
+    for number in (int, float):
+        with contextlib.suppress(ValueError):
+            return number(text.removesuffix(unit))
+    raise InputError(f"{key} must be a number, found {text!r}")
+
+
+def _written(value: object) -> object:
+    if isinstance(value, Duration):
+        return write_duration(value)
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
+
+
+def _said(value: object) -> str:
+    return "not set" if value is None else str(_written(value))
