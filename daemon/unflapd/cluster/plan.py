@@ -23,7 +23,7 @@ class Plan:
             raise InputError('the config needs [cluster], with servers = ["nats://host:4222"]')
         self.config, self.cluster = config, config.cluster
         self.brokers = self.cluster.brokers(config.broker)
-        if config.broker.protocol != "3.1.1":
+        if config.broker.protocol == "5":
             raise InputError('the gateway of NATS speaks MQTT 3.1.1 only; remove protocol = "5"')
         if any(broker.tls != config.broker.tls for broker in self.brokers):
             raise InputError("gateways must use TLS if the broker's url does, and not otherwise")

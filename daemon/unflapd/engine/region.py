@@ -297,7 +297,7 @@ class Region(ABC, Generic[OwnInput]):
             self.last_alert = alert_id = f"{digest}-{frame}"
             if state != IDLE or self.episode is None:
                 self.episode = alert_id
-            self.output.stats.alerts += 1
+            self.output.stats.count_alert(state == IDLE, decided - time)
             muted = decided < (self.muted_until or 0.0)
             alert = events.Alert(
                 alert_id,
