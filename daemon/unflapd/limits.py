@@ -6,6 +6,7 @@ MAX_NAME_BYTES = 200
 MAX_TOPIC_SHOWN = 2 * MAX_NAME_BYTES
 MAX_REGIONS = 200_000
 MAX_INPUTS = 256  # of one region
+MAX_ROOMS = 256  # of one house
 MAX_PIXELS = 2**25  # of all the backgrounds together
 MAX_FRAME_VALUES = 2**19
 MAX_MESSAGE_FRAMES = 10_000

@@ -4,6 +4,7 @@ The servers decide, with a subject mapping that can hash levels of a topic but k
 A message goes to one partition, and all the inputs of a region must meet in one. So a source is
 *spread* by the levels that name its regions, and a source with a fixed region goes where a spread
 one would send that name. Sources for which this cannot work are *pinned* to partition 0.
+So are those of a house, whose regions must all meet.
 
 There may be thousands of sources, so they are not compared in all pairs. Indexes find those whose
 topics or names can meet, and of sources that would behave alike, the first stands for the rest.
@@ -90,7 +91,7 @@ class Partitioning:
         self._partitions = partitions
         self._pinned: set[int] = set()  # the `id` of each, as a source cannot be hashed
         for source in sources:
-            if source.naming_levels and not _common_levels(source):
+            if source.house or (source.naming_levels and not _common_levels(source)):
                 self._pinned.add(id(source))
         self._place()
         # A source that has been pinned may clash with others, which it had agreed with.

@@ -108,6 +108,11 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
         return self._first_set(FRAME_SETTINGS) is not None
 
     @property
+    def can_start(self) -> bool:
+        """Whether it can turn its region on."""
+        return self.role != "condition" and self.on_after != math.inf
+
+    @property
     def gathers_inputs(self) -> bool:
         """Whether it gives a region several inputs, or asks for them."""
         return _most_inputs(self) > 1 or (self.agree or 1) > 1
@@ -275,10 +280,18 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
                 f"{in_frames} counts frames, and {in_seconds} counts seconds; "
                 f"remove {in_frames}, and set on_after and off_after instead"
             )
-        if self.model in UNTRAINED and (unused := self._first_set(("role", "change_over"))):
+        if self.model in UNTRAINED and (
+            unused := self._first_set(("role", "change_over", "house"))
+        ):
             raise InputError(f"`{unused}` does not apply to a {self.model} model")
         if self.model in UNTRAINED and self.reports == "triggers":
             raise InputError(f'reports = "triggers" does not apply to a {self.model} model')
+        if self.role == "condition" and self.reports == "triggers":
+            raise InputError('a condition lasts, so it cannot have reports = "triggers"')
+        if self.role == "condition" and self.agree:
+            raise InputError("a condition is no vote; set `agree` on one of the other sources")
+        if self.house is not None:
+            topics.check_name(self.house)
         if self.reports == "triggers" and self.on_after == math.inf == self.off_after:
             raise InputError("with both delays never, a trigger changes nothing")
 
@@ -303,7 +316,8 @@ def check_together(sources: Sequence[Source]) -> None:
         for name in source.regions({}):
             sharing[name].append(source)
     from_all = _most_starters(sources)
-    from_patterns = _most_starters([source for source in sources if source.naming_levels])
+    patterns = [source for source in sources if source.naming_levels]
+    from_patterns = _most_starters(patterns)
     for name, own in sharing.items():
         # A pattern may name any region, and so join in.
         if own[0].naming_levels:
@@ -312,7 +326,14 @@ def check_together(sources: Sequence[Source]) -> None:
             fixed = [source for source in own if not source.naming_levels]
             most = _most_starters(fixed) + from_patterns
         if not most:
-            raise InputError(f"no source can start {name!r}: all have on_after = 'never'")
+            raise InputError(
+                f"no source can start {name!r}: all are conditions or have on_after = 'never'"
+            )
+        if len({source.house for source in own if source.house}) > 1:
+            raise InputError(f"the sources of {name!r} differ in house; a region is in only one")
+        has_limit = any(source.hold_for is not None for source in own)
+        if has_limit and not any(map(_can_hold, (*own, *patterns))):
+            raise InputError(f'{name!r} has hold_for, but neither a house nor a role = "door"')
         agree = {source.agree for source in own if source.agree}
         if len(agree) > 1:
             raise InputError(f"the sources of {name!r} differ in agree; set it on one of them")
@@ -330,7 +351,11 @@ def _naming(source: Source) -> tuple[str, ...]:
 
 def _most_starters(sources: Sequence[Source]) -> float:
     """How many inputs that can start it these sources could give one region."""
-    return sum(_most_inputs(source) for source in sources if source.on_after != math.inf)
+    return sum(_most_inputs(source) for source in sources if source.can_start)
+
+
+def _can_hold(source: Source) -> bool:
+    return source.house is not None or source.role == "door"
 
 
 def _most_inputs(source: Source) -> float:

@@ -11,6 +11,7 @@ Import from this module only; the others are the engine's insides.
     region                 what a region has published. Only regions raise events
     frame_region           one that counts frames, as a row of a `pipeline`
     timed_region           one that counts seconds: `inputs` give `votes` to its `level`
+    hold, conditions       what keeps such a region from clearing, and from starting
     liveness, lateness     whether a reading still counts, and for how long one that came late did
     stored, migration      the stored form, and earlier ones
 """

@@ -66,12 +66,14 @@ class Feed:
         self.binary = len(self.labels) == 2 and (source.model != CLASSES or self.idle == 0)
         if self.binary:
             self.idle = 0
-        if source.agree and not self.binary:
-            raise InputError("`agree` counts inputs that are on: it needs two labels, idle first")
+        for key in ("agree", "role", "house"):
+            if getattr(source, key) and not self.binary:
+                raise InputError(f"`{key}` is about on and off: it needs two labels, idle first")
 
         # The rest is for regions that count seconds.
         self.reports = source.reports or ("changes" if self.reads_scores else "samples")
         self.is_door = source.role == "door"
+        self.is_condition = source.role == "condition"
         self.pulses = self.is_door or self.reports == "triggers"
         self.weighing = Weighing.of(model, source.hysteresis or 0.0, source.scale is not None)
         self.on_after = self._delay(source.on_after, source.on_after)
@@ -156,7 +158,9 @@ class Feed:
 
     @property
     def learns(self) -> bool:
-        return self.source.model == CYCLE or self.pixels(self.likely_shape) > 0
+        if self.source.model == CYCLE or self.source.house:
+            return True
+        return self.pixels(self.likely_shape) > 0
 
     @cached_property
     def meanings(self) -> list[str]:

@@ -31,6 +31,7 @@ from unflapd.engine.feed import Feed
 from unflapd.engine.lateness import Lateness
 from unflapd.engine.liveness import Liveness
 from unflapd.engine.meters import Meter, Nearest, Rise, new_meter
+from unflapd.engine.sightings import Sightings
 from unflapd.engine.trace import Channel
 from unflapd.messages import Frames
 
@@ -86,18 +87,20 @@ class TimedInput(Input):
     picture: Floats | None = None
     meter: Meter | None = None
     lateness: Lateness | None = None
+    sightings: Sightings | None = None  # in a room that can be held
     # The reading.
     value: float | None = None  # a number, or a digest of anything larger
     on_off: bool = False
     evidence: Evidence | None = None
     side: int = NO_LABEL
-    since: float = 0.0  # when it last changed sides, or was triggered
+    since: float = 0.0  # when it last changed sides, came back, or was triggered
     until: float = math.inf  # the end of a trigger, or of all that a lone sample may count
     confirmed_at: float = math.inf  # when a lone number has stood for long enough
     outage: float = 0.0  # the length of the one in which it changed sides
     outdated: float | None = None  # a value that the broker retains, though it has been replaced
     gave_way: bool = False  # another input has turned on since this one was last live
     # As of the last `weigh`.
+    is_met: bool = False  # of a condition
     standing: Evidence | None = None  # what it says now; None while it waits for a second sample
     weigh_at: float = math.inf
 
@@ -108,6 +111,11 @@ class TimedInput(Input):
     def is_on(self) -> bool:
         """Whether its reading keeps a region of two labels from clearing."""
         return self.side == 1 and not self.feed.pulses
+
+    @property
+    def says_on(self) -> bool:
+        """Unlike `is_on`, this holds during a trigger, and not once a lone sample has run out."""
+        return self.standing is not None and self.standing[0] > 0
 
     def rates(self, rested: int) -> Rates | None:
         if self.standing is None:
@@ -193,7 +201,7 @@ class TimedInput(Input):
         earlier_side = self.side
         self.side = NO_LABEL if self.evidence is None else side_of(self.evidence)
         turned = self.side != earlier_side
-        if turned:
+        if turned or not (self.counts or feed.is_condition):
             self.since = now
         if feed.pulses:
             moved = turned and earlier_side != NO_LABEL
@@ -219,7 +227,13 @@ class TimedInput(Input):
         self.repeatable = None
         if isinstance(self.meter, Rise | Nearest) and self.value is not None:
             self.weigh_at = self._read_meter(self.meter, now)
-            self.side = NO_LABEL if self.evidence is None else side_of(self.evidence)
+            side = NO_LABEL if self.evidence is None else side_of(self.evidence)
+            if side != self.side:
+                self.side = side
+                self.since = now
+        if self.feed.is_condition:
+            self._weigh_condition(now)
+            return
         if self.confirmed_at <= now:
             self.until = self.confirmed_at = math.inf
         is_running = now < self.until < math.inf
@@ -236,6 +250,15 @@ class TimedInput(Input):
             if evidence and is_plain and not is_running and self.health is LIVE:
                 self.repeatable = evidence[0] - evidence[1]
 
+    def _weigh_condition(self, now: float) -> None:
+        if self.side in (NO_LABEL, int(self.is_met)):
+            return
+        delay = self.feed.on_after if self.side else self.feed.off_after
+        if self.since + delay <= now:
+            self.is_met = bool(self.side)
+        else:
+            self.weigh_at = min(self.weigh_at, self.since + delay)
+
     def _read_meter(self, meter: Rise | Nearest, now: float) -> float:
         scores, changes_at = meter.read(self.feed, now)
         self.evidence = None if scores is None else evidence_of(scores, self.feed.weighing)
@@ -244,6 +267,7 @@ class TimedInput(Input):
     def forget_reading(self) -> None:
         self.value = self.evidence = self.standing = self.repeatable = None
         self.side = NO_LABEL
+        self.is_met = False
         self.until = self.confirmed_at = self.weigh_at = math.inf
 
 

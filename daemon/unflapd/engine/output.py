@@ -2,6 +2,7 @@
 
 import traceback
 from pathlib import Path
+from typing import Any
 
 from unflapd.engine.events import Event, Rejected
 from unflapd.engine.stats import Stats
@@ -19,6 +20,7 @@ class Output:
         self.events: list[Event] = []
         self.stats = Stats()
         self.timers = Timers()
+        self.houses: dict[str, dict[str, Any]] = {}  # the rooms of each, by their names
         self.changed: set[str] = set()  # the regions to store, or to delete
         self.turned: dict[str, None] = {}  # topics whose retained value may have been left behind
 

@@ -132,6 +132,16 @@ class Region(ABC, Generic[OwnInput]):
     def settle(self) -> None:
         """Decode whatever has been left for later, so that events keep their order."""
 
+    def leave(self) -> None:
+        """It has been removed, so no other region may count on it."""
+
+    def explain(self, time: float, clock: float) -> str:
+        return self.reason
+
+    def lack(self) -> str:
+        """What keeps it offline although an input is live."""
+        return ""
+
     def learnt(self, input: OwnInput) -> list[str]:
         return []
 
@@ -223,6 +233,8 @@ class Region(ABC, Generic[OwnInput]):
                 online = True
             if input.check_at < check_at:
                 check_at = input.check_at
+        if online and self.lack():
+            online = False
         if online is not self.online:
             self.settle()
             self.online = online
@@ -353,7 +365,9 @@ class Region(ABC, Generic[OwnInput]):
 
     def _availability(self, clock: float) -> events.Availability:
         reason = ""
-        if not self.online and len(self.inputs) == 1:
+        if not self.online:
+            reason = self.lack()
+        if not (self.online or reason) and len(self.inputs) == 1:
             reason = self.inputs[0].liveness.explain(clock)
         return events.Availability(self.name, bool(self.online), self.online_since, reason)
 

@@ -19,7 +19,7 @@ from unflapd.engine.pipeline import Pipelines
 from unflapd.engine.region import Region
 from unflapd.engine.routes import Link, Route
 from unflapd.engine.timed_region import TimedRegion
-from unflapd.limits import MAX_INPUTS
+from unflapd.limits import MAX_INPUTS, MAX_ROOMS
 from unflapd.messages import Refusal
 
 NO_SOURCE = "its source has left the config"
@@ -36,7 +36,10 @@ class Registry:
         self._pixels = 0  # of all backgrounds
         self._patterns = [feed for feed in feeds if feed.source.naming_levels]
         self._named: defaultdict[str, list[Feed]] = defaultdict(list)  # outright, by region
+        self._conditions: defaultdict[str, list[Feed]] = defaultdict(list)  # patterns, by template
         for feed in feeds:
+            if feed.is_condition and feed.source.naming_levels:
+                self._conditions[feed.source.template].append(feed)
             for name in () if feed.source.naming_levels else feed.source.regions({}):
                 self._named[name].append(feed)
                 if fault := _clash_of_labels(name, self._named[name][0], feed):
@@ -58,9 +61,16 @@ class Registry:
         if self.counts_frames(name, feed):
             region = FrameRegion(name, feeds, self._output, clock, self.pipelines)
         else:
+            if name not in self._named:
+                feeds += self._conditions_for(feed)
             region = TimedRegion(name, feeds, self._output, clock)
         self.regions[name] = region
         return region
+
+    def _conditions_for(self, feed: Feed) -> list[Feed]:
+        """Patterns that name their regions alike. A region waits for them, as for one outright."""
+        conditions = self._conditions.get(feed.source.template, [])
+        return [other for other in conditions if other is not feed and other.labels == feed.labels]
 
     def new_input(self, region: Region[Any], route: Route, shape: Shape, clock: float) -> Input:
         zone = route.first_zone + route.names.index(region.name)
@@ -106,6 +116,7 @@ class Registry:
 
     def remove(self, region: Region[Any]) -> None:
         del self.regions[region.name]
+        region.leave()
         self._output.timers.cancel(region.name)
         for input in region.inputs:
             self._detach(input)
@@ -130,6 +141,10 @@ class Registry:
                 return Refusal("name", f"region {name!r} already belongs to {input.topic!r}")
         if inputs and isinstance(region, FrameRegion):
             return Refusal("name", f"region {name!r} already belongs to {inputs[0].topic!r}")
+        house = route.feed.source.house
+        rooms = self._output.houses.get(house or "", {})
+        if len(rooms) >= MAX_ROOMS and name not in rooms:
+            return Refusal("regions", f"house {house!r} already has {MAX_ROOMS} regions")
         if len(inputs) == MAX_INPUTS and all(input.health is Health.LIVE for input in inputs):
             return Refusal("regions", f"region {name!r} already has {MAX_INPUTS} live inputs")
         return None

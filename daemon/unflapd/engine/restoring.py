@@ -29,8 +29,11 @@ from unflapd.engine.region import Region
 from unflapd.engine.registry import NO_SOURCE, Registry
 from unflapd.engine.routes import Route, Router
 from unflapd.engine.saving import save
+from unflapd.engine.sightings import Sightings
 from unflapd.engine.timed_region import TimedRegion
 from unflapd.messages import Mark, Refusal
+
+_DAY = 86400.0
 
 # It would wait for readings that a switch never sends, so this must not pass in silence.
 _SWITCH_IN_FRAMES = Refusal(
@@ -72,10 +75,16 @@ class Restoration:
                     self._registry.remove(regions[name])
                 record.inputs = []
                 self._restore_region(name, record)
-            if name in regions and save(regions[name]) == records[name]:
-                self._output.changed.discard(name)
         for kept, ahead in self._homeless if follow_renames else ():
             self._rehome(kept, ahead)
+        # Only now, as a room of a house looks at the others.
+        for name, region in regions.items():
+            try:
+                region.update(self._time, self._clock)
+            except Exception as error:
+                region.recover(error, self._time, self._clock)
+            if save(region) == records.get(name):
+                self._output.changed.discard(name)
 
     def _restore_region(self, name: str, record: stored.Record) -> None:
         registry = self._registry
@@ -103,7 +112,6 @@ class Restoration:
             _restore_row(region, record.decoder, fits)
         elif any(kept.reading and kept.reading.on_off for kept in record.inputs):
             self._output.reject(record.inputs[0].topic, name, self._time, _SWITCH_IN_FRAMES)
-        region.update(self._time, self._clock)
 
     def _feed_to_wait_for(self, name: str, record: stored.Record) -> Feed | None:
         """A pattern could name any region, so it only keeps one that has never had an input."""
@@ -144,7 +152,6 @@ class Restoration:
                 if isinstance(region, TimedRegion):
                     region.ahead = max(region.ahead, ahead)
                 self._restore_input(region, route, kept)
-                region.update(self._time, self._clock)
 
     def _restore_input(self, region: Region[Any], route: Route, kept: stored.Input) -> None:
         feed = route.feed
@@ -218,7 +225,12 @@ def _restore_reading(input: TimedInput, kept: stored.Reading) -> None:
     input.reported = Health(kept.reported)
     input.gave_way = kept.gave_way
     input.outage = kept.outage
+    input.is_met = kept.is_met
     input.weigh_at = -math.inf
+    if seen := kept.sightings:
+        input.sightings = Sightings(
+            seen.began, seen.counts_from, seen.is_whole, seen.last, seen.lengths
+        )
     if kept.meter:
         input.meter = _meter(kept.meter)
     if late := kept.lateness:
@@ -261,7 +273,12 @@ def _restore_row(region: FrameRegion, kept: stored.Row, fits: bool) -> None:
 
 
 def _restore_level(region: TimedRegion, kept: stored.Level) -> None:
-    region.inside_until = kept.inside_until if region.has_door else 0.0
+    if region.hold:
+        region.hold.stays = kept.stays
+    if kept.inside_until:
+        last_sign = kept.inside_until - _DAY
+        for input in region.inputs:
+            input.sightings = Sightings(last=(last_sign, last_sign))
     region.backlog_until = kept.backlog_until
     region.reported = kept.reported
     decoder = TimedDecoder.start(len(kept.rates), kept.label)

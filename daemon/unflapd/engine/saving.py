@@ -79,6 +79,11 @@ def _reading(input: TimedInput) -> stored.Reading:
             late.sent, late.waited, late.away, late.budget, late.overcounted, late.span, late.ahead
         )
     meter = _meter(input.meter) if input.meter else None
+    sightings = None
+    if seen := input.sightings:
+        sightings = stored.Sightings(
+            seen.began, seen.counts_from, seen.is_whole, seen.last, seen.lengths
+        )
     return stored.Reading(
         input.value,
         input.on_off,
@@ -92,6 +97,8 @@ def _reading(input: TimedInput) -> stored.Reading:
         input.until,
         input.confirmed_at,
         input.outage,
+        sightings,
+        input.is_met,
     )
 
 
@@ -118,9 +125,9 @@ def _level(region: TimedRegion) -> stored.Level:
         decoder.rates,
         motion,
         region.ahead,
-        region.inside_until,
-        region.backlog_until,
-        reported,
+        backlog_until=region.backlog_until,
+        reported=reported,
+        stays=region.hold.stays if region.hold else {},
     )
 
 

@@ -86,6 +86,14 @@ class Cycle(Stored, tag="cycle"):
     waits: tuple[float, float]
 
 
+class Sightings(Stored):
+    began: float | None
+    counts_from: float
+    is_whole: bool
+    last: tuple[float, float] | None
+    lengths: list[int]
+
+
 class Reading(Stored):
     """Of an input that counts seconds."""
 
@@ -101,6 +109,8 @@ class Reading(Stored):
     until: float = math.inf
     confirmed_at: float = math.inf
     outage: float = 0.0
+    sightings: Sightings | None = None
+    is_met: bool = False
 
 
 class Input(Stored):
@@ -151,9 +161,10 @@ class Level(Stored, tag="seconds"):
     rates: tuple[float, ...]
     motion: Motion | None = None
     ahead: float = 0.0
-    inside_until: float = 0.0
+    inside_until: float = 0.0  # no longer written: a day after the last sign behind a door
     backlog_until: float = 0.0
     reported: int = 0
+    stays: dict[int, int] = {}
 
 
 class Record(Stored):

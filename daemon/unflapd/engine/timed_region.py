@@ -2,25 +2,24 @@
 
 It has a clock of its own, `now`, which is the engine's plus all that late readings have been
 credited. Delays, triggers and meters follow that clock, so they need not know of lateness.
-
-Readings that queued up without their times cannot say how long each stood. An idle region gives
-them the benefit of the doubt, since an alarm must not be lost. Any other region waits for the last
-of them. So one outage makes at most one episode.
 """
 
 import math
+from collections.abc import Sequence
+from typing import Self
 
 from unflap.arrays import Floats, Shape
 from unflap.decoding.timed import Change, Rates, TimedDecoder
 from unflap.evidence import NO_LABEL, Evidence, side_of, strength
 from unflapd.config.duration import say_duration
-from unflapd.engine import door, reasons, votes
+from unflapd.engine import conditions, reasons, votes
+from unflapd.engine.catching_up import catch_up
 from unflapd.engine.cycle import Cycle
 from unflapd.engine.events import LIVE, Decided, Event, InputHealth, Missed
-from unflapd.engine.feed import INSTANT, Feed
-from unflapd.engine.inputs import PULSE, TimedInput, value_of
+from unflapd.engine.feed import Feed
+from unflapd.engine.hold import Held, Hold
+from unflapd.engine.inputs import TimedInput, value_of
 from unflapd.engine.items import Arrival
-from unflapd.engine.lateness import Lateness
 from unflapd.engine.level import NO_CAUSE, Cause, Decision, Level, Outcome
 from unflapd.engine.liveness import LONG_ABSENCE
 from unflapd.engine.meters import Rise
@@ -34,20 +33,21 @@ from unflapd.payloads import seconds_of
 
 class TimedRegion(Region[TimedInput]):
     __slots__ = (
-        *("agree", "ahead", "backlog_until", "guessed", "has_door", "inside_until", "level"),
-        *("reported", "still", "tracer"),
+        *("agree", "ahead", "backlog_until", "guessed", "has_conditions", "held_until", "hold"),
+        *("level", "reported", "still", "tracer"),
     )
 
     def __init__(self, name: str, feeds: list[Feed], output: Output, clock: float) -> None:
         super().__init__(name, feeds, output, clock)
         self.agree = 1
-        self.has_door = False
+        self.has_conditions = any(feed.is_condition for feed in feeds)
+        self.hold: Hold | None = None
+        self.held_until = math.inf  # while it is held
         self.still: Rates = (0.0,) * len(self.labels)
         self.level = Level(TimedDecoder.start(len(self.labels), feeds[0].idle))
         self.ahead = 0.0  # of the engine's clock
         self.backlog_until = 0.0  # on the engine's clock, which stands still during a backlog
         self.guessed = False  # the change that is on its way has been credited a guess
-        self.inside_until = 0.0  # somebody is behind the closed door
         self.reported = 0  # readings whose decision has gone out, where the source asks for them
         self.tracer = output.trace and Tracer(output.trace, name, self.labels)
 
@@ -60,9 +60,31 @@ class TimedRegion(Region[TimedInput]):
         input.liveness.is_regular = feed.reports == "samples" or feed.source.by_label
         self._join(input)
         self.agree = max(each.source.agree or 1 for each in self.feeds)
-        self.has_door |= feed.is_door
+        self.has_conditions |= feed.is_condition
+        if self.hold is None and (self.house or any(feed.is_door for feed in self.feeds)):
+            self.hold = Hold(self)
+        if self.hold and self.house:
+            self.hold.house = self.output.houses.setdefault(self.house, {})
+            self.hold.house[self.name] = self.hold
         votes.set_delays(self.inputs, self.feeds)
         return input
+
+    @property
+    def house(self) -> str | None:
+        return next((feed.source.house for feed in self.feeds if feed.source.house), None)
+
+    def whole_house(self) -> Sequence[Self]:
+        """The regions of its house, or else only itself."""
+        if self.hold and self.hold.house:
+            return [hold.room for hold in self.hold.house.values()]  # type: ignore[misc]
+        return [self]
+
+    def leave(self) -> None:
+        if self.hold and self.hold.house:
+            del self.hold.house[self.name]
+
+    def lack(self) -> str:
+        return conditions.why_offline(self.inputs, self.feeds) if self.has_conditions else ""
 
     def relies_on(self, input: TimedInput) -> bool:
         return input.counts and input.evidence is not None
@@ -160,7 +182,7 @@ class TimedRegion(Region[TimedInput]):
             else:
                 may_be_late = sent is not None or arrival.waited or input.outage or input.lateness
                 if may_be_late and not arrival.retained:
-                    dated = self._catch_up(input, arrival, sent, evidence, count)
+                    dated = catch_up(self, input, arrival, sent, evidence, count)
                 self._read(input, arrival, frames, evidence, topic, label, offline)
         output.stats.frames += count
         self.frames += count
@@ -203,8 +225,6 @@ class TimedRegion(Region[TimedInput]):
         feed = input.feed
         liveness = input.liveness
         had_reading = input.value is not None
-        if self.has_door:
-            self.inside_until = door.look_inside(self.inputs, self.inside_until, now)
         turned = input.read(frames, evidence, label, now, self.level.decoder.rested)
         input.weigh_at = -math.inf
         if liveness.hear(arrival.clock, arrival.waited > 0) or input.health is not LIVE:
@@ -221,9 +241,8 @@ class TimedRegion(Region[TimedInput]):
         input.outage = 0.0 if arrival.retained else arrival.waited
         if input.lateness:
             input.lateness.overcounted = 0.0
-        if feed.is_door:
-            self.inside_until = 0.0
-        if self.agree == 1 and (feed.pulses or input.side == 1) and not offline:
+        turned_on = (feed.pulses or input.side == 1) and not (offline or feed.is_condition)
+        if turned_on and self.agree == 1:
             for other in self.inputs:
                 if other is not input and other.health is not LIVE:
                     other.gave_way = True
@@ -263,70 +282,6 @@ class TimedRegion(Region[TimedInput]):
         channel = self._channel(input, topic, timed=True)
         tracer.add_reading(channel, arrival, frames, costs, sent, level, flags, is_shared)
 
-    # Readings that come late.
-
-    def _catch_up(
-        self,
-        input: TimedInput,
-        arrival: Arrival,
-        sent: float | None,
-        evidence: Evidence | None,
-        count: int,
-    ) -> float:
-        """Let the standing reading have had its time. Returns the time of the new one."""
-        feed = input.feed
-        is_untimed = sent is None and arrival.waited > 0
-        if is_untimed:
-            self.backlog_until = arrival.clock + INSTANT
-        guess = 0.0
-        if feed.pulses:
-            guess = PULSE
-        elif feed.reports == "samples":
-            guess = count * input.liveness.last_pause
-        elif isinstance(input.meter, Rise):
-            input.meter.interrupted |= is_untimed and arrival.waited > feed.source.change_over  # type: ignore[operator]
-        elif sent is None and (is_untimed or input.outage) and not feed.source.by_label:
-            self._give_benefit_of_doubt(input, arrival, evidence)
-        if sent is None and not arrival.waited:
-            input.lateness = None
-            return arrival.time
-
-        lateness = input.lateness = input.lateness or Lateness(ahead=self.ahead)
-        heard = input.liveness.heard
-        pause = 0.0 if heard is None else arrival.clock - heard
-        credit = lateness.credit(sent, arrival.waited, pause, self.ahead, guess)
-        dated = lateness.date(arrival.time)
-        if input.meter:  # it needs the readings' spacing even where they say the same
-            lateness.overcounted = 0.0
-        if credit and input.counts:
-            self._credit(credit, arrival, None if sent is None else dated)
-        lateness.ahead = self.ahead
-        return dated
-
-    def _give_benefit_of_doubt(
-        self, input: TimedInput, arrival: Arrival, evidence: Evidence | None
-    ) -> None:
-        """An "on" that began or ends in an outage counts, if it could have lasted long enough."""
-        decoder = self.level.decoder
-        idle = input.feed.idle
-        ends = evidence is not None and side_of(evidence) != input.side
-        if ends and decoder.label == idle != input.side:
-            to_go = decoder.due - (arrival.clock + self.ahead)
-            if to_go <= max(arrival.waited, input.outage):
-                self._credit(to_go, arrival, None)
-
-    def _credit(self, seconds: float, arrival: Arrival, dated: float | None) -> None:
-        """Put the region's clock ahead, up to a reading that was taken at `dated`, if known."""
-        clock = arrival.clock
-        end = clock + self.ahead + seconds + 1e-9
-        self.guessed = dated is None
-        while (moment := self._next_moment()) <= end:
-            self.ahead = max(self.ahead, moment - clock)
-            then = arrival.time if dated is None else dated - (end - moment)
-            self._decode(arrival.time, clock, moment, UNMARKED, then)
-        self.ahead = end - clock
-        self.guessed = False
-
     # Time.
 
     def update(self, time: float, clock: float) -> None:
@@ -337,18 +292,18 @@ class TimedRegion(Region[TimedInput]):
         if len(self.inputs) > 1:
             self._report_health(time, clock)
         now = clock + self.ahead
-        if self.ahead and (moment := self._next_moment()) - self.ahead <= clock:
+        if self.ahead and (moment := self.next_moment()) - self.ahead <= clock:
             now = max(now, moment)  # its timer has come, however the sums round
-        self._decode(time, clock, now, mark, dated)
+        self.decode(time, clock, now, mark, dated)
         if clock < self.backlog_until < check_at:
             check_at = self.backlog_until
-        self.output.timers.set(self.name, min(check_at, self._next_moment() - self.ahead))
+        self.output.timers.set(self.name, min(check_at, self.next_moment() - self.ahead))
 
-    def _next_moment(self) -> float:
+    def next_moment(self) -> float:
         """When the level or an input next changes by itself, on the region's clock."""
         moment = self.level.decoder.due
-        if 0 < self.inside_until < moment:
-            moment = self.inside_until
+        if self.held_until < moment:
+            moment = self.held_until
         for input in self.inputs:
             if -math.inf < input.weigh_at < moment:
                 moment = input.weigh_at
@@ -365,7 +320,7 @@ class TimedRegion(Region[TimedInput]):
     def _health(self, input: TimedInput, time: float, clock: float) -> InputHealth:
         return InputHealth(self.name, input.name, input.health, time, input.trouble(clock))
 
-    def _decode(self, time: float, clock: float, now: float, mark: Mark, dated: float) -> None:
+    def decode(self, time: float, clock: float, now: float, mark: Mark, dated: float) -> None:
         """Begin a new stretch at the inputs' present vote. What begins now is dated to `dated`."""
         level = self.level
         decoder = level.decoder
@@ -374,23 +329,23 @@ class TimedRegion(Region[TimedInput]):
         if tracer and not tracer.steps:
             tracer.begin(self.inputs, decoder, dated, now, frame)
         stamp = dated, frame, mark.seq, mark.ts, tracer.steps if tracer else 0
+        label_before = decoder.label
         has_moved = decoder.due <= now
         if has_moved:
             self._act(level.reach(now), time)
-        if self.has_door and self._next_moment() <= now:
-            self.inside_until = door.look_inside(self.inputs, self.inside_until, now)
         for input in self.inputs:
             if input.weigh_at <= now:
                 input.weigh(now)
+        sees_somebody = self.hold is not None and self.hold.watch(now)
 
-        rates, cause = self._vote(clock)
+        rates, cause = self._vote(clock, now)
         if rates != decoder.rates or (level.pending and cause != level.pending.cause):
             rested = decoder.rested
             if decoder.paths:
                 has_moved = True
                 self._act(level.reach(now), time)
                 if decoder.rested != rested:  # it was within rounding of its end
-                    rates, cause = self._vote(clock)
+                    rates, cause = self._vote(clock, now)
             decoder.clock = max(decoder.clock, now)
             has_moved |= decoder.label == NO_LABEL or rates[decoder.label] > 0
             self._act(level.push(rates, cause, stamp), time)
@@ -404,6 +359,18 @@ class TimedRegion(Region[TimedInput]):
             self._report_readings(min(opened, default=self.frames))
         if tracer and tracer.trace.keeps_frames:
             tracer.note_inputs(self.inputs, dated, now, frame)
+        if self.hold and (sees_somebody or decoder.label != label_before):
+            self._tell_house(time, clock, dated)
+
+    def _tell_house(self, time: float, clock: float, dated: float) -> None:
+        """A room that is held may have been waiting for this."""
+        for room in self.whole_house():
+            if room is not self and room.held_until < math.inf:
+                room._update(time, clock, UNMARKED, dated)
+
+    @property
+    def is_occupied(self) -> bool:
+        return self.level.decoder.label == 1
 
     def _has_first_state(self) -> bool:
         decoder = self.level.decoder
@@ -411,28 +378,39 @@ class TimedRegion(Region[TimedInput]):
             return False
         return any(input.evidence is not None for input in self.inputs)
 
-    def _vote(self, clock: float) -> tuple[Rates, Cause]:
+    def _vote(self, clock: float, now: float) -> tuple[Rates, Cause]:
         decoder = self.level.decoder
         idle = self.feeds[0].idle
         is_idle = decoder.label == idle != NO_LABEL
-        if not self.inputs or (clock < self.backlog_until and not is_idle):
+        self.held_until = math.inf
+        inputs = self.inputs
+        if not inputs or (clock < self.backlog_until and not is_idle):
             return self.still, NO_CAUSE
-        rates, decider = votes.vote(self.inputs, self.agree, decoder.rested)
+        if self.has_conditions:
+            inputs = conditions.without_conditions(inputs)
+            if unmet := conditions.unmet(self.inputs, self.feeds):
+                return votes.all_off(inputs, decoder.rested), (idle, unmet)
+        rates, decider = votes.vote(inputs, self.agree, decoder.rested)
         if rates:
             label = side_of(rates)
             is_clearing = label == idle and not is_idle and self.feeds[0].binary
             if is_clearing and len(self.feeds) > 1 == self.agree:
-                rates = votes.no_quicker_than_slowest(rates, self.inputs, self.feeds)
+                rates = votes.no_quicker_than_slowest(rates, inputs, self.feeds)
         else:  # a lone sample that waits for a second one still speaks
             rates = self.still
             label = decider.side if decider and decider.standing is None else NO_LABEL
-        is_held = self.inside_until and not is_idle and door.closed_since(self.inputs) is not None
-        if label == NO_LABEL or (label == idle and is_held):
+        if label == NO_LABEL:
+            return self.still, NO_CAUSE
+        if label == idle and not is_idle and (held := self._held(now)) and now < held.until:
+            self.held_until = held.until
             return self.still, NO_CAUSE
         # It takes all inputs to clear a region, and several to agree.
         if decider is None or len(self.inputs) == 1 or label == idle or self.agree > 1:
             return rates, (label, "")
         return rates, (label, decider.name)
+
+    def _held(self, now: float) -> Held | None:
+        return self.hold.find(now) if self.hold else None
 
     def _act(self, result: tuple[list[Change], Outcome | None], time: float) -> None:
         changes, outcome = result
@@ -453,6 +431,8 @@ class TimedRegion(Region[TimedInput]):
             return
         explain = reasons.of_guess if self.guessed else reasons.of_change
         reason = explain(self.inputs, self.agree, account)
+        if self.hold and not (label or account.cause[1]):
+            reason += reasons.of_release(self._held(self.level.decoder.clock), account)
         cause = self.inputs[0]
         if name := account.cause[1]:
             cause = next((input for input in self.inputs if input.name == name), cause)
@@ -472,11 +452,6 @@ class TimedRegion(Region[TimedInput]):
 
     # What happens to it.
 
-    def hear_of_device(self, input: TimedInput, online: bool, time: float, clock: float) -> None:
-        if self.has_door:
-            self.inside_until = door.look_inside(self.inputs, self.inside_until, clock + self.ahead)
-        super().hear_of_device(input, online, time, clock)
-
     def resume(self, time: float, clock: float, away: float) -> None:
         is_affected = self.muted_until is not None
         for input in self.inputs:
@@ -486,6 +461,9 @@ class TimedRegion(Region[TimedInput]):
                 is_affected = True
             if isinstance(input.meter, Rise) and away > (input.feed.source.change_over or 0.0):
                 input.meter.interrupted = is_affected = True
+            if input.sightings and input.sightings.began is not None:
+                input.sightings.is_whole = False
+                is_affected = True
             if input.lateness:
                 input.lateness.away = max(input.lateness.away, away)
                 is_affected = True
@@ -504,13 +482,27 @@ class TimedRegion(Region[TimedInput]):
             input.memory = None
             if isinstance(input.meter, Cycle):
                 input.meter.forget(self.active)
+        if self.hold:
+            self.hold.relearn()
         votes.set_delays(self.inputs, self.feeds)
         self.update(time, clock)
 
     def learnt(self, input: TimedInput) -> list[str]:
         if isinstance(input.meter, Cycle):
             return input.meter.describe(input.feed, self.active)
-        return []
+        return self.hold.describe(input) if self.hold else []
+
+    def explain(self, time: float, clock: float) -> str:
+        now = clock + self.ahead
+        if self.held_until < math.inf and (held := self._held(now)):
+            return reasons.of_hold(held, now)
+        if waiting := reasons.of_wait(self.inputs, self.agree, self.level, now):
+            return waiting
+        if self.has_conditions and (unmet := conditions.unmet(self.inputs, self.feeds)):
+            return reasons.of_condition(self.inputs, unmet)
+        if self.is_occupied and self.feeds[0].binary:
+            return reasons.of_inputs_on(self.inputs, now) or self.reason
+        return self.reason
 
     def restart(self, clock: float) -> None:
         self.release(clock)

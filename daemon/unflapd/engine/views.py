@@ -36,4 +36,7 @@ class RegionView(Protocol):
     @property
     def title(self) -> str | None: ...
 
+    def explain(self, time: float, clock: float) -> str:
+        """Why it is in its state now. That need not be what brought it there."""
+
     def view_inputs(self, clock: float) -> list[InputView]: ...

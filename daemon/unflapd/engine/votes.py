@@ -25,12 +25,14 @@ def set_delays(inputs: list[TimedInput], feeds: list[Feed]) -> None:
     on_delays = []
     off_delays = []
     for feed in feeds:
+        if feed.is_condition:
+            continue
         is_cycle = feed.source.model == CYCLE
         on_delays.append(max(feed.on_after, START) if is_cycle else feed.on_after)
         off_delays.append(PATIENCE if is_cycle else feed.off_after)
     # An input that never starts the region must not make the others' flickers add up.
     longest_on = max(filter(math.isfinite, on_delays), default=math.inf)
-    longest_off = max(off_delays)
+    longest_off = max(off_delays, default=0.0)
     for input in inputs:
         feed = input.feed
         if isinstance(input.meter, Cycle):
@@ -43,6 +45,8 @@ def set_delays(inputs: list[TimedInput], feeds: list[Feed]) -> None:
 
 
 def vote(inputs: list[TimedInput], agree: int, rested: int) -> Vote:
+    if not inputs:
+        return _NO_VOTE
     first = inputs[0]
     if len(inputs) == 1 == agree:
         return (first.rates(rested), first) if first.counts else _NO_VOTE
@@ -51,11 +55,17 @@ def vote(inputs: list[TimedInput], agree: int, rested: int) -> Vote:
     return _mean([input for input in inputs if input.counts], rested)
 
 
+def all_off(inputs: list[TimedInput], rested: int) -> Rates:
+    """As if each input said off. The slowest to let go decides."""
+    falls = [cached_rates(OFF, input.delays, rested)[1] for input in inputs]
+    return 0.0, min(falls, default=math.inf)
+
+
 def no_quicker_than_slowest(rates: Rates, inputs: list[TimedInput], feeds: list[Feed]) -> Rates:
     """For a region that is clearing. Its delay is not lost with the sensor that has it."""
     gone = {input.feed for input in inputs if input.gave_way and input.is_on}
-    delays = [feed.off_after for feed in feeds if feed not in gone and feed.off_after < math.inf]
-    slowest = max(delays, default=0.0)
+    delays = [feed.off_after for feed in feeds if feed not in gone and not feed.is_condition]
+    slowest = max(filter(math.isfinite, delays), default=0.0)
     return (0.0, 1 / slowest) if slowest and rates[1] > 1 / slowest else rates
 
 

@@ -1,4 +1,4 @@
-"""A long replay on several cores. Regions do not affect each other, so each core takes some.
+"""A long replay on several cores. Each core takes some regions, and a house goes to one as a whole.
 
 Every share sees the topics in the same order, and deals their regions out in turn. Where that does
 not give what one engine would, which the shares can tell, the replay is done again in one piece.
@@ -48,8 +48,11 @@ class Share:
     def wants(self, topic: str) -> bool:
         """Every share wants what is not only a reading, such as an availability message."""
         if topic not in self._wanted:
-            named = [feed.regions_for(topic) for feed in self._feeds.matching(topic)]
-            owner = self._deal([name for names in named for name in names])
+            feeds = self._feeds.matching(topic)
+            named = [feed.regions_for(topic) for feed in feeds]
+            regions = [name for names in named for name in names]
+            houses = [f"#{feed.source.house}" for feed in feeds if feed.source.house]
+            owner = self._deal(regions + houses if regions else [])
             self._wanted[topic] = owner == self.number or not (named and all(named))
         return self._wanted[topic]
 

@@ -1,0 +1,59 @@
+"""When an input last saw somebody move, which is earlier than when it last was on.
+
+A motion sensor stays on for a while after the last movement: often 90 s, by which time the person
+has long been seen in the next room. Its shortest "on" tells for how long, as that was a single
+movement. So its last movement was that long before it turned off, and one that stays on for longer
+has seen more. All moments are on the region's clock.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+LONGEST_LINGER = 300.0
+_KEPT_LENGTHS = 32  # so that a glitch, or a sensor's earlier setting, is forgotten
+
+
+@dataclass(slots=True)
+class Sightings:
+    # The one that is going on.
+    began: float | None = None
+    counts_from: float = 0.0  # if it ends before then, it was a flicker
+    is_whole: bool = False  # nothing of it has been missed, so its length is the sensor's own
+    # Those that are over.
+    last: tuple[float, float] | None = None  # its beginning and its end
+    lengths: list[int] = field(default_factory=list)
+
+    @property
+    def linger(self) -> float:
+        """For how long the sensor stays on after a movement."""
+        return min([LONGEST_LINGER, *self.lengths])
+
+    def end(self, began: float, now: float) -> None:
+        self.last = began, now
+        if self.is_whole:
+            self.lengths = [*self.lengths, math.ceil(now - began)][-_KEPT_LENGTHS:]
+
+    def latest(self, now: float) -> tuple[float, float] | None:
+        """The beginning and the end of the last one, which may still be going on."""
+        if self.began is not None and self.counts_from <= now:
+            return self.began, now
+        return self.last
+
+    def last_movement(self, now: float) -> float:
+        latest = self.latest(now)
+        if latest is None:
+            return -math.inf
+        began, ended = latest
+        return max(began, ended - self.linger)
+
+    def shows_movement(self, moment: float) -> float:
+        """When it will have shown a movement at that moment or later, if it stays as it is."""
+        if self.last:
+            began, ended = self.last
+            if max(began, ended - self.linger) >= moment:
+                return -math.inf
+        if self.began is None:
+            return math.inf
+        if self.began >= moment:
+            return self.counts_from
+        return max(self.counts_from, moment + self.linger)
