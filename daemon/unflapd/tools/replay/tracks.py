@@ -50,7 +50,7 @@ class Track:
 
     @property
     def model(self) -> Model:
-        return self.feed.model
+        return self.feed.model.for_jpeg if self.run.jpeg else self.feed.model
 
     @property
     def timed(self) -> bool:
