@@ -38,9 +38,10 @@ def _replay() -> None:
     from unflapd.config.schema import EMBEDDED
     from unflapd.loop import run_loop
     from unflapd.terminal import show
-    from unflapd.tools.replay import display
+    from unflapd.tools.replay import display, wording
     from unflapd.tools.replay.comparison import compare
     from unflapd.tools.replay.loading import Loader
+    from unflapd.tools.replay.result import Result
     from unflapd.tools.replay.round_trip import send_through
 
     show("Sending the 36 test sequences through an embedded broker and a daemon.")
@@ -48,8 +49,11 @@ def _replay() -> None:
     sequences = coverage.sequences(coverage.TEST)
     plain = Loader(Config(), [load_model("coverage")], keep_frames=True)
     plain.load_examples(sequences)
-    display.show_alerts(run_loop(send_through(Broker(url=EMBEDDED), plain.tracks)), timed=False)
+    alerts = run_loop(send_through(Broker(url=EMBEDDED), plain.tracks))
     stabilized = compare(plain)
+    result = Result(stabilized, alerts)
+    show(f"{wording.headline(result)}\n")
+    display.show_alerts(result)
     display.show_comparison(stabilized)
 
     show("\nA penalty removes flapping, but cannot bring back a faint frame.")
@@ -59,5 +63,5 @@ def _replay() -> None:
     rows = {"coverage": stabilized.measures["online"], "places": compare(placed).measures["online"]}
     show(display.measures_table(rows))
 
-    display.show_verdict(stabilized.summary | {"sufficient_lag": None})
-    raise typer.Exit(1 if stabilized.summary["mismatches"] else 0)
+    display.show_decoder_check(result)
+    raise typer.Exit(1 if result.summary["mismatches"] else 0)

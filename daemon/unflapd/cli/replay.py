@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from unflap import Model
     from unflapd.config import Config
     from unflapd.tools.replay.loading import Loader
+    from unflapd.tools.replay.result import Baseline
 
 Against = Annotated[
     Path | None,
@@ -23,6 +24,10 @@ Against = Annotated[
 ]
 MinF1 = Annotated[
     float | None, Option("--min-f1", min=0, max=1, help="Fail if the event F1 is lower.")
+]
+MaxDelay = Annotated[
+    str | None,
+    Option(metavar="30s", help="Fail if an alert comes later than this after its labelled start."),
 ]
 Through = Annotated[
     str | None,
@@ -57,6 +62,7 @@ def replay(
     encoding: options.Encoding = None,
     against: Against = None,
     min_f1: MinF1 = None,
+    max_delay: MaxDelay = None,
     broker: Through = None,
     sweep: Sweep = False,
     decisions: Decisions = None,
@@ -64,25 +70,27 @@ def replay(
     html: Html = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Run recordings or the history through the engine, and check it against an offline pass.
+    """Run recordings or the history through the engine, and say what it would have alerted.
 
     With neither, uses the 36 test sequences.
     """
     from unflap import InputError, coverage
     from unflapd import terminal
-    from unflapd.replay.differences import difference
     from unflapd.runtime.publications import Topics
     from unflapd.tools.replay import display
     from unflapd.tools.replay.comparison import compare
+    from unflapd.tools.replay.limits import DelayLimit, shortfalls
     from unflapd.tools.replay.loading import Loader
     from unflapd.tools.replay.outputs import Transcript, write_decisions
     from unflapd.tools.replay.rerun import Rerun
+    from unflapd.tools.replay.result import Coverage, Result
 
     if history and (recordings or label or columns or by or time_column or intervals or broker):
         raise InputError(
             "--history takes the place of a recording, and does not go with one, "
             "nor with --label, --columns, --by, --time, --intervals or --broker"
         )
+    delay_limit = DelayLimit.parse(max_delay)
     selection = options.selection(label, columns, encoding, by, time_column)
     if not (config or model):
         model = options.model_for(recordings, settings, selection)
@@ -106,58 +114,78 @@ def replay(
             loader.load_examples(coverage.sequences(coverage.TEST))
         return loader
 
+    notes = []
+
+    def note(text: str) -> None:
+        notes.append(text)
+        terminal.note(text)
+
     with Transcript(Topics.of(configured), published) as transcript:
-        loader = Loader(configured, _models(configured, bool(broker)), listener=transcript)
-        loader.keep_frames = bool(broker)
+        models = _models(configured, bool(broker))
+        loader = Loader(configured, models, listener=transcript, note=note)
+        draws_columns = bool(html and not history) and any(map(_scores_vectors, models))
+        loader.keep_frames = bool(broker) or draws_columns
         loader.keep_series = bool(html)
         loader.keep_order = bool(published)
         loader.configured = config is not None
-        _check_options(load(loader), broker, sweep, min_f1)
+        load(loader)
+        _check_options(loader, broker, sweep, {"--min-f1": min_f1, "--max-delay": delay_limit})
     if broker:
         _send_through(configured, loader)
 
     comparison = compare(loader)
     alerts = [alert for alert in loader.alerts if alert.decided >= loader.start]
-    summary = _summary(comparison.summary, [alert.region for alert in alerts], transcript.rejected)
+    result = Result(comparison, alerts, loader.refusals)
+    if delay_limit:
+        delay_limit.check_unit(result.reviews.values())
     if history:
-        span = loader.start, loader.end, loader.covered
-        summary["covered"] = display.coverage_document(*span, asked)
-    differing = None
+        result.coverage = Coverage(loader.start, loader.end, loader.covered, asked)
     if earlier:
-        rival = load(Loader(earlier, _models(earlier, bool(broker)), note=lambda _: None))
-        for region in sorted(rival.left_out - loader.left_out):
-            terminal.note(f"{region} is not compared: its grids were not scored as in {against}")
-        left_out = rival.left_out | loader.left_out
-        before, after = (
-            [alert for alert in each.alerts if alert.region not in left_out]
-            for each in (rival, loader)
-        )
-        differing = difference(before, after, loader.start)
+        rival = Loader(earlier, _models(earlier, bool(broker)), note=lambda _: None)
+        result.baseline = _other_config(loader, load(rival), str(against))
     elif history:
-        differing = difference(loader.published, loader.alerts, loader.start)
-    if differing:
-        summary["difference"] = display.difference_document(differing)
-    if summary["mismatches"]:
-        summary["sufficient_lag"] = Rerun(loader.tracks).sufficient_lag()
+        result.baseline = _published(loader)
+    if comparison.figures["mismatches"]:
+        result.sufficient_lag = Rerun(loader.tracks).sufficient_lag()
     if sweep:
-        summary["sweep"] = comparison.sweep()
+        result.sweep = comparison.sweep()
     if decisions:
         write_decisions(comparison, decisions)
     if html:
         from unflapd.web import report
         from unflapd.web.page import write_report
 
-        title = _title(recordings, history, config, configured)
-        write_report(report.document(title, summary, comparison, alerts), html)
+        title = _title(recordings, history, config, configured, settings)
+        write_report(report.document(title, result, notes, loader.columns), html)
 
     if as_json:
-        typer.echo(json.dumps(summary))
+        typer.echo(json.dumps(result.summary))
     else:
-        display.show_report(comparison, summary, alerts, differing, against)
-    too_low = min_f1 is not None and not summary["online"]["event_f1"] >= min_f1
-    if too_low:
-        typer.echo(f"unflap: event F1 {summary['online']['event_f1']} is under {min_f1}", err=True)
-    raise typer.Exit(1 if summary["mismatches"] or too_low else 0)
+        display.show_report(result)
+    failures = list(shortfalls(result, min_f1, delay_limit))
+    for failure in failures:
+        typer.echo(f"unflap: {terminal.printable(failure)}", err=True)
+    raise typer.Exit(1 if failures or comparison.figures["mismatches"] else 0)
+
+
+def _published(loader: "Loader") -> "Baseline":
+    from unflapd.replay.differences import difference
+    from unflapd.tools.replay.result import Baseline
+
+    differing = difference(loader.published, loader.alerts, loader.start)
+    return Baseline(None, loader.published, differing)
+
+
+def _other_config(loader: "Loader", rival: "Loader", name: str) -> "Baseline":
+    from unflapd.replay.differences import difference
+    from unflapd.tools.replay.result import Baseline
+
+    for region in sorted(rival.left_out - loader.left_out):
+        loader.note(f"{region} is not compared: its grids were not scored as in {name}")
+    left_out = rival.left_out | loader.left_out
+    before = [alert for alert in rival.alerts if alert.region not in left_out]
+    after = [alert for alert in loader.alerts if alert.region not in left_out]
+    return Baseline(name, before, difference(before, after, loader.start))
 
 
 def _models(config: "Config", at_full_speed: bool) -> list["Model"]:
@@ -170,7 +198,15 @@ def _models(config: "Config", at_full_speed: bool) -> list["Model"]:
     ]
 
 
-def _check_options(loader: "Loader", broker: str | None, sweep: bool, min_f1: float | None) -> None:
+def _scores_vectors(model: "Model") -> bool:
+    from unflap.evidence import reads_scores
+
+    return len(model.scorer.shape or ()) == 1 and not reads_scores(model)
+
+
+def _check_options(
+    loader: "Loader", broker: str | None, sweep: bool, limits: dict[str, object]
+) -> None:
     """Some can only be judged once the recordings have been read."""
     from unflap import InputError
 
@@ -186,8 +222,11 @@ def _check_options(loader: "Loader", broker: str | None, sweep: bool, min_f1: fl
             "`unflap tune` searches their delays"
         )
     labelled = any(track.is_labelled for track in loader.tracks)
-    if min_f1 is not None and not labelled:
-        raise InputError("--min-f1 needs labels: a label column, --intervals, or marks on the page")
+    for option, limit in limits.items():
+        if limit is not None and not labelled:
+            raise InputError(
+                f"{option} needs labels: a label column, --intervals, or marks on the page"
+            )
 
 
 def _send_through(config: "Config", loader: "Loader") -> None:
@@ -199,19 +238,15 @@ def _send_through(config: "Config", loader: "Loader") -> None:
     run_loop(send_through(config.broker, loader.tracks))
 
 
-def _summary(figures: dict[str, Any], alerted: list[str], rejected: int) -> dict[str, Any]:
-    for own in figures["regions"].values():
-        own["alerts"] = 0
-    for region in alerted:
-        if own := figures["regions"].get(region):
-            own["alerts"] += 1
-    return figures | {"alerts": len(alerted), "rejected": rejected}
-
-
 def _title(
-    recordings: list[Path] | None, history: str | None, file: Path | None, config: "Config"
+    recordings: list[Path] | None,
+    history: str | None,
+    file: Path | None,
+    config: "Config",
+    settings: list[str] | None,
 ) -> str:
     names = [path.name for path in recordings or []]
     what = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
     what = what or (f"The history of the last {history}" if history else "The test sequences")
-    return f"{what}, {file.name if file else Path(config.sources[0].model).name}"
+    how = file.name if file else Path(config.sources[0].model).name
+    return ", ".join([what, how, *(settings or [])])

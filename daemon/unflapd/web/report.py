@@ -5,15 +5,16 @@ coarsely over the whole recording, and left whole around each alert and finding.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import PurePath
 
 import msgspec
 import numpy as np
 
 from unflap.arrays import Flags, Floats, Ints
-from unflap.judging.measures import episodes, idle_label, match
-from unflapd.config.duration import say_duration
+from unflap.judging.measures import episodes
+from unflap.scorers.base import IDLE
 from unflapd.engine import (
     Alert,
     Availability,
@@ -23,59 +24,103 @@ from unflapd.engine import (
     Missed,
     Rejected,
     Restart,
+    Rows,
+    TimedRun,
     Trace,
+    row_type,
     thin_grid,
 )
 from unflapd.messages import Time
 from unflapd.phrases import counted
-from unflapd.tools.replay.comparison import Comparison
+from unflapd.tools.replay import wording
 from unflapd.tools.replay.rerun import undecided
+from unflapd.tools.replay.result import Result, by_region
+from unflapd.tools.replay.review import Finding, Review
 from unflapd.web.timeline import Drawing, picture_document
-from unflapd.web.view import Band, Document, View
+from unflapd.web.view import Band, Changes, Document, View
 
-_LISTED, _FINDINGS = 20_000, 2000  # for each region; of each kind
-_COARSE_POINTS, _FINE_POINTS = 60_000, 200_000  # shared among the regions
+_LISTED = 20_000  # of each kind, in each region
+_COARSE_POINTS = 60_000  # shared among the regions
+_FINE_POINTS = 200_000
 _AROUND = 40  # frames
 _PICTURE_VALUES = 2_000_000
-
-
-class Finding(NamedTuple):
-    kind: str
-    first: int  # places among the region's frames
-    stop: int
-    reason: str
+_MOST_COLUMNS = 32  # more are a grid that was laid out flat
 
 
 def document(
-    title: str, summary: Document, comparison: Comparison, alerts: list[Alert]
+    title: str, result: Result, notes: Sequence[str], columns: Sequence[str] | None
 ) -> Document:
-    by_region = defaultdict(list)
-    for alert in alerts:
-        by_region[alert.region].append(alert)
-    traces = dict.fromkeys(sequence.track.trace for sequence in comparison.sequences)
+    """`columns` are the names that the recording has for the values of a vector."""
+    traces = dict.fromkeys(review.track.trace for review in result.reviews.values())
     contents = {trace: _Contents(trace) for trace in traces}
-    pictures = _pictures(alerts)
+    pictures = _pictures(result.alerts)
+    baseline_alerts = by_region(result.baseline.alerts if result.baseline else [])
+    refusals = defaultdict(list)
+    for refusal in result.refusals:
+        refusals[refusal.region or ""].append(refusal)
+    findings = defaultdict(list)
+    for finding in _findings(result):
+        findings[finding.region].append(finding)
+
     timelines = []
-    findings = []
-    kinds = Counter[str]()
-    for name, own in comparison.regions.items():
-        region = _Region(name, own, by_region[name])
-        found = list(region.findings())
-        share = 1 / len(comparison.regions)
-        timelines.append(region.timeline(contents[own.sequences[0].track.trace], found, share))
-        for alert in timelines[-1]["alerts"]:
+    for name, review in result.reviews.items():
+        share = 1 / len(result.reviews)
+        region = _Region(review, contents[review.track.trace], refusals[name], columns, share)
+        refusals[name] = region.refusals
+        findings[name] += region.decoder_findings()
+        timeline = region.timeline(findings[name])
+        timeline["rivals"] = region.rivals(result, baseline_alerts[name])
+        for alert in timeline["alerts"]:
             alert["picture"] = alert["id"] in pictures
-        for finding in found:
-            kinds[finding.kind] += 1
-            if kinds[finding.kind] <= _FINDINGS:
-                findings.append(region.describe(finding))
+        timelines.append(timeline)
+
+    listed, totals = _listed(findings, refusals)
     return {
         "title": title,
-        "summary": summary,
+        "headline": wording.headline(result),
+        "flawed": wording.is_flawed(result),
+        "details": list(wording.details(result)),
+        "check": wording.decoder_check(result),
+        "notes": notes,
+        "summary": result.summary,
         "regions": timelines,
         "pictures": pictures,
-        "findings": findings,
+        "findings": listed,
+        "totals": totals,
     }
+
+
+def _findings(result: Result) -> Iterator[Finding]:
+    yield from result.errors
+    for mark, is_mended in result.corrections:
+        kind = "mended" if is_mended else "not mended"
+        end = min(mark.end, result.coverage.end) if result.coverage else mark.end
+        reason = f"you said that {wording.correction(mark)}"
+        yield Finding(kind, mark.region, mark.start, end, reason)
+    for kind, alert, detail in wording.changes(result):
+        placed = alert if result.has_times(alert.region) else _by_frame(alert)
+        reason = f"{alert.state}: {detail}"
+        yield Finding(f"would {kind}", alert.region, placed.time, placed.decided, reason)
+
+
+def _listed(
+    findings: dict[str, list[Finding]], refusals: dict[str, list[Rejected]]
+) -> tuple[list[Document], dict[str, Counter[str]]]:
+    """The rows of the lists, and how many there really are of each kind in each region."""
+    rows = []
+    totals: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for region, region_findings in findings.items():
+        for finding in region_findings:
+            totals[region][finding.kind] += 1
+            if totals[region][finding.kind] <= _LISTED:
+                rows.append(finding._asdict() | {"count": 1})
+    for region, region_refusals in refusals.items():
+        for refusal in region_refusals:
+            totals[region]["refused"] += refusal.count
+        for refusal in region_refusals[:_LISTED]:
+            finding = Finding("refused", region, refusal.time, refusal.time, refusal.reason)
+            rows.append(finding._asdict() | {"count": refusal.count, "topic": refusal.topic})
+    return rows, totals
 
 
 def _pictures(alerts: list[Alert]) -> dict[str, Document]:
@@ -93,16 +138,16 @@ def _pictures(alerts: list[Alert]) -> dict[str, Document]:
 
 
 class _Contents:
-    """A trace by region. Its alerts are left out, since the caller has named and counted those."""
+    """A trace by region, without the alerts and refusals, which the result has."""
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.channels: defaultdict[str, list[Channel]] = defaultdict(list)
-        self.events: defaultdict[str | None, list[Event]] = defaultdict(list)
+        self.events: defaultdict[str, list[Event]] = defaultdict(list)
         for channel in trace.series:
             self.channels[channel.region].append(channel)
         for event in trace.events:
-            if isinstance(event, Availability | InputHealth | Missed | Rejected):
+            if isinstance(event, Availability | InputHealth | Missed):
                 self.events[event.region].append(event)
         self.outages = [
             Restart(note.time, "connected", note.away)
@@ -112,128 +157,188 @@ class _Contents:
 
 
 class _Region:
-    """One region's sequences, laid end to end along its times or its frame numbers."""
+    """Draws one region, along its times or its frame numbers."""
 
-    def __init__(self, name: str, compared: Comparison, alerts: list[Alert]) -> None:
-        self._name, self._compared, self._names = name, compared, compared.names
-        sequences = compared.sequences
-        self._last = last = sequences[-1].track
-        self._frames = np.concatenate([s.start + np.arange(len(s.online)) for s in sequences])
-        times = np.concatenate([each.track.times[each.at] for each in sequences])
-        end = last.end_time
-        self._by_time = compared.timed or (
-            last.has_times and times[-1] > times[0] and bool((np.diff(times) >= 0).all())
-        )
-        if not self._by_time:
-            times, end = self._frames.astype(np.float64), self._frames[-1] + 1
-            alerts = list(map(_by_frame, alerts))
-        elif not last.timed:
-            end += (times[-1] - times[0]) / (len(times) - 1)
-        self._edges: Floats = np.maximum.accumulate(np.append(times, end))
-        self._opens = np.zeros(len(times), np.bool_)
-        self._opens[np.cumsum([0, *(len(each.online) for each in sequences[:-1])])] = True
-        self._online = compared.column("online")
-        self._missing = np.isnan(compared.column("margin")) & (not compared.timed)
-        self._decided = max(len(times) - undecided(last), 0)
-        self._alerts = alerts
+    def __init__(
+        self,
+        review: Review,
+        contents: _Contents,
+        refusals: list[Rejected],
+        columns: Sequence[str] | None,
+        share: float,
+    ) -> None:
+        """`share` is the region's, of the points in the file."""
+        self._review = review
+        self._contents = contents
+        self._compared = review.compared
+        self._track = review.track
+        self._columns = review.track.model.scorer.columns or columns
+        self._decided = max(len(review.online) - undecided(review.track), 0)  # rows
+        self._has_evidence = ~np.isnan(review.compared.column("margin"))
+        self._is_missing = ~self._has_evidence & (not review.compared.timed)
+        self._is_informed = np.logical_or.accumulate(~self._is_missing)
+        self._alerts = review.alerts
+        self.refusals = refusals
+        if not review.by_time:
+            self._alerts = list(map(_by_frame, review.alerts))
+            self.refusals = list(map(self._at_next_frame, refusals))
+        refused_at = [refusal.time for refusal in self.refusals]
+        start = min([review.edges.item(0), *refused_at])
+        end = max([review.edges.item(-1), start + 1e-3, *refused_at])
+        points = int(np.clip(_COARSE_POINTS * share, 16, 1500))
+        self._rough_view = replace(View.even(start, end, points), listed=4 * points)
+        self._view = replace(self._rough_view, listed=_LISTED)
+        self._fine_points = int(_FINE_POINTS * share)
 
-    def findings(self) -> Iterator[Finding]:
-        yield from self._against_truth()
-        offline, forced = map(self._compared.column, ("offline", "forced"))
-        for first, stop, _ in episodes((self._online != offline).astype(np.int64)).tolist():
-            said = f"online says {self._names[self._online[first]]}"
-            said += f" and offline {self._names[offline[first]]}"
+    def _at_next_frame(self, refusal: Rejected) -> Rejected:
+        frame = self._track.first_frame + np.searchsorted(self._track.times, refusal.time)
+        return msgspec.structs.replace(refusal, time=float(frame))
+
+    def decoder_findings(self) -> Iterator[Finding]:
+        review = self._review
+        names = self._compared.names
+        online = review.online
+        offline = self._compared.column("offline")
+        forced = self._compared.column("forced")
+        for first, stop, _ in episodes((online != offline).astype(np.int64)).tolist():
+            said = f"online says {names[online[first]]} and offline {names[offline[first]]}"
             cause = "it was not forced, which is a bug"
             if forced[first:stop].all():
-                lag = counted(self._last.model.lag, "frame")
+                lag = counted(self._track.model.lag, "frame")
                 cause = f"it was forced when the lag of {lag} ran out"
-            yield Finding("mismatch", first, stop, f"{said}: {cause}")
-        before = self._online[self._decided - 1] if self._decided else 0
-        for first, stop, label in episodes(self._online[self._decided :], None).tolist():
+            yield review.finding("mismatch", first, stop, f"{said}: {cause}")
+        decided = self._decided
+        before = online[decided - 1] if decided else 0
+        for first, stop, label in episodes(online[decided:], None).tolist():
             if label != before or first:
-                reason = f"only the end of the recording made this {self._names[label]}"
-                yield Finding("undecided", self._decided + first, self._decided + stop, reason)
+                reason = f"only the end of the recording made this {names[label]}"
+                yield review.finding("undecided", decided + first, decided + stop, reason)
 
-    def _against_truth(self) -> Iterator[Finding]:
-        truth, idle = self._compared.column("truth"), idle_label(self._names)
-        if not len(labelled := np.flatnonzero(truth >= 0)):
-            return
-        opens = np.diff(np.cumsum(self._opens)[labelled], prepend=-1) > 0
-        true, found = (episodes(labels[labelled], idle, opens) for labels in (truth, self._online))
-        ours, theirs = match(found, true).T
-        for kind, runs, matched, words in (
-            ("missed", true, theirs, "labelled {} for {}, with no alert of its own"),
-            ("false", found, ours, "{} for {}, with no labelled episode of its own"),
-        ):
-            for start, end, label in np.delete(runs, matched, axis=0).tolist():
-                first, stop = int(labelled[start]), int(labelled[end - 1]) + 1
-                lasted = counted(stop - first, "frame")
-                if self._by_time:
-                    lasted = say_duration(self._edges[stop] - self._edges[first])
-                yield Finding(kind, first, stop, words.format(self._names[label], lasted))
-
-    def describe(self, finding: Finding) -> Document:
-        kind, first, stop, reason = finding
-        start, end = self._edges[[first, stop]].tolist()
-        frame = None if self._last.timed else int(self._frames[first])
-        where = {"region": self._name, "start": start, "end": end, "frame": frame}
-        return {"kind": kind, **where, "reason": reason}
-
-    def timeline(self, contents: _Contents, findings: list[Finding], share: float) -> Document:
-        """`share` is the region's, of the points in the file."""
-        coarse = int(np.clip(_COARSE_POINTS * share, 16, 1500))
-        view = self._view(findings, coarse, int(_FINE_POINTS * share))
-        drawn = self._draw(contents, view)
-        drawn["near_misses"] = drawn["near_misses"][:: len(drawn["near_misses"]) // coarse + 1]
-        places = np.arange(len(self._online))
-        decided, informed = places < self._decided, np.logical_or.accumulate(~self._missing)
-        truth, alone = map(self._compared.column, ("truth", "independent"))
-        rough = View(view.start, view.end, view.edges, (view.end - view.start) / coarse, 4 * coarse)
-        missing = (Band(*band[:2], "missing") for band in self._bands(self._online, self._missing))
+    def timeline(self, findings: list[Finding]) -> Document:
+        review = self._review
+        online = review.online
+        view = self._view
+        edges = np.union1d(view.edges, self._times_around(findings))
+        drawn = self._draw(replace(view, edges=edges))
+        is_decided = np.arange(len(online)) < self._decided
+        missing = (Band(*band[:2], "missing") for band in self._bands(online, self._is_missing))
         return drawn | {
-            "axis": "time" if self._by_time else "frame",
+            "region": review.region,
+            "axis": "time" if review.by_time else "frame",
             "oldest": view.start,
             "kept": True,
-            "labels": self._last.model.scorer.labels,
-            "states": view.bands(self._bands(self._online, decided & informed)),
-            "undecided": view.bands(self._bands(self._online, ~decided & informed)),
-            "offline": view.bands(self._bands(self._compared.column("offline"), informed)),
-            "truth": view.bands(self._bands(truth, truth >= 0)) or None,
-            "alone": rough.bands(self._bands(alone, ~np.isnan(self._compared.column("margin")))),
-            "gaps": [*drawn["gaps"], *rough.gaps(missing)],
-            "ends": self._edges[:-1][self._opens][1:].tolist(),
+            "labels": self._track.model.scorer.labels,
+            "states_name": "Replayed",
+            "states": view.bands(self._bands(online, is_decided & self._is_informed)),
+            "undecided": view.bands(self._bands(online, ~is_decided & self._is_informed)),
+            "gaps": [*drawn["gaps"], *self._rough_view.gaps(missing)],
+            "ends": review.edges[:-1][review.opens][1:].tolist(),
         }
 
-    def _view(self, findings: list[Finding], coarse: int, fine: int) -> View:
-        times = self._edges[:-1]
-        moments = np.searchsorted(times, [alert.time for alert in self._alerts]).tolist()
-        moments += [end for finding in findings for end in (finding.first, finding.stop)]
-        reach = int(np.clip(fine / max(2 * len(moments), 1), 2, _AROUND))
-        near = np.add.outer(moments[:_LISTED], np.arange(-reach, reach + 1)).astype(np.int64)
-        start, end = float(self._edges[0]), float(max(self._edges[-1], self._edges[0] + 1e-3))
-        whole = times[near.clip(0, len(times) - 1)]
-        return View(start, end, np.union1d(np.linspace(start, end, coarse), whole), 0, _LISTED)
+    def rivals(self, result: Result, baseline_alerts: list[Alert]) -> list[Document]:
+        """The lanes to hold the replay's against."""
+        review = self._review
+        alone = self._bands(self._compared.column("independent"), self._has_evidence)
+        alone_name = "Readings alone" if self._compared.timed else "Frames alone"
+        lanes = [(alone_name, self._rough_view.bands(alone))]
+        if self._compared.figures["mismatches"]:
+            offline = self._bands(self._compared.column("offline"), self._is_informed)
+            lanes.append(("Offline pass", self._view.bands(offline)))
+        if review.is_labelled:
+            truth = self._bands(review.truth, review.truth >= 0)
+            lanes.append(("As corrected" if result.coverage else "Truth", self._view.bands(truth)))
+        if baseline := result.baseline:
+            name = f"With {PurePath(baseline.config).name}" if baseline.config else "Published"
+            lanes.append((name, self._view.bands(self._states_of(baseline_alerts))))
+        return [{"name": name, "bands": bands} for name, bands in lanes]
+
+    def _states_of(self, alerts: list[Alert]) -> Iterable[Band]:
+        """Both began alike, so either's first alert says in which state."""
+        review = self._review
+        either = alerts or review.alerts
+        states = Changes()
+        opening = either[0].previous if either else self._compared.names[review.online[0]]
+        states.add(-np.inf, opening or (IDLE if IDLE in self._compared.names else None))
+        for alert in alerts:
+            states.add(review.place(alert)[0], alert.state)
+        return states.bands(self._view.end)
+
+    def _times_around(self, findings: list[Finding]) -> Floats:
+        """Of the rows that are left whole."""
+        times = self._review.edges[:-1]
+        moments = [alert.time for alert in self._alerts]
+        moments += [end for finding in findings for end in (finding.start, finding.end)]
+        rows = np.unique(np.searchsorted(times, moments))[:_LISTED]
+        reach = int(np.clip(self._fine_points / max(2 * len(rows), 1), 2, _AROUND))
+        near = np.add.outer(rows, np.arange(-reach, reach + 1))
+        return np.take(times, near.ravel(), mode="clip")
 
     def _bands(self, labels: Ints, shown: Flags) -> list[Band]:
         runs = episodes(np.where(shown, labels, -1), -1)
-        starts, ends = self._edges[runs[:, :2]].T.tolist()
-        return list(map(Band, starts, ends, (self._names[label] for label in runs[:, 2].tolist())))
+        starts, ends = self._review.edges[runs[:, :2]].T.tolist()
+        names = (self._compared.names[label] for label in runs[:, 2].tolist())
+        return list(map(Band, starts, ends, names))
 
-    def _draw(self, contents: _Contents, view: View) -> Document:
-        run = self._last.run
-        drawing = Drawing(run.region, view, self._last.feeds, own=self._last.feed)
+    def _draw(self, view: View) -> Document:
+        track = self._track
+        contents = self._contents
+        region = track.run.region
+        drawing = Drawing(region, view, track.feeds, own=track.feed)
         frame = self._compared.sequences[0].track.run.first_frame
-        for channel in contents.channels[run.region]:
+        columns: list[str] = []
+        for channel in contents.channels[region]:
             rows = contents.trace.rows(channel)
-            if not self._by_time:
+            if not self._review.by_time:
                 rows = rows.copy()
                 rows["time"] = frame + np.arange(len(rows))
                 frame += len(rows)
             drawing.add_rows(channel, rows)
-        if self._by_time:
-            drawing.add_events([*contents.outages, *contents.events[run.region]])
-        drawing.add_events(self._alerts)
-        return drawing.document() | {"region": self._name}
+            for name, column_rows in self._readings_by_column(channel, rows):
+                drawing.add_rows(Channel(region, "number", (), channel.timed, name), column_rows)
+                if channel.kind == "evidence":
+                    columns.append(name)
+        if self._review.by_time:
+            drawing.add_events([*contents.outages, *contents.events[region]])
+        drawing.add_events([*self.refusals, *self._alerts])
+        drawn = drawing.document()
+        for input in drawn["inputs"]:
+            if input["name"] in columns:  # the inputs of one source would share a scale
+                input["source"] = input["name"]
+        return drawn
+
+    def _readings_by_column(self, channel: Channel, rows: Rows) -> Iterator[tuple[str, Rows]]:
+        """Of a vector, whose own lane has only its evidence or its likeliest class."""
+        track = self._track
+        if len(self._contents.channels[channel.region]) > 1 + track.timed:
+            return  # the frames of several inputs cannot be told apart
+        if channel.kind == "label":
+            names: Sequence[str] = channel.labels
+            times = rows["time"]
+            values = rows["values"]
+        elif channel.kind == "evidence" and (vectors := self._vectors(channel)):
+            times, values = vectors
+            names = self._columns or [f"value {place + 1}" for place in range(values.shape[1])]
+        else:
+            return
+        if len(names) > _MOST_COLUMNS:
+            return
+        for name, column in zip(names, values.T, strict=False):
+            column_rows = np.zeros(len(times), row_type(1))
+            column_rows["time"] = times
+            column_rows["values"][:, 0] = column
+            yield name, column_rows
+
+    def _vectors(self, channel: Channel) -> tuple[Floats, Floats] | None:
+        """With their places on the axis. The history keeps none."""
+        track = self._track
+        if len(channel.shape) != 1 or not track.trace.keeps_frames:
+            return None
+        if isinstance(track.run, TimedRun):
+            readings = [row for row in track.run.readings if row[3] is not None]
+            return np.array([row[0] for row in readings]), np.array([row[3] for row in readings])
+        if not self._review.by_time:
+            return track.first_frame + np.arange(float(track.length)), track.values
+        return track.times, track.values
 
 
 def _by_frame(alert: Alert) -> Alert:

@@ -51,7 +51,7 @@ def test_replay_shows_which_alerts_would_come_go_or_move(washer):
     assert "Nothing differs from the 2 alerts" in run(washer, "replay --history 7d").out
     shown = run(washer, "replay --history 7d --set on_after=10s").out
     assert "2 would come, 0 would go and 1 would move; 1 would stay" in shown
-    assert re.search(r"active .* moves +2 min 50 s earlier", shown)
+    assert re.search(r"active .* would move +2 min 50 s earlier", shown)
 
 
 @pytest.mark.parametrize("seed", [10, 11])

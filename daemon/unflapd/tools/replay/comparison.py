@@ -134,12 +134,6 @@ class Comparison:
             "truth": {key: figures["truth"][key] for key in ("flips", "episodes")},
         }
 
-    @cached_property
-    def summary(self) -> dict[str, Any]:
-        """What `replay --json` prints."""
-        regions = {name: dict(own.figures) for name, own in self.regions.items()}
-        return self.figures | {"missing": self.missing, "regions": regions}
-
     def sweep(self) -> list[dict[str, Any]]:
         """A row for each penalty, with its lags up to the first at which nothing is forced."""
         sequences = [each for each in self.sequences if not each.track.timed]

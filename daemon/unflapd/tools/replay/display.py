@@ -1,10 +1,8 @@
-"""A comparison, for a person to read."""
+"""A replay's result, for the terminal."""
 
 from collections.abc import Sequence
 from dataclasses import astuple
-from datetime import datetime
 from itertools import compress, zip_longest
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,16 +10,11 @@ from rich.table import Table
 
 from unflap.arrays import Ints
 from unflap.judging.measures import Measures
-from unflap.model import NOMINAL_INTERVAL
-from unflapd.config.duration import say_duration
-from unflapd.engine import Alert
-from unflapd.history.listing import local_time
 from unflapd.phrases import counted
-from unflapd.recordings.times import FIRST_EPOCH
-from unflapd.replay.differences import Difference
-from unflapd.runtime.publications import timestamp
 from unflapd.terminal import printable, show, table
+from unflapd.tools.replay import wording
 from unflapd.tools.replay.comparison import Compared, Comparison
+from unflapd.tools.replay.result import Result
 
 TITLES = {"independent": "frames alone"}
 
@@ -29,6 +22,7 @@ _SHOWN_SEQUENCES = 5
 _SHOWN_FRAMES = 60
 _SHOWN_ALERTS = 12
 _SHOWN_REGIONS = 10
+_SHOWN_ERRORS = 12
 _SHOWN_CHANGES = 40
 _SYMBOLS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
@@ -47,40 +41,91 @@ def _figures_table(corner: str, headers: Sequence[str], rows: dict[str, tuple[An
     return shown
 
 
-def show_report(
-    comparison: Comparison,
-    summary: dict[str, Any],
-    alerts: Sequence[Alert],
-    difference: Difference | None,
-    against: Path | None,
-) -> None:
-    timed = all(sequence.track.has_times for sequence in comparison.sequences) or comparison.timed
-    if covered := summary.get("covered"):
-        show(f"{describe_coverage(covered)}\n")
-    if not comparison.measures["truth"] and difference is None:
-        show_alerts(alerts, timed)
+def show_report(result: Result) -> None:
+    """The outcome comes first, and again last, where a terminal leaves the eye."""
+    comparison = result.comparison
+    summary = result.summary
+    _show_headline(result)
+    for sentence in wording.details(result):
+        show(sentence)
+    show("")
+    _show_corrections(result)
+    _show_errors(result)
+    if result.baseline:
+        _show_changes(result)
+    else:
+        show_alerts(result)
     show_comparison(comparison)
     if len(summary["regions"]) > 1:
         show_regions(summary["regions"])
-    if "sweep" in summary:
-        show_sweep(summary["sweep"])
-    elif summary["mismatches"] or not (comparison.timed or difference):
+    if result.sweep is not None:
+        show_sweep(result.sweep)
+    elif summary["mismatches"] or not (comparison.timed or result.baseline):
         _show_differing(comparison)
-    if difference:
-        show_difference(difference, f"of {against}" if against else "that were published", timed)
-    show_verdict(summary)
+    show_decoder_check(result)
+    _show_headline(result)
+    if result.baseline:
+        show(wording.difference(result.baseline))
 
 
-def coverage_document(start: float, end: float, seconds: float, asked: float) -> dict[str, Any]:
-    span = {"start": timestamp(start), "end": timestamp(end), "seconds": round(seconds, 3)}
-    return span | {"asked": float(asked) if asked < np.inf else None}
+def _show_headline(result: Result) -> None:
+    show(wording.headline(result), style="bold red" if wording.is_flawed(result) else "bold")
 
 
-def describe_coverage(covered: dict[str, Any]) -> str:
-    start, end = (datetime.fromisoformat(covered[key]).timestamp() for key in ("start", "end"))
-    asked = f" of the last {say_duration(covered['asked'])}" if covered["asked"] else ""
-    seconds = say_duration(covered["seconds"])
-    return f"The history covers {seconds}{asked}, from {local_time(start)} to {local_time(end)}."
+def show_decoder_check(result: Result) -> None:
+    style = "bold red" if result.summary["mismatches"] else None
+    show(f"\n{wording.decoder_check(result)}", style=style)
+
+
+def show_list(headers: Sequence[str], rows: Sequence[Sequence[str]], most: int, rest: str) -> None:
+    """`rest` is the option that lists what does not fit."""
+    if not rows:
+        return
+    shown = table(*headers, left=len(headers))
+    for row in rows[:most]:
+        shown.add_row(*map(printable, row))
+    show(shown)
+    if len(rows) > most:
+        show(f" …and {len(rows) - most:,} more, which {rest} lists.")
+    show("")
+
+
+def show_alerts(result: Result) -> None:
+    alerts = result.alerts
+    if all(review.by_time for review in result.reviews.values()):
+        alerts = sorted(alerts, key=lambda alert: alert.decided)  # frames are decided in batches
+    rows = [
+        (alert.region, alert.state, wording.decided(result, alert), alert.reason)
+        for alert in alerts
+    ]
+    show_list(("region", "alert", "decided", "reason"), rows, _SHOWN_ALERTS, "--published")
+
+
+def _show_errors(result: Result) -> None:
+    """Misses come first, or they would be lost among a flapping sensor's false episodes."""
+    rows = []
+    for error in sorted(result.errors, key=lambda error: error.kind != "missed"):
+        start = f"frame {error.start:.0f}"
+        if result.has_times(error.region):
+            start = wording.moment(error.start)
+        rows.append((error.region, error.kind, start, error.reason))
+    show_list(("region", "error", "from", ""), rows, _SHOWN_ERRORS, "--json")
+
+
+def _show_corrections(result: Result) -> None:
+    rows = []
+    for mark, is_mended in result.corrections:
+        outcome = "mended" if is_mended else "not mended"
+        rows.append((mark.region, wording.moment(mark.start), wording.correction(mark), outcome))
+    show_list(("region", "from", "your correction", ""), rows, _SHOWN_CHANGES, "--json")
+
+
+def _show_changes(result: Result) -> None:
+    rows = [
+        (alert.region, alert.state, wording.decided(result, alert), f"would {kind}", detail)
+        for kind, alert, detail in wording.changes(result)
+    ]
+    show_list(("region", "alert", "decided", "", ""), rows, _SHOWN_CHANGES, "--json")
 
 
 def show_comparison(comparison: Comparison) -> None:
@@ -126,42 +171,6 @@ def _show_strips(sequence: Compared, rival: Ints, symbols: list[str]) -> None:
     show(f"    {'':<13}{''.join(np.where(differs[window], '^', ' '))}".rstrip())
 
 
-def show_verdict(summary: dict[str, Any]) -> None:
-    found = f"{counted(summary['mismatches'], 'mismatch', 'es')} in {summary['frames']} frames"
-    if not summary["mismatches"]:
-        show(f"\nOnline equals offline: {found}.", style="bold green")
-    elif summary["unforced_mismatches"]:
-        unforced = f"{summary['unforced_mismatches']} of them not forced"
-        show(f"\n{found}, {unforced}. That is a bug: please report it.", style="bold red")
-    else:
-        lag = summary["sufficient_lag"]
-        cure = f"The smallest lag that removes them is {lag}." if lag else "Lower the penalty."
-        show(f"\n{found}, all forced: the lag is too short. {cure}", style="bold red")
-
-
-def show_alerts(alerts: Sequence[Alert], timed: bool) -> None:
-    """Unless the recording is `timed`, they are placed by their frames."""
-    first = f", of which the first {_SHOWN_ALERTS}" if len(alerts) > _SHOWN_ALERTS else ""
-    show(f"{counted(len(alerts), 'alert')}{first}{':' if alerts else '.'}\n")
-    if alerts:
-        shown = table("region", "state", *(("decided", "reason") if timed else ("frame",)), left=4)
-        if timed:  # regions that count frames raise theirs in batches
-            alerts = sorted(alerts, key=lambda alert: alert.decided)
-        for alert in alerts[:_SHOWN_ALERTS]:
-            reason = [alert.reason] if timed else []
-            shown.add_row(
-                *map(printable, (alert.region, alert.state, _when(alert, timed), *reason))
-            )
-        show(shown)
-        show("")
-
-
-def _when(alert: Alert, timed: bool) -> str:
-    if not timed:
-        return str(alert.frame)
-    return local_time(alert.decided) if alert.decided > FIRST_EPOCH else f"{alert.decided:.1f} s"
-
-
 def show_regions(regions: dict[str, dict[str, Any]]) -> None:
     """The worst first, or without labels the busiest."""
     ranked = sorted(regions, key=lambda name: (_rank(regions[name]), -regions[name]["alerts"]))
@@ -180,50 +189,6 @@ def show_regions(regions: dict[str, dict[str, Any]]) -> None:
 def _rank(figures: dict[str, Any]) -> float:
     f1: float | None = figures["online"]["event_f1"]
     return 2.0 if f1 is None else f1
-
-
-def show_difference(difference: Difference, rival: str, timed: bool) -> None:
-    come, go, move, same = difference
-    if not difference.changes:
-        show(f"\nNothing differs from the {counted(same, 'alert')} {rival}.")
-        return
-    counts = f"{len(come)} would come, {len(go)} would go and {len(move)} would move"
-    show(f"\nAgainst the alerts {rival}, {counts}; {same} would stay.\n")
-    rows = [(alert, "comes", alert.reason) for alert in come]
-    rows += [(alert, "goes", alert.reason) for alert in go]
-    rows += [(before, "moves", _shift(before, after, timed)) for before, after in move]
-    rows.sort(key=lambda row: row[0].decided)
-    shown = table("region", "state", "decided" if timed else "frame", "", "", left=5)
-    for alert, change, detail in rows[:_SHOWN_CHANGES]:
-        cells = alert.region, alert.state, _when(alert, timed), change, detail
-        shown.add_row(*map(printable, cells))
-    show(shown)
-    if len(rows) > _SHOWN_CHANGES:
-        show(f"…and {len(rows) - _SHOWN_CHANGES} more, which --json lists.")
-
-
-def _shift(before: Alert, after: Alert, timed: bool) -> str:
-    later = after.decided - before.decided
-    if abs(later) < 0.001:
-        return f"dated {say_duration(abs(after.time - before.time))} differently"
-    amount = say_duration(abs(later))
-    if not timed:
-        amount = counted(round(abs(later) / NOMINAL_INTERVAL), "frame")
-    return f"{amount} {'later' if later > 0 else 'earlier'}"
-
-
-def difference_document(difference: Difference) -> dict[str, Any]:
-    def brief(alert: Alert) -> dict[str, Any]:
-        times = {"time": timestamp(alert.time), "decided": timestamp(alert.decided)}
-        what = {"region": alert.region, "state": alert.state, "frame": alert.frame}
-        return what | times | {"reason": alert.reason}
-
-    return {
-        "come": [brief(alert) for alert in difference.come],
-        "go": [brief(alert) for alert in difference.go],
-        "move": [{"before": brief(old), "after": brief(new)} for old, new in difference.move],
-        "same": difference.same,
-    }
 
 
 def show_sweep(rows: Sequence[dict[str, Any]]) -> None:

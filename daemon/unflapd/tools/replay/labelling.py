@@ -6,16 +6,21 @@ labelled just as the first was.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from unflap import InputError
 from unflap.arrays import Floats, Ints
+from unflap.judging.measures import episodes
+from unflap.scorers.base import IDLE
 from unflapd.engine import Alert, State
+from unflapd.history.labels import Label
 from unflapd.history.reading import History
 from unflapd.recordings import Intervals
 from unflapd.replay.playback import Playback
-from unflapd.tools.replay.tracks import Track
+from unflapd.tools.replay.rerun import verdicts
+from unflapd.tools.replay.tracks import MarkedSpan, Track
 
 Labeller = Callable[[Track], None]
 
@@ -57,29 +62,76 @@ def by_marks(
     history: History, playback: Playback, regions: Iterable[str], names: list[str]
 ) -> Labeller:
     """Where a region has marks, all that was published and not corrected counts as right."""
-    marked = {region: _marked_spans(history, playback, region) for region in regions}
-    start = playback.start
+    published = {}
+    marks = {}
+    for region in regions:
+        if corrections := history.corrections(region, math.inf):
+            published[region] = _published_spans(history, playback, region)
+            marks[region] = [_mark(label, published[region]) for label in corrections]
+    return _corrected(published, marks, names, playback.start)
 
+
+def by_own_decisions(tracks: Iterable[Track], names: list[str], start: float) -> Labeller:
+    """For tracks that were labelled `by_marks`: their decisions stand for what was published."""
+    decided: dict[str, list[_Span]] = {}
+    marks: dict[str, list[MarkedSpan]] = {}
+    for track in tracks:
+        spans = decided.setdefault(track.run.region, [])
+        runs = episodes(verdicts(track)[:, 0], None).tolist()
+        ends = np.append(track.times, math.inf).tolist()
+        labels = track.model.scorer.labels
+        spans += [(ends[first], ends[stop], labels[label]) for first, stop, label in runs]
+        marks.setdefault(track.run.region, []).extend(track.marks)
+    return _corrected(decided, marks, names, start)
+
+
+def _corrected(
+    right: Mapping[str, list[_Span]],
+    marks: Mapping[str, list[MarkedSpan]],
+    names: list[str],
+    start: float,
+) -> Labeller:
     def label(track: Track) -> None:
-        if spans := marked.get(track.region):
-            _lay_spans(track, spans, names)
+        if region_marks := marks.get(track.run.region):
+            corrected = [(mark.start, mark.end, mark.state) for mark in region_marks]
+            _lay_spans(track, [*right[track.run.region], *corrected], names)
+            began = max(start, track.times.item(0))
+            track.marks = [
+                mark for mark in region_marks if mark.end >= began and mark.start <= track.end_time
+            ]
         track.begin_at(start)
 
     return label
 
 
-def _marked_spans(history: History, playback: Playback, region: str) -> list[_Span]:
-    corrections = history.corrections(region, math.inf)
-    if not corrections:
-        return []
+def _published_spans(history: History, playback: Playback, region: str) -> list[_Span]:
     parts = playback.parts
-    spans: list[_Span] = []
+    changes: list[tuple[float, str | None]] = []
     for event in (*history.standing(parts[0], region), *history.events(parts, region)):
         if type(event) is Alert:
-            spans.append((event.time, math.inf, event.state))
+            changes.append((event.time, event.state))
         elif type(event) is State:
-            spans.append((event.since, math.inf, event.state))
-    return spans + [(mark.start, mark.end, mark.state) for mark in corrections]
+            changes.append((event.since, event.state))
+    changes.append((math.inf, None))
+    return [(start, end, state) for (start, state), (end, _) in pairwise(changes)]
+
+
+def _mark(label: Label, published: list[_Span]) -> MarkedSpan:
+    """A wrong alert must go altogether, but a miss was drawn by hand.
+
+    Any alert within it mends it, unless it takes in part of an episode that was published. Then
+    half of the rest must be covered too.
+    """
+    state = label.state or IDLE
+    share = 1.0
+    if label.kind == "missed":
+        covered = sum(
+            max(min(end, label.end) - max(start, label.start), 0.0)
+            for start, end, span_state in published
+            if span_state == state
+        )
+        share = (1 + covered / (label.end - label.start)) / 2 if covered else 0.0
+    return MarkedSpan(label.kind, label.region, label.start, label.end, state, min(share, 1.0))
 
 
 def _lay_spans(track: Track, spans: list[_Span], names: list[str]) -> None:

@@ -19,7 +19,7 @@ class Transcript:
     """Listens to a replay for what a daemon would have published."""
 
     def __init__(self, topics: Topics, path: Path | None) -> None:
-        self.rejected = 0
+        self._refused = 0
         self._topics, self._path = topics, path
 
     def __enter__(self) -> Self:
@@ -38,8 +38,8 @@ class Transcript:
     def __call__(self, events: list[Event]) -> None:
         for event in events:
             if type(event) is Rejected:
-                self.rejected += 1
-                if self.rejected <= _NOTED_REFUSALS:
+                self._refused += 1
+                if self._refused <= _NOTED_REFUSALS:
                     note(f"rejected a message on {event.topic}: {event.reason}")
         if self._file:
             for each in self._topics.render(events):

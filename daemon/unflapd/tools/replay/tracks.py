@@ -4,16 +4,34 @@ A timed region's rows are not frames but stretches of time in which its rates we
 same offline pass and the same figures serve both kinds of region.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from unflap import Model
 from unflap.arrays import Flags, Floats, Ints
 from unflap.decoding.timed import TimedDecoder, cheapest_path, stretch_costs
+from unflap.judging.corrections import Correction, Corrections
 from unflapd.engine import Feed, FrameRun, TimedRun, Trace
+
+
+class MarkedSpan(NamedTuple):
+    """A correction from the page: from `start` to `end`, the region should have had this state."""
+
+    kind: str  # wrong or missed
+    region: str
+    start: float
+    end: float
+    state: str
+    share: float  # of the span that must have the state, for it to be mended
+
+    def among(self, times: Floats, labels: Sequence[str], offset: int = 0) -> Correction:
+        """In rows that begin at these times, the first of which has the number `offset`."""
+        first, stop = np.searchsorted(times, [self.start, self.end]).tolist()
+        return Correction(offset + first, offset + stop, labels.index(self.state), self.share)
 
 
 @dataclass(eq=False)
@@ -33,6 +51,7 @@ class Track:
     has_times: bool = True
     cut_off: bool = True  # its last sequence ends only because the recording does
     truth: Ints | None = None  # places in the recording's label names
+    marks: list[MarkedSpan] = field(default_factory=list)  # those within its span
     # Where the region is timed.
     readings: Ints | None = None  # each stretch's last reading by its start, and then their count
     decided: Floats | None = None  # the clock at which each stretch's label was certain
@@ -99,6 +118,14 @@ class Track:
             yield from self.model.costs_in_parts(self.values[goes_on:], self.clocks[goes_on:])
         else:
             yield self.values[goes_on:]
+
+    def mended(self) -> list[bool]:
+        """For each of its marks."""
+        times = np.maximum.accumulate(self.times[: len(self.verdicts)])
+        spans = [mark.among(times, self.model.scorer.labels) for mark in self.marks]
+        corrections = Corrections(spans, np.arange(self.length), self.seconds)
+        mended: list[bool] = corrections.mended(self.verdicts[:, 0]).tolist()
+        return mended
 
     def cut_at(self, moments: Floats) -> None:
         """Cut a timed region's stretches where a label changes, which alters no decision."""

@@ -2,13 +2,21 @@
 "use strict";
 
 const LISTS = {
-  alert: "Alerts",
   missed: "Missed",
   false: "False",
+  early: "Ended early",
+  unended: "Never ended",
+  "not mended": "Not mended",
+  "would come": "Would come",
+  "would go": "Would go",
+  "would move": "Would move",
   mismatch: "Mismatches",
+  alert: "Alerts",
+  mended: "Mended",
+  refused: "Refused",
   undecided: "Undecided",
 };
-const VERDICTS = { independent: "Frames alone", offline: "Offline", online: "Published" };
+const VERDICTS = { independent: "Unsmoothed", offline: "Offline pass", online: "Replayed" };
 const MEASURES = {
   flips: "Flips",
   episodes: "Episodes",
@@ -41,34 +49,53 @@ function measuresTable(figures) {
   ];
 }
 
-function showSummary({ title, summary }) {
+function showSummary({ title, headline, flawed, details, check, notes, summary }) {
   document.title = `${title} · unflap replay`;
   say("title", title);
-  const differing = counted(summary.mismatches, "frame");
-  say(
-    "verdict",
-    summary.mismatches
-      ? `Online differs from offline on ${differing}`
-      : "Online equals offline on every frame",
-  );
-  const counts = [counted(summary.sequences, "sequence"), counted(summary.frames, "frame")];
-  if (summary.missing) counts.push(`${whole(summary.missing)} missing`);
-  if (summary.forced) counts.push(`${whole(summary.forced)} forced by the lag`);
-  say("totals", counts.join(", "));
+  say("verdict", headline);
+  byId("verdict").classList.toggle("problem", flawed);
+  const paragraphs = (texts) => texts.map((text) => element("p", "", text));
+  fill(byId("outcome"), ...paragraphs(details));
   byId("measures").replaceChildren(...measuresTable(summary));
+  const checked = element("p", summary.mismatches ? "problem" : "", check);
+  fill(byId("totals"), checked, ...paragraphs(notes));
 }
+
+/** Entries are the rows of the lists. Their `key` is that of the same event on the timeline. */
+function findingEntry(finding) {
+  const { kind, region, start, end, count } = finding;
+  const text = kind === "refused" ? refusalText(finding) : finding.reason;
+  const badge = () => eventBadge({ kind: "finding", title: kind });
+  return { list: kind, region, key: `${kind}@${start}`, start, end, count, text, badge };
+}
+
+function alertEntries(doc) {
+  const alerts = eventsOf(doc).filter((event) => event.alert);
+  return alerts.map((event) => ({
+    ...event,
+    list: "alert",
+    region: doc.region,
+    end: event.until,
+    count: 1,
+    badge: () => eventBadge(event),
+  }));
+}
+
+const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
 
 class Report {
   constructor(report) {
     this.report = report;
     this.regions = new Map(report.regions.map((doc) => [doc.region, doc]));
+    this.totals = new Map(Object.entries(report.totals));
     this.findings = new Map(report.regions.map((doc) => [doc.region, []]));
-    for (const finding of report.findings) this.findings.get(finding.region).push(finding);
-    const listed = (doc) =>
-      eventsOf(doc, this.findings.get(doc.region))
-        .filter(({ kind }) => kind === "alert" || kind === "finding")
-        .map((event) => ({ ...event, doc, list: event.alert ? "alert" : event.title }));
-    this.events = report.regions.flatMap(listed);
+    for (const doc of report.regions) {
+      this.totals.set(doc.region, { ...this.totals.get(doc.region), alert: doc.totals.alerts });
+    }
+    for (const finding of report.findings) {
+      if (finding.kind !== "refused") this.findings.get(finding.region)?.push(finding);
+    }
+    this.entries = [...report.findings.map(findingEntry), ...report.regions.flatMap(alertEntries)];
     this.limit = LISTED;
     this.viewer = new Viewer(this);
     byId("more-recent").onclick = () => {
@@ -79,8 +106,13 @@ class Report {
     addEventListener("hashchange", () => this.show());
   }
 
+  /** Until one is chosen, the region of the first row in the list that matters most. */
   get doc() {
-    return this.regions.get(address.get("region")) ?? this.events[0]?.doc ?? this.report.regions[0];
+    this.opening ??= Object.keys(LISTS)
+      .map((list) => this.entries.find((entry) => entry.list === list))
+      .map((entry) => this.regions.get(entry?.region))
+      .find(Boolean);
+    return this.regions.get(address.get("region")) ?? this.opening ?? this.report.regions[0];
   }
 
   bounds() {
@@ -104,9 +136,12 @@ class Report {
 
   show() {
     const wanted = address.get("search").trim().toLowerCase();
-    const matches = (doc) => doc.region.toLowerCase().includes(wanted);
-    this.listRegions(this.report.regions.filter(matches), wanted);
-    this.listEvents(this.events.filter(({ doc }) => matches(doc)));
+    const matches = (region) => region.toLowerCase().includes(wanted);
+    this.listRegions(
+      this.report.regions.filter((doc) => matches(doc.region)),
+      wanted,
+    );
+    this.listEntries(matches);
     const { doc } = this;
     byId("region").hidden = !doc;
     if (!doc) return;
@@ -120,7 +155,10 @@ class Report {
   /** An exact match comes first, and then the regions in which the most went wrong or happened. */
   listRegions(docs, wanted) {
     const exact = (doc) => doc.region.toLowerCase() === wanted;
-    const findings = (doc) => this.findings.get(doc.region).length;
+    const findings = (doc) => {
+      const { alert, mended, ...toCheck } = this.totals.get(doc.region);
+      return sum(Object.values(toCheck));
+    };
     docs.sort(
       (a, b) =>
         exact(b) - exact(a) || findings(b) - findings(a) || b.alerts.length - a.alerts.length,
@@ -143,29 +181,38 @@ class Report {
     say("more", docs.length ? more : "No region matches.");
   }
 
-  listEvents(events) {
-    const inList = (list) => events.filter((event) => event.list === list);
-    const tabs = Object.entries(LISTS).map(([list, words]) => [list, words, inList(list).length]);
-    const chosen = address.get("list") || "alert";
-    const offered = tabs.filter(([list, , count]) => count || list === "alert");
-    fillTabs(byId("lists"), offered, chosen, (list) => address.set({ list }));
-    const row = (event) => {
-      const { doc, key, start } = event;
-      const axis = axisOf(doc);
-      return {
-        key: `${doc.region} ${key}`,
-        href: regionLink(doc.region, {
-          pick: key,
-          ...around({ start, end: event.until ?? event.end }, axis),
-        }),
-        current: doc === this.doc && key === address.get("pick"),
-        cells: recentCells(doc.region, eventBadge(event), axis.at(start), event.text),
-      };
+  /** The tabs count all that there is, whatever the file has room for. */
+  listEntries(matches) {
+    const totals = [...this.totals].filter(([region]) => matches(region));
+    const total = (list) => sum(totals.map(([, counts]) => counts[list] ?? 0));
+    const tabs = Object.entries(LISTS)
+      .map(([list, words]) => [list, words, total(list)])
+      .filter(([list, , count]) => count || list === "alert");
+    const [chosen] = tabs.find(([list]) => list === address.get("list")) ?? tabs[0];
+    fillTabs(byId("lists"), tabs, chosen, (list) => address.set({ list }));
+
+    const entries = this.entries.filter(({ list, region }) => list === chosen && matches(region));
+    fillList(
+      byId("recent"),
+      entries.slice(0, this.limit).map((entry, index) => this.row(entry, index)),
+    );
+    byId("more-recent").hidden = entries.length <= this.limit;
+    const held = sum(entries.map((entry) => entry.count));
+    const cut = `This file has room for ${whole(held)} of the ${whole(total(chosen))}.`;
+    say("quiet", !entries.length ? "None." : held < total(chosen) ? cut : "");
+  }
+
+  /** A region of which the replay has no readings has no timeline to go to. */
+  row(entry, index) {
+    const { list, region, key, start, text, badge } = entry;
+    const doc = this.regions.get(region);
+    const axis = axisOf(doc ?? this.report.regions[0]);
+    return {
+      key: `${list} ${index}`,
+      href: doc ? regionLink(region, { pick: key, ...around(entry, axis) }) : address.with({}),
+      current: doc === this.doc && key === address.get("pick"),
+      cells: recentCells(region || "no region", badge(), axis.at(start), text),
     };
-    const listed = inList(chosen);
-    fillList(byId("recent"), listed.slice(0, this.limit).map(row));
-    byId("more-recent").hidden = listed.length <= this.limit;
-    say("quiet", listed.length ? "" : "None.");
   }
 }
 
