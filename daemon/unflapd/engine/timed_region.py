@@ -46,7 +46,7 @@ class TimedRegion(Region[TimedInput]):
         self.still: Rates = (0.0,) * len(self.labels)
         self.level = Level(TimedDecoder.start(len(self.labels), feeds[0].idle))
         self.ahead = 0.0  # of the engine's clock
-        self.backlog_until = 0.0  # on the engine's clock, which stands still during a backlog
+        self.backlog_until = -math.inf  # on the engine's clock, which stands still during a backlog
         self.guessed = False  # the change that is on its way has been credited a guess
         self.reported = 0  # readings whose decision has gone out, where the source asks for them
         self.tracer = output.trace and Tracer(output.trace, name, self.labels)
