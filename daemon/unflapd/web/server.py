@@ -21,6 +21,7 @@ from unflap import InputError
 from unflapd.config import Config, topics
 from unflapd.notify.target import Target
 from unflapd.reloading import Reloader
+from unflapd.runtime.commands import CommandError
 from unflapd.web import access
 from unflapd.web.applying import Editor
 from unflapd.web.page import live_page
@@ -249,12 +250,15 @@ class Server:
         return await self._past.what_if(*_span(about), about.changes) | preview
 
     async def _command(self, order: _Order) -> None:
-        """The engine obeys it with its next batch, as it does one from the broker."""
+        """It answers once the command has been obeyed and stored."""
         payload = bytes(order.command)
         owner = self._present.owner(order.region) or self._runtime.processors[0]
         owner.engine.check_command(order.region, payload)
         topic = topics.fill(self._config.command_topic, {topics.REGION: order.region})
-        self._runtime.submit(topic, payload)
+        try:
+            await self._runtime.obey(topic, payload)
+        except CommandError as error:
+            raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
 
 
 def _span(about: _AboutSpan) -> tuple[str, float, float]:
