@@ -137,6 +137,15 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
         """A message on `also_topic` counts as if it had come on `topic`."""
         return self.topic if topic == self.also_topic else topic
 
+    def input_topic(self, topic: str) -> str:
+        """What the topics of one input have in common. `topic` is one that it reads."""
+        levels = self.main_topic(topic).split("/")
+        if self.by_label:
+            levels[self.topic.split("/").index(topics.LABEL)] = topics.LABEL
+        if self.one_input:
+            return topics.fill(self.topic, topics.capture(self.topic, "/".join(levels)) or {})
+        return "/".join(levels)
+
     @property
     def by_label(self) -> bool:
         """Whether each label has a topic of its own."""

@@ -86,14 +86,8 @@ def _route_through(feed: Feed, topic: str) -> Route | None:
     if (levels := topics.capture(source.topic, topic)) is None:
         return None
     label = 0
-    input_topic = topic
     if source.by_label:
         label = _label(feed, levels.pop(topics.LABEL))
-        parts = topic.split("/")
-        parts[source.topic.split("/").index(topics.LABEL)] = topics.LABEL
-        input_topic = "/".join(parts)
-    if source.one_input:
-        input_topic = topics.fill(source.topic, levels)
     device = tuple(levels[name] for name in source.naming_levels)
     try:
         for name in dict.fromkeys((*device, topics.fill(source.template, levels))):
@@ -102,7 +96,7 @@ def _route_through(feed: Feed, topic: str) -> Route | None:
         raise Refusal("name", str(error)) from None
     watched = [_availability_topic(source, each, levels) for each in source.availability_topics]
     names = tuple(source.regions(levels))
-    return Route(feed, topic, input_topic, names, device, tuple(watched), label)
+    return Route(feed, topic, source.input_topic(topic), names, device, tuple(watched), label)
 
 
 def _label(feed: Feed, level: str) -> int:
