@@ -192,7 +192,7 @@ class Config(Table, frozen=True, kw_only=True):
             msgspec.structs.force_setattr(self, "sources", (default,))
         for source in self.sources:
             for pattern in source.patterns:
-                self._check_not_own(pattern, pattern != source.topic)
+                self._check_not_own(pattern, pattern in source.availability_topics)
         check_together(self.sources)
         self._check_entities()
 
@@ -234,7 +234,7 @@ class Config(Table, frozen=True, kw_only=True):
         # where several sources read one topic.
         on_mqtt = [source for source in self.sources if not source.entity]
         patterns = [topic for source in on_mqtt for topic in source.availability_topics]
-        patterns += [source.topic for source in on_mqtt]
+        patterns += [topic for source in on_mqtt for topic in source.reading_topics]
         return topics.disjoint_filters([*patterns, self.command_topic])
 
     def _check_entities(self) -> None:
