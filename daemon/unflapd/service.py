@@ -87,7 +87,7 @@ async def open_services(
             from unflapd.web.past import Past
             from unflapd.web.server import Server
 
-            server = Server(runtime, Past(*recorders), targets)
+            server = Server(runtime, Past(*recorders), targets, reloader)
             followers.append(server.reload)
             url = await stack.enter_async_context(server.serve())
             log.info("serving", url=url)
@@ -96,9 +96,12 @@ async def open_services(
         yield url
 
 
-async def serve(load: Callable[[], Config]) -> None:
-    """Run until SIGTERM or SIGINT, with the config that `load` reads now and at each SIGHUP."""
-    reloader = Reloader(load, check)
+async def serve(load: Callable[[], Config], path: Path | None = None) -> None:
+    """Run until SIGTERM or SIGINT, with the config that `load` reads now and at each SIGHUP.
+
+    `path` is the file that it reads, to which the page may apply settings.
+    """
+    reloader = Reloader(load, check, path)
     config = reloader.first
     stopped = stop_signal()
     async with (
