@@ -51,6 +51,8 @@ def check(
         is_shared = _is_shared(own[0], regions)
         if own[0].binary and (is_shared or own[0].source.gathers_inputs):
             typer.echo(f"Region {name}: {_describe_region(own)}")
+    for house in dict.fromkeys(feed.source.house for feed in feeds if feed.source.house):
+        typer.echo(f"House {house}: {_describe_house(house, feeds)}")
     typer.echo("The config is valid.")
     if notify:
         from unflapd.loop import run_loop
@@ -79,6 +81,8 @@ def _describe(feed: "Feed", counts_frames: bool) -> str:
         return f"runs while {feed.phrase(1)}, and learns how long its appliance pauses"
     if feed.is_door:
         return "a door; somebody who moves behind it while it is closed keeps the room active"
+    if feed.is_condition:
+        return f"a condition, which is met {_when(feed, 1, feed.on_after)}"
     if feed.binary:
         idle, active = feed.labels
         does = f"{active} {_when(feed, 1, feed.on_after)}; {idle} {_when(feed, 0, feed.off_after)}"
@@ -95,8 +99,17 @@ def _describe_region(feeds: list["Feed"]) -> str:
     agree = max(feed.source.agree or 1 for feed in feeds)
     if agree > 1:
         return f"active while {agree} inputs are on together, for the longer of their delays"
-    slowest = max(feed.off_after for feed in feeds)
-    return f"active when any input is, and idle when all are off{_lasting(slowest)}"
+    voters = [feed for feed in feeds if not feed.is_condition]
+    slowest = max((feed.off_after for feed in voters), default=0.0)
+    does = f"active when any input is, and idle when all are off{_lasting(slowest)}"
+    return does if voters == feeds else f"while its condition is met, {does}"
+
+
+def _describe_house(house: str, feeds: list["Feed"]) -> str:
+    does = "a room stays active until somebody is seen in another"
+    if any(feed.source.house == house and feed.source.hold_for == 0 for feed in feeds):
+        return does
+    return f'{does}; with no front door (hold_for = "0s"), the last one stays on when you leave'
 
 
 def _when(feed: "Feed", label: int, delay: float) -> str:

@@ -64,8 +64,14 @@ class Playback:
         self._region = region
         self._snapshot: dict[str, bytes] = {}
         self._choose_parts(start, end)
+        sources = Sources(feeds)
+        self._neighbours: set[str] = set()  # the region's decisions depend on their readings
+        if region is not None and any(feed.source.house for feed in feeds):
+            self._neighbours = _rest_of_house(history, sources, region)
         self.readings = history.count_readings(self.parts, region)
-        self._targets = self._find_targets(Sources(feeds))
+        for neighbour in self._neighbours:
+            self.readings |= history.count_readings(self.parts, neighbour)
+        self._targets = self._find_targets(sources)
 
     def _choose_parts(self, start: float, end: float) -> None:
         margin = min(_LEAD_IN, end - start)
@@ -154,14 +160,16 @@ class Playback:
             return
         records = {}
         for key, record in self._snapshot.items():
-            is_wanted = self._region in (None, key) and key not in self.left_out
-            if is_wanted or key.startswith("#"):
+            is_wanted = self._region in (None, key) or key in self._neighbours
+            if (is_wanted and key not in self.left_out) or key.startswith("#"):
                 records[key] = record
         yield [Snapshot(records, self.parts[0].start)]
         shift = reached = 0.0  # `shift` keeps the clock from going back where the daemon's did
         for done, part in enumerate(self.parts, 1):
             shift = max(shift, reached - part.start_clock)
             trace = self._history.trace(part, self._region, only=targets)
+            for neighbour in self._neighbours:
+                trace.series.update(self._history.trace(part, neighbour, only=targets).series)
             items, last_clock = items_of(trace, targets, shift)
             reached = max(reached, last_clock, part.end_clock + shift)
             yield items
@@ -170,6 +178,16 @@ class Playback:
         end = present if present and last.is_open else Time(last.end, last.end_clock)
         if end.clock + shift >= reached:
             yield [Time(end.time, end.clock + shift)]
+
+
+def _rest_of_house(history: History, sources: Sources, region: str) -> set[str]:
+    houses = {}
+    for channel in history.channels(None).values():
+        feed = sources.find(channel)
+        if feed and feed.source.house:
+            houses[channel.region] = feed.source.house
+    own_house = houses.pop(region, None)
+    return {name for name, house in houses.items() if house == own_house}
 
 
 def _parts_around(history: History, start: float, end: float) -> tuple[list[Part], list[Part]]:
