@@ -1,23 +1,13 @@
 """`model = "cycle"`: when is an appliance done, if it also falls quiet in the middle of its work?
 
-No fixed delay serves. A dishwasher dries for 25 minutes before its last drain, and nobody wants
-to hear 25 minutes late that the washing is done. But a programme pauses and ends at the same points
-each time. So when the power drops, the off delay depends on what the last cycles did at that point:
-
-    two of them ended here      a little longer than their longest pause here, or else `LEAST_WAIT`
-    otherwise                   `PATIENCE`, since this may be a pause of another programme
-
-A machine that draws next to nothing has usually been switched off, so that gets a short wait unless
-it has paused like that before. A cold rinse says nothing about where a hot wash ends, so only
-cycles of a similar peak power count as having ended here.
-
-What is learnt does not depend on the alerts, so a cycle that was ended early still teaches its
-pause. Quiet spells up to `_SHORT_PAUSE` are pauses. A longer one may just as well lie between two
-loads, and counts as a pause only once it has come twice alike: timers repeat, and people do not.
+No fixed delay serves. A dishwasher dries for 40 minutes before its last drain, and nobody wants
+to hear 40 minutes late that the washing is done. But a programme pauses and ends at the same points
+each time. So when the power drops, the wait depends on whether earlier cycles ended at that point.
+If two did, it is short. Otherwise it is as long as a machine of this kind may pause. Either way it
+outlasts the pauses that this machine is known to make, because early is worse than late.
 """
 
 import math
-from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
@@ -25,40 +15,41 @@ import msgspec
 from unflap.evidence import Delays, strength
 from unflapd.config.duration import say_duration
 from unflapd.engine.feed import Feed
+from unflapd.engine.runs import (
+    LONGEST_PAUSE,
+    SHORT_PAUSE,
+    START,
+    Machine,
+    Pause,
+    Run,
+    alike,
+    cycles_of,
+)
 
-START = 60.0  # seconds of power that make a cycle; a pump or a lamp alone takes less
-LEAST_WAIT = 120.0
-PATIENCE, PATIENCE_WHEN_OFF = 1800.0, 300.0
-OFF_SHARE = 1 / 8  # of the threshold: 1 W by default, and right for a meter that counts in kW
-REMEMBERED = 10  # cycles
-
-_SHORTEST_PAUSE, _SHORT_PAUSE, _LONGEST_PAUSE = 45.0, 600.0, 3600.0
-_SHORTEST_CYCLE = 300.0
-_ABOUT = 0.1  # how far two points of a cycle may differ, as a share of the time since its start
+PATIENCE = 1800.0  # with a machine of no stated kind
+_PATIENCE_BY_KIND = {"washer": 300.0, "dryer": 300.0, "dishwasher": 900.0}
+_PATIENCE_WHEN_OFF = 300.0
+_LEAST_WAIT = 150.0
 _MARGIN = 1.2
+_FORGET_AFTER = 300.0  # of quiet, which undo the bursts of a cycle that has not started yet
+
+# As shares of the threshold, so that they suit a meter that counts in kW: 1 W and 400 W by default.
+_OFF_SHARE = 1 / 8
+_HEATER_SHARE = 50
+_HEATER_WATTS = 400.0  # a higher threshold does not make heaters stronger
 _PEAK_FACTOR = 3.0  # a heater draws ten times what a motor does
-_KEPT_RUNS, _KEPT_PAUSES, _KEPT_SPACINGS = 40, 16, 8
+
+_SHORTEST_PAUSE = 45.0
 _SLOWEST_REPORTS = 600.0
+_KEPT_CYCLES = 10
+_KEPT_RUNS = 40
+_KEPT_PAUSES = 16  # of a run
+_KEPT_SPACINGS = 8
 
 
-class Pause(NamedTuple):
-    at: int  # seconds into the cycle
-    length: int
-    off: bool  # it was spent mostly switched off
-
-
-class Run(msgspec.Struct, gc=False):
-    """Power with no long pause in it. A cycle is one run, or several."""
-
-    start: float
-    stop: float
-    off_before: bool = False
-    pauses: list[Pause] = []
-    peak: float = 0.0
-
-    @property
-    def length(self) -> float:
-        return self.stop - self.start
+class _Wait(NamedTuple):
+    seconds: float
+    reason: str  # follows "since"
 
 
 class Cycle(msgspec.Struct, gc=False):
@@ -66,121 +57,199 @@ class Cycle(msgspec.Struct, gc=False):
     watts: float = 0.0
     clock: float | None = None  # of that reading
     spacings: list[int] = []  # seconds between the last readings
-    seconds_off: float = 0.0  # in the present quiet spell
-    waits: tuple[float, float] = (PATIENCE, PATIENCE_WHEN_OFF)  # for that spell
+    # For the present quiet spell: while it draws a little, and while it is switched off.
+    waits: tuple[float, float] = (PATIENCE, _PATIENCE_WHEN_OFF)
 
     def add(self, feed: Feed, watts: float, clock: float) -> None:
         was_on = self.clock is not None and strength(self.watts, feed.weighing) > 0
-        if self.clock is not None:
-            if spacing := round(clock - self.clock):  # or else it is a duplicate
-                self.spacings = [*self.spacings, spacing][-_KEPT_SPACINGS:]
-            if not was_on and self._is_off(feed):
-                self.seconds_off += clock - self.clock
+        is_on = strength(watts, feed.weighing) > 0
+        spacing = 0 if self.clock is None else round(clock - self.clock)
+        if spacing:  # or else it is a duplicate
+            self.spacings = [*self.spacings, spacing][-_KEPT_SPACINGS:]
         self.watts = watts
         self.clock = clock
-        is_on = strength(watts, feed.weighing) > 0
+
         if is_on and not (was_on and self.runs):
             self._resume(clock)
         if self.runs and (is_on or was_on):
-            self.runs[-1].stop, self.runs[-1].peak = clock, max(self.runs[-1].peak, watts)
+            run = self.runs[-1]
+            run.stop = clock
+            run.peak = max(run.peak, watts)
         if was_on and not is_on:
-            self.seconds_off, self.waits = 0.0, self._waits()
-        elif self.runs and clock - self.runs[-1].stop > PATIENCE_WHEN_OFF:
-            # It did not switch off as it does at an end, and cheap plugs dip to 0 now and then.
-            self.waits = self.waits[0], max(self.waits[1], PATIENCE_WHEN_OFF)
+            self._set_waits(feed)
 
     def delays(self, feed: Feed) -> Delays:
         """Within a cycle, any power at all starts the wait afresh. Before it, tumbling adds up."""
         start: float | None = feed.source.on_after
-        if start is None:
+        if start is None:  # one report of a slow plug may have caught a blip of seconds
             start = max(START, _MARGIN * self._spacing())
-        wait = max(self.waits[self._is_off(feed)], feed.source.off_after or 0.0)
-        return Delays(start, wait, recover_after=0.0, forget_after=PATIENCE_WHEN_OFF, idle=0)
+        wait = self._present_wait(feed)
+        return Delays(start, wait, recover_after=0.0, forget_after=_FORGET_AFTER, idle=0)
 
-    def forget(self, running: bool) -> None:
-        """All but the cycle that is running."""
+    def forget(self, feed: Feed, running: bool) -> None:
+        """All but the run that is under way."""
         self.runs = self.runs[-1:] if running else []
-        self.waits = self._waits()
+        self._set_waits(feed)
+
+    def explain_wait(self, feed: Feed) -> str:
+        """Why the present quiet spell has the wait that it has. It follows "since"."""
+        wait = self._wait(feed, self._is_off(feed))
+        if (feed.source.off_after or 0.0) > wait.seconds:
+            return "off_after asks for that"
+        return wait.reason
 
     def describe(self, feed: Feed, running: bool) -> list[str]:
-        cycles = _cycles(self.runs)
-        done = _finished(cycles if running else [*cycles, Run(0, 0)])
-        if not done:
-            return [f"It has seen no whole cycle yet, and waits up to {say_duration(PATIENCE)}."]
-        shortest, longest = (say_duration(pick(run.length for run in done)) for pick in (min, max))
-        lengths = shortest if shortest == longest else f"{shortest} to {longest}"
-        said = [f"It knows {len(done)} cycle{'s' * (len(done) > 1)}, of {lengths}."]
-        pauses = [pause for cycle in done for pause in cycle.pauses]
-        if pause := max(pauses, key=lambda pause: pause.length, default=None):
-            length, at = say_duration(pause.length), say_duration(pause.at)
-            said.append(f"Their longest pause was {length}, and began {at} into the cycle.")
-        if running and self.runs and self.runs[-1].stop != self.clock:
-            wait = say_duration(self.waits[self._is_off(feed)])
-            said.append(f"At the point where it last fell quiet, it waits {wait}.")
-        return said
-
-    def _is_off(self, feed: Feed) -> bool:
-        return self.watts < OFF_SHARE * feed.weighing.threshold
-
-    def _spacing(self) -> int:
-        """Of a plug that reports at a fixed rate. One report may have caught a blip of seconds."""
-        spacings = sorted(self.spacings)
-        halves = zip(spacings, spacings[_KEPT_SPACINGS // 2 - 1 :], strict=False)
-        regular = next((low for low, high in halves if _alike(low, high, 0)), 0)
-        return regular if regular <= _SLOWEST_REPORTS else 0
+        """What it has learnt, in sentences."""
+        cycles = cycles_of(self.runs, _machine(feed))
+        finished = _latest_whole(cycles[:-1] if running else cycles)
+        sentences = _describe_cycles(finished)
+        if running and strength(self.watts, feed.weighing) <= 0:
+            wait = say_duration(self._present_wait(feed))
+            sentences.append(f"It waits {wait} here, since {self.explain_wait(feed)}.")
+        return sentences
 
     def _resume(self, clock: float) -> None:
-        last = self.runs[-1] if self.runs else Run(-math.inf, -math.inf)
-        quiet = clock - last.stop
-        off = self.seconds_off > quiet / 2
-        if quiet > _SHORT_PAUSE:
-            self.runs = [*self.runs, Run(clock, clock, off)][-_KEPT_RUNS:]
+        quiet = clock - self.runs[-1].stop if self.runs else math.inf
+        if quiet > SHORT_PAUSE:
+            self.runs = [*self.runs, Run(clock, clock)][-_KEPT_RUNS:]
         elif quiet >= _SHORTEST_PAUSE:
-            last.pauses.append(Pause(round(last.length), round(quiet), off))
-            if len(last.pauses) > _KEPT_PAUSES:
-                last.pauses.remove(min(last.pauses, key=lambda pause: pause.length))
+            run = self.runs[-1]
+            run.pauses.append(Pause(round(run.length), round(quiet)))
+            if len(run.pauses) > _KEPT_PAUSES:
+                run.pauses.remove(min(run.pauses, key=lambda pause: pause.length))
 
-    def _waits(self) -> tuple[float, float]:
-        """How long to wait from now on, while it draws a little and while it is switched off."""
-        if not (cycles := _cycles(self.runs)):
-            return PATIENCE, PATIENCE_WHEN_OFF
-        now, done, spacing = cycles[-1], _finished(cycles), self._spacing()
-        known = (pause for cycle in (*done, now) for pause in cycle.pauses)
-        here = [pause for pause in known if _alike(pause.at, now.length, slack=spacing)]
-        peaks = (cycle.peak for cycle in done if _alike(cycle.length, now.length))
-        familiar = sum(peak / _PEAK_FACTOR <= now.peak <= peak * _PEAK_FACTOR for peak in peaks) > 1
+    def _is_off(self, feed: Feed) -> bool:
+        return self.watts < _OFF_SHARE * feed.weighing.threshold
 
-        def wait(pauses: list[Pause], patience: float) -> float:
-            longest = max([spacing, *(pause.length for pause in pauses)])
-            return max(_MARGIN * longest + 60, LEAST_WAIT if familiar else patience)
+    def _spacing(self) -> int:
+        """Seconds between reports if half of the last ones were evenly spaced, and otherwise 0."""
+        spacings = sorted(self.spacings)
+        half = _KEPT_SPACINGS // 2
+        for shortest, longest in zip(spacings, spacings[half - 1 :], strict=False):
+            if alike(shortest, longest, share=0):
+                return shortest if shortest <= _SLOWEST_REPORTS else 0
+        return 0
 
-        return wait(here, PATIENCE), wait([each for each in here if each.off], PATIENCE_WHEN_OFF)
+    # The wait.
+
+    def _present_wait(self, feed: Feed) -> float:
+        while_quiet, while_off = self.waits
+        wait = while_off if self._is_off(feed) else while_quiet
+        return max(wait, feed.source.off_after or 0.0)
+
+    def _set_waits(self, feed: Feed) -> None:
+        while_quiet = self._wait(feed, is_off=False)
+        while_off = self._wait(feed, is_off=True)
+        self.waits = while_quiet.seconds, while_off.seconds
+
+    def _wait(self, feed: Feed, is_off: bool) -> _Wait:
+        """The longest of the waits that there is a reason for."""
+        machine = _machine(feed)
+        if not self.runs:
+            return _patience(machine, is_off)
+        *earlier, current = cycles_of(self.runs, machine)
+        finished = _latest_whole(earlier)
+        peers = [cycle for cycle in finished if _have_similar_peaks(cycle, current)]
+        endings = sum(_end_alike(cycle, current) for cycle in peers)
+        may_dry = machine.may_dry_after(current)
+
+        # One ending may be chance, but hardly if it has just dried and drained.
+        if endings >= (1 if may_dry and current.ends_with_drain else 2):
+            reason = f"{_count_cycles(endings)} ended at this point before"
+            waits = [_Wait(_LEAST_WAIT, reason)]
+            pauses = [pause for cycle in finished for pause in _yet_to_come(cycle, current)]
+        else:
+            waits = [_patience(machine, is_off)]
+            if may_dry and _may_be_dishwasher(machine, peers):
+                waits.append(self._drying_time(machine))
+            pauses = [pause for cycle in (*finished, current) for pause in cycle.pauses]
+            for pause in pauses:
+                if pause.length <= SHORT_PAUSE:  # a soak comes sooner or later with the load
+                    waits.append(_outlast(pause.length, "it has paused for {} before"))
+
+        spacing = self._spacing()
+        waits.append(_outlast(spacing, "its plug reports only every {}"))
+        for pause in pauses:
+            if alike(pause.at, current.length, slack=spacing):
+                waits.append(_outlast(pause.length, "it has paused for {} at this point before"))
+        return max(waits, key=lambda wait: wait.seconds)
+
+    def _drying_time(self, machine: Machine) -> _Wait:
+        """What is left of it. It began when the last real run stopped, whatever pump ran since."""
+        began = max((run.stop for run in self.runs if not run.is_brief), default=-math.inf)
+        seconds = LONGEST_PAUSE - (self.runs[-1].stop - began)
+        subject = "it" if machine.kind else "it has no `kind`, and a dishwasher"
+        return _Wait(seconds, f"{subject} may dry for {say_duration(LONGEST_PAUSE)} after heating")
 
 
-def _alike(first: float, second: float, share: float = _ABOUT, slack: float = 0.0) -> bool:
-    return abs(first - second) <= share * max(first, second) + slack + 20
+def _machine(feed: Feed) -> Machine:
+    heater = min(_HEATER_SHARE * feed.weighing.threshold, _HEATER_WATTS)
+    return Machine(feed.source.kind, heater)
 
 
-def _finished(cycles: list[Run]) -> list[Run]:
-    return [cycle for cycle in cycles[:-1] if cycle.length >= _SHORTEST_CYCLE][-REMEMBERED:]
+def _patience(machine: Machine, is_off: bool) -> _Wait:
+    """The wait at a point where cycles are not known to end."""
+    unusual = "this is not yet a usual end"
+    if machine.kind:
+        return _Wait(_PATIENCE_BY_KIND[machine.kind], f"{unusual}, and a {machine.kind} may pause")
+    if is_off:
+        return _Wait(_PATIENCE_WHEN_OFF, f"{unusual}, but it seems to be switched off")
+    return _Wait(PATIENCE, f"{unusual}, and it still draws a little")
 
 
-def _cycles(runs: list[Run]) -> list[Run]:
-    """The runs, joined across the long pauses that have come more than once."""
-    gaps = [(before.length, after.start - before.stop) for before, after in pairwise(runs)]
-    cycles = runs[:1]
-    for run, (ran, quiet) in zip(runs[1:], gaps, strict=True):
-        # Nobody loads a machine for a run of seconds, so the pause before one may vary more.
-        share = 0.25 if run.length < _SHORTEST_CYCLE else 0.03
-        repeats = quiet <= _LONGEST_PAUSE and sum(
-            _alike(ran, other) and _alike(quiet, length, share) for other, length in gaps
-        )
-        if repeats < 2:
-            cycles.append(run)
-            continue
-        last, shift = cycles[-1], round(run.start - cycles[-1].start)
-        pauses = [Pause(round(last.length), round(quiet), run.off_before)]
-        pauses += [pause._replace(at=pause.at + shift) for pause in run.pauses]
-        peak = max(last.peak, run.peak)
-        cycles[-1] = Run(last.start, run.stop, last.off_before, last.pauses + pauses, peak)
-    return cycles
+def _outlast(seconds: float, reason: str) -> _Wait:
+    """A wait that is safely longer than `seconds`, for which `reason` has a place."""
+    return _Wait(_MARGIN * seconds + 30, reason.format(say_duration(seconds)))
+
+
+def _yet_to_come(earlier: Run, current: Run) -> list[Pause]:
+    """The pauses of an earlier cycle, less those that the current one has had already."""
+    pauses = list(earlier.pauses)
+    for past in current.pauses:
+        for pause in pauses:
+            if alike(pause.at, past.at) and alike(pause.length, past.length):
+                pauses.remove(pause)
+                break
+    return pauses
+
+
+def _may_be_dishwasher(machine: Machine, peers: list[Run]) -> bool:
+    """A machine of no stated kind may be, until two such cycles have had no long pause."""
+    if machine.kind:
+        return machine.kind == "dishwasher"
+    has_dried = any(pause.length > SHORT_PAUSE for cycle in peers for pause in cycle.pauses)
+    return has_dried or len(peers) < 2
+
+
+def _have_similar_peaks(first: Run, second: Run) -> bool:
+    """A cold rinse says nothing about where a hot wash ends."""
+    return first.peak / _PEAK_FACTOR <= second.peak <= first.peak * _PEAK_FACTOR
+
+
+def _end_alike(first: Run, second: Run) -> bool:
+    """Where one programme ends with its last drain, another may only begin to dry."""
+    return alike(first.length, second.length) and first.ends_with_drain == second.ends_with_drain
+
+
+def _latest_whole(cycles: list[Run]) -> list[Run]:
+    return [cycle for cycle in cycles if not cycle.is_brief][-_KEPT_CYCLES:]
+
+
+def _count_cycles(count: int) -> str:
+    return "1 cycle" if count == 1 else f"{count} cycles"
+
+
+def _describe_cycles(cycles: list[Run]) -> list[str]:
+    if not cycles:
+        return ["It has seen no whole cycle yet."]
+    shortest = say_duration(min(cycle.length for cycle in cycles))
+    longest = say_duration(max(cycle.length for cycle in cycles))
+    lengths = shortest if shortest == longest else f"{shortest} to {longest}"
+    sentences = [f"It knows {_count_cycles(len(cycles))}, of {lengths}."]
+    pauses = [pause for cycle in cycles for pause in cycle.pauses]
+    if pauses:
+        pause = max(pauses, key=lambda pause: pause.length)
+        length = say_duration(pause.length)
+        at = say_duration(pause.at)
+        sentences.append(f"Their longest pause was {length}, and began {at} into the cycle.")
+    return sentences

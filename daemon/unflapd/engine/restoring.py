@@ -15,7 +15,7 @@ from unflap.arrays import Shape
 from unflap.decoding.timed import TimedDecoder
 from unflap.evidence import NO_LABEL, evidence_of, side_of
 from unflapd.engine import migration, stored, votes
-from unflapd.engine.cycle import Cycle, Pause, Run
+from unflapd.engine.cycle import Cycle
 from unflapd.engine.duplicates import Numbering
 from unflapd.engine.events import Health
 from unflapd.engine.feed import Feed
@@ -28,6 +28,7 @@ from unflapd.engine.output import Output
 from unflapd.engine.region import Region
 from unflapd.engine.registry import NO_SOURCE, Registry
 from unflapd.engine.routes import Route, Router
+from unflapd.engine.runs import Pause, Run
 from unflapd.engine.saving import save
 from unflapd.engine.sightings import Sightings
 from unflapd.engine.timed_region import TimedRegion
@@ -252,9 +253,9 @@ def _meter(kept: stored.Rise | stored.Nearest | stored.Cycle) -> Meter:
     if isinstance(kept, stored.Nearest):
         return Nearest(kept.latest)
     runs = []
-    for start, stop, off_before, pauses, peak in kept.runs:
-        runs.append(Run(start, stop, off_before, [Pause(*pause) for pause in pauses], peak))
-    return Cycle(runs, kept.watts, kept.clock, kept.spacings, kept.seconds_off, kept.waits)
+    for start, stop, _, pauses, peak in kept.runs:
+        runs.append(Run(start, stop, [Pause(at, length) for at, length, _ in pauses], peak))
+    return Cycle(runs, kept.watts, kept.clock, kept.spacings, kept.waits)
 
 
 def _restore_row(region: FrameRegion, kept: stored.Row, fits: bool) -> None:

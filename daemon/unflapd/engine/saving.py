@@ -106,12 +106,11 @@ def _meter(meter: Meter) -> stored.Rise | stored.Nearest | stored.Cycle:
     if isinstance(meter, Rise):
         return stored.Rise(meter.past, meter.overdue, meter.interrupted)
     if isinstance(meter, Cycle):
-        runs: list[stored.PowerRun] = [
-            (run.start, run.stop, run.off_before, list(run.pauses), run.peak) for run in meter.runs
-        ]
-        return stored.Cycle(
-            runs, meter.watts, meter.clock, meter.spacings, meter.seconds_off, meter.waits
-        )
+        runs: list[stored.PowerRun] = []
+        for run in meter.runs:
+            pauses = [(at, length, False) for at, length in run.pauses]
+            runs.append((run.start, run.stop, False, pauses, run.peak))
+        return stored.Cycle(runs, meter.watts, meter.clock, meter.spacings, 0.0, meter.waits)
     return stored.Nearest(meter.latest)
 
 

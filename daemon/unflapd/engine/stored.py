@@ -22,8 +22,8 @@ Stamp: TypeAlias = tuple[float, int, int | None, Ts]  # time, frame, seq, ts
 OpenFrame: TypeAlias = tuple[float, int | None, Ts, bool]  # time, seq, ts, end
 Cause: TypeAlias = tuple[int, str]
 Account: TypeAlias = tuple[Cause, float, float, bool]  # seconds, span, had help
-Pause: TypeAlias = tuple[int, int, bool]  # seconds into the cycle, length, switched off
-PowerRun: TypeAlias = tuple[float, float, bool, list[Pause], float]  # start, stop, off before, peak
+Pause: TypeAlias = tuple[int, int, bool]  # seconds into the cycle, length, unused
+PowerRun: TypeAlias = tuple[float, float, bool, list[Pause], float]  # start, stop, unused, peak
 
 
 class Stored(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -82,7 +82,7 @@ class Cycle(Stored, tag="cycle"):
     watts: float
     clock: float | None
     spacings: list[int]
-    seconds_off: float
+    seconds_off: float  # unused
     waits: tuple[float, float]
 
 

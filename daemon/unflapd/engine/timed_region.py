@@ -440,6 +440,7 @@ class TimedRegion(Region[TimedInput]):
             began = max(began, self.since)
             if type(cause.meter) is Cycle and not label:
                 reason = f"finished after {say_duration(began - self.since)}: {reason}"
+                reason += f", since {cause.meter.explain_wait(cause.feed)}"
         mark = UNMARKED if seq is None and ts is None else Mark(seq, ts)
         delay = max(self.frames - 1 - frame, 0)
         self.announce(state, began, frame, mark, time, reason, delay, forced, None, cause.picture)
@@ -481,7 +482,7 @@ class TimedRegion(Region[TimedInput]):
         for input in self.inputs:
             input.memory = None
             if isinstance(input.meter, Cycle):
-                input.meter.forget(self.active)
+                input.meter.forget(input.feed, self.active)
         if self.hold:
             self.hold.relearn()
         votes.set_delays(self.inputs, self.feeds)

@@ -11,9 +11,10 @@ from operator import itemgetter
 from unflap.decoding.timed import Rates
 from unflap.evidence import Delays
 from unflapd.config.source import CYCLE
-from unflapd.engine.cycle import PATIENCE, START, Cycle
+from unflapd.engine.cycle import PATIENCE, Cycle
 from unflapd.engine.feed import Feed
 from unflapd.engine.inputs import OFF, TimedInput, cached_rates
+from unflapd.engine.runs import START
 
 Vote = tuple[Rates | None, TimedInput | None]  # None is no evidence; the input that decides it
 

@@ -1,0 +1,117 @@
+"""An appliance's runs of power, and which of them make one cycle.
+
+Runs are noted whatever the alerts said, so a cycle that was ended early still teaches its pause.
+A quiet spell of up to `SHORT_PAUSE` is a pause within a run. A longer one parts two runs, which may
+be two loads or one cycle. That is decided afresh each time, so later runs can change the answer.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import msgspec
+
+SHORT_PAUSE = 600.0
+LONGEST_PAUSE = 3600.0
+SHORTEST_CYCLE = 300.0
+START = 60.0  # seconds of power that make a cycle; a pump or a lamp alone takes less
+_SHORTEST_DRYING = 300.0
+
+
+class Pause(NamedTuple):
+    at: int  # seconds into the run
+    length: int
+
+
+class Run(msgspec.Struct, gc=False):
+    """Power with no long pause in it, or several such runs that were joined into a cycle."""
+
+    start: float
+    stop: float
+    pauses: list[Pause] = []
+    peak: float = 0.0
+
+    @property
+    def length(self) -> float:
+        return self.stop - self.start
+
+    @property
+    def is_brief(self) -> bool:
+        """Too short to be a cycle by itself."""
+        return self.length < SHORTEST_CYCLE
+
+    @property
+    def ends_with_drain(self) -> bool:
+        """Whether only a brief run has followed minutes of quiet."""
+        if not self.pauses:
+            return False
+        at, length = self.pauses[-1]
+        return length >= _SHORTEST_DRYING and self.length - (at + length) < SHORTEST_CYCLE
+
+
+class Machine(NamedTuple):
+    """What the config says of an appliance."""
+
+    kind: str | None
+    heater: float  # the least that one draws, in the meter's unit
+
+    @property
+    def is_laundry(self) -> bool:
+        return self.kind in ("washer", "dryer")
+
+    def may_dry_after(self, cycle: Run) -> bool:
+        """Dishes dry by the heat of the last rinse, with next to no power, before a last drain."""
+        return not self.is_laundry and not cycle.is_brief and cycle.peak >= self.heater
+
+
+class _Gap(NamedTuple):
+    """The quiet between two runs."""
+
+    after: float  # the length of the run before it
+    length: float
+
+
+def alike(first: float, second: float, share: float = 0.1, slack: float = 0.0) -> bool:
+    """Whether two spans of seconds are about the same."""
+    return abs(first - second) <= share * max(first, second) + slack + 20
+
+
+def cycles_of(runs: list[Run], machine: Machine) -> list[Run]:
+    """The runs, joined across the gaps that are pauses."""
+    gaps = [_Gap(before.length, after.start - before.stop) for before, after in pairwise(runs)]
+    cycles = runs[:1]
+    for place, run in enumerate(runs[1:]):
+        gap = gaps[place]
+        is_tumbling = machine.is_laundry and run.length < START
+        is_drain = run.is_brief and machine.may_dry_after(cycles[-1])
+        if gap.length > LONGEST_PAUSE or is_tumbling:
+            is_pause = False
+        elif is_drain and not _is_disproved(gap, gaps[place + 1 :]):
+            is_pause = True
+        else:
+            is_pause = _has_come_twice(gap, gaps, run)
+        if is_pause:
+            cycles[-1] = _joined(cycles[-1], run)
+        else:
+            cycles.append(run)
+    return cycles
+
+
+def _is_disproved(gap: _Gap, later_gaps: list[_Gap]) -> bool:
+    """What looked like a last drain may have been somebody at the door. Two more cycles tell."""
+    return sum(alike(gap.after, later.after) for later in later_gaps) >= 2
+
+
+def _has_come_twice(gap: _Gap, gaps: list[_Gap], next_run: Run) -> bool:
+    """Timers repeat, and people do not."""
+    # Nobody loads a machine for a brief run, so the pause before one may vary more.
+    share = 0.25 if next_run.is_brief else 0.03
+    at_this_point = [other for other in gaps if alike(gap.after, other.after)]
+    return sum(alike(gap.length, other.length, share) for other in at_this_point) >= 2
+
+
+def _joined(cycle: Run, run: Run) -> Run:
+    pauses = [*cycle.pauses, Pause(round(cycle.length), round(run.start - cycle.stop))]
+    shift = round(run.start - cycle.start)
+    for pause in run.pauses:
+        pauses.append(Pause(pause.at + shift, pause.length))
+    return Run(cycle.start, run.stop, pauses, max(cycle.peak, run.peak))
