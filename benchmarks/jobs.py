@@ -1,59 +1,27 @@
-"""Four everyday jobs on real recordings, each beside the usual rule at its best setting.
+"""Everyday jobs on real recordings, each beside the usual rules at their best settings.
 
 Run: python -m benchmarks.jobs DATA
-DATA holds the folders home, appliances, bed and rooms; see docs/results.md. unflap gets the config
-that a user would write. The rules get hindsight: their setting is chosen on the same recordings.
-Both are judged by the alerts that a subscriber would have heard, at the moment of hearing them.
+DATA holds the folders home, appliances, bed, rooms and house; see docs/results.md. unflap gets the
+config that a user would write. A rule gets all that this config tells unflap, and hindsight too:
+its settings are chosen on the same recordings. Both are judged by the alerts that a subscriber
+would have heard, at the moment of hearing them.
 """
 
 import argparse
-import csv
-import gzip
-import json
 import math
 import statistics
-import tempfile
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, product
 from pathlib import Path
 from typing import NamedTuple
 
-from unflapd.config import load_config
+from benchmarks import house
+from benchmarks.trials import ACTIVE, IDLE, Heard, Row, Sent, Stay, Trial, alerts, table_row, trials
 from unflapd.config.duration import say_duration
-from unflapd.engine import Alert, Engine
-from unflapd.messages import Message, Time
 
-IDLE, ACTIVE = "idle", "active"
-EPOCH = 1.8e9
-
-Row = tuple[float, str, float]  # seconds, sensor, value
-Heard = list[tuple[float, str]]  # when each alert came, and its state
-Rule = Callable[["Trial"], Heard]
-
-
-class Stay(NamedTuple):
-    start: float
-    end: float
-    state: str
-
-
-class Trial(NamedTuple):
-    rows: list[Row]
-    truth: list[Stay]
-
-    @property
-    def end(self) -> float:
-        return max(self.rows[-1][0], self.truth[-1].end)
-
-
-class Job(NamedTuple):
-    title: str
-    config: str
-    messages: Callable[[list[Row]], Iterable[tuple[float, str, object]]]
-    grace: float  # how long after a state has passed its alert still counts
-    rules: list[dict[str, Rule]]  # each kind of rule, at each of its settings
+Method = Callable[[Trial], Heard]
 
 
 @dataclass
@@ -62,27 +30,36 @@ class Score:
 
     missed: int = 0
     false: int = 0
-    cut_short: int = 0  # true episodes during which `idle` was heard
+    early: int = 0  # true episodes during which `idle` was heard
     episodes: int = 0
     starts: list[float] = field(default_factory=list)  # delays, of changes to any state but idle
     ends: list[float] = field(default_factory=list)
 
     @property
+    def errors(self) -> int:
+        return self.missed + self.false
+
+    @property
     def f1(self) -> float:
-        found = 2 * (len(self.starts) + len(self.ends))
-        return found / (found + self.missed + self.false)
+        matched = 2 * (len(self.starts) + len(self.ends))
+        return matched / (matched + self.errors)
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        """Lower is better: the fewest errors, and then the quickest."""
+        return self.errors, median(self.ends or self.starts)
 
     def add(self, trial: Trial, heard: Heard, grace: float) -> None:
         changes = pairwise([*heard, (trial.end, "")])
         unused = [Stay(start, end, state) for (start, state), (end, _) in changes]
+        clearings = [time for time, state in heard if state == IDLE]
         for true in trial.truth:
-            told = next((each for each in unused if _reports(each, true, grace)), None)
+            told = next((stay for stay in unused if _reports(stay, true, grace)), None)
             if told:
                 unused.remove(told)
             if true.state != IDLE:
                 self.episodes += 1
-                clearings = (time for time, state in heard if state == IDLE)
-                self.cut_short += any(true.start < time < true.end - grace for time in clearings)
+                self.early += any(true.start < time < true.end - grace for time in clearings)
             if true is trial.truth[0]:
                 continue
             if told:
@@ -94,72 +71,86 @@ class Score:
 
 
 def _reports(told: Stay, true: Stay, grace: float) -> bool:
+    if told.state == IDLE and told.start < true.start - grace:
+        return False  # an early end is false, even if nothing follows it
     return told.state == true.state and true.start < told.end and told.start < true.end + grace
 
 
-def trials(folder: Path) -> Iterator[Trial]:
-    for path in sorted(folder.glob("*.csv.gz")):
-        labels = path.with_name(path.name.replace(".csv.gz", ".labels.csv"))
-        with gzip.open(path, "rt") as readings, labels.open() as stays:
-            yield Trial(
-                [
-                    (float(r["time"]), r["sensor"], float(r["value"]))
-                    for r in csv.DictReader(readings)
-                ],
-                [
-                    Stay(float(r["start"]), float(r["end"]), r["label"])
-                    for r in csv.DictReader(stays)
-                ],
-            )
+def judge(method: Method, recorded: Iterable[Trial], grace: float) -> Score:
+    score = Score()
+    for trial in recorded:
+        score.add(trial, method(trial), grace)
+    return score
 
 
-def unflap(job: Job) -> Rule:
-    """The daemon's engine, from an empty state."""
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "unflap.toml")).write_text(job.config)
-        config = load_config(path)
+def median(delays: list[float]) -> float:
+    return statistics.median(delays) if delays else math.inf
+
+
+def unflap(config: str, traffic: Callable[[list[Row]], Iterable[Sent]]) -> Method:
+    """For a config of one region. `$kind` stands for the kind of machine."""
 
     def run(trial: Trial) -> Heard:
-        engine = Engine(config)
-        events = engine.process(
-            [
-                Message(topic, json.dumps(payload).encode(), EPOCH + time, time)
-                for time, topic, payload in job.messages(trial.rows)
-            ]
-        )
-        events += engine.process([Time(EPOCH + trial.end, trial.end)])
-        return [(each.decided - EPOCH, each.state) for each in events if isinstance(each, Alert)]
+        written = config.replace("$kind", _kind(trial))
+        return next(iter(alerts(written, traffic(trial.rows), trial.end).values()), [])
 
     return run
 
 
-def debounce(verdicts: Heard, end: float, wait: Callable[[str], float]) -> Heard:
-    """Announce a verdict once it has stood for its state's wait."""
+def _kind(trial: Trial) -> str:
+    return trial.name.partition("_")[0]
+
+
+# The rules.
+
+
+def debounce(verdicts: Heard, end: float, on_after: float, off_after: float) -> Heard:
+    """Announce a verdict once it has stood for its delay."""
     runs = [next(same) for _, same in groupby(verdicts, lambda verdict: verdict[1])]
-    heard, announced = [], IDLE
+    heard = []
+    announced = IDLE
     for (start, state), (stop, _) in pairwise([*runs, (end, "")]):
-        if state != announced and start + wait(state) <= stop:
-            heard.append((start + wait(state), announced := state))
+        due = start + (off_after if state == IDLE else on_after)
+        if state != announced and due <= stop:
+            heard.append((due, state))
+            announced = state
     return heard
 
 
-def any_sensor(off_after: float) -> Rule:
+def any_sensor(off_after: float) -> Method:
     def run(trial: Trial) -> Heard:
         pulses = [(time, state) for time, _, _ in trial.rows for state in (ACTIVE, IDLE)]
-        return debounce(pulses, trial.end, lambda state: off_after * (state == IDLE))
+        return debounce(pulses, trial.end, 0, off_after)
 
     return run
 
 
-def over_watts(watts: float, off_after: float) -> Rule:
+def door_came_last(within: float, off_after: float) -> Method:
+    """Away once all has been quiet, unless a sensor fired later than `within` after the door."""
+
     def run(trial: Trial) -> Heard:
-        verdicts = [(time, ACTIVE if value > watts else IDLE) for time, _, value in trial.rows]
-        return debounce(verdicts, trial.end, lambda state: off_after * (state == IDLE))
+        verdicts = []
+        door_moved = -math.inf
+        for time, sensor, _ in trial.rows:
+            if sensor == "front_door":
+                door_moved = time
+            verdicts.append((time, ACTIVE))
+            if time <= door_moved + within:
+                verdicts.append((time, IDLE))
+        return debounce(verdicts, trial.end, 0, off_after)
 
     return run
 
 
-def highest(window: float, wait: float) -> Rule:
+def over_8_watts(on_after: float, off_after: float) -> Method:
+    def run(trial: Trial) -> Heard:
+        verdicts = [(time, ACTIVE if watts > 8 else IDLE) for time, _, watts in trial.rows]
+        return debounce(verdicts, trial.end, on_after, off_after)
+
+    return run
+
+
+def highest(window: float, wait: float) -> Method:
     """The sensor with the highest mean over `window` seconds, once it has led for `wait`."""
 
     def run(trial: Trial) -> Heard:
@@ -169,133 +160,183 @@ def highest(window: float, wait: float) -> Rule:
             recent.extend(rows)
             while recent[0][0] <= time - window:
                 recent.popleft()
-            values = defaultdict(list)
+            readings = defaultdict(list)
             for _, sensor, value in recent:
-                values[sensor].append(value)
-            means = {sensor: sum(own) / len(own) for sensor, own in values.items()}
+                readings[sensor].append(value)
+            means = {sensor: sum(values) / len(values) for sensor, values in readings.items()}
             verdicts.append((time, max(means, key=means.__getitem__)))
-        return debounce(verdicts, trial.end, lambda state: wait)
+        return debounce(verdicts, trial.end, wait, wait)
 
     return run
 
 
-def _highest_rules(what: str) -> list[dict[str, Rule]]:
-    seconds = (1, 2, 3, 5, 8)
-    return [
-        {f"The {what}, once it has led for {wait} s": highest(1, wait) for wait in seconds},
-        {f"The {what}, averaged over {window} s": highest(window, 0) for window in seconds},
-    ]
+class Rule(NamedTuple):
+    title: str
+    settings: dict[str, Method]  # by their descriptions
+    group: Callable[[Trial], str] = lambda trial: ""  # each group gets its own setting
+
+    def at_its_best(self, recorded: list[Trial], grace: float) -> tuple[str, Method]:
+        """With the description of its settings."""
+        best = {}
+        for group, members in groupby(recorded, self.group):
+            best[group] = self._best_setting(list(members), grace)
+        described = "; ".join(f"{group} {setting}".strip() for group, setting in best.items())
+
+        def run(trial: Trial) -> Heard:
+            return self.settings[best[self.group(trial)]](trial)
+
+        return f"{self.title}: {described}", run
+
+    def _best_setting(self, recorded: list[Trial], grace: float) -> str:
+        return min(self.settings, key=lambda name: judge(self.settings[name], recorded, grace).rank)
 
 
-def _as_objects(rows: list[Row]) -> Iterator[tuple[float, str, object]]:
+# The jobs.
+
+
+class Job(NamedTuple):
+    title: str
+    grace: float  # how late an alert may be after its state has passed, and how early an end
+    ours: dict[str, Method]
+    rules: list[Rule]
+
+
+_HOME = """
+[[source]]
+topic = "door/front_door"
+region = "home"
+model = "score"
+role = "door"
+off_after = "10m"
+[[source]]
+topic = "switch/+"
+region = "home"
+model = "score"
+reports = "triggers"
+off_after = "10m"
+"""
+_MACHINE = """
+[[source]]
+topic = "plug/{region}"
+model = "cycle"
+"""
+_BED = """
+[[source]]
+topic = "{region}/pose"
+model = "classes"
+labels = ["sit_bed", "sit_chair", "lie", "walk"]
+on_after = "1s"
+"""
+_ROOMS = """
+[[source]]
+topic = "ble/{region}/{label}"
+model = "classes"
+labels = ["living", "kitchen", "stairs", "bedroom"]
+scale = 20
+on_after = "3s"
+stale_after = "3s"
+"""
+
+
+def _switches(rows: list[Row]) -> Iterator[Sent]:
+    for time, sensor, value in rows:
+        yield time, "door/front_door" if sensor == "front_door" else f"switch/{sensor}", value
+
+
+def _plug(rows: list[Row]) -> Iterator[Sent]:
+    for time, _, watts in rows:
+        yield time, "plug/machine", watts
+
+
+def _poses(rows: list[Row]) -> Iterator[Sent]:
     for time, same in groupby(rows, lambda row: row[0]):
         yield time, "bed/pose", {sensor: value for _, sensor, value in same}
 
 
-_MINUTES = (1, 2, 5, 10, 15, 20, 25, 30, 35, 45, 60, 90, 120, 180, 240, 360, 480)
+def _receivers(rows: list[Row]) -> Iterator[Sent]:
+    for time, room, strength in rows:
+        yield time, f"ble/wrist/{room}", strength
+
+
+_MINUTES = (1, 2, 3, 5, 10, 15, 20, 25, 30, 35, 40, 45, 60, 90, 120, 180, 240, 360, 480)
+_DELAYS = {f"off after {say_duration(60 * minutes)}": 60 * minutes for minutes in _MINUTES}
+_AFTER_ANY = {name: any_sensor(delay) for name, delay in _DELAYS.items()}
+_AFTER_DOOR = {
+    f"give or take {within} s, {name}": door_came_last(within, _DELAYS[name])
+    for within, name in product((0, 30, 60, 120), _DELAYS)
+}
+_AFTER_WATTS = {name: over_8_watts(60, delay) for name, delay in _DELAYS.items()}
+_WATTS = "Over 8 W for 1 min"
+_SMOOTHED = {
+    f"averaged over {window} s, leading for {wait} s": highest(window, wait)
+    for window, wait in product((1, 2, 3, 5, 8), (0, 1, 2, 3, 5, 8))
+}
+
 JOBS = {
     "home": Job(
         "Home or away",
-        """
-        [[source]]
-        topic = "door/front_door"
-        region = "home"
-        model = "score"
-        role = "door"
-        off_after = "10m"
-        [[source]]
-        topic = "switch/+"
-        region = "home"
-        model = "score"
-        reports = "triggers"
-        off_after = "10m"
-        """,
-        lambda rows: [
-            (time, f"{'door' if sensor == 'front_door' else 'switch'}/{sensor}", value)
-            for time, sensor, value in rows
-        ],
         120,
-        [{f"Any sensor, off after {say_duration(60 * m)}": any_sensor(60 * m) for m in _MINUTES}],
+        {"unflap": unflap(_HOME, _switches)},
+        [Rule("The front door came last", _AFTER_DOOR), Rule("Any sensor", _AFTER_ANY)],
     ),
     "appliances": Job(
         "The washing is done",
-        """
-        [[source]]
-        topic = "plug/{region}"
-        model = "cycle"
-        """,
-        lambda rows: [(time, "plug/machine", watts) for time, _, watts in rows],
         60,
+        {
+            "unflap": unflap(_MACHINE + 'kind = "$kind"', _plug),
+            "unflap, with no `kind`": unflap(_MACHINE, _plug),
+        },
         [
-            {f"Over 8 W, off after {m} min": over_watts(8, 60 * m) for m in _MINUTES[:11]},
-            {"Over 8 W, off after 10 min": over_watts(8, 600)},
+            Rule(f"{_WATTS}, by kind", _AFTER_WATTS, _kind),
+            Rule(_WATTS, _AFTER_WATTS),
+            Rule(f"{_WATTS}, as is customary", {"off after 10 min": over_8_watts(60, 600)}),
         ],
     ),
     "bed": Job(
         "In bed, on a chair or walking",
-        """
-        [[source]]
-        topic = "{region}/pose"
-        model = "classes"
-        labels = ["sit_bed", "sit_chair", "lie", "walk"]
-        on_after = "1s"
-        """,
-        _as_objects,
         2,
-        _highest_rules("likeliest class"),
+        {"unflap": unflap(_BED, _poses)},
+        [Rule("The likeliest class", _SMOOTHED)],
     ),
     "rooms": Job(
         "Which room",
-        """
-        [[source]]
-        topic = "ble/{region}/{label}"
-        model = "classes"
-        labels = ["living", "kitchen", "stairs", "bedroom"]
-        scale = 20
-        on_after = "3s"
-        stale_after = "3s"
-        """,
-        lambda rows: [(time, f"ble/wrist/{room}", strength) for time, room, strength in rows],
         5,
-        _highest_rules("strongest receiver"),
+        {"unflap": unflap(_ROOMS, _receivers)},
+        [Rule("The strongest receiver", _SMOOTHED)],
     ),
 }
 
 
-def judge(rule: Rule, recorded: Iterable[Trial], grace: float) -> Score:
-    score = Score()
-    for trial in recorded:
-        score.add(trial, rule(trial), grace)
-    return score
+def table(job: Job, recorded: list[Trial]) -> Iterator[str]:
+    yield "| Method | Errors | Missed | False | F1 | Ended early | Start after | End after | 9 in 10 |"
+    yield "|---|--:|--:|--:|--:|--:|--:|--:|--:|"
+    rivals = dict(rule.at_its_best(recorded, job.grace) for rule in job.rules)
+    for name, method in (job.ours | rivals).items():
+        score = judge(method, recorded, job.grace)
+        cells = [name, score.errors, score.missed, score.false, f"{score.f1:.3f}"]
+        start = say_duration(median(score.starts))
+        if score.ends:
+            slow_end = statistics.quantiles(score.ends, n=10, method="inclusive")[-1]
+            cells += [f"{score.early} of {score.episodes}", start]
+            cells += [say_duration(median(score.ends)), say_duration(slow_end)]
+        else:
+            cells += ["", start, "", ""]
+        yield table_row(*cells)
 
 
-def median(delays: list[float]) -> float:
-    return statistics.median(delays) if delays else math.nan
-
-
-def table(data: Path) -> Iterator[str]:
-    yield "| Job | Method | F1 | Missed | False | Cut short | Start heard after | End heard after |"
-    yield "|---|---|--:|--:|--:|--:|--:|--:|"
-    for name, job in JOBS.items():
-        if not (recorded := list(trials(data / name))):
-            yield f"| {job.title} | skipped: there is no {data / name} |"
-            continue
-        scores = {"unflap": judge(unflap(job), recorded, job.grace)}
-        for settings in job.rules:
-            tried = {title: judge(rule, recorded, job.grace) for title, rule in settings.items()}
-            scores.update([max(tried.items(), key=lambda each: each[1].f1)])
-        for method, score in scores.items():
-            cells = [f"**{job.title}**" * (method == "unflap"), method, f"{score.f1:.3f}"]
-            cells += [str(score.missed), str(score.false)]
-            cells += [f"{score.cut_short} of {score.episodes}" if score.ends else ""]
-            cells += [
-                say_duration(median(each)) if each else "" for each in (score.starts, score.ends)
-            ]
-            yield f"| {' | '.join(cells)} |"
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    data = parser.parse_args().data
+    for name in (*JOBS, "house"):
+        recorded = trials(data / name)
+        if not recorded:
+            print(f"Skipped: there is no recording in {data / name}\n")
+        elif name in JOBS:
+            print(f"### {JOBS[name].title}\n", *table(JOBS[name], recorded), "", sep="\n")
+        else:
+            print("### The rooms of a house\n", *house.table(recorded[0]), "", sep="\n")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
-    for line in table(parser.parse_args().data):
-        print(line, flush=True)
+    main()
