@@ -27,6 +27,7 @@ off_after = "1s"
 house = "home"
 hold_for = "0s"
 """
+_LONG_HOLD = CONFIG.replace('off_after = "1m"', 'off_after = "1m"\nhold_for = "12h"')
 _FRONT_DOOR = "door"
 _LEAVING = 10.0  # seconds before the end of a stay in which a clearing is no error
 _DELAYS = (*range(0, 300, 15), 300, 360, 420, 600, 900, 1800)
@@ -50,7 +51,8 @@ def with_linger(trial: Trial, seconds: float) -> Trial:
         elif time + seconds < next_times.get(sensor, math.inf):
             rows.append((time + seconds, sensor, value))
         next_times[sensor] = time
-    return trial._replace(rows=sorted(reversed(rows), key=lambda row: row[0]))
+    rows.reverse()  # so that readings of one moment keep their order
+    return trial._replace(rows=sorted(rows, key=lambda row: row[0]))
 
 
 def _rooms(trial: Trial) -> list[str]:
@@ -76,13 +78,13 @@ def _tally(trial: Trial, room: str, heard: Heard) -> Tally:
     return Tally(errors / days, wasted / 60 / days)
 
 
-def _total(tallies: list[Tally] | tuple[Tally, ...]) -> Tally:
+def _total(tallies: list[Tally]) -> Tally:
     return Tally(sum(tally.errors for tally in tallies), sum(tally.waste for tally in tallies))
 
 
-def unflap(trial: Trial) -> Tally:
+def unflap(trial: Trial, config: str = CONFIG) -> Tally:
     traffic = [(time, f"home/{sensor}", value) for time, sensor, value in trial.rows]
-    heard = alerts(CONFIG, traffic, trial.end)
+    heard = alerts(config, traffic, trial.end)
     return _total([_tally(trial, room, heard[room]) for room in _rooms(trial)])
 
 
@@ -147,6 +149,8 @@ def table(trial: Trial) -> Iterator[str]:
     for linger in (0, 60):
         lingering = with_linger(trial, linger)
         ours = unflap(lingering)
-        for name, tally in [("unflap", ours), *_rivals(lingering, ours.waste)]:
+        tallies = {"unflap": ours, 'unflap, `hold_for = "12h"`': unflap(lingering, _LONG_HOLD)}
+        tallies.update(_rivals(lingering, ours.waste))
+        for name, tally in tallies.items():
             heading = f"{linger} s" if name == "unflap" else ""
             yield table_row(heading, name, f"{tally.errors:.1f}", f"{tally.waste:.0f}")

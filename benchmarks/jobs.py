@@ -45,9 +45,9 @@ class Score:
         return matched / (matched + self.errors)
 
     @property
-    def rank(self) -> tuple[int, float]:
-        """Lower is better: the fewest errors, and then the quickest."""
-        return self.errors, median(self.ends or self.starts)
+    def rank(self) -> tuple[float, float]:
+        """Lower is better: the highest F1, and then the quickest."""
+        return -self.f1, median(self.ends or self.starts)
 
     def add(self, trial: Trial, heard: Heard, grace: float) -> None:
         changes = pairwise([*heard, (trial.end, "")])
@@ -262,8 +262,12 @@ _MINUTES = (1, 2, 3, 5, 10, 15, 20, 25, 30, 35, 40, 45, 60, 90, 120, 180, 240, 3
 _DELAYS = {f"off after {say_duration(60 * minutes)}": 60 * minutes for minutes in _MINUTES}
 _AFTER_ANY = {name: any_sensor(delay) for name, delay in _DELAYS.items()}
 _AFTER_DOOR = {
-    f"give or take {within} s, {name}": door_came_last(within, _DELAYS[name])
+    f"within {within} s, {name}": door_came_last(within, _DELAYS[name])
     for within, name in product((0, 30, 60, 120), _DELAYS)
+}
+_DOOR_AT_10_MIN = {name: rule for name, rule in _AFTER_DOOR.items() if name.endswith(" 10 min")}
+_HOME_TUNED = {
+    name: unflap(_HOME.replace("10m", f"{delay}s"), _switches) for name, delay in _DELAYS.items()
 }
 _AFTER_WATTS = {name: over_8_watts(60, delay) for name, delay in _DELAYS.items()}
 _WATTS = "Over 8 W for 1 min"
@@ -277,7 +281,12 @@ JOBS = {
         "Home or away",
         120,
         {"unflap": unflap(_HOME, _switches)},
-        [Rule("The front door came last", _AFTER_DOOR), Rule("Any sensor", _AFTER_ANY)],
+        [
+            Rule("The front door came last, as quickly", _DOOR_AT_10_MIN),
+            Rule("unflap, with hindsight", _HOME_TUNED),
+            Rule("The front door came last", _AFTER_DOOR),
+            Rule("Any sensor", _AFTER_ANY),
+        ],
     ),
     "appliances": Job(
         "The washing is done",
@@ -308,7 +317,7 @@ JOBS = {
 
 
 def table(job: Job, recorded: list[Trial]) -> Iterator[str]:
-    yield "| Method | Errors | Missed | False | F1 | Ended early | Start after | End after | 9 in 10 |"
+    yield "| Method | Errors | Missed | False | F1 | Early | Start | End | Slow end |"
     yield "|---|--:|--:|--:|--:|--:|--:|--:|--:|"
     rivals = dict(rule.at_its_best(recorded, job.grace) for rule in job.rules)
     for name, method in (job.ours | rivals).items():
