@@ -46,7 +46,7 @@ def start_daemon(config: Path | None, broker: str | None) -> None:
     from unflapd.service import serve
 
     configure_logs()
-    run_loop(serve(lambda: load_config(config, broker)))
+    run_loop(serve(lambda: load_config(config, broker), config))
 
 
 def _import_structlog_alone() -> None:
