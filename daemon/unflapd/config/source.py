@@ -231,6 +231,8 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
             msgspec.structs.force_setattr(self, "region", name)
         if self.model == _GRID_MODEL:
             msgspec.structs.force_setattr(self, "model", "score")
+        if domain == "event" and self.on and not (self.field or self.select):
+            msgspec.structs.force_setattr(self, "field", "event_type")
         if domain in EVENT_DOMAINS and self.reports is None:
             msgspec.structs.force_setattr(self, "reports", "triggers")
 

@@ -13,6 +13,7 @@ Import from this module only; the others are the engine's insides.
     timed_region           one that counts seconds: `inputs` give `votes` to its `level`
     hold, conditions       what keeps such a region from clearing, and from starting
     liveness, lateness     whether a reading still counts, and for how long one that came late did
+    rewinding              takes some regions through a past that was recorded elsewhere
     stored, migration      the stored form, and earlier ones
 """
 
@@ -35,7 +36,8 @@ from unflapd.engine.events import (
     Stepped,
 )
 from unflapd.engine.feed import INSTANT, USUAL_DELAY, Feed, fingerprint
-from unflapd.engine.items import Adoption, End, Item, Note, Reading, Snapshot, Target
+from unflapd.engine.items import Adoption, End, Item, Note, Pause, Reading, Rewind, Snapshot, Target
+from unflapd.engine.liveness import GRACE
 from unflapd.engine.stats import Stats
 from unflapd.engine.stored import Records, region_names
 from unflapd.engine.trace import (
@@ -51,6 +53,7 @@ from unflapd.engine.trace import (
 from unflapd.engine.views import InputView, RegionView
 
 __all__ = [
+    "GRACE",
     "INSTANT",
     "USUAL_DELAY",
     "Adoption",
@@ -74,11 +77,13 @@ __all__ = [
     "Item",
     "Missed",
     "Note",
+    "Pause",
     "Reading",
     "Records",
     "RegionView",
     "Rejected",
     "Restart",
+    "Rewind",
     "Rows",
     "Snapshot",
     "State",

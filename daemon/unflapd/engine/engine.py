@@ -20,10 +20,21 @@ from unflapd.engine import commands, migration, stored
 from unflapd.engine.events import Event, Stepped
 from unflapd.engine.feed import INSTANT, Feed
 from unflapd.engine.frame_region import decode_queued
-from unflapd.engine.items import Adoption, Arrival, End, Item, Reading, Snapshot, Target
+from unflapd.engine.items import (
+    Adoption,
+    Arrival,
+    End,
+    Item,
+    Pause,
+    Reading,
+    Rewind,
+    Snapshot,
+    Target,
+)
 from unflapd.engine.output import Output
 from unflapd.engine.registry import NO_SOURCE, Registry
 from unflapd.engine.restoring import Restoration
+from unflapd.engine.rewinding import Rewinding
 from unflapd.engine.routes import Destinations, Link, Route, Router
 from unflapd.engine.saving import save
 from unflapd.engine.stats import Stats
@@ -59,6 +70,7 @@ class Engine:
         self._timers.set(_SWEEP, 0.0)
         self._registry = Registry(config, self.feeds, self._output)
         self._router = Router(self.feeds, config.command_topic)
+        self._rewinding = Rewinding(self._registry.regions, self._output)
         self._destinations: dict[str, Destinations] = {}
         self._targets: dict[Target, Route | None] = {}
         self._removals = 0  # that those two know of
@@ -85,6 +97,8 @@ class Engine:
                 self._restore(item)
             elif type(item) is Adoption:
                 self._adopt(item)
+            elif type(item) is Rewind or type(item) is Pause:
+                self._wind(item)
             elif type(item) is End:
                 self._end(item)
         self._settle()
@@ -176,6 +190,8 @@ class Engine:
         for route in destinations.routes:
             if message.retained and not self._holds_retained(route):
                 continue  # it may be days old
+            if route.feed.source.entity and self._output.stands_still(route.names[0]):
+                continue  # it is for another region of the same entity
             try:
                 parts.append((route, route.feed.reader.read(message.payload)))
             except Exception as error:
@@ -254,6 +270,7 @@ class Engine:
         if not message.payload or (message.retained and destinations.command is not None):
             return
         self._settle()
+        self._rewinding.follow(message.clock)
         try:
             if destinations.command is not None:
                 commands.obey(self._registry.regions, destinations.command, message)
@@ -261,7 +278,8 @@ class Engine:
                 online = says_online(message.payload)
                 for topic in destinations.availability_topics:
                     for region, input in self._registry.devices.hear(topic, online, message):
-                        region.hear_of_device(input, online, message.time, message.clock)
+                        if not self._output.stands_still(region.name):
+                            region.hear_of_device(input, online, message.time, message.clock)
         except Exception as error:
             self._output.reject(message.topic, destinations.command, message.time, error)
             return
@@ -321,6 +339,7 @@ class Engine:
     def _take_time(self, item: Time) -> None:
         output = self._output
         self.clock = item.clock
+        self._rewinding.follow(item.clock)
         events_before = len(output.events)
         if item.clock >= self._timers.due:
             self._run_timers(item.time - item.away - item.step)
@@ -338,13 +357,25 @@ class Engine:
             self._settle()
             output.trace.note(item)
 
+    def _wind(self, item: Rewind | Pause) -> None:
+        self.clock = item.clock
+        self._run_timers(item.time)
+        self._settle()
+        if isinstance(item, Rewind):
+            self.clock = self._rewinding.rewind(item)
+        else:
+            self._rewinding.pause(item)
+        if self._output.trace:
+            self._output.trace.note(item)
+
     def _run_timers(self, time: float) -> None:
         """Do what has come due, in order. It is now `time`, and `self.clock`."""
         clock = self.clock
         sweeps = False
         for due, name in self._timers.expired(clock):
             sweeps |= name == _SWEEP
-            self._update(name, time - (clock - due), due)
+            if not self._output.stands_still(name):
+                self._update(name, time - (clock - due), due)
         if sweeps and self.config.forget_after < math.inf:
             self._sweep(time, clock)
 

@@ -51,6 +51,24 @@ class Adoption(msgspec.Struct, gc=False):
     episode: str | None
 
 
+class Rewind(msgspec.Struct, gc=False):
+    """Set the clock back for these regions alone, until the next `Pause`. See `rewinding`."""
+
+    time: float
+    clock: float
+    regions: tuple[str, ...]
+    seconds: float
+    since: float  # the time to which that takes them
+
+
+class Pause(msgspec.Struct, gc=False):
+    """Until the next of its kind, these regions are those whose time stands still."""
+
+    time: float
+    clock: float
+    regions: tuple[str, ...] = ()
+
+
 class End(msgspec.Struct, gc=False):
     """The recording is over. What is undecided stays so. It must be an engine's last item."""
 
@@ -58,5 +76,5 @@ class End(msgspec.Struct, gc=False):
 
 
 Arrival: TypeAlias = Message | Reading
-Note: TypeAlias = Message | Time | Adoption  # what a trace keeps as it came
-Item: TypeAlias = Message | Reading | Time | Snapshot | Adoption | End
+Note: TypeAlias = Message | Time | Adoption | Rewind | Pause  # what a trace keeps as it came
+Item: TypeAlias = Note | Reading | Snapshot | End

@@ -77,6 +77,18 @@ class Liveness:
         if not self._has_rhythm:
             self.review_at = min(self.review_at, self.first_heard + _PAUSES * self._longest_pause)
 
+    def age(self, seconds: float) -> None:
+        """Put all its moments earlier."""
+        if self.heard is not None:
+            self.heard -= seconds
+        self.first_heard -= seconds
+        self.period_began -= seconds
+        self.review_at -= seconds
+        self.offline_since -= seconds
+        self.dropped_at -= seconds
+        self.missing_since -= seconds
+        self.unconfirmed_at -= seconds
+
     def hear_missing(self, clock: float) -> None:
         self.missing_since = min(self.missing_since, clock)
 

@@ -23,6 +23,14 @@ class Output:
         self.houses: dict[str, dict[str, Any]] = {}  # the rooms of each, by their names
         self.changed: set[str] = set()  # the regions to store, or to delete
         self.turned: dict[str, None] = {}  # topics whose retained value may have been left behind
+        self.rewound: frozenset[str] | None = None  # while the clock is set back: for whom
+        self.paused: frozenset[str] = frozenset()
+
+    def stands_still(self, region: str) -> bool:
+        """Whether the clock is not this region's just now, so that it must be left alone."""
+        if self.rewound is None:
+            return region in self.paused
+        return region not in self.rewound
 
     def reject(self, topic: str, region: str | None, time: float, error: Exception) -> None:
         if not isinstance(error, Refusal):

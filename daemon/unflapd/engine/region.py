@@ -7,7 +7,8 @@ ends its sequence: each end would let a change through for half the price.
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, Generic, TypeVar
+from collections.abc import Sequence
+from typing import Any, Generic, Self, TypeVar
 
 from xxhash import xxh3_64_hexdigest
 
@@ -169,6 +170,18 @@ class Region(ABC, Generic[OwnInput]):
         if self.muted_until is not None:
             self.muted_until += seconds
             self._emit_state()
+
+    def age(self, seconds: float) -> None:
+        """Put its past earlier on the clock. A rewind is no silence of an input on MQTT."""
+        self.output.changed.add(self.name)
+        self.born -= seconds
+        for input in self.inputs:
+            if input.feed.source.entity:
+                input.liveness.age(seconds)
+                input.check_at -= seconds
+
+    def whole_house(self) -> Sequence[Self]:
+        return [self]
 
     def mute(self, until: float | None, time: float, clock: float) -> None:
         self.settle()

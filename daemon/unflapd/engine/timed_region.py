@@ -45,7 +45,7 @@ class TimedRegion(Region[TimedInput]):
         self.held_until = math.inf  # while it is held
         self.still: Rates = (0.0,) * len(self.labels)
         self.level = Level(TimedDecoder.start(len(self.labels), feeds[0].idle))
-        self.ahead = 0.0  # of the engine's clock
+        self.ahead = max(0.0, -clock)  # of the engine's clock, which a rewind may set below 0
         self.backlog_until = -math.inf  # on the engine's clock, which stands still during a backlog
         self.guessed = False  # the change that is on its way has been credited a guess
         self.reported = 0  # readings whose decision has gone out, where the source asks for them
@@ -246,7 +246,9 @@ class TimedRegion(Region[TimedInput]):
             for other in self.inputs:
                 if other is not input and other.health is not LIVE:
                     other.gave_way = True
-        may_be_retained = feed.reports == "changes" and not feed.source.by_label
+        may_be_retained = feed.reports == "changes" and not (
+            feed.source.by_label or feed.source.entity
+        )
         turned_topics = self.output.turned
         if had_reading and may_be_retained and len(turned_topics) < MOST_TURNED:
             turned_topics[topic] = None
@@ -365,7 +367,8 @@ class TimedRegion(Region[TimedInput]):
     def _tell_house(self, time: float, clock: float, dated: float) -> None:
         """A room that is held may have been waiting for this."""
         for room in self.whole_house():
-            if room is not self and room.held_until < math.inf:
+            is_held = room.held_until < math.inf
+            if is_held and room is not self and not self.output.stands_still(room.name):
                 room._update(time, clock, UNMARKED, dated)
 
     @property
@@ -477,6 +480,11 @@ class TimedRegion(Region[TimedInput]):
     def step_time(self, seconds: float) -> None:
         super().step_time(seconds)
         self.level.step_time(seconds)
+
+    def age(self, seconds: float) -> None:
+        super().age(seconds)
+        self.ahead += seconds
+        self.backlog_until -= seconds
 
     def relearn(self, time: float, clock: float) -> None:
         for input in self.inputs:
