@@ -185,6 +185,34 @@ def test_motion_alerts_only_while_nobody_is_home(tmp_path):
     (block,) = [block for block in BLOCKS if "intruder" in block]
     (tmp_path / "unflap.toml").write_text(block)
     traffic = zigbee("Hall motion", "occupancy", spans((100, 190), (90_000, 90_090)))
-    traffic += [(0, "home/presence", "home"), (1000, "home/presence", "not_home")]
+    traffic += [(0, "home/presence", "home"), (120, "home/presence", "not_home")]
     found, refused = play(load_config(tmp_path / "unflap.toml"), traffic, 100_000)
     assert (found, refused) == ({"intruder": [("active", 90_000), ("idle", 90_150)]}, [])
+
+
+def test_an_open_window_alerts_only_while_the_heating_is_on(alerts):
+    traffic = zigbee("Study window", "contact", [(0, True), (100, False), (5000, True)])
+    valve = [(0, "idle"), (1000, "heat"), (2000, "idle"), (2300, "heat")]
+    traffic += zigbee("Study valve", "running_state", valve)
+    found = alerts("heating-the-street", traffic, 6000)
+    assert found == {"heating-the-street": [("active", 1120), ("idle", 5000)]}
+
+
+def test_twelve_hours_without_movement_count_from_the_last_sensor(alerts):
+    traffic = on_off("home/hall/motion", spans((0, 90)))
+    traffic += on_off("home/bed/motion", spans((10 * HOUR, 10 * HOUR + 90)))
+    found = alerts("up-and-about", traffic, 30 * HOUR)
+    assert found == {"up-and-about": [("active", 0), ("idle", 22 * HOUR + 90)]}
+
+
+def test_a_leak_stays_an_alarm_when_its_sensor_falls_silent(alerts):
+    traffic = zigbee("Cellar leak", "water_leak", [(0, False), (20 * HOUR, True)], 20 * HOUR)
+    assert alerts("cellar-leak", traffic, 100 * HOUR) == {"cellar-leak": [("active", 20 * HOUR)]}
+
+
+def test_a_fridge_alerts_on_either_side_of_its_range(alerts):
+    degrees = [(0, 4), (600, 9), (900, 5), (3000, 10), (6000, 4), (9000, 0), (12_000, 3)]
+    assert alerts("fridge-too-warm", zigbee("Fridge", "temperature", degrees), 13_000) == {
+        "fridge-too-warm": [("active", 3900), ("idle", 6000)],
+        "fridge-too-cold": [("active", 9900), ("idle", 12_000)],
+    }

@@ -340,7 +340,8 @@ def check_together(sources: Sequence[Source]) -> None:
             raise InputError(
                 f"no source can start {name!r}: all are conditions or have on_after = 'never'"
             )
-        if len({source.house for source in own if source.house}) > 1:
+        houses = {source.house for source in own if source.house}
+        if len(houses) > 1 and not own[0].naming_levels:
             raise InputError(f"the sources of {name!r} differ in house; a region is in only one")
         has_limit = any(source.hold_for is not None for source in own)
         if has_limit and not any(map(_can_hold, (*own, *patterns))):

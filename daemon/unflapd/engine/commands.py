@@ -34,7 +34,7 @@ def check(regions: Mapping[str, Region[Any]], name: str, payload: bytes) -> Comm
     if command.wrong is True and region.last_alert is None:
         raise Refusal("command", f"{name!r} has had no alert")
     if command.relearn and not any(input.feed.learns for input in region.inputs):
-        raise Refusal("command", f"{name!r} learns nothing; only presence and cycle do")
+        raise Refusal("command", f"{name!r} learns nothing; only presence, cycle and a house do")
     return command
 
 
@@ -54,8 +54,10 @@ def obey(regions: Mapping[str, Region[Any]], name: str, message: Message) -> Non
 def _parse(payload: bytes) -> Command:
     try:
         command = msgspec.json.decode(payload[:_MAX_BYTES], type=Command)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except msgspec.ValidationError as error:
         raise Refusal("command", f"expected {_EXAMPLES}: {str(error)[:80]!r}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        raise Refusal("command", f"a command is JSON, such as {_EXAMPLES}") from None
     if command == Command():
         raise Refusal("command", f"it asks for nothing; expected {_EXAMPLES}")
     return command

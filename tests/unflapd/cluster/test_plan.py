@@ -154,6 +154,14 @@ def test_all_the_inputs_of_a_region_meet_in_one_partition(plan, count):
             assert len(partitioning.of_region(name)) <= 1, sources
 
 
+def test_the_regions_of_a_house_meet_in_one_partition(plan):
+    rooms = source("home/{region}", house="home", **TIMED)
+    door = source("door", region="front-door", house="home", **TIMED)
+    partitioning = plan(rooms + door + JOINING[1]).partitioning
+    for name in ("front-door", "hall", "study", "kitchen"):
+        assert partitioning.of_region(name) == {0}
+
+
 @pytest.mark.parametrize("chosen", [(0, 1, 2), (2, 5), (5, 9), (6, 7, 9)])
 def test_sources_that_join_are_still_spread(plan, chosen):
     assert plan("".join(JOINING[index] for index in chosen)).partitioning.pinned == []

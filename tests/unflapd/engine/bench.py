@@ -15,7 +15,7 @@ EPOCH = 1_800_000_000.0
 def source(**settings):
     for key in settings.keys() & {"stale_after", "absorb_after", "change_over"}:
         settings[key] = Duration.parse(settings[key])
-    for key in settings.keys() & {"on_after", "off_after"}:
+    for key in settings.keys() & {"on_after", "off_after", "hold_for"}:
         settings[key] = Delay.parse(settings[key])
     return Source(**{"model": "score"} | settings)
 

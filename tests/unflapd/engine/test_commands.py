@@ -45,7 +45,7 @@ def test_an_alert_is_disputed_by_its_id_or_as_the_latest():
         ({"wrong": True}, "a", "has had no alert"),
         ({"wrong": "<b>"}, "a", "$.wrong"),
         ({}, "a", "asks for nothing"),
-        (b"\xff", "a", 'expected {"mute"'),
+        (b"\xff", "a", "a command is JSON"),
     ],
 )
 def test_a_bad_command_is_refused_with_its_reason_and_changes_nothing(command, region, cause):

@@ -37,6 +37,7 @@ off_after = "30s"
 """
 CASES = {
     "regions that are apart": (HOUSE, 0),
+    "a house": (HOUSE.replace('off_after = "30s"', 'off_after = "3s"\nhouse = "home"'), 0),
     "a topic for two regions": (HOUSE + HUB.format(name="a") + HUB.format(name="b"), 1),
     "too many regions": ("max_regions = 4\n" + HOUSE, 1),
 }
