@@ -106,6 +106,11 @@ def test_a_machine_that_has_twice_not_dried_is_no_dishwasher(bench):
     assert run(bench, [(2000, 15), (200, 80)], then=0) == [300]
 
 
+def test_what_it_has_learnt_is_kept_when_a_kind_is_set(bench):
+    run(bench, WASHER), run(bench, WASHER)
+    assert run(bench.restart(source(model="cycle", kind="washer")), WASHER) == [150]
+
+
 def test_a_last_drain_is_learnt_the_first_time_that_it_comes(bench):
     run(bench, DISHWASHER[:3]), run(bench, DISHWASHER[:3])
     assert run(bench, DISHWASHER)[0] < 0
