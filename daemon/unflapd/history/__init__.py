@@ -7,5 +7,5 @@ records    events as rows, and back; `packing` does the same for readings
 reading    gives traces back
 labels     what the user has said of the past
 format1    imports what unflap 0.2 wrote
-listing    for `unflap history`
+listing    for `unflap history`, with `inputs` for how each of them stands
 """

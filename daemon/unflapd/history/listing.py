@@ -6,7 +6,17 @@ from datetime import datetime
 from typing import Any
 
 from unflapd.config.duration import say_duration
-from unflapd.engine import Alert, Availability, Event, InputHealth, Missed, Rejected, Restart
+from unflapd.engine import (
+    Alert,
+    Availability,
+    Event,
+    Health,
+    InputHealth,
+    Missed,
+    Rejected,
+    Restart,
+)
+from unflapd.history.inputs import Standing
 from unflapd.history.reading import History
 
 Document = dict[str, Any]
@@ -80,8 +90,8 @@ def _documents(events: Iterable[Event], wrong: Collection[str | None]) -> Iterat
                 yield _happening("online", region, time, reason)
             case InputHealth(region, input, health, time, reason):
                 yield _happening(f"input {health}", region, time, reason) | {"input": input}
-            case Restart(time, reason) if is_news(event):
-                yield _happening("restart", None, time, reason)
+            case Restart(time, reason, away) if is_news(event):
+                yield _happening("restart", None, time, reason) | {"away": away}
 
 
 def _happening(kind: str, region: str | None, time: float, reason: str) -> Document:
@@ -98,11 +108,23 @@ def local_time(time: float) -> str:
     return f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M:%S}"
 
 
+def describe_standing(standing: Standing) -> tuple[str, str, str, str]:
+    """Where, which input, its health and why."""
+    details = [f"last reading {local_time(standing.heard)}"]
+    if standing.health != Health.LIVE and standing.since:
+        why = f"since {local_time(standing.since)}"
+        details.insert(0, f"{why}: {standing.reason}" if standing.reason else why)
+    return standing.region, standing.input, standing.health, "; ".join(details)
+
+
 def describe(happening: Document) -> tuple[str, str, str, str]:
     """When, where, what and why."""
     what = happening.get("state") or happening["kind"]
     subject = happening.get("topic") or happening.get("input")
     why = ": ".join(filter(None, [subject, happening["reason"]]))
+    if happening["kind"] == "restart" and happening["reason"] == "reconnected":
+        what = "broker"
+        why += f" after {say_duration(happening['away'])}"
     if happening.get("count", 1) > 1:
         why += f" ({happening['count']} times)"
     if marks := [mark for mark in ("muted", "wrong") if happening.get(mark)]:

@@ -123,6 +123,21 @@ class History:
                 trace.series[channel] += rows[-row_type(channel.width).itemsize :]
         return trace
 
+    def last_heard(self, region: str | None) -> dict[Channel, float]:
+        """The time of each input's last reading."""
+        trace = Trace()
+        last = "SELECT content FROM blocks WHERE channel = ? ORDER BY key DESC LIMIT 1"
+        for id, channel in self.channels(region).items():
+            if channel.kind != "level" and (row := self._execute(last, (id,)).fetchone()):
+                with self._skipping_damage():
+                    rows = packing.unpack(channel, row[0])
+                    trace.series[channel] += rows[-row_type(channel.width).itemsize :]
+        for part in self.parts:
+            if part.is_open:
+                trace.extend(self.trace(part, region))
+        inputs = (channel for channel in trace.series if channel.kind != "level")
+        return {channel: trace.rows(channel)["time"].item(-1) for channel in inputs}
+
     def channels(self, region: str | None) -> dict[int, Channel]:
         if region is not None:
             rows = self._execute("SELECT * FROM channels WHERE region = ?", (region,))
@@ -220,6 +235,13 @@ class History:
             )
             events += self._select(f"key IN ({lasts})", *values)
         return events
+
+    def last_changes(self, region: str | None) -> Iterator[Event]:
+        """Of each region's state, of its availability, and of each of its inputs' health."""
+        kinds = "kind IN ('alert', 'state', 'online', 'offline', 'input')"
+        alike = "region, subject, kind IN ('alert', 'state')"
+        lasts = f"SELECT max(key) FROM events WHERE {kinds} AND (?1 IS NULL OR region = ?1)"
+        return self._select(f"key IN ({lasts} GROUP BY {alike})", region)
 
     def next_alert(self, after: Part, region: str) -> list[Event]:
         """The first after that part, which may be dated back into it."""

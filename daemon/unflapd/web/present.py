@@ -105,7 +105,7 @@ class Present:
         pictured = next(framed, None)
         return _summary(region) | {
             "now": now,
-            "reason": region.reason,
+            "because": region.explain(now, clock),
             "readings": region.frames,
             "models": list(dict.fromkeys(_model(input) for input in inputs)),
             "learns": any(input.feed.learns for input in inputs),

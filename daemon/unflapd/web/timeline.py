@@ -42,6 +42,8 @@ _LONGEST_RISE = 10_000  # frames of a near miss
 
 
 class _Input(NamedTuple):
+    name: str  # of its lane
+    input_name: str  # as the engine's events have it
     channel: Channel
     feed: Feed | None  # None if its source has left the config
     line: Line
@@ -56,7 +58,7 @@ class Drawing:
         self._view = view
         self._sources = Sources(feeds)
         self._own = own
-        self._inputs: dict[tuple[str, str], _Input] = {}
+        self._inputs: dict[str, _Input] = {}  # by the name of the lane
         self._switches: set[str] = set()  # inputs that send words for on and off
         self._level: Line | None = None
         self._last_level: Rows | None = None  # is drawn once the next row says where it ends
@@ -86,7 +88,7 @@ class Drawing:
             return
         input = self._input(channel)
         if (rows["flags"] & Flag.ON_OFF).any():
-            self._switches.add(channel.input_name)
+            self._switches.add(input.name)
         input.line.add(series.reading_points(channel, rows))
         if not channel.timed and len(channel.labels) == 2:
             self._add_frame_levels(input, rows[~np.isnan(rows["level"])])
@@ -189,30 +191,34 @@ class Drawing:
     # Inputs.
 
     def _input(self, channel: Channel) -> _Input:
-        key = channel.topic, channel.selector
-        input = self._inputs.get(key)
-        if input and input.channel == channel:
-            return input
+        feed = self._sources.find(channel)
+        # Each label's topic has a lane of its own. Other topics of one input share one.
+        input_name = channel.input_name
+        if feed:
+            input_name = feed.input_name(feed.source.input_topic(channel.topic))
+        name = channel.input_name if feed and feed.source.by_label else input_name
+        input = self._inputs.get(name)
         line = Line(self._view.edges)
         if input and (input.channel.kind, input.channel.width) == (channel.kind, channel.width):
             line = input.line  # its model may have changed, but not what a point means
-        self._inputs[key] = _Input(channel, self._sources.find(channel) or self._own, line)
-        return self._inputs[key]
+        self._inputs[name] = _Input(name, input_name, channel, feed or self._own, line)
+        return self._inputs[name]
 
     def _input_document(self, input: _Input, now: float) -> Document:
         """Its threshold is today's."""
-        channel, feed, line = input
+        name, input_name, channel, feed, line = input
         kind: str = "label" if channel.kind == "evidence" and channel.width > 2 else channel.kind
-        if kind == "number" and channel.input_name in self._switches:
+        if kind == "number" and name in self._switches:
             kind = "on_off"
         threshold = 0.0 if kind == "evidence" else None
         # With `change_over`, the threshold is for the rise and not for the reading.
         if kind == "number" and feed and feed.is_score and not feed.source.change_over:
             threshold = feed.weighing.threshold
-        silences = self._silences.get(channel.input_name)
+        silences = self._silences.get(input_name)
         return line.document() | {
-            "name": channel.input_name,
+            "name": name,
             "source": feed and feed.index,
+            "role": feed and feed.source.role,
             "kind": kind,
             "unit": feed.unit if feed and kind == "number" else "",
             "threshold": threshold,

@@ -1,10 +1,13 @@
 import shutil
+import time
 
 import pytest
 
 from tests.brokers import require
 from tests.ports import free_port
+from tests.unflapd.history.house import WASHER
 from unflapd.config import load_config
+from unflapd.tools.demo.devices import Sent
 from unflapd.tools.demo.live import leave_past
 
 QUIET = [
@@ -31,6 +34,16 @@ def site(broker, daemons):
         return await daemon.start(), f"http://{address}/"
 
     return start
+
+
+@pytest.fixture
+async def washer(site):
+    """Five hours ago, a blip of 25 s. Then a wash of 72 minutes, with a pause of four."""
+    began = int(time.time()) - 6 * 3600
+    watts = {0: 1, 3600: 80, 3625: 1, 7200: 2000, 9000: 2, 9240: 400, 11520: 1, 21500: 1.5}
+    past = [Sent(began + second, "plug", value) for second, value in watts.items()]
+    daemon, url = await site(WASHER, past)
+    return daemon, f"{url}#region=washer&span=21600", began
 
 
 @pytest.fixture

@@ -1,6 +1,11 @@
 """What a person does with the viewer, and sees in it."""
 
+import re
+from datetime import UTC, datetime
+
 import pytest
+
+from unflapd.history.reading import History
 
 DESKTOP, PHONE = 1280, 360
 WIDTHS = pytest.mark.parametrize("width", [DESKTOP, pytest.param(PHONE, marks=pytest.mark.slow)])
@@ -12,6 +17,21 @@ PAINTED = """(canvas, colour) => {
     const wanted = getComputedStyle(canvas).getPropertyValue(colour);
     return [...row.keys()].filter((at) => at % 4 === 0 && hex(at) === wanted).length / (row.length / 4);
 }"""  # noqa: E501
+
+
+def shown(time):
+    """A moment as the page writes it."""
+    moment = datetime.fromtimestamp(time, UTC)
+    return re.compile(rf"{moment.day} {moment:%b}\w?, {moment:%H:%M:%S}")
+
+
+def labels(daemon):
+    with History(daemon.state / "history" / "history.db") as history:
+        return [(label.kind, label.start, label.end) for label in history.labels()]
+
+
+def fact(page, term):
+    return page.locator("#facts div", has=page.get_by_text(term, exact=True)).locator("dd")
 
 
 def press(page, name):

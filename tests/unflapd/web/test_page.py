@@ -5,7 +5,7 @@ import re
 import signal
 import sys
 import time
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import pairwise, takewhile
 from subprocess import PIPE
 
@@ -19,37 +19,27 @@ from tests.live import PATIENCE
 from tests.ports import free_port
 from tests.unflapd.cluster.servers import Cluster
 from tests.unflapd.history.house import WASHER
-from tests.unflapd.web.looking import PAINTED, PHONE, SIDEWAYS, WIDTHS, lane, point, press, tab_to
+from tests.unflapd.web.looking import (
+    PAINTED,
+    PHONE,
+    SIDEWAYS,
+    WIDTHS,
+    labels,
+    lane,
+    point,
+    press,
+    shown,
+    tab_to,
+)
 from tests.unflapd.web.served import serving
 from unflapd.config import load_config
 from unflapd.engine import Alert, Engine
-from unflapd.history.reading import History
 from unflapd.tools.demo import devices, live
 from unflapd.tools.demo.devices import Sent
 
 TAG = '<img src=x onerror="alert(1)">&amp;'
 LEARNING = 16  # frames
 SCORES = '[[source]]\nmodel = "score"\n'
-
-
-@pytest.fixture
-async def washer(site):
-    """Five hours ago, a blip of 25 s. Then a wash of 72 minutes, with a pause of four."""
-    began = int(time.time()) - 6 * 3600
-    watts = {0: 1, 3600: 80, 3625: 1, 7200: 2000, 9000: 2, 9240: 400, 11520: 1, 21500: 1.5}
-    past = [Sent(began + second, "plug", value) for second, value in watts.items()]
-    daemon, url = await site(WASHER, past)
-    return daemon, f"{url}#region=washer&span=21600", began
-
-
-def shown(time):
-    moment = datetime.fromtimestamp(time, UTC)
-    return re.compile(rf"{moment.day} {moment:%b}\w?, {moment:%H:%M:%S}")
-
-
-def labels(daemon):
-    with History(daemon.state / "history" / "history.db") as history:
-        return [(label.kind, label.start, label.end) for label in history.labels()]
 
 
 @WIDTHS
@@ -249,9 +239,9 @@ async def test_an_input_that_is_silent_or_lost_among_several_is_shown(site, brow
     await expect(page.locator(".lane", has_text="leak/")).to_have_count(3)
     for share, silent, lost in ((0.5, False, False), (0.93, True, False), (0.99, True, True)):
         await page.mouse.move(*await point(page, share))
-        for name, shown in (("live", False), ("silent", silent), ("lost", lost)):
+        for name, is_said in (("live", False), ("silent", silent), ("lost", lost)):
             value = await lane(page, f"leak/{name}").locator(".value").text_content()
-            assert (name in value) is shown, (share, name, value)
+            assert (name in value) is is_said, (share, name, value)
 
 
 @pytest.mark.slow

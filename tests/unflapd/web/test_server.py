@@ -23,7 +23,7 @@ from unflapd.web import present
 TOKEN = "correct-horse-battery"
 MUTE = {"region": "hall", "command": {"mute": "1h"}}
 PATHS = {"": None, "api/overview": None, "metrics": None, "api/command": MUTE}
-ACTIONS = ("command", "wrong", "missed", "unmark", "what-if")
+ACTIONS = ("command", "wrong", "missed", "unmark", "what-if", "apply", "undo", "reload")
 DOCS = Path(__file__).parents[3] / "docs" / "monitoring.md"
 
 

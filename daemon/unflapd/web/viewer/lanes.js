@@ -100,6 +100,7 @@ function inputLane(input, doc, trial) {
     lane.note = `on ${input.invert ? "under" : "above"} ${quantity(threshold, unit)}`;
     if (input.hysteresis) lane.note += ` ± ${input.hysteresis}`;
   }
+  if (input.role) lane.note = [input.role, lane.note].filter(Boolean).join(", ");
   if (!plain) lane.height = clamp(200 / doc.inputs.length, 48, 120);
   lane.draw = (paint) => {
     const { active, soft, focus, text } = paint.colours;

@@ -302,7 +302,7 @@ function showRegion(region) {
       online ? "Since" : "Offline since",
       since === null ? "–" : `${dateAndTime(since)} (${roughly(live.now - since)})`,
     ),
-    online && region.reason && fact("Because", region.reason),
+    region.because && fact("Because", region.because),
     !online && state && fact("Last state", state),
     region.models.length && fact("Model", region.models.join(", ")),
     pace && fact("Readings", pace),
