@@ -16,7 +16,7 @@ import msgspec
 from unflap import InputError
 from unflapd.limits import MAX_PAYLOAD_BYTES
 from unflapd.messages import Message, Time
-from unflapd.recordings.files import error_at
+from unflapd.recordings.files import error_at, open_bytes
 
 FORMAT = "unflap-capture"
 VERSION = 1
@@ -52,7 +52,7 @@ def parse_lines(texts: list[str]) -> list[_Line] | None:
 
 
 def starts_capture(path: Path) -> bool:
-    with path.open("rb") as file:
+    with open_bytes(path) as file:
         return FORMAT.encode() in file.read(40)
 
 

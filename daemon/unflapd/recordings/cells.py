@@ -31,6 +31,7 @@ _WRITTEN = {
     )
     for mark, group in (".,", ",.")
 }
+UNDEFINED = "undefined"  # as Grafana writes an empty cell
 FIRST_LABELS = ("idle", "active")
 _UNSAFE = ("Cc", "Cs", "Zl", "Zp")  # control characters and line breaks
 MAX_LABELS = 1000
@@ -61,13 +62,19 @@ def kind_of(cell: str) -> Kind:
         return Kind.NUMBER
     if cell in SWITCHES:
         return Kind.FLAG
-    if cell in MISSING:
+    if cell in MISSING or cell == UNDEFINED:
         return Kind.NUMBER if cell == "nan" else Kind.EMPTY
     if _LIST.match(cell):
         return Kind.LIST
     if is_time(cell.removeprefix("+")):
         return Kind.TIME
     return Kind.NUMBER if _NUMERIC.fullmatch(cell) else Kind.TEXT
+
+
+def is_bare_number(cell: str) -> bool:
+    """In any convention, but with no unit. A version such as 2027.1.3 is none."""
+    text = plain(cell).replace(_MINUS, "-")
+    return text == "nan" or any(written.fullmatch(text) for written in _WRITTEN.values())
 
 
 class Numbers:
@@ -96,7 +103,7 @@ class Numbers:
 
     def read(self, cell: str) -> float:
         text = plain(cell).replace(_MINUS, "-")
-        if text in MISSING:
+        if text in MISSING or text == UNDEFINED:
             return math.nan
         if text in SWITCHES:
             return SWITCHES[text]

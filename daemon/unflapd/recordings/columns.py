@@ -9,6 +9,7 @@ from unflap import InputError
 
 LABEL_NAMES = ("label", "labels", "truth")
 REGION_NAMES = ("region", "entity_id")
+SENDER_NAMES = ("sensor", "sensor_id", "device", "device_id", "camera", "topic", "series")
 OBSERVATION_NAMES = ("pixels", "score", "values")
 # A detector writes what it saw beside how sure it is. Its `label` is then a class, not the truth.
 CONFIDENCE_NAMES = ("confidence", "conf", "probability", "prob")
@@ -64,6 +65,12 @@ def select(names: Sequence[str], wanted: Sequence[str]) -> list[int]:
     return places
 
 
+def filling(names: Sequence[str], levels: Sequence[str]) -> list[int]:
+    """The places of the columns for named levels such as `{camera}`. Empty unless all are there."""
+    places = [named(names, [fold(level.strip("{}"))]) for level in levels]
+    return [] if None in places else [at for at in places if at is not None]
+
+
 def families(names: Sequence[str], among: Sequence[int]) -> list[list[int]]:
     """The sets of columns whose names differ only in their numbers, such as P000 to P767."""
     groups = defaultdict(list)
@@ -78,8 +85,8 @@ def families(names: Sequence[str], among: Sequence[int]) -> list[list[int]]:
     return found
 
 
-def listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str], most: int = 12) -> str:
     shown = [name[:40] for name in names]
-    if len(shown) > 12:
+    if len(shown) > most:
         return f"{', '.join(shown[:4])} … {', '.join(shown[-2:])} ({len(shown)} in all)"
     return ", ".join(shown)

@@ -1,16 +1,21 @@
 """What the readers of all formats share: the state of one file, its lines, and located errors."""
 
+import gzip
+import io
+import os
 import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from pathlib import Path
+from typing import BinaryIO, cast
 
 import numpy as np
 
 from unflap import InputError
 from unflap.arrays import Ints
-from unflapd.config.topics import check_name
+from unflapd.config.topics import check_name, fill, named_levels
 from unflapd.limits import MAX_NAME_BYTES, MAX_PAYLOAD_BYTES
 from unflapd.payloads import Reader
 from unflapd.recordings.cells import FIRST_LABELS, MAX_LABELS, label_index, same_name
@@ -38,26 +43,41 @@ class RecordingFile:
         self.labels = list(FIRST_LABELS)
         self.columns: tuple[str, ...] | None = None
         self.notes: list[str] = []
+        self.time_advice: str | None = None  # what to pass, if a column may hold the times
         self._spellings: dict[str, str] = {}
-        self.region_named = cache(self._first_spelling)
+        self.place = cache(self._place)
         self.label = lru_cache(4 * MAX_LABELS)(lambda written: label_index(written, self.labels))
 
     @property
     def region(self) -> str:
         """The name of the region in a file that names none."""
-        stem = "".join(c if c.isprintable() else "_" for c in self.path.resolve().stem)
+        stem = unpacked(self.path.resolve()).stem
+        stem = "".join(c if c.isprintable() else "_" for c in stem)
         room = MAX_NAME_BYTES - len("-1000000")  # an array's sequences are numbered
-        return re.sub("[/+#]", "_", stem).encode()[:room].decode(errors="ignore") or "recording"
+        return as_level(stem).encode()[:room].decode(errors="ignore") or "recording"
 
-    def _first_spelling(self, written: str) -> str:
+    def _region_named(self, written: str) -> str:
         """`Shed` and `shed ` are one region, named as it was first written."""
         if not (name := written.strip()):
             raise InputError("the row names no region")
-        check_name(name)
-        first = self._spellings.setdefault(same_name(name), name)
+        level = as_level(name)
+        check_name(level)
+        first = self._spellings.setdefault(same_name(level), name)
+        if same_name(first) != same_name(name):
+            raise InputError(f"{first!r} and {name!r} would both be the region {level!r}")
         if first != name:
             self.note(f"took the regions {first!r} and {name!r} to be the same")
-        return first
+        return as_level(first)
+
+    def _place(self, names: tuple[str, ...], topic: str | None) -> str:
+        """Where a row belongs: the `topic` with `names` as its named levels, or else a region."""
+        if topic is None:
+            parts = [name for name in names if name.strip()] or [""]
+            region = "-".join(map(self._region_named, parts))
+            check_name(region)
+            return region
+        levels = map(self._region_named, names)
+        return fill(topic, dict(zip(named_levels(topic), levels, strict=True)))
 
     def lines(self) -> Iterator[str]:
         return read_lines(self.path, self.selection.encoding, self.note, self.progress)
@@ -68,6 +88,26 @@ class RecordingFile:
     def note(self, text: str) -> None:
         if text not in self.notes and len(self.notes) < MAX_NOTES:
             self.notes.append(text)
+
+
+def as_level(name: str) -> str:
+    """A region's name becomes a level of a topic, which cannot hold these."""
+    return re.sub("[/+#]", "_", name)
+
+
+def unpacked(path: Path) -> Path:
+    """The name that the file has without its compression."""
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    opener = open if unpacked(path) == path else gzip.open
+    try:
+        with opener(path, "rb") as file:
+            yield cast(BinaryIO, file)
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise error_at(path, None, f"it cannot be unpacked ({error})") from None
 
 
 class LocatedError(InputError):
@@ -94,20 +134,22 @@ def read_lines(
     note: Callable[[str], None],
     progress: Callable[[float], None] | None = None,
 ) -> Iterator[str]:
-    size, read, reported = path.stat().st_size, 0, 0
+    size = path.stat().st_size
+    unreported = 0
     not_text = f"this is not {encoding or 'UTF-8'} text"
     advice = "save it as UTF-8, or name its encoding with --encoding, such as cp1252 or utf-16"
     try:
-        with path.open(encoding=encoding or "utf-8") as file:
+        with open_bytes(path) as data, io.TextIOWrapper(data, encoding or "utf-8") as file:
             for number, line in enumerate(iter(partial(file.readline, MAX_LINE), ""), 1):
                 if number == 1 and "\0" in line:
                     raise error_at(path, None, f"{not_text} (it holds zero bytes); {advice}")
                 if len(line) == MAX_LINE:
                     raise error_at(path, number, f"longer than {MAX_LINE // 2**20} MB")
-                read += len(line)
-                if progress and read - reported > _REPORT_EVERY:
-                    progress(read / max(size, read))
-                    reported = read
+                unreported += len(line)
+                if progress and unreported > _REPORT_EVERY:
+                    position = os.lseek(data.fileno(), 0, os.SEEK_CUR)  # in the packed bytes
+                    progress(position / max(size, position))
+                    unreported = 0
                 # Files that were joined each bring their byte-order mark.
                 yield line.removeprefix("\ufeff")
     except UnicodeDecodeError as error:

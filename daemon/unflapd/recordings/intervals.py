@@ -1,6 +1,8 @@
 """Labels given afterwards, as a table of time spans."""
 
 import re
+from collections.abc import Collection, Sequence
+from datetime import tzinfo
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -8,11 +10,13 @@ import numpy as np
 
 from unflap import InputError
 from unflap.arrays import Floats, Ints
+from unflapd.config import Source, topics
 from unflapd.config.duration import Duration
 from unflapd.recordings import columns, times
 from unflapd.recordings.cells import FIRST_LABELS, VALUES, Kind, kind_of, label_index, same_name
-from unflapd.recordings.files import blaming, error_at
+from unflapd.recordings.files import as_level, blaming, error_at
 from unflapd.recordings.sheet import Sheet
+from unflapd.recordings.time_columns import zone_of
 
 _STARTS = {"start", "begin", "from", "onset"}
 _ENDS = {"end", "stop", "to", "until"}
@@ -48,10 +52,10 @@ class Intervals:
         self._used: set[int] = set()
 
     @classmethod
-    def read(cls, path: Path, encoding: str | None = None) -> Self:
+    def read(cls, path: Path, encoding: str | None = None, sources: Sequence[Source] = ()) -> Self:
         notes: list[str] = []
         with blaming(path):
-            return cls(path, _read_spans(Sheet(path, encoding, notes.append)), notes)
+            return cls(path, _read_spans(Sheet(path, encoding, notes.append), sources), notes)
 
     def labels(self, region: str, times: Floats, names: list[str], origin: float) -> Ints:
         """Places in `names`, which gains new labels. `origin` is the recording's first time."""
@@ -90,8 +94,10 @@ class Intervals:
         return edges, owners
 
 
-def _read_spans(sheet: Sheet) -> list[Span]:
-    start, end, label, region = _find_columns(sheet)
+def _read_spans(sheet: Sheet, sources: Sequence[Source]) -> list[Span]:
+    template, levels = _find_region(sheet, sources)
+    start, end, label = _find_columns(sheet, levels.values())
+    zone = zone_of(sheet, [start, end])
     rows = list(sheet.rows())
     for (number, cells), fault in sheet.footer:
         # Spans are few and typed by hand, so an odd last one is a slip, not a logger's footer.
@@ -103,27 +109,38 @@ def _read_spans(sheet: Sheet) -> list[Span]:
     spans = []
     for number, cells in rows:
         with blaming(sheet.path, number):
-            first, last = (_moment(cells[at].strip(), sheet, day_first) for at in (start, end))
+            first = _moment(cells[start].strip(), sheet, day_first, zone)
+            last = _moment(cells[end].strip(), sheet, day_first, zone)
             if first.relative == last.relative and last.seconds < first.seconds:
                 raise InputError("the span ends before it starts")
-            name = FIRST_LABELS[1] if label is None else cells[label].strip()
+            name = ("" if label is None else cells[label].strip()) or FIRST_LABELS[1]
             label_index(name, list(FIRST_LABELS))
-            spans.append(
-                Span(
-                    number,
-                    first,
-                    last,
-                    name,
-                    "" if region is None else same_name(cells[region].strip()),
-                )
-            )
+            named = {level: as_level(cells[at].strip()) for level, at in levels.items()}
+            region = topics.fill(template, named) if any(named.values()) else ""
+            spans.append(Span(number, first, last, name, same_name(region)))
     return spans
 
 
-def _find_columns(sheet: Sheet) -> tuple[int, int, int | None, int | None]:
+def _find_region(sheet: Sheet, sources: Sequence[Source]) -> tuple[str, dict[str, int]]:
+    """A template for the region's name, and the column for each of its levels."""
+    region = columns.named(sheet.names, columns.REGION_NAMES)
+    if not sheet.headed and len(sheet.names) == 4:
+        region = 3
+    if region is not None:
+        return topics.REGION, {topics.REGION: region}
+    for source in sources:
+        if places := columns.filling(sheet.names, source.naming_levels):
+            return source.template, dict(zip(source.naming_levels, places, strict=True))
+    # As a table's regions are named.
+    parts = columns.named(sheet.names, columns.SENDER_NAMES), columns.named(sheet.names, ["zone"])
+    levels = {f"{{{at}}}": at for at in parts if at is not None}
+    return "-".join(levels), levels
+
+
+def _find_columns(sheet: Sheet, region: Collection[int]) -> tuple[int, int, int | None]:
     names = sheet.names
     if not sheet.headed and 2 <= len(names) <= 4:
-        return 0, 1, 2 if len(names) > 2 else None, 3 if len(names) > 3 else None
+        return 0, 1, 2 if len(names) > 2 else None
     starts, ends = (
         [at for at, n in enumerate(names) if columns.words(n) & w] for w in (_STARTS, _ENDS)
     )
@@ -136,14 +153,16 @@ def _find_columns(sheet: Sheet) -> tuple[int, int, int | None, int | None]:
             raise InputError(
                 f"column {names[at]}: give seconds, or put the unit in each cell (90s, 5m)"
             )
-    label, region = columns.named(names, _LABELS), columns.named(names, columns.REGION_NAMES)
+    label = columns.named(names, _LABELS)
+    if label in region:
+        label = None
     for at, kind in enumerate(sheet.kinds):
-        if kind is not Kind.EMPTY and at not in (*starts, *ends, label, region):
+        if kind is not Kind.EMPTY and at not in (*starts, *ends, label, *region):
             sheet.note(f"ignored column {names[at] or at + 1}, which is not named label or region")
-    return starts[0], ends[0], label, region
+    return starts[0], ends[0], label
 
 
-def _moment(text: str, sheet: Sheet, day_first: bool | None) -> Moment:
+def _moment(text: str, sheet: Sheet, day_first: bool | None, zone: tzinfo | None) -> Moment:
     if offset := _OFFSET.fullmatch(text):
         return Moment(3600 * int(offset[1] or 0) + 60 * int(offset[2]) + float(offset[3]), True)
     if times.is_time(text):
@@ -153,7 +172,7 @@ def _moment(text: str, sheet: Sheet, day_first: bool | None) -> Moment:
             )
         if day_first is None and times.is_ambiguous(text):
             raise InputError(f"{text} could be day/month or month/day; write it like 2024-01-31")
-        return Moment(times.epoch(text, day_first is not False), False)
+        return Moment(times.epoch(text, day_first is not False, zone), False)
     if re.fullmatch(r"\+?\d[\d.]* ?[a-z]{1,3}", text.lower()):
         zero = not re.search("[1-9]", text)
         return Moment(0.0 if zero else Duration.parse(text.lstrip("+")), True)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from unflap.arrays import Floats, Ints, Shape, describe_shape
+from unflapd.config import Source
+from unflapd.config.topics import REGION, named_levels
 from unflapd.messages import Frames, Message, Refusal, Time
 from unflapd.payloads.batches import join
 
@@ -22,6 +24,11 @@ class Selection(NamedTuple):
     encoding: str | None = None  # of a text file; UTF-8 by default
     by: tuple[str, ...] | None = None  # the columns that make a region's name
     time: str | None = None  # a column, perhaps with its unit: `uptime:ms`
+    topic: str | None = None  # columns that are named like its levels fill them
+
+    def for_source(self, source: Source) -> "Selection":
+        is_plain = named_levels(source.topic) == [REGION] and source.region is None
+        return self._replace(topic=None if is_plain else source.topic)
 
 
 class Chunk(NamedTuple):
@@ -31,6 +38,7 @@ class Chunk(NamedTuple):
     frames: Frames
     labels: Ints | None = None  # places in `Recording.labels`; negative where unlabelled
     times: Floats | None = None  # seconds since the epoch; they may repeat or step back
+    is_topic: bool = False  # `region` is a topic, of which the source makes the region's name
 
 
 Item = Chunk | Message | Time

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from unflap import InputError
+from unflapd.config.topics import named_levels
 from unflapd.messages import Frames, Message, Refusal
 from unflapd.payloads import documents
 from unflapd.payloads.reader import OBSERVATION_KEYS, parse
@@ -19,15 +20,17 @@ from unflapd.recordings.cells import is_class
 from unflapd.recordings.files import RecordingFile, error_at
 from unflapd.recordings.items import Gatherer, Item
 from unflapd.recordings.logs import is_message, read_json_log
+from unflapd.recordings.time_columns import split_unit
 
 _LINES_AT_ONCE = 32  # each may be megabytes long
-_TIME_KEYS = ("ts", "timestamp", "time", "datetime", "date")
+_TIME_KEYS = ("ts", "timestamp", "time", "datetime", "date", "last_changed", "created_at")
 
 
 class _Keys(NamedTuple):
     """How a line spells the keys that matter."""
 
-    region: str | None
+    region: tuple[str, ...]
+    topic: str | None  # whose named levels those fill
     label: str | None
     time: str | None
     is_detection: bool  # its label may be a detector's class
@@ -88,25 +91,35 @@ class _Lines:
         self._recording = recording
         self._keys = lru_cache(64)(self._find_keys)
         self._labelled = False
+        self._time_key, self._time_unit = split_unit(recording.selection.time or "")
 
     def read(self, parsed: Iterator[tuple[int, Any]]) -> Iterator[Item]:
         recording, gatherer = self._recording, Gatherer()
         unnamed = recording.region
+        topics: set[str] = set()
+
+        def chunks() -> Iterator[Item]:
+            for chunk in gatherer.take():
+                yield chunk._replace(is_topic=chunk.region in topics)
+
         for number, document in parsed:
             try:
                 line = document if isinstance(document, dict) else {}
                 keys = self._keys(tuple(line))
                 frames = self._frames(document)
-                names = [line.get(keys.region)]
+                names = [line[key] for key in keys.region]
                 if keys.is_detection and is_class(str(line[keys.label])):
                     names.append(line[keys.label])
                     recording.note(f"took {keys.label} for the detector's class: a region for each")
                     keys = keys._replace(label=None)
                 if any(isinstance(name, list | dict) for name in names):
                     raise InputError("region must be a name")
-                region = "-".join(str(name).strip() for name in names if name not in (None, ""))
+                written = tuple("" if name is None else str(name).strip() for name in names)
+                place = recording.place(written, keys.topic) if any(written) else unnamed
+                if keys.topic and any(written):
+                    topics.add(place)
                 gatherer.add(
-                    recording.region_named(region) if region else unnamed,
+                    place,
                     frames,
                     self._labels(line, keys, len(frames.values)),
                     self._time(line[keys.time], keys.time) if keys.time else math.nan,
@@ -114,8 +127,8 @@ class _Lines:
             except InputError as error:
                 raise error_at(recording.path, number, error) from None
             if gatherer.full:
-                yield from gatherer.take()
-        yield from gatherer.take()
+                yield from chunks()
+        yield from chunks()
         if recording.selection.label and not self._labelled:
             raise InputError(f"no line has the key {recording.selection.label!r}")
 
@@ -133,11 +146,31 @@ class _Lines:
             except InputError:
                 # They may be paths into the line, or a model's names for a plain `values`.
                 values = () if key((*columns.OBSERVATION_NAMES, "data", "frames")) else wanted
+        region, topic = self._region_keys(names)
         found = key((columns.fold(label),) if label else columns.LABEL_NAMES)
+        if found in region:
+            found = None
         if found in values:
             raise InputError(f"{found} holds the labels; leave it out of --columns")
-        is_detection = bool(found and not label and key(columns.CONFIDENCE_NAMES))
-        return _Keys(key(columns.REGION_NAMES), found, key(_TIME_KEYS), is_detection, values)
+        is_detection = bool(found and not (label or topic) and key(columns.CONFIDENCE_NAMES))
+        time = key((columns.fold(self._time_key),) if self._time_key else _TIME_KEYS)
+        return _Keys(region, topic, found, time, is_detection, values)
+
+    def _region_keys(self, names: tuple[str, ...]) -> tuple[tuple[str, ...], str | None]:
+        selection = self._recording.selection
+        if not names:
+            return (), None
+        if selection.by is not None:
+            return tuple(names[columns.find(names, name)] for name in selection.by), None
+        region = columns.named(names, columns.REGION_NAMES)
+        levels = columns.filling(names, named_levels(selection.topic or ""))
+        if levels and region in (None, *levels):
+            return tuple(names[at] for at in levels), selection.topic
+        if region is not None:
+            return (names[region],), None
+        if (sender := columns.named(names, columns.SENDER_NAMES)) is not None:
+            self._recording.note(f"took all lines for one region; --by {names[sender]} parts them")
+        return (), None
 
     def picked(self, document: Any) -> Any:
         """The document with the selected keys as its observation, if it has them all."""
@@ -184,13 +217,17 @@ class _Lines:
     def _time(self, written: Any, key: str) -> float:
         with suppress(ValueError, TypeError, OverflowError):
             count = float(written)
-            if key == "ts" or count >= times.FIRST_EPOCH:
+            if self._time_unit:
+                return count * self._time_unit
+            if key == "ts" or self._time_key or count >= times.FIRST_EPOCH:
                 return times.from_count(count)
         if isinstance(written, str) and not times.is_ambiguous(written):
             with suppress(InputError):
                 return times.epoch(written, times.day_comes_first([written]) is not False)
         if written is not None:
-            self._recording.note(
-                f"ignored times in {key} that are neither ISO dates nor epoch seconds"
+            self._recording.time_advice = (
+                f"ignored times in {key} that are neither ISO dates nor counts since 1970; "
+                f"give --time {key} for seconds, or --time {key}:ms"
             )
+            self._recording.note(self._recording.time_advice)
         return math.nan

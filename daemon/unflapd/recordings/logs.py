@@ -1,19 +1,20 @@
-"""Other tools' logs of MQTT traffic, read as messages: `mosquitto_sub` and zigbee2mqtt.
+"""Other tools' logs of MQTT traffic, read as messages: `mosquitto_sub`, zigbee2mqtt and Tasmota.
 
 shed/motion ON
 2027-01-04T09:00:00+0100 zigbee2mqtt/Living room {"occupancy":true}
 {"tst":"2027-01-04T09:00:00.000000+0100","topic":"shed/motion","qos":0,"retain":0,"payload":"ON"}
 [2027-01-04 09:00:00] info: z2m:mqtt: MQTT publish: topic 'zigbee2mqtt/hall', payload '{"a":1}'
+09:00:00.101 MQT: tele/plug/SENSOR = {"Time":"2027-01-04T09:00:00","ENERGY":{"Power":0}}
 
 The first two forms do not mark where a topic ends, and topics may hold spaces. `_split` says how
 they are told apart.
 """
 
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -29,6 +30,8 @@ from unflapd.recordings.items import Item
 
 UNTIMED_STEP = 1.0  # seconds between a topic's messages, in a log without times
 _JITTER = 1.0
+_FIRST_ENTRIES = 20  # a device that has just started logs some without a time
+_MOST_SET_BACK = 2 * 3600  # a time of day that goes back further is on the next day
 
 _STAMP = (
     r"\d{10,19}(?:\.\d+)?"
@@ -37,6 +40,8 @@ _STAMP = (
 )
 _LINE = re.compile(rf"(?:\[?({_STAMP})\]?:?[ \t]+(?:[-:|] )?)?([^\s,;\"\[{{]+)([ \t].*)?")
 _PUBLISH = "MQTT publish: topic '"
+_TASMOTA = re.compile(rf"\s*(?:({_STAMP})\S* )?(?:MQT|RSL): (\S.{{0,200}}?) = (.*)")
+_TASMOTA_DATE = re.compile(r'"Time":"(2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d)')
 _CHATTER = re.compile(r"#|Client \S+ (sending|received) |Subscribed \(mid")
 _YEARLESS = re.compile(r"([A-Z][a-z]{2}) +(\d\d?) (.*)")  # as `ts` and syslog write it
 
@@ -50,25 +55,32 @@ class _Entry:
     retained: bool = False
     qos: int = 1  # as for a capture that does not say
 
+    def message(self, time: float, clock: float) -> Message:
+        return Message(self.topic, self.payload.encode(), time, clock, self.retained, qos=self.qos)
+
 
 def log_reader(lines: Sequence[str]) -> Callable[[RecordingFile], Iterator[Item]] | None:
     """The reader for a file that starts with these lines, if it is a log."""
     if any(_PUBLISH in line or "Starting Zigbee2MQTT" in line for line in lines):
         return lambda recording: _messages(recording, _zigbee2mqtt(recording))
+    if any(map(_TASMOTA.match, lines)):
+        return lambda recording: _messages(recording, _tasmota(recording), _tasmota_start(lines))
     found = [_LINE.fullmatch(line.rstrip()) for line in lines if not _CHATTER.match(line)]
     if not found or not found[0]:
         return None
-    topics = [bool(each and each[3] and _is_topic(_split(each[2] + each[3])[0])) for each in found]
+    topics = [
+        bool(line and line[3] and _is_topic(line[2]) and not _is_header(line[2])) for line in found
+    ]
     # Topics of one level look like a table's first column, but a table would have a header.
     pairs = [bool(each and _is_name(each[2]) and _is_reading(each[3] or "x")) for each in found]
-    if all(pairs) or (any(topics) and (pairs[0] or (topics[0] and not _is_header(lines[0])))):
+    if all(pairs) or (any(topics) and (pairs[0] or topics[0])):
         return lambda recording: _messages(recording, _subscriber(recording))
     return None
 
 
-def _is_header(line: str) -> bool:
-    """Such as `Date/Time  score`."""
-    return bool(columns.words(line.split()[0]) & {"date"})
+def _is_header(word: str) -> bool:
+    """Such as `Date/Time`."""
+    return "date" in columns.words(word)
 
 
 def is_message(document: Any) -> bool:
@@ -98,6 +110,27 @@ def _zigbee2mqtt(recording: RecordingFile) -> Iterator[_Entry]:
         if found and closed:
             stamp = re.search(_STAMP, start)
             yield _Entry(number, stamp and stamp[0], topic, payload)
+
+
+def _tasmota(recording: RecordingFile) -> Iterator[_Entry]:
+    """Its console gives only the time of day, but most payloads have the date."""
+    last_stamp = ""
+    for number, line in enumerate(recording.lines(), 1):
+        if published := _TASMOTA.match(line.replace("\N{NO-BREAK SPACE}", " ")):
+            stamp, topic, payload = published.groups()
+            if dated := _TASMOTA_DATE.search(payload):
+                stamp = dated[1]
+            elif stamp and stamp.startswith("00:00:") and not re.match("23:|00:00", last_stamp):
+                stamp = None  # it has restarted, and does not know the time yet
+            last_stamp = (stamp or last_stamp).rpartition("T")[2]
+            # The mark asks the broker to retain it. The message itself is new.
+            yield _Entry(number, stamp, topic, payload.rstrip().removesuffix(" (retained)"))
+
+
+def _tasmota_start(lines: Sequence[str]) -> float:
+    """A time somewhat before the first line's."""
+    dated = _TASMOTA_DATE.search("".join(lines))
+    return times.epoch(dated[1], True) - times.DAY / 2 if dated else 0.0
 
 
 def _subscriber(recording: RecordingFile) -> Iterator[_Entry]:
@@ -149,36 +182,48 @@ def _is_reading(text: str) -> bool:
     return len(word.split()) == 1 and kind_of(word) in (Kind.NUMBER, Kind.FLAG, Kind.EMPTY)
 
 
-def _messages(recording: RecordingFile, entries: Iterable[_Entry]) -> Iterator[Item]:
-    counts = Counter[str]()
-    start = time = clock = 0.0
-    timed = None
+def _messages(
+    recording: RecordingFile, entries: Iterable[_Entry], time: float = 0.0
+) -> Iterator[Item]:
+    """`time` is some hours before the first message, if its date is known from elsewhere."""
+    entries = iter(entries)
+    first_entries = list(islice(entries, _FIRST_ENTRIES))
+    first = next((entry for entry in first_entries if entry.stamp), None)
+    entries = chain(first_entries, entries)
+    if first is None:
+        yield from _a_step_apart(recording, entries)
+        return
+    start = time = _time_of(first, recording, time)
+    clock = 0.0
     for entry in entries:
-        if timed is None:
-            timed = entry.stamp is not None
-        if not timed:
-            time = clock = max(clock, counts[entry.topic] * UNTIMED_STEP)
-        elif entry.stamp:
-            try:
-                time = _seconds(entry.stamp, recording, time)
-            except InputError as error:
-                raise error_at(recording.path, entry.line, error) from None
-            start = start if counts else time
-            if time - start < clock - _JITTER:
-                recording.note("its times go back, so some messages count as coming all at once")
-            clock = max(clock, time - start)
+        time = _time_of(entry, recording, time)
+        if time - start < clock - _JITTER:
+            recording.note("its times go back, so some messages count as coming all at once")
+        clock = max(clock, time - start)
+        yield entry.message(time, clock)
+    yield Time(time, clock)
+
+
+def _a_step_apart(recording: RecordingFile, entries: Iterable[_Entry]) -> Iterator[Item]:
+    counts = Counter[str]()
+    clock = 0.0
+    for entry in entries:
+        clock = max(clock, counts[entry.topic] * UNTIMED_STEP)
         counts[entry.topic] += 1
-        yield Message(
-            entry.topic, entry.payload.encode(), time, clock, entry.retained, qos=entry.qos
-        )
-    if timed:
-        yield Time(time, clock)
-    elif counts:
+        yield entry.message(clock, clock)
+    if counts:
         recording.note(
             "the log has no times, so each topic's messages were put a second apart; "
             "mosquitto_sub -F '%I %t %p' writes times"
         )
-        yield Time(time + UNTIMED_STEP, clock + UNTIMED_STEP)
+        yield Time(clock + UNTIMED_STEP, clock + UNTIMED_STEP)
+
+
+def _time_of(entry: _Entry, recording: RecordingFile, previous: float) -> float:
+    try:
+        return _seconds(entry.stamp, recording, previous) if entry.stamp else previous
+    except InputError as error:
+        raise error_at(recording.path, entry.line, error) from None
 
 
 def _seconds(stamp: str, recording: RecordingFile, previous: float) -> float:
@@ -188,8 +233,7 @@ def _seconds(stamp: str, recording: RecordingFile, previous: float) -> float:
         return times.before(recording.path.stat().st_mtime, *yearless.groups())
     if not times.has_date(stamp):
         seconds = times.epoch(stamp.replace("-", ":", 2), True)
-        midnights = max(math.ceil((previous - seconds) / times.DAY - 0.5), 0)
-        return seconds + midnights * times.DAY
+        return times.next_at(seconds, max(previous - _MOST_SET_BACK, 0))
     # Mosquitto 2.0 writes both a Z and the offset of its local time.
     stamp = re.sub(r"Z(?=[-+])", "", stamp)
     if times.is_ambiguous(stamp):

@@ -1,8 +1,10 @@
-"""Which settings suit a recording, for commands that were given no config.
+"""A look at a recording, to see which settings suit it.
 
 The default model takes only 12x12 grids, and what people export is mostly numbers or switches.
 """
 
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -12,36 +14,62 @@ import msgspec
 from unflap import InputError, load_model
 from unflap.arrays import Shape
 from unflapd.config import Config, Source, topics
-from unflapd.messages import Message, Refusal
+from unflapd.messages import Frames, Message, Refusal
 from unflapd.payloads import Reader
 from unflapd.recordings.items import Chunk, Selection
 from unflapd.recordings.recording import Recording
 
 _TOPICS_AS_REGIONS = 200
-_ITEMS = 200  # a log may begin with other traffic
+_ITEMS = 1000  # a log may begin with other traffic
+_READINGS = 20
 
 
 def fitting_model(source: Source, path: Path, selection: Selection) -> str:
-    """The source's own model, unless only another can read the file."""
+    """The source's own model if it can read the file. Else one for grids, or for numbers."""
     takes = load_model(source.model).scorer.shape
     shapes = _first_shapes(source, path, selection, None)
-    if takes in shapes or (source.shape is None and _first_shapes(source, path, selection, takes)):
+    if takes in shapes:
         return source.model
-    by_axes = {0: "score", 2: "presence"}
-    return next((by_axes[len(shape)] for shape in shapes if len(shape) in by_axes), source.model)
+    with suppress(InputError):  # it shrinks images, and folds lists of the right length
+        if source.shape is None and _first_shapes(source, path, selection, takes):
+            return source.model
+    first = next((shape for shape in shapes if len(shape) != 1), ())
+    return "presence" if first else "score"
 
 
 def is_a_switch(source: Source, path: Path, selection: Selection) -> bool:
     """Whether it is a table of words such as on and off, with their times."""
     with suppress(InputError):
-        for item in islice(Recording(path, Reader(source, ()), selection), _ITEMS):
+        for item in islice(_opened(path, source, (), selection), _ITEMS):
             if isinstance(item, Chunk) and not item.frames.missing:
                 return item.frames.on_off and item.times is not None
     return False
 
 
+def fills_levels(path: Path, source: Source, selection: Selection) -> bool:
+    """Whether it has a column for each named level of the source's topic."""
+    if selection.for_source(source).topic and topics.named_levels(source.topic):
+        with suppress(InputError):
+            first = next(iter(_opened(path, source, None, selection)))
+            return isinstance(first, Chunk) and first.is_topic
+    return False
+
+
+def lacks_word(path: Path, source: Source, selection: Selection, word: str) -> bool:
+    """Whether the source has readings in it, and none is this word of `on`."""
+    source = msgspec.structs.replace(source, on=(word,))
+    has_readings = False
+    for frames in _readings(_opened(path, source, (), selection), source.topic):
+        if (frames.values == 1).any():
+            return False
+        has_readings = True
+    return has_readings
+
+
 def topics_in(recording: Recording) -> list[str]:
-    return list(dict.fromkeys(item.topic for item in recording if type(item) is Message))
+    """The busiest first."""
+    counts = Counter(item.topic for item in recording if type(item) is Message)
+    return [topic for topic, _ in counts.most_common()]
 
 
 def a_source_for_each(config: Config, heard: list[str]) -> Config | None:
@@ -65,14 +93,25 @@ def a_source_for_each(config: Config, heard: list[str]) -> Config | None:
 def _first_shapes(
     source: Source, path: Path, selection: Selection, shape: Shape | None
 ) -> list[Shape]:
-    """Of the first readings. What is wrong with the file is left for the command to report."""
+    recording = _opened(path, source, shape, selection)
     shapes = []
-    with suppress(InputError):
-        reader = Reader(source, shape)
-        for item in islice(Recording(path, reader, selection), _ITEMS):
-            if isinstance(item, Chunk) and not item.frames.missing:
-                return [item.frames.values.shape[1:]]
-            with suppress(Refusal):
-                if isinstance(item, Message) and not (frames := reader.read(item.payload)).missing:
-                    shapes.append(frames.values.shape[1:])
+    for frames in _readings(recording, "#", _ITEMS):
+        if not frames.missing:
+            shapes.append(frames.values.shape[1:])
+            if len(frames.values) > 1 or len(shapes) == _READINGS:
+                break
     return shapes
+
+
+def _opened(path: Path, source: Source, shape: Shape | None, selection: Selection) -> Recording:
+    return Recording(path, Reader(source, shape), selection.for_source(source))
+
+
+def _readings(recording: Recording, pattern: str, most: int | None = None) -> Iterator[Frames]:
+    """A table's rows, or the readable messages on these topics. `most` limits the items read."""
+    for item in islice(recording, most):
+        if isinstance(item, Chunk):
+            yield item.frames
+        elif isinstance(item, Message) and topics.capture(pattern, item.topic) is not None:
+            with suppress(Refusal):
+                yield recording.reader.read(item.payload)

@@ -8,7 +8,7 @@ from unflap import InputError
 from unflapd.recordings import times
 from unflapd.recordings.arrays import read_arrays
 from unflapd.recordings.capture import starts_capture
-from unflapd.recordings.files import RecordingFile, blaming, sample
+from unflapd.recordings.files import RecordingFile, blaming, sample, unpacked
 from unflapd.recordings.images import SUFFIXES, read_images
 from unflapd.recordings.items import Chunk, Item
 from unflapd.recordings.jsonl import read_json_lines, with_columns
@@ -17,8 +17,9 @@ from unflapd.recordings.tables import read_table
 
 _INSTEAD = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet"), "save it as CSV"),
-    **dict.fromkeys((".gz", ".zip", ".xz", ".zst"), "unpack it first"),
+    **dict.fromkeys((".tar", ".tgz", ".bz2", ".zip", ".xz", ".zst"), "unpack it first"),
     **dict.fromkeys(SUFFIXES, "give the folder that holds the images"),
+    ".npz": "unpack it first",  # from its .gz
     ".npy": "save it with numpy.savez(file, frames=...)",
 }
 _JSON = re.compile(r"\s*(\{|\[[-+\d\s.,e\[\]]*\]\s*$)")
@@ -44,12 +45,13 @@ class Recording(RecordingFile):
         self.progress(1.0)
 
     def _format(self) -> Callable[[RecordingFile], Iterator[Item]]:
-        path, suffix = self.path, self.path.suffix.lower()
+        path = self.path
+        suffix = unpacked(path).suffix.lower()
         if path.is_dir():
             return read_images
         if path.exists() and not path.is_file():
             raise InputError("a recording is read more than once, so it must be a file, not a pipe")
-        if suffix == ".npz":
+        if path.suffix.lower() == ".npz":
             return read_arrays
         if suffix in _INSTEAD:
             raise InputError(f"{suffix} is not a form of recording; {_INSTEAD[suffix]}")

@@ -6,32 +6,26 @@ hold values, and then streams the rest. It never drops a line without a note. Wh
 is left to `tables` and `intervals`.
 """
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import dropwhile, pairwise
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import dropwhile, islice, pairwise
 from pathlib import Path
 
 from unflap import InputError
-from unflapd.recordings import columns
+from unflapd.recordings import columns, exports
 from unflapd.recordings.cells import VALUES, Kind, Numbers, kind_of
-from unflapd.recordings.files import error_at, read_lines, sample
+from unflapd.recordings.files import SAMPLE_LINES, error_at, read_lines, sample
+from unflapd.recordings.splitting import Row, find_delimiter, split_rows
 
 MAX_FOOTER = 20
 _SUMMARIES = {"total", "totals", "sum", "average", "mean"}
-_FIGURES = set("0123456789-[]")
-Row = tuple[int, list[str]]  # the number of its line, and its cells
-
-_DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
-_LIST = r'\[(?=[\[ ]{0,8}[-\d.])(?:[^\[\]"]++|\[[^\[\]"]*+\])*+\]'
-_ARDUINO_TIME = re.compile(r"^(\d\d:\d\d:\d\d[.:]\d+) -> ")  # as its serial monitor starts a line
-_ENCLOSED = re.compile(rf'"[^"]*"|{_LIST}')
-_DECIMAL_COMMA = re.compile(r"(?<!\S)[-+]?\d+,\d+(?:e[-+]?\d+)?(?!\S)", re.IGNORECASE)
+_FIGURES = set("0123456789-[]Z")
 _USUAL = {*columns.LABEL_NAMES, *columns.REGION_NAMES, *columns.OBSERVATION_NAMES, "start", "end"}
-_UNIT = re.compile(r"[(\[].*[)\]]|-+|°.|%.{0,2}|ppm|lux|lx|m?s|[cm]?m|k?Wh?|[VACK]")
-_INFLUX_HEADER = re.compile(r"(?=.*\bresult\b)(?=.*\btable\b).*\b_time\b")
-_INFLUX_OWN = ("", "result", "table", "_start", "_stop")
+_ENCLOSED = re.compile(r"[(\[].*[)\]]")
+_UNIT = re.compile(rf"{_ENCLOSED.pattern}|-+|°.|%.{{0,2}}|ppm|lux|lx|m?s|[cm]?m|k?Wh?|[VACK]")
+_RATE = re.compile(r"1/[a-z]+")
 _DATA_HAS_BEGUN = 5  # rows; export details such as `Rows,60` can pass for fewer
 
 
@@ -45,10 +39,15 @@ class Sheet:
         self.footer: list[tuple[Row, str]] = []  # the last rows, each with why it is not data
         self.unfinished: int | None = None  # the last line, once it proves to have no line end
         lines = sample(self._lines(None))
-        self.delimiter = find_delimiter(lines)
+        if split_console := exports.console_splitter(lines):
+            self.delimiter = ","
+            self._split = split_console
+            rows = list(islice(split_console(self._lines(None)), SAMPLE_LINES))
+        else:
+            self.delimiter = find_delimiter(lines)
+            self._split = partial(_split_table, delimiter=self.delimiter)
+            rows = [row for row in self._split(lines) if _filled(row[1])]
         self.numbers = Numbers(self.delimiter, note)
-        self._is_influx = any(_INFLUX_HEADER.match(line) for line in lines[:20])
-        rows = [row for row in self._split(lines) if _filled(row[1])]
         rows = [row for row in rows if not row[1][0].lower().startswith("sep=")]
         kinds = {number: [kind_of(cell) for cell in cells] for number, cells in rows}
 
@@ -56,7 +55,7 @@ class Sheet:
         for row in kinds.values():
             votes[len(row)] += sum(kind in VALUES for kind in row) ** 2
         if not votes.total():
-            raise InputError("found no rows of numbers")
+            raise InputError(f"found no rows of numbers; {exports.KNOWN_FORMS}")
         self._usual = votes.most_common(1)[0][0]
         full = [row for row in kinds.values() if len(row) == self._usual and {*row} & {*VALUES}]
         self.kinds = [_prevailing(column) for column in zip(*full, strict=True)]
@@ -77,8 +76,11 @@ class Sheet:
         self.sample = [row[1] for row in body if typical(row)]
         if not self.sample:
             raise InputError("found no rows of numbers below the header")
-        if above := [row for row in rows if row[0] < self._start and row is not header]:
-            note(f"skipped {_describe(above)} above the data")
+        above = [row for row in rows if row[0] < self._start]
+        self.titles = [" ".join(cells) for _, cells in above]
+        self._headings = [cells for number, cells in above if header and number > header[0]]
+        if skipped := [row for row in above if row is not header]:
+            note(f"skipped {_describe(skipped)} above the data")
         self.headed = header is not None
         self.names = self._name_columns()
         self.kinds = (self.kinds + [Kind.EMPTY] * len(self.names))[: len(self.names)]
@@ -87,6 +89,11 @@ class Sheet:
     def column(self, at: int) -> list[str]:
         """One column of the sample."""
         return [cells[at].strip() for cells in self.sample if at < len(cells)]
+
+    def caption(self, at: int) -> str:
+        """A column's name, with any unit or format that stands below it."""
+        below = [cells[at] for cells in self._headings if at < len(cells)]
+        return " ".join([self.names[at], *below])
 
     def rows(self, progress: Callable[[float], None] | None = None) -> Iterator[Row]:
         """Every row of data, with at least a cell for each name."""
@@ -126,10 +133,6 @@ class Sheet:
                 return
         raise error_at(self.path, footer[0][0][0], footer[0][1])
 
-    def _split(self, lines: Iterable[str]) -> Iterator[Row]:
-        rows = split_rows(lines, self.delimiter)
-        return _from_influx(rows) if self._is_influx else rows
-
     def _lines(self, progress: Callable[[float], None] | None) -> Iterator[str]:
         for number, line in enumerate(
             read_lines(self.path, self._encoding, self.note, progress), 1
@@ -142,7 +145,7 @@ class Sheet:
         for number, cells in body:
             if self._header is None and len(cells) < self._usual:
                 continue  # a title, or a serial log that began in mid-line
-            if self._header and is_units(cells, self.kinds):
+            if self._header and _is_heading(cells, self.kinds):
                 continue
             return number
         return 0
@@ -195,6 +198,10 @@ class Sheet:
         return None
 
 
+def _split_table(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    return exports.as_plain_table(split_rows(lines, delimiter))
+
+
 def _filled(cells: list[str]) -> int:
     """How many cells there are, up to the last that is not empty."""
     count = len(cells)
@@ -214,89 +221,6 @@ def _describe(rows: list[Row]) -> str:
     return f"line {number} ({' '.join(cells).strip()[:40]!r}){more}"
 
 
-def find_delimiter(lines: Sequence[str]) -> str:
-    """The first that most lines have. Commas come late, since they may be decimal marks."""
-    if lines and (declared := _DECLARED.fullmatch(lines[0])):
-        return declared[1]
-    bare = [_ENCLOSED.sub("q0q", _ARDUINO_TIME.sub("", line)).strip(" \n") for line in lines]
-    # Lines that are mostly figures outweigh any titles.
-    weights = [len(re.findall(r"\d", line)) + 1 if line.strip() else 0 for line in bare]
-
-    def common(mark: str, among: Sequence[str] = bare) -> bool:
-        having = sum(weight for weight, line in zip(weights, among, strict=True) if mark in line)
-        return 2 * having >= sum(weights) > 0
-
-    for mark in "\t;|":
-        if common(mark):
-            return mark
-    if common(","):
-        if common(",", [_DECIMAL_COMMA.sub("0", line) for line in bare]):
-            return ","
-        first = next((at for at, line in enumerate(bare) if _DECIMAL_COMMA.search(line)), 0)
-        above = [line for line in bare[:first] if line]
-        if above and "," in above[-1]:
-            return ","
-        if not above and not common(" "):
-            raise InputError(
-                f"{bare[first][:40]} could be one number or two; add a first line of column names"
-            )
-    return " " if common(" ") else ";"
-
-
-def split_rows(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    mark = re.escape(delimiter)
-    unquoted = re.compile(rf"(^|{mark})\s{{0,8}}({_LIST})(?= *(?:{mark}|$))")
-
-    def tidy(line: str) -> str:
-        if ">" in line:
-            line = _ARDUINO_TIME.sub(lambda time: time[1] + delimiter, line)
-        return unquoted.sub(r'\1"\2"', line) if "[" in line and '"' not in line else line
-
-    reader = csv.reader(map(tidy, lines), delimiter=delimiter, skipinitialspace=True)
-    number = 1
-    try:
-        for cells in reader:
-            if reader.line_num > number and any(_swallowed(cell, delimiter) for cell in cells):
-                raise InputError(f"a quotation mark on line {number} is never closed")
-            yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"line {number} cannot be split into cells ({error})") from None
-
-
-def _from_influx(rows: Iterable[Row]) -> Iterator[Row]:
-    """InfluxDB's annotated CSV as one plain table, with a region for each series.
-
-    The file is a run of tables, each with annotations and a header of its own.
-    """
-    names: list[str] = []
-    for number, cells in rows:
-        if not _filled(cells) or {"#group", "#datatype", "#default"} & {*cells}:
-            continue
-        if is_header := "_time" in cells:
-            names = cells
-        row = {
-            name: cell for name, cell in zip(names, cells, strict=False) if name not in _INFLUX_OWN
-        }
-        if "_value" not in names:  # pivoted, with a column for each field
-            yield number, list(row.values())
-        elif is_header:
-            yield number, ["_time", "_value", "region"]
-        elif len(cells) < len(names):
-            yield number, [row.get("_time", "")]  # cut off
-        else:
-            time, value = row.pop("_time"), row.pop("_value")
-            series = [row.pop("_measurement", ""), row.pop("_field", ""), *row.values()]
-            yield number, [time, value, "-".join(filter(None, series)) or "series"]
-
-
-def _swallowed(cell: str, delimiter: str) -> bool:
-    """A note or a list may run over several lines, but not hold the rows that follow."""
-    later = "" if cell.startswith("[") else cell.partition("\n")[2]
-    mark = re.escape(delimiter)
-    return bool(re.search(rf"\d{mark}|{mark}-?\d", later))
-
-
 def find_header(rows: list[Row], kinds: list[Kind], is_data: Callable[[Row], bool]) -> Row | None:
     candidates: list[Row] = []
     data = 0
@@ -310,7 +234,8 @@ def find_header(rows: list[Row], kinds: list[Kind], is_data: Callable[[Row], boo
     lines = {number for number, cells in candidates if not cells[0].startswith("#")}
 
     def merit(row: Row) -> tuple[int, int, bool, int]:
-        names = [columns.fold(cell) for cell in row[1] if cell.strip()]
+        written = [cell.strip() for cell in row[1][: len(kinds)]]
+        names = {columns.fold(cell) for cell in written if cell and not _ENCLOSED.fullmatch(cell)}
         usual = sum(name in _USUAL or name in columns.TIME_WORDS for name in names)
         # Right below another candidate come units, or a first row that is spoilt.
         return len(names), usual, row[0] - 1 not in lines, row[0]
@@ -318,12 +243,13 @@ def find_header(rows: list[Row], kinds: list[Kind], is_data: Callable[[Row], boo
     return max(candidates, key=merit, default=None)
 
 
-def is_units(cells: list[str], kinds: list[Kind]) -> bool:
-    """Whether a row below the header is like `,°C,%,lux`."""
-    if any(kind_of(cell) in VALUES for cell in cells):
+def _is_heading(cells: list[str], kinds: list[Kind]) -> bool:
+    """Whether a row below the header says more about the columns, like `,°C,1/min` or `,Avg`."""
+    if any(kind_of(cell) in VALUES and not _RATE.fullmatch(cell) for cell in cells):
         return False
     over = [cell.strip() for cell, kind in zip(cells, kinds, strict=False) if kind in VALUES]
-    return len({*over} - {""}) > 1 or any(_UNIT.fullmatch(cell) for cell in over)
+    has_words = any(kind_of(cell) is not Kind.EMPTY for cell in over)
+    return (has_words and len(over) > 1) or any(map(_UNIT.fullmatch, over))
 
 
 def _could_name(cells: list[str], kinds: list[Kind]) -> bool:

@@ -2,10 +2,12 @@
 
 import math
 import re
+import time
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
@@ -19,9 +21,19 @@ from unflapd.payloads.times import from_count as from_count
 DAY = 86400
 SERIALS = (36526, 73051)  # the years 2000 to 2099, as spreadsheets number their days
 
+# Several of these stand for more than one zone, and people write CET in summer too.
+_ABBREVIATIONS = (
+    "[CEW]ES?T|MES?Z|BST|IST|MSK|SAST|[ACEHMNP][SD]T|AK[SD]T|A[CEW][SD]T|NZ[SD]T|JST|KST|HKT|SGT"
+)
+_ZONE = re.compile(
+    r"(?<![a-z])(?:(?:UTC|GMT)(?: ?(?P<sign>[-+]) ?(?P<hours>\d\d?):?(?P<minutes>\d\d)?)?"
+    r"|(?P<place>(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[-\w/]+)"
+    rf"|(?-i:(?P<abbreviation>{_ABBREVIATIONS})))(?![a-z])",
+    re.IGNORECASE,
+)
 _CLOCK = re.compile(
     r"(?:T|(?<![\d:]))(\d\d?):(\d\d?)(?::(\d\d?)(?:[.,](\d+))?)?\s*([ap]m)?"
-    r"\s*(Z|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?|UTC|GMT)?(?![\d:])",
+    rf"\s*(Z|(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?|UTC|GMT|{_ABBREVIATIONS})?(?![\d:])",
     re.IGNORECASE,
 )
 # As in file names, which cannot hold a colon: 2027-01-04_09-00-00 and 20270104_090000.
@@ -66,20 +78,45 @@ def day_comes_first(texts: Iterable[str]) -> bool | None:
     return None if spans[True] == spans[False] else spans[True] < spans[False]
 
 
-def epoch(text: str, day_first: bool) -> float:
-    """Seconds since the epoch; for a time with no date, since midnight."""
+def zone_in(text: str) -> tzinfo | None:
+    """The zone that a heading such as `Time (GMT+01:00)` names. None for the local one."""
+    named = _ZONE.search(text)
+    if named is None or named["abbreviation"] in time.tzname:
+        return None
+    if named["abbreviation"]:
+        raise InputError(
+            f"the times are in {named[0]}, which is not the local zone; "
+            "put its full name before the command, like TZ=Europe/Berlin unflap …"
+        )
+    try:
+        if named["place"]:
+            return ZoneInfo(named["place"])
+        offset = timedelta(hours=int(named["hours"] or 0), minutes=int(named["minutes"] or 0))
+        return timezone(-offset if named["sign"] == "-" else offset)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(f"there is no time zone {named[0]!r}") from None
+
+
+def epoch(text: str, day_first: bool, zone: tzinfo | None = None) -> float:
+    """Seconds since the epoch; for a time with no date, since midnight.
+
+    `zone` is for a time that gives none itself.
+    """
+    if text[4:5] == "-" and text[13:14] in ":":
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(text)
+            if zone and not moment.tzinfo:
+                moment = moment.replace(tzinfo=zone)
+            return moment.timestamp()
+    written, clock = _split(text)
+    if clock and (suffix := (clock[6] or "").upper()):
+        zone = UTC if suffix == "Z" else zone_in("UTC" + suffix if suffix[0] in "+-" else suffix)
     with suppress(ValueError, OverflowError):
-        if text[4:5] == "-" and text[13:14] in ":":
-            with suppress(ValueError):
-                return datetime.fromisoformat(text).timestamp()
-        written, clock = _split(text)
         seconds = _seconds(clock) if clock else 0.0
         if clock and not written:
             return seconds
         if day := _day(written, day_first):
-            zone = ((clock and clock[6]) or "").upper()
-            offset = zone and (zone.lstrip("UTCGM") or "Z")
-            midnight = datetime.combine(day, time.fromisoformat(f"00:00{offset}"))
+            midnight = datetime(day.year, day.month, day.day, tzinfo=zone)
             return (midnight + timedelta(seconds=seconds)).timestamp()
     raise InputError(f"{text[:40]!r} is not a date or time; write it like 2024-01-31 14:05:00")
 
@@ -89,6 +126,15 @@ def before(limit: float, month: str, day: str, clock: str) -> float:
     year = datetime.fromtimestamp(limit).year
     seconds = epoch(f"{day} {month} {year} {clock}", True)
     return seconds if seconds <= limit + DAY else epoch(f"{day} {month} {year - 1} {clock}", True)
+
+
+def next_at(time_of_day: float, earliest: float) -> float:
+    """The first such moment from `earliest` on: in local time, if that is a date."""
+    if earliest < FIRST_EPOCH:
+        return time_of_day + DAY * math.ceil((earliest - time_of_day) / DAY)
+    after = datetime.fromtimestamp(earliest)
+    moment = datetime(after.year, after.month, after.day) + timedelta(seconds=time_of_day)
+    return (moment if moment >= after else moment + timedelta(days=1)).timestamp()
 
 
 def checked(seconds: float) -> float:
@@ -103,12 +149,13 @@ def from_counts(counts: Floats) -> Floats:
     return counts
 
 
-def from_serial(days: float) -> float:
+def from_serial(days: float, zone: tzinfo | None) -> float:
     if math.isnan(days):
         return days
     if not SERIALS[0] <= days < SERIALS[1]:
         raise InputError(f"{days:g} is not a spreadsheet's date")
-    return (datetime(1899, 12, 30) + timedelta(seconds=round(days * DAY, 3))).timestamp()
+    origin = datetime(1899, 12, 30, tzinfo=zone)
+    return (origin + timedelta(seconds=round(days * DAY, 3))).timestamp()
 
 
 def _split(text: str) -> tuple[str, re.Match[str] | None]:

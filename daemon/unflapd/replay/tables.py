@@ -30,6 +30,7 @@ class Table:
         self._engine = engine
         self._feed = feed
         self._counts: Counter[str] = Counter()
+        self._regions: dict[str, list[str]] = {}
         self._last_frames: dict[str, Reading] = {}  # held back, as each may end its sequence
         self._backwards: defaultdict[str, list[Chunk]] = defaultdict(list)
         self._timed: list[tuple[Target, Frames, Floats]] = []
@@ -49,7 +50,7 @@ class Table:
         for device, reading in self._last_frames.items():
             mark = reading.frames.marks[0] if reading.frames.marks else UNMARKED
             if not mark.end:
-                self.cut_off.update(self._feed.source.regions_of(device))
+                self.cut_off.update(self._regions[device])
             reading.frames.marks = [msgspec.structs.replace(mark, end=True)]
             yield reading
         if self._timed:
@@ -64,10 +65,11 @@ class Table:
         return bool(chunk.times[0] > chunk.times[-1] and (np.diff(chunk.times) <= 0).all())
 
     def _take(self, chunk: Chunk) -> Iterator[Reading]:
-        device, frames, labels, times = chunk
+        device, frames, labels, times, is_topic = chunk
         count = len(frames.values)
-        names = self._feed.source.regions_of(device)
-        target = Target(self._feed.index, device, names_region=True)
+        names = self._feed.regions_for(device) if is_topic else self._feed.source.regions_of(device)
+        target = Target(self._feed.index, device, names_region=not is_topic)
+        self._regions[device] = names
         self.has_rows = True
         if times is None:
             times = NOMINAL_INTERVAL * (np.arange(count, dtype=np.float64) + self._counts[device])
@@ -112,8 +114,8 @@ def _in_order_of_time(chunks: list[tuple[Target, Frames, Floats]]) -> Iterator[R
 
 
 def _reversed(chunk: Chunk) -> Chunk:
-    region, frames, labels, times = chunk
+    region, frames, labels, times, is_topic = chunk
     backwards = slice(None, None, -1)
     labels = None if labels is None else labels[backwards]
     times = None if times is None else times[backwards]
-    return Chunk(region, frames.part(backwards), labels, times)
+    return Chunk(region, frames.part(backwards), labels, times, is_topic)

@@ -9,8 +9,12 @@ from unflapd.payloads import Reader
 from unflapd.recordings import Recording, Selection
 
 
-def recording(path, label=None, columns=None, progress=None, charset=None, **settings):
-    return Recording(path, Reader(Source(**settings)), Selection(label, columns, charset), progress)
+def recording(
+    path, label=None, columns=None, progress=None, charset=None, by=None, time=None, **settings
+):
+    source = Source(**settings)
+    selection = Selection(label, columns, charset, by, time).for_source(source)
+    return Recording(path, Reader(source), selection, progress)
 
 
 def read(path, **options):

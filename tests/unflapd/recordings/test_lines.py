@@ -65,7 +65,7 @@ def test_a_file_from_windows_that_is_cut_off_still_opens(saved):
     [
         ('{"score": ', "one whole JSON value"),
         ('{"values": [1, 2]}', "found 2 values after a number"),
-        ('{"score": 1, "region": "a+b"}', "the name 'a\\+b'"),
+        ('{"score": 1, "region": "a\\u0007"}', "control character"),
         ('{"score": 1, "label": [0, 1]}', "2 labels for 1 frames"),
         ("[" * 100_000, "nested"),
     ],

@@ -110,7 +110,7 @@ def test_the_values_are_found_without_options(saved, text, values):
         ("a,b,c\n1,2,3.5\n1,2\n1,2,3.5\n", "line 3: expected 3 cells, found 2"),
         ("a,b,c\n" + "1,2,3.5\n" * 5 + "1,2\n1,2\n", "line 7: expected 3 cells"),
         ('a,note\n1.5,ok\n2.5,"oops\n3.5,ok\n4.5,ok\n', "quotation mark on line 3"),
-        ("region,score\na/b,0.5\n", "line 2: the name 'a/b'"),
+        ("region,score\na/b,0.5\na#b,1\n", "line 3: 'a/b' and 'a#b' would both be the region"),
         ("label,score\n0.5,0.5\n", "line 2: a label must be a name or a whole number"),
         ("score,Score\n0.5,0.5\n", "choose with --columns"),
         (PLAIN.replace("10:01", "10:71"), "line 3: '2024-01-13 10:71:00' is not a date"),
@@ -156,8 +156,9 @@ def test_columns_come_in_the_order_asked_for(saved):
 
 def test_labels_never_become_part_of_the_observation(saved):
     path = saved("light,occupied\n4.5,0\n400,1\n")
-    assert read(path).columns == read(path, label="Occupied").columns == ("light",)
-    assert "--label occupied" in read(path).notes
+    assert read(path, label="Occupied").columns == ("light",)
+    with pytest.raises(InputError, match="choose with --columns, or give --label occupied"):
+        read(path)
     with pytest.raises(InputError, match="holds the labels"):
         read(path, label="occupied", columns=("*",))
 

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,13 +12,15 @@ import msgspec
 
 from unflap import Example, InputError, Model
 from unflap.arrays import Ints
+from unflap.model import NOMINAL_INTERVAL
 from unflap.scorers.base import TWO_LABELS
 from unflapd import terminal
-from unflapd.config import Config
-from unflapd.engine import Alert, Availability, Engine, Event, Item, Rejected, Trace
+from unflapd.config import Config, Source
+from unflapd.engine import Alert, Availability, Engine, Event, Feed, Item, Rejected, TimedRun, Trace
 from unflapd.history.reading import History, open_histories
 from unflapd.messages import UNMARKED, Frames
 from unflapd.recordings import Chunk, Intervals, Recording, Selection, preview
+from unflapd.recordings.files import unpacked
 from unflapd.replay.playback import Playback
 from unflapd.replay.sharing import Share, replay_over_cores
 from unflapd.tools.replay import labelling
@@ -25,6 +28,7 @@ from unflapd.tools.replay.recorded import Recorded, seldom_collecting
 from unflapd.tools.replay.tracks import Track, has_frames, tracks_of
 
 _LONG_HISTORY = 100_000  # readings
+_TOPICS_NAMED = 3
 _LONG_LOG = 10_000_000  # bytes
 
 
@@ -70,9 +74,12 @@ class Loader:
     def load_files(
         self, paths: Sequence[Path], selection: Selection, intervals: Path | None = None
     ) -> None:
-        spans = Intervals.read(intervals, selection.encoding) if intervals else None
+        spans = None
+        if intervals:
+            spans = Intervals.read(intervals, selection.encoding, self.config.sources)
         for number, path in enumerate(paths, 1):
-            recorded, trace = self._play_file(path, selection, self.config, self.models)
+            with _explaining_the_default_model(self.config):
+                recorded, trace = self._play_file(path, selection, self.config, self.models)
             if spans:
                 origin = min(float(track.times[0]) for track in tracks_of(trace))
                 recorded.label = labelling.by_intervals(spans, origin, self.names)
@@ -162,10 +169,9 @@ class Loader:
     def _play_file(
         self, path: Path, selection: Selection, config: Config, models: Sequence[Model]
     ) -> tuple[Recorded, Trace]:
-        engine = Engine(config, models)
-        # Only a capture has topics. Other files go to the source of their name, or the first.
-        named = (feed for feed in engine.feeds if feed.source.region == path.stem)
-        feed = next(named, engine.feeds[0])
+        feeds = Engine(config, models).feeds
+        feed = _feed_for(path, selection, feeds)
+        selection = selection.for_source(feed.source)
         # Columns are taken by name, so their order in the file or the option does no harm.
         known = feed.model.scorer.columns or self.columns
         if known and (selection.columns is None or _same_names(selection.columns, known)):
@@ -182,19 +188,24 @@ class Loader:
 
             is_long = _is_long_log(Recording(path, feed.reader, selection))
             trace = self._replay(recorded, shared if is_long else None)
-        refusal = next((event for event in trace.events if type(event) is Rejected), None)
-        if refusal and recorded.table.has_rows:
-            raise InputError(f"{path}: {refusal.reason}")
+        refusals = [event for event in trace.events if type(event) is Rejected]
+        if refusals and recorded.table.has_rows:
+            raise InputError(f"{path}: {refusals[0].reason}")
 
         is_empty = not any(map(has_frames, trace.runs))
         heard = preview.topics_in(Recording(path, feed.reader, selection)) if is_empty else []
-        may_guess = not (refusal or self.configured) and config is self.config
+        may_guess = not (refusals or self.configured) and config is self.config
         if may_guess and (by_topic := preview.a_source_for_each(config, heard)):
             return self._play_file(path, selection, by_topic, [*models] * len(by_topic.sources))
         for text in recording.notes:
             self.note(f"{path}: {text}")
         if is_empty:
-            raise InputError(f"{path} has no usable message: {self._why_none(refusal, heard)}")
+            raise InputError(f"{path} has no usable message: {self._why_none(refusals, heard)}")
+        self._check_times(recording, recorded, trace)
+        sources = [feed.source] if recorded.table.has_rows else self.config.sources
+        if config is not self.config:  # each topic has a copy of the one source
+            sources = [msgspec.structs.replace(self.config.sources[0], topic="#", region="any")]
+        self._check_words(path, selection, sources)
 
         self.columns = self.columns or recording.columns
         self.names += [name for name in recording.labels if name not in self.names]
@@ -202,13 +213,59 @@ class Loader:
         recorded.label = labelling.by_rows(recorded.table.labels, places)
         return recorded, trace
 
-    def _why_none(self, refusal: Rejected | None, heard: list[str]) -> str:
+    def _check_times(self, recording: Recording, recorded: Recorded, trace: Trace) -> None:
+        """Delays in seconds mean little without the rows' times."""
+        timed = {run.region for run in trace.runs if isinstance(run, TimedRun)}
+        if timed.isdisjoint(recorded.table.untimed):
+            return
+        cause = f"{recording.path}: found no times, although its source counts seconds"
+        if recording.time_advice:
+            raise InputError(f"{cause}: {recording.time_advice}")
+        self.note(f"{cause}, so its rows were put {NOMINAL_INTERVAL:g} s apart")
+
+    def _check_words(self, path: Path, selection: Selection, sources: Sequence[Source]) -> None:
+        """A misspelt word would make every state count as off."""
+        for source in sources:
+            for word in source.on:
+                if preview.lacks_word(path, source, selection, word):
+                    self.note(f"{path}: `on` lists {word!r}, but no reading is that word")
+
+    def _why_none(self, refusals: list[Rejected], heard: list[str]) -> str:
         advice = "" if self.configured else "; pass its --config, or --set KEY=VALUE"
-        if refusal:
-            return f"on {refusal.topic}, {refusal.reason}{advice}"
+        if refusals:
+            reasons = {refusal.topic: refusal.reason for refusal in reversed(refusals)}
+            busiest = [topic for topic in heard if topic in reasons][:_TOPICS_NAMED] or reasons
+            return "; ".join(f"on {topic}, {reasons[topic]}" for topic in busiest) + advice
         found = terminal.some(heard) or "none"
         wanted = terminal.some(source.topic for source in self.config.sources)
         return f"its topics are {found}, and the sources read {wanted}{advice}"
+
+
+def _feed_for(path: Path, selection: Selection, feeds: list[Feed]) -> Feed:
+    """The source for a file whose rows have no topics."""
+    for feed in feeds:
+        if feed.source.region == unpacked(path).stem:
+            return feed
+    if len(feeds) > 1:
+        for feed in feeds:
+            if preview.fills_levels(path, feed.source, selection):
+                return feed
+    return feeds[0]
+
+
+@contextmanager
+def _explaining_the_default_model(config: Config) -> Iterator[None]:
+    """Whoever has left `model` out of a config has never heard of its grid."""
+    try:
+        yield
+    except InputError as error:
+        default = Source().model
+        if "12x12" in str(error) and any(source.model == default for source in config.sources):
+            raise InputError(
+                f'{error}. That is the model "{default}", which a source has unless it names '
+                'another: set model = "score" for numbers and switches, or "presence" for grids'
+            ) from None
+        raise
 
 
 def _is_long_log(recording: Recording) -> bool:

@@ -1,0 +1,174 @@
+"""From a file as it was saved to its alerts, through the command."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.unflapd.entry_point import unflap
+from unflapd.messages import Message
+from unflapd.recordings.capture import capture_line, opening_line
+
+FILES = Path(__file__).parent / "files"
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch, in_amsterdam):
+    monkeypatch.chdir(tmp_path)
+
+
+def onsets(path, options=""):
+    """Each region's, in UTC."""
+    figures = unflap(f"replay --json --published out.jsonl {options}", path).json()
+    times = {region: [] for region in figures["regions"]}
+    for line in map(json.loads, Path("out.jsonl").read_text().splitlines()):
+        if line["topic"].endswith("/alert") and line["payload"]["state"] == "active":
+            times[line["payload"]["region"]].append(line["payload"]["time"][11:16])
+    return times
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "expected"),
+    [
+        (
+            "home-assistant-thermostat.csv",
+            "",
+            {"binary_sensor.hall_motion": ["08:10", "08:40"], "climate.hall": []},
+        ),
+        ("influx-1.csv", "--set threshold=10", {"W-washer": ["08:10"], "W-dryer": []}),
+        ("thingspeak-feeds.csv", "", {"thingspeak-feeds": ["07:01"]}),
+        ("utc-in-header.csv", "--columns 2 --set threshold=100", {"utc-in-header": ["09:10"]}),
+        ("openhab-events.log", "", {"Hall_Motion": ["08:01", "08:10"]}),
+        ("tasmota-console.log", "--set field=ENERGY.Power", {"tele_plug_SENSOR": ["08:05"]}),
+        (
+            "inverter-units-row.csv",
+            "--columns Power --set threshold=100",
+            {"inverter-units-row": ["03:05"]},
+        ),
+        ("seconds-no-header.csv", "--columns 2 --time 1", {"seconds-no-header": ["00:10"]}),
+        ("region-with-hash.csv", "", {"Plug _2": ["07:01"]}),
+    ],
+)
+def test_an_ordinary_file_gives_its_alerts(name, options, expected):
+    assert onsets(FILES / name, f"--set off_after=2m {options}") == expected
+
+
+def test_a_span_with_an_empty_label_is_active():
+    spans = FILES / "intervals-empty-label.csv"
+    table = FILES / "intervals-empty-label.table.csv"
+    for threshold, is_found in (10.5, True), (9000, False):
+        options = f"--set threshold={threshold} --set off_after=2m"
+        figures = unflap(f"replay --json {options} --intervals", spans, table).json()
+        assert figures["online"]["event_f1"] == is_found
+
+
+def test_a_source_that_counts_seconds_asks_for_the_times_or_says_that_there_are_none():
+    ran = unflap("replay --model cycle --columns 2", FILES / "seconds-no-header.csv")
+    assert ran.status == 2
+    assert "give --time 1 for seconds" in ran.err
+    Path("a.csv").write_text("watts\n0\n900\n0\n")
+    assert "found no times" in unflap("replay a.csv --model cycle").err
+    assert "found no times" not in unflap("replay a.csv --model score").err
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("ts,a,b\n1800000000,1.5,2.5\n", "any of a, b; choose one with --columns"),
+        ("ts,a\n1800000000,1.5\n1800000001,oops\n1800000002,1\n", "'oops' is not a plain number"),
+        ("ts,door\n1800000000,open\n", "list those that mean on"),
+        ('{"watts": 5}\n', "set field"),
+        ('{"values": [1, 2]}\n', "found 2 values"),
+        ('a/b {"watts": 5}\n', "set field"),
+    ],
+)
+def test_no_refusal_blames_a_grid_that_nobody_chose(text, cause):
+    Path("a.txt").write_text(text)
+    ran = unflap("replay a.txt")
+    assert ran.status == 2
+    assert cause in ran.err
+    assert "12x12" not in ran.err
+
+
+@pytest.mark.parametrize("text", ["watts\n5\n", "a/b 5\n"])
+def test_a_config_without_a_model_is_told_which_to_set(text):
+    Path("a.txt").write_text(text)
+    Path("c.toml").write_text('[[source]]\ntopic = "a/{region}"\n')
+    assert 'set model = "score"' in unflap("replay a.txt --config c.toml").err
+
+
+@pytest.mark.parametrize(
+    "line", ["{time},{word}", "{time} home/door {word}", '{{"ts": {time}, "score": "{word}"}}']
+)
+def test_a_word_in_on_that_never_occurs_is_mentioned(line):
+    words = enumerate(["closed", "Open", "closed"], 1_800_000_000)
+    Path("a.txt").write_text("".join(line.format(time=t, word=word) + "\n" for t, word in words))
+    ran = unflap('replay a.txt --set on=["open","ajar"]')
+    assert ran.status == 0
+    assert "'ajar', but no reading is that word" in ran.err
+    assert "'open'" not in ran.err
+
+
+DETECTIONS = [
+    {"ts": 1_800_000_000 + 60 * minute, "camera": camera, "zone": zone, "score": score}
+    for minute, camera, zone, score in [
+        (0, "door", "porch", 0),
+        (0, "door", "street", 1),
+        (1, "roof", "porch", 1),
+        (2, "door", "porch", 1),
+        (3, "roof", "porch", 0),
+        (9, "door", "porch", 0),
+    ]
+]
+
+
+def save_detections(name):
+    if name.endswith(".csv"):
+        lines = [",".join(DETECTIONS[0]), *(",".join(map(str, row.values())) for row in DETECTIONS)]
+    else:
+        lines = map(json.dumps, DETECTIONS)
+    Path(name).write_text("\n".join(lines) + "\n")
+
+
+def configure(region):
+    other = '[[source]]\ntopic = "plugs/{plug}"\nmodel = "cycle"\n'
+    cameras = f'topic = "cams/{{camera}}/{{zone}}"\nregion = "{region}"\nmodel = "score"\n'
+    Path("c.toml").write_text(f'{other}[[source]]\n{cameras}off_after = "10s"\n')
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+@pytest.mark.parametrize(
+    ("region", "expected"),
+    [
+        (
+            "{zone}-at-{camera}",
+            {"porch-at-door": ["08:02"], "street-at-door": ["08:00"], "porch-at-roof": ["08:01"]},
+        ),
+        ("{zone}", {"porch": ["08:01"], "street": ["08:00"]}),  # each camera is an input
+    ],
+)
+def test_columns_fill_the_named_levels_of_their_source(name, region, expected):
+    save_detections(name)
+    configure(region)
+    assert onsets(name, "--config c.toml") == expected
+
+
+def test_spans_name_their_regions_by_the_same_columns():
+    save_detections("a.csv")
+    configure("{zone}-at-{camera}")
+    Path("spans.csv").write_text("start,end,zone,camera\n1m,3m,porch,roof\n")
+    for options, right, wrong in [
+        ("--config c.toml", "porch-at-roof", "porch-at-door"),
+        ("--set off_after=10s", "roof-porch", "door-porch"),
+    ]:
+        regions = unflap(f"replay a.csv --intervals spans.csv --json {options}").json()["regions"]
+        assert regions[right]["online"]["event_f1"] == 1
+        assert regions[wrong]["online"]["event_f1"] == 0
+
+
+def test_a_capture_may_be_compressed():
+    sent = [Message("hall", word, 1.8e9 + at, at) for at, word in [(0, b"ON"), (9, b"OFF")]]
+    capture = opening_line(1.8e9) + b"".join(map(capture_line, sent))
+    Path("a.jsonl.gz").write_bytes(gzip.compress(capture))
+    assert onsets("a.jsonl.gz") == {"hall": ["08:00"]}
