@@ -56,6 +56,7 @@ class Reloader:
         self.check = check
         self.path = path
         self.first = self.current = load()
+        self.reloads = 0  # that have succeeded
         self.failure = ""  # why the last reload failed
         self.lock = asyncio.Lock()  # held by whoever reloads, or writes the file
 
@@ -86,6 +87,7 @@ class Reloader:
             log.error("unexpected error in a reload; restart when you can", error=repr(error))
             raise InputError(self.failure) from None
         self.current = engines[0].config
+        self.reloads += 1
         self.failure = ""
         log.info("reloaded")
 

@@ -54,6 +54,7 @@ class Editor:
         last = self._last_applied()
         return {
             "failure": reloader.failure if reloader else "",
+            "reloads": reloader.reloads if reloader else 0,
             "can_reload": bool(reloader and reloader.path),
             "applied": last and {"id": last.id, "description": last.description},
         }

@@ -92,6 +92,9 @@ class Past:
             await self._read(recorder, read)
         alerts.sort(key=lambda alert: -alert["decided"])
         refusals.sort(key=lambda refusal: -refusal["time"])
+        for alert in alerts:
+            region = self._recorder(alert["region"]).engine.regions.get(alert["region"])
+            alert["title"] = region.title if region else None
         return {"alerts": alerts[:limit], "refusals": refusals[:limit]}
 
     async def picture(self, region: str, alert_id: str) -> Document | None:

@@ -43,8 +43,11 @@ class House:
         self.file.write_text(f'state_dir = "state"\n{settings}')
         self.config = load_config(self.file)
 
-    def start(self, away=0.0, step=0.0):
-        """`step` is how far the system's time was set since it stopped."""
+    def start(self, away=0.0, step=0.0, connecting=0):
+        """`step` is how far the system's time was set since it stopped.
+
+        It then has no broker for `connecting` seconds.
+        """
         records = {key: record for key, record in self.stored.items() if record}
         self.recorder = Recorder(self.config, self.folder, keep=self.stored.__setitem__)
         self.recorder.restore(records)
@@ -57,7 +60,10 @@ class House:
             self.time += step
             self._hear(self.engine.process([Time(self.time, self.clock, step=step)]))
         self.recorder.start(self.engine, self.time)
-        self.give(Time(self.time, self.clock, connected=True, away=away))
+        for _ in range(connecting // 600):
+            self.time += 600
+            self.recorder.tick(self.time)
+        self.give(Time(self.time, self.clock, connected=True, away=away + connecting))
 
     def give(self, *items):
         self._hear(self.engine.process(items))

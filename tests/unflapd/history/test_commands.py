@@ -32,6 +32,31 @@ def test_history_lists_what_happened_in_order(washer):
     assert "\x1b" not in "".join(lines)
 
 
+def test_history_says_how_each_input_stands_even_if_that_began_before_the_span(houses):
+    source = '[[source]]\ntopic = "den/{}"\nregion = "den"\nmodel = "score"\nstale_after = "1h"\n'
+    house = houses("".join(map(source.format, ("radar", "motion", "old"))) + WASHER)
+    house.send("den/radar", "ON").send("den/old", "ON").send("plug", 1)
+    for _ in range(40):
+        house.hold("den/motion", "OFF", 1800)
+    house.file.write_text(house.file.read_text().replace(source.format("old"), ""))
+
+    inputs = run(house, "history --since 1m --json").json()["inputs"]
+    assert [(input["input"], input["health"]) for input in inputs] == [
+        ("den/motion", "live"), ("den/radar", "lost"), ("plug", "live"),
+    ]  # fmt: skip
+    moments = [datetime.fromisoformat(inputs[1][key]).timestamp() for key in ("heard", "since")]
+    assert moments == pytest.approx([house.began, house.began + 3600], abs=0.01, rel=0)
+    listed = run(house, "history --since 1m").out
+    assert re.search(r"den +den/radar +lost +since .*: nothing has come for 1 h; last r", listed)
+    assert "plug" not in listed
+    assert re.search("washer +plug +live", run(house, "history --region washer").out)
+
+    house.hold("plug/state", "offline", 60).reconnect(away=40)
+    listed = run(house, "history").out
+    assert re.search("washer +plug +offline +since .*: its device says", listed)
+    assert re.search("broker +reconnected after 40 s", listed)
+
+
 def test_history_can_be_narrowed(washer):
     since = f"--since {2 * 86400 - 4000}s"
     (alert,) = run(washer, f"history --json --region washer {since}").json()["events"]

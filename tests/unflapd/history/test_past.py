@@ -8,6 +8,7 @@ from tests.live import HTTP
 from tests.unflapd.history.house import DAY, WASHER, ids, wash
 from unflap import InputError, coverage
 from unflap.training import train
+from unflapd.history.labels import Label
 from unflapd.messages import Message
 
 ARRAY = '[[source]]\ntopic = "array"\nregion = "hall"\nmodel = "presence"\n'
@@ -96,6 +97,30 @@ async def test_gaps_refusals_and_restarts_are_shown_where_they_were(houses):
     assert reasons == ["started", "stopped", "started", "reconnected"]
     assert [each["count"] for each in drawn["refusals"]] == [1, 4]
     assert (await house.past.recent())["refusals"][-1]["time"] == house.began + 640
+
+
+async def test_a_start_without_a_broker_is_told_from_the_time_before_it(houses):
+    house = houses().hold("plug", 1, 100)
+    house.stop()
+    house.start(away=300, connecting=2 * DAY)
+    house.wait(100)
+    whole = spans(house, (await timeline(house))["gaps"], "reason")
+    assert whole == [(100, 400, "not running"), (400, 400 + 2 * DAY, "no broker")]
+    (gap,) = (await timeline(house, start=DAY, end=DAY + 60))["gaps"]
+    assert (gap["reason"], gap["since"] - house.began, gap["open"]) == ("no broker", 400, True)
+
+
+async def test_the_topics_of_one_sensor_share_a_lane(houses):
+    house = houses('[[source]]\ntopic = "pir/+"\nregion = "r"\nmodel = "score"\none_input = true')
+    house.hold("pir/a", "ON", 60).hold("pir/b", "OFF", 60).hold("pir/a", "ON", 60)
+    (pir,) = (await timeline(house, "r"))["inputs"]
+    assert (pir["name"], pir["last"]) == ("pir/+", [1, 0, 1])
+
+
+async def test_a_miss_that_an_earlier_release_stored_in_the_future_is_offered(washer):
+    label = Label("later", "washer", "missed", washer.time + DAY, washer.time + DAY + 60, "active")
+    washer.recorder.writer.submit(lambda database: database.add_labels([label])).result()
+    assert [mark["id"] for mark in (await timeline(washer))["marks"]] == ["later"]
 
 
 async def test_a_grid_keeps_its_evidence_and_a_picture_of_each_alert(houses):

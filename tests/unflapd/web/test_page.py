@@ -304,6 +304,15 @@ async def test_an_alert_just_after_learning_is_dated_as_on_mqtt(site, browse):
 
 
 @pytest.mark.slow
+async def test_a_target_that_fails_is_shown_with_what_waits_for_it(site, broker, peers, browse):
+    _, url = await site(f'{SCORES}[[notify]]\nurl = "json://127.0.0.1:{broker.port}/no-http"')
+    page = await browse(url)
+    (await peers(broker.port)).send("hall", 1, 1, 1)
+    failing = re.compile(r"notify 1.* has been failing since .*, with 1 alert waiting")
+    await expect(page.get_by_role("alert")).to_contain_text(failing)
+
+
+@pytest.mark.slow
 async def test_a_daemon_that_hangs_is_noticed(site, browse):
     daemon, url = await site(SCORES)
     page = await browse(url)

@@ -58,6 +58,8 @@ function isThinned(series, view) {
 }
 
 function inputLane(input, doc, trial) {
+  const plain = isOnOff(input);
+  const spoken = plain ? { ...input, kind: "on_off" } : input;
   const { threshold, unit } = input;
   const tried = Number.parseFloat(trial?.changes[input.source]?.threshold);
   const lane = {
@@ -68,7 +70,7 @@ function inputLane(input, doc, trial) {
     read(time) {
       const at = indexAt(input.t, time);
       if (at < 0) return "";
-      const value = readingAt(input, at, doc.labels);
+      const value = readingAt(spoken, at, doc.labels);
       const gap = spanAt(input.gaps, time) ?? spanAt(doc.gaps, time);
       return gap && gap.reason !== value ? `${gap.reason} (last: ${value})` : value;
     },
@@ -85,7 +87,6 @@ function inputLane(input, doc, trial) {
       draw: (paint) => paint.bands(input.t.map(band), doc.labels, paint.colours.rival),
     };
   }
-  const plain = isOnOff(input);
   const stepped = plain || input.stepped || doc.axis === "frame";
   const trace = (paint, y, base) =>
     doc.timed && !input.stepped

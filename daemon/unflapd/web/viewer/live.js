@@ -164,6 +164,7 @@ function showOverview(overview) {
   const { regions, counts, now, targets, config, active } = overview;
   const problems = [...overview.problems, ...targets.filter(({ error }) => error).map(failingTarget)];
   const started = !live.now || live.trouble;
+  const reloaded = config.reloads !== live.config.reloads;
   Object.assign(live, { now: live.paused ? live.now : now, problems, config, trouble: null });
   const group = address.get("group");
   const matching = (name) => counts[name] ?? Object.values(counts).reduce((a, b) => a + b);
@@ -187,6 +188,7 @@ function showOverview(overview) {
   showDropped(targets);
   showConfig(config);
   if (started || chosen) navigate();
+  if (reloaded) polls.timeline.run(); // it has the settings
   if (overview.happenings !== live.happenings) polls.recent.run();
   live.happenings = overview.happenings;
   return 1;
@@ -217,7 +219,7 @@ function showRecent({ alerts, refusals }) {
     key: alert.id,
     href: link(alert.region, alert.id, { start: alert.time, end: alert.decided ?? alert.time }),
     current: alert.id === address.get("pick"),
-    cells: recentCells(alert.region, stateBadge(alert), dateAndTime(alert.time), alert.reason),
+    cells: recentCells(alert.title ?? alert.region, stateBadge(alert), dateAndTime(alert.time), alert.reason),
   });
   const refusalRow = (refusal) => {
     const { region, time, topic } = refusal;
@@ -270,15 +272,19 @@ function showName(title) {
 }
 
 function inputRow({ name, health, reason, quiet }) {
-  const heard = quiet < MINUTE ? "heard within a minute" : `last heard ${roughly(quiet)} ago`;
+  const pause = quiet >= MINUTE ? `quiet for ${roughly(quiet)}` : "";
   return element(
     "li",
     "",
     tag(health, health === "live" ? "" : "bad"),
     element("span", "name", name),
-    element("span", "note", reason || heard),
+    element("span", "note", reason || pause),
   );
 }
+
+/** When this changes, the timeline is not left to its own pace. */
+const standingOf = ({ state, online, inputs }) =>
+  JSON.stringify([state, online, inputs.map(({ health }) => health)]);
 
 function showRegion(region) {
   const before = live.region;
@@ -302,11 +308,12 @@ function showRegion(region) {
       online ? "Since" : "Offline since",
       since === null ? "–" : `${dateAndTime(since)} (${roughly(live.now - since)})`,
     ),
-    region.because && fact("Because", region.because),
     !online && state && fact("Last state", state),
     region.models.length && fact("Model", region.models.join(", ")),
     pace && fact("Readings", pace),
     muted && fact("Muted until", dateAndTime(muted)),
+    // It has a line of its own, or the others would move as it counts down.
+    region.because && Object.assign(fact("Because", region.because), { className: "because" }),
   );
   fill(byId("inputs"), ...region.inputs.map(inputRow));
   fill(byId("learnt"), ...region.learnt.map((text) => element("li", "", sentence(text))));
@@ -314,7 +321,7 @@ function showRegion(region) {
   byId("mute").textContent = muted ? "Unmute" : "Mute";
   byId("mute-for").hidden = Boolean(muted);
   byId("relearn").hidden = !region.learns;
-  if (before && (before.state !== state || before.online !== online)) polls.timeline.run();
+  if (before && standingOf(before) !== standingOf(region)) polls.timeline.run();
   return region.pictured ? 0.25 : 1;
 }
 

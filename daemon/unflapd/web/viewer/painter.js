@@ -174,6 +174,9 @@ class Painter {
       line.lineTo(left, y(first ?? low));
       if (low < high && this.spreadOf(point)) {
         spread.rect(left, y(high), right - left, y(low) - y(high));
+        // Only what all of them reached is shaded.
+        const least = clamp(base, Math.min(y(low), y(high)), Math.max(y(low), y(high)));
+        area.rect(left, least, right - left, base - least);
         line.moveTo(right, y(last ?? low));
         return;
       }

@@ -12,7 +12,7 @@ const percent = (share) => `${100 * share}%`;
 const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** A topic at its start keeps its spelling. */
-const sentence = (text) => text && text.replace(/^[a-z]+ /, capital).replace(/\.?$/, ".");
+const sentence = (text) => text && text.replace(/^[a-z]+( |$)/, capital).replace(/\.?$/, ".");
 
 function counted(number, noun, plural = `${noun}s`) {
   return `${whole(number)} ${number === 1 ? noun : plural}`;
