@@ -31,7 +31,7 @@ _TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")  # as Home Assistant makes the
 
 class Broker(Table, frozen=True, kw_only=True):
     url: str = "mqtt://127.0.0.1:1883"
-    protocol: Literal["3.1.1", "5"] = "3.1.1"
+    protocol: Literal["3.1.1", "5"] | None = None  # the daemon tries 5, and then 3.1.1
     username: str | None = None
     password_file: Path | None = None
     ca_file: Path | None = None
