@@ -87,6 +87,8 @@ def _split(text: str) -> list[_Statement]:
     lines = ""
     for line in _LINE.findall(text):
         lines += line
+        if line.rstrip().endswith(",") and "#" not in line:  # saves parsing a long array each time
+            continue
         try:
             content = tomllib.loads(lines)
         except tomllib.TOMLDecodeError:  # its value goes on in the next line
