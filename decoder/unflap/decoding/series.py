@@ -25,6 +25,7 @@ from unflap.evidence import (
 )
 
 _NO_FLAGS = np.empty(0, np.bool_)
+_ONE_START = np.zeros(1, np.int64)
 
 
 class Decoded(NamedTuple):
@@ -33,22 +34,23 @@ class Decoded(NamedTuple):
     decided_after: Floats  # (T,): how many seconds into that reading
 
 
-def certain_labels(scores: Floats, seconds: Floats, weighing: Weighing, delays: Delays) -> Ints:
+def certain_labels(
+    scores: Floats, seconds: Floats, weighing: Weighing, delays: Delays, opens: Flags = _NO_FLAGS
+) -> Ints:
     """The labels (T,) for `scores` (T, width) that stand for `seconds` (T,), or if empty for 1.
 
-    A change that has not served its delay by the end is not made.
+    `opens` marks the first readings of sequences that are laid end to end. A change that has not
+    served its delay by the end of its sequence is not made.
     """
     path = np.empty(len(scores), np.int64)
     if not len(scores):
         return path
     unwanted = Decoded(path, path[:0], np.empty(0))
-    back, leader = _run(scores, seconds, _NO_FLAGS, _NO_FLAGS, weighing, delays, unwanted)
-    certain, label = _last_agreed(back)
-    if not certain:
-        label = leader if delays.idle == NO_LABEL else delays.idle
-    path[max(certain - 1, 0) :] = label
-    if certain:
-        trace(back[:certain], path[:certain], 0)
+    back = _run(scores, seconds, opens, _NO_FLAGS, weighing, delays, unwanted)
+    starts = np.flatnonzero(opens) if len(opens) else _ONE_START
+    _drop_uncertain(back, starts, delays.idle, path)
+    path[-1] = back[-1, 0]
+    trace(back, path, 0)
     return path
 
 
@@ -66,8 +68,9 @@ def decode_sequences(
     """
     count = len(scores)
     decoded = Decoded(np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count))
-    back, leader = _run(scores, seconds, opens, samples, weighing, delays, decoded)
-    decoded.labels[-1] = leader
+    back = _run(scores, seconds, opens, samples, weighing, delays, decoded)
+    lasts = np.flatnonzero(opens[1:])
+    back[lasts] = decoded.labels[lasts, np.newaxis]
     trace(back, decoded.labels, 0)
     return decoded
 
@@ -80,12 +83,13 @@ def _run(
     weighing: Weighing,
     delays: Delays,
     decoded: Decoded,
-) -> tuple[Pointers, int]:
+) -> Pointers:
+    """Also leaves each sequence's cheapest label in `decoded.labels`, at its last reading."""
     count, width = scores.shape
     back = np.empty((count, max(width, 2)), np.uint16)
     forward = _forward(width if width <= 2 else 0)
-    moments = decoded.decided_in, decoded.decided_after
-    return back, forward(scores, seconds, opens, samples, weighing, delays, back, *moments)
+    decoded.labels[-1] = forward(scores, seconds, opens, samples, weighing, delays, back, *decoded)
+    return back
 
 
 @specialised
@@ -98,6 +102,7 @@ def _forward(fixed_width: int) -> Any:
         weighing: Weighing,
         delays: Delays,
         back: Pointers,
+        leaders: Ints,
         decided_in: Ints,
         decided_after: Floats,
     ) -> int:
@@ -147,7 +152,9 @@ def _forward(fixed_width: int) -> Any:
                 survives = behind < PENALTY - TOLERANCE
                 survivors += int(survives)
                 costs[label] = behind if behind < PENALTY else PENALTY
-                back[row, label] = label if survives and not ended else leader
+                back[row, label] = label if survives else leader
+            if ended:
+                leaders[row] = leader
 
             if len(decided_in) and (survivors == 1 or ended):
                 wait = 0.0
@@ -168,16 +175,28 @@ def _forward(fixed_width: int) -> Any:
 
 
 @bare_kernel
-def _last_agreed(back: Pointers) -> tuple[int, int]:
-    """How many readings all survivors agree on, and the label of the last of those."""
+def _drop_uncertain(back: Pointers, starts: Ints, idle: int, leaders: Ints) -> None:
+    """Let each sequence go on to its end in the last label on which all survivors agree."""
     survivors = on_stack(back.shape[1], np.int64)
-    for label in range(len(survivors)):
-        survivors[label] = label
-    for row in range(len(back) - 1, -1, -1):
-        agreed = True
+    for sequence in range(len(starts)):
+        start = starts[sequence]
+        stop = starts[sequence + 1] if sequence + 1 < len(starts) else len(back)
         for label in range(len(survivors)):
-            survivors[label] = back[row, survivors[label]]
-            agreed &= survivors[label] == survivors[0]
+            survivors[label] = label
+        row = stop
+        agreed = False
+        while row > start and not agreed:
+            row -= 1
+            agreed = True
+            for label in range(len(survivors)):
+                survivors[label] = back[row, survivors[label]]
+                agreed &= survivors[label] == survivors[0]
         if agreed:
-            return row + 1, survivors[0]
-    return 0, 0
+            certain = survivors[0]
+        elif idle == NO_LABEL:
+            certain = leaders[stop - 1]
+        else:
+            certain = idle
+        for later_row in range(row, stop):
+            for label in range(len(survivors)):
+                back[later_row, label] = certain
