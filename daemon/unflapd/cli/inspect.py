@@ -2,21 +2,34 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from unflapd.cli.options import BrokerUrl, ConfigFile, Settings
+
+if TYPE_CHECKING:
+    from unflapd.config import Config
 
 TOPIC_SECONDS = 10
 BROKER_SECONDS = 35  # an older Shelly retains nothing, and reports every 30 s
 
 Topic = Annotated[
     str | None,
-    Argument(metavar="[TOPIC]", help="May hold +, # or {region}. Without it, the whole broker."),
+    Argument(
+        metavar="[TOPIC]", help="A topic with +, # or {region}, or an entity. Or else, everything."
+    ),
 ]
 AddTo = Annotated[
     Path | None, Option("--add", metavar="CONFIG", help="Add what is new to this config.")
+]
+HassUrl = Annotated[
+    str | None,
+    Option(
+        "--hass",
+        metavar="URL",
+        help="Also read this Home Assistant, with UNFLAP_HASS_TOKEN's token.",
+    ),
 ]
 Seconds = Annotated[
     float | None,
@@ -28,16 +41,19 @@ def inspect(
     topic: Topic = None,
     add: AddTo = None,
     broker: BrokerUrl = None,
+    hass: HassUrl = None,
     config: ConfigFile = None,
     seconds: Seconds = None,
     count: Annotated[int, Option(min=1, help="With TOPIC, stop after this many messages.")] = 200,
     settings: Settings = None,
 ) -> None:
-    """Find the devices on a broker, and print a config for them."""
+    """Find the devices on a broker and in Home Assistant, and print a config for them."""
     from unflap import InputError
     from unflapd import terminal
     from unflapd.config import load_config, topics
+    from unflapd.loop import run_loop
     from unflapd.tools.inspect import findings, listening, makes, proposal, writing
+    from unflapd.tools.inspect.makes import home_assistant
 
     if add and config:
         raise InputError("--add takes the broker from its own config, so leave out --config")
@@ -45,34 +61,59 @@ def inspect(
         topics.check_pattern(topic)
     elif settings:
         raise InputError("--set needs a TOPIC, which says what it is for")
-    base = load_config(add or config, broker)
+    base = _with_hass(load_config(add or config, broker), hass)
     chosen = proposal.chosen_settings(settings or [])
+
+    inventory = None
+    may_be_entity = topic is None or ("." in topic and "/" not in topic)
+    if base.hass and may_be_entity:
+        inventory = run_loop(home_assistant.fetch(base.hass))
     if seconds is None:
         seconds = TOPIC_SECONDS if topic else BROKER_SECONDS
-
     where = topic or base.broker.url
-    terminal.note(f"Listening to {where} for {seconds:g} s; Ctrl-C ends it early.")
-    if topic:
-        also = makes.usual_availability(topics.subscription(topic))
-        heard = listening.listen(base.broker, seconds, topic, also, count)
+    if inventory and topic in inventory.states:
+        heard = listening.Heard()
     else:
-        heard = listening.listen(base.broker, seconds)
+        terminal.note(f"Listening to {where} for {seconds:g} s; Ctrl-C ends it early.")
+        if topic:
+            also = makes.usual_availability(topics.subscription(topic))
+            heard = listening.listen(base.broker, seconds, topic, also, count)
+        else:
+            heard = listening.listen(base.broker, seconds)
 
     # Read again, since the file may have been edited meanwhile.
-    existing, offered = (load_config(add).sources, writing.offered_in(add)) if add else ((), ())
-    found = proposal.propose(heard, topic, chosen, base.prefix, existing, offered)
-    findings.show(terminal.console(stderr=True), found)
-    if add and found.regions:
-        writing.add_to(add, found, base, keep_default=f"{base.prefix}/status" in heard.messages)
-        terminal.note(f"Added {sum(map(len, found.regions.values()))} source(s) to {add}.")
-    elif add and (found.known or not topic):
-        terminal.note(f"Nothing is new, so {add} stays as it is.")
-    elif found.regions:
-        # TOML is UTF-8 whatever the terminal's encoding.
-        sys.stdout.buffer.write(writing.whole_config(found, base).encode())
-    elif found.left_out:
-        raise InputError("cannot write a config: all that was found is left out, as listed above")
-    else:
+    existing = load_config(add).sources if add else ()
+    offered = writing.offered_in(add) if add else set()
+    result = proposal.propose(heard, topic, chosen, base.prefix, existing, offered, inventory)
+    findings.show(terminal.console(stderr=True), result)
+    if topic and not (result.regions or result.known):
+        if result.left_out:
+            raise InputError("cannot write a config: all that was found is left out, as listed")
         raise InputError(
             f"heard nothing on {where!r}; check it, or raise --seconds and make a device report"
         )
+    if add and result.regions:
+        writing.add_to(add, result, base, keep_default=f"{base.prefix}/status" in heard.messages)
+        terminal.note(f"Added {len(result.drafts)} source(s) to {add}.")
+    elif add:
+        terminal.note(f"Nothing is new, so {add} stays as it is.")
+    else:
+        # TOML is UTF-8 whatever the terminal's encoding.
+        sys.stdout.buffer.write(writing.whole_config(result, base).encode())
+        if not result.regions:
+            terminal.note(
+                f"Found no device to use on {where}, so the config has no sources yet. "
+                "Check the address, or make a device report and run `unflap inspect --add FILE`."
+            )
+
+
+def _with_hass(config: "Config", url: str | None) -> "Config":
+    from msgspec.structs import replace
+
+    from unflapd.config import Hass
+
+    if url is None:
+        return config
+    if config.hass:
+        return replace(config, hass=replace(config.hass, url=url))
+    return replace(config, hass=Hass(url=url), home_assistant=True)

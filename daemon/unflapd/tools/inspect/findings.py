@@ -9,7 +9,7 @@ from rich.text import Text
 
 from unflap.arrays import Floats
 from unflapd.terminal import table
-from unflapd.tools.inspect.entities import one_line
+from unflapd.tools.inspect.entity import one_line
 from unflapd.tools.inspect.forms import summary
 from unflapd.tools.inspect.guessing import Finding
 from unflapd.tools.inspect.proposal import Proposal
@@ -29,7 +29,7 @@ def show(console: Console, proposal: Proposal) -> None:
     for name, members in proposal.regions.items():
         for member in members:
             rule = [f"{key} {member.settings[key]}" for key in _RULE if key in member.settings]
-            cells = name if member is members[0] else "", member.key, ", ".join(rule)
+            cells = name if member is members[0] else "", member.entity.key, ", ".join(rule)
             regions.add_row(*(Text(one_line(cell)) for cell in cells))
     if proposal.regions:
         console.print("", regions, sep="\n")

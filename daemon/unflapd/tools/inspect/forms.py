@@ -13,9 +13,10 @@ from unflap.arrays import Floats, Shape, describe_shape
 from unflapd.messages import Refusal
 from unflapd.payloads import Reader, binary, documents
 from unflapd.payloads.reader import parse
-from unflapd.payloads.words import NO_STATE, word_of
-from unflapd.tools.inspect import entities, raw
-from unflapd.tools.inspect.entities import Settings
+from unflapd.tools.inspect import names, raw, states
+from unflapd.tools.inspect.draft import make_source
+from unflapd.tools.inspect.entity import Settings
+from unflapd.tools.inspect.listening import values_in
 
 READ_SETTINGS = (
     "unit",
@@ -65,11 +66,11 @@ class Reading:
         return self.values[np.isfinite(self.values)]
 
 
-def find_reading(payloads: list[bytes], chosen: Settings) -> Reading:
+def find_reading(topic: str, payloads: list[bytes], chosen: Settings) -> Reading:
     """The likeliest reading that keeps what the user has `chosen`. Raises InputError if none."""
     chosen = {key: value for key, value in chosen.items() if key in READ_SETTINGS}
     try:
-        return _read_or_decode(payloads, chosen)
+        return _read_or_decode(topic, payloads, chosen)
     except InputError:
         paths = [path for path in _fields(payloads) if path != chosen.get("time_field")]
         if chosen.keys() & {"field", "select"} or not paths:
@@ -77,11 +78,11 @@ def find_reading(payloads: list[bytes], chosen: Settings) -> Reading:
         readings = []
         for path in paths:
             with contextlib.suppress(InputError):
-                readings.append(_read_or_decode(payloads, chosen | {"field": path}))
+                readings.append(_read_or_decode(topic, payloads, chosen | {"field": path}))
         if not readings:
             raise
     best, *others = sorted(readings, key=_interest, reverse=True)
-    if not best.shape and entities.is_housekeeping(best.key):
+    if not best.shape and names.is_housekeeping(best.key):
         fields = ", ".join(reading.settings["field"] for reading in readings[:_MAX_ALTERNATIVES])
         raise InputError(f"heard only housekeeping ({fields}); choose with --set field=NAME")
     best.unsure = bool(others) and _interest(others[0])[:3] == _interest(best)[:3]
@@ -91,12 +92,13 @@ def find_reading(payloads: list[bytes], chosen: Settings) -> Reading:
     return best
 
 
-def _read_or_decode(payloads: list[bytes], settings: Settings) -> Reading:
+def _read_or_decode(topic: str, payloads: list[bytes], settings: Settings) -> Reading:
     try:
         return _read(payloads, settings)
     except InputError:
-        if known := entities.reading_of_states(_words(payloads, settings.get("field"))):
-            return replace(_read(payloads, known[1] | settings), kind=known[0])
+        if known := _known_words(payloads, settings.get("field", ""), topic):
+            kind, reading_settings = known
+            return replace(_read(payloads, reading_settings | settings), kind=kind)
         reading = None
         decoded = [data for p in payloads if (data := _base64(p, settings.get("field")))]
         if 2 * len(decoded) > len(payloads):
@@ -109,17 +111,13 @@ def _read_or_decode(payloads: list[bytes], settings: Settings) -> Reading:
         return reading
 
 
-def _words(payloads: list[bytes], path: str | None) -> set[str]:
-    """The states that the payloads name. "none" alone is more likely a missing number."""
-    found = set()
-    for payload in payloads:
-        with contextlib.suppress(Refusal):
-            value = documents.find(parse(payload), path) if path else parse(payload)
-            if value is not documents.ABSENT:
-                found.add(word_of(value))
-    if found == {"none"} and not entities.kind_named(path or ""):
-        return set()
-    return found - NO_STATE
+def _known_words(payloads: list[bytes], path: str, topic: str) -> tuple[str, Settings] | None:
+    words = values_in(payloads, path)
+    device = "" if path else topic.rpartition("/")[0]
+    kind = names.kind_of_entity(path or topic.rpartition("/")[2], device)
+    if not words or (words == {"none"} and not kind):
+        return None  # "none" alone is more likely a missing number
+    return states.read_seen(words, kind)
 
 
 def _read_bytes(payloads: list[bytes], data: list[bytes], settings: Settings) -> Reading | None:
@@ -143,7 +141,7 @@ def _read_bytes(payloads: list[bytes], data: list[bytes], settings: Settings) ->
 
 
 def _read(payloads: list[bytes], settings: Settings) -> Reading:
-    reader = Reader(entities.make_source(settings))
+    reader = Reader(make_source(settings))
     read, refusals = [], []
     size = 0
     for payload in payloads:
@@ -220,17 +218,17 @@ def _fields(payloads: list[bytes]) -> list[str]:
 
 
 def _interest(reading: Reading) -> tuple[bool | int, ...]:
-    housekeeping = entities.is_housekeeping(reading.key) or reading.key == "t"
+    housekeeping = names.is_housekeeping(reading.key) or reading.key == "t"
     if reading.on_off:
-        known = bool(reading.kind or entities.kind_named(reading.key))
+        known = bool(reading.kind or names.kind_named(reading.key))
     else:
-        known = entities.is_power(reading.key) or reading.key.lower() in ("person", *SCORE_KEYS)
+        known = names.is_power(reading.key) or reading.key.lower() in ("person", *SCORE_KEYS)
     return (
         len(reading.shape) == 2,
         known and not housekeeping,
         not housekeeping,
         not reading.shape,
-        entities.kind_named(reading.key) in entities.PEOPLE,
+        names.kind_named(reading.key) in names.PEOPLE,
         reading.on_off,
         reading.values[0].size,
         bool(np.ptp(reading.present)),

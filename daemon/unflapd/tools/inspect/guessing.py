@@ -9,15 +9,16 @@ from unflap import InputError, load_model
 from unflap.arrays import Floats, describe_shape
 from unflapd.messages import Message
 from unflapd.payloads import Reader
-from unflapd.tools.inspect import entities
-from unflapd.tools.inspect.entities import LEVEL, Entity, Settings
+from unflapd.tools.inspect import names
+from unflapd.tools.inspect.draft import SCORE, make_source
+from unflapd.tools.inspect.entity import BINARY_SENSOR, FRAMES, Entity, Settings
 from unflapd.tools.inspect.forms import SCORE_KEYS, Reading, find_reading
 
 _DISTANCE = re.compile(r"vl53|(?<![a-z])tof|distance|depth", re.IGNORECASE)
 # Topic levels that say nothing about which device this is.
 _GENERIC = (
     *("unflap", "zigbee2mqtt", "shellies", "tele", "stat", "sensor", "binary_sensor", "state"),
-    *("frame", "data", "pixels", "events", "rpc"),
+    *("frame", "data", "pixels", "events", "rpc", "devices"),
 )
 _FEWEST_INTERVALS = 3
 
@@ -42,37 +43,47 @@ class Finding:
 
 def examine(topic: str, messages: list[Message], settings: Settings) -> Finding:
     """Read the messages, keeping to those of the `settings` that say how."""
+    payloads = [message.payload for message in messages]
     try:
-        return Finding(topic, messages, find_reading([m.payload for m in messages], settings))
+        return Finding(topic, messages, find_reading(topic, payloads, settings))
     except InputError as error:
         return Finding(topic, messages, problem=str(error))
 
 
 def guess(finding: Finding, chosen: Settings) -> Entity:
-    """What the user has `chosen` stands whatever is found."""
+    """It keeps to what the user has `chosen`."""
     levels = [level for level in finding.topic.split("/") if level.strip()]
     telling = [level for level in levels if level.lower() not in _GENERIC] or levels
-    entity = Entity(finding.topic, " ".join(telling), guessed=True)
-    if not (reading := finding.reading):
-        return entity.leave_out("messages that cannot be read", finding.problem)
-    entity.settings = reading.settings | chosen
+    entity = Entity(topic=finding.topic, device=" ".join(telling), origin="guess", guessed=True)
+    reading = finding.reading
+    if not reading:
+        entity.fault = "messages that cannot be read"
+        entity.detail = finding.problem
+        return entity
+    entity.read_with(reading.settings)
     if reading.unsure:
         entity.doubts.append("cannot tell which field matters; --set field=NAME chooses another")
+    key = reading.key or "".join(telling[-1:])
     try:
-        _choose_model(entity, finding, reading, reading.key or "".join(telling[-1:]))
+        _describe(entity, finding, reading, key, chosen)
     except InputError as error:
-        entity.leave_out("no model fits", str(error))
+        entity.fault = "no model fits"
+        entity.detail = str(error)
     return entity
 
 
-def _choose_model(entity: Entity, finding: Finding, reading: Reading, key: str) -> None:
-    if entity.settings.get("model", "score") not in ("score", "cycle", "presence"):
-        source = entities.make_source(entity.settings | {"topic": "any", "region": "any"})
+def _describe(
+    entity: Entity, finding: Finding, reading: Reading, key: str, chosen: Settings
+) -> None:
+    if chosen.get("model", "score") not in ("score", "cycle", "presence"):
+        entity.domain = FRAMES
+        source = make_source(reading.settings | chosen | {"topic": "any", "region": "any"})
         scorer = source.load_model().scorer
         if not source.zones:
             reader = Reader(source, scorer.shape, scorer.columns)
             scorer.check(reader.shaped(reading.values[:1]).shape[1:])
     elif len(reading.shape) == 2:
+        entity.domain = FRAMES
         _for_grid(entity, reading)
     elif reading.shape:
         raise InputError(
@@ -82,18 +93,21 @@ def _choose_model(entity: Entity, finding: Finding, reading: Reading, key: str) 
         )
     elif reading.on_off:
         _for_switch(entity, finding, reading, key)
-    elif entities.is_power(key) or entity.settings.get("model") == "cycle":
-        entity.kind, entity.unit = entities.WATTS, "W"
+    elif names.is_power(key) or chosen.get("model") == "cycle":
+        entity.unit = "W"
     else:
-        _for_number(entity, finding, reading, key)
+        _for_number(entity, finding, reading, key, chosen)
 
 
 def _for_switch(entity: Entity, finding: Finding, reading: Reading, key: str) -> None:
-    if not entities.is_housekeeping(key):
-        entity.kind = entities.kind_of_switch(reading.key, entity.device) or reading.kind
-    said = finding.messages[-1].payload.lower()
-    if key == "contact" and "on" not in entity.settings and re.search(b"true|false", said):
-        entity.suggest("invert", True, "contact is true while it is closed")
+    entity.domain = BINARY_SENSOR
+    if not names.is_housekeeping(key):
+        entity.device_class = names.kind_of_entity(reading.key, entity.device) or reading.kind
+    if not entity.device_class:
+        entity.name = key  # or else the device's name would tell
+    is_boolean = re.search(b"true|false", finding.messages[-1].payload.lower())
+    if key.endswith("contact") and is_boolean and "on" not in entity.reading:
+        entity.hint("invert", True, "contact is true while it is closed")
 
 
 def _for_grid(entity: Entity, reading: Reading) -> None:
@@ -101,42 +115,45 @@ def _for_grid(entity: Entity, reading: Reading) -> None:
     typical = float(np.median(present))
     like_coverage = not reading.is_image and present.min() >= -1 and present.max() <= 2
     if like_coverage and reading.shape == load_model("coverage").scorer.shape:
-        entity.suggest("model", "coverage")
+        entity.hint("model", "coverage")
         return
-    entity.suggest("model", "presence", "start it on an empty scene: it learns the background")
-    entity.suggest("device_class", "occupancy")
+    entity.hint("model", "presence", "start it on an empty scene: it learns the background")
+    entity.hint("device_class", "occupancy")
     named = _DISTANCE.search(f"{entity.topic} {reading.settings.get('field', '')}")
     with_dropouts = typical > 130 and max(reading.shape) <= 8 and not (reading.values > 0).all()
     if reading.is_image:
-        entity.suggest("polarity", "any", "a visitor may be lighter or darker")
+        entity.hint("polarity", "any", "a visitor may be lighter or darker")
     elif named or with_dropouts:
-        entity.suggest("polarity", "lower", "taken for distances, which a visitor shortens")
-        entity.suggest("valid_range", [0.001, 65000], "0 is no reading")
+        entity.hint("polarity", "lower", "taken for distances, which a visitor shortens")
+        entity.hint("valid_range", [0.001, 65000], "0 is no reading")
     elif 5 <= typical <= 130:
-        entity.suggest("polarity", "higher", "taken for temperatures, which a visitor raises")
+        entity.hint("polarity", "higher", "taken for temperatures, which a visitor raises")
         if reading.shape == (8, 8) and typical < 45 and present.max() <= 85 and any(present % 1):
-            entity.suggest("valid_range", [-20, 80], "an AMG8833's °C; 85 is a failed pixel")
+            entity.hint("valid_range", [-20, 80], "an AMG8833's °C; 85 is a failed pixel")
     else:
-        entity.suggest("polarity", "any", '"higher" suits temperatures, "lower" distances')
+        entity.hint("polarity", "any", '"higher" suits temperatures, "lower" distances')
 
 
-def _for_number(entity: Entity, finding: Finding, reading: Reading, key: str) -> None:
-    values, intervals = reading.present, finding.intervals
+def _for_number(
+    entity: Entity, finding: Finding, reading: Reading, key: str, chosen: Settings
+) -> None:
+    values = reading.present
+    intervals = finding.intervals
     repeats = bool((np.diff(values) == 0).any())
     is_count = bool(np.isin(values, range(11)).all()) and (0 in values or not repeats)
     is_score = not is_count and values.min() >= -0.25 and values.max() <= 1.25
     steady = finding.is_stream and intervals.max() < max(1, 2 * np.median(intervals))
     if steady and (repeats or not is_count):
-        entity.suggest("reports", "samples", "it measures at a steady rate")
-    entity.kind = LEVEL
+        entity.hint("reports", "samples", "it measures at a steady rate")
     if is_score or (key.lower() in SCORE_KEYS and values.max() <= 1):
-        entity.kind = entities.SCORE
-    elif is_count and (kind := entities.kind_named(key)):
-        entity.kind = kind
-    elif "threshold" in entity.settings:
+        entity.device_class = SCORE
+    elif is_count and (kind := names.kind_named(key)):
+        entity.domain = BINARY_SENSOR
+        entity.device_class = kind
+    elif "threshold" in chosen:
         return
     elif is_count:
-        entity.suggest("threshold", 0.5, "taken for a count: one or more is active")
+        entity.hint("threshold", 0.5, "taken for a count: one or more is active")
         entity.doubts.append("cannot tell a count from a measurement at rest; check the threshold")
     else:
         _suggest_threshold(entity, values)
@@ -152,11 +169,11 @@ def _suggest_threshold(entity: Entity, values: Floats) -> None:
         (low, low_noise), (high, high_noise) = _level(ordered[:split]), _level(ordered[split:])
         if high - low > max(3 * (low_noise + high_noise), 0.2 * min(abs(low), abs(high))):
             reason = f"halfway between the levels seen, {low:.4g} and {high:.4g}"
-            entity.suggest("threshold", _rounded((low + high) / 2), reason)
-            entity.suggest("hysteresis", _rounded((high - low) / 10))
+            entity.hint("threshold", _rounded((low + high) / 2), reason)
+            entity.hint("hysteresis", _rounded((high - low) / 10))
             return
     level, noise = _level(ordered)
-    entity.suggest("threshold", _rounded(level + max(5 * noise, 0.2 * abs(level), 0.5)), "a guess")
+    entity.hint("threshold", _rounded(level + max(5 * noise, 0.2 * abs(level), 0.5)), "a guess")
     entity.doubts.append(
         f"cannot tell the threshold: only about {level:.4g} was heard, and taken for idle"
     )

@@ -14,21 +14,25 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import aiomqtt
+import msgspec
 
 from unflapd.config import Broker, topics
 from unflapd.loop import run_loop
 from unflapd.messages import Message, Refusal
 from unflapd.mqtt.client import REFUSED, BrokerError, connect
+from unflapd.payloads import documents
 from unflapd.payloads.reader import parse
+from unflapd.payloads.words import NO_STATE, word_of
 
 EVERYTHING = "#"
+BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 MAX_TOPICS = 100_000
 MAX_BYTES = 256 * 2**20
 _DESCRIPTIONS = (
     *(f"homeassistant/{part}/#" for part in ("binary_sensor", "device", "cover")),
     *("homeassistant/sensor/+/power/config", "homeassistant/sensor/#", "tasmota/discovery/#"),
-    *("+/bridge/devices", "+/+/availability", "+/available", "+/+/detect/state"),
-    *("+/online", "shellies/+/online"),
+    *("+/bridge/devices", "+/bridge/info", "+/+/availability"),
+    *("+/available", "+/+/detect/state", "+/online", "shellies/+/online"),
 )
 _SHALLOW = ("+", "+/+", "+/+/+")
 _QUIET = 0.03  # seconds without a retained message, after which no more are expected
@@ -71,6 +75,10 @@ class Heard:
             with contextlib.suppress(Refusal):
                 yield parse(message.payload)
 
+    def values(self, topic: str, path: str = "") -> frozenset[str]:
+        """What the topic's messages have at this path, as words."""
+        return values_in([message.payload for message in self.messages.get(topic, [])], path)
+
     def matching(self, pattern: re.Pattern[str]) -> list[tuple[str, tuple[str, ...]]]:
         """The topics that match, each with the pattern's groups."""
         matches = filter(None, map(pattern.fullmatch, self.messages))
@@ -80,6 +88,16 @@ class Heard:
         found = self.matching(pattern)
         self.claimed.update(topic for topic, _ in found)
         return found
+
+
+def values_in(payloads: list[bytes], path: str) -> frozenset[str]:
+    words = set()
+    for payload in payloads:
+        with contextlib.suppress(Refusal):
+            value = documents.find(parse(payload), path) if path else parse(payload)
+            if value is not documents.ABSENT:
+                words.add(word_of(value))
+    return frozenset(words - NO_STATE)
 
 
 def listen(

@@ -5,48 +5,47 @@ since a region that nobody wanted is worse than a line that says what was left o
 """
 
 import contextlib
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
 from pathlib import Path
 
 from unflap import InputError
 from unflap.model import BUILT_IN
-from unflapd.config import Config, Source, load_config, topics
+from unflapd.config import Config, Hass, Source, load_config, topics
 from unflapd.config.schema import OWN_TOPICS
 from unflapd.config.source import UNTRAINED
 from unflapd.messages import Refusal
 from unflapd.payloads import Reader, says_online
-from unflapd.tools.inspect import discovery, entities, guessing, makes
-from unflapd.tools.inspect.entities import CONTROL, OWN, Entity, Settings, words_in
+from unflapd.tools.inspect import advice, guessing, kinds, makes, names
+from unflapd.tools.inspect.draft import SCORE, Draft, make_source
+from unflapd.tools.inspect.entity import FRAMES, Category, Entity, Settings
 from unflapd.tools.inspect.forms import READ_SETTINGS
 from unflapd.tools.inspect.guessing import Finding
+from unflapd.tools.inspect.house import offer_house
 from unflapd.tools.inspect.listening import EVERYTHING, Heard
+from unflapd.tools.inspect.makes.home_assistant import Inventory
 from unflapd.tools.inspect.rooms import assign_regions
+from unflapd.tools.inspect.twins import without_twins
 
 MAX_SOURCES = 2000
 MAX_GUESSES = 2000
-UNKNOWN = "cannot tell what it is; `unflap inspect TOPIC` shows what it holds"
+_UNKNOWN = "cannot tell what it is; `unflap inspect TOPIC` shows what it holds"
 _BRACES = "a topic with braces, which a config would take for a pattern"
-
-_DESCRIBERS = (
-    discovery.home_assistant,
-    makes.zigbee2mqtt,
-    makes.tasmota,
-    makes.shelly,
-    makes.frigate,
-)
 _CONTROL_WORDS = "set get cmd cmnd command light lamp switch relay"
+_ANY_HASS = Hass(url="http://any")  # a config with an entity must have one
 
 
 @dataclass
 class Proposal:
-    regions: dict[str, list[Entity]] = field(default_factory=dict)
-    left_out: list[Entity] = field(default_factory=list)
+    regions: dict[str, list[Draft]] = field(default_factory=dict)
+    left_out: list[Draft] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)  # for the topics that were asked about
     warnings: list[str] = field(default_factory=list)
     known: int = 0  # entities that the config has, or was offered before
+
+    @property
+    def drafts(self) -> list[Draft]:
+        return [draft for members in self.regions.values() for draft in members]
 
 
 def chosen_settings(settings: list[str]) -> Settings:
@@ -68,50 +67,61 @@ def propose(
     prefix: str,
     existing: Sequence[Source] = (),
     offered: Collection[str] = (),
+    inventory: Inventory | None = None,
 ) -> Proposal:
-    """Regions for the topics that match `pattern`, or for the whole broker.
+    """Regions for the topics that match `pattern`, or for the whole broker and the `inventory`.
 
     `chosen` settings stand whatever is found. What the `existing` sources read is not proposed
     again, and nor is an entity whose key was `offered` before.
     """
     proposal = Proposal(warnings=sorted(heard.warnings))
-    described = _described(heard)
+    described = makes.describe(heard, inventory)
+    _claim_gateways(heard, described)
     if pattern is None:
-        found = described + list(_sure_guesses(heard, prefix))
+        entities = [*described, *_sure_guesses(heard, prefix)]
+        drafts = _decided(entities, chosen)
     else:
-        found = _asked_for(heard, pattern, chosen, prefix, described, proposal.findings)
-    usable: list[Entity] = []
-    for entity in found:
-        if not entity.left_out and len(usable) == MAX_SOURCES:
-            entity.leave_out(f"more than {MAX_SOURCES:,} sources; inspect a part, with a TOPIC")
-        if not entity.left_out:
-            _complete(entity, heard, prefix)
-        (proposal.left_out if entity.left_out else usable).append(entity)
-    if pattern and {entity.topic for entity in found} == {entity.topic for entity in usable}:
+        drafts = _asked_for(heard, pattern, chosen, prefix, described, proposal.findings)
+
+    usable: list[Draft] = []
+    for draft in drafts:
+        if not draft.left_out and len(usable) == MAX_SOURCES:
+            draft.leave_out(f"more than {MAX_SOURCES:,} sources; inspect a part, with a TOPIC")
+        if not draft.left_out:
+            _complete(draft, heard, prefix)
+        (proposal.left_out if draft.left_out else usable).append(draft)
+    if pattern and _topics_of(drafts) == _topics_of(usable):
         usable = _merged(usable, pattern, prefix)
+
     proposal.regions = assign_regions(usable, existing, offered, chosen)
-    proposal.known = len(usable) - sum(map(len, proposal.regions.values()))
+    if not chosen:
+        proposal.warnings += offer_house(proposal.regions, existing)
+    proposal.known = len(usable) - len(proposal.drafts)
     return proposal
 
 
-def _described(heard: Heard) -> list[Entity]:
-    """zigbee2mqtt may describe an entity twice. The first usable description counts."""
-    found = [entity for describe in _DESCRIBERS for entity in describe(heard)]
-    understood = {entity.device for entity in found if entity.kind and not entity.left_out}
-    usable: dict[str, Entity] = {}
-    for entity in found:
-        is_unknown = not (entity.kind or entity.left_out or "model" in entity.settings)
-        if is_unknown and entity.device and entity.device in understood:
-            entity.leave_out("an extra of a device, and cannot tell what it senses")
-        if topics.named_levels(entity.topic) and "region" not in entity.settings:
-            entity.leave_out(_BRACES)
-        if not entity.left_out:
-            usable.setdefault(entity.key, entity)
-    others: dict[tuple[str, str], Entity] = {}
-    for entity in found:
-        if entity.left_out and not (entity.settings and entity.key in usable):
-            others.setdefault((entity.topic, " ".join(words_in(entity.name))), entity)
-    return [*usable.values(), *others.values()]
+def _topics_of(drafts: list[Draft]) -> set[str]:
+    return {draft.entity.topic for draft in drafts}
+
+
+def _claim_gateways(heard: Heard, described: list[Entity]) -> None:
+    """The topics on which each gateway passes on a sensor that is described with a `+`."""
+    patterns = topics.Index[Entity]()
+    for entity in described:
+        if "one_input" in entity.hints:
+            patterns.add(entity.topic, entity)
+    if patterns:
+        heard.claimed.update(filter(patterns.matching, heard.messages))
+
+
+def _decided(entities: list[Entity], chosen: Settings) -> list[Draft]:
+    drafts = without_twins([kinds.decide(entity, chosen) for entity in entities])
+    understood = {draft.entity.device for draft in drafts if draft.kind and not draft.left_out}
+    understood.discard("")
+    for draft in drafts:
+        if not (draft.kind or draft.left_out) and draft.entity.device in understood:
+            draft.leave_out(f"an extra of a device, and {kinds.UNCLEAR}")
+    return drafts
 
 
 def _is_own(topic: str, prefix: str) -> bool:
@@ -122,24 +132,28 @@ def _is_own(topic: str, prefix: str) -> bool:
 
 
 def _sure_guesses(heard: Heard, prefix: str) -> Iterator[Entity]:
-    guesses = count(1)
+    guesses = 0
     for topic, messages in sorted(heard.messages.items()):
         if topic in heard.claimed or _is_availability(heard, topic):
             continue
+        finding = Finding(topic, messages)
         start = f"{topic} {heard.last(topic)[:1000].decode(errors='replace')}"
-        telling = entities.kind_named(start) or any(map(entities.is_power, words_in(start)))
+        is_telling = names.kind_named(start) or any(map(names.is_power, names.words_in(start)))
+        is_mixed = topic.endswith("/events")  # such as rtl_433's, for all devices in range
+        unknown = Entity(topic=topic, name=start, fault=_UNKNOWN, origin="guess", guessed=True)
         if _is_own(topic, prefix):
-            yield Entity(topic).leave_out(OWN)
-        elif entities.mentions(topic, _CONTROL_WORDS) and not topic.endswith("power"):
-            yield Entity(topic).leave_out(CONTROL)
-        elif not (telling or Finding(topic, messages).is_stream) or next(guesses) > MAX_GUESSES:
-            yield Entity(topic).leave_out(UNKNOWN)
+            yield replace(unknown, category=Category.OWN)
+        elif names.mentions(topic, _CONTROL_WORDS) and not topic.endswith("power"):
+            yield replace(unknown, domain="switch")
+        elif is_mixed or not (is_telling or finding.is_stream) or guesses == MAX_GUESSES:
+            yield unknown
         else:
-            finding = guessing.examine(topic, messages, {})
-            entity = guessing.guess(finding, {})
-            is_detector = entity.kind == entities.SCORE or "model" in entity.settings
-            sure = finding.is_stream if is_detector else entity.kind not in ("", entities.LEVEL)
-            yield entity if sure and not entity.doubts else Entity(topic).leave_out(UNKNOWN)
+            guesses += 1
+            entity = guessing.guess(guessing.examine(topic, messages, {}), {})
+            entity.incidental = True
+            is_detector = entity.domain == FRAMES or entity.device_class == SCORE
+            is_sure = finding.is_stream or not is_detector
+            yield entity if is_sure and not (entity.doubts or entity.fault) else unknown
 
 
 def _is_availability(heard: Heard, topic: str) -> bool:
@@ -153,78 +167,84 @@ def _asked_for(
     prefix: str,
     described: list[Entity],
     findings: list[Finding],
-) -> list[Entity]:
-    """The entities for a pattern. Adds a finding for each topic of theirs that was heard."""
-    by_topic = defaultdict(list)
-    for entity in described:
-        if _is_wanted(entity, pattern, chosen):
-            by_topic[entity.topic].append(entity)
-    found = [entity for members in by_topic.values() for entity in members]
-    exact = not any(map(topics.is_wild, pattern.split("/")))
-    own_reading = not chosen.keys().isdisjoint((*READ_SETTINGS, "model"))
-    matching = sorted(topic for topic in heard.messages if topics.match(pattern, topic) is not None)
-    for topic in matching:
-        messages = heard.messages[topic]
-        usable = [entity for entity in by_topic[topic] if not entity.left_out]
-        if _is_own(topic, prefix):
-            found.append(Entity(topic).leave_out(OWN))
-        elif usable:
-            findings.append(guessing.examine(topic, messages, usable[0].settings))
-        elif exact and any(topic == entity.instead_of for entity in found):
-            continue
-        elif len(findings) >= MAX_GUESSES:
-            found.append(Entity(topic).leave_out(f"more than {MAX_GUESSES:,} topics"))
-        elif exact or own_reading or not (topic in heard.claimed or _is_availability(heard, topic)):
-            findings.append(guessing.examine(topic, messages, chosen))
-            found.append(guessing.guess(findings[-1], chosen))
-    return found
-
-
-def _is_wanted(entity: Entity, pattern: str, chosen: Settings) -> bool:
-    """Whether a described entity is what was asked for. If so, it is fitted to the request."""
-    if pattern == entity.instead_of:
+) -> list[Draft]:
+    """The drafts for a pattern. Adds a finding for each topic of theirs that was heard."""
+    stand_ins = [entity for entity in described if entity.instead_of == pattern]
+    for entity in stand_ins:
         entity.doubts.append(f"{pattern} mixes all objects and cameras, so this reads the counts")
-        entity.settings |= {key: chosen[key] for key in chosen if key not in READ_SETTINGS}
-        return True
-    if not topics.overlap(pattern, entity.topic):
-        return False
-    field = entity.settings.get("field")
-    if chosen.get("field", field) != field or chosen.keys() & {"select", "dtype", "shape"}:
-        return False
-    if entity.left_out == entities.MEASUREMENT and "threshold" in chosen:
-        entity.left_out = "" if chosen.get("field") == field else entity.left_out
-    # Frigate's pattern for every camera becomes the one camera that was named.
-    levels = zip(entity.topic.split("/"), pattern.split("/"), strict=False)
-    named = {own: asked for own, asked in levels if not topics.is_wild(asked)}
-    entity.topic = topics.fill(entity.topic, named)
-    if "region" in entity.settings:
-        entity.settings["region"] = topics.fill(entity.settings["region"], named)
-    entity.settings |= chosen
-    return True
+    if stand_ins:
+        return _decided(stand_ins, {key: chosen[key] for key in chosen if key not in READ_SETTINGS})
+
+    wanted = [_narrowed(entity, pattern) for entity in described if _fits(entity, pattern, chosen)]
+    drafts = _decided(wanted, chosen)
+    usable = topics.Index[Draft]()
+    for draft in drafts:
+        if not draft.left_out:
+            usable.add(draft.entity.topic, draft)
+    is_exact = not topics.has_wildcard(pattern)
+    has_own_reading = not chosen.keys().isdisjoint((*READ_SETTINGS, "model"))
+    for topic, messages in sorted(heard.messages.items()):
+        if topics.match(pattern, topic) is None:
+            continue
+        is_accounted_for = topic in heard.claimed or _is_availability(heard, topic)
+        if _is_own(topic, prefix):
+            drafts.append(kinds.decide(Entity(topic=topic, category=Category.OWN), {}))
+        elif readers := usable.matching(topic):
+            findings.append(guessing.examine(topic, messages, readers[0].source_settings))
+        elif len(findings) >= MAX_GUESSES:
+            drafts.append(Draft(Entity(topic=topic), left_out=f"more than {MAX_GUESSES:,} topics"))
+        elif is_exact or has_own_reading or not is_accounted_for:
+            findings.append(guessing.examine(topic, messages, chosen))
+            drafts.append(kinds.decide(guessing.guess(findings[-1], chosen), chosen))
+    return drafts
 
 
-def _complete(entity: Entity, heard: Heard, prefix: str) -> None:
+def _fits(entity: Entity, pattern: str, chosen: Settings) -> bool:
+    """Whether a described entity is what was asked for."""
+    if not topics.overlap(pattern, entity.topic) or chosen.keys() & {"select", "dtype", "shape"}:
+        return False
+    if "field" in chosen:
+        return chosen["field"] in entity.paths
+    # One threshold cannot be meant for all the measurements in a message.
+    is_one_of_several = entity.field_path and kinds.decide(entity, {}).left_out
+    return not ("threshold" in chosen and is_one_of_several)
+
+
+def _narrowed(entity: Entity, pattern: str) -> Entity:
+    """Frigate's pattern for every camera becomes the one camera that was named."""
+    pairs = zip(entity.topic.split("/"), pattern.split("/"), strict=False)
+    levels = {level: asked for level, asked in pairs if not topics.is_wild(asked)}
+    entity.topic = topics.fill(entity.topic, levels)
+    entity.availability = [topics.fill(topic, levels) for topic in entity.availability]
+    if "region" in entity.hints:
+        region, reason = entity.hints["region"]
+        entity.hint("region", topics.fill(region, levels), reason)
+    return entity
+
+
+def _complete(draft: Draft, heard: Heard, prefix: str) -> None:
     """Give it the rest of its settings, or leave it out if `unflap check` would refuse them."""
+    entity = draft.entity
+    if topics.named_levels(entity.topic) and "region" not in entity.hints:
+        draft.leave_out(_BRACES)
+        return
     if entity.guessed:
-        if topics.named_levels(entity.topic):
-            entity.leave_out(_BRACES)
-            return
         usual = makes.usual_availability(entity.topic)
         entity.availability = [topic for topic in usual if _was_online(heard, topic)]
-    entities.advise(entity)
+    advice.advise(draft)
     try:
-        source = _checked(entity, prefix)
+        source = _checked(draft, prefix)
         scorer = source.load_model().scorer
         reader = Reader(source, None if source.zones else scorer.shape, scorer.columns)
     except InputError as error:
-        entity.leave_out("settings that unflap would refuse", str(error))
+        draft.leave_out("settings that unflap would refuse", str(error))
         return
     try:
         if not entity.guessed and (payload := heard.last(entity.topic)):
             reader.read(payload)
     except Refusal as refusal:
         if refusal.kind != "field":
-            entity.doubts.append(f"its last message does not fit its description: {refusal}")
+            draft.doubts.append(f"its last message does not fit its description: {refusal}")
 
 
 def _was_online(heard: Heard, topic: str) -> bool:
@@ -234,37 +254,42 @@ def _was_online(heard: Heard, topic: str) -> bool:
     return False
 
 
-def _checked(entity: Entity, prefix: str) -> Source:
-    unnamed = {} if topics.named_levels(entity.topic) else {"region": "any"}
-    source = entities.make_source(unnamed | entity.source_settings)
-    Config(prefix=prefix, sources=(source,))
+def _checked(draft: Draft, prefix: str) -> Source:
+    unnamed = {} if topics.named_levels(draft.entity.topic) else {"region": "any"}
+    source = make_source(unnamed | draft.source_settings)
+    Config(prefix=prefix, hass=_ANY_HASS, sources=(source,))
     return source
 
 
-def _merged(usable: list[Entity], pattern: str, prefix: str) -> list[Entity]:
+def _merged(usable: list[Draft], pattern: str, prefix: str) -> list[Draft]:
     """One source with `{region}`, which also covers devices yet to be heard, if all are alike."""
     if pattern.count("+") == 1 and not topics.named_levels(pattern):
-        if not all(entity.guessed for entity in usable):
+        if not all(draft.entity.guessed for draft in usable):
             return usable  # they have names and rooms of their own
         pattern = pattern.replace("+", topics.REGION)
     if not usable or not topics.named_levels(pattern) or pattern.endswith(EVERYTHING):
         return usable
-    shared = {tuple(_generalised(entity, pattern)) for entity in usable}
-    alike = len(shared) == 1 and all(entity.settings == usable[0].settings for entity in usable)
-    if not alike or topics.named_levels(usable[0].topic):
+    if topics.has_wildcard(usable[0].entity.topic):
         return usable
-    merged = replace(usable[0], topic=pattern, device="", name="", availability=list(min(shared)))
+    first, *others = [_generalised(draft, pattern) for draft in usable]
+    if any(other.source_settings != first.source_settings for other in others):
+        return usable
     try:
-        source = _checked(merged, prefix)
-        for entity in usable:
-            topics.check_name(source.regions(topics.capture(pattern, entity.topic) or {})[0])
+        source = _checked(first, prefix)
+        for topic in _topics_of(usable):
+            topics.check_name(source.regions(topics.capture(pattern, topic) or {})[0])
     except InputError:
         return usable
-    return [merged]
+    return [first]
 
 
-def _generalised(entity: Entity, pattern: str) -> Iterator[str]:
-    """Its availability topics, with the pattern's names in place of its own levels."""
-    names = {level: name for name, level in (topics.capture(pattern, entity.topic) or {}).items()}
-    for topic in entity.availability:
-        yield "/".join(names.get(level, level) for level in topic.split("/"))
+def _generalised(draft: Draft, pattern: str) -> Draft:
+    """With the pattern's names in place of its own levels."""
+    captured = topics.capture(pattern, draft.entity.topic) or {}
+    level_names = {level: name for name, level in captured.items()}
+    availability = [
+        "/".join(level_names.get(level, level) for level in topic.split("/"))
+        for topic in draft.entity.availability
+    ]
+    entity = replace(draft.entity, topic=pattern, device="", name="", availability=availability)
+    return replace(draft, entity=entity, twins=[])

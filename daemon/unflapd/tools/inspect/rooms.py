@@ -7,21 +7,22 @@ a room with two ways out, and nothing on a broker says which it is.
 
 import re
 import unicodedata
-from collections import ChainMap, defaultdict
+from collections import ChainMap, Counter
 from collections.abc import Collection, Container, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 from unflapd.config import Config, Source, topics
 from unflapd.config.duration import write_duration
 from unflapd.engine import USUAL_DELAY
-from unflapd.tools.inspect import entities
-from unflapd.tools.inspect.entities import PEOPLE, Entity, Settings, words_in
+from unflapd.tools.inspect.draft import Draft
+from unflapd.tools.inspect.entity import Entity, Settings
+from unflapd.tools.inspect.names import ALARMS, PEOPLE, includes, mentions, words_in
 
 _LONGEST_NAME = 45  # characters, of up to four bytes each
 _SENSOR_WORDS = (
     "motion occupancy occupied presence pir radar mmwave movement sensor detector detected "
-    "has moving still target"
+    "has moving still target status detection"
 )
 _ROOM_WORDS = (
     "room kitchen hall hallway landing stairs corridor bedroom bathroom toilet lounge livingroom "
@@ -29,37 +30,50 @@ _ROOM_WORDS = (
 )
 
 
+class _Group(NamedTuple):
+    """The drafts that share a region."""
+
+    room: str  # if it is one
+    members: list[Draft]
+
+    @property
+    def title(self) -> str:
+        return self.room or self.members[0].title
+
+
 def assign_regions(
-    usable: list[Entity], existing: Sequence[Source], offered: Collection[str], chosen: Settings
-) -> dict[str, list[Entity]]:
-    """The entities that are new to a config, by the name of their region."""
-    regions: dict[str, list[Entity]] = {}
+    usable: list[Draft], existing: Sequence[Source], offered: Collection[str], chosen: Settings
+) -> dict[str, list[Draft]]:
+    """The drafts that are new to a config, by the name of their region."""
+    regions: dict[str, list[Draft]] = {}
     taken = {name: source for source in existing for name in source.regions({})}
-    patterns = [each for each in existing if any(map(topics.is_wild, each.topic.split("/")))]
-    by_topic = defaultdict(list)
+    sources = topics.Index[Source]()
     for source in existing:
-        by_topic[source.topic].append(source)
-    for room, members in _rooms(usable):
-        readers = [_reader_of(member, by_topic[member.topic] + patterns) for member in members]
-        new = [
-            member
-            for member, reader in zip(members, readers, strict=True)
-            if not reader and member.key not in offered
-        ]
+        sources.add(source.topic, source)
+    groups = _grouped(usable)
+    titles = Counter(group.title for group in groups)
+
+    for group in groups:
+        readers = {draft: _reader_of(draft, sources) for draft in group.members}
+        new = [draft for draft in readers if not (readers[draft] or _was_offered(draft, offered))]
         if not new:
             continue
-        namesake = taken.get(_slug(room)) if room else None
+        siblings = list(readers.values())
+        namesake = taken.get(_slug(group.room)) if group.room else None
         if namesake and namesake.device_class == "occupancy":
-            readers.append(namesake)
-        sibling = next(filter(_can_be_joined, readers), None)
-        if "region" in chosen or topics.named_levels(new[0].topic):
-            name = new[0].settings.get("region", new[0].topic)
+            siblings.append(namesake)
+        sibling = next(filter(_can_be_joined, siblings), None)
+
+        first = new[0]
+        if "region" in chosen or topics.named_levels(first.entity.topic):
+            name = first.settings.get("region", first.entity.topic)
         elif sibling:
             name = _join(new, sibling)
         else:
-            name = _new_region(new, room, ChainMap[str, Any](taken, regions))
-        for member in new:
-            member.settings |= chosen
+            title = group.room or _placed(first, is_unique=titles[group.title] == 1)
+            name = _new_region(new, title, group.room, ChainMap[str, Any](taken, regions))
+        for draft in new:
+            draft.settings |= chosen
         regions.setdefault(name, []).extend(new)
     return regions
 
@@ -71,45 +85,71 @@ def _can_be_joined(source: Source | None) -> bool:
     return not Config().counts_frames(source)
 
 
-def _reader_of(entity: Entity, sources: list[Source]) -> Source | None:
-    """The source that reads the entity already, however its user has changed it."""
-    field = str(entity.settings.get("field", "")).casefold()
-    for source in sources:
-        if topics.match(source.topic, entity.topic) is None:
-            continue
-        selected = source.select and field.rpartition(".")[2] in source.select.casefold()
-        if entity.is_trigger and not set(entity.settings.get("on", ())) <= set(source.on):
-            continue
-        if entity.guessed or selected or (source.field or "").casefold() == field:
-            return source
+def _was_offered(draft: Draft, offered: Collection[str]) -> bool:
+    return any(
+        key in offered for entity in draft.descriptions for key in (*entity.keys, *entity.ids)
+    )
+
+
+def _reader_of(draft: Draft, sources: topics.Index[Source]) -> Source | None:
+    """The source that reads the sensor already, in whichever way and however it was changed."""
+    for entity in draft.descriptions:
+        for source in sources.overlapping(entity.topic):
+            if _reads(source, entity):
+                return source
     return None
 
 
-def _join(new: list[Entity], sibling: Source) -> str:
+def _reads(source: Source, entity: Entity) -> bool:
+    # One gateway is a way to hear a sensor, but one camera is not all of Frigate's.
+    if topics.named_levels(entity.topic) and not topics.covers(source.topic, entity.topic):
+        return False
+    if entity.is_trigger and not set(entity.reading.get("on", ())) <= set(source.on):
+        return False
+    if entity.guessed:
+        return True
+    if source.select:
+        return any(includes(source.select, path) for path in entity.paths)
+    return (source.field or "").casefold() in map(str.casefold, entity.paths)
+
+
+def _join(new: list[Draft], sibling: Source) -> str:
     """Add to a room that the config has, under whatever name it has by now."""
     off_after = (sibling.off_after or 0) if sibling.has_time_settings else USUAL_DELAY
-    for member in new:
-        member.settings["region"] = sibling.region
-        member.settings.pop("device_class", None)
+    for draft in new:
+        draft.settings["region"] = sibling.region
+        draft.settings.pop("device_class", None)
         # A region waits for its longest off_after, so the usual one would overrule the user's.
-        member.settings["off_after"] = write_duration(off_after)
-        member.reasons["off_after"] = "as for the room's other sensor"
+        draft.settings["off_after"] = write_duration(off_after)
+        draft.reasons["off_after"] = "as for the room's other sensor"
+        if sibling.house:
+            draft.settings["house"] = sibling.house
+        if sibling.hold_for is not None:
+            draft.settings["hold_for"] = write_duration(sibling.hold_for)
     return str(sibling.region)
 
 
-def _new_region(members: list[Entity], room: str, taken: Container[str]) -> str:
-    title = room or members[0].title
-    slug = members[0].settings.get("region") or _slug(title)
+def _placed(draft: Draft, is_unique: bool) -> str:
+    """Its title, with its area if it must be told from others. An alarm must say where it is."""
+    if (is_unique and draft.kind not in ALARMS) or includes(draft.title, draft.area):
+        return draft.title
+    return f"{draft.area} {draft.title}"
+
+
+def _new_region(members: list[Draft], title: str, room: str, taken: Container[str]) -> str:
+    first, *others = members
+    slug = first.settings.get("region") or _slug(title)
     numbered = (slug if number == 1 else f"{slug}-{number}" for number in count(1))
     name = next(candidate for candidate in numbered if candidate not in taken)
-    for member in members:
-        member.settings["region"] = name
-    for member in members[1:]:
-        member.settings.pop("device_class", None)
+    for draft in members:
+        draft.settings["region"] = name
+        draft.room = room
+    for draft in others:
+        draft.settings.pop("device_class", None)
     if room:
-        members[0].settings["device_class"] = "occupancy"
-    title = " ".join("".join(c if c.isprintable() else " " for c in title).split())[:_LONGEST_NAME]
-    members[0].suggest("name", title or name)
+        first.settings["device_class"] = "occupancy"
+    printable = "".join(letter if letter.isprintable() else " " for letter in title)
+    first.suggest("name", " ".join(printable.split())[:_LONGEST_NAME] or name)
     return str(name)
 
 
@@ -119,37 +159,46 @@ def _slug(title: str) -> str:
     return "-".join("".join(plain).split())[:_LONGEST_NAME].rstrip("-") or "device"
 
 
-def _rooms(usable: list[Entity]) -> list[tuple[str, list[Entity]]]:
-    """The entities that share a region, each group with the name of its room if it is one."""
-    areas = {" ".join(words_in(entity.area)): entity.area for entity in usable if entity.area}
-    groups: dict[object, tuple[str, list[Entity]]] = {}
-    for entity in usable:
-        room, key = "", object()
-        if entity.kind in PEOPLE and "region" not in entity.settings:
-            room = _room_of(entity, areas)
+def _grouped(usable: list[Draft]) -> list[_Group]:
+    areas = {" ".join(words_in(draft.area)): draft.area for draft in usable if draft.area}
+    groups: dict[object, _Group] = {}
+    for draft in usable:
+        entity = draft.entity
+        room = ""
+        key: object = draft
+        if draft.kind in PEOPLE and "region" not in draft.settings:
+            room = _room_of(draft, areas)
             # Without a room, a radar's several readings of one target still belong together.
-            own_device = entity.device_id, entity.device or key, _stem(entity.name)
-            key = " ".join(words_in(room)) or own_device
-        reading = entity.topic, entity.settings.get("field")
-        members = groups.get(key, ("", []))[1]
-        if any((other.topic, other.settings.get("field")) == reading for other in members):
-            room, key = "", object()  # a region cannot take one reading twice
-        groups.setdefault(key, (room, []))[1].append(entity)
-    return sorted(groups.values(), key=lambda group: _slug(group[0] or group[1][0].title))
+            device = entity.device_id, entity.device or draft, _stem(entity.name)
+            key = " ".join(words_in(room)) or device
+        if key in groups and any(_share_a_value(draft, other) for other in groups[key].members):
+            room = ""
+            key = draft
+        groups.setdefault(key, _Group(room, [])).members.append(draft)
+    # A room has the first claim to its name.
+    return sorted(groups.values(), key=lambda group: (_slug(group.title), not group.room))
 
 
-def _room_of(entity: Entity, areas: dict[str, str]) -> str:
-    """An alarm panel in the garage has sensors all over the house, so an entity's name leads."""
+def _share_a_value(first: Draft, second: Draft) -> bool:
+    """A region cannot take one value twice."""
+    return (first.entity.topic, first.entity.paths) == (second.entity.topic, second.entity.paths)
+
+
+def _room_of(draft: Draft, areas: dict[str, str]) -> str:
+    """An alarm panel in the garage has sensors all over the house, so an entity's name leads.
+
+    An area in Home Assistant is its owner's word, and stands.
+    """
 
     def named(text: str) -> str:
         stem = _stem(text)
-        is_room = stem != "room" and entities.mentions(stem, _ROOM_WORDS)
+        is_room = stem != "room" and mentions(stem, _ROOM_WORDS)
         return areas.get(stem) or (stem.capitalize() if is_room else "")
 
-    area = set(words_in(entity.area))
-    if area and area <= set(words_in(entity.name)):
-        return entity.area
-    return named(entity.name) or entity.area or named(entity.device)
+    entity = draft.entity
+    if draft.area and (entity.in_hass or includes(entity.name, draft.area)):
+        return draft.area
+    return named(entity.name) or draft.area or named(entity.device)
 
 
 def _stem(name: str) -> str:

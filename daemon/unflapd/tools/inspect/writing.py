@@ -20,17 +20,11 @@ import tomlkit
 from tomlkit.items import Array
 
 from unflap import InputError
-from unflapd.config import Broker, Config, load_config
+from unflapd.config import Broker, Config, Hass, load_config
 from unflapd.config.duration import Duration, write_duration
-from unflapd.tools.inspect.entities import (
-    CONTROL,
-    HOUSEKEEPING,
-    OWN,
-    Entity,
-    Settings,
-    one_line,
-    words_in,
-)
+from unflapd.tools.inspect import kinds, names
+from unflapd.tools.inspect.draft import Draft
+from unflapd.tools.inspect.entity import Settings, one_line
 from unflapd.tools.inspect.proposal import Proposal
 
 _OFFERED = "# offered: "
@@ -46,14 +40,13 @@ home_assistant = {home_assistant}  # true announces each region to Home Assistan
 
 
 def whole_config(proposal: Proposal, base: Config) -> str:
-    """With the broker and prefix of `base`."""
+    """With the broker, Home Assistant and prefix of `base`."""
     header = _HEADER.format(
         prefix=base.prefix, quoted=_toml(base.prefix), home_assistant=_toml(base.home_assistant)
     )
-    lines = [header, "[broker]", *_lines(_broker_settings(base.broker)), *_sources(proposal)]
-    if left_out := left_out_lines(proposal):
-        lines += ["", *(f"# {one_line(line)}" for line in left_out)]
-    return "\n".join([*lines, *_offers(proposal), ""])
+    lines = [header, "[broker]", *_lines(_broker_settings(base.broker)), *_hass_table(base.hass)]
+    lines += [*_sources(proposal), *_left_out_comments(proposal), *_offers(proposal)]
+    return "\n".join([*lines, ""])
 
 
 def offered_in(path: Path) -> set[str]:
@@ -68,15 +61,20 @@ def add_to(path: Path, proposal: Proposal, base: Config, keep_default: bool = Fa
     A config without sources has the default one, which the first that is added would displace.
     """
     before = path.read_bytes().decode()
-    text, lines = before, _sources(proposal)
+    text = before
+    lines = _sources(proposal)
     document = tomlkit.parse(before.removeprefix("\ufeff"))
+    if not offered_in(path):  # later, the list would only be repeated
+        lines += _left_out_comments(proposal)
     if keep_default and "source" not in document:
         comment = "# The source that applied while there was no other."
         lines[:0] = ["", comment, "[[source]]", *_lines({"topic": base.sources[0].topic})]
     if isinstance(listed := document.get("source"), Array):  # source = [{…}] takes no [[source]]
-        for members in proposal.regions.values():
-            listed.extend(tomlkit.value(_toml(member.source_settings)) for member in members)
-        text, lines = tomlkit.dumps(document), []
+        listed.extend(tomlkit.value(_toml(draft.source_settings)) for draft in proposal.drafts)
+        text = tomlkit.dumps(document)
+        lines = []
+    if "hass" not in document:
+        lines[:0] = _hass_table(base.hass)
     if "broker" not in document and base.broker != Broker():  # it came from the command line
         lines[:0] = ["", "[broker]", *_lines(_broker_settings(base.broker))]
     newline = "\r\n" if "\r\n" in before else "\n"
@@ -106,42 +104,64 @@ def _replace(path: Path, text: str) -> None:
 
 
 def left_out_lines(proposal: Proposal) -> list[str]:
+    """What could be an alarm is named, however plain the reason or long the list."""
     by_reason = defaultdict(list)
-    for entity in proposal.left_out:
-        by_reason[entity.left_out].append(entity)
+    for draft in proposal.left_out:
+        by_reason[draft.left_out].append(draft)
     lines = []
-    for reason, members in sorted(by_reason.items()):
-        lines.append(f"Left out, {reason}: {len(members):,}")
-        if reason not in (CONTROL, HOUSEKEEPING, OWN):
-            lines += [f"  {_described(entity)}" for entity in members[:_MOST_LISTED]]
-            if len(members) > _MOST_LISTED:
-                lines.append(f"  and {len(members) - _MOST_LISTED:,} more")
+    for reason, drafts in sorted(by_reason.items()):
+        alarms = []
+        others = []
+        for draft in drafts:
+            (alarms if kinds.could_be_alarm(draft.entity) else others).append(draft)
+        listed = alarms if reason in kinds.TOO_PLAIN_TO_LIST else alarms + others[:_MOST_LISTED]
+        lines.append(f"Left out, {reason}: {len(drafts):,}")
+        lines += [f"  {_described(draft)}" for draft in listed]
+        if 0 < len(listed) < len(drafts):
+            lines.append(f"  and {len(drafts) - len(listed):,} more")
     return lines
 
 
-def _described(entity: Entity) -> str:
-    adds = entity.name and not set(words_in(entity.title)) <= set(words_in(entity.key))
-    title = f" ({entity.title})" if adds else ""
-    detail = f": {' '.join(entity.detail.split())}" if entity.detail else ""
-    return f"{entity.key}{title}{detail}"[:_LONGEST_LINE]
+def _left_out_comments(proposal: Proposal) -> list[str]:
+    comments = [f"# {one_line(line)}" for line in left_out_lines(proposal)]
+    return ["", *comments] if comments else []
+
+
+def _described(draft: Draft) -> str:
+    entity = draft.entity
+    text = entity.key
+    if entity.name and not entity.guessed and not names.includes(text, draft.title):
+        text += f" ({draft.title})"
+    if draft.detail:
+        text += f": {' '.join(draft.detail.split())}"
+    return text[:_LONGEST_LINE]
 
 
 def _sources(proposal: Proposal) -> list[str]:
     lines = []
     for members in proposal.regions.values():
-        for member in members:
-            comments = [f"Check: {doubt}." for doubt in member.doubts]
+        for number, draft in enumerate(members, 1):
+            comments = [f"Check: {doubt}." for doubt in draft.doubts]
             if len(members) > 1:
-                place = f"{members.index(member) + 1} of {len(members)}"
-                comments.insert(0, f"{member.title}: sensor {place}. Any of them turns it on.")
+                place = f"{number} of {len(members)}"
+                comments.insert(0, f"{draft.title}: sensor {place}. Any of them turns it on.")
             lines += ["", *(f"# {one_line(comment)}" for comment in comments), "[[source]]"]
-            lines += _lines(member.source_settings, member.reasons)
+            lines += _lines(draft.source_settings, draft.reasons)
     return lines
 
 
 def _offers(proposal: Proposal) -> list[str]:
-    keys = [member.key for members in proposal.regions.values() for member in members]
-    return ["", "# --add will not offer these again:", *(_OFFERED + key for key in keys)]
+    offers = [_OFFERED + draft.entity.key for draft in proposal.drafts]
+    return ["", "# --add will not offer these again:", *offers] if offers else []
+
+
+def _hass_table(hass: Hass | None) -> list[str]:
+    if hass is None:
+        return []
+    usual = msgspec.structs.asdict(Hass(url=hass.url)) | {"url": None}
+    given = msgspec.structs.asdict(hass)
+    settings = {key: value for key, value in given.items() if value != usual[key]}
+    return ["", "[hass]", *_lines(settings)]
 
 
 def _broker_settings(broker: Broker) -> Settings:

@@ -4,7 +4,6 @@ A retained message on `<prefix>/<platform>/[<node>/]<object>/config` describes o
 the platform `device` it describes several, under `components`, which inherit a few of its keys.
 """
 
-import contextlib
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -12,14 +11,20 @@ from typing import Any
 
 import msgspec
 
-from unflapd.payloads.words import ONLINE, word_of
-from unflapd.tools.inspect import entities, templates
-from unflapd.tools.inspect.entities import CONTROL, HOUSEKEEPING, OWN, STATES, Entity
-from unflapd.tools.inspect.listening import Heard
+from unflapd.payloads.words import AVAILABILITY_KEYS, ONLINE, word_of
+from unflapd.tools.inspect.entity import (
+    BINARY_SENSOR,
+    SENSOR,
+    UNREADABLE,
+    Category,
+    Entity,
+    hardware_id,
+)
+from unflapd.tools.inspect.listening import BAD_JSON, Heard
+from unflapd.tools.inspect.makes import home_assistant, templates
 
-_SENSING = ("binary_sensor", "sensor", "cover")
 _PLATFORMS = (
-    *_SENSING,
+    *("binary_sensor", "sensor", "cover"),
     *("device", "alarm_control_panel", "button", "camera", "climate", "device_automation"),
     *("device_tracker", "event", "fan", "humidifier", "image", "light", "lock", "notify", "number"),
     *("scene", "select", "siren", "switch", "text", "update", "vacuum", "valve", "water_heater"),
@@ -50,13 +55,11 @@ _ABBREVIATIONS = {
     "stat_clsd": "state_closed",
     "stat_t": "state_topic",
     "t": "topic",
+    "uniq_id": "unique_id",
     "unit_of_meas": "unit_of_measurement",
     "val_tpl": "value_template",
 }
 _INHERITED = re.compile(r"availability.*|payload_available|state_topic|device|~")
-_COVERS = {"garage": "garage_door", "gate": "door", "door": "door", "window": "window"}
-UNREADABLE = "a description that cannot be read"
-BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 Payload = str | bool | int | float
 
@@ -76,6 +79,7 @@ class _Availability(msgspec.Struct):
 
 class _Component(msgspec.Struct):
     platform: str
+    unique_id: Payload | None = None
     name: str | None = None
     device: _Device = msgspec.field(default_factory=_Device)
     device_class: str | None = None
@@ -97,38 +101,50 @@ class _Component(msgspec.Struct):
     payload_available: Payload = "online"
 
 
-def home_assistant(heard: Heard) -> Iterator[Entity]:
-    found: list[tuple[str, str, _Component]] = []
+def describe(heard: Heard) -> Iterator[Entity]:
+    components: list[tuple[str, str, _Component]] = []
     for topic, (platform, object_id) in heard.claim(_TOPIC):
         try:
             document = _expanded(msgspec.json.decode(heard.last(topic) or b"{}", type=dict))
             parts = _components(document, platform, object_id)
         except BAD_JSON as error:
-            yield Entity(topic).leave_out(UNREADABLE, str(error))
+            yield _unreadable(topic, platform, object_id, error)
             continue
         for name, part in parts.items():
             heard.claimed.update(_topics_in(part))
             try:
-                found.append((topic, name, msgspec.convert(part, _Component, strict=False)))
+                components.append((topic, name, msgspec.convert(part, _Component, strict=False)))
             except msgspec.ValidationError as error:
-                if part.get("platform") in _SENSING:
-                    yield Entity(topic, name=name).leave_out(UNREADABLE, str(error))
+                yield _unreadable(topic, str(part.get("platform")), name, error)
 
     # Only one of a device's entities needs to give its name and area.
     devices: dict[str, _Device] = {}
-    for _, _, component in found:
-        known = devices.setdefault(_identity(component.device), component.device)
+    for _, _, component in components:
         if component.device.identifiers:
-            known.name = known.name or component.device.name
-            known.suggested_area = known.suggested_area or component.device.suggested_area
-            component.device = known
-    described = [_entity(topic, name, component) for topic, name, component in found]
-    yield from _without_shared_codes(described)
+            device = devices.setdefault(_identity(component.device), component.device)
+            device.name = device.name or component.device.name
+            device.suggested_area = device.suggested_area or component.device.suggested_area
+            component.device = device
+    entities = [_entity(heard, topic, name, component) for topic, name, component in components]
+    _mark_shared_codes(entities)
+    yield from entities
+
+
+def own_names(heard: Heard) -> Iterator[str]:
+    """Those of the regions that a daemon has announced."""
+    for topic, _ in heard.matching(re.compile(r"homeassistant/device/[^/]+/config")):
+        if home_assistant.MANUFACTURER in heard.values(topic, "device.manufacturer"):
+            yield from heard.values(topic, "device.name")
+
+
+def _unreadable(topic: str, platform: str, name: str, error: Exception) -> Entity:
+    domain = BINARY_SENSOR if platform in ("device", "cover") else platform
+    return Entity(topic=topic, domain=domain, name=name, fault=UNREADABLE, detail=str(error))
 
 
 def _identity(device: _Device) -> str:
-    given = device.identifiers
-    return str(given[0] if isinstance(given, list) and given else given)
+    given = device.identifiers or ""
+    return str(given[0] if isinstance(given, list) else given)
 
 
 def _expanded(value: Any) -> Any:
@@ -168,61 +184,69 @@ def _topics_in(part: dict[str, Any]) -> list[str]:
     return [topic for topic in named if isinstance(topic, str)]
 
 
-def _entity(config_topic: str, object_id: str, component: _Component) -> Entity:
+def _entity(heard: Heard, config_topic: str, object_id: str, component: _Component) -> Entity:
     device = component.device
+    goes_by_device = device.name and component.name == ""
     entity = Entity(
-        component.state_topic or config_topic,
+        topic=component.state_topic or config_topic,
+        domain=component.platform,
+        device_class=component.device_class or "",
+        category=_category(component),
+        unit=component.unit_of_measurement or "",
+        states={str(option): str(option) for option in component.options},
+        name=component.name or ("" if goes_by_device else object_id),
         device=device.name or "",
-        name=component.name or ("" if device.name and component.name == "" else object_id),
         device_id=_identity(device),
         area=device.suggested_area or "",
-        unit=component.unit_of_measurement or "",
+        origin="discovery",
+        ids={f"unique_id {component.unique_id}"} if component.unique_id else set(),
     )
-    device_class = component.device_class or ""
-    if device.manufacturer == "unflap":
-        return entity.leave_out(OWN)
-    if component.platform not in _SENSING or not component.state_topic:
-        return entity.leave_out(CONTROL)
-    # zigbee2mqtt 1 filed a plug's power under diagnostics.
-    minor = component.entity_category and (component.platform, device_class) != ("sensor", "power")
-    if minor or not component.enabled_by_default:
-        return entity.leave_out(HOUSEKEEPING)
+    if re.fullmatch(r"[0-9a-fA-F]{12}", entity.device_id):
+        entity.hardware.add(hardware_id(entity.device_id))
+    if not component.state_topic:
+        entity.fault = "it has no state topic"
+        return entity
 
     try:
-        _classify(entity, component, device_class)
+        _add_reading(entity, component)
     except templates.NotSimple:
-        entity.leave_out("a template that is not simple", component.value_template)
-    _add_availability(entity, component)
+        entity.fault = "a template that is not simple"
+        entity.detail = component.value_template
+    if entity.domain == SENSOR and not entity.unit and not entity.fault:
+        entity.seen = heard.values(entity.topic, entity.field_path)
+    if "+" in entity.topic.split("/"):
+        entity.hint("one_input", True, "whichever gateway hears it")
     if component.expire_after:
-        entity.suggest("stale_after", f"{component.expire_after:.0f}s", "the device's own limit")
+        entity.hint("stale_after", f"{component.expire_after:.0f}s", "the device's own limit")
+    _add_availability(entity, component)
     return entity
 
 
-def _classify(entity: Entity, component: _Component, device_class: str) -> None:
-    """Raises NotSimple, but only for an entity that is wanted."""
-    template = component.value_template
-    if component.platform == "binary_sensor":
-        if not entities.as_switch(entity, device_class).left_out:
-            on, off = component.payload_on, component.payload_off
-            entity.settings |= templates.read_switch(template, on, off)
-        if component.off_delay:
-            entity.suggest("reports", "triggers", "the device never says off")
-        return
+def _category(component: _Component) -> Category:
+    if component.device.manufacturer == home_assistant.MANUFACTURER:
+        return Category.OWN
+    if not component.enabled_by_default:
+        return Category.DISABLED
+    return Category.DIAGNOSTIC if component.entity_category else Category.PRIMARY
 
+
+def _add_reading(entity: Entity, component: _Component) -> None:
+    """Raises NotSimple."""
+    template = component.value_template
+    if component.platform == BINARY_SENSOR:
+        on = component.payload_on
+        off = component.payload_off
+        entity.read_with(templates.read_switch(template, on, off))
+        if component.off_delay:  # the device never says off
+            entity.reading["reports"] = "triggers"
+        return
     if component.platform == "cover":
-        if device_class not in _COVERS:
-            entity.leave_out(CONTROL)
-        entity.kind = _COVERS.get(device_class, "")
-        entity.settings |= {"on": [word_of(component.state_closed)], "invert": True}
-        entity.reasons["invert"] = "active in any other state"
-    elif len(component.options) > 1:
-        if not entities.as_states(entity, component.options):
-            entity.kind = STATES
-            entity.settings["labels"] = list(map(str, component.options))
-    else:
-        entities.as_number(entity, device_class)
-    if entity.left_out not in (CONTROL, HOUSEKEEPING):
-        entity.settings = templates.read_value(template) | entity.settings
+        home_assistant.as_door(entity, word_of(component.state_closed))
+    settings, states = templates.read_value(template)
+    entity.read_with(settings)
+    if states:
+        entity.states = states
+        entity.device_class = ""  # as classes, its states would be bare numbers
 
 
 def _add_availability(entity: Entity, component: _Component) -> None:
@@ -235,21 +259,27 @@ def _add_availability(entity: Entity, component: _Component) -> None:
         entity.doubts.append("its availability is left out: any one of several topics would do")
         return
     for check in checks:
-        readable = False
-        with contextlib.suppress(templates.NotSimple):
-            readable = templates.read_value(check.value_template) in ({}, {"field": "state"})
-        if readable and word_of(check.payload_available) in ONLINE and check.topic != entity.topic:
+        if _is_usual(check) and check.topic != entity.topic:
             entity.availability.append(check.topic)
         else:
             entity.doubts.append(f"cannot read {check.topic} as availability, so it is left out")
 
 
-def _without_shared_codes(described: list[Entity]) -> Iterator[Entity]:
+def _is_usual(check: _Availability) -> bool:
+    """Whether the daemon, which reads an availability topic without settings, gets it right."""
+    try:
+        settings = templates.read_match(check.value_template, check.payload_available)
+    except templates.NotSimple:
+        return False
+    if settings.pop("field", AVAILABILITY_KEYS[0]) not in AVAILABILITY_KEYS:
+        return False
+    return ONLINE.issuperset(settings.pop("on", ())) and not settings
+
+
+def _mark_shared_codes(entities: list[Entity]) -> None:
     """On a radio bridge's one topic, another sensor's code would be taken for this one's off."""
-    coded = [entity for entity in described if "on" in entity.settings and not entity.left_out]
-    sharing = Counter((entity.topic, entity.settings.get("field")) for entity in coded)
+    coded = [entity for entity in entities if "on" in entity.reading]
+    sharing = Counter((entity.topic, entity.field_path) for entity in coded)
     for entity in coded:
-        shared = sharing[entity.topic, entity.settings.get("field")] > 1
-        if shared and "reports" not in entity.settings:
-            entity.leave_out("on and off codes on a topic that other sensors share")
-    yield from described
+        if sharing[entity.topic, entity.field_path] > 1 and not entity.is_trigger:
+            entity.fault = "on and off codes on a topic that other sensors share"

@@ -1,8 +1,8 @@
 """Translating Home Assistant's simple value templates into settings, without running any.
 
 The simple end of Jinja is also valid Python, so Python's parser makes the tree, and patterns pick
-out a path into the JSON and perhaps one test on it. Whatever else a template does, such as
-arithmetic, makes it not simple: half a translation would give wrong alerts.
+out a path into the JSON and perhaps one test or table on it. Whatever else a template does, such
+as arithmetic, makes it not simple: half a translation would give wrong alerts.
 """
 
 import ast
@@ -10,15 +10,17 @@ import re
 import warnings
 
 from unflapd.payloads.words import word_of
-from unflapd.tools.inspect.entities import Settings, reading_of_pair
+from unflapd.tools.inspect.entity import Settings
+from unflapd.tools.inspect.states import read_pair
 
-_LONGEST = 500
+_LONGEST = 1000
 _EXPRESSION = re.compile(r"\{\{-?(.*?)-?\}\}", re.DOTALL)
 _IF_BLOCK = re.compile(
     r"\{%-?\s*if\b(.*?)-?%\}([^{]*)\{%-?\s*else\s*-?%\}([^{]*)\{%-?\s*endif\s*-?%\}", re.DOTALL
 )
 # Filters that leave a reading as unflap would take it anyway.
 _HARMLESS = ("float", "int", "round", "bool", "string", "lower", "upper", "trim")
+_TESTS = ast.IfExp | ast.Compare | ast.UnaryOp
 _CONSTANTS = {"true": True, "false": False, "none": None}
 
 
@@ -26,26 +28,49 @@ class NotSimple(Exception):
     pass
 
 
-def read_value(template: str) -> Settings:
-    """The settings for a template that only picks a value. Raises NotSimple."""
-    return _field(_parse(template))
+def read_value(template: str) -> tuple[Settings, dict[str, str]]:
+    """The settings for a template that picks a value, and the table in which it looks that up.
+
+    Z-Wave JS UI has such tables, from an alarm's numbers to words. Raises NotSimple.
+    """
+    tree = _unfiltered(_parse(template))
+    match tree:
+        case ast.Subscript(ast.Dict(keys, values), value):
+            pairs = zip(keys, values, strict=True)
+            return _field(value), {word_of(_literal(k)): str(_literal(v)) for k, v in pairs}
+    return _field(tree), {}
 
 
 def read_switch(template: str, on: object, off: object) -> Settings:
     """The settings for a template whose results are `on` and `off`. Raises NotSimple."""
-    match tree := _parse(template):
+    tree = _parse(template)
+    if not isinstance(tree, _TESTS):
+        return _field(tree) | read_pair(on, off)
+    # A result that is neither leaves the entity as it was, which no setting does.
+    settings = _gives(tree, on)
+    if _gives(tree, off) != _negated(settings):
+        raise NotSimple
+    return settings
+
+
+def read_match(template: str, result: object) -> Settings:
+    """The settings under which it is on that a template gives this result. Raises NotSimple."""
+    tree = _parse(template)
+    if isinstance(tree, _TESTS):
+        return _gives(tree, result)
+    return _field(tree) | {"on": [word_of(result)]}
+
+
+def _gives(tree: ast.expr, result: object) -> Settings:
+    match tree:
         case ast.IfExp(test, body, orelse):
-            results = _literal(body), _literal(orelse)
-        case ast.Compare() | ast.UnaryOp():
-            test, results = tree, (True, False)
+            results = [word_of(_literal(body)), word_of(_literal(orelse))]
         case _:
-            return _field(tree) | reading_of_pair(on, off)
-    wanted = [word_of(on), word_of(off)]
-    if list(map(word_of, results)) == wanted:
-        return _test(test)
-    if list(map(word_of, results)) == wanted[::-1]:
-        return _negated(_test(test))
-    raise NotSimple
+            test = tree
+            results = ["true", "false"]
+    if results.count(word_of(result)) != 1:
+        raise NotSimple
+    return _test(test) if results[0] == word_of(result) else _negated(_test(test))
 
 
 def _parse(template: str) -> ast.expr:
@@ -97,7 +122,7 @@ def _compared(operator: ast.cmpop, right: ast.expr) -> Settings:
     raise NotSimple
 
 
-def _literal(tree: ast.expr) -> object:
+def _literal(tree: ast.expr | None) -> object:
     match tree:
         case ast.Constant(str() | int() | float() as value):
             return value
@@ -108,12 +133,17 @@ def _literal(tree: ast.expr) -> object:
     raise NotSimple
 
 
-def _field(tree: ast.expr) -> Settings:
+def _unfiltered(tree: ast.expr) -> ast.expr:
     match tree:
         case ast.BinOp(value, ast.BitOr(), ast.Name(name) | ast.Call(ast.Name(name))):
             if name not in (*_HARMLESS, "default", "is_defined"):
                 raise NotSimple
-            return _field(value)
+            return _unfiltered(value)
+    return tree
+
+
+def _field(tree: ast.expr) -> Settings:
+    match tree := _unfiltered(tree):
         case ast.Name("value" | "value_json"):
             return {}
     return {"field": ".".join(_path(tree))}

@@ -1,0 +1,194 @@
+"""What an entity senses, and whether it is worth a source. This is decided here for all makes."""
+
+import re
+
+from unflapd.payloads.text import NUMBER
+from unflapd.tools.inspect import advice, names, states
+from unflapd.tools.inspect.draft import CO2, LEVEL, SCORE, STATES, WATTS, Draft
+from unflapd.tools.inspect.entity import (
+    BINARY_SENSOR,
+    FRAMES,
+    SENSOR,
+    Category,
+    Entity,
+    Settings,
+)
+from unflapd.tools.inspect.names import ALARMS, CONTACTS, PEOPLE, mentions
+
+# Why an entity is left out.
+HOUSEKEEPING = "batteries, link quality and other housekeeping"
+CONTROL = "switches, lights and other controls"
+DISABLED = "disabled by its owner or its maker"
+OWN = "unflap's own output"
+TOO_PLAIN_TO_LIST = (HOUSEKEEPING, CONTROL, DISABLED, OWN)
+UNCLEAR = "cannot tell what it senses"
+_MEASUREMENT = "a measurement; inspect its TOPIC with --set threshold=N, and field=NAME if any"
+_WORDS = "cannot tell which of its words mean on"
+_SUPPLY = "a meter of a supply, not of one appliance"
+_UNKNOWN_LOAD = "cannot tell what draws this power; name it after the appliance"
+
+_UPKEEP = "upkeep"  # the kind of all housekeeping
+_TEXT = "text"  # and of words that say nothing known
+_UPKEEP_CLASSES = (
+    "battery", "battery_charging", "connectivity", "tamper", "update", "timestamp", "date",
+)  # fmt: skip
+_SUPPLY_WORDS = (
+    "mains grid solar pv inverter meter em 3em phase ups battery total demand mean max "
+    "production forecast"
+)
+_ALARM_WORDS = "alarm alert warning siren tamper emergency fault problem safety intrusion water"
+# Controls that also tell of something.
+_TELLING_CONTROLS = (
+    "switch", "select", "siren", "lock", "valve", "cover", "event", "device_automation",
+    "alarm_control_panel", "input_boolean",
+)  # fmt: skip
+
+
+def decide(entity: Entity, chosen: Settings) -> Draft:
+    """What the user has `chosen` stands whatever is found."""
+    kind, reading = _classify(entity)
+    settings = reading | entity.reading | chosen
+    draft = Draft(entity, kind, settings, doubts=list(entity.doubts))
+    for key, (value, reason) in entity.hints.items():
+        draft.suggest(key, value, reason)
+    if reading.get("invert"):
+        draft.doubts.append("it lists no states, so any word but those in `on` is an alarm")
+    if reason := _reason_to_leave_out(draft):
+        draft.leave_out(reason, entity.detail if reason == entity.fault else "")
+    return draft
+
+
+def could_be_alarm(entity: Entity) -> bool:
+    """Whether a user must see its name if it is left out. In doubt, yes."""
+    if entity.category is Category.OWN:
+        return False
+    text = " ".join([entity.name, entity.device_class, entity.domain, *entity.states.values()])
+    kind = names.kind_named(text)
+    is_upkeep = entity.device_class in _UPKEEP_CLASSES or names.is_housekeeping(entity.name)
+    if entity.domain == BINARY_SENSOR and not is_upkeep:
+        return True
+    if entity.unit:
+        return entity.domain == SENSOR and kind in ALARMS and not is_upkeep
+    if entity.domain not in (BINARY_SENSOR, SENSOR, *_TELLING_CONTROLS):
+        return False
+    if entity.device_class in (*ALARMS, *CONTACTS, *PEOPLE):
+        return True
+    return kind in (*ALARMS, *CONTACTS, *PEOPLE) or mentions(text, _ALARM_WORDS)
+
+
+def _classify(entity: Entity) -> tuple[str, Settings]:
+    """Its kind, or "" for an unknown on/off entity, and the settings that read its words."""
+    if entity.domain == FRAMES:
+        return FRAMES, {}
+    if entity.domain == BINARY_SENSOR:
+        return _kind_of_on_off(entity), {}
+    if _speaks_words(entity):
+        return _kind_of_words(entity)
+    return _kind_of_number(entity), {}
+
+
+def _kind_of_on_off(entity: Entity) -> str:
+    device_class = entity.device_class
+    if device_class in _UPKEEP_CLASSES:
+        return _UPKEEP
+    if device_class in advice.DELAYS and device_class != "safety":
+        kind = device_class
+    elif names.is_housekeeping(entity.name):
+        return _UPKEEP
+    elif device_class == "safety":  # rtl_433's class for everything, contacts included
+        kind = names.kind_named(entity.name) or device_class
+    else:
+        kind = names.kind_of_entity(entity.name, entity.device)
+    if kind in ("door", "opening") and mentions(entity.device, "window"):
+        return "window"  # zigbee2mqtt calls every contact a door
+    if kind == "door" and re.search("garage.door", entity.name.lower()):
+        return "garage_door"
+    return kind
+
+
+def _speaks_words(entity: Entity) -> bool:
+    if entity.states:
+        return True
+    if entity.unit or entity.guessed:
+        return False
+    if entity.seen:
+        return not any(map(NUMBER.fullmatch, entity.seen))
+    return mentions(entity.name, "state status")
+
+
+def _kind_of_words(entity: Entity) -> tuple[str, Settings]:
+    named_kind = _kind_of_on_off(entity)
+    if named_kind == _UPKEEP:
+        return _UPKEEP, {}
+    if entity.states:
+        known = states.read_listed(entity.states, named_kind)
+    else:
+        known = states.read_seen(entity.seen, named_kind) if named_kind else None
+    if known:
+        return known
+    if entity.device_class == "enum" and len(entity.states) > 1:
+        return STATES, {"labels": list(entity.states)}
+    return _TEXT, {}
+
+
+def _kind_of_number(entity: Entity) -> str:
+    device_class = entity.device_class
+    if entity.unit in advice.WATTS_IN:
+        return WATTS
+    if not entity.unit and (device_class == "power" or names.is_power(entity.name)):
+        return WATTS
+    if device_class == "carbon_dioxide":
+        return CO2
+    if device_class == SCORE:
+        return SCORE
+    if entity.guessed:
+        return LEVEL
+    name = f"{device_class} {entity.name}"
+    if device_class in _UPKEEP_CLASSES or names.is_housekeeping(name) or names.is_electrical(name):
+        return _UPKEEP
+    return LEVEL
+
+
+def _reason_to_leave_out(draft: Draft) -> str:
+    entity = draft.entity
+    if entity.category is Category.OWN:
+        return OWN
+    if entity.category is Category.DISABLED:
+        return DISABLED
+    if entity.domain not in (BINARY_SENSOR, SENSOR, FRAMES):
+        return CONTROL
+    if entity.guessed and (entity.fault or not entity.incidental):
+        return entity.fault  # none, for a topic that the user asked for and that can be read
+    if draft.kind == _UPKEEP or _is_minor(draft):
+        return HOUSEKEEPING
+    if entity.fault:
+        return entity.fault
+    if draft.kind == WATTS:
+        return _reason_against_meter(draft)
+    if draft.kind == LEVEL and (entity.guessed or "threshold" not in draft.settings):
+        return _MEASUREMENT
+    if draft.kind == _TEXT or (draft.kind == STATES and entity.incidental):
+        return _WORDS
+    if not draft.kind and entity.incidental:
+        return UNCLEAR
+    return ""
+
+
+def _is_minor(draft: Draft) -> bool:
+    """zigbee2mqtt 1 files a plug's power under diagnostics, and rtl_433 its contacts."""
+    entity = draft.entity
+    if entity.category is not Category.DIAGNOSTIC or draft.kind == WATTS:
+        return False
+    is_vital = entity.device_class in (*ALARMS, *CONTACTS) and entity.domain == BINARY_SENSOR
+    return not is_vital or names.is_housekeeping(entity.name)
+
+
+def _reason_against_meter(draft: Draft) -> str:
+    if advice.names_a_load(draft.title):
+        return ""
+    if mentions(draft.title, _SUPPLY_WORDS):
+        return _SUPPLY
+    # Home Assistant has the power of cars, boilers and batteries too.
+    if draft.entity.in_hass and not mentions(draft.title, "plug outlet socket"):
+        return _UNKNOWN_LOAD
+    return ""

@@ -1,0 +1,72 @@
+"""Frigate, which retains each camera's switches.
+
+Its entities are patterns, because nothing on the broker names a zone until somebody walks into it.
+"""
+
+import re
+from collections.abc import Iterator
+
+from unflapd.tools.inspect.entity import BINARY_SENSOR, Entity
+from unflapd.tools.inspect.listening import Heard
+
+HARDWARE = "frigate"
+_SWITCH = re.compile(r"(.+)/([^/]+)/(?:detect|recordings|snapshots)/state")
+_FIRE_ALARM = "audio/fire_alarm"
+
+
+def describe(heard: Heard) -> Iterator[Entity]:
+    prefixes = {prefix for _, (prefix, _) in heard.matching(_SWITCH)}
+    prefixes = {prefix for prefix in prefixes if f"{prefix}/available" in heard.messages}
+    if heard.matching(re.compile(r"frigate/.+")):
+        prefixes.add("frigate")
+    for prefix in sorted(prefixes):
+        heard.claim(re.compile(rf"{re.escape(prefix)}/.*"))
+        site = f"{prefix.replace('/', '-')}-" if len(prefixes) > 1 else ""
+        for subject in _subjects(heard, prefix):
+            yield _entity(prefix, site, subject)
+
+
+def _subjects(heard: Heard, prefix: str) -> list[str]:
+    """The ends of the topics on which a camera says what it detects."""
+    start = re.escape(prefix)
+    counts = heard.matching(re.compile(rf"{start}/[^/]+/([^/]+)"))
+    pictures = heard.matching(re.compile(rf"{start}/[^/]+/([^/]+)/snapshot"))
+    subjects = {"person", "motion"}
+    subjects.update(label for topic, (label,) in counts if heard.last(topic).isdigit())
+    subjects.update(label for _, (label,) in pictures)
+    microphones = heard.matching(re.compile(rf"{start}/[^/]+/audio/state"))
+    if any(heard.last(topic) == b"ON" for topic, _ in microphones):
+        subjects.add(_FIRE_ALARM)
+    return sorted(subjects - {"all"})
+
+
+def _entity(prefix: str, site: str, subject: str) -> Entity:
+    label = subject.removeprefix("audio/")
+    entity = Entity(
+        topic=f"{prefix}/{{camera}}/{subject}",
+        # A zone has no status, and neither has a camera in an older Frigate.
+        availability=[f"{prefix}/available", f"{prefix}/{{camera}}/status/detect"],
+        domain=BINARY_SENSOR,
+        name=label,
+        device="Frigate",
+        origin="frigate",
+        hardware={HARDWARE},
+    )
+    region = f"{site}{{camera}}-{label}"
+    if subject == _FIRE_ALARM:
+        entity.device_class = "smoke"
+        entity.availability.pop()  # its sound has a stream of its own
+        entity.hint("region", region, "one for each camera that hears a fire alarm")
+    elif subject == "motion":
+        entity.device_class = "motion"
+        entity.hint("region", region, "one for each camera")
+        entity.hint("on_after", "35s", "Frigate holds motion for 30 s, so this is 5 s")
+        entity.hint("off_after", "30s")
+    else:
+        entity.device_class = "occupancy"
+        entity.hint("region", region, "one for each camera and zone")
+        entity.hint("on_after", "2s", "not for a detection of a few frames")
+        entity.hint("off_after", "30s", "bridges a lost track")
+    if subject == "person":  # events mix the objects of all cameras, so none is a state
+        entity.instead_of = f"{prefix}/events"
+    return entity

@@ -1,0 +1,206 @@
+"""Shelly, which describes nothing, so that what it reports must tell what it has.
+
+The first generation has a topic for each value, under `shellies/<id>`. Later ones send their
+components, such as `switch:0`, to `<prefix>/events/rpc`. A plug at rest may be silent for longer
+than `inspect` listens, and a battery sensor for hours. Then all that the broker has is the retained
+`online` topic, and a word in the factory name, such as `plug` or `smoke`, has to stand in.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from unflapd.payloads import documents
+from unflapd.tools.inspect.entity import BINARY_SENSOR, Entity, Settings, hardware_id
+from unflapd.tools.inspect.listening import Heard
+
+
+class _Sensor(NamedTuple):
+    path: str  # the key in its component, or in the first generation the end of its topic
+    device_class: str
+    word: str = ""  # in the factory name of a device that has it
+    sleeps: bool = False  # between reports, so its `online` says nothing about its health
+    reading: Settings = {}  # noqa: RUF012 - it is copied
+
+
+_COMPONENTS = {
+    "smoke": _Sensor("alarm", "smoke", "smoke", sleeps=True),
+    "flood": _Sensor("alarm", "moisture", "flood", sleeps=True),
+    "presencezone": _Sensor("value", "occupancy"),
+    "occupancy": _Sensor("value", "occupancy"),
+    "motion": _Sensor("motion", "motion"),
+    "input": _Sensor("state", ""),
+    "bthomesensor": _Sensor("value", ""),
+}
+_FIRST_GENERATION = (
+    _Sensor("sensor/state", "door", "dw", sleeps=True, reading={"on": ["open"]}),
+    _Sensor("sensor/flood", "moisture", "flood", sleeps=True),
+    _Sensor("sensor/smoke", "smoke", "smoke", sleeps=True),
+    _Sensor("sensor/gas", "gas", "gas", reading={"on": ["mild", "heavy"]}),
+    _Sensor("sensor/motion", "motion", sleeps=True),
+    _Sensor("status", "motion", "motion", sleeps=True, reading={"field": "motion"}),
+    _Sensor("input/0", ""),
+)
+_METERS = ("switch", "pm1")  # with a relay, and without
+_FACTORY_NAME = re.compile(r"shelly([a-z0-9-]+)-([0-9a-f]+)")
+_LATER_MODEL = re.compile(r"^plus|^pro|mini|g[3-9]$")
+_NOTHING = "a Shelly that reported no metered outlet or known sensor"
+
+
+@dataclass
+class _Device:
+    prefix: str
+    factory_name: str
+    components: dict[str, dict[str, Any]] = field(default_factory=dict)  # as it reported them
+
+    @property
+    def model(self) -> str:
+        match = _FACTORY_NAME.fullmatch(self.factory_name.lower())
+        return match[1] if match else ""
+
+    @property
+    def likely_outlets(self) -> int:
+        """How many metered ones its factory name suggests. A dimmer's meter is no outlet."""
+        if several := re.search(r"([2-9])pm|switch(2)5", self.model):
+            return int(several[1] or several[2])
+        return int(bool(re.search(r"plug|pm", self.model)) and not re.search("di?m", self.model))
+
+    def entity(self, ending: str, name: str, sleeps: bool = False) -> Entity:
+        match = _FACTORY_NAME.fullmatch(self.factory_name.lower())
+        return Entity(
+            topic=f"{self.prefix}/{ending}",
+            availability=[] if sleeps else [f"{self.prefix}/online"],
+            name=name,
+            device=self.prefix.removeprefix("shellies/"),
+            origin="shelly",
+            hardware={hardware_id(match[2])} if match else set(),
+        )
+
+    def sensor(self, ending: str, name: str, sensor: _Sensor) -> Entity:
+        entity = self.entity(ending, name, sensor.sleeps)
+        entity.domain = BINARY_SENSOR
+        entity.device_class = sensor.device_class
+        entity.incidental = not sensor.device_class  # most inputs are wall switches
+        entity.read_with(sensor.reading)
+        return entity
+
+    def meter(self, ending: str, outlet: int, outlets: int) -> Entity:
+        entity = self.entity(ending, f"power {outlet + 1}" if outlets > 1 else "power")
+        entity.unit = "W"
+        return entity
+
+
+def describe(heard: Heard) -> Iterator[Entity]:
+    heard.claim(re.compile(r"shellies/(?:announce|command)"))
+    for prefix, endings in sorted(_endings(heard).items()):
+        heard.claimed.update(f"{prefix}/{ending}" for ending in endings)
+        device = _read_reports(heard, prefix, endings)
+        is_later = device.components or _LATER_MODEL.search(device.model)
+        if is_later or not prefix.startswith("shellies/"):
+            entities = [*_later_sensors(device, endings), *_later_meters(device, endings)]
+        else:
+            entities = [*_first_sensors(heard, device), *_first_meters(device, endings)]
+        yield from entities
+        if all(entity.incidental for entity in entities):
+            yield Entity(topic=f"{prefix}/#", device=prefix, fault=_NOTHING, origin="shelly")
+
+
+def _endings(heard: Heard) -> dict[str, set[str]]:
+    """For the prefix of each Shelly, the ends of the topics that were heard."""
+    later = re.compile(r"(.+)/(events/rpc|status/[a-z0-9]+:\d+)")
+    online = re.compile(r"((?:.+/)?shelly[^/]+)/(online)")
+    first = re.compile(r"(shellies/[^/]+)/(.+)")
+    endings = defaultdict(set)
+    for topic in heard.messages:
+        if match := later.fullmatch(topic) or online.fullmatch(topic) or first.fullmatch(topic):
+            endings[match[1]].add(match[2])
+    for prefix in endings:
+        endings[prefix].add("online")
+    return endings
+
+
+def _read_reports(heard: Heard, prefix: str, endings: set[str]) -> _Device:
+    device = _Device(prefix, factory_name=prefix.rpartition("/")[2])
+    reports = []
+    for message in heard.documents(f"{prefix}/events/rpc"):
+        if isinstance(sender := documents.find(message, "src"), str):
+            device.factory_name = sender
+        if isinstance(params := documents.find(message, "params"), dict):
+            reports += params.items()
+    for ending in endings:
+        if ending.startswith("status/"):
+            component = ending.removeprefix("status/")
+            reports += [(component, status) for status in heard.documents(f"{prefix}/{ending}")]
+    for component, status in reports:
+        if isinstance(status, dict):
+            device.components.setdefault(component, {}).update(status)
+    return device
+
+
+def _later_sensors(device: _Device, endings: set[str]) -> Iterator[Entity]:
+    for kind, sensor in _COMPONENTS.items():
+        components = [
+            component
+            for component, status in sorted(device.components.items())
+            if component.startswith(f"{kind}:") and isinstance(status.get(sensor.path), bool)
+        ]
+        if not components and sensor.word and sensor.word in device.model:
+            components = [f"{kind}:0"]
+        for component in components:
+            name = component.replace(":", " ") if len(components) > 1 else kind
+            entity = device.sensor("events/rpc", name, sensor)
+            _read_component(entity, device, endings, [component], sensor.path)
+            yield entity
+
+
+def _later_meters(device: _Device, endings: set[str]) -> Iterator[Entity]:
+    if any(component.startswith("cover:") for component in device.components):
+        return  # its outlets drive a blind
+    outlets = set(range(device.likely_outlets))
+    for component, status in device.components.items():
+        match = re.fullmatch(rf"(?:{'|'.join(_METERS)}):(\d{{1,3}})", component)
+        if match and status.keys() & {"apower", "aenergy"}:
+            outlets.add(int(match[1]))
+    for outlet in sorted(outlets):
+        entity = device.meter("events/rpc", outlet, len(outlets))
+        possible = [f"{kind}:{outlet}" for kind in _METERS]
+        reported = [component for component in possible if component in device.components]
+        _read_component(entity, device, endings, reported or possible, "apower")
+        yield entity
+
+
+def _read_component(
+    entity: Entity, device: _Device, endings: set[str], components: list[str], key: str
+) -> None:
+    """From whichever of the `components` it has."""
+    paths = [f"params.{component}.{key}" for component in components]
+    status = f"status/{components[0]}"
+    if status in endings:  # the user has switched on whole reports, which are the better source
+        entity.ids.add(f"{entity.topic} {paths[0]}")
+        entity.topic = f"{device.prefix}/{status}"
+        paths = [key]
+    entity.field_path = paths[0]
+    entity.other_paths = tuple(paths[1:])
+
+
+def _first_sensors(heard: Heard, device: _Device) -> Iterator[Entity]:
+    for sensor in _FIRST_GENERATION:
+        topic = f"{device.prefix}/{sensor.path}"
+        is_reported = bool(heard.values(topic, sensor.reading.get("field", "")))
+        if is_reported or (sensor.word and device.model.startswith(sensor.word)):
+            yield device.sensor(sensor.path, "" if sensor.device_class else "input", sensor)
+
+
+def _first_meters(device: _Device, endings: set[str]) -> Iterator[Entity]:
+    if any(ending.startswith("roller/") for ending in endings):
+        return  # its outlets drive a blind
+    outlets = set(range(device.likely_outlets))
+    for ending in endings:
+        if match := re.fullmatch(r"relay/([0-9])/power", ending):
+            outlets.add(int(match[1]))
+    for outlet in sorted(outlets):
+        yield device.meter(f"relay/{outlet}/power", outlet, len(outlets))
+    if not outlets and "relay/power" in endings:  # one meter for both relays
+        yield device.meter("relay/power", 0, 1)

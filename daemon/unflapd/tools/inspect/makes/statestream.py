@@ -1,0 +1,54 @@
+"""Home Assistant's `mqtt_statestream`: a topic for each state, and one for each attribute.
+
+<base>/<domain>/<object id>/state
+"""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from unflapd.tools.inspect.entity import Entity
+from unflapd.tools.inspect.listening import Heard
+from unflapd.tools.inspect.makes import discovery, home_assistant
+
+_TOPIC = re.compile(r"(.+)/([a-z_]+)/([a-z0-9_]+)/([^/]+)")
+_ATTRIBUTES = ("friendly_name", "device_class", "unit_of_measurement", "last_changed")
+_MAY_BE_OWN = "it has the name of one of unflap's own entities"
+
+
+def describe(heard: Heard) -> Iterator[Entity]:
+    matches = [match for match in heard.matching(_TOPIC) if match[0] not in heard.claimed]
+    bases = {levels[0] for topic, levels in matches if _is_telltale(heard, topic, *levels[1:])}
+    attributes: dict[tuple[str, ...], dict[str, Any]] = defaultdict(dict)
+    for topic, (base, domain, object_id, attribute) in matches:
+        if base in bases:
+            heard.claimed.add(topic)
+            attributes[base, domain, object_id][attribute] = next(heard.documents(topic), "")
+
+    own_ids = set(map(_object_id, discovery.own_names(heard)))
+    for (base, domain, object_id), values in attributes.items():
+        state = str(values.get("state", ""))
+        entity = home_assistant.from_state(f"{domain}.{object_id}", state, values)
+        entity.topic = f"{base}/{domain}/{object_id}/state"
+        entity.origin = "statestream"
+        # Without attributes, only the name gives our own away. Home Assistant numbers namesakes.
+        stem = re.sub(r"_\d+$", "", object_id)
+        if "friendly_name" not in values and own_ids & {object_id, stem}:
+            entity.fault = _MAY_BE_OWN
+        yield entity
+
+
+def _is_telltale(heard: Heard, topic: str, domain: str, _: str, attribute: str) -> bool:
+    """ESPHome's topics look the same, but have no attributes, and say ON and OFF in capitals."""
+    if domain not in ("binary_sensor", "sensor", "cover"):
+        return False
+    if domain == "binary_sensor" and attribute == "state":
+        return heard.last(topic) in (b"on", b"off")
+    return attribute in _ATTRIBUTES
+
+
+def _object_id(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name.casefold()).encode("ascii", "ignore").decode()
+    return "_".join(re.findall(r"[a-z0-9]+", letters))

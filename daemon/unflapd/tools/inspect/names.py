@@ -1,0 +1,104 @@
+"""What the words in a name tell, where a device gives no class.
+
+The words are mostly English. Whatever they do not settle, the user is shown.
+"""
+
+import re
+
+# The kinds of on/off entity are Home Assistant's device classes.
+PEOPLE = ("occupancy", "motion", "presence")
+CONTACTS = ("door", "garage_door", "window", "opening")
+ALARMS = ("smoke", "carbon_monoxide", "gas", "heat", "moisture", "glass_break", "safety")
+
+# The first that fits counts, so "front door motion" is motion.
+_KIND_WORDS = {
+    "occupancy": "occupancy occupied presence radar mmwave",
+    "motion": "motion pir movement",
+    "smoke": "smoke fire",
+    "carbon_monoxide": "monoxide co",
+    "gas": "gas",
+    "moisture": "leak leakage flood rain rainwater wet",
+    "glass_break": "glassbreak breakage",
+    "safety": "sos panic",
+    "sound": "noise",
+    "running": "running",
+    "vibration": "vibration",
+    "window": "window",
+    "door": "door contact reed gate",
+}
+# Names of these words alone are those of a device's main entity.
+_EMPTY_WORDS = {"", "state", "status", "value", "sensor", "input", "switch", "alarm", "detected"}
+_HOUSEKEEPING_WORDS = (
+    "battery batt bat tamper linkquality rssi signal wifi uptime heap update version test button "
+    "child charging led voltage time ts timestamp id seen fault maintenance mute muted silenced "
+    "sensitivity breaker"
+)
+_ELECTRICAL_WORDS = "energy total today yesterday period current factor apparent reactive frequency"
+_POWER_WORDS = ("power", "apower", "activepower", "watts")
+
+
+def words_in(text: str) -> list[str]:
+    """`WaterLeak_2` is water, leak and 2."""
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", text)
+    return re.findall(r"[^\W_]+", spaced.lower())
+
+
+def mentions(text: str, words: str) -> bool:
+    """Whether the text has one of the words, perhaps numbered as in `pir2`."""
+    numbered = words_in(text)
+    # `co2` is no numbered `co`.
+    bare = [_without_number(word) for word in numbered if word != "co2"]
+    return not set(words.split()).isdisjoint([*numbered, *bare])
+
+
+def includes(text: str, part: str) -> bool:
+    """Whether the text has all the words of the part."""
+    return set(words_in(part)) <= set(words_in(text))
+
+
+def is_housekeeping(name: str) -> bool:
+    return mentions(name, _HOUSEKEEPING_WORDS)
+
+
+def is_electrical(name: str) -> bool:
+    """Whether it is one of the figures that a plug reports beside its power."""
+    return mentions(name, _ELECTRICAL_WORDS)
+
+
+def is_power(name: str) -> bool:
+    words = [word for word in words_in(name) if not word.isdecimal()]
+    return bool(words) and words[-1] in _POWER_WORDS and not is_electrical(name)
+
+
+def kind_named(name: str) -> str:
+    """The kind of on/off entity that a name suggests, or ""."""
+    for kind, words in _KIND_WORDS.items():
+        if mentions(name, words):
+            return kind
+    return ""
+
+
+def kind_of_entity(name: str, device: str) -> str:
+    """A device's name tells only for its main entity: a smoke alarm also reports `dark`."""
+    if kind := kind_named(name):
+        return kind
+    telling = set(map(_without_number, words_in(name))) - set(words_in(device)) - _EMPTY_WORDS
+    if telling == {"water"}:
+        return "moisture"
+    if telling:
+        return ""
+    if kind := kind_named(device):
+        return kind
+    return "safety" if mentions(name, "alarm") else ""
+
+
+def family(kind: str) -> str:
+    """Makes differ in whether they call one sensor motion or occupancy, a door or an opening."""
+    for kinds in PEOPLE, CONTACTS:
+        if kind in kinds:
+            return kinds[0]
+    return kind
+
+
+def _without_number(word: str) -> str:
+    return word.rstrip("0123456789")

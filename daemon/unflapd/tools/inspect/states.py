@@ -1,0 +1,82 @@
+"""Reading an entity's words as on and off."""
+
+from collections.abc import Collection, Mapping
+
+from unflapd.payloads.words import SWITCHES, word_of
+from unflapd.tools.inspect.entity import Settings
+from unflapd.tools.inspect.names import ALARMS, CONTACTS, PEOPLE, family, kind_named, mentions
+
+_OPEN = "open opened opening closing stopped tilted ajar"
+_CLOSED = "closed close"
+_PRESENT = "presence move moving motion static peaceful detected occupied"
+_ALARMED = "alarm alarmed detected smoke fire gas leak wet flood mild heavy"
+_CALM = "normal none clear idle ok off safe dry"
+# A state that has one of these is no sign of anything, as in `no_rain` or `Smoke alarm test`.
+_NO_SIGN = (
+    f"{_CALM} no not absence inactive unoccupied cancel canceled silenced test testing checking "
+    "detecting warmup unknown undefined disabled offline error fault"
+)
+
+
+def read_pair(on: object, off: object) -> Settings:
+    """The settings that read a device's two payloads."""
+    usual = SWITCHES | {"1": True, "0": False}
+    meanings = usual.get(word_of(on)), usual.get(word_of(off))
+    if meanings == (True, False):
+        return {}
+    if meanings == (False, True):
+        return {"invert": True}
+    return {"on": [word_of(on)]}
+
+
+def read_listed(states: Mapping[str, str], named_kind: str) -> tuple[str, Settings] | None:
+    """The kind and the settings for all of an entity's states, if some are on and some off."""
+    kind = named_kind or _kind_of_states(states.values())
+    on = [payload for payload, text in states.items() if _is_on(text, kind, bool(named_kind))]
+    if not 0 < len(on) < len(states):
+        return None
+    if not named_kind and kind in CONTACTS:
+        kind = ""  # a valve opens too
+    return kind, {"on": on}
+
+
+def read_seen(seen: Collection[str], named_kind: str) -> tuple[str, Settings] | None:
+    """The same for an entity that lists no states, if those seen so far are well-known words."""
+
+    def are_all(words: str) -> bool:
+        return set(seen) <= set(words.split())
+
+    if named_kind in ALARMS and are_all(f"{_CALM} {_ALARMED}"):
+        # Its word for an alarm may never have been heard, so any word that is not calm is one.
+        calm = sorted(set(seen) & set(_CALM.split())) or _CALM.split()
+        return named_kind, {"on": calm, "invert": True}
+    if not seen:
+        return None
+    if are_all(f"{_OPEN} {_CLOSED}"):
+        return named_kind or "door", {"on": _OPEN.split()}
+    if are_all(f"{_PRESENT} none clear"):
+        return named_kind or "occupancy", {"on": _PRESENT.split()}
+    return None
+
+
+def is_closed(text: str) -> bool:
+    return mentions(text, _CLOSED)
+
+
+def _kind_of_states(texts: Collection[str]) -> str:
+    kinds = [kind_named(text) for text in texts if not mentions(text, _NO_SIGN)]
+    for kind in kinds:
+        if kind in (*ALARMS, *PEOPLE):
+            return kind
+    return "door" if {"open", "closed"} <= set(map(word_of, texts)) else ""
+
+
+def _is_on(text: str, kind: str, is_named: bool) -> bool:
+    if kind in CONTACTS:
+        return mentions(text, _OPEN) and not mentions(text, "not")
+    if mentions(text, _NO_SIGN):
+        return False
+    if not kind:
+        return mentions(text, "alarm")
+    # A valve's status has `water_leakage` among other troubles.
+    return is_named or kind in PEOPLE or family(kind_named(text)) == family(kind)

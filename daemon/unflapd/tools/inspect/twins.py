@@ -1,0 +1,78 @@
+"""One draft for each sensor, however many makes describe it.
+
+A Zigbee sensor may be in zigbee2mqtt's list, in its discovery, in Home Assistant and in that one's
+statestream. The first description that can be used counts. The others stay with it as its twins,
+so that `--add` knows a sensor that a config reads in another way.
+"""
+
+from collections import defaultdict
+
+from unflapd.tools.inspect import kinds, names
+from unflapd.tools.inspect.draft import Draft
+
+_NAMESAKE = "taken for a sensor of the same name, which has a source"
+
+
+def without_twins(drafts: list[Draft]) -> list[Draft]:
+    sensors = [_best(group) for group in _grouped_by_id(drafts)]
+    return _without_copies(sensors)
+
+
+def _grouped_by_id(drafts: list[Draft]) -> list[list[Draft]]:
+    groups: list[list[Draft]] = []
+    by_id: dict[str, list[Draft]] = {}
+    for draft in drafts:
+        entity = draft.entity
+        ids = [*sorted(entity.ids), *entity.keys]
+        group = next((by_id[name] for name in ids if name in by_id), [])
+        # One make does not describe a sensor twice, though it may read one value in two ways.
+        if not group or any(twin.entity.origin == entity.origin for twin in group):
+            group = []
+            groups.append(group)
+        group.append(draft)
+        for name in ids:
+            by_id.setdefault(name, group)
+    return groups
+
+
+def _best(group: list[Draft]) -> Draft:
+    """What is unflap's own or was disabled does not come back by another way."""
+    decisive = (draft for draft in group if draft.left_out in ("", kinds.OWN, kinds.DISABLED))
+    best = next(decisive, group[0])
+    best.twins = [draft.entity for draft in group if draft is not best]
+    return best
+
+
+def _without_copies(drafts: list[Draft]) -> list[Draft]:
+    """A Shelly's own integration and its topics share no id for a sensor, only the device's."""
+    kept = []
+    by_hardware: dict[tuple[str, str], list[Draft]] = defaultdict(list)
+    by_name: dict[tuple[frozenset[str], str], Draft] = {}
+    for draft in drafts:
+        if draft.left_out:
+            kept.append(draft)
+            continue
+        entity = draft.entity
+        family = names.family(draft.kind)
+        originals = [
+            original
+            for hardware in entity.hardware
+            for original in by_hardware[hardware, family]
+            if original.entity.origin != entity.origin
+        ]
+        for original in originals:
+            original.twins += draft.descriptions
+        if originals:
+            continue
+        kept.append(draft)
+        for hardware in entity.hardware:
+            by_hardware[hardware, family].append(draft)
+
+        # A bare topic has nothing but its name to go by. That may be wrong, so it is listed.
+        words = frozenset(names.words_in(f"{entity.device} {entity.name}"))
+        namesake = by_name.setdefault((words, family), draft)
+        is_bare = entity.incidental and not entity.in_hass
+        if is_bare and namesake.entity.origin != entity.origin:
+            draft.leave_out(_NAMESAKE, namesake.entity.key)
+            namesake.twins.append(entity)
+    return kept
