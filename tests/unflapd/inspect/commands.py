@@ -27,10 +27,14 @@ def hear(retained=(), live=()):
 class Inspected:
     """The config that is written for some messages, checked as `unflap check` does."""
 
-    def __init__(self, path, retained=(), live=(), topic=None, settings=(), base=None):
-        base, self.path = base or Config(), path
+    def __init__(
+        self, path, retained=(), live=(), topic=None, settings=(), base=None, inventory=None
+    ):
+        base = base or Config()
+        self.path = path
         chosen = proposal.chosen_settings(list(settings))
-        found = proposal.propose(hear(retained, live), topic, chosen, base.prefix)
+        heard = hear(retained, live)
+        found = proposal.propose(heard, topic, chosen, base.prefix, inventory=inventory)
         self.text = writing.whole_config(found, base)
         path.write_text(self.text, "utf-8")
         self.config = load_config(path)

@@ -143,6 +143,10 @@ def at(hours, minutes=0):
     return hours * HOUR + minutes * MINUTE
 
 
+# Whoever leaves a room passes through the hall.
+HALL_PASSES = at(7, 40) + 5, at(8) - 20, at(12) + 5, at(17) + 3
+
+
 def day():
     breakfast = [at(7) + 150 * step for step in range(10)]  # a seated person stirs now and then
     door = spans((at(8), at(8) + 6), (at(8) + 6.3, at(8) + 7), (at(17), at(17) + 9))  # it rattles
@@ -155,7 +159,7 @@ def day():
     person = [(at(17) - 40, 1), (at(17) - 25, 0), (at(17) - 20, 2), (at(17) + 5, 0)]
     walking = held(range(at(17) - 42, at(17) + 5), 30)
     return [
-        *zigbee("Hall motion", "occupancy", held([at(8) - 20, at(17) + 3], 90), DAY),
+        *zigbee("Hall motion", "occupancy", held(HALL_PASSES, 90), DAY),
         *zigbee("Kitchen motion", "occupancy", held(breakfast, 90), DAY),
         *zigbee("Kitchen presence sensor", "presence", spans((at(7) + 2, at(7, 40))), DAY),
         *zigbee("Front door", "contact", [(t, not is_open) for t, is_open in door], DAY),
@@ -192,13 +196,17 @@ def day():
 # An appliance that has never been seen before is given time: it might only be pausing.
 LEARNING = 40 * MINUTE
 EPISODES = {
-    "hall": [(at(8) - 20, 1, at(8) + 70, 181), (at(17) + 3, 1, at(17) + 93, 181)],
-    "kitchen": [(at(7), 1, at(7, 40), 181)],
+    "hall": [
+        (at(7, 40) + 5, 1, at(8) + 70, 61),  # held until the front door opens
+        (at(12) + 5, 1, at(12) + 95, HOUR + 61),  # nobody turns up elsewhere
+        (at(17) + 3, 1, at(17) + 93, 61),
+    ],
+    "kitchen": [(at(7), 1, at(7, 40), 66)],
     "front-door": [(at(8), 1, at(8) + 7, 3), (at(17), 1, at(17) + 9, 3)],
     "bedroom-window": [(at(6, 50), 1, at(7, 20), 3)],
     "sink-leak": [(at(19), 0.1, at(19, 9), 61)],
-    "dishwasher": [(at(21), 2 * MINUTE, at(22, 20), LEARNING)],
-    "study": [(at(9), 1, at(12), 181)],
+    "dishwasher": [(at(21), 2 * MINUTE, at(22, 20), HOUR)],
+    "study": [(at(9), 1, at(12), 66)],
     "bedroom-co2": [(at(2), 121, at(7), 121)],
     "garage-door": [(at(8, 2), 1, at(8, 4) + 15, 3)],
     "washer": [(at(9, 1), 10 * MINUTE, at(10, 21), LEARNING)],

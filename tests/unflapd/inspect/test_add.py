@@ -35,10 +35,11 @@ def test_only_what_is_new_is_added_and_only_once(inspect):
 def test_a_new_sensor_joins_its_room_under_the_users_name_and_delay(inspect):
     first = inspect(RETAINED)
     edited = first.text.replace('region = "kitchen"', 'region = "cocina"  # mine')
-    edited = edited.replace('off_after = "3m"', 'off_after = "45s"')
+    edited = edited.replace('off_after = "1m"', 'off_after = "45s"')
     first.path.write_text(edited, "utf-8")
     _, joined = add(first.path, NEWER)
     assert (joined.region, joined.off_after, joined.name) == ("cocina", 45, None)
+    assert joined.house == "home"
     assert first.path.read_text("utf-8").startswith(edited)
 
 
@@ -126,9 +127,14 @@ def test_an_addition_that_would_break_the_config_leaves_it_whole(inspect):
     assert list(first.path.parent.iterdir()) == [first.path]
 
 
-async def test_the_command_takes_the_broker_from_the_config(broker, peers, tmp_path):
+async def test_an_empty_broker_gives_a_config_to_which_later_devices_are_added(
+    broker, peers, tmp_path
+):
+    status, config, errors = await command("inspect", "--broker", broker.url, "--seconds", "0.1")
+    assert status == 0
+    assert "no sources yet" in errors
+    (path := tmp_path / "own.toml").write_text(config)
     await retain(await peers(broker.port), LEAK)
-    (path := tmp_path / "own.toml").write_text(f'[broker]\nurl = "{broker.url}"\n')
     status, output, errors = await command("inspect", "--add", path, "--seconds", "0.2")
     assert (status, output) == (0, ""), errors
     assert [source.region for source in load_config(path).sources] == ["attic-leak"]

@@ -161,7 +161,8 @@ def test_housekeeping_removed_entities_and_unflaps_own_are_left_out(inspect):
     }
     found = inspect(retained)
     assert not found.sources
-    assert "housekeeping: 4" in found.text
+    assert "housekeeping: 3" in found.text
+    assert "diagnostic by its maker: 1" in found.text
     assert "own output: 2" in found.text
 
 
@@ -238,20 +239,6 @@ def test_a_devices_name_does_not_make_its_extras_motion(inspect):
     assert "cannot tell what it senses: 1\n#   zigbee2mqtt/Hall motion dark" in found.text
 
 
-@pytest.mark.parametrize(
-    ("model", "parts"),
-    [
-        ("shelly1pmminig3", ["switch:0"]),
-        ("shellypmminig3", ["pm1:0"]),
-        ("shellyplugsg3", ["switch:0"]),
-        ("shellyprodm1pm", []),
-    ],
-)
-def test_a_silent_shellys_meter_follows_from_its_model(model, parts, inspect):
-    found = inspect({f"{model}-0a1b2c/online": "true"})
-    assert [source.field for source in found.sources] == [f"params.{part}.apower" for part in parts]
-
-
 def test_a_door_neither_starts_nor_keeps_the_room_of_its_area(inspect):
     motion = "binary_sensor", "Motion", "OFF", {"dev_cla": "motion"}
     fridge = "binary_sensor", "Fridge", "OFF", {"dev_cla": "door"}
@@ -280,7 +267,7 @@ def test_tasmotas_full_topic_outlets_and_switches(inspect):
     assert found == {
         ("home/010203/tele/SENSOR", "ENERGY.Power.0", "samples", "home/010203/tele/LWT"),
         ("home/010203/tele/SENSOR", "ENERGY.Power.1", "samples", "home/010203/tele/LWT"),
-        ("stat/g/RESULT", "Gate.Action", None, None),
+        ("stat/g/RESULT", None, None, None),
         ("stat/g/RESULT", "Switch3.Action", "triggers", None),
     }
 
@@ -293,22 +280,6 @@ def test_frigate_under_another_prefix_with_the_objects_that_it_has_seen(inspect)
     assert found.regions == ["{camera}-car", "{camera}-motion", "{camera}-person"]
     zone = [(10, "nvr/steps/person", "1"), (20, "nvr/steps/person", "0")]
     assert_episodes(play(found.config, zone, 100)[0]["steps-person"], (10, 3, 20, 31))
-
-
-def test_shellies_by_model_and_by_what_they_report(inspect):
-    retained = {"shellypro2pm-1/online": "true", "shellyplus1-2/online": "true"}
-    retained["shellies/shellydw2-3/online"] = "false"  # asleep
-    live = [(0, "cellar/dryer/events/rpc", shelly_status("custom", aenergy={"total": 1}))]
-    found = inspect(retained, live)
-    assert {
-        (source.topic, source.field, source.availability_topic) for source in found.sources
-    } == {
-        ("shellypro2pm-1/events/rpc", "params.switch:0.apower", "shellypro2pm-1/online"),
-        ("shellypro2pm-1/events/rpc", "params.switch:1.apower", "shellypro2pm-1/online"),
-        ("cellar/dryer/events/rpc", "params.switch:0.apower", "cellar/dryer/online"),
-        ("shellies/shellydw2-3/sensor/state", None, None),
-    }
-    assert "no metered outlet or known sensor: 1\n#   shellyplus1-2" in found.text
 
 
 def test_of_topics_that_nothing_describes_only_the_plain_cases_are_taken(inspect):
@@ -358,6 +329,9 @@ DESCRIPTIONS = (
     | {"homeassistant/sensor/e/config": {"stat_t": "e", "ops": ["a", "b"], "unit_of_meas": ""}}
     | tasmota("t", "T", "C45BBE010203", swc=[1])
     | {"s/events/rpc": shelly_status("s", apower=1)}
+    | {"zigbee2mqtt/bridge/info": {"config": {"advanced": {"output": "json"}}}}
+    | {"ha/sensor/a/state": "a", "ha/sensor/a/options": ["a", "b"], "ha/sensor/a/device_class": "x"}
+    | {"zwave/n/113/0/Smoke_Alarm/Sensor_status": {"value": 0}, "zwave/n/status": {"nodeId": 2}}
 )
 
 

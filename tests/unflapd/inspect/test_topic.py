@@ -346,7 +346,8 @@ async def test_retained_messages_are_enough(broker, peers):
     assert (source["region"], source["field"], source["off_after"]) == ("hall", "occupancy", "3m")
 
 
-async def test_silence_is_an_error_and_writes_no_config(broker):
-    status, config, errors = await command("inspect", "--broker", broker.url, "--seconds", "0.1")
+async def test_silence_on_a_topic_is_an_error_and_writes_no_config(broker):
+    arguments = "a/b", "--broker", broker.url, "--seconds", "0.1"
+    status, config, errors = await command("inspect", *arguments)
     assert (status, config) == (2, "")
     assert "heard nothing" in errors

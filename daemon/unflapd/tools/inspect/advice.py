@@ -62,7 +62,10 @@ def advise(draft: Draft) -> None:
         _suggest_delays(draft, *DELAYS[draft.kind])
     else:
         draft.doubts.append("cannot tell what this senses, so the delays are a guess")
-        _suggest_delays(draft, ("1s", ""), ("10s", ""))
+        if mentions(f"{draft.entity.name} {draft.settings.get('on')}", "alarm"):
+            _suggest_delays(draft, *DELAYS["safety"])
+        else:
+            _suggest_delays(draft, ("1s", ""), ("10s", ""))
 
 
 def names_a_load(title: str) -> bool:

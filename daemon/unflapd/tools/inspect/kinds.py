@@ -16,15 +16,16 @@ from unflapd.tools.inspect.entity import (
 from unflapd.tools.inspect.names import ALARMS, CONTACTS, PEOPLE, mentions
 
 # Why an entity is left out.
-HOUSEKEEPING = "batteries, link quality and other housekeeping"
+HOUSEKEEPING = "batteries, tampering, link quality and other housekeeping"
 CONTROL = "switches, lights and other controls"
+_DIAGNOSTIC = "marked as diagnostic by its maker"
 DISABLED = "disabled by its owner or its maker"
 OWN = "unflap's own output"
-TOO_PLAIN_TO_LIST = (HOUSEKEEPING, CONTROL, DISABLED, OWN)
+TOO_PLAIN_TO_LIST = (HOUSEKEEPING, CONTROL, _DIAGNOSTIC, DISABLED, OWN)
 UNCLEAR = "cannot tell what it senses"
 _MEASUREMENT = "a measurement; inspect its TOPIC with --set threshold=N, and field=NAME if any"
 _WORDS = "cannot tell which of its words mean on"
-_SUPPLY = "a meter of a supply, not of one appliance"
+_SUPPLY = "not the power that one appliance draws"
 _UNKNOWN_LOAD = "cannot tell what draws this power; name it after the appliance"
 
 _UPKEEP = "upkeep"  # the kind of all housekeeping
@@ -34,9 +35,11 @@ _UPKEEP_CLASSES = (
 )  # fmt: skip
 _SUPPLY_WORDS = (
     "mains grid solar pv inverter meter em 3em phase ups battery total demand mean max "
-    "production forecast"
+    "production forecast threshold target limit"
 )
-_ALARM_WORDS = "alarm alert warning siren tamper emergency fault problem safety intrusion water"
+_ALARM_WORDS = (
+    "alarm alert warning siren tamper emergency fault faults problem safety intrusion water"
+)
 # Controls that also tell of something.
 _TELLING_CONTROLS = (
     "switch", "select", "siren", "lock", "valve", "cover", "event", "device_automation",
@@ -52,7 +55,7 @@ def decide(entity: Entity, chosen: Settings) -> Draft:
     for key, (value, reason) in entity.hints.items():
         draft.suggest(key, value, reason)
     if reading.get("invert"):
-        draft.doubts.append("it lists no states, so any word but those in `on` is an alarm")
+        draft.doubts.append("it lists no states, so any word but those in `on` makes it active")
     if reason := _reason_to_leave_out(draft):
         draft.leave_out(reason, entity.detail if reason == entity.fault else "")
     return draft
@@ -159,8 +162,10 @@ def _reason_to_leave_out(draft: Draft) -> str:
         return CONTROL
     if entity.guessed and (entity.fault or not entity.incidental):
         return entity.fault  # none, for a topic that the user asked for and that can be read
-    if draft.kind == _UPKEEP or _is_minor(draft):
+    if draft.kind == _UPKEEP:
         return HOUSEKEEPING
+    if _is_minor(draft):
+        return _DIAGNOSTIC
     if entity.fault:
         return entity.fault
     if draft.kind == WATTS:

@@ -17,7 +17,7 @@ _KIND_WORDS = {
     "smoke": "smoke fire",
     "carbon_monoxide": "monoxide co",
     "gas": "gas",
-    "moisture": "leak leakage flood rain rainwater wet",
+    "moisture": "leak leakage flood rain rainwater",
     "glass_break": "glassbreak breakage",
     "safety": "sos panic",
     "sound": "noise",
@@ -31,7 +31,7 @@ _EMPTY_WORDS = {"", "state", "status", "value", "sensor", "input", "switch", "al
 _HOUSEKEEPING_WORDS = (
     "battery batt bat tamper linkquality rssi signal wifi uptime heap update version test button "
     "child charging led voltage time ts timestamp id seen fault maintenance mute muted silenced "
-    "sensitivity breaker"
+    "sensitivity breaker learning calibration"
 )
 _ELECTRICAL_WORDS = "energy total today yesterday period current factor apparent reactive frequency"
 _POWER_WORDS = ("power", "apower", "activepower", "watts")
@@ -83,13 +83,9 @@ def kind_of_entity(name: str, device: str) -> str:
     if kind := kind_named(name):
         return kind
     telling = set(map(_without_number, words_in(name))) - set(words_in(device)) - _EMPTY_WORDS
-    if telling == {"water"}:
-        return "moisture"
-    if telling:
-        return ""
-    if kind := kind_named(device):
-        return kind
-    return "safety" if mentions(name, "alarm") else ""
+    if not telling:
+        return kind_named(device)
+    return "moisture" if telling <= {"water", "wet"} else ""
 
 
 def family(kind: str) -> str:

@@ -14,7 +14,7 @@ _CALM = "normal none clear idle ok off safe dry"
 # A state that has one of these is no sign of anything, as in `no_rain` or `Smoke alarm test`.
 _NO_SIGN = (
     f"{_CALM} no not absence inactive unoccupied cancel canceled silenced test testing checking "
-    "detecting warmup unknown undefined disabled offline error fault"
+    "detecting silent warmup unknown undefined disabled offline error fault"
 )
 
 
@@ -41,21 +41,20 @@ def read_listed(states: Mapping[str, str], named_kind: str) -> tuple[str, Settin
 
 
 def read_seen(seen: Collection[str], named_kind: str) -> tuple[str, Settings] | None:
-    """The same for an entity that lists no states, if those seen so far are well-known words."""
+    """The same for an entity that lists no states, if those seen so far are well-known words.
 
-    def are_all(words: str) -> bool:
-        return set(seen) <= set(words.split())
-
-    if named_kind in ALARMS and are_all(f"{_CALM} {_ALARMED}"):
-        # Its word for an alarm may never have been heard, so any word that is not calm is one.
-        calm = sorted(set(seen) & set(_CALM.split())) or _CALM.split()
-        return named_kind, {"on": calm, "invert": True}
-    if not seen:
+    Its words for on may never have been heard, so any word that is not one for off is on.
+    """
+    if named_kind in ALARMS:
+        vocabularies = [(named_kind, _ALARMED, _CALM)]
+    elif seen:
+        vocabularies = [("door", _OPEN, _CLOSED), ("occupancy", _PRESENT, "none clear")]
+    else:
         return None
-    if are_all(f"{_OPEN} {_CLOSED}"):
-        return named_kind or "door", {"on": _OPEN.split()}
-    if are_all(f"{_PRESENT} none clear"):
-        return named_kind or "occupancy", {"on": _PRESENT.split()}
+    for kind, on, off in vocabularies:
+        if set(seen) <= {*on.split(), *off.split()}:
+            off_words = sorted(set(seen) & set(off.split())) or off.split()
+            return named_kind or kind, {"on": off_words, "invert": True}
     return None
 
 
@@ -77,6 +76,6 @@ def _is_on(text: str, kind: str, is_named: bool) -> bool:
     if mentions(text, _NO_SIGN):
         return False
     if not kind:
-        return mentions(text, "alarm")
+        return mentions(text, "alarm alarmed prealarm")
     # A valve's status has `water_leakage` among other troubles.
     return is_named or kind in PEOPLE or family(kind_named(text)) == family(kind)

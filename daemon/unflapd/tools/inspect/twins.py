@@ -1,8 +1,8 @@
 """One draft for each sensor, however many makes describe it.
 
 A Zigbee sensor may be in zigbee2mqtt's list, in its discovery, in Home Assistant and in that one's
-statestream. The first description that can be used counts. The others stay with it as its twins,
-so that `--add` knows a sensor that a config reads in another way.
+statestream. The first description that leaves no doubt counts. The others stay with it as its
+twins, so that `--add` knows a sensor that a config reads in another way.
 """
 
 from collections import defaultdict
@@ -36,11 +36,17 @@ def _grouped_by_id(drafts: list[Draft]) -> list[list[Draft]]:
 
 
 def _best(group: list[Draft]) -> Draft:
-    """What is unflap's own or was disabled does not come back by another way."""
-    decisive = (draft for draft in group if draft.left_out in ("", kinds.OWN, kinds.DISABLED))
-    best = next(decisive, group[0])
+    best = min(group, key=_rank)
     best.twins = [draft.entity for draft in group if draft is not best]
     return best
+
+
+def _rank(draft: Draft) -> int:
+    if draft.left_out in (kinds.OWN, kinds.DISABLED):
+        return 0  # it must not come back by another way
+    if draft.left_out:
+        return 2
+    return 1 if draft.doubts else 0
 
 
 def _without_copies(drafts: list[Draft]) -> list[Draft]:

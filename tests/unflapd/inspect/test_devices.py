@@ -1,0 +1,105 @@
+"""Devices of each make, from what `inspect` sees of them to their alerts."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from tests.unflapd.inspect.house import binary, esphome, numeric, zigbee_devices, zigbee_discovery
+from tests.unflapd.traffic import MIDNIGHT
+from unflapd.engine import Alert, Availability, Engine, Rejected
+from unflapd.messages import Message, Time
+from unflapd.runtime.homeassistant import config_topic
+
+CASES = tomllib.loads(Path(__file__).with_name("devices.toml").read_text())["case"]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_a_device_gives_its_alerts(case, inspect):
+    heard = [(0, topic, text) for topic, text in case.get("heard", [])]
+    engine = Engine(inspect(case["retained"], heard).config)
+    items = [
+        Message(topic, text.encode(), MIDNIGHT + at, at) for at, topic, text in case["messages"]
+    ]
+    events = engine.process([*items, Time(MIDNIGHT + case["until"], case["until"])])
+
+    assert not [event for event in events if isinstance(event, Rejected)]
+    alerts = [event for event in events if isinstance(event, Alert)]
+    assert [alert.state for alert in alerts] == [state for state, *_ in case["alerts"]]
+    for alert, (_, *span) in zip(alerts, case["alerts"], strict=True):
+        assert not span or span[0] - 0.05 <= alert.decided - MIDNIGHT <= span[1] + 0.05
+    if "ends" in case:
+        *_, last = (event for event in events if isinstance(event, Availability))
+        assert last.online == (case["ends"] == "online")
+
+
+@pytest.mark.parametrize(
+    "expose",
+    [
+        binary("tamper"),
+        binary("overheated", category="diagnostic"),
+        binary("siren_alarm", access=3),
+        numeric("smoke_density", "ppm", category="diagnostic"),
+        {"type": "enum", "property": "action", "access": 1, "values": ["single", "emergency"]},
+        {"type": "composite", "property": "faults", "access": 1},
+    ],
+    ids=lambda expose: expose["property"],
+)
+def test_what_could_be_an_alarm_is_named_however_many_there_are(expose, inspect):
+    devices = {f"Unit {number}": [expose, numeric("battery", "%")] for number in range(60)}
+    found = inspect(zigbee_devices(devices))
+    assert not found.sources
+    for text in found.text, found.shown:
+        assert all(f"zigbee2mqtt/{name} {expose['property']}" in text for name in devices)
+        assert "Unit 1 battery" not in text
+
+
+def test_an_alarm_that_is_disabled_or_on_a_command_topic_is_named(inspect):
+    leak = "binary_sensor", "Zone", "OFF", {"dev_cla": "moisture", "en": False}
+    found = inspect(esphome("node", "Node", None, leak) | {"loft/relay/smoke": "OFF"})
+    assert not found.sources
+    assert "its maker: 1\n#   node/binary_sensor/zone/state" in found.text
+    assert "controls: 1\n#   loft/relay/smoke" in found.text
+
+
+def test_a_shelly_that_shows_nothing_known_is_named(inspect):
+    found = inspect({"shellyplus1-0a1b2c/online": "true", "shellyprodm1pm-3d4e5f/online": "true"})
+    assert not found.sources
+    assert "known sensor: 2\n#   shellyplus1-0a1b2c" in found.text
+
+
+def test_words_that_only_the_list_of_devices_has_are_read_once(inspect):
+    smoke = {"type": "enum", "name": "smoke_state", "property": "smoke_state", "access": 1}
+    devices = {"Loft": [smoke | {"values": ["alarm", "normal", "detecting"]}]}
+    source = inspect(zigbee_discovery(devices) | zigbee_devices(devices)).source
+    assert (source.on, source.invert) == (("alarm",), False)
+
+
+def test_statestream_repeats_neither_a_device_nor_unflap(inspect):
+    own = {"device": {"name": "Küche door", "manufacturer": "unflap"}}
+    retained = zigbee_devices({"Sink": [binary("water_leak")]}) | {
+        config_topic("unflap", "kitchen-door"): own,
+        "ha/binary_sensor/kuche_door/state": "off",
+        "ha/binary_sensor/sink_water_leak/state": "off",
+        "ha/binary_sensor/hall_motion/state": "on",
+        "ha/binary_sensor/hall_motion/friendly_name": '"Hall motion"',
+        "ha/binary_sensor/hall_motion/reason": '"on for 1 s"',
+        "ha/binary_sensor/hall_motion/since": '"2027-01-01T00:00:00Z"',
+    }
+    assert inspect(retained).source.topic == "zigbee2mqtt/Sink"
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("Dish washer", "dishwasher"),
+        ("Geschirrspüler", "dishwasher"),
+        ("washing_machine", "washer"),
+        ("Washer-dryer", "washer"),
+        ("TumbleDryer", "dryer"),
+        ("Hair dryer", None),
+        ("Oven", None),
+    ],
+)
+def test_the_kind_of_a_machine_follows_from_its_name(name, kind, inspect):
+    assert inspect(zigbee_devices({name: [numeric("power", "W")]})).source.kind == kind
