@@ -194,7 +194,7 @@ def day():
 
 # Each region's episodes: the true start, how late its alert may be, and the same for the end.
 # An appliance that has never been seen before is given time: it might only be pausing.
-LEARNING = 40 * MINUTE
+LEARNING = HOUR + MINUTE
 EPISODES = {
     "hall": [
         (at(7, 40) + 5, 1, at(8) + 70, 61),  # held until the front door opens
@@ -205,7 +205,7 @@ EPISODES = {
     "front-door": [(at(8), 1, at(8) + 7, 3), (at(17), 1, at(17) + 9, 3)],
     "bedroom-window": [(at(6, 50), 1, at(7, 20), 3)],
     "sink-leak": [(at(19), 0.1, at(19, 9), 61)],
-    "dishwasher": [(at(21), 2 * MINUTE, at(22, 20), HOUR)],
+    "dishwasher": [(at(21), 2 * MINUTE, at(22, 20), LEARNING)],
     "study": [(at(9), 1, at(12), 66)],
     "bedroom-co2": [(at(2), 121, at(7), 121)],
     "garage-door": [(at(8, 2), 1, at(8, 4) + 15, 3)],

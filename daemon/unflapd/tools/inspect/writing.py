@@ -110,8 +110,8 @@ def left_out_lines(proposal: Proposal) -> list[str]:
         by_reason[draft.left_out].append(draft)
     lines = []
     for reason, drafts in sorted(by_reason.items()):
-        alarms = []
-        others = []
+        alarms: list[Draft] = []
+        others: list[Draft] = []
         for draft in drafts:
             (alarms if kinds.could_be_alarm(draft.entity) else others).append(draft)
         listed = alarms if reason in kinds.TOO_PLAIN_TO_LIST else alarms + others[:_MOST_LISTED]

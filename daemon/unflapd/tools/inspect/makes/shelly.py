@@ -123,7 +123,7 @@ def _endings(heard: Heard) -> dict[str, set[str]]:
 
 def _read_reports(heard: Heard, prefix: str, endings: set[str]) -> _Device:
     device = _Device(prefix, factory_name=prefix.rpartition("/")[2])
-    reports = []
+    reports: list[tuple[str, Any]] = []
     for message in heard.documents(f"{prefix}/events/rpc"):
         if isinstance(sender := documents.find(message, "src"), str):
             device.factory_name = sender
