@@ -1,4 +1,7 @@
-"""Who may look and act: anyone on this machine, or else whoever has the token."""
+"""Who may look and act: anyone on this machine, or else whoever has the token.
+
+In Home Assistant's app it is the ingress proxy alone, which has already checked the user's login.
+"""
 
 import base64
 import hmac
@@ -12,10 +15,13 @@ from unflapd.config.schema import Http
 from unflapd.secrets import read_secret
 
 _VARIABLE = "UNFLAP_HTTP_TOKEN"
+_INGRESS = "UNFLAP_APP_INGRESS"  # the proxy's IP address
 
 
 def read_token(http: Http) -> str | None:
     """Raises InputError if the address needs a token and has none that can be used."""
+    if _INGRESS in os.environ:
+        return None
     if http.token_file:
         token, origin = read_secret(http.token_file, "token_file"), f"token_file {http.token_file}"
     elif token := os.environ.get(_VARIABLE, ""):
@@ -30,6 +36,15 @@ def read_token(http: Http) -> str | None:
     if not token or not all("!" <= character <= "~" for character in token):
         raise InputError(f"{origin} must hold one word of printable ASCII")
     return token
+
+
+def refusal(peer: str | None, host_header: str, token: str | None) -> str:
+    """Why a request from this IP address gets no answer at all, or else nothing."""
+    if _INGRESS in os.environ:
+        return "" if peer == os.environ[_INGRESS] else "open unflap in Home Assistant's sidebar"
+    if token is None and not names_loopback(host_header):
+        return "use localhost or 127.0.0.1, or set a token"
+    return ""
 
 
 def is_loopback(host: str) -> bool:
