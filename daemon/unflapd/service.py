@@ -15,6 +15,7 @@ import structlog
 
 from unflapd.config import Config
 from unflapd.engine import Engine
+from unflapd.hass.link import Link, check_link
 from unflapd.history.recorder import Recorder, history_folder
 from unflapd.loop import stop_signal
 from unflapd.mqtt.client import password, tls_context
@@ -36,6 +37,7 @@ def check(config: Config) -> Engine:
     """An engine for the config, if its models, passwords and certificates can all be used."""
     password(config.broker)
     tls_context(config.broker)
+    check_link(config)
     if config.http.listen:
         read_token(config.http)
     engine = Engine(config)
@@ -108,4 +110,5 @@ async def serve(load: Callable[[], Config], path: Path | None = None) -> None:
         open_daemon(config, check(config)) as daemon,
         open_services(daemon, notify=True, reloader=reloader),
     ):
-        await run_until(stopped, daemon)
+        with contextlib.closing(Link(daemon.processor)):
+            await run_until(stopped, daemon)

@@ -1,4 +1,13 @@
 """Reading Home Assistant's entities.
 
-client   a connection to its WebSocket API
+An entity's id is a topic that is never subscribed to, and each of its states is a message. So the
+engine, the history and the page need to know nothing of Home Assistant.
+
+client      a connection to its WebSocket API
+states      its states, and the stream of their changes
+recorded    what its recorder has
+messages    states as the engine's messages
+player      gives those to the engine, in the present or at their own times
+following   connects, catches up, takes the first week, and then follows the stream
+link        hangs all that on a daemon, without loading it for one that reads no entity
 """

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 import ssl
+import time
 from collections import deque
 from collections.abc import AsyncIterator
 from typing import Any
@@ -51,6 +52,10 @@ class _Answer(msgspec.Struct):
     event: msgspec.Raw = msgspec.Raw(b"null")
 
 
+class _Rendered(msgspec.Struct):
+    result: float
+
+
 def read_token(settings: Hass) -> str:
     if settings.token_file:
         token = read_secret(settings.token_file, "token_file").strip()
@@ -78,31 +83,50 @@ class Client:
     def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         self._socket = socket
         self._ids = itertools.count(1)
-        self._events: deque[_Answer] = deque()  # that came while a command was waited for
+        self._events: dict[int | None, deque[msgspec.Raw]] = {}  # by subscription
+        self.skew = 0.0  # seconds by which Home Assistant's clock is ahead of the system's
 
     async def call(self, command: str, returns: Any = Any, /, **arguments: object) -> Any:
         """The result of a command, as plain JSON values or as the type that it `returns`."""
-        number = next(self._ids)
-        await self._send({"id": number, "type": command, **arguments})
-        try:
-            async with asyncio.timeout(_ANSWER_SECONDS):
-                answer = await self._receive_result(number)
-        except TimeoutError:
-            raise HassError(f"Home Assistant does not answer {command}") from None
-        if answer.error:
-            raise CommandError(command, str(answer.error.code), answer.error.message)
-        return _decode(answer.result, returns)
+        return _decode(await self._ask(next(self._ids), command, arguments), returns)
 
-    async def event(self, returns: Any = Any) -> Any:
-        """The next event of any subscription."""
-        while not self._events:
+    async def subscribe(self, command: str, /, **arguments: object) -> int:
+        subscription = next(self._ids)
+        self._events[subscription] = deque()
+        await self._ask(subscription, command, arguments)
+        return subscription
+
+    async def unsubscribe(self, subscription: int) -> None:
+        del self._events[subscription]
+        await self.call("unsubscribe_events", subscription=subscription)
+
+    async def event(self, subscription: int, returns: Any = Any) -> Any:
+        while not self.has_event(subscription):
             await self._receive()
-        return _decode(self._events.popleft().event, returns)
+        return _decode(self._events[subscription].popleft(), returns)
 
-    @property
-    def has_events(self) -> bool:
-        """Whether `event` would return at once."""
-        return bool(self._events)
+    def has_event(self, subscription: int) -> bool:
+        return bool(self._events[subscription])
+
+    async def render(self, template: str, **variables: object) -> float:
+        """The number that a template gives."""
+        subscription = await self.subscribe(
+            "render_template", template=template, variables=variables, report_errors=True
+        )
+        rendered: _Rendered = await self.event(subscription, _Rendered)
+        await self.unsubscribe(subscription)
+        return rendered.result
+
+    async def compare_clocks(self) -> None:
+        """A difference that the network's delay could explain is none."""
+        asked = time.time()
+        theirs = await self.render("{{ now().timestamp() }}")
+        answered = time.time()
+        self.skew = 0.0 if asked <= theirs <= answered else theirs - (asked + answered) / 2
+
+    def time(self) -> float:
+        """By Home Assistant's clock."""
+        return time.time() + self.skew
 
     async def log_in(self, token: str) -> None:
         await self._receive()  # it asks for the token
@@ -115,11 +139,18 @@ class Client:
                 "make a long-lived one under Security in your profile"
             )
 
-    async def _receive_result(self, number: int) -> _Answer:
-        while True:
-            answer = await self._receive()
-            if answer.id == number and answer.type != "event":
-                return answer
+    async def _ask(self, number: int, command: str, arguments: dict[str, object]) -> msgspec.Raw:
+        await self._send({"id": number, "type": command, **arguments})
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                answer = await self._receive()
+                while answer.id != number or answer.type == "event":
+                    answer = await self._receive()
+        except TimeoutError:
+            raise HassError(f"Home Assistant does not answer {command}") from None
+        if answer.error:
+            raise CommandError(command, str(answer.error.code), answer.error.message)
+        return answer.result
 
     async def _send(self, message: dict[str, object]) -> None:
         try:
@@ -134,8 +165,8 @@ class Client:
         if message.type is not aiohttp.WSMsgType.TEXT:
             raise HassError("Home Assistant has closed the connection")
         answer: _Answer = _decode(message.data, _Answer)
-        if answer.type == "event":
-            self._events.append(answer)
+        if answer.type == "event" and answer.id in self._events:
+            self._events[answer.id].append(answer.event)
         return answer
 
 

@@ -23,7 +23,7 @@ from typing import Any
 import msgspec
 
 from unflap import InputError
-from unflapd.engine import Channel, Trace, row_type
+from unflapd.engine import Channel, Rewind, Trace, row_type
 from unflapd.history import packing, records
 from unflapd.history.labels import MAX_LABELS, Label
 from unflapd.history.records import EventRow, StoredNote
@@ -198,6 +198,11 @@ class Database:
             piece = compress((series, notes))
             self._execute("INSERT INTO recent VALUES (NULL, ?, ?, ?)", (time, clock, piece))
             self._append_events(events)
+            # A part that holds an earlier time must be found by whoever looks for that time.
+            rewinds = [note.since for _, note in trace.notes if type(note) is Rewind]
+            if rewinds:
+                earlier = "UPDATE parts SET start = ?1 WHERE end IS NULL AND start > ?1"
+                self._execute(earlier, (min(rewinds),))
 
     def _check_file(self) -> None:
         """Its own connection has the pages in memory, and would go on writing to a ruin."""

@@ -20,8 +20,10 @@ from unflapd.engine import (
     InputHealth,
     Missed,
     Note,
+    Pause,
     Rejected,
     Restart,
+    Rewind,
     State,
     thin_grid,
 )
@@ -153,6 +155,10 @@ def pack_note(order: int, note: Note) -> StoredNote:
         return [*start, "time", note.connected, note.away, note.step]
     if isinstance(note, Adoption):
         return [*start, "adoption", note.region, note.state, note.since, note.episode]
+    if isinstance(note, Rewind):
+        return [*start, "rewind", note.regions, note.seconds, note.since]
+    if isinstance(note, Pause):
+        return [*start, "pause", note.regions]
     return [*start, "message", note.topic, note.payload, note.retained, note.waited, note.stale]
 
 
@@ -162,6 +168,11 @@ def unpack_note(stored: StoredNote) -> tuple[int, Note]:
         return order, Time(time, clock, *rest)
     if kind == "adoption":
         return order, Adoption(time, clock, *rest)
+    if kind == "rewind":
+        regions, seconds, since = rest
+        return order, Rewind(time, clock, tuple(regions), seconds, since)
+    if kind == "pause":
+        return order, Pause(time, clock, tuple(rest[0]))
     topic, payload, retained, waited, stale = rest
     return order, Message(topic, payload, time, clock, retained, waited, stale=stale)
 

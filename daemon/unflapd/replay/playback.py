@@ -15,7 +15,21 @@ import numpy as np
 from unflap import InputError
 from unflap.arrays import Floats
 from unflapd.config import topics
-from unflapd.engine import Alert, Channel, Feed, Flag, Item, Reading, Rows, Snapshot, Target, Trace
+from unflapd.engine import (
+    Alert,
+    Channel,
+    Feed,
+    Flag,
+    Item,
+    Note,
+    Pause,
+    Reading,
+    Rewind,
+    Rows,
+    Snapshot,
+    Target,
+    Trace,
+)
 from unflapd.history.listing import local_time
 from unflapd.history.reading import History, Part
 from unflapd.messages import Frames, Mark, Time
@@ -72,6 +86,11 @@ class Playback:
         for neighbour in self._neighbours:
             self.readings |= history.count_readings(self.parts, neighbour)
         self._targets = self._find_targets(sources)
+        self._new_names: dict[str, list[str]] = {}  # of the regions that read entities
+        for channel, target in self._targets.items():
+            source = feeds[target.source].source
+            if source.entity:
+                self._new_names.setdefault(channel.region, []).extend(source.regions({}))
 
     def _choose_parts(self, start: float, end: float) -> None:
         margin = min(_LEAD_IN, end - start)
@@ -136,6 +155,8 @@ class Playback:
     @property
     def covered(self) -> float:
         """Seconds of the span in which the daemon was listening, and recording."""
+        if self._new_names and self.parts:  # Home Assistant has recorded what the daemon missed
+            return max(self.parts[-1].end - self.start, 0.0)
         seconds = 0.0
         for part in self.parts:
             listened = part.end_clock - part.start_clock
@@ -170,6 +191,7 @@ class Playback:
             trace = self._history.trace(part, self._region, only=targets)
             for neighbour in self._neighbours:
                 trace.series.update(self._history.trace(part, neighbour, only=targets).series)
+            trace.notes = [(order, self._renamed(note)) for order, note in trace.notes]
             items, last_clock = items_of(trace, targets, shift)
             reached = max(reached, last_clock, part.end_clock + shift)
             yield items
@@ -178,6 +200,12 @@ class Playback:
         end = present if present and last.is_open else Time(last.end, last.end_clock)
         if end.clock + shift >= reached:
             yield [Time(end.time, end.clock + shift)]
+
+    def _renamed(self, note: Note) -> Note:
+        if not isinstance(note, Rewind | Pause):
+            return note
+        regions = [new for old in note.regions for new in self._new_names.get(old, [old])]
+        return msgspec.structs.replace(note, regions=tuple(dict.fromkeys(regions)))
 
 
 def _rest_of_house(history: History, sources: Sources, region: str) -> set[str]:
@@ -242,7 +270,10 @@ def items_of(
     clocks.append(np.array([note.clock + shift for _, note in trace.notes]))
     orders.append(np.array([order for order, _ in trace.notes]))
     all_clocks = np.concatenate(clocks)
-    places = np.lexsort((np.concatenate(orders), all_clocks)).tolist()
+    all_orders = np.concatenate(orders)
+    rewinds = [order for order, note in trace.notes if type(note) is Rewind]
+    laps = np.searchsorted(rewinds, all_orders)  # after a rewind, the same clocks come again
+    places = np.lexsort((all_orders, all_clocks, laps)).tolist()
     if followed:
         places = _join_messages(items, regions, places, set(followed))
     return [items[place] for place in places], float(all_clocks.max())

@@ -44,7 +44,8 @@ Note = TypeVar("Note")
 KEPT_RECEIPTS = 16_384
 _NOTE = "#note "
 _CLOCK_STEP = 0.25  # the engine's clock follows this closely, so that a wait outlasts a crash
-_ONLY_TIME = {"#clock", f"{_NOTE}last live", f"{_NOTE}boot"}
+COUNTED_NOTE = "entities counted"  # up to when, which moves on like the clock
+_ONLY_TIME = {"#clock", f"{_NOTE}last live", f"{_NOTE}boot", _NOTE + COUNTED_NOTE}
 
 
 class Changes(msgspec.Struct, array_like=True, gc=False):
@@ -104,13 +105,19 @@ class Processor:
         self.on_start: list[Callable[[], None]] = []  # once the engine has been restored
         self.on_reload: list[Callable[[], None]] = []  # once the new engine has taken over
         self.on_connect: list[Callable[[], None]] = []  # to the broker
+        self.on_batch: list[Callable[[], None]] = []  # before each, even an empty one
+        self.on_adoption: list[Callable[[], None]] = []
         self.listeners: list[Callable[[list[Event]], None]] = []  # before the events' commit
         self.on_commit: list[Callable[[], None]] = []  # after it, before anything is published
         self.trace: Trace | None = None  # for its engines, if it is set before `restore`
         self.watched: dict[str, Message | None] = {}  # the last message on each of these topics
+        self.faults: list[str] = []  # what keeps readings away that do not come from the broker
+        self.quiet: set[str] = (
+            set()
+        )  # regions in the past, which only the history hears of
         self.restored = False
         self._wall_clock = WallClock()
-        self._wake = wake
+        self.wake = wake
         self._limit = RateLimit()
         self._notes: dict[str, bytes] = {}
         self._submitted: list[tuple[str, bytes]] = []
@@ -174,7 +181,7 @@ class Processor:
         for hook in self.on_reload:
             self._confine(hook)
         self.refresh()  # a region may have a new name in Home Assistant
-        self._wake()
+        self.wake()
 
     def adopt(self, region: str, payload: bytes) -> None:
         """Go on from a retained state that the store does not know, so that its episode ends."""
@@ -186,18 +193,22 @@ class Processor:
         if found.state != IDLE or (known and known.since < since):
             state = found.state, since, found.episode
             self._give(Adoption(self.now(), self.uptime.clock, region, *state))
+            for hook in self.on_adoption:
+                self._confine(hook)
 
     def refresh(self) -> None:
         """Publish every region's retained topics again."""
-        self.outbox.refresh = map(self._render, self.engine.current())
+        self.outbox.refresh = map(self._render, map(self._audible, self.engine.current()))
 
     def submit(self, topic: str, payload: bytes) -> None:
         """Add a message to the next batch, as if it had come from the broker."""
         self._submitted.append((topic, payload))
-        self._wake()
+        self.wake()
 
     def process(self, messages: list[Message], wall: float) -> None:
         """Take a batch, which may be empty. `wall` is from `now`."""
+        for hook in self.on_batch:
+            self._confine(hook)
         clock = self.uptime.clock
         if self._submitted:
             messages = [*messages, *(Message(*each, wall, clock) for each in self._submitted)]
@@ -210,6 +221,14 @@ class Processor:
         elif clock >= min(self.engine.due, self.engine.clock + _CLOCK_STEP):
             self._give(Time(wall, clock))
 
+    def take(self, items: Iterable[Item]) -> list[Event]:
+        """Items that do not come from the broker. Returns their events, announced or not."""
+        events = self.engine.process(items)
+        self.announce(events)
+        if self.urgent:
+            self.wake()
+        return events
+
     @property
     def until_due(self) -> float:
         """Seconds until `process` may have something to do without a message."""
@@ -217,6 +236,7 @@ class Processor:
 
     def announce(self, events: list[Event]) -> None:
         """Tell the listeners of the engine's events, and publish them after the next commit."""
+        events = self._audible(events)
         if events:
             for listener in self.listeners:
                 self._confine(listener, events)
@@ -240,7 +260,7 @@ class Processor:
     def when_durable(self, callback: Callable[[], None]) -> None:
         """Call back once nothing so far can be undone, even by a power cut. It hurries that."""
         self._waiters.append((self._checkpoints + 1, callback))
-        self._wake()
+        self.wake()
 
     @property
     def urgent(self) -> bool:
@@ -298,6 +318,15 @@ class Processor:
 
     def _give(self, item: Item) -> None:
         self.announce(self.engine.process([item]))
+
+    def _audible(self, events: list[Event]) -> list[Event]:
+        if not self.quiet:
+            return events
+        audible = []
+        for event in events:
+            if type(event) is Rejected or getattr(event, "region", None) not in self.quiet:
+                audible.append(event)
+        return audible
 
     def _change_topics(self, earlier: Topics, topics: Topics, regions: Iterable[str]) -> None:
         self.topics = topics

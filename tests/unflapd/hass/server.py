@@ -78,6 +78,7 @@ async def main(folder, port, options):
         "add_entry": lambda domain: add_entry(hass, domain),
         "recorder": recorder,
     }
+    hass.states.async_set("zone.home", "0")  # which every real one has
     await hass.async_start()
     print(token, flush=True)
     while line := await asyncio.to_thread(sys.stdin.readline):

@@ -1,0 +1,297 @@
+"""Keeps a connection to Home Assistant, and keeps the engine in step with its entities.
+
+Each connection begins by catching up. So whatever goes wrong, the remedy is a new one.
+"""
+
+import asyncio
+import time
+from collections.abc import Sequence
+
+import structlog
+
+from unflap import InputError
+from unflapd.config import Hass
+from unflapd.engine import GRACE
+from unflapd.hass.catching_up import WEEK, Journey, introduce, take_outage, take_week
+from unflapd.hass.client import Client, HassError, TokenRefusedError, connect
+from unflapd.hass.messages import Translator
+from unflapd.hass.player import Dated, Player
+from unflapd.hass.progress import Progress
+from unflapd.hass.recorded import Recorded
+from unflapd.hass.states import State, Stream
+from unflapd.mqtt.client import Backoff
+from unflapd.runtime.processor import Processor
+
+log = structlog.get_logger()
+
+_STEP = 1.0  # seconds that the regions may fall behind, while the engine's clock stands still
+_OUT_OF_STEP = 5.0
+_LONGEST_RETRY = 5.0
+# Home Assistant can ban an address for failed logins, and shows its owner each of them.
+_REFUSED_RETRY = 300.0
+
+
+class _OutOfStepError(Exception):
+    """States have come late, as after a stall, or one of the two clocks has been set."""
+
+
+class Follower:
+    def __init__(self, processor: Processor, settings: Hass, progress: Progress) -> None:
+        self._processor = processor
+        self._settings = settings
+        self._progress = progress
+        self._sources = processor.engine.config.sources
+        self._entities = processor.engine.config.entities
+        self._player = Player(processor)
+        self._translator = Translator(self._sources)
+        self._stream: Stream | None = None  # once it has caught up
+        self._arrived: list[tuple[State, float]] = []  # each with the system's time
+        self._origin = 0.0  # the monotonic time at which the engine's clock would have been 0
+        self._lost_at: float | None = None
+        self._warned: set[object] = set()
+        processor.quiet = set(progress.starts.in_week)
+        processor.on_batch.append(self._deliver)
+        self._player.pause(progress.only_entities)
+
+    def detach(self) -> None:
+        self._processor.quiet = set()
+        self._processor.on_batch.remove(self._deliver)
+        self._processor.faults = []
+
+    def repeat(self) -> None:
+        """The engine has dropped some readings, and an entity may not change again for days."""
+        self._translator.forget()
+        if self._stream:
+            self._deliver()
+            self._say_standing(list(self._stream.present.values()))
+
+    async def run(self) -> None:
+        """Until it is cancelled."""
+        backoff = Backoff()
+        while True:
+            began = time.monotonic()
+            try:
+                await self._visit()
+            except _OutOfStepError:
+                log.warning("out of step with Home Assistant; catching up")
+                self._stream = None
+                self._arrived = []
+                self._player.pause(self._progress.only_entities)
+                await asyncio.sleep(_STEP)
+            except Exception as error:
+                lasted = time.monotonic() - began if self._stream else 0.0
+                self._lose(error)
+                delay = min(backoff.delay(lasted), _LONGEST_RETRY)
+                is_refused = isinstance(error, TokenRefusedError)
+                await asyncio.sleep(_REFUSED_RETRY if is_refused else delay)
+
+    async def _visit(self) -> None:
+        async with connect(self._settings) as client:
+            has_recorder = await self._has_recorder(client)
+            await client.compare_clocks()
+            stream = await Stream.open(client, self._entities)
+            self._translator.learn_units(stream.present.values())
+            await self._catch_up(client, stream, has_recorder)
+            self._stream = stream
+            self._report_missing(stream)
+            self._warn_of_attributes(stream)
+            log.info("following Home Assistant", entities=len(stream.present))
+            stepping = asyncio.create_task(self._keep_stepping())
+            listening = asyncio.create_task(self._listen(client, stream))
+            try:
+                await next(asyncio.as_completed([stepping, listening]))
+            finally:
+                stepping.cancel()
+                listening.cancel()
+
+    async def _has_recorder(self, client: Client) -> bool:
+        about = await client.call("get_config")
+        if "history" in about["components"]:
+            return True
+        if about["state"] != "RUNNING":
+            raise HassError("Home Assistant is still starting")
+        self._warn_once(
+            "Home Assistant has no history, so an outage loses what happens in it; "
+            "add `history:` to its configuration.yaml"
+        )
+        return False
+
+    # Catching up.
+
+    async def _catch_up(self, client: Client, stream: Stream, has_recorder: bool) -> None:
+        progress = self._progress
+        starts = progress.starts
+        recorded = Recorded(client, stream.present, self._translator.with_attributes)
+        began = recorded.until - client.skew
+        self._player.pause(progress.only_entities)
+        self._choose_week(recorded.until - WEEK if has_recorder else None)
+        in_week = starts.in_week
+        running = [region for region in progress.regions if region not in in_week]
+
+        reached = began
+        if has_recorder and starts.entities:
+            reached = progress.counted
+            if self._lost_at is not None:  # the last readings have counted for a little longer
+                reached = max(reached, self._lost_at + GRACE)
+        journey = Journey(self._player, self._translator, running, min(reached, began), client.skew)
+        if has_recorder:
+            await recorded.wait_for_commit(0.0 if in_week else progress.seen)
+        if has_recorder and starts.entities:
+            await take_outage(journey, recorded, progress)
+        elif starts.entities:
+            journey.take([state for state in stream.present.values() if state.time > progress.seen])
+        self._end_journey(journey, stream, recorded.until, self._entities)
+        self._lost_at = None
+        progress.seen = recorded.last_change
+        progress.counted = journey.reached
+        progress.save()
+        starts.entities = self._entities
+        starts.regions = running
+        progress.save_starts()
+        starts.process = await recorded.process_id()
+        progress.save_starts()
+        if journey.count:
+            log.info("caught up with Home Assistant", states=journey.count)
+
+        if in_week:
+            await self._take_week(client, stream, recorded, has_recorder)
+        await self._reach_present(client, stream, journey.reached)
+
+    def _choose_week(self, since: float | None) -> None:
+        """Regions that are new, and have no input on MQTT, of which no past is known."""
+        starts = self._progress.starts
+        if since is not None:
+            known = {*starts.regions, *starts.in_week, *self._processor.engine.regions}
+            new = [region for region in self._progress.only_entities if region not in known]
+            if not starts.in_week:
+                starts.week_seen = since
+            starts.in_week += new
+        self._processor.quiet = set(starts.in_week)
+        self._progress.save_starts()
+
+    async def _take_week(
+        self, client: Client, stream: Stream, recorded: Recorded, has_recorder: bool
+    ) -> None:
+        starts = self._progress.starts
+        regions = starts.in_week
+        wanted = set(regions)
+        sources = [source for source in self._sources if wanted & {*source.regions({})}]
+        entities = list(dict.fromkeys(source.entity for source in sources if source.entity))
+        translator = Translator(self._sources)
+        translator.learn_units(stream.present.values())
+        reached = starts.week_seen - client.skew
+        journey = Journey(self._player, translator, regions, reached, client.skew)
+        if has_recorder:
+            await take_week(journey, recorded, self._progress, entities)
+        self._end_journey(journey, stream, recorded.until, entities)
+        starts.regions = self._progress.regions
+        starts.in_week = []
+        self._progress.save_starts()
+        introduce(self._processor, regions, journey.last_alerts)
+        log.info("took the last week", regions=len(regions), states=journey.count)
+
+    def _end_journey(
+        self, journey: Journey, stream: Stream, until: float, entities: Sequence[str]
+    ) -> None:
+        journey.reach(until)
+        present = stream.present
+        journey.stand([present.get(entity) or State.gone(entity, until) for entity in entities])
+
+    async def _reach_present(self, client: Client, stream: Stream, reached: float) -> None:
+        """Take what has happened while catching up, and let the regions' time run."""
+        progress = self._progress
+        states = await stream.so_far()
+        journey = Journey(self._player, self._translator, progress.regions, reached, client.skew)
+        journey.take(states)
+        journey.reach(client.time())
+        self._player.pause(())
+        self._origin = time.monotonic() - self._processor.uptime.clock
+        progress.seen = states[-1].time if states else progress.seen
+        progress.counted = journey.reached
+        progress.save()
+
+    # The present.
+
+    async def _listen(self, client: Client, stream: Stream) -> None:
+        while True:
+            states = await stream.next()
+            if any(abs(client.time() - state.time) > _OUT_OF_STEP for state in states):
+                raise _OutOfStepError
+            self._translator.learn_units(states)
+            self._arrived += [(state, time.time()) for state in states]
+            self._processor.wake()
+            if len(stream.present) + len(self._processor.faults) != len(self._entities):
+                self._report_missing(stream)
+
+    async def _keep_stepping(self) -> None:
+        """Without a broker there are no batches, and the engine's clock stands still."""
+        while True:
+            await asyncio.sleep(_STEP / 4)
+            if self._behind > _OUT_OF_STEP:
+                raise _OutOfStepError
+            if self._behind > _STEP and self._processor.uptime.stalled(time.monotonic()):
+                self._deliver()
+
+    @property
+    def _behind(self) -> float:
+        """Seconds that have passed, and that the regions have not counted."""
+        return time.monotonic() - self._processor.uptime.clock - self._origin
+
+    def _deliver(self) -> None:
+        """With each of the daemon's batches, when its clock is fresh."""
+        progress = self._progress
+        behind = self._behind
+        if self._stream is None or behind > _OUT_OF_STEP:
+            return
+        now = time.time()
+        if not self._arrived and behind <= _STEP and abs(now - progress.counted) < _STEP:
+            return
+        past = []
+        for state, arrival in self._arrived:
+            past += [Dated(arrival, said) for said in self._translator.change(state)]
+            progress.seen = state.time
+        self._arrived = []
+        if behind > _STEP:
+            self._player.play(progress.regions, past, now - behind, now)
+            self._origin += behind
+        elif past:
+            self._player.say([dated.said for dated in past])
+        progress.counted = now
+        progress.save()
+
+    def _say_standing(self, states: Sequence[State]) -> None:
+        self._player.say([said for state in states for said in self._translator.standing(state)])
+
+    # Trouble.
+
+    def _lose(self, error: Exception) -> None:
+        """All entities are a gap from now on."""
+        self._deliver()
+        self._stream = None
+        self._arrived = []
+        if self._lost_at is None:
+            # At a start, the regions have not counted the time for which the daemon was away.
+            self._lost_at = self._progress.counted
+        self._player.pause(self._progress.starts.in_week)
+        self._say_standing([State.gone(entity, 0.0) for entity in self._entities])
+        trouble = str(error) if isinstance(error, InputError) else f"unexpected error: {error!r}"
+        if self._processor.faults != [trouble]:
+            log.error("no Home Assistant; retrying", reason=trouble)
+        self._processor.faults = [trouble]
+
+    def _report_missing(self, stream: Stream) -> None:
+        missing = [entity for entity in self._entities if entity not in stream.present]
+        self._processor.faults = [f"Home Assistant has no entity {entity}" for entity in missing]
+        for entity in missing:
+            self._warn_once("Home Assistant has no such entity; waiting for it", entity=entity)
+
+    def _warn_of_attributes(self, stream: Stream) -> None:
+        for entity, name in self._translator.lacking(stream.present):
+            has = ", ".join(stream.present[entity].attributes)
+            self._warn_once("the entity has no such attribute", entity=entity, field=name, has=has)
+
+    def _warn_once(self, text: str, **details: str) -> None:
+        key = text, *details.values()
+        if key not in self._warned:
+            self._warned.add(key)
+            log.warning(text, **details)

@@ -1,0 +1,50 @@
+"""Gives the engine what entities have said, in the present or at its own times."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from unflapd.engine import Event, Item, Pause, Rewind
+from unflapd.hass.messages import Said
+from unflapd.messages import Message
+from unflapd.runtime.processor import Processor
+
+
+class Dated(NamedTuple):
+    time: float  # by the system's clock
+    said: Said
+
+
+class Player:
+    def __init__(self, processor: Processor) -> None:
+        self._processor = processor
+        self._paused: tuple[str, ...] = ()
+
+    def pause(self, regions: Iterable[str]) -> None:
+        """Let the time of these regions stand still, and that of all others run."""
+        self._paused = tuple(regions)
+        processor = self._processor
+        processor.take([Pause(processor.now(), processor.uptime.clock, self._paused)])
+
+    def say(self, said: Iterable[Said]) -> None:
+        processor = self._processor
+        now = processor.now()
+        clock = processor.uptime.clock
+        processor.take([Message(topic, payload, now, clock) for topic, payload in said])
+
+    def play(
+        self, regions: Sequence[str], past: Sequence[Dated], since: float, until: float
+    ) -> list[Event]:
+        """Take the regions from one time to the other. What lies outside is moved to the edge."""
+        processor = self._processor
+        now = processor.now()
+        clock = processor.uptime.clock
+        time = round(since, 3)
+        until = max(round(until, 3), time)
+        seconds = round(until - time, 3)
+        items: list[Item] = [Rewind(now, clock, tuple(regions), seconds, time)]
+        for own_time, (topic, payload) in past:
+            time = min(max(round(own_time, 3), time), until)
+            own_clock = max(round(clock - (until - time), 3), clock - seconds)
+            items.append(Message(topic, payload, time, own_clock))
+        items.append(Pause(until, clock, self._paused))
+        return processor.take(items)

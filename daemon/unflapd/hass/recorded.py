@@ -1,0 +1,131 @@
+"""What Home Assistant's recorder has, up to the moment at which the stream takes over.
+
+All times are by Home Assistant's clock.
+"""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from datetime import UTC, datetime
+from operator import attrgetter
+
+from unflapd.engine import fingerprint
+from unflapd.hass.client import Client
+from unflapd.hass.states import Compressed, State
+
+_ROUNDING = 2e-6  # the stream and the recorder may round one time differently
+_OVERLAP = 0.001  # a query leaves out both of its ends
+_SHORTEST_SPAN, _FIRST_SPAN, _LONGEST_SPAN = 60.0, 3600.0, 6 * 3600.0
+_STATES_A_QUERY = 10_000
+_LONGEST_COMMIT_INTERVAL = 600.0
+_COMMIT_LOOKS, _COMMIT_LOOK = 15, 0.2
+
+# Every state is made anew at a start, and some never change after that.
+_STARTED = """
+{% set others = states | rejectattr("entity_id", "in", ours) | list %}
+{{ (states | map(attribute="last_changed") | min).timestamp() if others else 0.0 }}
+"""
+
+
+class Recorded:
+    def __init__(
+        self, client: Client, present: Mapping[str, State], with_attributes: Collection[str]
+    ) -> None:
+        """`present` is what the stream began with, just now."""
+        self.last_change = max((state.time for state in present.values()), default=client.time())
+        self.until = max(client.time(), self.last_change)
+        self._client = client
+        self._present = dict(present)
+        self._with_attributes = with_attributes
+
+    async def wait_for_commit(self, since: float) -> None:
+        """The recorder stores states only every few seconds, and may leave an entity out."""
+        since = max(since, self.until - _LONGEST_COMMIT_INTERVAL)
+        recent = [state for state in self._present.values() if state.time > since + _ROUNDING]
+        if not recent:
+            return
+        entities = [state.entity for state in recent]
+        # Opening a stream of the history makes it store them now.
+        subscription = await self._client.subscribe(
+            "history/stream",
+            entity_ids=entities,
+            start_time=_iso(self.until - _SHORTEST_SPAN),
+            no_attributes=True,
+        )
+        for _ in range(_COMMIT_LOOKS):
+            stored = await self._query(entities, since, self.until)
+            latest = {state.entity: state.time for state in stored}
+            if all(latest.get(state.entity, 0.0) > state.time - _ROUNDING for state in recent):
+                break
+            await asyncio.sleep(_COMMIT_LOOK)
+        await self._client.unsubscribe(subscription)
+
+    async def process_id(self) -> str:
+        """The API names no process, but how long each integration took to load is as good."""
+        return fingerprint(await self._client.call("integration/setup_info"))
+
+    async def started(self) -> float | None:
+        """When Home Assistant last started. It cannot be told without any other entity."""
+        return await self._client.render(_STARTED, ours=list(self._present)) or None
+
+    async def standing(self, entities: Sequence[str], time: float) -> list[State]:
+        """Each entity's state at that time. Where that is not known, it counts as unavailable."""
+        moment = time + _ROUNDING
+        states = {entity: State.gone(entity, time) for entity in entities}
+        candidates = await self._query(entities, moment, moment, with_standing=True)
+        candidates += [self._present[entity] for entity in entities if entity in self._present]
+        for state in candidates:
+            if state.time <= moment:
+                states[state.entity] = state
+        return list(states.values())
+
+    async def between(
+        self, entities: Sequence[str], after: float, before: float = math.inf
+    ) -> AsyncIterator[list[State]]:
+        """The states in that time, in order, and some thousands at once."""
+        start = after + _ROUNDING
+        last = min(before - _ROUNDING, self.until + _ROUNDING)
+        span = _FIRST_SPAN
+        while start < last:
+            end = min(start + span, last)
+            states = await self._query(entities, start, end)
+            # The recorder may lack the present ones, and has some that the stream will bring.
+            states = [state for state in states if state.time < self._takes_over(state.entity)]
+            states += [self._present[entity] for entity in entities if entity in self._present]
+            states = [state for state in states if start < state.time <= end]
+            if states:
+                yield sorted(states, key=attrgetter("time"))
+            span *= min(_STATES_A_QUERY / (len(states) + 1), 2.0)
+            span = min(max(span, _SHORTEST_SPAN), _LONGEST_SPAN)
+            start = end
+
+    def _takes_over(self, entity: str) -> float:
+        present = self._present.get(entity)
+        return present.time - _ROUNDING if present else self.until
+
+    async def _query(
+        self, entities: Sequence[str], start: float, end: float, with_standing: bool = False
+    ) -> list[State]:
+        """A little more than was asked for. Each entity's states are in order."""
+        states: list[State] = []
+        for with_attributes in (False, True):  # they would be most of the answer
+            alike = [e for e in entities if (e in self._with_attributes) == with_attributes]
+            if not alike:
+                continue
+            answer = await self._client.call(
+                "history/history_during_period",
+                dict[str, list[Compressed]],
+                entity_ids=alike,
+                start_time=_iso(start - _OVERLAP),
+                end_time=_iso(end + _OVERLAP),
+                include_start_time_state=with_standing,
+                significant_changes_only=False,
+                no_attributes=not with_attributes,
+            )
+            for entity, rows in answer.items():
+                states += [row.state_of(entity) for row in rows]
+        return states
+
+
+def _iso(time: float) -> str:
+    return datetime.fromtimestamp(time, UTC).isoformat()
