@@ -1,7 +1,7 @@
 """Stable decisions from noisy readings.
 
-`stabilize` takes a whole series, and `Stabilizer` one reading at a time. The rest are the Viterbi
-decoders and the models that lie beneath them.
+`stabilize` labels a whole series, `episodes` says when each of many was on, and `Stabilizer` takes
+one reading at a time. The rest are the Viterbi decoders and the models that lie beneath them.
 """
 
 from unflap.decoding.bank import DecoderBank
@@ -12,7 +12,7 @@ from unflap.errors import InputError
 from unflap.example import Example
 from unflap.model import Model, load_model
 from unflap.scorers.base import Scorer
-from unflap.stabilizing import Stabilizer, stabilize
+from unflap.stabilizing import Stabilizer, episodes, stabilize
 
 __all__ = [
     "Decision",
@@ -25,6 +25,7 @@ __all__ = [
     "Scorer",
     "Stabilizer",
     "Transitions",
+    "episodes",
     "load_model",
     "stabilize",
     "viterbi",

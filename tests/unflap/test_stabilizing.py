@@ -143,6 +143,11 @@ def test_a_pandas_series_comes_back_as_one_and_its_index_gives_the_times(dtype):
     )
 
 
+def test_times_in_milliseconds_are_not_taken_for_seconds():
+    with pytest.raises(InputError, match="must be in seconds"):
+        stabilize([1, 0], [1.8e12, 1.9e12], off_after="2m")
+
+
 def test_a_data_frames_columns_name_the_classes():
     table = pd.DataFrame(np.eye(3)[digits("2202221111")], range(5, 15), ["cat", "dog", "fox"])
     assert stabilize(table).to_dict() == {at: "fox" if at < 11 else "dog" for at in range(5, 15)}
@@ -167,6 +172,70 @@ def test_a_series_may_be_empty_all_missing_or_all_one_class():
 def test_class_numbers_need_their_labels_and_flags_come_back_as_flags():
     assert text(stabilize(digits("2202221111"), labels=range(3))) == "2222221111"
     assert stabilize([False, True, True, True]).dtype == bool
+
+
+TABLE = {"id": [0, 0, 1, 1], "value": [0.1, 0.9, 0.2, 0.8]}
+
+
+@pytest.mark.parametrize(
+    ("readings", "options", "message"),
+    [
+        (pd.DataFrame(TABLE), {}, "column 'id' .*by="),
+        (pd.DataFrame(TABLE), {"scale": 5, "labels": ["off", "on"]}, "column 'id' .*by="),
+        (pd.DataFrame({"room": [0, 1], "value": [0.1, 0.9]}), {}, "column 0 .*by="),
+        (pd.DataFrame({"room": ["1", "0"], "value": [0.1, 0.9]}), {}, "'1' is not .*by="),
+        (pd.DataFrame({"at": pd.to_datetime([1, 2]), "value": [0, 1]}), {}, "column 'at'"),
+        (pd.DataFrame({"plug": [1, 2], "watts": [0, 900]}), {}, "found 900.*by="),
+        ([(1.8e9, 0.1), (1.9e9, 0.9)], {}, "found 1.9e.09.*ids or times"),
+        ([("hall", 0.1), ("yard", 0.9)], {}, "'hall' is not .*by="),
+        ([0, 2, 1], {}, "2 could be a score or the number of a class"),
+        ([0.0, NAN, 2.0], {"on_after": 1}, "2 could be"),
+        (pd.Series([1, -1, None], dtype="Int64"), {}, "-1 could be"),
+        (["0.5", "unavailable", "900"], {}, "text, but hold numbers"),
+        ([0.5, "unavailable", 900], {}, "text, but hold numbers"),
+        (np.array([1, 2], "datetime64[s]"), {}, "numbers or names"),
+        ([1j], {}, "numbers or names"),
+        ([{"value": 1}], {}, "numbers or names"),
+        (pd.Series(1.0, [["a", "b"], pd.to_datetime([1, 2])]), {}, "several series"),
+        (pd.Series(1.0, pd.to_datetime([2, 1])), {}, "in order"),
+    ],
+)
+def test_what_could_mean_two_things_is_refused(readings, options, message):
+    with pytest.raises(InputError, match=message):
+        stabilize(readings, **options)
+
+
+@pytest.mark.parametrize(
+    ("readings", "options", "expected"),
+    [
+        ([0, 2, 1], {"labels": [0, 1, 2]}, [0, 2, 1]),
+        ([0, 2, 1], {"threshold": 0.5}, [0, 1, 1]),
+        ([0, 2, 1], {"labels": ["empty", "busy"]}, ["empty", "busy", "busy"]),
+        ([1, 2, 1], {"labels": [1, 2]}, [1, 2, 1]),
+        ([0.1, 1.0, 0.2], {"labels": [-1, 1]}, [-1, 1, -1]),
+        ([-0.2, 1.3, 0.0], {}, [0, 1, 0]),
+        ([[-70, -40], [-40, -70]], {"scale": 5}, [1, 0]),
+        (["on", "unavailable", "off"], {"labels": ["off", "on"]}, ["on", "on", "off"]),
+    ],
+)
+def test_a_setting_says_what_the_numbers_are(readings, options, expected):
+    options |= {"on_after": 0}
+    assert stabilize(readings, **options).tolist() == expected
+    assert list(map(Stabilizer(**options).update, readings)) == expected
+
+
+def test_unavailable_and_masked_readings_are_missing():
+    words = ["off", "on", "unavailable", "unknown", "on"]
+    assert stabilize(words, off_after=1).tolist() == ["off", "on", "on", "on", "on"]
+    assert stabilize(["ann", "unknown"], on_after=0).tolist() == ["ann", "unknown"]
+    assert text(stabilize(np.ma.array([0, 1, 0], mask=[0, 1, 0]), on_after=0)) == "000"
+
+
+def test_a_class_named_off_is_off_wherever_it_stands():
+    words = ["heat", "OFF", "heat", "cool", "OFF", "OFF", "OFF"]
+    assert stabilize(words, on_after=0, off_after=2).tolist()[:4] == [*["heat"] * 3, "cool"]
+    chances = pd.DataFrame({"on": [1.0, 0, 1], "off": [0.0, 1, 0]})
+    assert stabilize(chances, on_after=0, off_after=2).tolist() == ["on"] * 3
 
 
 def test_class_numbers_may_stand_for_named_labels():
@@ -262,13 +331,15 @@ def test_costs_are_never_taken_for_probabilities(scores):
         ([[0, 1]], None, {"threshold": 0.3}, "`threshold` is for scores"),
         ([[0, 1, 0]], None, {"off_after": 3}, "no label is so named"),
         (["on", "of"], None, {"labels": ["off", "on"]}, "'of' is none of the labels"),
-        ([[0, 1], [0, 1, 2]], None, {}, "same length|had 2 numbers"),
+        ([[0, 1], [0, 1, 0]], None, {}, "same length|had 2 numbers"),
         ([np.zeros((2, 2))], None, {}, "shape"),
         ([0], None, {"start": [1, 0]}, "`start` needs `transitions`"),
         ([0], None, {"transitions": STICKY, "on_after": 1}, "`on_after` does not go with"),
         ([0], None, {"transitions": [[0, 5], [5, 0]]}, "each row must add up to 1"),
         ([0], None, {"transitions": np.eye(3)}, r"shaped \(2, 2\)"),
         ([7], None, {"transitions": STICKY}, "a score must be a probability"),
+        ([0, 2], None, {}, "could be a score or the number of a class"),
+        ([[3, 7.5]], None, {}, "Give scale="),
         ([[-1, -2]], None, {"transitions": STICKY}, "set log=True"),
     ],
 )

@@ -7,8 +7,9 @@ of evidence, as for a timed source of the daemon. With `transitions`, it is a li
 Markov model.
 """
 
+from unflap.stabilizing.episode import Episode, IdEpisode, episodes
 from unflap.stabilizing.series import stabilize
 from unflap.stabilizing.settings import Settings
 from unflap.stabilizing.stream import LabelChange, Stabilizer
 
-__all__ = ["LabelChange", "Settings", "Stabilizer", "stabilize"]
+__all__ = ["Episode", "IdEpisode", "LabelChange", "Settings", "Stabilizer", "episodes", "stabilize"]

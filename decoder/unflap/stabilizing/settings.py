@@ -19,6 +19,10 @@ from unflap.scorers.base import IDLE
 Delay = float | str | timedelta
 USUAL_DELAY = 3.0  # sure readings
 _UNLIKELY = 0.001  # what a probability of 0 counts as, beside the next lowest
+OPPOSITES = (("off", "on"), ("false", "true"), ("no", "yes"), ("0", "1"), (IDLE, "active"))
+NO_STATE = ("unavailable", "unknown", "")  # as Home Assistant writes a missing state
+ROUNDED = 0.02  # how far off printed probabilities may be
+ONE_COLUMN = "pass one column of readings, and for several ids use unflap.episodes(..., by=)"
 _FOR_DELAYS = ("on_after", "off_after", "threshold", "scale", "hysteresis")
 
 
@@ -70,6 +74,55 @@ def column_of(name: Any, labels: list[Any]) -> int:
     raise InputError(f"the reading {name!r} is none of the labels {labels}")
 
 
+def numbers_name_classes(given: dict[str, Any]) -> bool:
+    """Whether the two labels are numbers, such as 1 and 2, that readings may give as they are."""
+    labels = given.get("labels", [0, 1])
+    are_numbers = all(isinstance(label, Real) for label in labels)
+    return are_numbers and set(labels) != {0, 1} and "threshold" not in given
+
+
+def says_what_numbers_are(given: dict[str, Any]) -> bool:
+    """Otherwise 2 could be a class as well as a count or watts."""
+    return not given.keys().isdisjoint(("threshold", "scale", "labels", "transitions", "log"))
+
+
+def score_or_class(number: float) -> InputError:
+    return InputError(
+        f"the reading {number:g} could be a score or the number of a class; give threshold= "
+        "for scores, or list the classes, like labels=[0, 1, 2]"
+    )
+
+
+def takes_probabilities(given: dict[str, Any]) -> bool:
+    """Whether nothing says that a row of classes holds other scores."""
+    return not ("scale" in given or "transitions" in given or given.get("log"))
+
+
+def check_probability(number: float) -> None:
+    if number < -ROUNDED or number > 1 + ROUNDED:
+        raise InputError(
+            f"a row must hold the classes' probabilities, found {number:g}. Give scale= for other "
+            f"scores, or log=True for logits. If a column holds ids or times, {ONE_COLUMN}"
+        )
+
+
+def off_label(given: dict[str, Any], labels: list[Any], width: int) -> int:
+    """Its place among the labels, or NO_LABEL."""
+    if width == 1:
+        return 0
+    words = [label.lower() if isinstance(label, str) else None for label in labels]
+    for word in (IDLE, "off"):
+        if word in words:
+            return words.index(word)
+    if len(labels) > 2:
+        return NO_LABEL
+    for word, _ in OPPOSITES:
+        if word in words:
+            return words.index(word)
+    # The alphabet does not say which of two names is off.
+    return NO_LABEL if given.get("unordered") else 0
+
+
 def read_rule(
     given: dict[str, Any], labels: list[Any], width: int, timed: bool
 ) -> tuple[Weighing, Delays]:
@@ -84,15 +137,12 @@ def read_rule(
         raise InputError("scale must not be 0, and hysteresis must not be negative")
     if width > 1 and "threshold" in given:
         raise InputError("`threshold` is for scores; among classes, the highest wins")
-    idle = labels.index(IDLE) if IDLE in labels and width > 1 else 0
-    # The alphabet does not say which of two names is off.
-    if IDLE not in labels and (len(labels) > 2 or given.get("unordered")):
-        idle = NO_LABEL
-        if "off_after" in given:
-            raise InputError(
-                f"`off_after` is for changes to {IDLE!r}, and no label is so named; "
-                "with two classes, pass labels=[off, on]"
-            )
+    idle = off_label(given, labels, width)
+    if idle == NO_LABEL and "off_after" in given:
+        raise InputError(
+            f"`off_after` is for changes to 'off' or {IDLE!r}, and no label is so named; "
+            "with two classes, pass labels=[off, on]"
+        )
     sharp = delayed and "scale" not in given
     return Weighing(threshold, scale, hysteresis, sharp), Delays.net(on_after, off_after, idle)
 
@@ -169,7 +219,7 @@ def _costs(name: str, probabilities: ArrayLike, shape: tuple[int, ...]) -> Float
     chances = as_floats(name, probabilities)
     if chances.shape != shape:
         raise InputError(f"{name} must be shaped {shape} for these readings, found {chances.shape}")
-    if not (chances.min() >= 0 and abs(chances.sum(axis=-1) - 1).max() < 0.02):
+    if not (chances.min() >= 0 and abs(chances.sum(axis=-1) - 1).max() < ROUNDED):
         raise InputError(f"{name} must be probabilities, and each row must add up to 1")
     with np.errstate(divide="ignore"):
         return -np.log(chances)

@@ -12,14 +12,20 @@ from unflap.decoding.transitions import as_floats
 from unflap.errors import InputError
 from unflap.evidence import NO_LABEL, fill_evidence, fill_rates, strength
 from unflap.stabilizing.settings import (
+    NO_STATE,
     Markov,
     Settings,
+    check_probability,
     checked,
     column_of,
     from_logs,
     has_delays,
     name_labels,
+    numbers_name_classes,
     read_rule,
+    says_what_numbers_are,
+    score_or_class,
+    takes_probabilities,
 )
 
 _LAG = 256  # readings, with `transitions`
@@ -41,6 +47,7 @@ class Stabilizer:
         self._given = checked(settings)
         self._by_clock, self._log = has_delays(self._given), self._given.get("log")
         self._labels: list[Any] = self._given.get("labels", [0, 1])
+        self._numbers_name_classes = numbers_name_classes(self._given)
         # The rest depends on the width of the readings, so the first that is not missing sets it.
         self._width = self._count = 0
         self._timed: bool | None = None
@@ -98,17 +105,28 @@ class Stabilizer:
         return math.inf
 
     def _numbers(self, reading: Any) -> list[float]:
-        if (isinstance(reading, int | float) and len(self._labels) == 2) or reading is None:
-            return [math.nan if reading is None else float(reading)]
-        if isinstance(reading, str) or (np.isscalar(reading) and len(self._labels) > 2):
+        if reading is None:
+            return [math.nan]
+        if isinstance(reading, str) or (len(self._labels) > 2 and np.isscalar(reading)):
             return self._one_hot(reading)
+        if isinstance(reading, int | np.integer):
+            if self._numbers_name_classes and reading in self._labels:
+                return self._one_hot(reading)
+            if not 0 <= reading <= 1 and not says_what_numbers_are(self._given):
+                raise score_or_class(int(reading))
+        if isinstance(reading, int | float):
+            return [float(reading)]
         numbers = as_floats("a reading", reading)
         if not numbers.size or numbers.size != max(numbers.shape, default=1):
             raise InputError(f"a reading must be one row of numbers, found shape {numbers.shape}")
-        return numbers.ravel().tolist()
+        row: list[float] = numbers.ravel().tolist()
+        if len(row) > 1 and takes_probabilities(self._given):
+            check_probability(min(row))
+            check_probability(max(row))
+        return row
 
     def _one_hot(self, name: Any) -> list[float]:
-        if name != name:
+        if name != name or (name in NO_STATE and name not in self._labels):
             return [math.nan]
         numbers = [0.0] * len(self._labels)
         numbers[column_of(name, self._labels)] = 1.0
