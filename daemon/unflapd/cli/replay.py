@@ -178,14 +178,18 @@ def _published(loader: "Loader") -> "Baseline":
 
 def _other_config(loader: "Loader", rival: "Loader", name: str) -> "Baseline":
     from unflapd.replay.differences import difference
-    from unflapd.tools.replay.result import Baseline
+    from unflapd.tools.replay.comparison import compare
+    from unflapd.tools.replay.result import Baseline, Result
 
     for region in sorted(rival.left_out - loader.left_out):
         loader.note(f"{region} is not compared: its grids were not scored as in {name}")
     left_out = rival.left_out | loader.left_out
     before = [alert for alert in rival.alerts if alert.region not in left_out]
     after = [alert for alert in loader.alerts if alert.region not in left_out]
-    return Baseline(name, before, difference(before, after, loader.start))
+    result = None
+    if not rival.covered and any(track.is_labelled for track in rival.tracks):
+        result = Result(compare(rival), rival.alerts, rival.refusals)
+    return Baseline(name, before, difference(before, after, loader.start), result)
 
 
 def _models(config: "Config", at_full_speed: bool) -> list["Model"]:

@@ -44,14 +44,16 @@ def tune(
     is kept as it is.
     """
     from unflap import InputError, coverage
+    from unflapd.tools.replay.limits import DelayLimit
     from unflapd.tools.replay.loading import Loader
     from unflapd.tools.train import pasting, plot, report, steps, summaries
+    from unflapd.tools.train.advice import advice_for
     from unflapd.tools.train.subject import subject_of
 
     if history and (recordings or label or columns or by or time_column or intervals):
         raise InputError("--history brings its own readings and labels; give no recording with it")
     options.protect([*(recordings or []), config_file, intervals], model=out, plot=plot_file)
-    limit = steps.parse_delay(max_delay)
+    limit = DelayLimit.parse(max_delay)
     if plot_file:
         plot.check(plot_file)
     selection = options.selection(label, columns, encoding, by, time_column)
@@ -76,12 +78,14 @@ def tune(
         subject, options.asked_for(settings, penalty=penalty, lag=lag), limit, bool(out)
     )
     pasted = pasting.for_source(result.settings, subject)
+    advice = advice_for(subject, pasted) if history else None
     if out:
         result.model.save(out)
     if plot_file:
         plot.save(result, plot_file)
     if as_json:
-        in_frames = subject.timing is None
-        typer.echo(json.dumps(summaries.tuned(result, subject.examples, pasted, in_frames)))
+        typer.echo(json.dumps(summaries.tuned(result, subject, pasted, advice)))
+    elif advice:
+        report.advised(result, subject, pasted, advice, out)
     else:
         report.tuned(result, subject, pasted, out)

@@ -99,7 +99,7 @@ def _findings(result: Result) -> Iterator[Finding]:
         yield Finding(kind, mark.region, mark.start, end, reason)
     for kind, alert, detail in wording.changes(result):
         placed = alert if result.has_times(alert.region) else _by_frame(alert)
-        reason = f"{alert.state}: {detail}"
+        reason = f"{alert.state} alert: {detail}"
         yield Finding(f"would {kind}", alert.region, placed.time, placed.decided, reason)
 
 
@@ -239,14 +239,13 @@ class _Region:
         """The lanes to hold the replay's against."""
         review = self._review
         alone = self._bands(self._compared.column("independent"), self._has_evidence)
-        alone_name = "Readings alone" if self._compared.timed else "Frames alone"
-        lanes = [(alone_name, self._rough_view.bands(alone))]
+        lanes = [("Readings alone", self._rough_view.bands(alone))]
         if self._compared.figures["mismatches"]:
             offline = self._bands(self._compared.column("offline"), self._is_informed)
             lanes.append(("Offline pass", self._view.bands(offline)))
-        if review.is_labelled:
+        if review.is_labelled and not result.coverage:
             truth = self._bands(review.truth, review.truth >= 0)
-            lanes.append(("As corrected" if result.coverage else "Truth", self._view.bands(truth)))
+            lanes.append(("Truth", self._view.bands(truth)))
         if baseline := result.baseline:
             name = f"With {PurePath(baseline.config).name}" if baseline.config else "Published"
             lanes.append((name, self._view.bands(self._states_of(baseline_alerts))))

@@ -10,6 +10,7 @@ import numpy as np
 from unflap.arrays import Flags, Floats, Ints
 from unflap.compiled import kernel
 from unflap.errors import InputError
+from unflap.judging.corrections import Correction, Corrections
 from unflap.model import NOMINAL_INTERVAL
 from unflap.scorers.base import IDLE
 
@@ -27,7 +28,8 @@ class Measures:
 
 # The columns of a tally. Tallies add up, so folds can be pooled.
 # WAITED and SECONDS add up the delays of the matched episodes, in frames and in seconds.
-RIGHT, FRAMES, FLIPS, FOUND, WANTED, MATCHED, WAITED, SECONDS = range(8)
+# MARKED counts a user's corrections, and MENDED those that the guess agrees with.
+RIGHT, FRAMES, FLIPS, FOUND, WANTED, MATCHED, WAITED, SECONDS, MARKED, MENDED = range(10)
 LEVEL = 0.002  # merits that are this close are equally good
 
 
@@ -40,7 +42,7 @@ class Outcome:
 
     @classmethod
     def of(cls, tallies: Floats) -> Self:
-        """Pool the tallies (folds, 8)."""
+        """Pool the tallies (folds, 10)."""
         tally = tallies.sum(axis=0)
         frames, seconds = (float(mean_delay(tally, column)) for column in (WAITED, SECONDS))
         return cls(
@@ -82,11 +84,14 @@ def event_f1(tallies: Floats) -> Floats:
 
 
 def merit(tallies: Floats) -> Floats:
-    """What tuning maximises: event F1 plus accuracy.
+    """What tuning maximises: event F1 plus accuracy, plus the share of any corrections mended.
 
     Accuracy alone smooths short events away, and event F1 alone lets an alert run on for ever.
+    A correction would count for too little in either, among weeks that nobody has looked at.
     """
-    return event_f1(tallies) + tallies[..., RIGHT] / np.maximum(tallies[..., FRAMES], 1e-9)
+    accuracy = tallies[..., RIGHT] / np.maximum(tallies[..., FRAMES], 1e-9)
+    mended = tallies[..., MENDED] / np.maximum(tallies[..., MARKED], 1)
+    return event_f1(tallies) + accuracy + mended
 
 
 def mean_delay(tallies: Floats, column: int) -> Floats:
@@ -106,11 +111,13 @@ class Judge:
         times: Floats | None = None,
         weights: Floats | None = None,
         places: Ints | None = None,
+        corrections: Sequence[Correction] = (),
     ) -> None:
         """Each frame may have a fold, which gets a tally of its own, a time, and a weight.
 
         Where the truth is for finer rows than the frames, `places` has the frame of each row.
-        `folds`, `times` and a tally's `sent` then still count frames, and all else counts rows.
+        `folds`, `times`, `corrections` and a tally's `sent` then still count frames, and all else
+        counts rows.
         """
         labels = np.concatenate(truth).astype(np.int64, copy=False)
         self._frames = frames = np.flatnonzero(labels >= 0)
@@ -122,14 +129,25 @@ class Judge:
         self._times = times
         self._weights = np.ones(len(frames)) if weights is None else weights[frames]
         self._true = episodes(self._labels, idle, self._opens)
-        self._blank = np.zeros((1 if folds is None else folds.max() + 1, SECONDS + 1))
+        self._blank = np.zeros((1 if folds is None else folds.max() + 1, MENDED + 1))
         self._blank[:, FRAMES] = self._blank[:, RIGHT] = self._count(slice(None), self._weights)
         self._blank[:, WANTED] = self._count(self._true[:, 0])
         self._blank[:, SECONDS] = np.nan if times is None else 0
         self._guessed = np.empty((len(frames), 3), np.int64)
+        self._corrections = None
+        if corrections:
+            rows = np.arange(len(labels))
+            self._corrections = Corrections(
+                corrections,
+                rows if places is None else places,
+                np.ones(len(rows)) if weights is None else weights,
+            )
+            firsts = [correction.first for correction in corrections]
+            self._marked_folds = np.take([0] if folds is None else folds, firsts, mode="clip")
+            np.add.at(self._blank[:, MARKED], self._marked_folds, 1)
 
     def tally(self, guess: Ints, sent: Ints | None = None, late: Floats | None = None) -> Floats:
-        """(folds, 8). Frame t was decided `late[t]` seconds after frame `sent[t]` came."""
+        """(folds, 10). Frame t was decided `late[t]` seconds after frame `sent[t]` came."""
         tally, guess = self._blank.copy(), np.ascontiguousarray(guess, np.int64)
         truth = self._frames, self._labels, self._opens, self._folds, self._weights
         guessed = self._guessed[: _compare(guess, *truth, self._idle, tally, self._guessed)]
@@ -148,6 +166,8 @@ class Judge:
             tally[:, WAITED] = self._count(onsets, waits.clip(min=0))
         found[ours] = onsets  # a pair counts in one fold
         tally[:, FOUND], tally[:, MATCHED] = self._count(found), self._count(onsets)
+        if self._corrections:
+            np.add.at(tally[:, MENDED], self._marked_folds, self._corrections.mended(guess))
         return tally
 
     def _count(self, frames: Ints | slice, weights: Floats | None = None) -> Floats:

@@ -22,6 +22,7 @@ from unflap.errors import InputError
 from unflap.evidence import NO_LABEL, Delays, Weighing, reads_scores, scores_from_costs
 from unflap.example import Example
 from unflap.judging import grids, rivals, running
+from unflap.judging.corrections import Correction
 from unflap.judging.measures import (
     FRAMES,
     LEVEL,
@@ -40,6 +41,7 @@ from unflap.judging.validation import (
     Folds,
     Grid,
     Limit,
+    Mending,
     Progress,
     Settings,
     Spread,
@@ -123,7 +125,7 @@ def tune(
     max_seconds: float | None = None,
     timing: Timing | None = None,
     only_frames: bool = False,
-    cautious: bool = True,
+    corrections: Sequence[Correction] = (),
     confirm: Callable[[dict[str, Any]], list[Confirmed]] | None = None,
     confirming: Progress = lambda _: None,
     spread: Spread = in_turn,
@@ -132,8 +134,8 @@ def tune(
 
     `max_delay` limits the mean number of frames from a true onset to its alert, and `max_seconds`
     the mean time. The settings named in `fixed` keep their values. With `timing`, only settings in
-    seconds are tried, and each reading weighs as much as it lasts. Unless `cautious`, any gain
-    replaces the given settings: that suits labels that are their own output with a few corrections.
+    seconds are tried, and each reading weighs as much as it lasts. With `corrections`, the
+    other labels are taken to be the given settings' own, and those stay unless others mend more.
 
     `confirm` runs the examples through the real thing, with some settings changed as in
     `Tuning.settings`. All of the decoder's results are then its results. It is called in several
@@ -141,10 +143,10 @@ def tune(
     """
     has_times = running.times(examples) is not None
     limit = _limit(max_delay, max_seconds, has_times)
-    _check(model, examples)
+    _check(model, examples, bool(corrections))
     progress(0.0)
     with compile_now():
-        search = _Search(model, examples, fixed, timing)
+        search = _Search(model, examples, fixed, timing, corrections)
         given = search.tally(confirm({})) if confirm else search.untuned()
         only_frames = only_frames or bool({"penalty", "lag"} & {*fixed})
         in_frames, in_seconds, by_rival = search.run(only_frames, spread, progress)
@@ -158,7 +160,7 @@ def tune(
         return spread(confirmed, batch, confirming)
 
     own = [*in_frames, *in_seconds]
-    methods = {DECODER: Candidates(own, given, cautious, all_confirmed if confirm else None)}
+    methods = {DECODER: search.candidates(own, given, all_confirmed if confirm else None)}
     methods |= {name: Candidates([grid]) for name, grid in by_rival.items()}
 
     choices = {method: candidates.choose(limit) for method, candidates in methods.items()}
@@ -174,7 +176,7 @@ def tune(
     if not in_frames:
         tuned = (search.model if settings else model).replace(threshold=settings.get("threshold"))
     elif "on_after" in settings:
-        tuned = search.in_frames(Candidates(in_frames, given, cautious).choose(limit).settings)
+        tuned = search.in_frames(search.candidates(in_frames, given).choose(limit).settings)
     else:
         tuned = search.in_frames(settings)
     return Tuning(
@@ -211,7 +213,7 @@ def _tighter_limits(choices: dict[str, Choice], has_times: bool) -> list[Limit]:
     return [Limit(most, SECONDS) for most in grids.DURATIONS if most < slowest][-6:]
 
 
-def _check(model: Model, examples: Sequence[Example]) -> None:
+def _check(model: Model, examples: Sequence[Example], has_corrections: bool) -> None:
     names = model.scorer.labels
     for example in examples:
         model.scorer.check(example.frames.shape[1:])
@@ -220,7 +222,7 @@ def _check(model: Model, examples: Sequence[Example]) -> None:
         raise InputError("tuning needs labelled frames, and there are none")
     if max(present) >= len(names):
         raise InputError(f"label {max(present)} is beyond the model's {list(names)}")
-    if len(present) == 1:
+    if len(present) == 1 and not has_corrections:
         raise InputError(
             f"every labelled frame is {names[present.pop()]!r}; tuning needs a second label"
         )
@@ -242,9 +244,13 @@ class _Search:
         examples: Sequence[Example],
         fixed: Collection[str],
         timing: Timing | None,
+        corrections: Sequence[Correction],
     ) -> None:
         self._given, self._examples, self._fixed = model, examples, fixed
-        self.model = model = grids.in_the_readings_units(model, examples, fixed)
+        self._corrections = corrections
+        if not corrections:  # or else it made the labels itself
+            model = grids.in_the_readings_units(model, examples, fixed)
+        self.model = model
         self._timed = timing is not None
         self._timing = timing or Timing(samples=True, graded="scale" in fixed)
         self._lag = model.lag if "lag" in fixed else LONGEST_LAG
@@ -254,7 +260,7 @@ class _Search:
         self._rest = idle_label(scorer.labels)
         self._times = running.times(examples)
         weights = timeline.seconds if timing else None
-        self.judge = Judge(labels, self._rest, self.folds.of_frame, self._times, weights)
+        self.judge = self._judge_of(labels, weights)
         self._weight = self.judge.tally(self.truth)[:, FRAMES].sum()
         self._two_labels = len(scorer.labels) == 2 and not isinstance(scorer, Classes)
         self._margin = grids.margins(model, examples)
@@ -265,6 +271,8 @@ class _Search:
         readings = np.unique(self._margin[self._fresh])
         self._varies = self._two_labels and not (len(readings) == 2 and readings.prod() < 0)
         self._bands = grids.bands(self._margin) if self._varies else [0.0]
+        if corrections:
+            self._bands = list(dict.fromkeys([self._timing.hysteresis, *self._bands]))
 
         # In seconds, a reading stands through the missing frames that follow it.
         offline = np.concatenate([_offline(example) for example in examples])
@@ -274,16 +282,37 @@ class _Search:
         if timing:
             self._verdicts = self._verdicts[self._standing]
             own = {each for each in (timing.on_after, timing.off_after) if each and each < np.inf}
-            self._waits = sorted({*grids.durations(self._verdicts, self.truth, timeline), *own})
+            waits = grids.durations(self._verdicts, self.truth, timeline)
+            if corrections:  # what they are about may be unlike all the rest
+                waits = [0, *(wait for wait in grids.DURATIONS if wait <= max(waits))]
+            self._waits = sorted({*waits, *own})
         else:
             pauses = timeline.seconds[timeline.seconds > 0]
             self._waits = grids.frame_durations(float(np.median(pauses)) if pauses.size else 0)
 
+    def _judge_of(
+        self, truth: Sequence[Ints], weights: Floats | None, places: Ints | None = None
+    ) -> Judge:
+        folds = self.folds.of_frame
+        return Judge(truth, self._rest, folds, self._times, weights, places, self._corrections)
+
+    def candidates(
+        self,
+        tallied: Sequence[Grid],
+        given: Floats,
+        confirm: Callable[[list[Settings]], list[Floats]] | None = None,
+    ) -> Candidates:
+        """The decoder's, against the `given` settings."""
+        if not self._corrections:
+            return Candidates(tallied, given, confirm)
+        in_use = self._timing._asdict() if self._timed else {"penalty": self._given.penalty}
+        in_use["threshold"] = getattr(self._given.scorer, "threshold", 0.0)
+        return Mending(tallied, given, in_use, confirm)
+
     def tally(self, sequences: list[Confirmed]) -> Floats:
         truth, places, streams, seconds = zip(*sequences, strict=True)
         weights = None if seconds[0] is None else np.concatenate(seconds)
-        folds = self.folds.of_frame
-        judge = Judge(truth, self._rest, folds, self._times, weights, np.concatenate(places))
+        judge = self._judge_of(truth, weights, np.concatenate(places))
         tally = judge.tally(*map(np.concatenate, zip(*streams, strict=True)))
         # Held-out figures add up folds of several candidates, so seconds and frames must not mix.
         tally[:, [RIGHT, FRAMES]] *= self._weight / tally[:, FRAMES].sum()

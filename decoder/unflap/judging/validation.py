@@ -18,6 +18,7 @@ from unflap.example import Example
 from unflap.judging import running
 from unflap.judging.measures import (
     LEVEL,
+    MENDED,
     WAITED,
     WANTED,
     Judge,
@@ -34,6 +35,7 @@ from unflap.model import Model
 FOLDS = 5
 _ROUNDS = 2  # of confirming: one that does worse than its estimate may lose its place
 _LATER_GRID, _NEIGHBOURS, _BY_FAR = 0.3, 0.5, 3  # margins, in standard errors
+_CHANGE = 0.05  # the merit that changing one more setting must bring
 
 Settings = dict[str, float]
 Grid = list[tuple[Settings, Floats]]  # each candidate, with its tally in every fold
@@ -161,20 +163,18 @@ class Candidates:
         self,
         grids: Sequence[Grid],
         given: Floats | None = None,
-        cautious: bool = True,
         confirm: Callable[[list[Settings]], list[Floats]] | None = None,
     ) -> None:
         """`given` is the tally of the settings in use. Choosing those gives empty settings.
 
-        Unless `cautious`, any gain is enough to replace them. If the grids' tallies are only
-        estimates, `confirm` gives the true ones. A choice is then made of true tallies alone.
+        If the grids' tallies are only estimates, `confirm` gives the true ones. A choice is then
+        made of true tallies alone.
         """
         grids = grids if given is None else [[({}, given)], *grids]
         self._confirm = confirm
         self._has_given = given is not None
-        self._by_far = _BY_FAR if cautious else 0
         self._settings = [settings for grid in grids for settings, _ in grid]
-        self._tallies = np.array([tally for grid in grids for _, tally in grid])  # (N, folds, 8)
+        self._tallies = np.array([tally for grid in grids for _, tally in grid])  # (N, folds, 10)
         self._is_true = np.full(len(self._tallies), confirm is None)
         self._is_true[0] |= self._has_given
         starts = np.cumsum([0, *map(len, grids)])
@@ -221,7 +221,7 @@ class Candidates:
     def _best(self, tallies: Floats, limit: Limit, eligible: Flags) -> int:
         """The best within the limit, or nearest to it."""
         merits, delay = merit(tallies), mean_delay(tallies, limit.column)
-        allowed = eligible & (delay <= max(limit.most, delay[eligible].min()))
+        allowed = _in_time(tallies, limit, eligible)
         best, around = None, 0.0
         for start, neighbours in self._grids[self._has_given :]:
             level = start + np.flatnonzero(allowed[start : start + len(neighbours)])
@@ -238,8 +238,52 @@ class Candidates:
             return 0
         if self._has_given and allowed[0]:
             safe = min(around, merits[best]) > _bar(tallies[0], _NEIGHBOURS)
-            return best if safe or merits[best] > _bar(tallies[0], self._by_far) else 0
+            return best if safe or merits[best] > _bar(tallies[0], _BY_FAR) else 0
         return best
+
+
+class Mending(Candidates):
+    """For labels that are what the settings in use decide, with a user's corrections.
+
+    Those settings are right by definition everywhere else, so others are chosen only if they mend
+    more corrections. Each setting that changes has a price, so that no other changes along with it.
+    """
+
+    def __init__(
+        self,
+        grids: Sequence[Grid],
+        given: Floats,
+        in_use: Settings,
+        confirm: Callable[[list[Settings]], list[Floats]] | None = None,
+    ) -> None:
+        super().__init__(grids, given, confirm)
+        self._prices = np.array([_price(settings, in_use) for settings in self._settings])
+
+    def _best(self, tallies: Floats, limit: Limit, eligible: Flags) -> int:
+        merits = merit(tallies)
+        is_better = (tallies[:, MENDED] > tallies[0, MENDED]) & (merits > merits[0])
+        if not (eligible & is_better).any():
+            return 0
+        allowed = np.flatnonzero(_in_time(tallies, limit, eligible & is_better))
+        return int(allowed[np.argmax((merits - self._prices)[allowed])])
+
+
+def _price(settings: Settings, in_use: Settings) -> float:
+    """Of two values that do equally well, the one nearer to that in use is a little cheaper."""
+    price = 0.0
+    for name, value in settings.items():
+        old = in_use.get(name, math.inf)
+        if value != old:
+            distance = abs(value - old) / (abs(value) + abs(old)) if old < math.inf else 1.0
+            price += _CHANGE + LEVEL * distance
+    return price
+
+
+def _in_time(tallies: Floats, limit: Limit, eligible: Flags) -> Flags:
+    """Those that are within the limit or, if none is, the nearest."""
+    delay = mean_delay(tallies, limit.column)
+    allowed: Flags = eligible & (delay <= max(limit.most, delay[eligible].min()))
+    return allowed
 
 
 def _bar(tally: Floats, errors: float) -> float:

@@ -52,7 +52,7 @@ def test_a_misplaced_threshold_is_moved():
 @pytest.mark.parametrize("given", [3.5, 1.5])
 def test_every_method_finds_the_presence_threshold_between_a_pet_and_a_person(given):
     phase = np.arange(1500) // 30 % 4
-    frames = np.random.default_rng(0).normal(21, 0.2, (1500, 8, 8))
+    frames = np.random.default_rng(0).normal(21, 0.2, (1500, 8, 10))
     frames[:, 2:5, 2:5] += np.array([0, 1.1, 0, 6])[phase, None, None]
     model = load_model("presence").replace(threshold=given)
     tuning = tune(model, [Example("hall", frames, (phase == 3) * 1)])

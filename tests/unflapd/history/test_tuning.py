@@ -37,3 +37,113 @@ async def test_a_grid_is_tuned_on_its_scores_since_the_history_keeps_no_pixels(h
     report = tuned(house).json()
     assert report["untuned"]["event_f1"] < report["methods"]["unflap"]["fitted"]["event_f1"] == 1
     assert "threshold" not in report["settings"]
+
+
+MOTION = '[[source]]\ntopic = "pir/{region}"\nmodel = "score"\n'
+
+
+def visit(house, *pauses, topic="pir/office"):
+    for pause in (*pauses, 5000):
+        house.hold(topic, "ON", 30).hold(topic, "OFF", pause)
+    return house
+
+
+async def mark_last(house, state, back=1):
+    alert = [alert for alert in house.alerts if alert.state == state][-back]
+    await house.past.mark_wrong(alert.region, alert.id)
+
+
+def mended(report):
+    return [(mark["was_mended"], mark["mended"]) for mark in report["corrections"]]
+
+
+async def test_the_flapping_of_earlier_settings_does_not_count_as_right(houses):
+    house = houses(MOTION + 'off_after = "0s"')
+    for _ in range(10):
+        visit(house, 5, 20, 40, 80, 20)
+    house.configure(MOTION + 'off_after = "2m"')
+    house.reload()
+    visit(house, 20, 150).hold("pir/hall", "OFF", 10)
+    visit(house, 40, 250)
+    await mark_last(house, "idle", back=2)
+    report = tuned(house).json()
+    assert (report["settings"], mended(report)) == ({"off_after": "5m"}, [(False, True)])
+    assert [alert["state"] for alert in report["difference"]["go"]] == ["idle", "active"] * 2
+
+    shown = unflap("tune --history 7d --config", house.file).out
+    assert "mend 1 of 1 correction" in shown
+    assert '# In the source with topic = "pir/{region}".\n    # That also changes hall.' in shown
+    replayed = unflap("replay --history 7d --set off_after=5m --config", house.file).out
+    assert replayed.splitlines()[0].endswith("1 of 1 correction mended.")
+
+
+async def test_nothing_is_advised_where_nothing_mends_a_correction(houses):
+    house = houses(MOTION + 'off_after = "2m"')
+    for _ in range(8):
+        visit(house, 20)
+    await house.past.mark_missed("office", house.time - 3000, house.time - 2000, "active")
+    await mark_last(house, "active", back=4)  # just like the seven that were right
+    report = tuned(house).json()
+    assert (report["settings"], mended(report)) == ({}, [(False, False)] * 2)
+    shown = unflap("tune --history 7d --config", house.file).out
+    assert shown.startswith("Keep your settings")
+    assert "For your" not in shown
+
+
+async def test_a_correction_that_the_settings_have_since_mended_needs_no_advice(houses):
+    house = visit(visit(houses(MOTION + 'off_after = "10s"'), 5), 60)
+    await mark_last(house, "idle", back=2)
+    house.configure(MOTION + 'off_after = "2m"')
+    report = tuned(house).json()
+    assert (report["settings"], mended(report)) == ({}, [(True, True)])
+
+
+async def test_a_lone_false_alarm_is_mended_and_the_usual_delay_is_written_out(houses):
+    house = houses(MOTION).hold("pir/office", "OFF", 600)
+    house.hold("pir/office", "ON", 4).hold("pir/office", "OFF", 600)
+    await mark_last(house, "active")
+    assert tuned(house).json()["settings"] == {"on_after": "5s", "off_after": "2s"}
+
+
+async def test_a_miss_is_mended_by_the_nearest_delay_that_alerts(houses):
+    house = visit(houses(MOTION + 'on_after = "20s"\noff_after = "2m"'))
+    began = house.time
+    house.hold("pir/office", "ON", 12).hold("pir/office", "OFF", 3000)
+    await house.past.mark_missed("office", began - 100, began + 300, "active")
+    report = tuned(visit(house)).json()
+    assert (report["settings"], mended(report)) == ({"on_after": "10s"}, [(False, True)])
+
+
+async def test_a_miss_that_is_drawn_across_a_gap_is_not_mended_by_its_ends(houses):
+    house = visit(houses(MOTION + 'off_after = "1m"'))
+    began = house.time
+    visit(house, 250)
+    await house.past.mark_missed("office", began + 20, began + 290, "active")
+    report = tuned(house).json()
+    assert (report["settings"], mended(report)) == ({"off_after": "5m"}, [(False, True)])
+
+
+async def test_a_lone_trigger_that_was_wrong_is_mended_by_counting_them(houses):
+    house = houses(MOTION + 'reports = "triggers"\noff_after = "2m"')
+    for count in (12, 12, 1, 12):
+        for _ in range(count):
+            house.hold("pir/office", "ON", 5)
+        house.wait(3000)
+    await mark_last(house, "active", back=2)
+    report = tuned(house).json()
+    assert ([*report["settings"]], mended(report)) == (["on_after"], [(False, True)])
+
+
+async def test_a_room_is_tuned_with_its_house_and_without_its_condition(houses):
+    condition = '[[source]]\ntopic = "dark"\nregion = "office"\nmodel = "score"\nrole = "condition"'
+    house = houses(f'{condition}\n{MOTION}off_after = "1m"\nhouse = "home"').send("dark", "ON")
+    for pause in (20, 20, 200, 20):
+        house.hold("pir/office", "ON", 30).hold("pir/office", "OFF", 5)
+        house.hold("pir/hall", "ON", 5).hold("pir/hall", "OFF", pause)
+        house.hold("pir/office", "ON", 30).hold("pir/office", "OFF", 5)
+        house.hold("pir/hall", "ON", 5).hold("pir/hall", "OFF", 9000)
+    office = [alert for alert in house.alerts if alert.region == "office"]
+    await house.past.mark_wrong("office", office[5].id)
+    report = tuned(house).json()
+    assert (report["settings"], report["sources"]) == ({"off_after": "5m"}, ["pir/{region}"])
+    assert mended(report) == [(False, True)]

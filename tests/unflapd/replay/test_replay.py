@@ -151,6 +151,76 @@ def test_a_labelled_episode_in_which_a_timed_sensor_said_nothing_is_missed():
     assert (online["event_f1"], online["accuracy"]) == (0.6667, 0.9)
 
 
+def judged(spans, options=""):
+    Path("spans.csv").write_text("start,end\n" + spans)
+    return unflap(f"replay in.jsonl --config new.toml --intervals spans.csv {options}")
+
+
+def test_a_replay_that_lost_every_alert_begins_and_ends_by_saying_so():
+    capture((0, "OFF"), (10, "ON"), (40, "OFF"))
+    result = judged("10s,40s\n300s,400s\n", "--set on_after=1m")
+    shown = result.out.splitlines()
+    assert shown[0] == shown[-1] == "0 alerts; 2 of 2 labelled episodes missed, and 0 false."
+    assert (result.status, "Online equals offline" in result.out) == (0, True)
+    assert judged("10s,40s\n", "--set on_after=1m --max-delay 1h").status == 1
+
+
+def test_delays_are_in_seconds_from_the_labelled_start_and_end():
+    capture((0, "OFF"), (10, "ON"), (40, "OFF"), (300, "ON"), (400, "OFF"))
+    spans = "8s,45s\n280s,390s\n"
+    summary = judged(spans, "--set on_after=5s --json").json()
+    assert summary["start_delay_s"] == {"median": 16, "mean": 16, "max": 25}
+    assert summary["end_delay_s"] == {"median": 122.5, "mean": 122.5, "max": 130}
+    assert (summary["max_delay_s"], summary["start_delay"]) == (120, None)
+    shown = judged(spans, "--set on_after=5s").out
+    assert "16 s after the start (median), and 25 s at most" in shown
+
+    assert judged(spans, "--set on_after=5s --max-delay 25s").status == 0
+    result = judged(spans, "--set on_after=5s --max-delay 24s")
+    assert (result.status, "1 alert came later than 24 s" in result.err) == (1, True)
+    result = judged(spans, "--max-delay 24")
+    assert (result.status, "such as 24s" in result.err) == (2, True)
+
+
+def test_without_times_delays_are_in_frames():
+    rows = zip([0, 0, *EPISODE], [*EPISODE, 0, 0], strict=True)
+    Path("a.csv").write_text("score,label\n" + "".join(f"{x},{y}\n" for x, y in rows))
+    command = "replay a.csv --model score --penalty 0"
+    summary = unflap(f"{command} --json").json()
+    assert summary["start_delay"]["max"] == summary["end_delay"]["max"] == 2
+    assert summary["start_delay_s"] is summary["max_delay_s"] is None
+    statuses = [unflap(f"{command} --max-delay {limit}").status for limit in (2, 1, "2s", "soon")]
+    assert statuses == [0, 1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("readings", "spans", "errors", "end_delay"),
+    [
+        ([10, 40, 300, 400], "10s,400s", ["early", "false"], None),
+        ([10, 400], "10s,100s\n200s,400s", ["missed"], 120),
+        ([10], "10s,100s", ["unended"], None),
+    ],
+)
+def test_an_episode_that_is_split_joined_or_stuck_says_so(readings, spans, errors, end_delay):
+    capture((0, "OFF"), *zip(readings, ["ON", "OFF"] * 2, strict=False))
+    hall = judged(spans, "--json").json()["regions"]["hall"]
+    assert [error["kind"] for error in hall["errors"]] == errors
+    assert all(hall[kind] == 1 for kind in errors)
+    assert (hall["end_delay_s"] or {}).get("max") == end_delay
+
+
+def test_with_labels_the_other_config_is_judged_too():
+    capture((0, "OFF"), (10, "ON"), (40, "OFF"), (100, "ON"), (130, "OFF"))
+    Path("old.toml").write_text(MOTION.replace("2m", "10s"))
+    summary = judged("10s,130s", "--against old.toml --json").json()
+    assert (summary["false"], summary["against"]["false"]) == (0, 1)
+
+
+def test_a_time_without_a_date_reads_as_days_and_a_clock():
+    Path("a.csv").write_text("time_s,value\n0,0\n1203340,1\n1203400,1\n")
+    assert "13 d 22:15:45 " in unflap("replay a.csv --model score --set on_after=5s").out
+
+
 def test_a_timed_region_s_frames_are_its_readings():
     capture((0, "OFF"), (5, "OFF"), (10, "ON"), (20, "ON"), (40, "OFF"), (500, "OFF"))
     assert (
@@ -160,7 +230,7 @@ def test_a_timed_region_s_frames_are_its_readings():
     assert decided == list(enumerate([False, False, True, True, False, False]))
 
 
-@pytest.mark.parametrize("option", ["--sweep", "--broker embedded", "--min-f1 0.5"])
+@pytest.mark.parametrize("option", ["--sweep", "--broker embedded", "--min-f1 0.5", "--max-delay 5s"])
 def test_an_option_that_cannot_apply_says_why(option):
     capture((0, "ON"))
     result = unflap(f"replay in.jsonl --config new.toml {option}")

@@ -28,8 +28,11 @@ def empty_folder(tmp_path, monkeypatch):
 def assert_replays_with(figures, arguments=DAY):
     ran = unflap(f"replay {arguments} --json")
     # A short lag may force frames, which fails the command and is no matter here.
-    online = ran._replace(status=ran.status // 2).json()["online"]
+    summary = ran._replace(status=ran.status // 2).json()
+    online = summary["online"]
     assert online == pytest.approx({name: figures[name] for name in online}, abs=1.1e-4)
+    if summary["start_delay_s"]:  # worked out from the alerts, where `tune` has only the labels
+        assert summary["start_delay_s"]["mean"] == pytest.approx(figures["onset_delay_s"], abs=0.01)
 
 
 def pasted(source, lines):
@@ -48,7 +51,7 @@ def printed_settings(monkeypatch, arguments):
     show = report.tuned
 
     def note_and_show(tuning, subject, settings, out):
-        figures.update(summaries.tuned(tuning, subject.examples, settings, in_frames=False))
+        figures.update(summaries.tuned(tuning, subject, settings, advice=None))
         show(tuning, subject, settings, out)
 
     monkeypatch.setattr(report, "tuned", note_and_show)

@@ -56,6 +56,8 @@ def show_report(result: Result) -> None:
     else:
         show_alerts(result)
     show_comparison(comparison)
+    if result.coverage and comparison.measures["truth"]:
+        show("\nThe truth here is all that was published, with your corrections.")
     if len(summary["regions"]) > 1:
         show_regions(summary["regions"])
     if result.sweep is not None:

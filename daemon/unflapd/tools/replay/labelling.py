@@ -67,7 +67,8 @@ def by_marks(
     for region in regions:
         if corrections := history.corrections(region, math.inf):
             published[region] = _published_spans(history, playback, region)
-            marks[region] = [_mark(label, published[region]) for label in corrections]
+            in_order = sorted(corrections, key=lambda label: label.start)
+            marks[region] = [_mark(label, published[region]) for label in in_order]
     return _corrected(published, marks, names, playback.start)
 
 

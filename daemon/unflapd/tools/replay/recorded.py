@@ -56,7 +56,9 @@ class Recorded:
         models = []
         for model, old, new in zip(self.models, self.config.sources, sources, strict=True):
             models.append(model if new is old else new.load_model())
-        items = _for_regions(self.items, Engine(config, models).feeds, regions)
+        items = self.items
+        if not any(source.house for source in sources):  # whose rooms hold each other
+            items = _for_regions(items, Engine(config, models).feeds, regions)
         changed = Recorded(config, models, items, self.source, self.label)
         trace = changed.replay(Trace(keeps_series=False, keeps_runs=True))
         return [track for track in changed.tracks(trace) if track.region in regions]

@@ -24,6 +24,7 @@ class Baseline(NamedTuple):
     config: str | None  # the file that gave them, or None for those that were published
     alerts: list[Alert]
     difference: Difference
+    result: "Result | None" = None  # that file's own, where there are labels to judge it by
 
 
 class Coverage(NamedTuple):
@@ -62,8 +63,7 @@ class Result:
     def corrections(self) -> list[tuple[MarkedSpan, bool]]:
         """Each with whether the replay mends it."""
         tracks = dict.fromkeys(sequence.track for sequence in self.comparison.sequences)
-        marked = (track for track in tracks if track.marks)
-        return [pair for track in marked for pair in zip(track.marks, track.mended(), strict=True)]
+        return [pair for track in tracks for pair in track.mended()]
 
     def has_times(self, region: str) -> bool:
         """One that only the baseline has is taken to be like the others."""
@@ -83,7 +83,9 @@ class Result:
             summary["covered"] = _coverage_document(self.coverage)
             summary["corrections"] = [correction_document(*pair) for pair in self.corrections]
         if self.baseline:
-            summary["difference"] = _difference_document(self.baseline.difference)
+            summary["difference"] = difference_document(self.baseline.difference)
+        if self.baseline and self.baseline.result:
+            summary["against"] = self.baseline.result.summary
         if summary["mismatches"]:
             summary["sufficient_lag"] = self.sufficient_lag
         if self.sweep is not None:
@@ -160,7 +162,7 @@ def _coverage_document(coverage: Coverage) -> Document:
     return span | {"asked": float(asked) if asked < math.inf else None}
 
 
-def _difference_document(difference: Difference) -> Document:
+def difference_document(difference: Difference) -> Document:
     def brief(alert: Alert) -> Document:
         times = {"time": timestamp(alert.time), "decided": timestamp(alert.decided)}
         what = {"region": alert.region, "state": alert.state, "frame": alert.frame}

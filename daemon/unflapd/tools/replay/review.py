@@ -98,19 +98,39 @@ class Review:
 
         for first, stop, state in in_rows(np.delete(true, true_places, axis=0)):
             lasted = self._length(self.edges.item(stop) - self.edges.item(first))
-            reason = f"labelled {state} for {lasted}, with no alert of its own"
+            reason = f"labelled {state} for {lasted}, with no alert"
+            if self._has(self.online[first:stop], state):
+                reason += ": the episode before it ran on into it"
             self.errors.append(self.finding("missed", first, stop, reason))
         for first, stop, state in in_rows(np.delete(found, found_places, axis=0)):
             lasted = self._length(self.edges.item(stop) - self.edges.item(first))
-            reason = f"{state} for {lasted}, with no labelled episode of its own"
+            reason = f"{state} for {lasted}, where the labels have no such episode"
+            if self._has(self.truth[first:stop], state):
+                reason = f"{state} for {lasted}, as a further alert for one labelled episode"
             self.errors.append(self.finding("false", first, stop, reason))
         pairs = zip(in_rows(true[true_places]), in_rows(found[found_places]), strict=True)
         for (true_first, true_stop, state), (first, stop, _) in pairs:
             opening = self._alert_for(state, first, stop)
             if opening is not None:
                 self.start_delays.append(self._delay(self.alerts[opening], true_first))
-                self._time_end(opening + 1, true_stop)
+                self._time_end(opening + 1, self._last_end(true_stop, stop, state))
         self.errors.sort(key=lambda error: error.start)
+
+    def _has(self, labels: Ints, state: str) -> bool:
+        return self.compared.names.index(state) in labels
+
+    def _last_end(self, true_stop: int, found_stop: int, state: str) -> int:
+        """An episode that runs on through later labelled ones is timed against the last of them."""
+        label = self.compared.names.index(state)
+        later = np.flatnonzero(self.truth[true_stop:found_stop] == label)
+        if not later.size:
+            return true_stop
+        stops = self._true_stops
+        return stops.item(np.searchsorted(stops, true_stop + later[-1], "right"))
+
+    @cached_property
+    def _true_stops(self) -> Ints:
+        return episodes(self.truth, None, self.opens)[:, 1]
 
     @cached_property
     def _alerts_by_state(self) -> dict[str, list[tuple[float, int]]]:

@@ -64,8 +64,13 @@ class Track:
         return [self.trace.feeds[place] for place in self.run.sources]
 
     @property
+    def voters(self) -> list[Feed]:
+        """Those whose delays count, which a condition's do not. It may have heard no other yet."""
+        return [feed for feed in self.feeds if not feed.is_condition] or self.feeds
+
+    @property
     def feed(self) -> Feed:
-        return self.trace.feeds[self.run.sources[0]]
+        return self.voters[0]
 
     @property
     def model(self) -> Model:
@@ -119,13 +124,14 @@ class Track:
         else:
             yield self.values[goes_on:]
 
-    def mended(self) -> list[bool]:
-        """For each of its marks."""
+    def mended(self) -> list[tuple[MarkedSpan, bool]]:
+        """Each of its marks, and whether it has the state that the mark asks for."""
+        if not self.marks:
+            return []
         times = np.maximum.accumulate(self.times[: len(self.verdicts)])
         spans = [mark.among(times, self.model.scorer.labels) for mark in self.marks]
         corrections = Corrections(spans, np.arange(self.length), self.seconds)
-        mended: list[bool] = corrections.mended(self.verdicts[:, 0]).tolist()
-        return mended
+        return list(zip(self.marks, corrections.mended(self.verdicts[:, 0]).tolist(), strict=True))
 
     def cut_at(self, moments: Floats) -> None:
         """Cut a timed region's stretches where a label changes, which alters no decision."""

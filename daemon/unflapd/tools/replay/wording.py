@@ -40,8 +40,6 @@ def is_flawed(result: Result) -> bool:
 def details(result: Result) -> Iterator[str]:
     """What follows the headline."""
     summary = result.summary
-    if result.baseline:
-        yield difference(result.baseline)
     if summary["missed"] is not None and not result.coverage:
         yield from _lateness(summary)
     elif summary["max_delay_s"]:
@@ -50,6 +48,10 @@ def details(result: Result) -> Iterator[str]:
         yield f"Alerts waited {mean} on average, and {most} at most."
     if summary["rejected"]:
         yield f"It refused {counted(summary['rejected'], 'message')}."
+    if baseline := result.baseline:
+        yield difference(baseline)
+        if baseline.result:
+            yield f"With {baseline.config}: {headline(baseline.result)}"
     if result.coverage:
         yield _coverage(result.coverage)
 

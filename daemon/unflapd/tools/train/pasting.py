@@ -1,6 +1,7 @@
 """Tuned settings as they are written in a `[[source]]`, and the source that they then make."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from unflapd.config import Source
@@ -27,7 +28,31 @@ def for_source(settings: dict[str, Any], subject: Subject) -> dict[str, Any]:
     own_threshold = getattr(source.load_model().scorer, "threshold", None)
     if "on_after" in found and found.get("threshold") == own_threshold:
         found.pop("threshold", None)
+    if subject.marks:
+        in_use = _in_use(subject)
+        found = {name: value for name, value in found.items() if value != in_use.get(name)}
     return found
+
+
+def _in_use(subject: Subject) -> dict[str, Any]:
+    """The settings that need no line if they stay."""
+    source = subject.source
+    model = source.load_model()
+    in_use = {name: getattr(model.scorer, name, None) for name in ("threshold", "scale")}
+    in_use |= {"invert": source.invert, "hysteresis": source.hysteresis}
+    if subject.timing is None:
+        return in_use | {"penalty": model.penalty, "lag": model.lag}
+    # The usual delays hold only while neither is written.
+    if all(source.has_time_settings for source in subject.sources):
+        for name in _DELAYS:
+            if (delay := getattr(subject.timing, name)) is not None:
+                in_use[name] = write_duration(delay)
+    return in_use
+
+
+def change_for(subject: Subject, pasted: dict[str, Any]) -> Callable[[Source], Source]:
+    """What becomes of each source of the config."""
+    return lambda source: applied(source, pasted) if source in subject.sources else source
 
 
 def applied(source: Source, pasted: dict[str, Any]) -> Source:

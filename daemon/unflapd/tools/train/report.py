@@ -17,10 +17,23 @@ from unflap.scorers.bayes import Bayes
 from unflapd.config import Source
 from unflapd.config.duration import say_duration
 from unflapd.config.source import FRAME_SETTINGS
-from unflapd.terminal import show, table
+from unflapd.phrases import counted
+from unflapd.terminal import show, some, table
+from unflapd.tools.replay import wording
+from unflapd.tools.replay.display import show_list
+from unflapd.tools.replay.result import Baseline
 from unflapd.tools.train import pasting, summaries
+from unflapd.tools.train.advice import Advice
 from unflapd.tools.train.subject import Subject
 from unflapd.tools.train.summaries import Summary
+
+_SHOWN_CORRECTIONS = 40
+_OUTCOMES = {  # by whether it is mended before and after
+    (False, True): "mended",
+    (False, False): "not mended",
+    (True, True): "right already",
+    (True, False): "right now, but wrong with these",
+}
 
 
 def trained(
@@ -75,9 +88,65 @@ def tuned(tuning: Tuning, subject: Subject, pasted: Summary, out: Path | None) -
         fitted = tuning.choices[DECODER].fitted.measures
         figures = f"event F1 {fitted.event_f1:.3f} and accuracy {fitted.accuracy:.4f}"
         show(f"\nOn all of these recordings, the settings below give {figures}.")
-        show("For your [[source]]:")
-        for line in _paste(tuning, subject.source, pasted):
-            show(f"    {line}")
+        _show_lines(tuning, subject, pasted)
+
+
+def advised(
+    tuning: Tuning, subject: Subject, pasted: Summary, advice: Advice, out: Path | None
+) -> None:
+    """For the history, whose labels are too few to compare methods on."""
+    effects = advice.effects
+    total = counted(len(effects), "correction")
+    if pasted:
+        newly = sum(effect.is_mended and not effect.was_mended for effect in effects)
+        show(f"The settings below mend {newly:,} of {total}.\n")
+    elif all(effect.was_mended for effect in effects):
+        show(f"Keep your settings: they already agree with your {total}.\n")
+    else:
+        show(
+            "Keep your settings: no others were found that mend more corrections without undoing "
+            "most of the other alerts.\n"
+        )
+    rows = []
+    for mark, was_mended, is_mended in effects:
+        outcome = _OUTCOMES[was_mended, is_mended]
+        rows.append((mark.region, wording.moment(mark.start), wording.correction(mark), outcome))
+    show_list(("region", "from", "your correction", ""), rows, _SHOWN_CORRECTIONS, "--json")
+    if pasted:
+        show(wording.difference(Baseline("your present settings", [], advice.difference)))
+        if not tuning.choices[DECODER].in_time:
+            show("These come nearest to --max-delay, but do not keep to it.")
+        _show_lines(tuning, subject, pasted)
+    else:
+        show(f"It tried other settings for {_named(subject.sources)}.")
+    if out:
+        show(f"\nWrote {out}. Use it with --model, or as `model` in a [[source]].")
+
+
+def _show_lines(tuning: Tuning, subject: Subject, pasted: Summary) -> None:
+    show("For your [[source]]:")
+    if subject.loader.configured:
+        show(f"    # In {_named(subject.sources)}.")
+        tuned = {origin.region for origin in subject.origins}
+        reached = (track.run.region for track in subject.reached_tracks)
+        if others := some(region for region in reached if region not in tuned):
+            show(f"    # That also changes {others}.")
+    for line in _paste(tuning, subject.source, pasted):
+        show(f"    {line}")
+
+
+def _named(sources: Sequence[Source]) -> str:
+    """By the lines that tell them apart in the file."""
+    names = []
+    for source in sources:
+        lines = {key: getattr(source, key) for key in ("topic", "field", "select", "name")}
+        written = (f"{key} = {_quoted(value)}" for key, value in lines.items() if value)
+        names.append(f"the source with {', '.join(written)}")
+    return "; and ".join(names)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 def _paste(tuning: Tuning, source: Source, pasted: Summary) -> list[str]:

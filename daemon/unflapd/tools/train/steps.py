@@ -12,9 +12,8 @@ from unflap.judging import tuning
 from unflap.judging.tuning import Confirmed, Tuning
 from unflap.judging.validation import Progress, in_turn
 from unflapd import terminal
-from unflapd.config import Source
-from unflapd.config.duration import Delay
 from unflapd.cores import over_cores
+from unflapd.tools.replay.limits import DelayLimit
 from unflapd.tools.replay.recorded import seldom_collecting
 from unflapd.tools.train import pasting
 from unflapd.tools.train.confirming import through_engine
@@ -23,11 +22,10 @@ from unflapd.tools.train.subject import Scored, Subject
 _WORTH_SPREADING = 20_000  # frames
 
 
-def tune(
-    subject: Subject, fixed: set[str], max_delay: tuple[float | None, float | None], for_file: bool
-) -> Tuning:
+def tune(subject: Subject, fixed: set[str], limit: DelayLimit | None, for_file: bool) -> Tuning:
     """With `for_file`, only what a model file can hold is tuned."""
-    frames, seconds = max_delay
+    frames = limit.most if limit and limit.in_frames else None
+    seconds = limit.most if limit and not limit.in_frames else None
     if subject.timing and frames is not None:
         raise InputError(f"this source is timed, so give --max-delay a unit, such as {frames:g}s")
     if subject.timing and for_file:
@@ -37,11 +35,7 @@ def tune(
 
     def confirm(settings: dict[str, Any]) -> list[Confirmed]:
         pasted = pasting.for_source(settings, subject)
-
-        def change(source: Source) -> Source:
-            return pasting.applied(source, pasted) if source in subject.sources else source
-
-        return through_engine(subject, change)
+        return through_engine(subject, pasting.change_for(subject, pasted))
 
     is_long = sum(len(example.labels) for example in subject.examples) > _WORTH_SPREADING
     with seldom_collecting(), _stages() as stage:
@@ -54,7 +48,7 @@ def tune(
             max_seconds=seconds,
             timing=subject.timing,
             only_frames=for_file,
-            cautious=not subject.from_history,
+            corrections=subject.corrections,
             confirm=confirm,
             confirming=partial(stage, "running the best settings through the engine"),
             spread=over_cores if is_long else in_turn,
@@ -62,16 +56,6 @@ def tune(
     if isinstance(result.model.scorer, Scored):
         return replace(result, model=replace(result.model, scorer=result.model.scorer.scorer))
     return result
-
-
-def parse_delay(written: str | None) -> tuple[float | None, float | None]:
-    """`--max-delay` as a number of frames, or as seconds."""
-    if written is None:
-        return None, None
-    try:
-        return float(written), None
-    except ValueError:
-        return None, float(Delay.parse(written))
 
 
 @contextmanager

@@ -1,13 +1,14 @@
 """What `tune` searches on: the labelled regions of a replay, as examples for the library.
 
 For a timed region with one plain input, those are the readings themselves, so other thresholds can
-be tried on them. Several inputs, doors, triggers and meters have rules that only the engine knows.
-Those regions are played with all delays set to one unit, which makes their rates the strength of
-the combined evidence, and only the delays are tuned on that.
+be tried on them. Several inputs, doors, houses, triggers and meters have rules that only the engine
+knows. Those regions are played with all delays set to one unit, which makes their rates the
+strength of the combined evidence, and only the delays are tuned on that.
 """
 
 import math
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,6 +18,7 @@ from unflap import Example, InputError, Model, Scorer
 from unflap.arrays import Floats, Ints, Memory
 from unflap.decoding.transitions import Transitions
 from unflap.evidence import NO_LABEL
+from unflap.judging.corrections import Correction
 from unflap.judging.tuning import Readings, Timing
 from unflap.scorers.classes import Classes
 from unflap.scorers.score import Score
@@ -24,9 +26,10 @@ from unflapd import terminal
 from unflapd.config import Source
 from unflapd.config.source import CYCLE
 from unflapd.engine import INSTANT, TimedRun
+from unflapd.tools.replay import labelling
 from unflapd.tools.replay.loading import Loader
 from unflapd.tools.replay.recorded import Recorded
-from unflapd.tools.replay.tracks import Track
+from unflapd.tools.replay.tracks import MarkedSpan, Track
 from unflapd.tools.train.examples import sequences_of
 
 _UNIT = 2**-10  # seconds; shorter than any reading that should count
@@ -48,11 +51,30 @@ class Subject(NamedTuple):
     origins: list[Origin]  # of each example
     timing: Timing | None
     combined: bool  # the examples are combined evidence, so only delays can be tuned
-    from_history: bool
+    marks: list[MarkedSpan]  # only the history has any
 
     @property
     def source(self) -> Source:
         return self.sources[0]
+
+    @property
+    def reached_tracks(self) -> list[Track]:
+        """Of all the regions that its sources speak for, labelled or not."""
+        tracks = self.loader.tracks
+        return [track for track in tracks if any(f.source in self.sources for f in track.feeds)]
+
+    @property
+    def corrections(self) -> list[Correction]:
+        """The marks, among the frames of all the examples."""
+        labels = self.model.scorer.labels
+        corrections = []
+        offset = 0
+        for region, origins in groupby(self.origins, key=lambda origin: origin.region):
+            times = np.maximum.accumulate(np.concatenate([origin.times for origin in origins]))
+            marks = (mark for mark in self.marks if mark.region == region)
+            corrections += [mark.among(times, labels, offset) for mark in marks]
+            offset += len(times)
+        return corrections
 
 
 class Scored(Scorer, frozen=True, kw_only=True, tag="scored"):
@@ -69,8 +91,11 @@ class Scored(Scorer, frozen=True, kw_only=True, tag="scored"):
 
 def subject_of(loader: Loader, region: str | None, from_history: bool) -> Subject:
     """The loader must have kept its frames and items."""
+    if from_history:
+        _label_by_own_decisions(loader)
     tracks = _chosen(loader, region)
-    sources = list({id(feed): feed.source for track in tracks for feed in track.feeds}.values())
+    marks = list(dict.fromkeys(mark for track in tracks for mark in track.marks))
+    sources = list({id(feed): feed.source for track in tracks for feed in track.voters}.values())
     first = tracks[0]
     model = first.model
     labels = model.scorer.labels
@@ -83,7 +108,7 @@ def subject_of(loader: Loader, region: str | None, from_history: bool) -> Subjec
             origins += [Origin(recorded, track.run.region, track.times[at]) for at in track.spans]
         if not first.holds_frames:
             model = replace(model, scorer=Scored(labels=labels, scorer=model.scorer))
-        return Subject(loader, sources, model, examples, origins, None, False, from_history)
+        return Subject(loader, sources, model, examples, origins, None, False, marks)
 
     if any(source.model == CYCLE for source in sources):
         raise InputError('model = "cycle" learns its own delays, so there is nothing to tune')
@@ -101,7 +126,17 @@ def subject_of(loader: Loader, region: str | None, from_history: bool) -> Subjec
         example, times = as_example(track, loader.relabel(track, labels))
         examples.append(example)
         origins.append(Origin(recorded, track.run.region, times))
-    return Subject(loader, sources, model, examples, origins, timing, combined, from_history)
+    return Subject(loader, sources, model, examples, origins, timing, combined, marks)
+
+
+def _label_by_own_decisions(loader: Loader) -> None:
+    """What was published may have come from settings that were given up for good reason."""
+    for trace, recorded in loader.recorded.items():
+        tracks = [track for track in loader.tracks if track.trace is trace]
+        recorded.label = labelling.by_own_decisions(tracks, loader.names, loader.start)
+        for track in tracks:
+            track.truth = None
+            recorded.label(track)
 
 
 def _chosen(loader: Loader, region: str | None) -> list[Track]:
@@ -128,7 +163,8 @@ def _chosen(loader: Loader, region: str | None) -> list[Track]:
 def _is_plain(track: Track, from_history: bool) -> bool:
     """Whether its level follows from one input's readings alone, and those were kept."""
     feed = track.feed
-    if len(track.feeds) > 1 or feed.pulses or feed.source.change_over or feed.source.by_label:
+    source = feed.source
+    if len(track.feeds) > 1 or feed.pulses or source.change_over or source.by_label or source.house:
         return False
     return feed.reads_scores or not from_history
 
@@ -137,8 +173,8 @@ def _timing(track: Track) -> Timing:
     """Of several inputs, the quickest turns the region on and the slowest lets it go."""
     feed = track.feed
     source = feed.source
-    on_after = min(each.on_after for each in track.feeds)
-    off_after = max(each.off_after for each in track.feeds)
+    on_after = min(each.on_after for each in track.voters)
+    off_after = max(each.off_after for each in track.voters)
     follows = not feed.binary and (source.off_after is None or feed.idle == NO_LABEL)
     return Timing(
         on_after=_as_written(on_after),
@@ -146,7 +182,7 @@ def _timing(track: Track) -> Timing:
         hysteresis=source.hysteresis or 0.0,
         samples=feed.reports == "samples",
         graded=source.scale is not None,
-        triggers=all(each.pulses for each in track.feeds),
+        triggers=all(each.pulses for each in track.voters),
     )
 
 
@@ -166,6 +202,8 @@ def _with_unit_delays(played: list[tuple[Recorded, Track]]) -> list[tuple[Record
 
 
 def _unit_delays(source: Source) -> Source:
+    if source.role == "condition":
+        return source
     changes: dict[str, Any] = {"penalty": None, "lag": None}
     changes["reports"] = "triggers" if source.reports == "triggers" else "changes"
     for name in ("on_after", "off_after"):
@@ -187,13 +225,14 @@ def _evidence(track: Track, truth: Ints) -> tuple[Example, Floats]:
 
 
 def _readings(track: Track, truth: Ints) -> tuple[Example, Floats]:
-    """The readings, with a missing frame wherever only the label changes, and one at the end.
+    """The readings, with a missing frame wherever only a label or a mark begins, and at the end.
 
     With the time of each frame.
     """
     assert isinstance(track.run, TimedRun)
     rows = [(time, clock, value, value is None) for time, clock, _, value in track.run.readings]
-    for edge in np.flatnonzero(np.diff(truth, prepend=-2)):
+    marked = np.isin(track.times, [end for mark in track.marks for end in (mark.start, mark.end)])
+    for edge in np.flatnonzero((np.diff(truth, prepend=-2) != 0) | marked):
         rows.append((track.times[edge], track.clocks[edge], None, False))
     rows.append((track.end_time, track.end_clock, None, False))
     rows.sort(key=lambda row: row[1])

@@ -9,6 +9,9 @@ from unflap.judging.measures import Measures, Outcome
 from unflap.judging.tuning import Tuning
 from unflap.judging.validation import Choice, Folds, Validation
 from unflap.scorers.bayes import Bayes
+from unflapd.tools.replay.result import correction_document, difference_document
+from unflapd.tools.train.advice import Advice
+from unflapd.tools.train.subject import Subject
 
 Summary = dict[str, Any]
 
@@ -40,12 +43,14 @@ def trained(model: Model, examples: Sequence[Example], validation: Validation | 
     }
 
 
-def tuned(tuning: Tuning, examples: Sequence[Example], pasted: Summary, in_frames: bool) -> Summary:
+def tuned(tuning: Tuning, subject: Subject, pasted: Summary, advice: Advice | None) -> Summary:
     limit_key = "max_delay_s" if tuning.in_seconds else "max_delay"
     return {
-        **(settings(tuning.model) if in_frames else {}),
+        **(settings(tuning.model) if subject.timing is None else {}),
         "settings": pasted,
-        **_size(examples),
+        "sources": [source.topic for source in subject.sources],
+        **(_advice(advice) if advice else {}),
+        **_size(subject.examples),
         **_compared(tuning.truth, tuning.alone, tuning.folds),
         "untuned": _outcome(tuning.untuned),
         "methods": _choices(tuning.choices),
@@ -56,6 +61,14 @@ def tuned(tuning: Tuning, examples: Sequence[Example], pasted: Summary, in_frame
             for limit, choices in tuning.trade_off.items()
         ],
     }
+
+
+def _advice(advice: Advice) -> Summary:
+    corrections = [
+        correction_document(mark, is_mended) | {"was_mended": was_mended}
+        for mark, was_mended, is_mended in advice.effects
+    ]
+    return {"corrections": corrections, "difference": difference_document(advice.difference)}
 
 
 def _size(examples: Sequence[Example]) -> Summary:

@@ -16,7 +16,7 @@ const LISTS = {
   refused: "Refused",
   undecided: "Undecided",
 };
-const VERDICTS = { independent: "Unsmoothed", offline: "Offline pass", online: "Replayed" };
+const VERDICTS = { independent: "Readings alone", offline: "Offline pass", online: "Replayed" };
 const MEASURES = {
   flips: "Flips",
   episodes: "Episodes",
@@ -31,14 +31,15 @@ async function unpack() {
   ).json();
 }
 
-function measuresTable(figures) {
-  const verdicts = Object.keys(VERDICTS).filter((verdict) => figures?.[verdict]);
-  const known = (key) => verdicts.some((verdict) => (figures[verdict][key] ?? null) !== null);
-  const keys = Object.keys(MEASURES).filter(known);
+/** In the history, accuracy would only say how like the published alerts they are. */
+function measuresTable(figures, isHistory) {
+  const differs = (verdict) => verdict !== "offline" || figures.mismatches;
+  const verdicts = Object.keys(VERDICTS).filter(differs);
+  const isJudged = figures.online.accuracy !== null && !isHistory;
+  const keys = isJudged ? Object.keys(MEASURES) : ["flips", "episodes"];
   const row = (kind, head, cells) =>
     element("tr", "", element("th", "", head), ...cells.map((cell) => element(kind, "", cell)));
-  const cells = (verdict) => keys.map((key) => figures[verdict][key]?.toLocaleString("en") ?? "–");
-  if (!keys.length) return [];
+  const cells = (verdict) => keys.map((key) => figures[verdict][key].toLocaleString("en"));
   return [
     row(
       "th",
@@ -55,17 +56,17 @@ function showSummary({ title, headline, flawed, details, check, notes, summary }
   say("verdict", headline);
   byId("verdict").classList.toggle("problem", flawed);
   const paragraphs = (texts) => texts.map((text) => element("p", "", text));
-  fill(byId("outcome"), ...paragraphs(details));
-  byId("measures").replaceChildren(...measuresTable(summary));
+  fill(byId("outcome"), element("div", "about", ...paragraphs(details)));
+  byId("measures").replaceChildren(...measuresTable(summary, summary.covered));
   const checked = element("p", summary.mismatches ? "problem" : "", check);
-  fill(byId("totals"), checked, ...paragraphs(notes));
+  fill(byId("totals"), element("div", "about", checked, ...paragraphs(notes)));
 }
 
 /** Entries are the rows of the lists. Their `key` is that of the same event on the timeline. */
 function findingEntry(finding) {
   const { kind, region, start, end, count } = finding;
   const text = kind === "refused" ? refusalText(finding) : finding.reason;
-  const badge = () => eventBadge({ kind: "finding", title: kind });
+  const badge = () => tag(kind, kind === "mended" ? "" : "bad");
   return { list: kind, region, key: `${kind}@${start}`, start, end, count, text, badge };
 }
 
@@ -146,9 +147,9 @@ class Report {
     byId("region").hidden = !doc;
     if (!doc) return;
     say("name", doc.region);
-    byId("region-measures").replaceChildren(
-      ...(this.regions.size > 1 ? measuresTable(this.report.summary.regions?.[doc.region]) : []),
-    );
+    const { regions, covered } = this.report.summary;
+    const measures = this.regions.size > 1 ? measuresTable(regions[doc.region], covered) : [];
+    byId("region-measures").replaceChildren(...measures);
     this.viewer.show(doc, this.findings.get(doc.region));
   }
 
