@@ -52,7 +52,7 @@ def test_a_misplaced_threshold_is_moved():
 @pytest.mark.parametrize("given", [3.5, 1.5])
 def test_every_method_finds_the_presence_threshold_between_a_pet_and_a_person(given):
     phase = np.arange(1500) // 30 % 4
-    frames = np.random.default_rng(0).normal(21, 0.2, (1500, 8, 10))
+    frames = np.random.default_rng(0).normal(21, 0.2, (1500, 8, 8))
     frames[:, 2:5, 2:5] += np.array([0, 1.1, 0, 6])[phase, None, None]
     model = load_model("presence").replace(threshold=given)
     tuning = tune(model, [Example("hall", frames, (phase == 3) * 1)])
@@ -92,7 +92,7 @@ def test_settings_that_tuning_cannot_clearly_better_are_kept():
 
 def test_a_lucky_candidate_among_bad_neighbours_does_not_replace_the_settings_in_use():
     def tally(matched):
-        return np.array([[90, 100, 0, 10, 10, matched, 0, 0]] * 2)
+        return np.array([[90, 100, 0, 10, 10, matched, 0, 0, 0, 0]] * 2)
 
     def choice(*matched):
         grid = [({"a": at}, tally(each)) for at, each in enumerate(matched)]
@@ -150,7 +150,7 @@ def test_many_labels_are_compared_with_delays_only():
 
 
 def test_a_fold_has_no_say_in_the_settings_that_it_is_judged_with():
-    good, bad = [10, 10, 2, 1, 1, 1, 0, 0], [0, 10, 0, 0, 1, 0, 0, 0]
+    good, bad = [10, 10, 2, 1, 1, 1, 0, 0, 0, 0], [0, 10, 0, 0, 1, 0, 0, 0, 0, 0]
     grid = [({"a": 0}, np.array([good, bad])), ({"a": 1}, np.array([bad, good]))]
     choice = Candidates([grid]).choose()
     assert (choice.fitted.measures.accuracy, choice.held_out.measures.accuracy) == (0.5, 0)
@@ -158,7 +158,7 @@ def test_a_fold_has_no_say_in_the_settings_that_it_is_judged_with():
 
 def test_a_choice_rests_on_confirmed_tallies_alone():
     def tally(matched):
-        return np.array([[90, 100, 0, 10, 10, matched, 0, 0]] * 2, float)
+        return np.array([[90, 100, 0, 10, 10, matched, 0, 0, 0, 0]] * 2, float)
 
     def confirm(batch):
         return [tally(5 - settings["a"]) for settings in batch]

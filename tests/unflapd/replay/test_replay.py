@@ -209,6 +209,12 @@ def test_an_episode_that_is_split_joined_or_stuck_says_so(readings, spans, error
     assert (hall["end_delay_s"] or {}).get("max") == end_delay
 
 
+def test_an_episode_that_only_the_end_of_a_capture_decides_had_no_alert_and_is_missed():
+    capture((0, "OFF"), (10, "ON"), (40, "OFF"), (985, "ON"))
+    summary = judged("10s,40s\n985s,1000s", "--set on_after=20s --json").json()
+    assert (summary["alerts"], summary["missed"], summary["start_delay_s"]["max"]) == (2, 1, 20)
+
+
 def test_with_labels_the_other_config_is_judged_too():
     capture((0, "OFF"), (10, "ON"), (40, "OFF"), (100, "ON"), (130, "OFF"))
     Path("old.toml").write_text(MOTION.replace("2m", "10s"))
@@ -230,7 +236,9 @@ def test_a_timed_region_s_frames_are_its_readings():
     assert decided == list(enumerate([False, False, True, True, False, False]))
 
 
-@pytest.mark.parametrize("option", ["--sweep", "--broker embedded", "--min-f1 0.5", "--max-delay 5s"])
+@pytest.mark.parametrize(
+    "option", ["--sweep", "--broker embedded", "--min-f1 0.5", "--max-delay 5s"]
+)
 def test_an_option_that_cannot_apply_says_why(option):
     capture((0, "ON"))
     result = unflap(f"replay in.jsonl --config new.toml {option}")

@@ -31,7 +31,9 @@ def assert_replays_with(figures, arguments=DAY):
     summary = ran._replace(status=ran.status // 2).json()
     online = summary["online"]
     assert online == pytest.approx({name: figures[name] for name in online}, abs=1.1e-4)
-    if summary["start_delay_s"]:  # worked out from the alerts, where `tune` has only the labels
+    # `replay` has its delays from the alerts, and an episode that was over when certain has none.
+    all_alerted = summary["missed"] == summary["truth"]["episodes"] - online["matched"]
+    if all_alerted and figures["onset_delay_s"] is not None:
         assert summary["start_delay_s"]["mean"] == pytest.approx(figures["onset_delay_s"], abs=0.01)
 
 

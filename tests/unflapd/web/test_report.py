@@ -183,7 +183,9 @@ async def test_a_flat_s_weeks_show_what_another_config_did(report, reference, tm
         for at, sensor, text in rows
     )
     (tmp_path / "in.jsonl").write_text("\n".join(map(json.dumps, heard)))
-    source = '[[source]]\ntopic = "flat/+"\nregion = "home"\nmodel = "score"\nreports = "triggers"\n'
+    source = (
+        '[[source]]\ntopic = "flat/+"\nregion = "home"\nmodel = "score"\nreports = "triggers"\n'
+    )
     (tmp_path / "new.toml").write_text(source + 'off_after = "10m"')
     (tmp_path / "old.toml").write_text(source + 'off_after = "2m"')
     configs = "--config", tmp_path / "new.toml", "--against", tmp_path / "old.toml"

@@ -51,7 +51,7 @@ def shortfalls(result: Result, min_f1: float | None, limit: DelayLimit | None) -
 
 
 def _lateness(result: Result, limit: DelayLimit) -> str | None:
-    if result.summary["truth"]["episodes"] and not result.summary["online"]["matched"]:
+    if 0 < result.summary["missed"] == result.summary["truth"]["episodes"]:
         return "no labelled episode had an alert, so none was within --max-delay"
     late = []
     for review in result.reviews.values():

@@ -97,24 +97,34 @@ class Review:
                 yield labelled.item(start), labelled.item(stop - 1) + 1, self.compared.names[label]
 
         for first, stop, state in in_rows(np.delete(true, true_places, axis=0)):
-            lasted = self._length(self.edges.item(stop) - self.edges.item(first))
-            reason = f"labelled {state} for {lasted}, with no alert"
-            if self._has(self.online[first:stop], state):
-                reason += ": the episode before it ran on into it"
-            self.errors.append(self.finding("missed", first, stop, reason))
+            is_joined = self._has(self.online[first:stop], state)
+            self._add_miss(first, stop, state, "the episode before it ran on" if is_joined else "")
         for first, stop, state in in_rows(np.delete(found, found_places, axis=0)):
-            lasted = self._length(self.edges.item(stop) - self.edges.item(first))
-            reason = f"{state} for {lasted}, where the labels have no such episode"
-            if self._has(self.truth[first:stop], state):
-                reason = f"{state} for {lasted}, as a further alert for one labelled episode"
-            self.errors.append(self.finding("false", first, stop, reason))
+            if self._alert_for(state, first, stop) is not None:
+                self._add_false(first, stop, state)
         pairs = zip(in_rows(true[true_places]), in_rows(found[found_places]), strict=True)
         for (true_first, true_stop, state), (first, stop, _) in pairs:
             opening = self._alert_for(state, first, stop)
             if opening is not None:
                 self.start_delays.append(self._delay(self.alerts[opening], true_first))
                 self._time_end(opening + 1, self._last_end(true_stop, stop, state))
+            elif first or not self.track.lead_in:  # or else its alert came before the span
+                self._add_miss(true_first, true_stop, state, "it was not certain in time")
         self.errors.sort(key=lambda error: error.start)
+
+    def _add_miss(self, first: int, stop: int, state: str, cause: str) -> None:
+        lasted = self._length(self.edges.item(stop) - self.edges.item(first))
+        reason = f"labelled {state} for {lasted}, with no alert"
+        if cause:
+            reason += f": {cause}"
+        self.errors.append(self.finding("missed", first, stop, reason))
+
+    def _add_false(self, first: int, stop: int, state: str) -> None:
+        lasted = self._length(self.edges.item(stop) - self.edges.item(first))
+        reason = f"{state} for {lasted}, where the labels have no such episode"
+        if self._has(self.truth[first:stop], state):
+            reason = f"{state} for {lasted}, as a further alert for one labelled episode"
+        self.errors.append(self.finding("false", first, stop, reason))
 
     def _has(self, labels: Ints, state: str) -> bool:
         return self.compared.names.index(state) in labels
@@ -140,11 +150,22 @@ class Review:
         return by_state
 
     def _alert_for(self, state: str, first: int, stop: int) -> int | None:
-        """The number of the alert that announced these rows. It may have come before the span."""
-        middle = (self.edges.item(first) + self.edges.item(stop)) / 2
+        """The number of the alert that announced these rows.
+
+        There is none if only the end of the recording decided them, or if they were over by the
+        time that they were certain.
+        """
+        start = self.edges.item(first)
+        middle = (start + self.edges.item(stop)) / 2
         candidates = self._alerts_by_state.get(state, [])
         earlier = bisect_right(candidates, middle + _SAME_MOMENT, key=lambda pair: pair[0])
-        return candidates[earlier - 1][1] if earlier else None
+        if not earlier:
+            return None
+        _, number = candidates[earlier - 1]
+        following = self.alerts[number + 1 : number + 2]
+        if following and self.place(following[0])[0] < start - _SAME_MOMENT:
+            return None
+        return number
 
     def _time_end(self, closing: int, true_stop: int) -> None:
         """`closing` is the number of the alert that follows the episode's own."""
