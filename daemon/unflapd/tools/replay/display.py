@@ -135,7 +135,8 @@ def show_comparison(comparison: Comparison) -> None:
     frames = counted(figures["frames"], "reading" if comparison.timed else "frame")
     missing = f", {comparison.missing} of them missing" if comparison.missing else ""
     show(f"{counted(figures['sequences'], 'sequence')}, {frames}{missing}\n")
-    show(measures_table(comparison.measures))
+    titles = {"independent": "readings alone"} if comparison.timed else {}
+    show(measures_table({titles.get(name, name): row for name, row in comparison.measures.items()}))
     if not comparison.timed:
         show(
             f"\nDecisions waited {figures['mean_delay']} frames on average and "
