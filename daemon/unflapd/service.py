@@ -104,8 +104,11 @@ async def serve(load: Callable[[], Config], path: Path | None = None) -> None:
     `path` is the file that it reads, to which the page may apply settings.
     """
     reloader = Reloader(load, check, path)
+    await serve_until(stop_signal(), reloader)
+
+
+async def serve_until(stopped: asyncio.Event, reloader: Reloader) -> None:
     config = reloader.first
-    stopped = stop_signal()
     async with (
         open_daemon(config, check(config)) as daemon,
         open_services(daemon, notify=True, reloader=reloader),
