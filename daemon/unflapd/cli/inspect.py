@@ -66,7 +66,7 @@ def inspect(
 
     inventory = None
     may_be_entity = topic is None or ("." in topic and "/" not in topic)
-    if base.hass and may_be_entity:
+    if base.hass and may_be_entity and not base.cluster:
         inventory = run_loop(home_assistant.fetch(base.hass))
     if seconds is None:
         seconds = TOPIC_SECONDS if topic else BROKER_SECONDS

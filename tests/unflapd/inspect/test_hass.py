@@ -57,6 +57,7 @@ disabled = {"disabled_by": RegistryEntryDisabler.USER, "unique_id": "z2"}
 await add("binary_sensor.old_leak", None, "mqtt", "Old leak", entry=disabled)
 hass.states.async_set("binary_sensor.all", "off", motion | {"entity_id": ["binary_sensor.a"]})
 
+await add("binary_sensor.copy", "on", "mqtt", "Copy", "Bad", {"unique_id": "c"}, **motion)
 own = {"manufacturer": "unflap"}
 await add("binary_sensor.bad", "on", "mqtt", "Bad", "Bad", device=own, device_class="occupancy")
 await add("binary_sensor.mirror", "on", "template", "Mirror", "Bad", device_class="occupancy")
@@ -67,6 +68,7 @@ RETAINED = house.zigbee_devices(ZIGBEE) | {
     for number, (topic, config) in enumerate(house.zigbee_discovery(ZIGBEE).items(), 1)
 }
 RETAINED |= {f"{house.DRYER}/online": "true", "ha/binary_sensor/smoke/state": "off"}
+RETAINED["homeassistant/binary_sensor/copy/config"] = {"uniq_id": "c", "stat_t": "unflap/bad/state"}
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +114,7 @@ def test_an_entity_is_asked_for_by_its_id(hass, inventory, inspect):
     options = {"base": Config(hass=hass.settings), "inventory": inventory}
     source = inspect(topic="cover.garage", settings=["on_after=5m"], **options).source
     assert (source.entity, source.on_after, source.invert) == ("cover.garage", 300, True)
+    assert inspect(topic="sensor.car", **options).source.model == "cycle"
 
 
 async def test_a_first_config_and_a_later_sensor_need_no_edit(

@@ -12,7 +12,7 @@ from unflapd.tools.inspect.names import mentions
 
 _NAME = "home"
 _FEWEST_ROOMS = 3
-_HOLD_WITHOUT_DOOR = "15m"
+_HOLD_WITHOUT_DOOR = "15m"  # wastes about as much as no house does; an hour would waste double
 # There, a cat or a passer-by would pass for the resident.
 _OUTDOOR_WORDS = (
     "garden yard backyard porch patio terrace deck balcony drive driveway street outside outdoor "
@@ -44,8 +44,9 @@ def offer_house(regions: dict[str, list[Draft]], existing: Sequence[Source]) -> 
         if old_rooms:
             return [_COULD_BE_HOUSE]
         house = _NAME
-        if not doors:
-            _do_without_door(indoors)
+    has_door = doors or any(source.house and source.hold_for == 0 for source in existing)
+    if indoors and not has_door:
+        _do_without_door(indoors, house)
 
     for draft in indoors:
         draft.suggest("house", house, "held until somebody turns up elsewhere")
@@ -60,10 +61,10 @@ def offer_house(regions: dict[str, list[Draft]], existing: Sequence[Source]) -> 
     return []
 
 
-def _do_without_door(indoors: list[Draft]) -> None:
+def _do_without_door(indoors: list[Draft], house: str) -> None:
     indoors[0].doubts.append(
         "the house has no front door, so the last room stays active for a while after everybody "
-        f'has left; give that door\'s source house = "{_NAME}" and hold_for = "0s"'
+        f'has left; give that door\'s source house = "{house}" and hold_for = "0s"'
     )
     for draft in indoors:
         draft.suggest("hold_for", _HOLD_WITHOUT_DOOR, "remove this once the house has a front door")

@@ -194,6 +194,7 @@ def _reason_against_meter(draft: Draft) -> str:
     if mentions(draft.title, _SUPPLY_WORDS):
         return _SUPPLY
     # Home Assistant has the power of cars, boilers and batteries too.
-    if draft.entity.in_hass and not mentions(draft.title, "plug outlet socket"):
+    is_any_device = draft.entity.in_hass and draft.entity.incidental
+    if is_any_device and not mentions(draft.title, "plug outlet socket"):
         return _UNKNOWN_LOAD
     return ""

@@ -3,6 +3,7 @@
 The words are mostly English. Whatever they do not settle, the user is shown.
 """
 
+import functools
 import re
 
 # The kinds of on/off entity are Home Assistant's device classes.
@@ -28,6 +29,7 @@ _KIND_WORDS = {
 }
 # Names of these words alone are those of a device's main entity.
 _EMPTY_WORDS = {"", "state", "status", "value", "sensor", "input", "switch", "alarm", "detected"}
+_FITTING_WORDS = "light lights lamp bell"  # the switch of a "front door light" is no door
 _HOUSEKEEPING_WORDS = (
     "battery batt bat tamper linkquality rssi signal wifi uptime heap update version test button "
     "child charging led voltage time ts timestamp id seen fault maintenance mute muted silenced "
@@ -45,15 +47,12 @@ def words_in(text: str) -> list[str]:
 
 def mentions(text: str, words: str) -> bool:
     """Whether the text has one of the words, perhaps numbered as in `pir2`."""
-    numbered = words_in(text)
-    # `co2` is no numbered `co`.
-    bare = [_without_number(word) for word in numbered if word != "co2"]
-    return not set(words.split()).isdisjoint([*numbered, *bare])
+    return not _word_set(text).isdisjoint(words.split())
 
 
 def includes(text: str, part: str) -> bool:
     """Whether the text has all the words of the part."""
-    return set(words_in(part)) <= set(words_in(text))
+    return _word_set(part) <= _word_set(text)
 
 
 def is_housekeeping(name: str) -> bool:
@@ -84,7 +83,7 @@ def kind_of_entity(name: str, device: str) -> str:
         return kind
     telling = set(map(_without_number, words_in(name))) - set(words_in(device)) - _EMPTY_WORDS
     if not telling:
-        return kind_named(device)
+        return "" if mentions(device, _FITTING_WORDS) else kind_named(device)
     return "moisture" if telling <= {"water", "wet"} else ""
 
 
@@ -94,6 +93,14 @@ def family(kind: str) -> str:
         if kind in kinds:
             return kinds[0]
     return kind
+
+
+@functools.lru_cache(maxsize=1024)  # each name is searched for many lists of words in turn
+def _word_set(text: str) -> frozenset[str]:
+    numbered = words_in(text)
+    # `co2` is no numbered `co`.
+    bare = [_without_number(word) for word in numbered if word != "co2"]
+    return frozenset(numbered + bare)
 
 
 def _without_number(word: str) -> str:

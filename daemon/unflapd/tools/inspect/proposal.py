@@ -77,6 +77,9 @@ def propose(
     proposal = Proposal(warnings=sorted(heard.warnings))
     described = makes.describe(heard, inventory)
     _claim_gateways(heard, described)
+    for entity in described:
+        if _is_own(entity.topic, prefix):
+            entity.category = Category.OWN
     if pattern is None:
         entities = [*described, *_sure_guesses(heard, prefix)]
         drafts = _decided(entities, chosen)
@@ -211,7 +214,9 @@ def _fits(entity: Entity, pattern: str, chosen: Settings) -> bool:
 
 
 def _narrowed(entity: Entity, pattern: str) -> Entity:
-    """Frigate's pattern for every camera becomes the one camera that was named."""
+    if entity.in_hass and entity.topic == pattern:
+        entity.incidental = False  # the user has chosen it
+    # Frigate's pattern for every camera becomes the one camera that was named.
     pairs = zip(entity.topic.split("/"), pattern.split("/"), strict=False)
     levels = {level: asked for level, asked in pairs if not topics.is_wild(asked)}
     entity.topic = topics.fill(entity.topic, levels)

@@ -26,6 +26,8 @@ def read_pair(on: object, off: object) -> Settings:
         return {}
     if meanings == (False, True):
         return {"invert": True}
+    if is_closed(word_of(off)):  # a contact may have more words for open, such as `tilted`
+        return {"on": [word_of(off)], "invert": True}
     return {"on": [word_of(on)]}
 
 

@@ -42,8 +42,11 @@ def _best(group: list[Draft]) -> Draft:
 
 
 def _rank(draft: Draft) -> int:
-    if draft.left_out in (kinds.OWN, kinds.DISABLED):
-        return 0  # it must not come back by another way
+    """What is unflap's own or was disabled must not come back by another way."""
+    if draft.left_out == kinds.OWN:
+        return -1
+    if draft.left_out == kinds.DISABLED:
+        return 0
     if draft.left_out:
         return 2
     return 1 if draft.doubts else 0

@@ -19,7 +19,7 @@ _DOORS = {"garage": "garage_door", "gate": "door", "door": "door", "window": "wi
 # Integrations that make an entity out of others.
 _HELPERS = ("template", "bayesian", "threshold", "trend")
 _GROUP = "a group, whose members are taken one by one"
-_FEEDBACK = "a helper that may be made from unflap's own entities"
+_FEEDBACK = "made by hand, perhaps from unflap's own output"
 _ABSENT = "Home Assistant does not provide it at present"
 
 
@@ -108,11 +108,18 @@ def describe(inventory: Inventory) -> Iterator[Entity]:
         # While it starts, all entities are merely restored. Later, only those of lost devices are.
         if state is None or (attributes.get("restored") and inventory.has_started):
             entity.fault = _ABSENT
-        # Such a helper would join its room, which would then keep itself active for ever.
-        is_late_helper = entry.platform in _HELPERS and entry.created_at > own_since
-        if is_late_helper and not entity.unit and entity.device_class in ("", *names.PEOPLE):
+        if _may_mirror_a_room(entity, entry, own_since):
             entity.fault = _FEEDBACK
         yield entity
+
+
+def _may_mirror_a_room(entity: Entity, entry: _Entry, own_since: float) -> bool:
+    """It would join that room, which would then keep itself active for ever."""
+    if entity.domain != BINARY_SENSOR or entity.device_class not in ("", *names.PEOPLE):
+        return False
+    if entry.platform == "mqtt":
+        return entry.device_id is None  # written by hand, for a topic that we cannot see
+    return entry.platform in _HELPERS and entry.created_at > own_since
 
 
 def from_state(entity_id: str, state: str, attributes: dict[str, Any]) -> Entity:
@@ -180,7 +187,7 @@ def _area(name: str, entry: _Entry, inventory: Inventory) -> str:
     device = inventory.device_of(entry)
     parent = inventory.devices.get(device.parent_device_id) or _Device()
     # An alarm panel in the garage has sensors all over the house, so the entity's name leads.
-    named = [area for area in areas.values() if names.words_in(area) and names.includes(name, area)]
+    named = [area for area in areas.values() if names.includes(name, area) and names.words_in(area)]
     if named:
         return max(named, key=len)
     return areas.get(device.area_id or parent.area_id, "")

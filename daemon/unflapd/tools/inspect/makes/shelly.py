@@ -31,6 +31,7 @@ _COMPONENTS = {
     "presencezone": _Sensor("value", "occupancy"),
     "occupancy": _Sensor("value", "occupancy"),
     "motion": _Sensor("motion", "motion"),
+    "camerazone": _Sensor("motion", "motion"),
     "input": _Sensor("state", ""),
     "bthomesensor": _Sensor("value", ""),
 }
@@ -41,8 +42,8 @@ _FIRST_GENERATION = (
     _Sensor("sensor/gas", "gas", "gas", reading={"on": ["mild", "heavy"]}),
     _Sensor("sensor/motion", "motion", sleeps=True),
     _Sensor("status", "motion", "motion", sleeps=True, reading={"field": "motion"}),
-    _Sensor("input/0", ""),
 )
+_OTHER_INPUT = re.compile(r"input/\d|ext_switch/\d|sensor/\w+|overtemperature")
 _METERS = ("switch", "pm1")  # with a relay, and without
 _FACTORY_NAME = re.compile(r"shelly([a-z0-9-]+)-([0-9a-f]+)")
 _LATER_MODEL = re.compile(r"^plus|^pro|mini|g[3-9]$")
@@ -101,7 +102,7 @@ def describe(heard: Heard) -> Iterator[Entity]:
         if is_later or not prefix.startswith("shellies/"):
             entities = [*_later_sensors(device, endings), *_later_meters(device, endings)]
         else:
-            entities = [*_first_sensors(heard, device), *_first_meters(device, endings)]
+            entities = [*_first_sensors(heard, device, endings), *_first_meters(device, endings)]
         yield from entities
         if all(entity.incidental for entity in entities):
             yield Entity(topic=f"{prefix}/#", device=prefix, fault=_NOTHING, origin="shelly")
@@ -140,7 +141,9 @@ def _read_reports(heard: Heard, prefix: str, endings: set[str]) -> _Device:
 
 
 def _later_sensors(device: _Device, endings: set[str]) -> Iterator[Entity]:
-    for kind, sensor in _COMPONENTS.items():
+    kinds = {component.partition(":")[0] for component in device.components}
+    for kind in sorted(kinds | _COMPONENTS.keys()):
+        sensor = _COMPONENTS.get(kind, _Sensor("alarm", "safety", sleeps=True))
         components = [
             component
             for component, status in sorted(device.components.items())
@@ -185,12 +188,16 @@ def _read_component(
     entity.other_paths = tuple(paths[1:])
 
 
-def _first_sensors(heard: Heard, device: _Device) -> Iterator[Entity]:
+def _first_sensors(heard: Heard, device: _Device, endings: set[str]) -> Iterator[Entity]:
     for sensor in _FIRST_GENERATION:
         topic = f"{device.prefix}/{sensor.path}"
         is_reported = bool(heard.values(topic, sensor.reading.get("field", "")))
         if is_reported or (sensor.word and device.model.startswith(sensor.word)):
-            yield device.sensor(sensor.path, "" if sensor.device_class else "input", sensor)
+            yield device.sensor(sensor.path, "", sensor)
+    for ending in sorted(endings - {sensor.path for sensor in _FIRST_GENERATION}):
+        is_on_off = heard.values(f"{device.prefix}/{ending}") <= {"0", "1", "true", "false"}
+        if is_on_off and _OTHER_INPUT.fullmatch(ending):
+            yield device.sensor(ending, ending.replace("/", " "), _Sensor(ending, "", sleeps=True))
 
 
 def _first_meters(device: _Device, endings: set[str]) -> Iterator[Entity]:
