@@ -4,8 +4,11 @@ It is stored in the same commit as what the engine made of them. So whenever the
 state is taken twice, and none is passed over.
 """
 
+from collections.abc import Iterable
+
 import msgspec
 
+from unflapd.config import Source
 from unflapd.runtime.processor import COUNTED_NOTE, Processor
 
 _SEEN_NOTE, _STARTS_NOTE = "entities seen", "entity starts"
@@ -26,15 +29,11 @@ class Progress:
         """It forgets what has left the processor's config."""
         self._processor = processor
         config = processor.engine.config
-        self.regions: list[str] = []  # those that read an entity
-        on_mqtt = set()
-        for source in config.sources:
-            if not source.entity:
-                on_mqtt.update(source.regions({}))
-        for source in config.sources:
-            if source.entity:
-                self.regions += source.regions({})
-        self.regions = list(dict.fromkeys(self.regions))
+        self.regions = _regions_of(source for source in config.sources if source.entity)
+        on_mqtt = set(_regions_of(source for source in config.sources if not source.entity))
+        for name in processor.engine.regions.keys() & self.regions:  # a pattern may have joined
+            if not all(feed.source.entity for feed in processor.engine.regions[name].feeds):
+                on_mqtt.add(name)
         # The others must go on in the present, whatever becomes of Home Assistant.
         self.only_entities = [region for region in self.regions if region not in on_mqtt]
 
@@ -53,3 +52,7 @@ class Progress:
 
     def save_starts(self) -> None:
         self._processor.note(_STARTS_NOTE, self.starts)
+
+
+def _regions_of(sources: Iterable[Source]) -> list[str]:
+    return list(dict.fromkeys(region for source in sources for region in source.regions({})))

@@ -107,7 +107,7 @@ class Playback:
         if parts:
             self.start = max(start, min(part.start for part in parts))
         known = [part for part in parts if part.settings]
-        changes = [new.start for old, new in pairwise(known) if old.settings != new.settings]
+        changes = [old.end for old, new in pairwise(known) if old.settings != new.settings]
         if changes and changes[-1] > self.start:
             self.notes.append(
                 f"alerts until {local_time(changes[-1])} came from other settings or versions"

@@ -60,6 +60,16 @@ class RealHass:
         """Give an entity a state, now or `at` an earlier time."""
         self.run(f"hass.states.async_set({entity!r}, {state!r}, {attributes!r}, timestamp={at!r})")
 
+    def fill(self, history):
+        """Give the recorder a past, as (entity, state, time) in the order of time."""
+        self.run(f"""
+            for entity, state, time in {history!r}:
+                hass.states.async_set(entity, state, timestamp=time)
+        """)
+        self.commit()
+        # It takes the first state of this run for its oldest, and looks no further back.
+        self.run(f"recorder.get_instance(hass).states_manager._oldest_ts = {history[0][2]}")
+
     def commit(self):
         """Wait until the recorder has stored all states so far."""
         self.run("await recorder.get_instance(hass).async_block_till_done()")
