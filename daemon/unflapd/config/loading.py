@@ -31,6 +31,27 @@ _NO_TICK = (
     "`tick` has gone. In place of it, `penalty` and `lag`, set on_after and off_after to "
     '2 x penalty x tick. In place of tick = "off", set a penalty, such as 0.9'
 )
+_MISSPELT = 0.8  # how alike a key must be to a valid one
+# What other programs call a setting, or people guess.
+_OTHER_NAMES = {
+    "between": ("when", "hours", "time", "schedule", "during", "quiet_hours", "only_between"),
+    "repeat": ("remind", "reminder", "remind_every", "repeat_every", "repeat_interval", "interval"),
+    "message": ("body", "text", "template"),
+    "title": ("subject",),
+    "on_after": ("for", "delay", "delay_on", "on_delay", "debounce"),
+    "off_after": ("timeout", "delay_off", "off_delay"),
+    "stale_after": ("expire_after",),
+    "field": ("key", "value_template"),
+    "topic": ("state_topic",),
+    "name": ("friendly_name",),
+    "unit": ("unit_of_measurement",),
+    "on": ("payload_on",),
+    "username": ("user",),
+    "url": ("uri", "host", "port", "server"),
+    "listen": ("host", "port", "bind"),
+    "broker": ("mqtt",),
+    "notify": ("notification", "notifications"),
+}
 
 
 def load_config(
@@ -107,16 +128,39 @@ def _field_types(schema: type[Table]) -> dict[str, Any]:
     return {field.encode_name: field.type for field in msgspec.structs.fields(schema)}
 
 
+@functools.cache
+def _inner_tables(schema: type[Table]) -> dict[str, type[Table]]:
+    tables = {}
+    for key, field_type in _field_types(schema).items():
+        for inner in (field_type, *get_args(field_type)):
+            if isinstance(inner, type) and issubclass(inner, Table):
+                tables[key] = inner
+    return tables
+
+
 def _check_keys(document: dict[str, Any], schema: type[Table], where: str = "") -> None:
-    fields = _field_types(schema)
     for key, value in document.items():
         if key == "tick":
             raise InputError(_NO_TICK)
-        if key not in fields:
-            nearest = difflib.get_close_matches(key.lower(), fields, n=1, cutoff=0)[0]
-            raise InputError(f"unknown key {key!r}{where}; the nearest valid one is {nearest!r}")
-        for inner in (fields[key], *get_args(fields[key])):
-            if isinstance(inner, type) and issubclass(inner, Table):
-                for table in value if isinstance(value, list) else [value]:
-                    if isinstance(table, dict):
-                        _check_keys(table, inner, f" in [{key}]")
+        if key not in _field_types(schema):
+            raise InputError(f"unknown key {key!r}{where}{_advice(key.lower(), schema)}")
+        if inner := _inner_tables(schema).get(key):
+            for table in value if isinstance(value, list) else [value]:
+                if isinstance(table, dict):
+                    _check_keys(table, inner, f" in [{key}]")
+
+
+def _advice(key: str, schema: type[Table]) -> str:
+    """For an unknown key. A wild guess would mislead, so there may be none."""
+    valid = _field_types(schema)
+    meant = [name for name, others in _OTHER_NAMES.items() if name in valid and key in others]
+    meant += difflib.get_close_matches(key, valid, n=1, cutoff=_MISSPELT)
+    meant += [name for name in valid if name.startswith(f"{key}_")]
+    if meant:
+        return f"; the nearest valid one is {meant[0]!r}"
+    if key in _field_types(Config):
+        return "; it belongs at the top of the file, above every table"
+    homes = [name for name, table in _inner_tables(Config).items() if key in _field_types(table)]
+    if homes:
+        return f"; it belongs in {' or '.join(f'[{name}]' for name in homes)}"
+    return ""

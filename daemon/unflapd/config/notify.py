@@ -10,10 +10,14 @@ from typing import Annotated, Literal
 import msgspec
 
 from unflap import InputError
+from unflap.scorers.base import IDLE
 from unflapd.config.duration import Duration
+from unflapd.config.hours import Hours
 from unflapd.config.table import Positive, Secret, Table
 
-PLACEHOLDERS = ("name", "region", "state", "previous", "reason", "lasted", "time", "id", "episode")
+PLACEHOLDERS = (
+    "headline", "name", "region", "state", "previous", "reason", "lasted", "time", "id", "episode",
+)  # fmt: skip
 
 
 class Notify(Table, frozen=True, kw_only=True, dict=True):
@@ -25,8 +29,11 @@ class Notify(Table, frozen=True, kw_only=True, dict=True):
     regions: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)] = ("*",)
     states: tuple[str, ...] | None = None
     offline_after: Duration = Duration.parse("never")
+    # When.
+    between: str | None = None
+    repeat: Duration = Duration.parse("never")
     # What it is sent.
-    title: str = "{name} is {state}"
+    title: str = "{headline}"
     message: str | None = None
     picture: bool = True
     burst: Positive = 10
@@ -44,8 +51,24 @@ class Notify(Table, frozen=True, kw_only=True, dict=True):
             raise InputError("summary_every must be a duration; for no summaries, raise burst")
         if self.states == () and self.offline_after == float("inf"):
             raise InputError("with no states and no offline_after, nothing would be sent")
+        if self.repeat != float("inf"):
+            self._check_repeat()
+        self.hours  # noqa: B018
         _check_template("title", self.title)
         _check_template("message", self.message or "")
+
+    def _check_repeat(self) -> None:
+        if self.kind == "alertmanager":
+            raise InputError("repeat has no effect on Alertmanager; set repeat_interval there")
+        if self.states is not None and set(self.states) <= {IDLE}:
+            raise InputError("repeat reminds while a region is active, which `states` leaves out")
+
+    @cached_property
+    def hours(self) -> Hours | None:
+        return None if self.between is None else Hours.parse(self.between)
+
+    def wants(self, state: str) -> bool:
+        return self.states is None or state in self.states
 
     def covers(self, region: str) -> bool:
         if region in self._names:

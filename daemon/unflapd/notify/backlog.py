@@ -1,21 +1,18 @@
-"""What all kinds of target share: a backlog in the store, and a task that works it off.
+"""What one target still has to hear from the regions of one store.
 
 A backlog changes in the same commit as the alerts that caused the change, and nothing is sent
 until it is on the disk. It is deleted only once the target has taken it. So a crash can repeat
 the message that was under way, exactly as it was, but can neither lose one nor reword it.
 """
 
-import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
 
 import msgspec
 
 from unflapd.engine import (
     Alert,
-    Appeared,
     Availability,
     Event,
     Forgotten,
@@ -24,90 +21,32 @@ from unflapd.engine import (
     State,
     Stepped,
 )
+from unflapd.notify.regions import Regions, region_of
+from unflapd.notify.storage import Shelf, StoredDict, Value
 from unflapd.notify.target import Target
-from unflapd.runtime.processor import Processor
-
-Value = TypeVar("Value", bound=msgspec.Struct)
 
 _SETTLING = 30.0  # after a start, for the news that an offline region came back meanwhile
-_ABOUT_A_REGION = (Alert, State, Appeared, Availability, InputHealth, Forgotten)
-
-
-class Storage:
-    """One processor's records and regions, as backlogs see them."""
-
-    def __init__(self, processor: Processor) -> None:
-        self._processor, self.keep = processor, processor.keep
-        self.now = processor.now
-        self.unclaimed: dict[str, bytes] = {}  # restored, and not yet part of a backlog
-
-    async def stored(self) -> None:
-        """Wait until all changes so far are on the disk."""
-        durable = asyncio.Event()
-        self._processor.when_durable(durable.set)
-        await durable.wait()
-
-    def is_muted(self, name: str) -> bool:
-        """Asked of the engine, since no event tells of the mute of a region without a state."""
-        region = self._processor.engine.regions.get(name)
-        return region is not None and region.muted_until is not None
-
-    def has_input(self, name: str, input: str) -> bool:
-        engine = self._processor.engine
-        region = engine.regions.get(name)
-        inputs = region.view_inputs(engine.clock) if region else []
-        return any(view.name == input for view in inputs)
-
-
-class StoredDict(Generic[Value]):
-    """A dict whose changes join the next commit. A value that was changed must be `put` again."""
-
-    def __init__(self, storage: Storage, prefix: str, kind: type[Value]) -> None:
-        self._keep, self._prefix = storage.keep, prefix
-        self.items: dict[str, Value] = {}
-        for key in sorted(each for each in storage.unclaimed if each.startswith(prefix)):
-            record = storage.unclaimed.pop(key)
-            self.items[key.removeprefix(prefix)] = msgspec.msgpack.decode(record, type=kind)
-
-    def put(self, key: str, value: Value) -> None:
-        self.items[key] = value
-        self._keep(self._prefix + key, msgspec.msgpack.encode(value))
-
-    def pop(self, key: str) -> Value | None:
-        if key in self.items:
-            self._keep(self._prefix + key, None)
-        return self.items.pop(key, None)
-
-    def clear(self) -> None:
-        for key in list(self.items):
-            self.pop(key)
+_ABOUT_A_REGION = (Alert, State, Availability, InputHealth, Forgotten)
 
 
 class Outage(msgspec.Struct):
-    """Its subject is a region, or `region/input` for one input among several."""
+    """Of a region, or of one input among several."""
 
     since: float
     told: bool = False
 
 
 class Backlog(ABC):
-    """What one target still has to hear from the regions of one store."""
-
-    def __init__(self, target: Target, storage: Storage, prefix: str) -> None:
-        self._target, self._storage, self._prefix = target, storage, prefix
-        self._dicts: list[Callable[[], None]] = []
-        self._outages = self._stored_dict("outage", Outage)
-        self._names: dict[str, str] = {}
+    def __init__(self, target: Target, shelf: Shelf, regions: Regions) -> None:
+        self._target = target
+        self.shelf = shelf
+        self._regions = regions
+        self._outages = StoredDict(shelf, "outage", Outage)  # by subject
         self._started = time.monotonic()
 
-    def _stored_dict(self, name: str, kind: type[Value]) -> StoredDict[Value]:
-        made = StoredDict(self._storage, f"{self._prefix}{name} ", kind)
-        self._dicts.append(made.clear)
-        return made
-
-    def discard(self) -> None:
-        for clear in self._dicts:
-            clear()
+    def inherit(self, shelf: Shelf, wants: Callable[[str], bool]) -> None:
+        """Take from the shelf of a table that has gone what is about the regions that it wants."""
+        take_over(shelf, self._outages, lambda subject, _: wants(region_of(subject)))
 
     def hear(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -117,8 +56,6 @@ class Backlog(ABC):
                 continue
             if isinstance(event, Forgotten) or not self._target.covers(event.region):
                 self._forget(event.region)
-            elif isinstance(event, Appeared):
-                self._names[event.region] = event.name or event.region
             elif isinstance(event, Availability):
                 self._follow_outage(event.region, event.online)
             elif isinstance(event, InputHealth):
@@ -129,19 +66,26 @@ class Backlog(ABC):
     def tick(self) -> None:
         """Tell of the regions and inputs that have been offline for long enough."""
         patience = self._target.settings.offline_after
-        if time.monotonic() - self._started < min(patience, _SETTLING):
+        if time.monotonic() - self._started < min(patience, _SETTLING) or not self._in_hours():
             return
-        now = self._storage.now()
+        now = self._regions.now()
         for subject, outage in list(self._outages.items.items()):
             region, _, input = subject.partition("/")
-            if input and not self._storage.has_input(region, input):  # it has left the config
+            if input and not self._regions.has_input(region, input):  # it has left the config
                 self._follow_outage(subject, online=True)
                 continue
             is_due = not outage.told and now - outage.since >= patience
             is_implied = input and region in self._outages.items
-            if is_due and not is_implied and not self._storage.is_muted(region):
+            if is_due and not is_implied and not self._regions.is_muted(region):
                 self._outages.put(subject, Outage(outage.since, told=True))
                 self._begin_outage(subject, outage.since)
+
+    def stop(self) -> None:  # noqa: B027 - most have nothing to stop
+        """Cancel whatever `deliver` has left under way."""
+
+    def _in_hours(self) -> bool:
+        hours = self._target.settings.hours
+        return hours is None or hours.opened(time.time()) is not None
 
     def _follow_outage(self, subject: str, online: bool) -> None:
         watched = self._target.settings.offline_after != float("inf")
@@ -159,12 +103,6 @@ class Backlog(ABC):
 
     def _forget(self, region: str) -> None:
         self._outages.pop(region)
-        self._names.pop(region, None)
-
-    def _name(self, subject: str) -> str:
-        region, _, input = subject.partition("/")
-        name = self._names.get(region, region)
-        return f"{name}: {input}" if input else name
 
     @property
     @abstractmethod
@@ -173,7 +111,7 @@ class Backlog(ABC):
 
     @abstractmethod
     async def deliver(self) -> bool:
-        """Send the next message, and say whether there was one. Raises DeliveryError."""
+        """Try the next message, and say whether there was one. A DeliveryError is an outage."""
 
     @abstractmethod
     def _follow_state(self, event: Alert | State) -> None: ...
@@ -183,3 +121,10 @@ class Backlog(ABC):
 
     @abstractmethod
     def _end_outage(self, subject: str, since: float) -> None: ...
+
+
+def take_over(shelf: Shelf, heir: StoredDict[Value], wants: Callable[[str, Value], bool]) -> None:
+    for key, value in shelf.read(heir.kind, heir.form).items():
+        if key not in heir.items and wants(key, value):
+            heir.put(key, value)
+            shelf.delete(heir.kind, key)

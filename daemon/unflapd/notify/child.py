@@ -1,21 +1,32 @@
-"""The program that calls Apprise. It answers each line of JSON on its input with a line of text.
+"""The program that calls Apprise. It answers each line of JSON on its input with one of its own.
 
-Apprise runs apart from the daemon for three reasons. It takes about 30 MB, which the daemon gets
-back when this process ends. A call that hangs can be killed, which a thread cannot. And what
-Apprise and its libraries log can hold parts of the url, so none of it leaves this process:
-an answer is always one of our own sentences, or empty for success.
+Apprise runs apart from the daemon for three reasons. It takes as much memory as the daemon, which
+is given back when this process ends. A call that hangs for good can be killed, which a thread
+cannot. And what Apprise and its libraries log can hold parts of the url, so none of it leaves this
+process: a reason is always one of our own sentences.
+
+Each request has a thread, so that no target waits for another.
 """
 
+import hashlib
 import logging
 import os
 import re
+import smtplib
 import sys
-from logging.handlers import BufferingHandler
-from typing import Any
+import threading
+from collections import defaultdict
+from typing import Any, BinaryIO
 
 import msgspec
 
-PARTLY = "some of its recipients refused it"
+from unflapd.notify.failures import DeliveryError, Failure, http_error, unexpected
+
+NO_ANSWER = "it did not answer"
+_NO_CONNECTION = "the connection or the login failed"
+_NOT_TAKEN = "it was refused; `apprise -vv -b test URL` says why"
+_BAD_URL = "Apprise does not accept its url; `apprise --dry-run -vv -b test URL` says why"
+_ANSWER_TIME = 60.0  # Apprise's own 4 s are too few for a webhook that acts before it answers
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -25,67 +36,186 @@ class Request(msgspec.Struct, frozen=True):
     title: str = ""
     body: str = ""
     picture: bytes | None = None
+    delivered: set[str] = set()  # by earlier tries
 
 
-def answer(request: Request) -> str:
+class Answer(msgspec.Struct, frozen=True):
+    failure: Failure | None = None
+    reason: str = ""
+    delivered: set[str] = set()
+    partly: bool = False  # one of several recipients has the text
+
+
+class _Services:
+    """Apprise's objects, one for each url, or more while messages to it overlap."""
+
+    def __init__(self, storage: str | None) -> None:
+        import apprise
+
+        self._asset = apprise.AppriseAsset(
+            async_mode=False,
+            app_id="unflap",
+            app_desc="unflap",
+            storage_path=storage,
+            storage_mode=apprise.PersistentStoreMode.FLUSH,  # this process ends by being killed
+            service_timeout=0,  # with one, all calls share a few threads
+        )
+        self._idle: defaultdict[str, list[Any]] = defaultdict(list)
+        self._lock = threading.Lock()
+
+    def take(self, url: str) -> Any:
+        import apprise
+
+        with self._lock:
+            if self._idle[url]:
+                return self._idle[url].pop()
+            service = apprise.Apprise.instantiate(url, self._asset)
+        if service is None:
+            return None
+        # A limit that the url sets is an attribute of the object, and is left alone.
+        limits = vars(service)
+        limits.setdefault("socket_read_timeout", _ANSWER_TIME)
+        if hasattr(service, "smtp_host"):  # mail has this one limit for everything
+            limits.setdefault("socket_connect_timeout", _ANSWER_TIME)
+        return service
+
+    def give_back(self, url: str, service: Any) -> None:
+        with self._lock:
+            self._idle[url].append(service)
+
+
+class _Progress:
+    """The parts of a message that have arrived: each recipient's text, picture and icon.
+
+    Apprise skips those when it retries, but forgets them when its call ends. This stands in for
+    its memory, so that a wrong address does not make the others hear the message again and again.
+    """
+
+    def __init__(self, service: Any, request: Request) -> None:
+        self._service = service
+        self._url = request.url
+        self.delivered = set(request.delivered)
+        self.has_arrived = False  # anything but an icon
+        service.is_delivered = self._is_delivered
+        service.mark_delivered = self._mark_delivered
+
+    def _is_delivered(self, key: object, per_message: bool = False) -> bool:
+        is_delivered = self._part(key, per_message) in self.delivered
+        self.has_arrived |= is_delivered and not per_message
+        return is_delivered
+
+    def _mark_delivered(self, key: object, per_message: bool = False) -> None:
+        self.delivered.add(self._part(key, per_message))
+        self.has_arrived |= not per_message
+
+    def _part(self, key: object, per_message: bool) -> str:
+        """A hash, since the key is a recipient's address. Only `_slot` knows a split's piece."""
+        slot = self._service._slot(key, per_message)
+        return hashlib.sha256(f"{self._url} {slot}".encode()).hexdigest()[:16]
+
+
+def _answer(services: _Services, request: Request) -> Answer:
     import apprise
     from apprise.attachment.memory import AttachMemory
 
-    asset = apprise.AppriseAsset(async_mode=False, app_id="unflap", app_desc="unflap")
-    service: Any = apprise.Apprise.instantiate(request.url, asset)
+    service = services.take(request.url)
     if service is None:
-        return "Apprise does not accept its url; `apprise --dry-run -vv -b test URL` says why"
+        return Answer(Failure.OUTAGE, _BAD_URL)
     if not request.body:
-        return ""
+        return Answer()
 
-    reached = _watch_recipients(service)
-    log = BufferingHandler(capacity=1000)
-    logging.getLogger("apprise").handlers = [log]
-    picture = request.picture and AttachMemory(request.picture, "alert.png", "image/png")
-    sent = apprise.Apprise(service).notify(
+    picture = None
+    if request.picture and service.attachment_support:
+        picture = AttachMemory(request.picture, "alert.png", "image/png")
+    progress = _Progress(service, request)
+    errors: list[DeliveryError] = []
+    with apprise.Apprise(service).notify(
         request.body,
         request.title,
         body_format=apprise.NotifyFormat.TEXT,  # so that it is escaped for HTML and Markdown
-        attach=picture if service.attachment_support else None,
-    )
-    if sent:
-        return ""
-    return PARTLY if reached else _cause("\n".join(each.getMessage() for each in log.buffer))
+        attach=picture,
+        log_callback=lambda entry, _: errors.extend(_errors_behind(entry)),
+        log_level=logging.DEBUG,
+    ) as sent:
+        if sent:
+            services.give_back(request.url, service)
+            return Answer()
+
+    if any(error.status == 401 for error in errors):
+        service.store.clear()  # or a login that has been revoked would be used for ever
+    # With a picture, what has arrived may be only that.
+    partly = progress.has_arrived and picture is None and len(service) > 1
+    error = _mildest(errors)
+    failure = Failure.UNCLEAR if partly and error.failure is Failure.OUTAGE else error.failure
+    reason = f"for some of its recipients, {error}" if partly else str(error)
+    return Answer(failure, reason, progress.delivered, partly)
 
 
-def _watch_recipients(service: Any) -> list[object]:
-    """A list that grows with each recipient who has the message.
-
-    Sending it all again would reach those again and again, for as long as one address is wrong.
-    So the others get their further tries from Apprise, which leaves out those that it has reached.
-    """
-    reached: list[object] = []
-    mark_delivered = service.mark_delivered
-
-    def mark(key: object, per_message: bool = False) -> None:
-        reached.append(key)
-        mark_delivered(key, per_message)
-
-    service.mark_delivered = mark
-    if len(service) > 1:
-        service.retry = max(service.retry, 2)
-    return reached
+def _errors_behind(entry: Any) -> list[DeliveryError]:
+    """Apprise says only that a call failed. But it logs a status, or logs while it handles why."""
+    status = re.search(r"error=([1-5]\d\d)\b", entry.message)
+    if status and entry.level in ("WARNING", "ERROR"):
+        return [http_error(int(status[1]))]
+    exception = sys.exception()
+    return [_explain(exception)] if isinstance(exception, OSError) else []
 
 
-def _cause(log: str) -> str:
-    if status := re.search(r"error=([1-5]\d\d)\b", log):
-        return f"it answered with HTTP status {status[1]}"
-    if "connection error" in log.lower():
-        return "the connection or the login failed"
-    return "it was refused; `apprise -vv -b test URL` says why"
+def _explain(exception: OSError) -> DeliveryError:
+    import requests
+    from urllib3.exceptions import MaxRetryError
+
+    if isinstance(exception, smtplib.SMTPRecipientsRefused):
+        return _mail_error(min(code for code, _ in exception.recipients.values()))
+    if isinstance(exception, smtplib.SMTPDataError):
+        return _mail_error(exception.smtp_code)
+    if isinstance(exception, requests.ConnectionError):
+        was_connected = not any(isinstance(cause, MaxRetryError) for cause in exception.args)
+    else:
+        was_connected = isinstance(
+            exception, requests.RequestException | smtplib.SMTPServerDisconnected
+        )
+    if was_connected:
+        return DeliveryError(NO_ANSWER, Failure.UNCLEAR)
+    return DeliveryError(_NO_CONNECTION, Failure.OUTAGE)
+
+
+def _mail_error(code: int) -> DeliveryError:
+    failure = Failure.REFUSAL if code >= 500 else Failure.UNCLEAR
+    return DeliveryError(f"it answered with SMTP status {code}", failure)
+
+
+def _mildest(errors: list[DeliveryError]) -> DeliveryError:
+    """A call may make several requests. It was refused only if all that failed were."""
+    for failure in (Failure.OUTAGE, Failure.UNCLEAR, Failure.REFUSAL):
+        for error in errors:
+            if error.failure is failure:
+                return error
+    return DeliveryError(_NOT_TAKEN, Failure.UNCLEAR)
+
+
+def _serve(services: _Services, number: int, request: Request, output: BinaryIO) -> None:
+    try:
+        answer = _answer(services, request)
+    except Exception as error:
+        answer = Answer(Failure.UNCLEAR, str(unexpected(error)))
+    output.write(msgspec.json.encode((number, answer)) + b"\n")  # a buffered write is atomic
+    output.flush()
 
 
 def main() -> None:
     # Some plugins print, and that must not pass for an answer.
-    answers = os.fdopen(os.dup(1), "w")
+    output = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    os.umask(0o077)  # the storage holds access tokens
+    logging.getLogger("apprise").setLevel(logging.DEBUG)
+    services = _Services(sys.argv[1] if sys.argv[1:] else None)
     for line in sys.stdin.buffer:
-        print(answer(msgspec.json.decode(line, type=Request)), file=answers, flush=True)
+        number, request = msgspec.json.decode(line, type=tuple[int, Request])
+        if request.body:
+            threading.Thread(target=_serve, args=(services, number, request, output)).start()
+        else:
+            _serve(services, number, request, output)
+    os._exit(0)  # the daemon has gone, and its successor sends again what is under way
 
 
 if __name__ == "__main__":

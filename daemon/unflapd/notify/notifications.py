@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import os
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Self
@@ -15,29 +14,57 @@ from unflap import InputError
 from unflapd.config import Config
 from unflapd.config.notify import Notify, matches
 from unflapd.engine import Event
-from unflapd.notify import alertmanager, apprise
-from unflapd.notify.backlog import Backlog, Storage
-from unflapd.notify.target import DeliveryError, Target
+from unflapd.notify.alertmanager import AlertmanagerTarget, check_url
+from unflapd.notify.apprise import AppriseTarget
+from unflapd.notify.backlog import Backlog
+from unflapd.notify.failures import DeliveryError
+from unflapd.notify.regions import Regions
+from unflapd.notify.sender import Sender, check_urls
+from unflapd.notify.storage import Shelf, restore_shelves
+from unflapd.notify.target import Target
 from unflapd.runtime.processor import Processor
 from unflapd.secrets import read_secret
 
 log = structlog.get_logger()
 
-_RECORDS = "#notify 1 "  # with the version of their format
 _TICK = 0.5
-_KINDS = {"apprise": apprise.AppriseTarget, "alertmanager": alertmanager.AlertmanagerTarget}
+_APPRISE_STORAGE = "apprise"  # in the state folder
+_TABLES = "notify tables"  # a note of their keys
+_MOST_PLACES = 100  # of tables with one url, in the first version of the records
 
 
-def load_targets(config: Config) -> dict[str, Target]:
-    """The targets, by a key that stays the same when others are added or removed."""
-    targets, seen = {}, Counter[str]()
+def load_targets(config: Config, sender: Sender) -> dict[str, Target]:
+    """The targets, by a key made of where a table sends and what it chooses, never of its place."""
+    targets: dict[str, Target] = {}
     for number, settings in enumerate(config.notify, start=1):
         url = _read_url(settings)
-        origin = f"{settings.kind} {settings.url_file or settings.url_env or url}"
-        seen[origin] += 1
-        key = hashlib.sha256(f"{origin} {seen[origin]}".encode()).hexdigest()[:12]
-        targets[key] = _KINDS[settings.kind](settings, url, _name(number, settings, url))
+        name = _name(number, settings, url)
+        choice = settings.regions, settings.states, settings.between, settings.offline_after
+        key = f"{_digest(_origin(settings))}-{_digest(repr(choice))}"
+        while key in targets:  # they hear the same, so it does not matter which is which
+            key += "+"
+        if settings.kind == "apprise":
+            targets[key] = AppriseTarget(settings, url, name, sender)
+        else:
+            targets[key] = AlertmanagerTarget(settings, url, name)
     return targets
+
+
+def _origin(settings: Notify) -> str:
+    """Where it sends. That stays the same when a password changes in a file."""
+    return f"{settings.kind} {settings.url_file or settings.url_env or _read_url(settings)}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _sends_like(settings: Notify, key: str) -> bool:
+    """Whether the table that had this key sent to the same place."""
+    origin = _origin(settings)
+    if key.startswith(f"{_digest(origin)}-"):
+        return True
+    return any(key == _digest(f"{origin} {place}") for place in range(1, _MOST_PLACES))
 
 
 def _read_url(settings: Notify) -> str:
@@ -60,12 +87,12 @@ def _name(number: int, settings: Notify, url: str) -> str:
 
 def check_targets(config: Config, labels: set[str]) -> None:
     """Refuse a url that cannot be used, and a choice that can match nothing. Nothing is sent."""
-    targets = load_targets(config).values()
-    urls = tuple(each.url for each in targets if each.settings.kind == "apprise")
-    faults = dict(zip(urls, apprise.check_urls(urls), strict=True)) if urls else {}
+    targets = load_targets(config, Sender(None)).values()
+    urls = tuple(target.url for target in targets if target.settings.kind == "apprise")
+    faults = dict(zip(urls, check_urls(urls), strict=True)) if urls else {}
     for target in targets:
         by_apprise = target.settings.kind == "apprise"
-        fault = faults[target.url] if by_apprise else alertmanager.check_url(target.url)
+        fault = faults[target.url] if by_apprise else check_url(target.url)
         if fault := fault or _useless_choice(target.settings, config, labels):
             raise InputError(f"{target.name}: {fault}")
 
@@ -95,11 +122,17 @@ async def send_tests(config: Config) -> dict[str, str]:
             await target.send_test()
         except DeliveryError as error:
             return target.name, str(error)
-        finally:
-            await target.rest(float("inf"))
         return target.name, ""
 
-    return dict(await asyncio.gather(*map(test, load_targets(config).values())))
+    # What the test finds out, such as a Telegram chat, is kept for the daemon. But not under sudo:
+    # the daemon could not read those files.
+    folder = config.state_folder
+    is_ours = not os.access(folder, os.F_OK) or folder.stat().st_uid == os.getuid()
+    sender = Sender(folder / _APPRISE_STORAGE if is_ours else None)
+    try:
+        return dict(await asyncio.gather(*map(test, load_targets(config, sender).values())))
+    finally:
+        await sender.close()
 
 
 class Notifications:
@@ -109,7 +142,8 @@ class Notifications:
     """
 
     def __init__(self, config: Config, processors: Sequence[Processor]) -> None:
-        self.targets = load_targets(config)
+        self._sender = Sender(config.state_folder / _APPRISE_STORAGE)
+        self.targets = load_targets(config, self._sender)
         self._followers = [_Follower(processor, self.targets) for processor in processors]
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
@@ -123,10 +157,11 @@ class Notifications:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
+        await self._sender.close()
 
     def reload(self, config: Config) -> None:
         """Follow a reload. A target that stays keeps its backlog, and what it is sending."""
-        wanted = load_targets(config)
+        wanted = load_targets(config, self._sender)
         for key in self.targets.keys() - wanted.keys():
             del self.targets[key]
             self._tasks.pop(key).cancel()
@@ -143,6 +178,7 @@ class Notifications:
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(_TICK)
+            self._sender.end_if_idle()
             for target in self.targets.values():
                 for backlog in target.backlogs:
                     backlog.tick()
@@ -153,37 +189,57 @@ class _Follower:
     """Keeps one processor's backlogs: one for each target."""
 
     def __init__(self, processor: Processor, targets: Mapping[str, Target]) -> None:
-        self._processor, self._targets = processor, targets
-        self._storage = Storage(processor)
+        self._processor = processor
+        self._targets = targets
+        self._regions = Regions(processor)
         self._backlogs: dict[str, Backlog] = {}
-        self._restored = self._behind = False
+        self._restored = False
+        self._behind = False
         processor.on_restore.append(self._restore)
         processor.listeners.append(self._hear)
         processor.on_commit.append(self._catch_up)
 
     def _restore(self, records: Mapping[str, bytes]) -> None:
-        unclaimed = self._storage.unclaimed
-        unclaimed.update((key, value) for key, value in records.items() if key.startswith(_RECORDS))
         self._restored = True
-        self.follow_targets()
-        if unclaimed:
-            log.warning("dropped what was kept for a target that has left the config")
-        while unclaimed:
-            self._storage.keep(unclaimed.popitem()[0], None)
+        self._arrange(restore_shelves(self._processor, records))
 
     def follow_targets(self) -> None:
         if not self._restored:
             return
+        shelves = {}
         for key in self._backlogs.keys() - self._targets.keys():
             gone = self._backlogs.pop(key)
-            if gone.waiting:
-                log.warning("dropped the alerts of a removed target", count=gone.waiting)
-            gone.discard()
-        for key in self._targets.keys() - self._backlogs.keys():
-            target = self._targets[key]
-            self._backlogs[key] = target.backlog(self._storage, f"{_RECORDS}{key} ")
-            target.backlogs.append(self._backlogs[key])
+            gone.stop()
+            shelves[key] = gone.shelf
+        self._arrange(shelves)
+
+    def _arrange(self, shelves: dict[str, Shelf]) -> None:
+        """Give each target a backlog. `shelves` are those that have none."""
+        for key, target in self._targets.items():
+            if key not in self._backlogs:
+                shelf = shelves.pop(key, None) or Shelf.empty(self._processor, key)
+                self._backlogs[key] = target.backlog(shelf, self._regions)
+                target.backlogs.append(self._backlogs[key])
+        earlier_keys = self._processor.recall(_TABLES, list[str]())
+        new_keys = [key for key in self._targets if key not in earlier_keys]
+        for key, shelf in shelves.items():
+            heirs = [new for new in new_keys if _sends_like(self._targets[new].settings, key)]
+            self._bequeath(shelf, heirs)
+        if self._targets or earlier_keys:
+            self._processor.note(_TABLES, list(self._targets))
         self._behind = bool(self._backlogs)
+        if not self._backlogs:
+            self._regions.clear()
+
+    def _bequeath(self, shelf: Shelf, heirs: list[str]) -> None:
+        """A table has gone. If new ones have its url, it was edited or split, and they go on."""
+        for key in heirs:
+            self._backlogs[key].inherit(shelf, self._targets[key].covers)
+        if heirs:
+            self._backlogs[heirs[0]].inherit(shelf, lambda _: True)
+        elif any(shelf.contents.values()):
+            log.warning("dropped what was kept for a target that has left the config")
+        shelf.clear()
 
     def _catch_up(self) -> None:
         """Learn the names and episodes that no event will repeat."""
@@ -192,6 +248,10 @@ class _Follower:
             self._hear(list(chain.from_iterable(self._processor.engine.current())))
 
     def _hear(self, events: list[Event]) -> None:
+        if not self._backlogs:
+            return
+        self._regions.learn(events)
         for key, backlog in self._backlogs.items():
             backlog.hear(events)
             self._targets[key].wake.set()
+        self._regions.forget(events)

@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import structlog
 
 from unflapd.config.notify import Notify
+from unflapd.notify.failures import DeliveryError, Failure, pause, unexpected
+from unflapd.notify.regions import Regions
+from unflapd.notify.storage import Shelf
 
 if TYPE_CHECKING:
-    from unflapd.notify.backlog import Backlog, Storage
+    from unflapd.notify.backlog import Backlog
 
 log = structlog.get_logger()
 
-_FIRST_RETRY, _LONGEST_RETRY = 1.0, 60.0
-
-
-class DeliveryError(OSError):
-    """A target did not take a message. The text never holds any part of its url."""
+_LONGEST_PAUSE = 60.0
 
 
 class TargetStatus(NamedTuple):
@@ -38,69 +37,81 @@ class Target(ABC):
 
     def __init__(self, settings: Notify, url: str, name: str) -> None:
         self.backlogs: list[Backlog] = []
-        self.error = ""  # why the last try failed
-        self.failing_since: float | None = None
-        self.failures = 0
-        self.dropped = 0
         self.wake = asyncio.Event()
+        self.error = ""  # why the last try failed
+        self.is_down = False  # so nothing is tried before `retry_at`
+        self.retry_at = 0.0  # one moment for all that failed, so that they keep their order
+        self._pausing_since: float | None = None
+        self._failing_since: float | None = None
+        self._failures = 0
+        self._dropped = 0
         self.configure(settings, url, name)
 
     def configure(self, settings: Notify, url: str, name: str) -> None:
-        self.settings, self.url, self.name = settings, url, name
+        self.settings = settings
+        self.url = url
+        self.name = name
         self.covers = lru_cache(maxsize=4096)(settings.covers)
 
     def status(self) -> TargetStatus:
         waiting = sum(backlog.waiting for backlog in self.backlogs)
         return TargetStatus(
-            self.name, waiting, self.error, self.failing_since, self.failures, self.dropped
+            self.name, waiting, self.error, self._failing_since, self._failures, self._dropped
         )
 
     @abstractmethod
-    def backlog(self, storage: "Storage", prefix: str) -> "Backlog": ...
+    def backlog(self, shelf: Shelf, regions: Regions) -> "Backlog": ...
 
     @abstractmethod
     async def send_test(self) -> None: ...
 
-    @abstractmethod
-    async def rest(self, idle: float) -> None:
-        """Free what sending needs, if nothing has been sent for `idle` seconds."""
-
     async def run(self) -> None:
         """Deliver until cancelled."""
-        last_sent = time.monotonic()
         try:
             while True:
                 self.wake.clear()
-                sent = [await self._deliver(backlog) for backlog in list(self.backlogs)]
-                if any(sent):
-                    last_sent = time.monotonic()
-                else:
-                    await self.rest(time.monotonic() - last_sent)
+                tried = [await self._deliver(backlog) for backlog in list(self.backlogs)]
+                if not any(tried):
                     await self.wake.wait()
         finally:
-            await self.rest(float("inf"))
+            for backlog in self.backlogs:
+                backlog.stop()
 
     async def _deliver(self, backlog: "Backlog") -> bool:
-        began = time.monotonic()
-        while True:
-            try:
-                sent = await backlog.deliver()
-            except DeliveryError as error:
-                self._note(str(error))
-            except Exception as error:  # its text might quote the url
-                self._note(f"an unexpected {type(error).__name__}")
-            else:
-                if sent:
-                    self._note("")
-                return sent
-            failing = time.monotonic() - began
-            await asyncio.sleep(min(max(failing / 2, _FIRST_RETRY), _LONGEST_RETRY))
+        if self.is_down and time.monotonic() < self.retry_at:
+            return False
+        try:
+            return await backlog.deliver()
+        except Exception as error:
+            self.note_failure(error if isinstance(error, DeliveryError) else unexpected(error))
+            self.back_off(Failure.OUTAGE)
+            return False
 
-    def _note(self, error: str) -> None:
-        if error and error != self.error:
-            log.error("cannot notify; retrying", target=self.name, reason=error)
-        elif self.error and not error:
+    def note_success(self) -> None:
+        if self.error:
             log.info("notifications work again", target=self.name)
-        self.error = error
-        self.failures += bool(error)
-        self.failing_since = (self.failing_since or time.time()) if error else None
+        self.error = ""
+        self.is_down = False
+        self.retry_at = 0.0
+        self._pausing_since = None
+        self._failing_since = None
+
+    def note_failure(self, error: DeliveryError) -> None:
+        if str(error) != self.error:
+            log.error("cannot notify; retrying", target=self.name, reason=str(error))
+        self.error = str(error)
+        self._failing_since = self._failing_since or time.time()
+        self._failures += 1
+
+    def note_dropped(self, id: str, count: int) -> None:
+        log.error("gave up on a notification", target=self.name, id=id, reason=self.error)
+        self._dropped += count
+        self.error = ""  # the fault was the message's, and has gone with it
+        self._failing_since = None
+
+    def back_off(self, failure: Failure) -> None:
+        now = time.monotonic()
+        self.is_down = failure is Failure.OUTAGE
+        self._pausing_since = self._pausing_since or now
+        if self.retry_at <= now:
+            self.retry_at = now + pause(now - self._pausing_since, _LONGEST_PAUSE)

@@ -1,40 +1,45 @@
 """What a notification says. Whatever came from a device is only ever a value in it."""
 
+import re
 from datetime import datetime
 
 from unflapd.config.duration import say_duration
 from unflapd.config.notify import Notify
 from unflapd.engine import Alert, State
+from unflapd.notify.regions import Regions
+from unflapd.notify.words import GENERIC
 
 _LONGEST_VALUE = 300
 _BREAK = "\N{ZERO WIDTH SPACE}"
+# Such as "contact off for 2 s", which only confuses next to "is open".
+_BARE_SWITCH = re.compile(r"(\w+ )?(on|off)( for .*)?")
 
 
-def describe(settings: Notify, event: Alert | State, name: str) -> tuple[str, str]:
+def describe(settings: Notify, event: Alert | State, regions: Regions) -> tuple[str, str]:
     """The title and the message for a region's state."""
-    values = {
-        "name": plain(name),
-        "region": plain(event.region),
-        "state": plain(event.state),
-        "reason": plain(event.reason or ""),
-        "episode": event.episode or "",
-    }
-    default = "{name} is {state}: {reason}." if event.reason else "{name} is {state}."
-    if isinstance(event, Alert):
-        values["id"], values["time"] = event.id, local_time(event.time)
-        if event.previous and event.lasted is not None:
-            values["previous"] = plain(event.previous)
-            values["lasted"] = say_duration(event.lasted)
-            default += " It was {previous} for {lasted}."
-    else:
-        values["time"] = local_time(event.since)
-    known = _Values(values)
-    return settings.title.format_map(known), (settings.message or default).format_map(known)
+    words = regions.words(event.region)
+    values = _values(event, regions, words.now(event.state))
+    default = "{headline}."
+    if event.reason and (words.on == GENERIC.on or not _BARE_SWITCH.fullmatch(event.reason)):
+        default = "{headline}: {reason}."
+    if isinstance(event, Alert) and event.previous and event.lasted is not None:
+        values["previous"] = plain(event.previous)
+        values["lasted"] = say_duration(event.lasted)
+        values["before"] = plain(words.before(event.previous))
+        default += " It {before} for {lasted}."
+    return _fill(settings, default, values)
 
 
-class _Values(dict[str, str]):
-    def __missing__(self, key: str) -> str:
-        return "unknown"
+def describe_ongoing(
+    settings: Notify, state: State, regions: Regions, id: str, is_reminder: bool
+) -> tuple[str, str]:
+    """The same for an episode that began a while ago."""
+    words = regions.words(state.region)
+    predicate = words.still(state.state) if is_reminder else words.now(state.state)
+    values = _values(state, regions, predicate)
+    values["id"] = id
+    values["lasted"] = say_duration(max(regions.now() - state.since, 0))
+    return _fill(settings, "{headline}. It began {lasted} ago.", values)
 
 
 def describe_outage(name: str, since: float) -> tuple[str, str]:
@@ -42,9 +47,39 @@ def describe_outage(name: str, since: float) -> tuple[str, str]:
     return title, f"{title} since {local_time(since)}."
 
 
+class _Values(dict[str, str]):
+    def __missing__(self, key: str) -> str:
+        return "unknown"
+
+
+def _values(event: Alert | State, regions: Regions, predicate: str) -> _Values:
+    name = plain(regions.name(event.region))
+    values = _Values(
+        headline=f"{name} {plain(predicate)}",
+        name=name,
+        region=plain(event.region),
+        state=plain(event.state),
+        reason=plain(event.reason),
+        episode=event.episode or "",
+    )
+    if isinstance(event, Alert):
+        values["id"] = event.id
+        values["time"] = local_time(event.time)
+    else:
+        values["time"] = local_time(event.since)
+    return values
+
+
+def _fill(settings: Notify, default: str, values: _Values) -> tuple[str, str]:
+    message = settings.message or default
+    return settings.title.format_map(values), message.format_map(values)
+
+
 def plain(text: str) -> str:
     """One short line, without a mention or a link: some chats read any text as Markdown."""
-    line = "".join(each if each.isprintable() else " " for each in text[:_LONGEST_VALUE])
+    line = text[:_LONGEST_VALUE]
+    if not line.isprintable():
+        line = "".join(letter if letter.isprintable() else " " for letter in line)
     return line.replace("@", f"@{_BREAK}").replace("](", f"]{_BREAK}(")
 
 

@@ -7,7 +7,7 @@ import time
 
 from unflapd.config import load_config
 from unflapd.engine import Alert, Engine
-from unflapd.messages import Mark
+from unflapd.messages import Mark, Message
 from unflapd.notify.notifications import Notifications
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import Topics
@@ -64,6 +64,16 @@ class Bench:
     def tell(self, *events):
         self.processor.announce(list(events))
         self.commit()
+
+    def publish(self, topic, payload):
+        """Through the real engine."""
+        message = Message(topic, payload.encode(), time.time(), self.processor.uptime.clock)
+        self.tell(*self.processor.engine.process([message]))
+
+    @property
+    def status(self):
+        (target,) = self.notifications.targets.values()
+        return target.status()
 
     @property
     def kept(self):

@@ -15,6 +15,9 @@ from aiosmtpd.controller import Controller
 from tests.brokers import require, wait_for_port
 from tests.ports import free_port
 
+HANG_UP = "hang up"
+AT_ONCE = {"group_by": ["..."], "group_wait": "0s", "group_interval": "1s"}
+
 
 class Webhook:
     """Keeps the JSON that it is sent. `status` is its answer, and with None it gives none."""
@@ -40,8 +43,11 @@ class Webhook:
                 (hook.taken if status == 200 else hook.failed).append(document)
                 if status is None:
                     closing.wait()
-                else:
+                elif status != HANG_UP:
                     self.wfile.write(b"HTTP/1.0 %d -\r\nContent-Length: 0\r\n\r\n" % status)
+
+            def log_message(self, *_):
+                pass
 
         self._server, self._closing = (
             ThreadingHTTPServer(("127.0.0.1", self.port), Handler),
@@ -71,12 +77,15 @@ class MailServer:
 
     def __init__(self):
         self.port, self.taken = free_port(), []
+        self.put_off = set()
         self.url = f"mailto://127.0.0.1:{self.port}?from=unflap@example.org&to=you@example.org"
         self._server = None
 
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address.startswith("nobody@"):
             return "550 no such user"
+        if address in self.put_off:
+            return "450 try later"
         envelope.rcpt_tos.append(address)
         return "250 OK"
 
@@ -102,20 +111,67 @@ class MailServer:
         ]
 
 
-class Alertmanager:
-    """It passes each alert on to `receiver` at once, and forgets everything when it stops."""
+class Homeserver:
+    """As much of Matrix as it takes to send. Like Synapse, it allows five logins."""
 
-    def __init__(self, folder, receiver):
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"matrix://unflap:password@127.0.0.1:{self.port}/!room:home"
+        self.token = "first"
+        self.logins = 0
+        self.fails_texts = False
+        self.events = []
+
+    def sent(self, kind):
+        return [event for event in self.events if event["msgtype"] == kind]
+
+    def answer(self, path, authorization, body):
+        if path.endswith("/login"):
+            self.logins += 1
+            session = {"access_token": self.token, "user_id": "@unflap:home", "device_id": "a"}
+            return (200, session) if self.logins <= 5 else (429, {"errcode": "M_LIMIT_EXCEEDED"})
+        if authorization != f"Bearer {self.token}":
+            return 401, {"errcode": "M_UNKNOWN_TOKEN"}
+        if "/send/" in path:
+            event = json.loads(body)
+            if self.fails_texts and event["msgtype"] == "m.text":
+                return 500, {}
+            self.events.append(event)
+        return 200, {"room_id": "!room:home", "content_uri": "mxc://home/a", "event_id": "$a"}
+
+    def start(self):
+        homeserver = self
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+                status, reply = homeserver.answer(self.path, self.headers["Authorization"], body)
+                self.wfile.write(b"HTTP/1.0 %d -\r\n\r\n%s" % (status, json.dumps(reply).encode()))
+
+            def do_GET(self):
+                self.do_POST()
+
+            def do_PUT(self):
+                self.do_POST()
+
+        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
+        threading.Thread(target=self._server.serve_forever, args=[0.01]).start()
+        return self
+
+    def stop(self):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class Alertmanager:
+    """It forgets everything when it stops. By default it passes each alert on at once."""
+
+    def __init__(self, folder, receiver, route=AT_ONCE):
         names = shutil.which("prometheus-alertmanager") or shutil.which("alertmanager")
         self.program, self.folder = require(names, "Alertmanager"), folder
         self.port, self.receiver, self.process = free_port(), receiver, None
         self.url = f"http://127.0.0.1:{self.port}"
-        route = {
-            "receiver": "hook",
-            "group_by": ["..."],
-            "group_wait": "0s",
-            "group_interval": "1s",
-        }
+        route = {"receiver": "hook", **route}
         hook = {"name": "hook", "webhook_configs": [{"url": f"http://127.0.0.1:{receiver.port}"}]}
         (folder / "am.yml").write_text(json.dumps({"route": route, "receivers": [hook]}))
 

@@ -8,7 +8,6 @@ import time
 
 import numpy as np
 import psutil
-import pytest
 from PIL import Image
 from structlog.testing import capture_logs
 
@@ -16,14 +15,7 @@ from tests.live import until
 from tests.unflapd.notify.bench import alert, table
 from tests.unflapd.notify.targets import Webhook, count_alerts
 from unflapd.engine import Appeared, Availability
-from unflapd.messages import Message
-from unflapd.notify import apprise, target
-
-
-@pytest.fixture(autouse=True)
-def quick_retries(monkeypatch):
-    monkeypatch.setattr(target, "_FIRST_RETRY", 0.02)
-    monkeypatch.setattr(target, "_LONGEST_RETRY", 0.1)
+from unflapd.notify import sender
 
 
 def children():
@@ -77,7 +69,7 @@ async def test_a_storm_becomes_a_summary(bench, hook):
             await until(lambda count=count: len(hook.taken) == count and not bench.kept)
         for number in range(1500):
             bench.tell(alert(f"room{number % 15}", "idle" if number < 1485 else "active"))
-        assert len(bench.kept) == 1
+        assert len(bench.kept) == 1 + 15
         await asyncio.sleep(0.1)
         assert len(hook.taken) == 2
         bench.notifications.reload(bench.config(table(hook.url, 'summary_every = "10ms"')))
@@ -85,7 +77,10 @@ async def test_a_storm_becomes_a_summary(bench, hook):
     title, body = hook.texts[2]
     assert title == "Summary of 1,500 alerts"
     assert body.splitlines()[0] == "room0 is active (100 alerts)"
-    assert body.splitlines()[-2] == "and 300 more alerts"
+    assert body.splitlines()[-3:-1] == [
+        "and 300 more alerts",
+        "Also still active: room12, room13, room14",
+    ]
 
 
 async def test_nothing_is_sent_before_it_is_on_the_disk(bench, hook):
@@ -132,11 +127,11 @@ async def test_a_sender_that_dies_or_sticks_is_replaced_and_an_idle_one_ends(
             await until(lambda count=count: len(hook.taken) == count and not bench.kept)
             (child,) = children()
             os.kill(child.pid, how)
-        monkeypatch.setattr(apprise, "_PATIENCE", 0.05)
+        monkeypatch.setattr(sender, "_PATIENCE", 0.05)
         bench.tell(alert())
         await until(lambda: not child.is_running())
-        monkeypatch.setattr(apprise, "_PATIENCE", 90)
-        monkeypatch.setattr(apprise, "_LINGER", 0)
+        monkeypatch.setattr(sender, "_PATIENCE", 90)
+        monkeypatch.setattr(sender, "_LINGER", 0)
         await until(lambda: len(hook.taken) == 3 and not children())
 
 
@@ -154,23 +149,21 @@ async def test_one_wrong_address_neither_blocks_nor_floods_the_others(bench, mai
             bench.tell(alert())
             await until(lambda: not bench.kept)
     assert len(mail.taken) == 1
-    assert [each["event"] for each in logs] == ["notified only in part"]
+    assert logs[-1]["event"] == "gave up on a notification"
+    assert logs[-1]["reason"] == "for some of its recipients, it answered with SMTP status 550"
 
 
 async def test_a_region_that_stays_offline_is_told_once_and_so_is_its_return(bench, hook):
     config = table(hook.url, "states = []", 'offline_after = "100ms"')
     config += '\n[[source]]\ntopic = "grid/{region}"\nmodel = "presence"\n'
 
-    def publish(topic, payload):
-        bench.tell(*bench.processor.engine.process([Message(topic, payload, time.time(), 0)]))
-
     async with bench.running(config):
         bench.tell(Availability("blip", False), Availability("blip", True), alert())
-        publish("grid/quiet", b"[[1, 2], [3, 4]]")  # too few frames for a state
-        publish("unflap/quiet/command", b'{"mute": "1h"}')
+        bench.publish("grid/quiet", "[[1, 2], [3, 4]]")  # too few frames for a state
+        bench.publish("unflap/quiet/command", '{"mute": "1h"}')
         bench.tell(Availability("quiet", False), Availability("hall", False))
         await until(lambda: hook.taken and len(bench.kept) == 2)
-        publish("unflap/quiet/command", b'{"mute": "off"}')
+        bench.publish("unflap/quiet/command", '{"mute": "off"}')
         await until(lambda: len(hook.taken) == 2 and len(bench.kept) == 2)
     async with bench.running(config):
         bench.tell(Availability("hall", False), Availability("hall", True))
@@ -188,15 +181,12 @@ async def test_one_input_among_several_is_told_of_by_name(bench, hook):
         availability_topic = "leak/{sensor}/up"
     """
 
-    def publish(topic, payload):
-        bench.tell(*bench.processor.engine.process([Message(topic, payload, time.time(), 0)]))
-
     async with bench.running(config):
-        publish("leak/north", b"OFF")
-        publish("leak/south", b"OFF")
-        publish("leak/south/up", b"offline")
+        bench.publish("leak/north", "OFF")
+        bench.publish("leak/south", "OFF")
+        bench.publish("leak/south/up", "offline")
         await until(lambda: hook.taken)
-        publish("leak/south/up", b"online")
+        bench.publish("leak/south/up", "online")
         await until(lambda: len(hook.taken) == 2)
     assert hook.titles == ["cellar: leak/south is offline", "cellar: leak/south is back online"]
 

@@ -1,0 +1,42 @@
+"""How a delivery can fail, and how long to wait before the next try."""
+
+import enum
+
+GIVE_UP_AFTER = 86400.0  # for a message that fails while its target takes others
+_SHORTEST_PAUSE = 1.0
+_OUTAGE_STATUSES = (401, 407, 408, 429, 503)
+
+
+class Failure(enum.StrEnum):
+    OUTAGE = "outage"  # any message would have failed
+    REFUSAL = "refusal"  # the target looked at this one, and said no
+    UNCLEAR = "unclear"  # it may be either, and the message may even have arrived
+
+
+class DeliveryError(OSError):
+    """A target did not take a message. The text never holds any part of its url."""
+
+    def __init__(self, reason: str, failure: Failure, status: int | None = None) -> None:
+        super().__init__(reason)
+        self.failure = failure
+        self.status = status
+
+
+def http_error(status: int) -> DeliveryError:
+    if status in _OUTAGE_STATUSES:
+        failure = Failure.OUTAGE
+    elif 400 <= status < 500:
+        failure = Failure.REFUSAL
+    else:
+        failure = Failure.UNCLEAR
+    return DeliveryError(f"it answered with HTTP status {status}", failure, status)
+
+
+def unexpected(error: Exception) -> DeliveryError:
+    """Only its type is passed on, since its text might quote the url."""
+    return DeliveryError(f"an unexpected {type(error).__name__}", Failure.UNCLEAR)
+
+
+def pause(failing_for: float, longest: float) -> float:
+    """Each pause is as long as the trouble has lasted, so they double."""
+    return min(max(failing_for, _SHORTEST_PAUSE), longest)

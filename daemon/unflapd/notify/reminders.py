@@ -1,0 +1,54 @@
+"""When to tell of an episode that is still on: after `repeat`, and when `between` begins."""
+
+import math
+
+import msgspec
+
+from unflap.scorers.base import IDLE
+from unflapd.config.notify import Notify
+from unflapd.engine import Alert, State
+from unflapd.notify.storage import Shelf, StoredDict
+
+
+class Ongoing(msgspec.Struct):
+    episode: str
+    told: float | None  # when last; never, if it began outside the hours
+
+
+class Reminders:
+    def __init__(self, shelf: Shelf) -> None:
+        self.ongoing = StoredDict(shelf, "ongoing", Ongoing)  # by region
+
+    def follow(self, settings: Notify, event: Alert | State, now: float) -> None:
+        is_followed = settings.repeat != math.inf or settings.hours is not None
+        is_on = event.state != IDLE and settings.wants(event.state)
+        if not is_followed or not is_on or event.episode is None:
+            self.ongoing.pop(event.region)
+            return
+        known = self.ongoing.items.get(event.region)
+        if known and known.episode == event.episode:
+            return
+        began = now if isinstance(event, Alert) else event.since
+        in_hours = settings.hours is None or settings.hours.opened(began) is not None
+        self.ongoing.put(event.region, Ongoing(event.episode, began if in_hours else None))
+
+    def due(self, settings: Notify, now: float) -> list[str]:
+        """The regions that have not been told of within `repeat`, or within tonight's hours."""
+        recently = now - settings.repeat
+        if settings.hours:
+            opened = settings.hours.opened(now)
+            if opened is None:
+                return []
+            recently = max(recently, opened)
+        regions = self.ongoing.items.items()
+        return [
+            name for name, episode in regions if episode.told is None or episode.told < recently
+        ]
+
+    def mark_told(self, region: str, now: float) -> None:
+        self.ongoing.put(region, Ongoing(self.ongoing.items[region].episode, now))
+
+    def step_time(self, seconds: float) -> None:
+        for region, episode in self.ongoing.items.items():
+            if episode.told is not None:
+                self.mark_told(region, episode.told + seconds)

@@ -1,0 +1,174 @@
+"""An alarm reaches its person, whatever the messages before it did."""
+
+import random
+import threading
+import time
+
+import numpy as np
+import pytest
+
+from tests.live import until
+from tests.unflapd.notify.bench import alert, table
+from tests.unflapd.notify.targets import HANG_UP, Homeserver, Webhook, count_alerts
+from tests.unflapd.notify.test_apprise import children
+from unflapd.notify import courier, sender
+
+ROOMY = "burst = 1000"
+
+
+def failing_only(region, status):
+    return lambda document: status if document["title"].startswith(region) else 200
+
+
+@pytest.mark.slow
+async def test_a_webhook_that_answers_after_five_seconds_gets_each_message_once(bench, hook):
+    hook.answer = lambda document: time.sleep(5 * ("hall" in document["title"])) or 200
+    async with bench.running(table(hook.url)):
+        bench.tell(alert("hall"), alert("smoke"))
+        await until(lambda: not bench.kept)
+        assert bench.status.failures == 0
+    assert hook.titles == ["hall is active", "smoke is active"]
+
+
+async def test_a_message_passes_one_that_still_awaits_its_answer(bench, hook, monkeypatch):
+    monkeypatch.setattr(courier, "_HEAD_START", 0.05)
+    release = threading.Event()
+    hook.answer = lambda document: ("hall" in document["title"] and release.wait(60) and 0) or 200
+    async with bench.running(table(hook.url)):
+        bench.tell(alert("hall"), alert("smoke"))
+        await until(lambda: hook.taken)
+        release.set()
+        await until(lambda: not bench.kept)
+    assert hook.titles == ["smoke is active", "hall is active"]
+
+
+async def test_a_refused_message_is_given_up_only_once_another_has_passed(bench, hook):
+    hook.answer = failing_only("hall", 400)
+    async with bench.running(table(hook.url)):
+        bench.tell(alert("hall"))
+        await until(lambda: bench.status.failures > 4)
+        assert bench.status.error == "it answered with HTTP status 400"
+        assert (bench.status.waiting, bench.status.dropped) == (1, 0)
+        assert bench.status.failing_since <= time.time()
+        bench.tell(alert("smoke"))
+        await until(lambda: not bench.kept)
+        assert (bench.status.error, bench.status.dropped) == ("", 1)
+    assert hook.titles == ["smoke is active"]
+
+
+@pytest.mark.parametrize("status", [500, HANG_UP])
+async def test_a_message_that_crashes_its_target_is_passed_and_kept(bench, hook, status):
+    hook.answer = failing_only("hall", status)
+    async with bench.running(table(hook.url)):
+        bench.tell(alert("hall"), alert("smoke"))
+        await until(lambda: hook.taken and len(hook.failed) > 2)
+        hook.answer = lambda _: 200
+        await until(lambda: not bench.kept)
+    assert hook.titles == ["smoke is active", "hall is active"]
+
+
+async def test_failing_messages_stay_few_and_none_is_lost(bench, hook):
+    hook.answer = failing_only(("hall", "Summary"), 500)
+    async with bench.running(table(hook.url, ROOMY)):
+        bench.tell(*(alert("hall") for _ in range(30)), alert("smoke"))
+        await until(lambda: hook.taken)
+        assert len(bench.kept) <= 20
+        hook.answer = lambda _: 200
+        await until(lambda: not bench.kept)
+    assert count_alerts(hook.texts) == 31
+
+
+async def test_after_an_outage_messages_arrive_in_order(bench, hook):
+    hook.status = 503
+    async with bench.running(table(hook.url)):
+        bench.tell(alert("a"), alert("b"), alert("c"))
+        await until(lambda: len(hook.failed) > 2)
+        hook.status = 200
+        await until(lambda: not bench.kept)
+    assert {document["title"] for document in hook.failed} == {"a is active"}
+    assert hook.titles == ["a is active", "b is active", "c is active"]
+
+
+async def test_a_regions_news_follows_its_earlier_message(bench, hook, monkeypatch):
+    monkeypatch.setattr("unflapd.notify.target.pause", lambda *_: 3600)
+    hook.status = 500
+    async with bench.running(table(hook.url)):
+        bench.tell(alert("door"))
+        await until(lambda: bench.status.failures)
+        hook.status = 200
+        bench.tell(alert("door", "idle"))
+        await until(lambda: not bench.kept)
+    assert hook.titles == ["door is active", "door is idle"]
+
+
+async def test_a_target_that_fails_at_random_gets_everything_once(bench, hook, monkeypatch):
+    monkeypatch.setattr(courier, "_LONGEST_PAUSE", 0.1)
+    dice = random.Random(1)
+    hook.answer = lambda _: dice.choice([200, 200, 429, 500, 502, 503, HANG_UP])
+    async with bench.running(table(hook.url, ROOMY)):
+        bench.tell(*(alert(f"room{dice.randrange(4)}") for _ in range(18)))
+        await until(lambda: not bench.kept)
+    assert count_alerts(hook.texts) == len(hook.taken) == 18
+
+
+async def test_twenty_targets_share_one_process_while_half_of_them_hang(bench, hook, started):
+    stuck = started(Webhook())
+    stuck.status = None
+    urls = [f"{server.url}/{number}" for server in (stuck, hook) for number in range(10)]
+    async with bench.running("".join(map(table, urls))):
+        bench.tell(alert())
+        await until(lambda: len(stuck.failed) == len(hook.taken) == 10)
+        assert len(children()) == 1
+
+
+async def test_a_recipient_who_is_put_off_gets_it_later_and_the_others_once(bench, mail):
+    mail.put_off.add("late@example.org")
+    config = table(mail.url + ",late@example.org")
+    async with bench.running(config):
+        bench.tell(alert())
+        await until(lambda: bench.status.failures > 3)
+        bench.commit()
+    mail.put_off.clear()
+    async with bench.running(config):
+        await until(lambda: not bench.kept)
+    assert [message["To"] for message in mail.taken] == ["you@example.org", "late@example.org"]
+
+
+async def test_a_split_message_goes_on_from_the_piece_that_failed(bench, hook):
+    answers = iter([200, 503, 200])
+    hook.answer = lambda _: next(answers)
+    async with bench.running(table(hook.url + "?overflow=split", f'message = "{"x " * 20_000}"')):
+        bench.tell(alert())
+        await until(lambda: not bench.kept)
+    assert hook.titles == ["hall is active [1/2]", "hall is active [2/2]"]
+
+
+@pytest.fixture
+def matrix(started):
+    return started(Homeserver())
+
+
+async def test_matrix_logs_in_once_and_again_only_when_it_must(bench, matrix, monkeypatch):
+    monkeypatch.setattr(sender, "_LINGER", 0)
+    for count in (1, 2):
+        async with bench.running(table(matrix.url)):
+            bench.tell(alert(), alert(), alert())
+            await until(lambda: not bench.kept)
+        assert (matrix.logins, len(matrix.sent("m.text"))) == (1, 3 * count)
+    matrix.token = "the old one was revoked"
+    async with bench.running(table(matrix.url)):
+        bench.tell(alert())
+        await until(lambda: not bench.kept)
+    assert matrix.logins == 2
+    storage = bench.path.parent / "bench-state/apprise"
+    assert not any(path.stat().st_mode & 0o077 for path in storage.rglob("*"))
+
+
+async def test_a_picture_that_arrived_does_not_stand_for_its_text(bench, matrix):
+    matrix.fails_texts = True
+    async with bench.running(table(matrix.url)):
+        bench.tell(alert(picture=np.eye(2)))
+        await until(lambda: bench.status.failures > 3)
+        matrix.fails_texts = False
+        await until(lambda: not bench.kept)
+    assert (len(matrix.sent("m.image")), len(matrix.sent("m.text"))) == (1, 1)

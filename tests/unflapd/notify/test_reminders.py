@@ -1,0 +1,127 @@
+"""`repeat` and `between`."""
+
+import asyncio
+import random
+from datetime import UTC, datetime
+from itertools import pairwise
+
+import pytest
+
+from tests.live import until
+from tests.unflapd.notify.bench import table
+from unflapd.config.hours import Hours
+
+DOOR = """
+[[source]]
+topic = "door"
+region = "door"
+name = "Door"
+model = "score"
+device_class = "door"
+on_after = "0s"
+"""
+NIGHT = 'between = "22:00-06:00"'
+
+
+async def told(bench, hook):
+    """The titles since the last call, once all that is due has been sent."""
+    await asyncio.sleep(0.1)
+    await until(lambda: not bench.status.waiting)
+    bench.commit()
+    titles = hook.titles
+    hook.taken.clear()
+    return titles
+
+
+async def test_repeat_reminds_through_a_restart_until_the_episode_ends(bench, hook, clock):
+    config = DOOR + table(hook.url, 'repeat = "10m"')
+    async with bench.running(config):
+        bench.publish("door", "ON")
+        clock.advance(400)
+        assert await told(bench, hook) == ["Door is open"]
+    async with bench.running(config):
+        assert await told(bench, hook) == []
+        clock.advance(201)
+        (reminder,) = await until(lambda: hook.taken)
+        assert reminder["message"].startswith("Door is still open. It began 10 min")
+        assert await told(bench, hook) == ["Door is still open"]
+        clock.advance(6000)
+        assert await told(bench, hook) == ["Door is still open"]
+        bench.publish("door", "OFF")
+        clock.advance(6000)
+        assert await told(bench, hook) == ["Door is closed"]
+        assert not bench.kept
+
+
+async def test_a_mute_stops_reminders_for_as_long_as_it_lasts(bench, hook, clock):
+    async with bench.running(DOOR + table(hook.url, 'repeat = "10m"')):
+        bench.publish("door", "ON")
+        bench.publish("unflap/door/command", '{"mute": "1h"}')
+        clock.advance(1800)
+        assert await told(bench, hook) == ["Door is open"]
+        bench.publish("unflap/door/command", '{"mute": "off"}')
+        assert await told(bench, hook) == ["Door is still open"]
+
+
+async def test_reminders_do_not_pile_up_or_outlive_their_episode(bench, hook, clock):
+    async with bench.running(DOOR + table(hook.url, 'repeat = "10m"', 'states = ["active"]')):
+        bench.publish("door", "ON")
+        await told(bench, hook)
+        hook.status = 503
+        for _ in range(3):
+            clock.advance(601)
+            await asyncio.sleep(0.1)
+        assert bench.status.waiting == 1
+        bench.publish("door", "OFF")
+        await until(lambda: not bench.kept)
+
+
+async def test_between_tells_in_its_hours_and_of_what_is_on_when_they_begin(bench, hook, clock):
+    config = DOOR + table(hook.url, NIGHT)
+    clock.set("2027-01-10 15:00")
+    async with bench.running(config):
+        for reading in ("ON", "OFF", "ON"):
+            bench.publish("door", reading)
+            clock.advance(1)
+        assert await told(bench, hook) == []
+    async with bench.running(config):
+        clock.set("2027-01-10 22:00")
+        assert await told(bench, hook) == ["Door is open"]
+        clock.set("2027-01-11 05:00")
+        assert await told(bench, hook) == []
+        clock.set("2027-01-11 22:00")
+        assert await told(bench, hook) == ["Door is still open"]
+        bench.publish("door", "OFF")
+        assert await told(bench, hook) == ["Door is closed"]
+
+
+async def test_reminders_keep_to_the_hours(bench, hook, clock):
+    clock.set("2027-01-10 05:40")
+    async with bench.running(DOOR + table(hook.url, NIGHT, 'repeat = "10m"')):
+        bench.publish("door", "ON")
+        assert await told(bench, hook) == ["Door is open"]
+        clock.set("2027-01-10 05:55")
+        assert await told(bench, hook) == ["Door is still open"]
+        clock.set("2027-01-10 06:10")
+        assert await told(bench, hook) == []
+
+
+@pytest.mark.parametrize("day", ["2027-01-10", "2027-03-28", "2027-10-31"])
+def test_hours_follow_the_local_clock_and_open_once_a_day(clock, day):
+    dice = random.Random(day)
+    noon_before = datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp() - 12 * 3600
+    moments = [noon_before + 900 * step for step in range(4 * 36)]
+    clocks = [f"{hour:02}:{minute:02}" for hour in (0, 1, 2, 3, 6, 22) for minute in (0, 30)]
+    for _ in range(60):
+        start, end = dice.sample(clocks, 2)
+        hours = Hours.parse(f"{start}-{end}")
+        openings = set()
+        for now in moments:
+            shown = f"{datetime.fromtimestamp(now):%H:%M}"
+            inside = start <= shown < end if start < end else shown >= start or shown < end
+            opened = hours.opened(now)
+            assert (opened is not None) == inside
+            if opened is not None:
+                assert opened <= now
+                openings.add(opened)
+        assert all(b - a >= 22 * 3600 for a, b in pairwise(sorted(openings)))

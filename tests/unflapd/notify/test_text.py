@@ -1,0 +1,98 @@
+"""What messages and summaries say."""
+
+from typing import get_args
+
+import pytest
+
+from tests.live import until
+from tests.unflapd.notify.bench import alert, table
+from unflapd.config.source import DeviceClass, Source
+from unflapd.notify.words import BY_DEVICE_CLASS, choose_words
+
+
+def source(name, *lines):
+    usual = f'topic = "{name}"', f'region = "{name}"', 'model = "score"', 'on_after = "0s"'
+    return "\n".join(["[[source]]", *usual, *lines, ""])
+
+
+async def test_the_default_text_uses_the_devices_words(bench, hook):
+    fridge = source("fridge", 'name = "Fridge door"', 'field = "contact"', "invert = true")
+    cellar = source("Cellar", 'device_class = "moisture"', "threshold = 40", 'unit = "%"')
+    async with bench.running(fridge + cellar + table(hook.url)):
+        bench.publish("fridge", '{"contact": false}')
+        bench.publish("fridge", '{"contact": true}')
+        bench.publish("Cellar", "90")
+        await until(lambda: len(hook.taken) == 3)
+    assert hook.titles == ["Fridge door is open", "Fridge door is closed", "Cellar is wet"]
+    opened, closed, wet = (body.splitlines()[0] for _, body in hook.texts)
+    assert opened == "Fridge door is open."
+    assert closed.startswith("Fridge door is closed. It was open for ")
+    assert wet == "Cellar is wet: above 40 %."
+
+
+@pytest.mark.parametrize(
+    ("sources", "on", "off"),
+    [
+        ([{"model": "cycle", "device_class": "running"}], "is running", "has finished"),
+        ([{"field": "water_leak"}], "is wet", "is dry"),
+        ([{"field": "contact"}], "is active", "is idle"),  # active while it is closed
+        ([{"device_class": "smoke"}, {"device_class": "moisture"}], "is active", "is idle"),
+        ([{"device_class": "door", "role": "door"}, {}], "is active", "is idle"),
+        (
+            [{"device_class": "window"}, {"model": "score", "role": "condition"}],
+            "is open",
+            "is closed",
+        ),
+    ],
+)
+def test_words_are_chosen_only_where_they_are_sure(sources, on, off):
+    words = choose_words([Source(**{"model": "score"} | settings) for settings in sources])
+    assert (words.now("active"), words.now("idle")) == (on, off)
+
+
+def test_every_device_class_has_words_that_can_be_bent():
+    assert set(BY_DEVICE_CLASS) == set(get_args(DeviceClass))
+    for words in BY_DEVICE_CLASS.values():
+        assert words.on.startswith(("is ", "detects "))
+        assert words.off.startswith(("is ", "has "))
+    smoke = BY_DEVICE_CLASS["smoke"]
+    assert (smoke.still("active"), smoke.before("active")) == (
+        "still detects smoke",
+        "detected smoke",
+    )
+
+
+async def summary_of(bench, hook, config, happen):
+    hook.stop()
+    async with bench.running(config):
+        happen()
+        hook.start()
+        await until(lambda: not bench.kept)
+    ((_, body),) = hook.texts
+    assert len(body) < 1000
+    return body.splitlines()
+
+
+@pytest.mark.parametrize("states", ["", 'states = ["active"]'])
+async def test_a_summary_puts_first_what_is_still_active(bench, hook, states):
+    rooms = [f"room{number}" for number in range(3000)]
+
+    def happen():
+        bench.tell(*map(alert, rooms), alert("alarm"), *(alert(room, "idle") for room in rooms))
+
+    lines = await summary_of(bench, hook, table(hook.url, states), happen)
+    assert lines[0] == "alarm is active (1 alert)"
+    ended = "room0 is active (1 alert, over by now)" if states else "room0 is idle (2 alerts)"
+    assert lines[1] == ended
+
+
+async def test_a_danger_leads_a_summary_of_more_active_regions_than_fit(bench, hook):
+    def happen():
+        bench.tell(*(alert(f"room{number}") for number in range(500)))
+        bench.publish("Kitchen", "ON")
+
+    config = source("Kitchen", 'device_class = "smoke"') + table(hook.url)
+    lines = await summary_of(bench, hook, config, happen)
+    assert lines[0] == "Kitchen detects smoke (1 alert)"
+    *names, rest = lines[-2].removeprefix("Also still active: ").split(", ")
+    assert 12 + len(names) + int(rest.removesuffix(" more regions")) == 501
