@@ -1,6 +1,7 @@
 """`unflap.episodes` beside plain pandas, on a log of many plugs."""
 
 import functools
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -50,11 +51,11 @@ def with_pandas(table: pd.DataFrame) -> pd.DataFrame:
 def measure() -> list[Row]:
     """Each case, with our time and pandas' in nanoseconds per reading."""
     results = []
-    for rows, ids in SIZES:
-        table = plugs(rows, ids)
+    for (rows, ids), dtype in product(SIZES, ("str", "category")):
+        table = plugs(rows, ids).astype({"plug": dtype})
         settings = {"threshold": THRESHOLD, "off_after": OFF_AFTER}
         ours = functools.partial(unflap.episodes, table, "at", by="plug", **settings)
         theirs = functools.partial(with_pandas, table)
-        pd.testing.assert_frame_equal(ours(), theirs())
-        results.append((f"{rows:,} readings of {ids:,} ids", *race(rows, ours, theirs)))
+        pd.testing.assert_frame_equal(ours(), theirs(), check_categorical=False)
+        results.append((f"{rows:,} readings of {ids:,} ids, as {dtype}", *race(rows, ours, theirs)))
     return results

@@ -124,6 +124,12 @@ def test_each_id_gets_the_runs_of_what_stabilize_gives_it_alone(seed, width, set
     assert episodes(values, times, by=ids, **settings) == expected != []
 
 
+def test_more_ids_than_fit_in_16_bits_stay_apart():
+    ids = np.tile(np.arange(70_000), 2)
+    result = episodes(pd.Series(ids == 69_999), by=ids, on_after=2)
+    assert result[["id", "start"]].to_numpy().tolist() == [[69_999, 69_999]]
+
+
 def _label(pair):
     return pair[0]
 

@@ -57,7 +57,7 @@ def episodes(
     if times is None:
         if until is not None:
             raise InputError("`until` needs times")
-        order = np.argsort(ids, kind="stable")
+        order = _by_id(ids)
         opens = _changes(ids[order])
         seconds = None
     else:
@@ -112,7 +112,7 @@ def _take_named(data: Any, times: Any, by: Any) -> tuple[Any, Any, dict[Any, Any
     return data, times, keys
 
 
-def _number_ids(keys: dict[Any, Any], count: int) -> NDArray[Any]:
+def _number_ids(keys: dict[Any, Any], count: int) -> Ints:
     """Each row's series, numbered as they first appear."""
     ids = np.zeros(count, np.int64)
     for place, key in enumerate(keys.values()):
@@ -120,8 +120,13 @@ def _number_ids(keys: dict[Any, Any], count: int) -> NDArray[Any]:
             raise InputError(f"`by` must give an id for each of the {count} readings")
         numbers = _factorize(key)
         ids = _factorize(ids * count + numbers) if place else numbers
-    # numpy sorts small integers by radix, which is many times quicker.
-    return ids.astype(np.min_scalar_type(ids.max(initial=0)))
+    return ids
+
+
+def _by_id(ids: Ints) -> Ints:
+    """A stable order. numpy sorts 16 bits at a time by radix, which is several times quicker."""
+    bits = int(ids.max(initial=1)).bit_length()
+    return np.lexsort([(ids >> shift).astype(np.uint16) for shift in range(0, bits, 16)])
 
 
 def _factorize(ids: Any) -> Ints:
@@ -142,25 +147,25 @@ def _factorize(ids: Any) -> Ints:
     return numbers
 
 
-def _changes(numbers: NDArray[Any]) -> Flags:
+def _changes(numbers: Ints) -> Flags:
     """Where each run of equal numbers begins."""
     begins = np.ones(len(numbers), np.bool_)
     begins[1:] = numbers[1:] != numbers[:-1]
     return begins
 
 
-def _in_order_of_time(ids: NDArray[Any], times: Any, until: Any) -> tuple[Ints, Flags, Floats]:
+def _in_order_of_time(ids: Ints, times: Any, until: Any) -> tuple[Ints, Flags, Floats]:
     """The rows by id and time, where each id opens, and the seconds for which each row stands."""
     stamps = as_stamps(times, len(ids))
     if not np.isfinite(stamps).all():
         raise InputError("a time is missing; drop those rows")
-    order = np.argsort(ids, kind="stable")
+    order = _by_id(ids)
     opens = _changes(ids[order])
     lasts = np.roll(opens, -1)
     seconds = _gaps(stamps[order], lasts)
     if (seconds < 0).any():
         by_time = np.argsort(stamps, kind="stable")
-        order = by_time[np.argsort(ids[by_time], kind="stable")]
+        order = by_time[_by_id(ids[by_time])]
         seconds = _gaps(stamps[order], lasts)
     if until is not None and len(ids):
         first, limit = as_stamps([next(iter(times)), until], 2)
