@@ -25,6 +25,7 @@ class Selection(NamedTuple):
     by: tuple[str, ...] | None = None  # the columns that make a region's name
     time: str | None = None  # a column, perhaps with its unit: `uptime:ms`
     topic: str | None = None  # columns that are named like its levels fill them
+    entity_sources: tuple[Source, ...] = ()  # they take the states of Home Assistant's export
 
     def for_source(self, source: Source) -> "Selection":
         is_plain = named_levels(source.topic) == [REGION] and source.region is None

@@ -47,6 +47,8 @@ class Roles:
         self.values = asked or self._take(self._find_values())
         #: An export of states, which may mix numbers and words.
         self.holds_states = self.values == [self._state]
+        #: Such an export of Home Assistant's, with no labels added.
+        self.holds_entities = self.holds_states and self.label is None and "_value" not in self.names
         self.other_readings = [at for at in self._free if self._is_reading(at)]
         if self._selection.by is None:
             self._check_one_series()

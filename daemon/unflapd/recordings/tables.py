@@ -21,7 +21,7 @@ from unflapd.payloads.words import MISSING, SWITCHES
 from unflapd.recordings import columns
 from unflapd.recordings.cells import UNDEFINED, Kind, is_bare_number, kind_of, plain
 from unflapd.recordings.files import LocatedError, RecordingFile, error_at
-from unflapd.recordings.items import Chunk, fill_times, frames_per_chunk
+from unflapd.recordings.items import Chunk, Item, fill_times, frames_per_chunk
 from unflapd.recordings.roles import Roles
 from unflapd.recordings.sheet import Sheet
 from unflapd.recordings.splitting import Row
@@ -31,9 +31,15 @@ _QUANTITY = re.compile(r"\s*[-+]?\d[\d.,]*+\s*+((?:[^\W\d_]|[°%])(?:[^\W\d]|[°
 _BLANKS = ("", UNDEFINED)
 
 
-def read_table(recording: RecordingFile) -> Iterator[Chunk]:
+def read_table(recording: RecordingFile) -> Iterator[Item]:
     sheet = Sheet(recording.path, recording.selection.encoding, recording.note)
-    converter = _Converter(sheet, recording)
+    roles = Roles(sheet, recording)
+    if recording.selection.entity_sources and roles.holds_entities and roles.times:
+        from unflapd.recordings.entities import read_entities  # it is slow to import
+
+        yield from read_entities(recording, sheet, roles.times)
+        return
+    converter = _Converter(sheet, roles, recording)
     rows = sheet.rows(recording.progress)
     # A list in one cell has about a value for every four characters.
     size = frames_per_chunk(sum(len(cell) // 4 + 1 for cell in sheet.sample[0]))
@@ -42,9 +48,9 @@ def read_table(recording: RecordingFile) -> Iterator[Chunk]:
 
 
 class _Converter:
-    def __init__(self, sheet: Sheet, recording: RecordingFile) -> None:
+    def __init__(self, sheet: Sheet, roles: Roles, recording: RecordingFile) -> None:
         self._sheet, self._recording = sheet, recording
-        self._roles = roles = Roles(sheet, recording)
+        self._roles = roles
         self._names = [roles.names[at] for at in roles.values]
         self._is_list = [sheet.kinds[at] for at in roles.values] == [Kind.LIST]
         self._is_grid = not sheet.headed or bool(columns.families(sheet.names, roles.values))

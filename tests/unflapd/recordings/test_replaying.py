@@ -172,3 +172,33 @@ def test_a_capture_may_be_compressed():
     capture = opening_line(1.8e9) + b"".join(map(capture_line, sent))
     Path("a.jsonl.gz").write_bytes(gzip.compress(capture))
     assert onsets("a.jsonl.gz") == {"hall": ["08:00"]}
+
+
+def test_home_assistants_export_goes_to_the_sources_of_its_entities():
+    Path("c.toml").write_text("""
+[hass]
+url = "http://localhost:8123"
+
+[[source]]
+entity = "binary_sensor.hall_motion"
+region = "hall"
+off_after = "2m"
+
+[[source]]
+entity = "climate.hall"
+region = "heating"
+field = "hvac_action"
+on = ["heating", "cooling"]
+
+[[source]]
+entity = "sensor.washer"
+model = "cycle"
+""")
+    export = FILES / "home-assistant-thermostat.csv"
+    assert onsets(export, "--config c.toml") == {"hall": ["08:10", "08:40"], "heating": ["08:00"]}
+    notes = unflap("replay --config c.toml", export).err
+    assert "no states of sensor.washer" in notes
+    assert "lists 'cooling'" in notes
+    assert "lists 'heating'" not in notes
+    other = unflap("replay --config c.toml", FILES / "home-assistant-history.csv")
+    assert "none of the entities that the config reads" in other.err

@@ -171,7 +171,8 @@ class Loader:
     ) -> tuple[Recorded, Trace]:
         feeds = Engine(config, models).feeds
         feed = _feed_for(path, selection, feeds)
-        selection = selection.for_source(feed.source)
+        entity_sources = tuple(source for source in config.sources if source.entity)
+        selection = selection.for_source(feed.source)._replace(entity_sources=entity_sources)
         # Columns are taken by name, so their order in the file or the option does no harm.
         known = feed.model.scorer.columns or self.columns
         if known and (selection.columns is None or _same_names(selection.columns, known)):
