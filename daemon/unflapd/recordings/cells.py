@@ -23,6 +23,7 @@ _NUMERIC = re.compile(
     re.IGNORECASE,
 )
 _LIST = re.compile(r"\[[\[\s]*(?:[-+.\d]|nan|null)|(?:\s*-?[\d.]+\s*[,;]){3}", re.IGNORECASE)
+_PACKED_TIME = re.compile(r"20\d{12}")  # 20270104090000
 _EITHER = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234
 _WRITTEN = {
     mark: re.compile(
@@ -59,7 +60,7 @@ def plain(text: str) -> str:
 def kind_of(cell: str) -> Kind:
     cell = plain(cell)
     if cell.replace(".", "", 1).isdecimal():
-        return Kind.NUMBER
+        return Kind.TIME if _PACKED_TIME.fullmatch(cell) and is_time(cell) else Kind.NUMBER
     if cell in SWITCHES:
         return Kind.FLAG
     if cell in MISSING or cell == UNDEFINED:

@@ -116,7 +116,10 @@ def _from_influx_shell(lines: Iterable[str]) -> Iterator[Row]:
 def _from_influx_2(rows: Iterable[Row]) -> Iterator[Row]:
     """The file is a run of tables, each with annotations and a header of its own."""
     names: list[str] = []
+    grouped: list[str] = []  # "true" over each column that tells series apart
     for number, cells in rows:
+        if cells[:1] == ["#group"]:
+            grouped = cells
         if not any(cells) or _INFLUX_ANNOTATIONS & {*cells}:
             continue
         if is_header := "_time" in cells:
@@ -125,7 +128,9 @@ def _from_influx_2(rows: Iterable[Row]) -> Iterator[Row]:
             name: cell for name, cell in zip(names, cells, strict=False) if name not in _INFLUX_OWN
         }
         if "_value" not in names:  # pivoted, with a column for each field
-            yield number, list(row.values())
+            keys = [name for name, flag in zip(names, grouped, strict=False) if flag == "true"]
+            series = [row[name] for name in keys if row.get(name)]
+            yield number, ["series" if is_header else "-".join(series), *row.values()]
         elif is_header:
             yield number, ["_time", "_value", "series"]
         elif len(cells) < len(names):

@@ -43,6 +43,7 @@ class RecordingFile:
         self.labels = list(FIRST_LABELS)
         self.columns: tuple[str, ...] | None = None
         self.notes: list[str] = []
+        self.holds_entities = False
         self.time_advice: str | None = None  # what to pass, if a column may hold the times
         self._spellings: dict[str, str] = {}
         self.place = cache(self._place)

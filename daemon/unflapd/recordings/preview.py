@@ -38,11 +38,12 @@ def fitting_model(source: Source, path: Path, selection: Selection) -> str:
 
 
 def is_a_switch(source: Source, path: Path, selection: Selection) -> bool:
-    """Whether it is a table of words such as on and off, with their times."""
+    """Whether it is a table of words such as on and off, or of entities' states, with times."""
     with suppress(InputError):
-        for item in islice(_opened(path, source, (), selection), _ITEMS):
+        recording = _opened(path, source, (), selection)
+        for item in islice(recording, _ITEMS):
             if isinstance(item, Chunk) and not item.frames.missing:
-                return item.frames.on_off and item.times is not None
+                return (item.frames.on_off or recording.holds_entities) and item.times is not None
     return False
 
 

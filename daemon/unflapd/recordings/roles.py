@@ -47,10 +47,10 @@ class Roles:
         self.values = asked or self._take(self._find_values())
         #: An export of states, which may mix numbers and words.
         self.holds_states = self.values == [self._state]
-        #: Such an export of Home Assistant's, with no labels added.
-        self.holds_entities = self.holds_states and self.label is None and "_value" not in self.names
+        #: Those of a hub's entities, each of which stands until the next.
+        self.holds_entities = self.holds_states and "_value" not in self.names
         self.other_readings = [at for at in self._free if self._is_reading(at)]
-        if self._selection.by is None:
+        if self._selection.by is None and self._free:
             self._check_one_series()
         if not asked:
             self._note_values()
@@ -65,8 +65,11 @@ class Roles:
         at = columns.named(self.names, wanted)
         return at if at in self._free else None
 
-    def _listed(self, places: Sequence[int]) -> str:
-        return columns.listed([self.names[at] for at in places])
+    def listed(self, places: Sequence[int]) -> str:
+        """A column with no name is shown with its first cell."""
+        first_row = self._sheet.sample[0]
+        names = self._sheet.names
+        return columns.listed([names[at] or f"{at + 1} ({first_row[at]})" for at in places])
 
     def _find_state(self) -> int | None:
         has_entities = self._named(["entity_id"]) is not None
@@ -112,7 +115,7 @@ class Roles:
         name = columns.fold(self.names[at])
         kind = self._sheet.kinds[at]
         # Numbers under `sensor` are more often its readings.
-        is_numbered = kind is Kind.NUMBER and (name == "camera" or name.endswith("_id"))
+        is_numbered = kind is Kind.NUMBER and name != "sensor"
         return name in wanted and (kind is Kind.TEXT or is_numbered)
 
     def _find_class(self) -> list[int]:
@@ -129,24 +132,28 @@ class Roles:
         return []
 
     def _check_one_series(self) -> None:
-        """Refuse rows that a column of words may tell apart, rather than run them together."""
+        """Refuse rows that another column may tell apart, rather than run them together."""
         sheet = self._sheet
+        regions = self._series(self.region)
+        is_tangled = self.times is not None and not self._is_in_order(regions)
         is_bare = all(columns.fold(sheet.names[at]) in _BARE_NAMES for at in self.values)
         for at in self._free:
-            words = sheet.column(at)
-            if sheet.kinds[at] is not Kind.TEXT or not all(words):
+            cells = sheet.column(at)
+            is_words = sheet.kinds[at] is Kind.TEXT and all(cells)
+            is_numbering = all(map(str.isdecimal, cells)) and 2 * len({*cells}) <= len(cells)
+            if not (is_words or is_numbering):
                 continue
             series = self._series([*self.region, at])
-            if not len(self._series(self.region)) < len(series) < len(words):
+            if not len(regions) < len(series) < len(cells):
                 continue
-            is_untangled = self._is_in_order(series) > self._is_in_order(self._series(self.region))
-            if is_untangled or (is_bare and at < self.values[0]):
+            names_the_value = is_bare and is_words and at < self.values[0]
+            if names_the_value or (is_tangled and self._is_in_order(series)):
                 before = ",".join(self.names[place] for place in self.region)
                 after = ",".join(self.names[place] for place in [*self.region, at])
                 raise InputError(
-                    f"column {self.names[at]} ({columns.listed(list(dict.fromkeys(words)))}) may "
+                    f"column {self.names[at]} ({columns.listed(list(dict.fromkeys(cells)))}) may "
                     f"tell several series apart; give --by {after!r} for a region each, "
-                    f"or --by {before or 'none'} to run them together"
+                    f"or --by {before or 'none'!r} to run them together"
                 )
 
     def _series(self, places: list[int]) -> list[list[list[str]]]:
@@ -220,7 +227,7 @@ class Roles:
             if at in self._free:
                 return [at]
         words = [at for at in self._free if sheet.kinds[at] is Kind.TEXT]
-        if sheet.delimiter == " " and not sheet.headed and len(words) > 1:
+        if sheet.may_be_a_log and len(words) > 1:
             self._check_one_wording(words)
         if self._reader.reads_words and len(words) == 1:
             return words
@@ -241,7 +248,7 @@ class Roles:
         # Learning from the answer would look perfect and mean nothing.
         if self.label is None and self._is_binary(last) and not all(map(self._is_binary, others)):
             raise InputError(
-                f"the observation could be any of {self._listed(numeric)}; choose with --columns, "
+                f"the observation could be any of {self.listed(numeric)}; choose with --columns, "
                 f"or give --label {self.names[last]} if that is the true state"
             )
         return numeric
@@ -293,6 +300,6 @@ class Roles:
         if len(self.names) == 1:
             return
         plural = "s" if len(self.values) > 1 else ""
-        text = f"took the observation from column{plural} {self._listed(self.values)}"
+        text = f"took the observation from column{plural} {self.listed(self.values)}"
         left_out = [at for at in self._free if sheet.names[at] or sheet.kinds[at] is Kind.TEXT]
-        sheet.note(f"{text}; left out {self._listed(left_out)}" if left_out else text)
+        sheet.note(f"{text}; left out {self.listed(left_out)}" if left_out else text)

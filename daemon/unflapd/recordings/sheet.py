@@ -86,6 +86,10 @@ class Sheet:
         self.kinds = (self.kinds + [Kind.EMPTY] * len(self.names))[: len(self.names)]
         self._firsts = {cells[0] for cells in self.sample[:-1]}
 
+    @property
+    def may_be_a_log(self) -> bool:
+        return self.delimiter == " " and not self.headed and Kind.TEXT in self.kinds
+
     def column(self, at: int) -> list[str]:
         """One column of the sample."""
         return [cells[at].strip() for cells in self.sample if at < len(cells)]
@@ -131,7 +135,10 @@ class Sheet:
                 if footer:
                     self.note(f"skipped {_describe([row for row, _ in footer])} at the end")
                 return
-        raise error_at(self.path, footer[0][0][0], footer[0][1])
+        (number, _), fault = footer[0]
+        if self.may_be_a_log:
+            fault += f". If this is a log: {exports.KNOWN_FORMS}"
+        raise error_at(self.path, number, fault)
 
     def _lines(self, progress: Callable[[float], None] | None) -> Iterator[str]:
         for number, line in enumerate(

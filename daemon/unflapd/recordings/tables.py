@@ -4,6 +4,7 @@
 for speed. A block that fails is converted again row by row, so that the error names its line.
 """
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -28,13 +29,16 @@ from unflapd.recordings.splitting import Row
 from unflapd.recordings.time_columns import past_midnight
 
 _QUANTITY = re.compile(r"\s*[-+]?\d[\d.,]*+\s*+((?:[^\W\d_]|[°%])(?:[^\W\d]|[°%/]){0,11})\s*")
+_UNIT_IN_CAPTION = re.compile(r"[ _(\[]([A-Za-z]{2,3})[)\]]?\s*$")
 _BLANKS = ("", UNDEFINED)
 
 
 def read_table(recording: RecordingFile) -> Iterator[Item]:
     sheet = Sheet(recording.path, recording.selection.encoding, recording.note)
     roles = Roles(sheet, recording)
-    if recording.selection.entity_sources and roles.holds_entities and roles.times:
+    recording.holds_entities = roles.holds_entities
+    is_for_entities = recording.selection.entity_sources and roles.holds_entities
+    if is_for_entities and roles.times and roles.label is None:
         from unflapd.recordings.entities import read_entities  # it is slow to import
 
         yield from read_entities(recording, sheet, roles.times)
@@ -57,7 +61,20 @@ class _Converter:
         self._reads_words = recording.reader.reads_words and len(roles.values) == 1
         self._read_word = lru_cache(1024)(recording.reader.from_document)
         self._why_unreadable = lru_cache(1024)(self._find_fault)
+        self._factor = self._factor_of_unit()
         self._latest = np.nan
+
+    def _factor_of_unit(self) -> float:
+        """From the unit over the column, as in `Power [kW]`, to the source's."""
+        caption = self._sheet.caption(self._roles.values[0])
+        unit = _UNIT_IN_CAPTION.search(caption)
+        if unit and len(self._names) == 1 and not self._reads_words:
+            with suppress(InputError):  # it is no unit, or the source has none
+                factor = self._with_unit(f"1 {unit[1]}")
+                if factor != 1 and math.isfinite(factor):
+                    self._recording.note(f"converted {caption} to the source's unit")
+                    return factor
+        return 1.0
 
     def convert(self, block: list[Row]) -> list[Chunk]:
         try:
@@ -173,7 +190,7 @@ class _Converter:
         picked = map(itemgetter(*self._roles.values), rows)
         cells = list(picked if len(self._names) == 1 else chain.from_iterable(picked))
         try:
-            numbers = self._sheet.numbers.read_all(cells)
+            numbers = self._sheet.numbers.read_all(cells) * self._factor
         except InputError:
             numbers = np.fromiter(map(self._number, cycle(self._names), cells), np.float64)
         return numbers.reshape(len(rows), -1)
@@ -182,7 +199,7 @@ class _Converter:
         try:
             if len(self._names) == 1 and _QUANTITY.fullmatch(cell):
                 return self._with_unit(cell)
-            return self._sheet.numbers.read(cell)
+            return self._sheet.numbers.read(cell) * self._factor
         except InputError as error:
             raise InputError(f"column {name}: {error}") from None
 
@@ -195,7 +212,7 @@ class _Converter:
         try:
             values = self._recording.reader.shaped(numbers, is_vector)
         except Refusal as refusal:
-            taken = columns.listed(self._names)
+            taken = self._roles.listed(self._roles.values)
             cause = f"{refusal} (the observation is {taken}; choose with --columns)"
             if self._takes_a_number():
                 cause = f"the reading could be any of {taken}; choose one with --columns"

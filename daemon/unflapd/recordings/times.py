@@ -36,9 +36,9 @@ _CLOCK = re.compile(
     rf"\s*(Z|(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?|UTC|GMT|{_ABBREVIATIONS})?(?![\d:])",
     re.IGNORECASE,
 )
-# As in file names, which cannot hold a colon: 2027-01-04_09-00-00 and 20270104_090000.
+# As in file names, which cannot hold a colon: 2027-01-04_09-00-00 and 20270104090000.
 _FILE_NAME = re.compile(
-    r"(\d{4})([-_]?)(\d\d)\2(\d\d)[-_T ](\d\d)([-_.]?)(\d\d)\6(\d\d)(?:[-_.,](\d{3,9}))?(Z?)",
+    r"(\d{4})([-_]?)(\d\d)\2(\d\d)[-_T ]?(\d\d)([-_.]?)(\d\d)\6(\d\d)(?:[-_.,](\d{3,9}))?(Z?)",
     re.IGNORECASE,
 )
 _WEEKDAY = re.compile(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*", re.IGNORECASE)

@@ -92,6 +92,20 @@ time                value
 """,
         {"W-value": DRYER},
     ),
+    "InfluxDB 2, pivoted": (
+        """\
+#group,false,false,false,true,true,false
+,result,table,_time,_measurement,plug,power
+,,0,2027-06-03T09:00:00Z,home,washer,0
+,,0,2027-06-03T09:01:00Z,home,washer,1200
+,,1,2027-06-03T09:00:00Z,home,dryer,5
+""",
+        {"home-washer": WASHER, "home-dryer": DRYER},
+    ),
+    "a meter with packed times and kilowatts": (
+        "Zeit;Leistung [kW]\n20270603110000;0\n20270603110100;1,2\n",
+        {"log": WASHER},
+    ),
     "Grafana, formatted": (
         '"Time","Washer"\n2027-06-03 11:00:00,0 W\n2027-06-03 11:01:00,1.20 kW\n',
         {"log": WASHER},
@@ -274,12 +288,15 @@ def test_tasmotas_console_takes_its_date_from_the_payloads_and_survives_a_restar
         "2027-06-03 11:0{n}:00 INFO home/{name} {n}",
         "2027-06-03 11:0{n}:00.120  Status: ({name}) has reported",
         "[11:0{n}:00] {name}: power={n}W",
+        "2027-06-03 11:0{n}:00 {name} took {n} seconds{more}",
         "W,entity_id={name} value={n} 1811926800000000000",
     ],
 )
 def test_a_log_of_an_unknown_kind_is_refused_with_those_that_are_known(saved, line):
     names = ["washer", "dryer"] * 3
-    text = "".join(line.format(n=n, name=name) + "\n" for n, name in enumerate(names))
+    text = "".join(
+        line.format(n=n, name=name, more=" or 2" * (n % 3)) + "\n" for n, name in enumerate(names)
+    )
     with pytest.raises(InputError, match="the logs of mosquitto_sub, zigbee2mqtt"):
         read(saved(text, "a.log"))
 
@@ -307,6 +324,12 @@ def test_series_are_not_run_together_unasked(saved, header, rows, advice):
         read(path)
     assert len({*read(path, by=tuple(advice.strip("'").split(","))).regions}) == 2
     assert read(path, by=()).regions == ["log"] * 3
+
+
+def test_a_numbered_column_that_untangles_the_times_is_asked_about(saved):
+    path = saved("ts,node,watts\n" + "".join(f"180000000{n // 2},{n % 2},5\n" for n in range(4)))
+    with pytest.raises(InputError, match="give --by 'node'"):
+        read(path, columns=("watts",))
 
 
 def test_a_column_of_remarks_is_no_reason_to_ask(saved):

@@ -202,3 +202,9 @@ model = "cycle"
     assert "lists 'heating'" not in notes
     other = unflap("replay --config c.toml", FILES / "home-assistant-history.csv")
     assert "none of the entities that the config reads" in other.err
+
+
+def test_an_export_of_states_counts_seconds_whichever_entity_comes_first():
+    header, *rows = (FILES / "home-assistant-history.csv").read_text().splitlines(True)
+    Path("a.csv").write_text("".join([header, "sensor.power,0.2,2027-01-04T06:00:00Z\n", *rows]))
+    assert onsets("a.csv") == {"sensor.power": [], "binary_sensor.shed": ["08:00"]}

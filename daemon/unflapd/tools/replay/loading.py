@@ -198,11 +198,11 @@ class Loader:
         may_guess = not (refusals or self.configured) and config is self.config
         if may_guess and (by_topic := preview.a_source_for_each(config, heard)):
             return self._play_file(path, selection, by_topic, [*models] * len(by_topic.sources))
+        self._check_times(recording, recorded, trace)
         for text in recording.notes:
             self.note(f"{path}: {text}")
         if is_empty:
             raise InputError(f"{path} has no usable message: {self._why_none(refusals, heard)}")
-        self._check_times(recording, recorded, trace)
         sources = [feed.source] if recorded.table.has_rows else self.config.sources
         if config is not self.config:  # each topic has a copy of the one source
             sources = [msgspec.structs.replace(self.config.sources[0], topic="#", region="any")]
