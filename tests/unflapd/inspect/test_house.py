@@ -86,4 +86,4 @@ async def test_a_broker_with_thousands_of_retained_messages(mosquitto, peers):
     status, config, errors = await command("inspect", "--broker", broker.url, "--seconds", "1")
     assert status == 0, errors
     assert len(tomllib.loads(config)["source"]) == 1000
-    assert len(errors.splitlines()) < 1200
+    assert len(errors.splitlines()) < 2200  # a line for each source, and each tamper switch

@@ -44,7 +44,7 @@ def offer_house(regions: dict[str, list[Draft]], existing: Sequence[Source]) -> 
         if old_rooms:
             return [_COULD_BE_HOUSE]
         house = _NAME
-    has_door = doors or any(source.house and source.hold_for == 0 for source in existing)
+    has_door = doors or any(map(_is_door_of_house, existing))
     if indoors and not has_door:
         _do_without_door(indoors, house)
 
@@ -68,6 +68,10 @@ def _do_without_door(indoors: list[Draft], house: str) -> None:
     )
     for draft in indoors:
         draft.suggest("hold_for", _HOLD_WITHOUT_DOOR, "remove this once the house has a front door")
+
+
+def _is_door_of_house(source: Source) -> bool:
+    return bool(source.house) and source.hold_for is not None and source.hold_for <= 0
 
 
 def _is_room(source: Source) -> bool:

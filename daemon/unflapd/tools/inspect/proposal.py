@@ -11,7 +11,7 @@ from pathlib import Path
 
 from unflap import InputError
 from unflap.model import BUILT_IN
-from unflapd.config import Config, Hass, Source, load_config, topics
+from unflapd.config import Config, Source, load_config, topics
 from unflapd.config.schema import OWN_TOPICS
 from unflapd.config.source import UNTRAINED
 from unflapd.messages import Refusal
@@ -32,7 +32,6 @@ MAX_GUESSES = 2000
 _UNKNOWN = "cannot tell what it is; `unflap inspect TOPIC` shows what it holds"
 _BRACES = "a topic with braces, which a config would take for a pattern"
 _CONTROL_WORDS = "set get cmd cmnd command light lamp switch relay"
-_ANY_HASS = Hass(url="http://any")  # a config with an entity must have one
 
 
 @dataclass
@@ -262,7 +261,7 @@ def _was_online(heard: Heard, topic: str) -> bool:
 def _checked(draft: Draft, prefix: str) -> Source:
     unnamed = {} if topics.named_levels(draft.entity.topic) else {"region": "any"}
     source = make_source(unnamed | draft.source_settings)
-    Config(prefix=prefix, hass=_ANY_HASS, sources=(source,))
+    Config(prefix=prefix, sources=(source,))
     return source
 
 

@@ -35,8 +35,7 @@ _HEADER = """\
 # Each region's alerts go to {prefix}/<region>/alert.
 
 prefix = {quoted}
-home_assistant = {home_assistant}  # true announces each region to Home Assistant
-"""
+home_assistant = {home_assistant}  # true announces each region to Home Assistant"""
 
 
 def whole_config(proposal: Proposal, base: Config) -> str:
@@ -44,7 +43,7 @@ def whole_config(proposal: Proposal, base: Config) -> str:
     header = _HEADER.format(
         prefix=base.prefix, quoted=_toml(base.prefix), home_assistant=_toml(base.home_assistant)
     )
-    lines = [header, "[broker]", *_lines(_broker_settings(base.broker)), *_hass_table(base.hass)]
+    lines = [header, *_broker_table(base.broker), *_hass_table(base.hass)]
     lines += [*_sources(proposal), *_left_out_comments(proposal), *_offers(proposal)]
     return "\n".join([*lines, ""])
 
@@ -76,7 +75,7 @@ def add_to(path: Path, proposal: Proposal, base: Config, keep_default: bool = Fa
     if "hass" not in document:
         lines[:0] = _hass_table(base.hass)
     if "broker" not in document and base.broker != Broker():  # it came from the command line
-        lines[:0] = ["", "[broker]", *_lines(_broker_settings(base.broker))]
+        lines[:0] = _broker_table(base.broker)
     newline = "\r\n" if "\r\n" in before else "\n"
     if text and not text.endswith("\n"):
         text += newline
@@ -158,17 +157,19 @@ def _offers(proposal: Proposal) -> list[str]:
 def _hass_table(hass: Hass | None) -> list[str]:
     if hass is None:
         return []
-    usual = msgspec.structs.asdict(Hass(url=hass.url)) | {"url": None}
-    given = msgspec.structs.asdict(hass)
-    settings = {key: value for key, value in given.items() if value != usual[key]}
-    return ["", "[hass]", *_lines(settings)]
+    return ["", "[hass]", *_connection_lines(hass, Hass(url=hass.url))]
 
 
-def _broker_settings(broker: Broker) -> Settings:
+def _broker_table(broker: Broker) -> list[str]:
     # Not the client id: two daemons that share one knock each other off the broker.
-    usual = msgspec.structs.asdict(Broker()) | {"url": None, "client_id": broker.client_id}
-    given = msgspec.structs.asdict(broker)
-    return {key: value for key, value in given.items() if value != usual[key]}
+    return ["", "[broker]", *_connection_lines(broker, Broker(client_id=broker.client_id))]
+
+
+def _connection_lines(table: Broker | Hass, usual: Broker | Hass) -> list[str]:
+    """Its url, and whatever else is not as usual."""
+    given = msgspec.structs.asdict(table)
+    unusual = {key: value for key, value in given.items() if value != getattr(usual, key)}
+    return _lines({"url": table.url} | unusual)
 
 
 def _lines(settings: Settings, reasons: dict[str, str] | None = None) -> list[str]:

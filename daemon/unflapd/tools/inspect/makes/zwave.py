@@ -6,7 +6,7 @@
 import re
 from collections.abc import Iterator
 
-from unflapd.tools.inspect.entity import BINARY_SENSOR, SENSOR, Category, Entity
+from unflapd.tools.inspect.entity import BINARY_SENSOR, Category, Entity
 from unflapd.tools.inspect.listening import Heard
 
 _VALUE = re.compile(r"(.+?)/(\d+|[a-z_]+)/(?:endpoint_)?\d+/(.+)")
@@ -71,7 +71,5 @@ def _add_meaning(entity: Entity, command_class: str, value: str) -> None:
         entity.name = "sensor" if value == "Any" else value
     elif command_class in _METER and value == _WATTS:
         entity.name = "power"
-    elif command_class in _MULTILEVEL:
-        entity.domain = SENSOR
-    else:
+    elif command_class not in _MULTILEVEL:
         entity.domain = "switch"
