@@ -157,8 +157,8 @@ class Server:
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         headers = request.headers
-        if self._token is None and not access.names_loopback(headers.get("Host", "")):
-            raise web.HTTPForbidden(text="use localhost or 127.0.0.1, or set a token\n")
+        if refusal := access.refusal(request.remote, headers.get("Host", ""), self._token):
+            raise web.HTTPForbidden(text=f"{refusal}\n")
         if request.path != "/healthz" and not self._admits(request):
             # The page's own requests get no challenge, or the browser would ask again and again.
             own = request.path.startswith("/api/")
