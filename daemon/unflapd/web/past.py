@@ -68,7 +68,7 @@ class Past:
             if outage:
                 drawing.add_outage(*outage)
             document = drawing.document(now, history.corrections(region, now))
-            oldest = history.parts[0].start if history.parts else None
+            oldest = min((part.start for part in history.parts), default=None)
             return document | {"oldest": oldest, "kept": recorder.writer.path is not None}
 
         document = await self._read(recorder, draw)
