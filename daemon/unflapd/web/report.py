@@ -186,7 +186,8 @@ class _Region:
         start = min([review.edges.item(0), *refused_at])
         end = max([review.edges.item(-1), start + 1e-3, *refused_at])
         points = int(np.clip(_COARSE_POINTS * share, 16, 1500))
-        self._rough_view = replace(View.even(start, end, points), listed=4 * points)
+        bands = max(4 * points, int(_LISTED * share))
+        self._rough_view = replace(View.even(start, end, points), listed=bands)
         self._view = replace(self._rough_view, listed=_LISTED)
         self._fine_points = int(_FINE_POINTS * share)
 
@@ -263,8 +264,12 @@ class _Region:
         return states.bands(self._view.end)
 
     def _times_around(self, findings: list[Finding]) -> Floats:
-        """Of the rows that are left whole."""
+        """Of the readings that are left whole."""
         times = self._review.edges[:-1]
+        if self._track.timed:  # one of its rows may last through many readings
+            trace = self._contents.trace
+            channels = self._contents.channels[self._track.run.region]
+            times = np.unique(np.concatenate([trace.rows(channel)["time"] for channel in channels]))
         moments = [alert.time for alert in self._alerts]
         moments += [end for finding in findings for end in (finding.start, finding.end)]
         rows = np.unique(np.searchsorted(times, moments))[:_LISTED]

@@ -305,6 +305,14 @@ def test_the_page_keeps_a_short_episode_whole_in_a_long_recording():
     assert len(readings["t"]) < 4000
 
 
+def test_the_page_keeps_a_timed_region_s_steady_readings_whole_around_a_miss():
+    rows = (f"{at},{at % 7 / 100},{15_000 <= at < 15_010:d}\n" for at in range(20_000))
+    Path("a.csv").write_text("time_s,value,label\n" + "".join(rows))
+    (readings,) = page("a.csv --model score --set off_after=5s")["regions"][0]["inputs"]
+    assert {*range(14_970, 15_040)} < {*readings["t"]}
+    assert len(readings["t"]) < 4000
+
+
 def test_the_page_of_a_timed_region_has_its_readings_level_and_reasons():
     capture((0, "OFF"), (10, "ON"), (40, "OFF"), (100, "ON"), (130, "OFF"))
     (region,) = page("in.jsonl --config new.toml")["regions"]
