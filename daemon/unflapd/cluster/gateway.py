@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Awaitable, Callable, Iterator
 
 import aiomqtt
+import msgspec
 import structlog
 
 from unflapd.cluster.plan import Plan
@@ -23,9 +24,8 @@ class Gateway:
         self._will = aiomqtt.Will(status, OFFLINE, qos=1, retain=True)
         self._wake, self._denials = wake, Denials()
         first = index % len(plan.brokers)
-        self._brokers: Iterator[Broker] = itertools.cycle(
-            plan.brokers[first:] + plan.brokers[:first]
-        )
+        brokers = [msgspec.structs.replace(broker, protocol="3.1.1") for broker in plan.brokers]
+        self._brokers: Iterator[Broker] = itertools.cycle(brokers[first:] + brokers[:first])
 
     async def knock(self, waiting: Callable[[], None]) -> None:
         """Connect as nobody, and leave. The gateway creates its streams for its first client."""

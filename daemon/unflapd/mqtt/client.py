@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 import aiomqtt
+from paho.mqtt.properties import Properties
 
 from unflap import InputError
 from unflapd.config import Broker
@@ -79,7 +80,7 @@ async def keep_connected(
 
 
 def make_client(broker: Broker, **options: Any) -> aiomqtt.Client:
-    """Raises InputError if a password or certificate file cannot be used."""
+    """MQTT 3.1.1, unless 5 is asked for. Raises InputError for an unusable password or key."""
     if broker.url == EMBEDDED:
         raise InputError("this command needs the URL of a running broker")
     address = broker.address
@@ -121,7 +122,7 @@ async def connected(client: aiomqtt.Client, broker: Broker) -> AsyncIterator[aio
                 raise BrokerError(f"lost the connection to {broker.url}: {error}") from None
             if getattr(error, "rc", None) in _REFUSED_LOGIN:
                 who = f"as {broker.username!r}" if broker.username else "without a username"
-                raise BrokerError(f"{broker.url} refused the login {who}") from None
+                raise BrokerError(f"{broker.url} refused the login {who}") from error
             raise BrokerError(f"cannot connect to {broker.url}: {error}") from error
     except BrokerError as error:
         error.lasted = 0.0 if began is None else time.monotonic() - began
@@ -137,10 +138,15 @@ async def subscribe(client: aiomqtt.Client, filters: Sequence[str]) -> None:
 
 
 async def ask_for(
-    client: aiomqtt.Client, filters: Sequence[str], qos: int, timeout: float | None = None
+    client: aiomqtt.Client,
+    filters: Sequence[str],
+    qos: int,
+    timeout: float | None = None,
+    properties: Properties | None = None,
 ) -> list[int]:
     """Send one SUBSCRIBE. Returns the reason code for each filter: its QoS, or a refusal."""
-    answers = await client.subscribe([(each, qos) for each in filters], timeout=timeout)
+    wanted = [(topic_filter, qos) for topic_filter in filters]
+    answers = await client.subscribe(wanted, timeout=timeout, properties=properties)
     return [each if isinstance(each, int) else each.value for each in answers]
 
 

@@ -1,15 +1,15 @@
 """What we have asked of the broker, and what it will not do.
 
-MQTT 5 can refuse a publish with a reason code. Under 3.1.1 a broker has to find another way, and
-each has its own. RabbitMQ hangs up, on a subscription too. Mosquitto confirms the publish and drops
-it, and while our queue there is full it drops even its confirmations. A client that just sends the
-same again on its next connection would be stuck for ever, with every alert behind that message.
+MQTT 5 can refuse a publish with a reason code. But RabbitMQ hangs up instead, on a subscription
+too, and Mosquitto drops even its confirmations while our queue there is full. A client that just
+sends the same again on its next connection would be stuck for ever, with every alert behind it.
 
 So a request that two connections in a row left unanswered is a suspect, and travels alone. If that
 connection ends too, the request is denied: for a while we refuse it ourselves, and the rest goes
-through. And where a confirmation may be a lie, it only counts once the message has come back.
+through.
 """
 
+import sys
 import time
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -17,8 +17,7 @@ from typing import NamedTuple
 
 import structlog
 
-from unflapd.config import topics
-from unflapd.mqtt.client import BrokerError, Reconnect
+from unflapd.mqtt.client import BrokerError
 
 log = structlog.get_logger()
 
@@ -27,10 +26,6 @@ _BACKLOG_FACTOR = 12
 _LONGEST_STEP = 1.0  # a longer pause between checks was our own stall
 _AFTER_A_REFUSAL = 2.0  # seconds until the next try
 _AFTER_A_HANG_UP, _LONGEST_PAUSE = 10.0, 300.0  # each try costs a connection, so it doubles
-
-
-class Unheard(Reconnect):
-    """The broker confirmed a message, and did not pass it on to us."""
 
 
 class Request(NamedTuple):
@@ -98,24 +93,23 @@ class Requests:
     """The publishes and subscriptions of one connection, until the broker has answered them."""
 
     def __init__(self, denials: Denials, send: Callable[[int, str, bytes, bool], None]) -> None:
+        self.window = sys.maxsize  # unanswered publishes; MQTT 5 brokers hang up on more
         self.confirmed: set[int] = set()  # the packet ids of the publishes that were answered
         self.refused: set[int] = set()  # those among them that were not taken
         self.awaited: OrderedDict[int, str] = OrderedDict()  # topics by packet id, oldest first
         self.filters: list[str] = []  # those of the SUBSCRIBE on its way
-        self.doubted: list[str] = []  # filters on which a publish must be heard to be believed
         self.paused = False  # to clear the line for a SUBSCRIBE
         self.answered = False  # the broker has answered anything at all
         self.receiving = False  # the line has been busy since the last check
         self._denials, self._send = denials, send
         self._queued: deque[tuple[int, str, bytes, bool]] = deque()
-        self._unheard: set[int] = set()  # confirmed, but doubted
         self._alone = False  # a suspect is on its way
         self._oldest: object = None
         self._overtaken = False
         self._waited = self._checked = 0.0
 
     def publish(self, packet_id: int, topic: str, payload: bytes, retain: bool) -> None:
-        if self._queued or self._denials:
+        if self._queued or self._denials or len(self.awaited) >= self.window:
             self._queued.append((packet_id, topic, payload, retain))
             self.release()
         else:
@@ -127,7 +121,7 @@ class Requests:
 
     def release(self) -> None:
         """Send the queued publishes, as far as that leaves each suspect alone on the line."""
-        while self._queued and not (self.paused or self._alone):
+        while self._queued and len(self.awaited) < self.window and not (self.paused or self._alone):
             packet_id, topic, *_ = self._queued[0]
             request = publishing(topic)
             if not self._denials.allows(request):
@@ -147,9 +141,6 @@ class Requests:
         topic = self.awaited.get(packet_id)
         if topic is None:
             return
-        if self.doubted and any(topics.overlap(each, topic) for each in self.doubted):
-            self._unheard.add(packet_id)
-            return
         del self.awaited[packet_id]
         self.confirmed.add(packet_id)
         self._overtaken, self._alone = packet_id != self._oldest, False
@@ -161,14 +152,6 @@ class Requests:
             self._denials.granted(publishing(topic))
         if self._queued:
             self.release()
-
-    def heard(self, topic: str) -> None:
-        """A message on one of our own topics has come back."""
-        doubted = [each for each in self.doubted if not topics.overlap(each, topic)]
-        if doubted != self.doubted:
-            self.doubted, unheard, self._unheard = doubted, self._unheard, set()
-            for packet_id in unheard:
-                self.confirm(packet_id, 0)
 
     def check(self, now: float) -> None:
         """Raise if an answer is overdue. One may just be waiting behind a backlog of frames."""
@@ -185,13 +168,10 @@ class Requests:
             return
         if isinstance(oldest, tuple):
             raise BrokerError(f"the broker did not answer the subscription to {oldest[0]!r}")
-        if oldest in self._unheard:
-            raise Unheard(f"our message on {self.awaited[oldest]!r} did not come back to us")
         raise BrokerError(f"the broker did not confirm a message on {self.awaited[oldest]!r}")
 
     def lost(self, hung_up: bool) -> None:
         """The connection has ended, or stopped answering."""
-        sent = (topic for each, topic in self.awaited.items() if each not in self._unheard)
-        unanswered = {publishing(topic): topic for topic in sent}
+        unanswered = {publishing(topic): topic for topic in self.awaited.values()}
         unanswered |= {subscribing(each): each for each in self.filters}
         self._denials.lost(unanswered, deliberate=hung_up and self.answered)

@@ -13,6 +13,7 @@ pyproject.toml bounds the versions of both libraries, and test_wire.py tries eac
 
 import asyncio
 import contextlib
+import functools
 import io
 import math
 import secrets
@@ -26,8 +27,7 @@ from typing import Any
 import aiomqtt
 import msgspec
 import structlog
-from paho.mqtt._packet import decode_publish
-from paho.mqtt.enums import MQTTErrorCode
+from paho.mqtt.enums import MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
@@ -43,6 +43,8 @@ from unflapd.mqtt.client import (
     in_groups,
     make_client,
 )
+from unflapd.mqtt.pacing import Pacing
+from unflapd.mqtt.packets import PROBE, REGULAR, Received, read_publish
 from unflapd.mqtt.requests import Denials, Requests, subscribing
 
 log = structlog.get_logger()
@@ -57,53 +59,10 @@ _MESSAGE_OVERHEAD = 400  # bytes
 _QUICK_ACK = getattr(socket, "TCP_QUICKACK", 0)  # Linux has it
 _CLOSED = "the broker closed it"
 _NEVER_EXPIRES = 2**32 - 1
-_HUNG_UP, _NO_RETAIN, _NO_QOS = 0x80, 0x9A, 0x9B  # in answer to a CONNECT
-
-_LONGEST_REST_MS = 2
-_SPARSE = 0.0015  # seconds between messages, from which a rest would gather nothing
-_WORTH_GATHERING = 14  # a stock Mosquitto sends no more than 20 ahead of our acknowledgements
-_CALM, _LONGEST_CALM_REST_MS = 5.0, 14  # that many seconds after the last alert
-_LEAST_WINDOW, _SPARE = 10, 2  # RabbitMQ 3 sends only 10 ahead
-_MEMORY = 16  # messages
-
-
-class Received(msgspec.Struct, gc=False):
-    topic: str
-    payload: bytes
-    mid: int  # the packet id
-    qos: int
-    dup: bool
-    retain: bool
-
-
-class Pacing:
-    """How long to leave the socket alone after a read.
-
-    Waking up, committing and acknowledging cost as much as five frames, whatever the batch's size.
-    So a steady stream is read every millisecond or two rather than message by message. Sparse
-    messages are read at once, and so is a stream that would fill the broker's window in that time.
-    While no alerts come, the rests are a few milliseconds longer.
-    """
-
-    def __init__(self) -> None:
-        self._spacing = _SPARSE  # the usual seconds between messages
-        self._last = 0.0
-        self.alerted = -math.inf  # when an alert last waited
-        self.window = 0  # how many messages the broker has been seen to send ahead
-
-    def rest(self, messages: int, now: float) -> float:
-        """Seconds, in whole milliseconds, after a read that brought this many messages."""
-        if not messages:
-            return 0.0
-        spacing, self._last = min((now - self._last) / messages, 4 * _SPARSE), now
-        self._spacing += (spacing - self._spacing) * messages / (messages + _MEMORY)
-        if self._spacing >= _SPARSE:
-            return 0.0
-        rest = min(int(_WORTH_GATHERING * self._spacing * 1000), _LONGEST_REST_MS)
-        if now - self.alerted > _CALM:
-            batch = min(max(self.window, _LEAST_WINDOW) - _SPARE, _WORTH_GATHERING)
-            rest = max(rest, min(int(batch * self._spacing * 1000), _LONGEST_CALM_REST_MS))
-        return rest / 1000
+_HUNG_UP, _WRONG_VERSION, _NO_RETAIN, _NO_QOS = 0x80, 0x84, 0x9A, 0x9B  # in answer to a CONNECT
+_SILENT = -1
+_MQTT5_UNKNOWN = (_WRONG_VERSION, _HUNG_UP, _SILENT)  # as NATS, RabbitMQ 3 and amqtt answer it
+_PATIENCE, _FIRST_PATIENCE = 10.0, 3.0  # seconds for an answer; and for one that may never come
 
 
 class Wire:
@@ -112,11 +71,12 @@ class Wire:
     def __init__(self, client: aiomqtt.Client, wake: Callable[[], None], denials: Denials) -> None:
         self.client, self.denials = client, denials
         self.session_present = False
+        self.is_mqtt5 = client._client.protocol == MQTTProtocolVersion.MQTTv5
         self.window = _OUT_WINDOW
         self.inbox: list[Received] = []
         self.inbox_bytes = 0
-        # Sees each message as it is read, and says if it has dealt with it.
-        self.intercept: Callable[[Received], bool] | None = None
+        self.unacknowledged = 0  # QoS 1 messages that have been in the inbox
+        self._intercept: Callable[[Received], bool] | None = None
         self.requests = Requests(denials, self._send_publish)
         self.confirmed, self.refused = self.requests.confirmed, self.requests.refused
         self.dropped = 0  # QoS 0 messages that found the inbox full
@@ -129,6 +89,7 @@ class Wire:
         self._received, self._unsent = io.BytesIO(), bytearray()
         self._has_read = False  # since the last flush
         self._accepted = False
+        self._has_identifiers = False  # for subscriptions
         self._lost: str | None = None  # why the connection has ended
         self._paho = paho = client._client
         self._tell_connected: Any = paho.on_connect
@@ -138,6 +99,15 @@ class Wire:
         paho.disable_logger()
         paho._handle_publish = self._on_message  # type: ignore[method-assign]
         paho._handle_pubackcomp = self._on_confirmation  # type: ignore[method-assign,assignment]
+
+    def intercept(self, deal_with: Callable[[Received], bool]) -> None:
+        """Show it each message as it is read. What it has dealt with stays out of the inbox."""
+        self._intercept = deal_with
+        early = self.inbox  # read while aiomqtt was still connecting
+        self.inbox = []
+        self.inbox_bytes = self.unacknowledged = 0
+        for message in early:
+            self._receive(message)
 
     def take(self) -> list[Received]:
         """A batch of the oldest messages. Unless acknowledged, they come again after a crash."""
@@ -158,6 +128,7 @@ class Wire:
     def acknowledge(self, messages: list[Received]) -> None:
         for message in messages:
             self._paho.ack(message.mid, message.qos)
+            self.unacknowledged -= message.qos
 
     def publish(self, topic: str, payload: bytes, retain: bool = False) -> int:
         """Queue a QoS 1 message. Its packet id will appear in `confirmed`, and maybe `refused`."""
@@ -167,13 +138,18 @@ class Wire:
             self._wake()
         return packet_id
 
-    async def subscribe(self, filters: Sequence[str], qos: int) -> list[str]:
-        """Returns the filters that the broker granted. One call at a time."""
+    async def subscribe(self, filters: Sequence[str], qos: int, probe: bool = False) -> list[str]:
+        """Returns the filters that the broker granted. One call at a time.
+
+        A `probe` only asks for retained values, of topics that another subscription covers.
+        """
         denials, granted = self.denials, []
+        identifier = PROBE if probe else REGULAR
         allowed = [each for each in filters if denials.allows(subscribing(each))]
         suspect = any(subscribing(each) in denials.suspects for each in allowed)
         for group in in_groups(allowed, 1 if suspect else MOST_FILTERS):
-            for each, code in zip(group, await self._ask_for(group, qos, suspect), strict=True):
+            codes = await self._ask_for(group, qos, identifier, suspect)
+            for each, code in zip(group, codes, strict=True):
                 if code >= REFUSED:
                     denials.refused(subscribing(each), each, code)
                     continue
@@ -187,14 +163,21 @@ class Wire:
         for group in in_groups(filters):
             await self.client.unsubscribe(group, timeout=math.inf)
 
-    async def _ask_for(self, filters: list[str], qos: int, suspect: bool) -> list[int]:
+    async def _ask_for(
+        self, filters: list[str], qos: int, identifier: int, suspect: bool
+    ) -> list[int]:
         requests = self.requests
+        properties = None
+        if self._has_identifiers:
+            properties = Properties(PacketTypes.SUBSCRIBE)
+            properties.SubscriptionIdentifier = identifier
         # Where the broker may hang up on it or on a publish, we must be able to tell which.
         requests.paused = suspect or bool(self.denials.suspects)
         while requests.paused and requests.awaited:
             await asyncio.sleep(0.01)
         requests.filters = filters
-        codes = await ask_for(self.client, filters, qos, math.inf)  # `check` has the patience
+        # `check` has the patience.
+        codes = await ask_for(self.client, filters, qos, math.inf, properties)
         requests.filters, requests.paused, requests.answered = [], False, True
         requests.release()
         self._wake()
@@ -261,6 +244,7 @@ class Wire:
         if self._paho.socket() is not None:
             # paho closes the socket once it believes that it has sent one.
             self._paho._sock_send = len  # type: ignore[method-assign,assignment]
+            self._paho.on_socket_register_write = None  # aiomqtt would watch a closed socket
             self._paho.disconnect()
             self._paho.loop_write()
 
@@ -323,17 +307,12 @@ class Wire:
 
     def _on_message(self) -> MQTTErrorCode:
         raw = self._paho._in_packet
-        dup, qos, retain, topic, mid, _, payload = decode_publish(
-            raw["command"], raw["packet"], self._paho._protocol
-        )
-        self._receive(
-            Received(topic.decode(errors="replace"), bytes(payload), mid, qos, dup, retain)
-        )
+        self._receive(read_publish(raw["command"], raw["packet"], self.is_mqtt5))
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def _receive(self, message: Received) -> None:
         qos = message.qos
-        if self.intercept and self.intercept(message):
+        if self._intercept and self._intercept(message):
             return
         if self.overrun or self.inbox_bytes >= MAX_INBOX_BYTES / (1 if qos else 2):
             self.overrun |= qos > 0
@@ -341,6 +320,7 @@ class Wire:
         else:
             self.inbox_bytes += _weight(message)
             self.inbox.append(message)
+            self.unacknowledged += qos
 
     def _on_confirmation(self, _: str) -> MQTTErrorCode:
         puback = self._paho._in_packet["packet"]  # the packet id, then perhaps a reason code
@@ -351,6 +331,9 @@ class Wire:
     def _on_connect(self, paho: Any, data: Any, flags: Any, reason: Any, properties: Any) -> None:
         self._accepted, self.session_present = not reason.is_failure, flags.session_present
         self.window = min(_OUT_WINDOW, getattr(properties, "ReceiveMaximum", _OUT_WINDOW))
+        self.requests.window = self.window
+        offers_identifiers = getattr(properties, "SubscriptionIdentifierAvailable", True)
+        self._has_identifiers = self.is_mqtt5 and bool(offers_identifiers)
         self._tell_connected(paho, data, flags, reason, properties)
 
     def _on_disconnect(self, paho: Any, data: Any, flags: Any, reason: Any, _: Any) -> None:
@@ -378,17 +361,54 @@ async def open_wire(
     durable: bool,
     denials: Denials | None = None,
 ) -> AsyncIterator[Wire]:
-    """Unless `durable`, the broker keeps no session."""
+    """Unless `durable`, the broker keeps no session.
+
+    Unless `broker` names a protocol, every connection tries MQTT 5 first: only there does a broker
+    say which publishes it refuses. A session carries over from one protocol to the other.
+    """
+    denials = Denials() if denials is None else denials
+    attempt = functools.partial(_open, client_id, will, wake, durable, denials)
+    async with contextlib.AsyncExitStack() as stack:
+        wire = None
+        if broker.protocol is None:
+            broker = _speaking("5", broker)
+            try:
+                wire = await stack.enter_async_context(attempt(broker, _FIRST_PATIENCE))
+            except BrokerError as error:
+                if _answer_in(error) not in (*_MQTT5_UNKNOWN, _NO_RETAIN, _NO_QOS):
+                    raise
+                if await _lacks_mqtt5(broker):
+                    broker = _speaking("3.1.1", broker)
+        try:
+            wire = wire or await stack.enter_async_context(attempt(broker, _PATIENCE))
+        except BrokerError as error:
+            if will and _answer_in(error) in (_HUNG_UP, _NO_RETAIN, _NO_QOS):
+                raise BrokerError(await _explain_hang_up(broker, will)) from None
+            raise
+        yield wire
+
+
+@contextlib.asynccontextmanager
+async def _open(
+    client_id: str,
+    will: aiomqtt.Will | None,
+    wake: Callable[[], None],
+    durable: bool,
+    denials: Denials,
+    broker: Broker,
+    patience: float,
+) -> AsyncIterator[Wire]:
     session: dict[str, Any] = {"clean_session": not durable}
     if broker.protocol == "5":
-        properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+        properties = Properties(PacketTypes.CONNECT)
         properties.SessionExpiryInterval = _NEVER_EXPIRES if durable else 0
         properties.ReceiveMaximum = _IN_WINDOW
         session = {"clean_start": not durable, "properties": properties}
-    client = make_client(broker, identifier=client_id, will=will, **session)
-    wire = Wire(client, wake, Denials() if denials is None else denials)
+    client = make_client(broker, identifier=client_id, will=will, timeout=patience, **session)
+    wire = Wire(client, wake, denials)
     try:
         async with connected(client, broker):
+            client.timeout = _PATIENCE
             wire._take_over()
             try:
                 yield wire
@@ -399,12 +419,42 @@ async def open_wire(
                 wire._drop("given up")
                 raise
             wire._hand_back()
-    except BrokerError as error:
-        if will and getattr(error.__cause__, "rc", None) in (_HUNG_UP, _NO_RETAIN, _NO_QOS):
-            raise BrokerError(await _explain_hang_up(broker, will)) from None
-        raise
     finally:
         wire._drop("closed")
+
+
+def _speaking(protocol: str, broker: Broker) -> Broker:
+    return msgspec.structs.replace(broker, protocol=protocol)
+
+
+def _answer_in(error: BrokerError) -> int | None:
+    """What the broker said to a CONNECT, or None if it could not be reached."""
+    cause = error.__cause__
+    if isinstance(cause, aiomqtt.MqttCodeError):
+        return cause.rc.value if isinstance(cause.rc, ReasonCode) else cause.rc
+    timed_out = cause is not None and isinstance(cause.__context__, TimeoutError)
+    return _SILENT if timed_out else None
+
+
+async def _knock(
+    broker: Broker, will: aiomqtt.Will | None = None, patience: float = _PATIENCE
+) -> int | None:
+    """Connect under another name, and leave. Returns the answer, which is 0 for a welcome."""
+    client_id = f"unflap-{secrets.token_hex(8)}"
+    try:
+        async with _open(client_id, will, lambda: None, False, Denials(), broker, patience):
+            return 0
+    except BrokerError as error:
+        return _answer_in(error)
+
+
+async def _lacks_mqtt5(broker: Broker) -> bool:
+    """One that is busy or restarting fails in the same ways, so first see it answer in 3.1.1."""
+    began = time.monotonic()
+    if await _knock(_speaking("3.1.1", broker)) in (None, _HUNG_UP, _SILENT):
+        return False
+    patience = 1 + 4 * (time.monotonic() - began)
+    return await _knock(_speaking("5", broker), patience=patience) in _MQTT5_UNKNOWN
 
 
 async def _explain_hang_up(broker: Broker, will: aiomqtt.Will) -> str:
@@ -416,13 +466,6 @@ async def _explain_hang_up(broker: Broker, will: aiomqtt.Will) -> str:
         "does not support retained messages, which unflap needs": will,
     }
     for cause, lesser in trials.items():
-        client = make_client(broker, identifier=f"unflap-{secrets.token_hex(8)}", will=lesser)
-        wire = Wire(client, lambda: None, Denials())
-        try:
-            async with connected(client, broker):
-                pass
-        except BrokerError:
+        if await _knock(broker, lesser) != 0:
             return f"cannot connect to {broker.url}: it {cause}"
-        finally:
-            wire._drop("closed")
     return f"cannot connect to {broker.url}: it hung up; it may refuse our client_id or a session"

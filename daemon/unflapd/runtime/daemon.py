@@ -15,7 +15,8 @@ from unflapd.engine import Engine
 from unflapd.loop import Alarm
 from unflapd.messages import Message
 from unflapd.mqtt.client import BrokerError, Reconnect, keep_connected
-from unflapd.mqtt.wire import MAX_INBOX_BYTES, Received, Wire
+from unflapd.mqtt.packets import Received
+from unflapd.mqtt.wire import MAX_INBOX_BYTES, Wire
 from unflapd.runtime.clock import LONGEST_NAP, SHORTEST_NAP, Listening
 from unflapd.runtime.commands import CommandError, obey_and_store
 from unflapd.runtime.homeassistant import BIRTH_TOPIC
@@ -163,7 +164,8 @@ class Daemon:
         if not self._session.may_publish:
             return wire.inbox_bytes > MAX_INBOX_BYTES / 8
         # With nothing to take, it moves the clock on, which must wait until nothing is missing.
-        return bool(wire.inbox) or (self.ready.is_set() and not wire.overrun)
+        is_missing = wire.overrun or self._session.backlog.has_gap
+        return bool(wire.inbox) or (self.ready.is_set() and not is_missing)
 
     def _take_batch(self, wire: Wire, now: float) -> list[Message]:
         listening, uptime, session = self._listening, self.processor.uptime, self._session
@@ -188,7 +190,7 @@ class Daemon:
                 listening.echoed(each.payload, now)
             elif topic == BIRTH_TOPIC and self.config.home_assistant:
                 session.hear_birth(each)
-            else:
+            elif not each.is_copy:
                 stale = retained and (went_back or topic in session.probed)
                 message = Message(
                     topic, each.payload, wall, clock, retained, waited, each.qos, stale

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 
 from xxhash import xxh3_64_intdigest
 
-from unflapd.mqtt.wire import Received
+from unflapd.mqtt.packets import Received
 from unflapd.runtime.processor import KEPT_RECEIPTS, Processor
 
 _ID_MASK = 0xFFFF

@@ -34,7 +34,7 @@ async def reachable(broker: Broker, preferred_port: int = 0) -> AsyncIterator[Br
     from unflapd.mqtt.embedded import embedded_broker
 
     async with embedded_broker(preferred_port) as url:
-        yield Broker(url=url)
+        yield Broker(url=url, protocol="3.1.1")
 
 
 async def run_until(stopped: asyncio.Event, daemon: Daemon) -> None:

@@ -4,13 +4,11 @@ A connection begins in a fixed order. The daemon first subscribes to its own top
 marker, because publishing would overwrite what it has to learn from them. Then it subscribes to the
 sources and says `online`. It is ready once the broker has really taken that.
 
-Under MQTT 3.1.1, Mosquitto confirms a publish that its ACL denies. So the status and the first
-alert are only believed when they come back. If one does not, the ACL denies either the writing or
-just the reading. The daemon then goes on in MQTT 5, in which the broker says which.
-
-Nor does 3.1.1 say whether a live message was retained. So when a reading has changed sides, the
+MQTT does not say whether a live message was retained. So when a reading has changed sides, the
 daemon *probes* its topic: it subscribes once more, to see what the broker holds. Otherwise the next
 connection could not tell a value that has been replaced from one that came while it was away.
+MQTT 5's "retain as published" is no help. A message that waited in the session would look like the
+value that a subscription repeats, and Mosquitto 2.0.11 cannot turn it on for an old subscription.
 """
 
 import asyncio
@@ -19,17 +17,19 @@ import random
 import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from typing import NoReturn
 
 import aiomqtt
-import msgspec
 import structlog
 
 from unflapd.config import Config, Source, topics
 from unflapd.loop import cancel
 from unflapd.messages import Message
-from unflapd.mqtt.client import BrokerError, Reconnect
-from unflapd.mqtt.requests import Denials, Unheard, publishing, subscribing
-from unflapd.mqtt.wire import Received, Wire, open_wire
+from unflapd.mqtt.client import Reconnect
+from unflapd.mqtt.packets import Received
+from unflapd.mqtt.requests import Denials, publishing, subscribing
+from unflapd.mqtt.wire import Wire, open_wire
+from unflapd.runtime.backlog import Backlog
 from unflapd.runtime.homeassistant import BIRTH_DELAY, BIRTH_TOPIC
 from unflapd.runtime.marker import Marker
 from unflapd.runtime.processor import Processor
@@ -39,9 +39,10 @@ log = structlog.get_logger()
 
 _QUICK_LOOK, _LOOK = 0.005, 1.0  # seconds between looks at what is left to do
 _SILENCE = 10.0  # after which a source that has said nothing is named in the log
+_STALL = 1.0  # seconds in which our echo comes back, unless the broker has stalled
 _RIVALS_ANSWER = 2.0  # seconds that another daemon gets to answer our marker
 _PROBES_AT_ONCE, _PROBE_SPACING, _PROBE_BURST = 64, 10.0, 20
-_OWN_LEAVES = ("/marker", "/status", "/alert", "/state")
+_OWN_LEAVES = ("/marker", "/status", "/state")
 
 
 class Session:
@@ -52,13 +53,10 @@ class Session:
         self.config, self._processor, self._wake, self._durable = config, processor, wake, durable
         self.echo_topic, self._marker_topic = f"{config.prefix}/echo", f"{config.prefix}/marker"
         self._status_topic = processor.topics.status
-        self._alerts, self._states = f"{config.prefix}/+/alert", f"{config.prefix}/+/state"
+        self._states = f"{config.prefix}/+/state"
         self.marker = Marker(processor)
         self._denials = Denials(processor.refresh)
-        self._broker = config.broker
-        self._trying_mqtt5 = False
-        self._doubting = durable and config.broker.protocol != "5"
-        self._alerts_come_back = False
+        self.backlog = Backlog()
         self._filters: set[str] = set()  # all that the broker may hold
         self._granted: set[str] = set()  # on this connection
         self._to_repeat: set[str] = set()  # filters whose retained values a reload needs
@@ -109,10 +107,11 @@ class Session:
     async def connect(self) -> AsyncIterator[Wire]:
         """A connection that is being set up in the background. Call `tend` on it often."""
         will = aiomqtt.Will(self._status_topic, OFFLINE, qos=1, retain=True)
-        client_id = self._broker.client_id or self._store_id
+        broker = self.config.broker
+        client_id = broker.client_id or self._store_id
         try:
             async with open_wire(
-                self._broker, client_id, will, self._wake, self._durable, self._denials
+                broker, client_id, will, self._wake, self._durable, self._denials
             ) as self._wire:
                 self._begin()
                 self._upkeep = asyncio.create_task(self._keep_up())
@@ -122,15 +121,6 @@ class Session:
                 finally:
                     await cancel(self._upkeep)
                     await asyncio.gather(self._upkeep, return_exceptions=True)
-        except Unheard as error:
-            self._doubting, self._trying_mqtt5 = False, True
-            self._broker = msgspec.structs.replace(self._broker, protocol="5")
-            raise Reconnect(f"{error}; check the broker's ACL. Asking again in MQTT 5") from None
-        except BrokerError:
-            if not self._trying_mqtt5:
-                raise
-            self._broker, self._trying_mqtt5 = self.config.broker, False
-            raise Reconnect("no MQTT 5 here, so we cannot tell if our messages arrive") from None
         finally:
             self.may_publish = self.subscribed = self._online = self._ready = False
 
@@ -177,8 +167,6 @@ class Session:
     def _wanted(self) -> dict[str, int]:
         """The QoS of each filter. At QoS 0, our own topics need not queue behind the frames."""
         wanted = {self._marker_topic: 0, self._status_topic: 0} if self._durable else {}
-        if self._doubting and not self._alerts_come_back:
-            wanted[self._alerts] = 0
         births = [BIRTH_TOPIC] if self.config.home_assistant else []
         return wanted | dict.fromkeys([self.echo_topic, *self._subscriptions, *births], 1)
 
@@ -196,31 +184,33 @@ class Session:
     def _begin(self) -> None:
         if self._durable and not (self._new or self._wire.session_present):
             log.warning("the broker has lost our session, and with it any messages that waited")
-        self._new = self._trying_mqtt5 = False
+        self._new = False
         self._granted = set()
         self.probed = set()
         self._found_online = False  # the retained status, before we set it
         self.marker.connected()
-        self._wire.intercept = self._intercept
+        self.backlog.connected(self._wire.session_present)
+        self._wire.intercept(self._intercept)
 
     async def _keep_up(self) -> None:
         wire = self._wire
         await self._subscribe(qos=0)
-        if self._doubting:
-            # A refused subscription leaves no way to check.
-            wire.requests.doubted = [*self._granted & {self._status_topic, self._alerts}]
         # By the next answer, the retained marker has come.
         self._granted.update(await wire.subscribe([self.echo_topic], 1))
         if self._durable and self.marker.store_is_behind:
             await self._read_states()
         self.may_publish = True
         await self._subscribe(qos=1)
+        if self.backlog.is_watched:
+            await self._mark_end_of_backlog()
         self.subscribed = self.marker.due = True
         self._wake()
         uptime = self._processor.uptime
         silence_ends = uptime.clock + _SILENCE
         while True:
             self._changed.clear()
+            if self.backlog.has_gap:
+                await self._fetch_withheld()
             # In this order, a filter that replaces another leaves no gap.
             await self._subscribe(qos=1)
             await self._probe()
@@ -230,12 +220,32 @@ class Session:
             if not (self._ready or self._denied):
                 self._ready = True
                 regions = len(self._processor.engine.regions)
-                log.info("ready", broker=self._broker.url, regions=regions)
+                protocol = "5" if wire.is_mqtt5 else "3.1.1"
+                log.info("ready", broker=self.config.broker.url, protocol=protocol, regions=regions)
             if self._silent and uptime.clock > silence_ends:
                 words = "nothing has come on these topics yet; some brokers hide what an ACL denies"
                 log.warning(words, topics=sorted(self._silent))
                 self._silent = set()
             await self._until_changed()
+
+    async def _mark_end_of_backlog(self) -> None:
+        self._processor.outbox.send_now(self._wire, Publication(self.echo_topic, self.backlog.end))
+        deadline = time.monotonic() + _STALL
+        while self.backlog.may_be_stalled and time.monotonic() < deadline:
+            await asyncio.sleep(_QUICK_LOOK)
+        if self.backlog.may_be_stalled:
+            await self._fetch_withheld()
+
+    async def _fetch_withheld(self) -> NoReturn:
+        """Acknowledgements set QoS 0 messages free, which would be lost. So first read those."""
+        wire = self._wire
+        while wire.unacknowledged:
+            await asyncio.sleep(_QUICK_LOOK)
+        await wire.subscribe([self.echo_topic], 1)  # its answer comes behind them
+        while wire.inbox:
+            await asyncio.sleep(_QUICK_LOOK)
+        self.backlog.retry()
+        raise Reconnect("the broker has skipped messages that waited for us")
 
     async def _until_changed(self) -> None:
         """With nothing to retry or watch, an idle daemon need not wake up."""
@@ -270,7 +280,9 @@ class Session:
             self._note_filters(probes)
         self.probed.update(probes)
         self._to_probe = []
-        await self._wire.subscribe(probes, 1)
+        await self._wire.subscribe([topic for topic in probes if topic in self._sources], 1)
+        overlapping = [topic for topic in probes if topic not in self._sources]
+        await self._wire.subscribe(overlapping, 1, probe=True)
 
     async def _unsubscribe(self) -> None:
         if gone := self._filters.difference(self._wanted):
@@ -317,6 +329,9 @@ class Session:
 
     def _intercept(self, message: Received) -> bool:
         """Deal with our own topics as they arrive, however many frames wait."""
+        if self.backlog.is_watched and not self.backlog.admits(message):
+            self._changed.set()
+            return True
         topic = message.topic
         if not (topic.endswith(_OWN_LEAVES) and topic.startswith(self.config.prefix)):
             return False
@@ -327,10 +342,6 @@ class Session:
                 self._found_online = message.payload == ONLINE
             else:
                 self._hear_status(message.payload)
-        elif topics.overlap(self._alerts, topic):
-            self._wire.requests.heard(topic)
-            self._alerts_come_back = True
-            self._changed.set()
         elif topics.overlap(self._states, topic):
             if message.retain and self.marker.store_is_behind:
                 self._processor.adopt(topic.split("/")[-2], message.payload)
@@ -339,9 +350,7 @@ class Session:
         return not message.qos  # any other must still be acknowledged
 
     def _hear_status(self, payload: bytes) -> None:
-        if payload == ONLINE:
-            self._wire.requests.heard(self._status_topic)
-        elif self._online:
+        if payload != ONLINE and self._online:
             # Another daemon has stopped, or the will of our last connection came late.
             self._online = False
             self.marker.rival_left()

@@ -15,7 +15,7 @@ from tests.ports import free_port
 from tests.unflapd.runtime.test_daemon import SCORES
 
 SECRET = "correct horse"
-PROTOCOLS = ["3.1.1", pytest.param("5", marks=pytest.mark.slow)]
+PROTOCOLS = ["5", pytest.param("3.1.1", marks=pytest.mark.slow)]
 
 
 @pytest.fixture

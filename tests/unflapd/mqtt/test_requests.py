@@ -1,7 +1,7 @@
 import pytest
 
 from unflapd.mqtt.client import BrokerError
-from unflapd.mqtt.requests import Denials, Requests, Unheard, publishing
+from unflapd.mqtt.requests import Denials, Requests, publishing
 
 
 def connection(denials=None):
@@ -11,9 +11,9 @@ def connection(denials=None):
     ), sent
 
 
-def seconds_until_overdue(requests, each_step=lambda: None, error=BrokerError):
+def seconds_until_overdue(requests, each_step=lambda: None):
     now = 0.0
-    with pytest.raises(error):
+    with pytest.raises(BrokerError):
         while now < 100:
             requests.check(now)
             each_step()
@@ -50,15 +50,14 @@ def test_progress_and_our_own_stalls_are_no_reason_to_reconnect():
     assert requests.confirmed == set(range(1, 49))
 
 
-def test_a_doubted_confirmation_counts_only_once_the_message_has_come_back():
-    requests, _ = connection()
-    requests.doubted = ["unflap/+/alert"]
-    requests.publish(1, "unflap/a/alert", b"", False)
+def test_no_more_publishes_are_on_their_way_than_the_broker_allows():
+    requests, sent = connection()
+    requests.window = 2
+    for packet_id in range(1, 5):
+        requests.publish(packet_id, "a", b"", False)
+    assert sent == [(1, "a"), (2, "a")]
     requests.confirm(1, 0)
-    assert seconds_until_overdue(requests, error=Unheard) == pytest.approx(5, abs=0.5)
-    assert not requests.confirmed
-    requests.heard("unflap/a/alert")
-    assert requests.confirmed == {1}
+    assert sent[2:] == [(3, "a")]
 
 
 def offer(topics, denials, hangs_up_on):

@@ -1,21 +1,24 @@
 """Each reach into aiomqtt and paho has a test here, which a new version of either must pass."""
 
 import asyncio
+import signal
 import socket
 
 import aiomqtt
 import pytest
 from structlog.testing import capture_logs
 
+from tests.brokers import BrokerProcess
 from tests.live import until
 from unflapd.config import Broker
 from unflapd.mqtt.client import Backoff, BrokerError, connect, keep_connected, subscribe
-from unflapd.mqtt.wire import Pacing, open_wire
+from unflapd.mqtt.pacing import Pacing
+from unflapd.mqtt.wire import open_wire
 
-PROTOCOLS = pytest.mark.parametrize("protocol", ["3.1.1", "5"])
+PROTOCOLS = pytest.mark.parametrize("protocol", ["3.1.1", None])
 
 
-def wire_to(broker, protocol="3.1.1", will=None):
+def wire_to(broker, protocol=None, will=None):
     return open_wire(Broker(url=broker.url, protocol=protocol), "wire", will, lambda: None, True)
 
 
@@ -40,10 +43,20 @@ async def test_what_was_not_acknowledged_comes_again_marked_as_such(
         assert (again.payload, again.mid, again.dup) == (b"second", second.mid, True)
 
 
+async def test_messages_that_came_early_are_intercepted_too(mosquitto):
+    async with wire_to(mosquitto()) as wire:
+        await wire.subscribe(["+"], 1)
+        for topic in ("ours", "theirs"):
+            wire.publish(topic, b"")
+        await until(lambda: len(wire.inbox) == 2)
+        wire.intercept(lambda message: message.topic == "ours")
+        assert ([message.topic for message in wire.take()], wire.unacknowledged) == (["theirs"], 1)
+
+
 async def test_a_publish_is_confirmed_or_refused(mosquitto, peers, tmp_path):
     (tmp_path / "acl").write_text("topic readwrite unflap/open\n")
     broker = mosquitto(f"acl_file {tmp_path / 'acl'}")
-    async with wire_to(broker, "5") as wire:
+    async with wire_to(broker) as wire:
         taken = wire.publish("unflap/open", b"kept", retain=True)
         refused = wire.publish("unflap/shut", b"")
         await until(lambda: wire.confirmed == {taken, refused})
@@ -51,9 +64,26 @@ async def test_a_publish_is_confirmed_or_refused(mosquitto, peers, tmp_path):
     assert await (await peers(broker.port)).expect("unflap/open") == ["kept"]
 
 
+@pytest.mark.slow
+async def test_a_broker_that_meets_mqtt_5_with_silence_is_spoken_to_in_3_1_1(tmp_path):
+    with BrokerProcess(None, tmp_path) as amqtt:
+        async with wire_to(amqtt) as wire:
+            assert not wire.is_mqtt5
+            assert await wire.subscribe(["a"], 1) == ["a"]
+
+
+@pytest.mark.slow
+async def test_a_broker_that_is_slow_to_answer_is_still_spoken_to_in_mqtt_5(mosquitto):
+    broker = mosquitto()
+    broker.process.send_signal(signal.SIGSTOP)
+    asyncio.get_running_loop().call_later(4, broker.process.send_signal, signal.SIGCONT)
+    async with wire_to(broker) as wire:
+        assert wire.is_mqtt5
+
+
 async def test_a_batch_leaves_in_one_system_call(mosquitto, monkeypatch):
     calls, send = [], socket.socket.send
-    async with wire_to(mosquitto()) as wire:
+    async with wire_to(mosquitto(), "3.1.1") as wire:
         monkeypatch.setattr(socket.socket, "send", lambda *it: calls.append(1) or send(*it))
         for _ in range(50):
             wire.publish("a", b"x")

@@ -17,7 +17,7 @@ LONG = bool(os.environ.get("UNFLAP_LONG"))
 FRAMES, INTERRUPTIONS = (100_000, 50) if LONG else (3_000, 3)
 REGIONS = 100
 OUTPUT = ["unflap/+/decision", "unflap/+/alert"]
-CONFIG = '[broker]\nprotocol = "{}"\n[[source]]\nmodel = "score"\ndecisions = true\n'
+CONFIG = '[[source]]\nmodel = "score"\ndecisions = true\n'
 # These follow arrival times, which differ between runs.
 VARYING = ("id", "episode", "time", "decided", "lasted", "reason")
 
@@ -76,11 +76,11 @@ async def interrupt_at_random(peer, stream, interrupt):
         await interrupt(last)
 
 
-@pytest.mark.parametrize("protocol", ["3.1.1", pytest.param("5", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("protocol", ["5", pytest.param("3.1.1", marks=pytest.mark.slow)])
 async def test_kills_are_invisible(each_mosquitto, daemons, peers, protocol):
     broker, stream = each_mosquitto(ROOMY), script()
     peer = await peers(broker.port, OUTPUT)
-    daemon = await daemons(broker.url, CONFIG.format(protocol)).start()
+    daemon = await daemons(broker.url, f'[broker]\nprotocol = "{protocol}"\n{CONFIG}').start()
 
     async def kill(_):
         daemon.stop(signal.SIGKILL)
@@ -95,7 +95,7 @@ async def test_cut_connections_are_invisible(each_mosquitto, daemons, peers):
     broker, stream, chance = each_mosquitto(ROOMY), script(), random.Random(5)
     peer = await peers(broker.port, OUTPUT)
     async with cable(broker.port) as (port, cut, deaf):
-        await daemons(f"mqtt://127.0.0.1:{port}", CONFIG.format("3.1.1")).start()
+        await daemons(f"mqtt://127.0.0.1:{port}", CONFIG).start()
 
         async def lose_and_cut(_):
             deaf.add(chance.choice(["up", "up", "down"]))
@@ -113,7 +113,7 @@ async def test_committed_frames_whose_acknowledgements_were_lost_count_once(
     broker = each_mosquitto()
     peer = await peers(broker.port)
     async with cable(broker.port) as (port, cut, deaf):
-        daemon = await daemons(f"mqtt://127.0.0.1:{port}", CONFIG.format("3.1.1")).start()
+        daemon = await daemons(f"mqtt://127.0.0.1:{port}", CONFIG).start()
         deaf.add("up")
         peer.send("a", 1, 1, 1)
         await daemon.expect_log('"alert"')
@@ -131,7 +131,7 @@ async def test_clean_broker_restarts_are_invisible(each_mosquitto, daemons, peer
     broker, stream = each_mosquitto(ROOMY), script()
     peer = await peers(broker.port, OUTPUT)
     async with cable(broker.port) as (port, cut, deaf):
-        await daemons(f"mqtt://127.0.0.1:{port}", CONFIG.format("3.1.1")).start()
+        await daemons(f"mqtt://127.0.0.1:{port}", CONFIG).start()
 
         async def restart(last_frame):
             deaf.add("up")  # so that frames are in flight, some of them committed

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from unflapd.mqtt.wire import Received
+from unflapd.mqtt.packets import Received
 from unflapd.runtime.processor import Changes
 from unflapd.runtime.receipts import Receipts
 

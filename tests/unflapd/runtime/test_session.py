@@ -7,14 +7,9 @@ import signal
 from pathlib import Path
 
 import pytest
-from structlog.testing import capture_logs
 
 from tests.live import HTTP, until
 from tests.unflapd.runtime.test_daemon import ALERTS, SCORES, STATE, barrier, retained, states
-from unflapd.config import Broker, Config
-from unflapd.engine import Engine
-from unflapd.mqtt.requests import Requests
-from unflapd.runtime.running import open_daemon
 
 SWITCH = '[[source]]\ntopic = "switch"\nregion = "a"\nmodel = "score"\non_after = "0s"\n'
 
@@ -31,16 +26,15 @@ def acl(tmp_path):
     return write
 
 
-def as_daemon(protocol):
-    return f'{HTTP}[broker]\nusername = "daemon"\nprotocol = "{protocol}"\n{SCORES}'
+LOGIN = '[broker]\nusername = "daemon"\n'
+AS_DAEMON = HTTP + LOGIN + SCORES
 
 
-@pytest.mark.parametrize("protocol", ["5", pytest.param("3.1.1", marks=pytest.mark.slow)])
-async def test_refused_alerts_are_kept_until_the_acl_is_mended(
-    mosquitto, daemons, peers, acl, protocol
-):
+async def test_refused_alerts_are_kept_until_the_acl_is_mended(mosquitto, daemons, peers, acl):
     broker = mosquitto(acl("deny unflap/a/alert", "readwrite unflap/#"))
-    peer, daemon = await peers(broker.port), await daemons(broker.url, as_daemon(protocol)).start()
+    peer, daemon = await peers(broker.port), await daemons(broker.url, AS_DAEMON).start()
+    peer.send("first", 1, 1)
+    await peer.expect("unflap/first/alert")
     peer.send("a", 1, 1, 1, 0, 0, 0)
     await daemon.expect_log('"topic": "unflap/a/alert", "reason_code"')
     peer.send("b", 1, 1)
@@ -61,7 +55,7 @@ async def test_a_daemon_that_may_not_publish_is_not_ready_and_loses_no_alert(
     mosquitto, daemons, peers, acl
 ):
     broker = mosquitto(acl("read #"))
-    peer, daemon = await peers(broker.port), daemons(broker.url, as_daemon("3.1.1")).launch()
+    peer, daemon = await peers(broker.port), daemons(broker.url, AS_DAEMON).launch()
     await until(lambda: peer.send("a", 1) or daemon.logged('"alert"'))
     await daemon.expect_log('"topic": "unflap/status", "reason_code"')
     assert not daemon.logged('"ready"') and daemon.health()[0] == 503
@@ -78,24 +72,44 @@ async def test_a_daemon_that_may_not_hear_itself_works_and_names_a_silent_source
 ):
     broker = mosquitto(acl("write unflap/#", "read unflap/+/frame"))
     peer = await peers(broker.port)
-    daemon = await daemons(broker.url, as_daemon("3.1.1") + SWITCH.replace('"a"', '"b"')).start()
-    assert daemon.logged("did not come back")
+    daemon = await daemons(broker.url, AS_DAEMON + SWITCH.replace('"a"', '"b"')).start()
     peer.send("a", 1, 1)
     await peer.expect(ALERTS)
     await daemon.expect_log('"topics": ["switch"]')
 
 
-@pytest.mark.slow
-async def test_without_mqtt_5_a_daemon_that_cannot_hear_itself_goes_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(Requests, "heard", lambda *_: None)
-    config = Config(state_dir=tmp_path, broker=Broker(url="embedded"))  # which has only 3.1.1
-    with capture_logs() as logs:
-        async with open_daemon(config, Engine(config)) as daemon:
-            running = asyncio.create_task(daemon.run())
-            await until(lambda: any(line["event"] == "ready" for line in logs))
-            daemon.stop()
-            await running
-    assert any("no MQTT 5 here" in line.get("reason", "") for line in logs)
+async def test_a_session_carries_over_between_the_protocols(each_mosquitto, daemons, peers):
+    broker = each_mosquitto()
+    peer = await peers(broker.port)
+    daemon = await daemons(broker.url, f'[broker]\nprotocol = "3.1.1"\n{SCORES}').start()
+    daemon.stop()
+    peer.send("a", 1, 1, 1)
+    daemon.config.write_text(SCORES)
+    await daemon.start()
+    assert '"protocol": "5"' in daemon.logged('"ready"')[-1]
+    await peer.expect(ALERTS)
+    daemon.stop()
+    peer.close()
+    broker.stop()  # a session without an expiry would not be saved
+    broker.start()
+    peer = await peers(broker.port)
+    await until(peer.publish("unflap/a/frame", {"score": 0, "end": True}).is_published)
+    await daemon.start()
+    await until(lambda: states(peer)[-1:] == ["idle"])
+    assert not daemon.logged('"warning"')
+
+
+async def test_a_probe_doubles_no_reading(mosquitto, daemons, peers):
+    """Under MQTT 5, Mosquitto sends a copy for each subscription that matches."""
+    broker = mosquitto()
+    source = '[[source]]\ntopic = "switch/{region}"\nmodel = "score"\non_after = "0s"\n'
+    peer = await peers(broker.port)
+    await daemons(broker.url, source + 'off_after = "0s"').start()
+    for number in range(300):
+        published = peer.publish("switch/a", "OFF" if number % 2 else "ON")
+        if number % 10 == 9:
+            await until(published.is_published)
+    assert [alert["frame"] for alert in await peer.expect(ALERTS, 300)] == [*range(300)]
 
 
 @pytest.mark.slow
@@ -197,8 +211,7 @@ async def test_a_retained_value_that_changed_while_the_daemon_was_away_counts(
 async def test_the_documented_acl_is_enough(mosquitto, daemons, peers, acl):
     page = (Path(__file__).parents[3] / "docs/production.md").read_text()
     broker = mosquitto(acl(*re.findall(r"^topic (.+)", page, re.MULTILINE)))
-    login = as_daemon("5").removeprefix(HTTP)
-    config = f'home_assistant = true\n{login}topic = "zigbee2mqtt/{{region}}"\n'
+    config = f'home_assistant = true\n{LOGIN}{SCORES}topic = "zigbee2mqtt/{{region}}"\n'
     peer = await peers(broker.port, ["#"])
     daemon = await daemons(broker.url, config).start()
     peer.publish("zigbee2mqtt/a", "ON")

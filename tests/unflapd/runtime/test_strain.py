@@ -52,7 +52,7 @@ async def test_a_slow_disk_loses_nothing_on_a_stock_broker(
 ):
     broker, stream = each_mosquitto(), script(2500)
     peer, sender = await peers(broker.port, OUTPUT), await peers(broker.port, ["none"])
-    await daemons(broker.url, CONFIG.format("3.1.1"), slow_disk).start()
+    await daemons(broker.url, CONFIG, slow_disk).start()
     began = time.monotonic()
     for number, frame in enumerate(stream):
         await asyncio.sleep(began + number / 1000 - time.monotonic())
@@ -80,7 +80,7 @@ async def test_alerts_wait_for_the_disk_and_acknowledgements_do_not(
 async def test_a_full_disk_stops_acknowledgements_and_recovers(mosquitto, daemons, peers):
     broker, stream = mosquitto(ROOMY), script(3000)
     peer = await peers(broker.port, OUTPUT)
-    daemon = await daemons(broker.url, CONFIG.format("3.1.1")).start()
+    daemon = await daemons(broker.url, CONFIG).start()
 
     async def fill_disk(frames, count):
         resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
