@@ -57,7 +57,7 @@ class Daemon:
 
     def status(self) -> Status:
         error, outbox = str(self.ledger.error or ""), self.processor.outbox
-        faults = (*self._session.faults, *outbox.faults)
+        faults = (*self._session.faults, *outbox.faults, *self.processor.faults)
         return Status(self.ready.is_set(), error, len(outbox), faults)
 
     def submit(self, topic: str, payload: bytes) -> None:
