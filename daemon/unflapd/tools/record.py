@@ -8,7 +8,8 @@ from typing import BinaryIO
 
 import aiomqtt
 
-from unflapd.config import Config
+from unflapd.config import Config, Hass
+from unflapd.hass.link import check_link
 from unflapd.loop import cancel, stop_signal
 from unflapd.messages import Message, Time
 from unflapd.mqtt.client import BrokerError, connect, keep_connected, subscribe
@@ -36,6 +37,7 @@ class Recorder:
         self._uptime = Uptime()
         self._stopped = asyncio.Event()
         self._failure: OSError | None = None
+        self._begun = asyncio.Event()
 
     @property
     def clock(self) -> float:
@@ -46,17 +48,30 @@ class Recorder:
         self._stopped.set()
 
     async def run(self) -> None:
+        check_link(self._config)
         self._stopped = stop_signal()
-        listening = asyncio.create_task(keep_connected(self._listen, self._complain))
-        listening.add_done_callback(lambda _: self.stop())
+        tasks = [asyncio.create_task(keep_connected(self._listen, self._complain))]
+        if self._config.hass and self._config.entities:
+            tasks.append(asyncio.create_task(self._listen_to_entities(self._config.hass)))
+        for task in tasks:
+            task.add_done_callback(lambda _: self.stop())
         await self._stopped.wait()
-        await cancel(listening)
+        for task in tasks:
+            await cancel(task)
         if self._file:
             self._file.close()
         if self._failure:
             raise self._failure
-        if not listening.cancelled():
-            listening.result()
+        for task in tasks:
+            if not task.cancelled():
+                task.result()
+
+    async def _listen_to_entities(self, settings: Hass) -> None:
+        from unflapd.hass.listening import listen
+
+        await self._begun.wait()
+        self._say(f"Recording {', '.join(self._config.entities)} from Home Assistant.")
+        await listen(self._config, settings, lambda said: self._add(*said), self._say)
 
     def _complain(self, error: BrokerError) -> None:
         if not self._file:  # a wrong address or login is better known at once
@@ -94,6 +109,7 @@ class Recorder:
     def _begin(self) -> None:
         self._file = self._path.open("xb")
         self._write(opening_line(time.time()))
+        self._begun.set()
         if self._seconds is not None:
             asyncio.get_running_loop().call_later(self._seconds, self.stop)
 
@@ -103,12 +119,12 @@ class Recorder:
             self._write(capture_line(Time(time.time(), self.clock)))
 
     def _arrived(self, message: aiomqtt.Message) -> None:
+        self._add(message.topic.value, message.payload, bool(message.retain), message.qos)
+
+    def _add(self, topic: str, payload: bytes, retained: bool = False, qos: int = 1) -> None:
         if self._stopped.is_set():
             return
-        topic, retained = message.topic.value, bool(message.retain)
-        arrival = Message(
-            topic, message.payload, time.time(), self.clock, retained, qos=message.qos
-        )
+        arrival = Message(topic, payload, time.time(), self.clock, retained, qos=qos)
         self._write(capture_line(arrival))
         self.messages += 1
         if self.messages == self._count:
