@@ -14,9 +14,7 @@ x-confined: &confined
 services:
   unflap:
     <<: *confined
-    build:
-      context: ..
-      dockerfile: container/Dockerfile
+    build: ..
     depends_on: [mosquitto]
     volumes:
       # The folder and not the file, or a reload would miss what an editor has saved.

@@ -1,0 +1,9 @@
+"""unflap as an app of Home Assistant. `config.yaml`, at the top of the project, describes it.
+
+running      keeps the daemon going, through whatever happens in the house
+settings     what the Supervisor and the owner say, and the daemon's config that comes of it
+supervisor   asks for the broker, and tells the owner what needs attention
+devices      `inspect`, unattended
+backups      a consistent copy of the state
+notice       the page while the daemon is not running
+"""

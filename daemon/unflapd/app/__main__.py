@@ -1,0 +1,34 @@
+"""`python -m unflapd.app`: the app itself, or with `backup` or `inspect` one of its tasks."""
+
+import sys
+
+from unflap import InputError
+from unflapd.cli import _import_structlog_alone
+
+
+def main(arguments: list[str]) -> None:
+    _import_structlog_alone()
+    from unflapd.app import backups, devices, running
+    from unflapd.app.settings import Settings
+    from unflapd.loop import run_loop
+    from unflapd.runtime.logs import configure_logs
+
+    configure_logs()
+    settings = Settings.from_environment()
+    match arguments:
+        case []:
+            with backups.working_state(settings):
+                run_loop(running.run(settings))
+        case ["backup"]:
+            backups.save_while_running(settings)
+        case ["inspect"]:
+            devices.answer_request(settings)
+        case _:
+            raise InputError("the app takes no arguments but `backup` or `inspect`")
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except (InputError, OSError) as error:
+        sys.exit(str(error))

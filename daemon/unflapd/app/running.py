@@ -1,0 +1,191 @@
+"""Keeps the daemon going. The owner has no terminal, so nothing here waits for a command.
+
+Whatever keeps the daemon from starting is shown in place of the page, and tried again.
+"""
+
+import asyncio
+import contextlib
+import functools
+import gc
+import signal
+from collections.abc import Coroutine
+from typing import Any
+
+import structlog
+
+from unflap import InputError
+from unflapd.app.devices import add_devices
+from unflapd.app.notice import Notice
+from unflapd.app.settings import NO_BROKER, Login, Settings
+from unflapd.app.supervisor import Note, Supervisor
+from unflapd.loop import cancel, stop_signal
+from unflapd.reloading import Reloader
+from unflapd.service import check, serve_until
+
+log = structlog.get_logger()
+
+_WAITING = "Waiting for Home Assistant to finish starting."
+_INSPECTING = "Looking for your sensors. This takes about a minute."
+_FAILED = "unflap cannot start, and sends no alerts. It keeps trying."
+_BAD_CONFIG = "unflap.toml cannot be used, so unflap runs on the last config that could."
+_NO_BROKER = (
+    "unflap's regions will appear in Home Assistant once there is an MQTT broker. Install and "
+    "start the Mosquitto broker app, and add the MQTT integration that is then discovered. "
+    "If you have a broker elsewhere, name it under Configuration in unflap's app."
+)
+_ADDED = "unflap has found new sensors, for these regions:"
+
+
+async def run(settings: Settings) -> None:
+    """Until SIGTERM or SIGINT."""
+    await _App(settings).run()
+
+
+class _App:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._options = settings.read_options()
+        self._supervisor = Supervisor(settings)
+        self._notice = Notice(settings.listen)
+        self._stopped = stop_signal()
+        self._inspected: Login | None = None  # the broker that has been listened to
+        self._remarks: list[str] = []  # inspect's, as last logged
+
+    async def run(self) -> None:
+        while not self._stopped.is_set():
+            try:
+                if self._settings.config_file.exists():
+                    await self._serve()
+                else:
+                    await _race(self._write_first_config(), self._stopped.wait())
+            except (InputError, OSError) as error:
+                await _race(self._report(Note(_FAILED, str(error))), self._stopped.wait())
+        await self._notice.close()
+
+    async def _broker(self) -> Login:
+        return self._options.login or await self._supervisor.broker()
+
+    async def _report(self, failure: Note) -> None:
+        await self._notice.show(failure)
+        await self._supervisor.notify("trouble", failure)
+        await asyncio.sleep(self._settings.poll_seconds)
+
+    async def _write_first_config(self) -> None:
+        await self._supervisor.settle_in()
+        while not await self._supervisor.hass_is_running():
+            await self._notice.show(Note(_WAITING))
+            await asyncio.sleep(self._settings.poll_seconds)
+        await self._notice.show(Note(_INSPECTING))
+        regions = await self._inspect(await self._broker())
+        log.info("wrote the first config", regions=regions)
+
+    async def _inspect(self, login: Login) -> list[str]:
+        """It listens to a broker once. Later it takes only what is retained, or hour by hour it
+        would collect every neighbour's sensor that a radio receiver passes on."""
+        seconds = 0.0 if login == self._inspected else self._settings.listen_seconds
+        findings = await add_devices(self._settings, login, seconds)
+        self._inspected = login
+        if findings.remarks != self._remarks:
+            self._remarks = findings.remarks
+            for line in findings.remarks:
+                log.info("inspect", says=line)
+        return findings.regions
+
+    async def _serve(self) -> None:
+        """Run the daemon until the app is stopped, or the broker changes."""
+        login = await self._broker()
+        reloader = _open_config(self._settings, login)
+        await self._notice.close()
+        chores = asyncio.create_task(self._do_chores(login, reloader))
+        ended = asyncio.Event()
+        chores.add_done_callback(lambda _: ended.set())
+        try:
+            await serve_until(ended, reloader)
+        finally:
+            await cancel(chores)
+            gc.unfreeze()  # or this daemon would never be collected
+        chores.result()
+
+    async def _do_chores(self, login: Login, reloader: Reloader) -> None:
+        await _race(self._stopped.wait(), self._tend(login, reloader), self._keep_adding(login))
+
+    async def _tend(self, login: Login, reloader: Reloader) -> None:
+        """Returns when the broker has changed."""
+        while True:
+            _keep_good_config(self._settings, reloader)
+            await self._supervisor.settle_in()
+            await asyncio.sleep(self._settings.poll_seconds)
+            if await self._broker() != login:
+                log.info("starting again, since the broker or its login has changed")
+                return
+            await self._supervisor.notify("trouble", _trouble(login, reloader))
+
+    async def _keep_adding(self, login: Login) -> None:
+        if not self._options.add_new_devices:
+            await asyncio.Future()
+        if login != self._inspected:
+            await self._add_new_devices(login)
+        while True:
+            await asyncio.sleep(self._settings.inspect_seconds)
+            await self._add_new_devices(login)
+
+    async def _add_new_devices(self, login: Login) -> None:
+        while not await self._supervisor.hass_is_running():
+            await asyncio.sleep(self._settings.poll_seconds)
+        try:
+            regions = await self._inspect(login)
+        except (InputError, OSError) as error:
+            log.warning("cannot look for new devices", reason=str(error))
+            return
+        if regions:
+            log.info("added new devices", regions=regions)
+            signal.raise_signal(signal.SIGHUP)
+            await self._supervisor.notify("devices", Note(_ADDED, "\n".join(regions)))
+
+
+def _open_config(settings: Settings, login: Login) -> Reloader:
+    """A bad file is treated as at a reload: the last good one runs, and the page says why."""
+    load = functools.partial(settings.load, settings.config_file, login)
+    try:
+        check(load())
+    except InputError as error:
+        if not settings.good_config_file.exists():
+            raise
+        load_good = functools.partial(settings.load, settings.good_config_file, login)
+        reloader = Reloader(load_good, check, settings.config_file)
+        reloader.load = load
+        reloader.failure = str(error)
+        log.error("the last good config runs", reason=reloader.failure)
+        return reloader
+    return Reloader(load, check, settings.config_file)
+
+
+def _keep_good_config(settings: Settings, reloader: Reloader) -> None:
+    """Copy the file, if it says what the daemon runs."""
+    copy = settings.good_config_file
+    with contextlib.suppress(InputError, OSError):
+        content = settings.config_file.read_bytes()
+        if copy.exists() and copy.read_bytes() == content:
+            return
+        if reloader.load() == reloader.current:
+            copy.write_bytes(content)
+
+
+def _trouble(login: Login, reloader: Reloader) -> Note | None:
+    if reloader.failure:
+        return Note(_BAD_CONFIG, reloader.failure)
+    if login == NO_BROKER:
+        return Note(_NO_BROKER)
+    return None
+
+
+async def _race(*work: Coroutine[Any, Any, object]) -> None:
+    """Run all until one ends, and raise what that one raised."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in work]
+    try:
+        finished, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            await cancel(task)
+    for task in finished:
+        task.result()
