@@ -14,6 +14,7 @@ from benchmarks import (
     compiling,
     connection,
     decoding,
+    episodes,
     history,
     notify,
     page,
@@ -93,6 +94,7 @@ def library():
     for name, rival, rows in (
         ("`unflap.viterbi`", "hmmlearn or librosa", offline),
         ("`stabilize` and `Stabilizer`", "The alternative", decoding.front_door()),
+        ("`episodes`", "pandas", episodes.measure()),
         ("`bayes`", "CategoricalNB", scoring.measure()),
     ):
         header = f"{name}, ns per frame", "unflap", rival, "Faster by"
