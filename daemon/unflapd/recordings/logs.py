@@ -220,8 +220,10 @@ def _a_step_apart(recording: RecordingFile, entries: Iterable[_Entry]) -> Iterat
 
 
 def _time_of(entry: _Entry, recording: RecordingFile, previous: float) -> float:
+    if not entry.stamp:
+        return previous
     try:
-        return _seconds(entry.stamp, recording, previous) if entry.stamp else previous
+        return times.second_time_round(_seconds(entry.stamp, recording, previous), previous)
     except InputError as error:
         raise error_at(recording.path, entry.line, error) from None
 

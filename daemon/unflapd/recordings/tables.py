@@ -26,7 +26,7 @@ from unflapd.recordings.items import Chunk, Item, fill_times, frames_per_chunk
 from unflapd.recordings.roles import Roles
 from unflapd.recordings.sheet import Sheet
 from unflapd.recordings.splitting import Row
-from unflapd.recordings.time_columns import past_midnight
+from unflapd.recordings.time_columns import past_midnight, past_summer_time
 
 _QUANTITY = re.compile(r"\s*[-+]?\d[\d.,]*+\s*+((?:[^\W\d_]|[°%])(?:[^\W\d]|[°%/]){0,11})\s*")
 _UNIT_IN_CAPTION = re.compile(r"[ _(\[]([A-Za-z]{2,3})[)\]]?\s*$")
@@ -125,6 +125,8 @@ class _Converter:
         if times is not None:
             if self._roles.times.is_time_of_day:
                 times = past_midnight(times, self._latest)
+            else:
+                times = past_summer_time(times, self._latest)
             self._latest = times[-1]
         return times
 

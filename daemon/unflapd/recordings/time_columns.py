@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from datetime import tzinfo
 from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -96,6 +97,16 @@ def past_midnight(seconds: Floats, previous: float) -> Floats:
     steps = np.diff(seconds, prepend=before % times.DAY)
     days = before // times.DAY + np.cumsum(steps < -times.DAY / 2)
     return seconds + days * times.DAY
+
+
+def past_summer_time(seconds: Floats, previous: float) -> Floats:
+    """Rows that run forwards go on doing so through the hour that comes twice."""
+    if seconds[-1] < seconds[0] or not times.steps_back(np.diff(seconds, prepend=previous)).any():
+        return seconds
+    ordered = accumulate(
+        seconds.tolist(), lambda last, time: times.second_time_round(time, last), initial=previous
+    )
+    return np.array(list(ordered)[1:])
 
 
 def zone_of(sheet: Sheet, places: list[int]) -> tzinfo | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from functools import lru_cache
+from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
@@ -19,6 +20,8 @@ from unflapd.payloads.times import LAST_EPOCH as LAST_EPOCH
 from unflapd.payloads.times import from_count as from_count
 
 DAY = 86400
+_HOUR = 3600
+_DISORDER = 60  # seconds by which the rows of several senders may be out of order
 SERIALS = (36526, 73051)  # the years 2000 to 2099, as spreadsheets number their days
 
 # Several of these stand for more than one zone, and people write CET in summer too.
@@ -135,6 +138,18 @@ def next_at(time_of_day: float, earliest: float) -> float:
     after = datetime.fromtimestamp(earliest)
     moment = datetime(after.year, after.month, after.day) + timedelta(seconds=time_of_day)
     return (moment if moment >= after else moment + timedelta(days=1)).timestamp()
+
+
+def steps_back(step: Any) -> Any:
+    """Whether a step in time, or each of an array, is like that when summer time ends."""
+    return (step >= -_HOUR - _DISORDER) & (step < -_DISORDER)
+
+
+def second_time_round(seconds: float, previous: float) -> float:
+    """In the hour that comes twice, a local time that seems to step back is the second one."""
+    if FIRST_EPOCH < seconds < LAST_EPOCH and steps_back(seconds - previous):
+        return datetime.fromtimestamp(seconds).replace(fold=1).timestamp()
+    return seconds
 
 
 def checked(seconds: float) -> float:

@@ -351,3 +351,11 @@ def test_a_column_of_remarks_is_no_reason_to_ask(saved):
 def test_the_column_of_times_and_its_unit_can_be_named(saved, name, text, option, step):
     first, second = read(saved(text, name), time=option).times
     assert second - first == pytest.approx(step)
+
+
+def test_the_hour_that_comes_twice_stays_in_order(saved):
+    clocks = ["01:50", "02:10", "02:40", "02:20", "02:50", "03:10"]
+    table = read(saved("time,x\n" + "".join(f"2027-10-31 {clock},5.5\n" for clock in clocks)))
+    log = recording(saved("".join(f"2027-10-31 {clock}:00 a/b 1\n" for clock in clocks)))
+    for times in table.times, [item.time for item in log if isinstance(item, Message)]:
+        assert [(time - times[0]) / 60 for time in times] == [0, 20, 50, 90, 120, 140]
