@@ -8,7 +8,7 @@ import contextlib
 import functools
 import gc
 import signal
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import structlog
@@ -18,6 +18,7 @@ from unflapd.app.devices import add_devices
 from unflapd.app.notice import Notice
 from unflapd.app.settings import NO_BROKER, Login, Settings
 from unflapd.app.supervisor import Note, Supervisor
+from unflapd.config import Config
 from unflapd.loop import cancel, stop_signal
 from unflapd.reloading import Reloader
 from unflapd.service import check, serve_until
@@ -146,18 +147,25 @@ class _App:
 def _open_config(settings: Settings, login: Login) -> Reloader:
     """A bad file is treated as at a reload: the last good one runs, and the page says why."""
     load = functools.partial(settings.load, settings.config_file, login)
+    load_good = functools.partial(settings.load, settings.good_config_file, login)
+    failure = _failure_of(load)
+    if not failure:
+        return Reloader(load, check, settings.config_file)
+    if _failure_of(load_good):
+        raise InputError(failure)
+    log.error("the last good config runs", reason=failure)
+    reloader = Reloader(load_good, check, settings.config_file)
+    reloader.load = load
+    reloader.failure = failure
+    return reloader
+
+
+def _failure_of(load: Callable[[], Config]) -> str:
     try:
         check(load())
     except InputError as error:
-        if not settings.good_config_file.exists():
-            raise
-        load_good = functools.partial(settings.load, settings.good_config_file, login)
-        reloader = Reloader(load_good, check, settings.config_file)
-        reloader.load = load
-        reloader.failure = str(error)
-        log.error("the last good config runs", reason=reloader.failure)
-        return reloader
-    return Reloader(load, check, settings.config_file)
+        return str(error)
+    return ""
 
 
 def _keep_good_config(settings: Settings, reloader: Reloader) -> None:
