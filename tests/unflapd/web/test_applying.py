@@ -207,7 +207,12 @@ async def test_a_config_that_fails_only_in_the_reload_is_put_back(tmp_path):
         await owner.try_out(off_after="2m")
         status, answer = await owner.apply()
         assert (status, "would not have it" in answer) == (400, True)
-        assert await owner.status() == {"failure": "", "reloads": 0, "can_reload": True, "applied": None}
+        assert await owner.status() == {
+            "failure": "",
+            "reloads": 0,
+            "can_reload": True,
+            "applied": None,
+        }
     assert path.read_text() == before
 
 
