@@ -61,6 +61,12 @@ def test_the_reason_of_the_last_change_is_shown():
     assert lines[4] == "a ● active over 10 W for 3 min 3 min 1"
 
 
+def test_the_delay_of_the_last_alert_is_shown_as_a_time():
+    times = {"time": "2027-01-02T03:02:00.000Z", "decided": "2027-01-02T03:02:25.000Z", "delay": 7}
+    lines = shown(("a/alert", json.dumps(times).encode()), ("a/state", state("active")))
+    assert lines[4] == "a ● active 3 min 1 25 s"
+
+
 def test_the_table_fits_the_terminal():
     lines = shown(*((f"r{number}/state", state("idle")) for number in range(100)), height=16)
     assert len(lines) <= 16 and lines[-1] == "and 90 more"
@@ -108,10 +114,9 @@ async def test_piped_it_prints_json_lines_and_outlasts_the_broker(broker, daemon
         assert (await next_line("status"))["online"]
         assert (await next_line("state"))["state"] == "idle"
         peer.send("hall", 1, 1, 1)
-        assert await next_line("alert") == {
-            "event": "alert",
-            **(await peer.expect("unflap/hall/alert"))[0],
-        }
+        line = await next_line("alert")
+        assert line.pop("delay_seconds") >= 0
+        assert line == {"event": "alert", **(await peer.expect("unflap/hall/alert"))[0]}
         broker.forget()
         await next_line("disconnected")
         broker.start()

@@ -71,8 +71,8 @@ class Worker:
         faults = tuple(fault for each in self.processors for fault in each.outbox.faults)
         return Status(connected, self._link.trouble, waiting, faults)
 
-    def submit(self, topic: str, payload: bytes) -> None:
-        """Take a command, if its region is ours or would be."""
+    def _submit(self, topic: str, payload: bytes) -> None:
+        """Take a command from the broker, if its region is ours or would be."""
         region = topic.split("/")[-2]
         numbers = self._plan.partitioning.of_region(region) or {0}
         for partition in self.partitions:
@@ -248,7 +248,7 @@ class Worker:
                 if (topic, payload) in ((BIRTH_TOPIC, ONLINE), (self._topics.status, OFFLINE)):
                     self._resync_soon()
                 elif topics.overlap(self.config.command_topic, topic):
-                    self.submit(topic, payload)
+                    self._submit(topic, payload)
                 continue
             if region := topics.match(f"{self.config.prefix}/{topics.REGION}/state", topic):
                 self._states[region] = payload

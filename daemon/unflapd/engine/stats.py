@@ -1,27 +1,30 @@
 """What an engine counts."""
 
+import math
 from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
 from unflap.arrays import Ints
 from unflap.decoding.bank import MAX_LAG
 
-DELAY_BOUNDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)  # seconds
-
 
 @dataclass(slots=True)
 class AlertDelays:
     """A histogram of the seconds from the start of a change to its alert."""
 
-    counts: list[int] = field(default_factory=lambda: [0] * (len(DELAY_BOUNDS) + 1))
+    BOUNDS: ClassVar = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, math.inf)
+
+    counts: Counter[float] = field(default_factory=Counter)  # by the upper bound
     seconds: float = 0.0
 
     def add(self, seconds: float) -> None:
         seconds = max(seconds, 0.0)  # the system's time may have been set back
-        self.counts[bisect_left(DELAY_BOUNDS, seconds)] += 1
+        bound = self.BOUNDS[bisect_left(self.BOUNDS, seconds)]
+        self.counts[bound] += 1
         self.seconds += seconds
 
 

@@ -21,7 +21,7 @@ async def obey_and_store(
 ) -> None:
     """Returns once not even a power cut can undo it. `store` is called while it waits."""
     now = processor.now()
-    processor.process([Message(topic, payload, now, processor.uptime.clock)], now)
+    processor.take([Message(topic, payload, now, processor.uptime.clock)])
     stored = asyncio.Event()
     processor.when_durable(stored.set)
     deadline = time.monotonic() + _PATIENCE

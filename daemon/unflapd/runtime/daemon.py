@@ -60,10 +60,6 @@ class Daemon:
         faults = (*self._session.faults, *outbox.faults, *self.processor.faults)
         return Status(self.ready.is_set(), error, len(outbox), faults)
 
-    def submit(self, topic: str, payload: bytes) -> None:
-        """Take a message that does not come from the broker, such as a command from the page."""
-        self.processor.submit(topic, payload)
-
     async def obey(self, topic: str, payload: bytes) -> None:
         """Obey a command from the page, with or without a broker. Raises CommandError."""
         if self.ledger.error:

@@ -15,6 +15,7 @@ from rich.text import Text
 
 from unflap.scorers.base import IDLE
 from unflapd.config import Broker, Config
+from unflapd.config.duration import say_duration
 from unflapd.mqtt.client import BrokerError, connect, keep_connected, subscribe
 from unflapd.runtime.publications import OFFLINE, ONLINE
 from unflapd.terminal import console, printable, table
@@ -34,6 +35,17 @@ class _State(msgspec.Struct):
     reason: str | None = None
 
 
+class _AlertTimes(msgspec.Struct):
+    time: _Time | None = None
+    decided: _Time | None = None  # the first release did not say
+
+    @property
+    def delay(self) -> float | None:
+        if self.time is None or self.decided is None:
+            return None
+        return max((self.decided - self.time).total_seconds(), 0.0)
+
+
 @dataclass(slots=True)
 class Row:
     name: str
@@ -42,6 +54,7 @@ class Row:
     reason: str = ""  # for the last change
     online: bool | None = None
     alerts: int = 0  # since the watch began
+    delay: float | None = None  # of the last of those, in seconds
 
     @property
     def active(self) -> bool:
@@ -83,7 +96,8 @@ class Overview:
                     line, row = _line("alert", payload), self._row(region)
                     row.alerts += 1
                     row.reason = str(line.get("reason") or "")
-                    return line
+                    row.delay = msgspec.json.decode(payload, type=_AlertTimes).delay
+                    return line | {"delay_seconds": row.delay}
                 case ["status"]:
                     return self._update_status(None, payload)
                 case ["status", index]:
@@ -153,7 +167,7 @@ def render(overview: Overview, height: int, now: datetime) -> Group:
     offline = sum(row.online is False for row in rows)
     counts = f"   regions: {len(rows):,}   active: {active:,}   offline: {offline:,}\n"
     listed = heapq.nsmallest(max(height - _OTHER_LINES, 1), rows, key=_order)
-    shown = table("region", "state", "reason", "availability", "for", "alerts", left=4)
+    shown = table("region", "state", "reason", "availability", "for", "alerts", "delay", left=4)
     for row in listed:
         availability = {True: "online", False: "offline", None: ""}[row.online]
         shown.add_row(
@@ -163,6 +177,7 @@ def render(overview: Overview, height: int, now: datetime) -> Group:
             availability,
             _age((now - row.since).total_seconds()) if row.since else "",
             str(row.alerts),
+            "" if row.delay is None else say_duration(row.delay),
             style="bold yellow" if row.active else "dim" if row.online is False else None,
         )
     footer = f"and {len(rows) - len(listed):,} more" if len(rows) > len(listed) else ""

@@ -12,9 +12,10 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import HistogramMetricFamily as Histogram
 from prometheus_client.exposition import choose_encoder
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 from unflapd.engine import RegionView, Stats
-from unflapd.notify.backlog import Target
+from unflapd.notify.target import Target, TargetStatus
 from unflapd.runtime.processor import Status
 from unflapd.web.present import GROUPS, Present, group_of
 
@@ -50,16 +51,14 @@ class Figures(Collector):
     def collect(self) -> Iterator[Metric]:
         status = self._status
         yield from _totals(self._stats)
+        yield _alert_delays(self._stats)
         counts = collections.Counter(map(group_of, self._regions))
         regions = Gauge("unflap_regions", "Regions, by how they stand.", labels=["status"])
         yield _filled(regions, ((group, counts[group]) for group in GROUPS))
         yield Gauge("unflap_outbox_messages", "Messages that await the broker.", status.outbox)
         yield Gauge("unflap_connected", "1 while connected and subscribed.", status.connected)
         yield Gauge("unflap_store_healthy", "1 while the store works.", not status.store_error)
-        waiting = Gauge("unflap_notifications_waiting", "Yet to be sent.", labels=["target"])
-        for target in self._targets:
-            waiting.add_metric([target.name], sum(backlog.waiting for backlog in target.backlogs))
-        yield waiting
+        yield from _each_target([target.status() for target in self._targets])
         if self._most_regions:
             yield from _each_region(self._regions, self._most_regions)
 
@@ -75,10 +74,39 @@ def _totals(parts: Sequence[Stats]) -> Iterator[Metric]:
     buckets = [(f"{bound:.1f}", float(within[bound])) for bound in _DELAY_BUCKETS]
     yield Histogram(
         "unflap_decision_delay_frames",
-        "How many frames each decision waited.",
+        "How many frames each decision waited, in regions that count frames.",
         buckets=[*buckets, ("+Inf", float(within[-1]))],
         sum_value=float(delays @ np.arange(len(delays))),
     )
+
+
+def _alert_delays(parts: Sequence[Stats]) -> Metric:
+    meaning = "Seconds from the start of a change to its alert."
+    histogram = Histogram("unflap_alert_delay_seconds", meaning, labels=["change"])
+    onsets = [stats.onsets for stats in parts]
+    clearings = [stats.clearings for stats in parts]
+    for change, tallies in (("onset", onsets), ("clearing", clearings)):
+        buckets = []
+        within = 0
+        for bound in tallies[0].BOUNDS:
+            within += sum(tally.counts[bound] for tally in tallies)
+            buckets.append((floatToGoString(bound), within))
+        histogram.add_metric([change], buckets, sum(tally.seconds for tally in tallies))
+    return histogram
+
+
+def _each_target(targets: Sequence[TargetStatus]) -> Iterator[Metric]:
+    labels = ["target"]
+    waiting = Gauge("unflap_notifications_waiting", "Yet to be sent.", labels=labels)
+    failing = Gauge("unflap_notify_target_failing", "1 while it fails.", labels=labels)
+    failures = Counter("unflap_notification_failures", "Tries that failed.", labels=labels)
+    dropped = Counter("unflap_notifications_dropped", "Refused for good.", labels=labels)
+    for target in targets:
+        waiting.add_metric([target.name], target.waiting)
+        failing.add_metric([target.name], bool(target.error))
+        failures.add_metric([target.name], target.failures)
+        dropped.add_metric([target.name], target.dropped)
+    yield from (waiting, failing, failures, dropped)
 
 
 def _each_region(regions: Sequence[RegionView], most: int) -> Iterator[Metric]:
