@@ -100,8 +100,7 @@ class Hass(Table, frozen=True, kw_only=True):
             usable = False
         if not usable:
             raise InputError(
-                "Home Assistant's url must look like http://homeassistant.local:8123 (or https), "
-                f"found {self.url[:60]!r}"
+                "Home Assistant's url must look like http://homeassistant.local:8123 (or https)"
             )
         if self.ca_file and address.scheme not in ("https", "wss"):
             raise InputError("ca_file needs a url that starts with https or wss")
@@ -169,7 +168,7 @@ def _is_nats_url(url: str) -> bool:
 class Config(Table, frozen=True, kw_only=True):
     prefix: str = "unflap"
     state_dir: Path | None = None
-    home_assistant: bool = False
+    home_assistant: bool = False  # announce the regions; `hass` is for reading entities
     forget_after: Duration = Duration.parse("30d")
     max_regions: Positive = MAX_REGIONS
     max_pixels: Positive = MAX_PIXELS

@@ -83,7 +83,9 @@ class Journey:
         self.reached = until
 
 
-async def take_outage(journey: Journey, recorded: Recorded, progress: Progress) -> None:
+async def take_outage(
+    journey: Journey, recorded: Recorded, progress: Progress, process: str
+) -> None:
     """All that has happened since the last state."""
     entities = progress.starts.entities
     seen = max(progress.seen, recorded.until - _LONGEST_OUTAGE)
@@ -94,7 +96,7 @@ async def take_outage(journey: Journey, recorded: Recorded, progress: Progress) 
         progress.save()
 
     standing = await recorded.standing(entities, seen)
-    if await recorded.process_id() != progress.starts.process:
+    if process != progress.starts.process:
         started = await recorded.started()
         if started is None or started > seen:
             # Nothing is known of the time from its last state to its new start.

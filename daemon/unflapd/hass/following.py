@@ -13,7 +13,7 @@ from unflap import InputError
 from unflapd.config import Hass
 from unflapd.engine import GRACE
 from unflapd.hass.catching_up import WEEK, Journey, introduce, take_outage, take_week
-from unflapd.hass.client import Client, HassError, TokenRefusedError, connect
+from unflapd.hass.client import Client, CommandError, HassError, TokenRefusedError, connect
 from unflapd.hass.messages import Translator
 from unflapd.hass.player import Dated, Player
 from unflapd.hass.progress import Progress
@@ -91,7 +91,11 @@ class Follower:
             await client.compare_clocks()
             stream = await Stream.open(client, self._entities)
             self._translator.learn_units(stream.present.values())
-            await self._catch_up(client, stream, has_recorder)
+            try:
+                await self._catch_up(client, stream, has_recorder)
+            except CommandError as error:  # a broken recorder must not keep the present away
+                log.error("going on without Home Assistant's history", reason=str(error))
+                await self._catch_up(client, stream, has_recorder=False)
             self._stream = stream
             self._report_missing(stream)
             self._warn_of_attributes(stream)
@@ -119,43 +123,50 @@ class Follower:
     # Catching up.
 
     async def _catch_up(self, client: Client, stream: Stream, has_recorder: bool) -> None:
+        recorded = Recorded(client, stream.present, self._translator.with_attributes)
+        self._player.pause(self._progress.only_entities)
+        self._choose_week(recorded.until - WEEK if has_recorder else None)
+        reached = await self._take_outage(client, stream, recorded, has_recorder)
+        if self._progress.starts.in_week:
+            await self._take_week(client, stream, recorded, has_recorder)
+        await self._reach_present(client, stream, reached)
+
+    async def _take_outage(
+        self, client: Client, stream: Stream, recorded: Recorded, has_recorder: bool
+    ) -> float:
+        """Returns the time that the regions have reached."""
         progress = self._progress
         starts = progress.starts
-        recorded = Recorded(client, stream.present, self._translator.with_attributes)
-        began = recorded.until - client.skew
-        self._player.pause(progress.only_entities)
-        self._choose_week(recorded.until - WEEK if has_recorder else None)
-        in_week = starts.in_week
-        running = [region for region in progress.regions if region not in in_week]
-
-        reached = began
-        if has_recorder and starts.entities:
-            reached = progress.counted
-            if self._lost_at is not None:  # the last readings have counted for a little longer
-                reached = max(reached, self._lost_at + GRACE)
-        journey = Journey(self._player, self._translator, running, min(reached, began), client.skew)
+        regions = [region for region in progress.regions if region not in starts.in_week]
+        process = ""
         if has_recorder:
-            await recorded.wait_for_commit(0.0 if in_week else progress.seen)
+            process = await recorded.process_id()
+            await recorded.wait_for_commit(0.0 if starts.in_week else progress.seen)
+
+        reached = recorded.until - client.skew
+        journey = Journey(self._player, self._translator, regions, reached, client.skew)
         if has_recorder and starts.entities:
-            await take_outage(journey, recorded, progress)
-        elif starts.entities:
-            journey.take([state for state in stream.present.values() if state.time > progress.seen])
+            counted = progress.counted
+            if self._lost_at is not None:  # the last readings have counted for a little longer
+                counted = max(counted, self._lost_at + GRACE)
+            journey.reached = min(counted, reached)
+            await take_outage(journey, recorded, progress, process)
+        elif starts.entities:  # all that is known of the outage is how it has ended
+            changes = [state for state in stream.present.values() if state.time > progress.seen]
+            journey.take([state._replace(time=recorded.until) for state in changes])
         self._end_journey(journey, stream, recorded.until, self._entities)
+
         self._lost_at = None
         progress.seen = recorded.last_change
         progress.counted = journey.reached
         progress.save()
         starts.entities = self._entities
-        starts.regions = running
-        progress.save_starts()
-        starts.process = await recorded.process_id()
+        starts.regions = regions
+        starts.process = process
         progress.save_starts()
         if journey.count:
             log.info("caught up with Home Assistant", states=journey.count)
-
-        if in_week:
-            await self._take_week(client, stream, recorded, has_recorder)
-        await self._reach_present(client, stream, journey.reached)
+        return journey.reached
 
     def _choose_week(self, since: float | None) -> None:
         """Regions that are new, and have no input on MQTT, of which no past is known."""

@@ -35,13 +35,17 @@ class Link:
         self._task: asyncio.Task[None] | None = None
         processor.on_start.append(self._begin)
         processor.on_reload.append(self._begin)
-        processor.on_adoption.append(lambda: self._follower and self._follower.repeat())
+        processor.on_adoption.append(self._repeat)
 
     def close(self) -> None:
         if self._follower and self._task:
             self._follower.detach()
             self._task.cancel()
         self._follower = self._task = None
+
+    def _repeat(self) -> None:
+        if self._follower:
+            self._follower.repeat()
 
     def _begin(self) -> None:
         """A reload is like a restart: it catches up on the moment that it takes."""

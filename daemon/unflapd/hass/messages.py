@@ -3,6 +3,7 @@
 `unavailable` is said on the entity's availability topic, so it is a gap and never a reading.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
@@ -17,6 +18,7 @@ from unflapd.payloads.units import unit_of
 from unflapd.payloads.words import NO_STATE
 
 _STATE = "state"
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 _JUST_FIRED = 1.0  # seconds between an event and its state, at most
 
 
@@ -32,6 +34,7 @@ class _Entity:
         self.id = entity
         self.is_event = entity.partition(".")[0] in EVENT_DOMAINS
         self.only_triggers = all(source.reports == "triggers" for source in sources)
+        self.reads_words = any(source.on or source.labels for source in sources)
         self.needs_all_attributes = any(source.select for source in sources)
         fields = [source.field for source in sources if source.field]
         self.attributes = sorted({field.partition(".")[0] for field in fields} - {_STATE})
@@ -48,9 +51,12 @@ class _Entity:
     def encode(self, value: str, attributes: dict[str, Any]) -> bytes:
         if not self.needs_all_attributes:
             attributes = {name: attributes.get(name) for name in self.attributes}
+        state: str | float = value
         if self.unit and value not in NO_STATE:
-            value = f"{value} {self.unit}"
-        return msgspec.json.encode(attributes | {_STATE: value})
+            state = f"{value} {self.unit}"
+        elif not self.reads_words and _NUMBER.fullmatch(value):
+            state = float(value)  # so that `select` can compare it
+        return msgspec.json.encode(attributes | {_STATE: state})
 
 
 class Translator:
