@@ -253,7 +253,7 @@ async def test_the_last_week_is_in_the_history_and_raises_no_alert(
         ask(daemon, "/api/missed", ghost)
         daemon.stop()
         assert "Nothing differs from the 37 alerts" in on_history(daemon, "replay")
-        assert "on_after" in on_history(daemon, "tune", "--region", "porch")
+        assert "mend 1 of 1 correction" in on_history(daemon, "tune", "--region", "porch")
 
 
 async def test_without_a_recorder_the_present_is_read(tmp_path, broker, daemons, peers):
@@ -287,6 +287,6 @@ async def test_a_capture_holds_the_entities(hass, broker, tmp_path):
     config, capture = str(tmp_path / "unflap.toml"), str(tmp_path / "capture.jsonl")
     table = f'[broker]\nurl = "{broker.url}"\n{hass.table}'
     (tmp_path / "unflap.toml").write_text(table + switch("binary_sensor.vault", on_after="0s"))
-    command = [sys.executable, "-m", "unflapd", "record", capture, "--count", "2"]
+    command = [sys.executable, "-m", "unflapd", "record", "--out", capture, "--count", "2"]
     subprocess.run([*command, "--config", config], check=True, timeout=PATIENCE)
     assert "1 alert." in unflap("replay", capture, "--config", config).out
