@@ -142,6 +142,8 @@ def _check_keys(document: dict[str, Any], schema: type[Table], where: str = "") 
     for key, value in document.items():
         if key == "tick":
             raise InputError(_NO_TICK)
+        if key == "home_assistant" and isinstance(value, dict):
+            raise InputError("home_assistant is true or false; its url and token go under [hass]")
         if key not in _field_types(schema):
             raise InputError(f"unknown key {key!r}{where}{_advice(key.lower(), schema)}")
         if inner := _inner_tables(schema).get(key):
