@@ -86,7 +86,7 @@ def test_the_readmes_config_does_what_it_says(tmp_path):
     bench = Bench(*load_config(tmp_path / "unflap.toml").sources)
     motion, radar, plug = (source.topic for source in bench.config.sources)
     bench.send({"occupancy": True}, {"occupancy": False}, topic=motion).send("ON", topic=radar)
-    bench.send(*({"ENERGY": {"Power": watts}} for watts in (900, 3, 500, 0)), topic=plug, every=600)
+    bench.send(*({"ENERGY": {"Power": watts}} for watts in (900, 3, 500, 0)), topic=plug, every=240)
     alerts = bench.wait(600).send("OFF", topic=radar).wait(600).of(Alert)
     assert [f"{alert.region} {alert.state}" for alert in alerts] == [
         *("study active", "washer active", "washer idle", "study idle")
