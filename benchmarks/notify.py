@@ -9,6 +9,7 @@ from tests.unflapd.notify.targets import Webhook
 
 HEADER = "Notifications, to a webhook on loopback", "Measured"
 SCORES = '[[source]]\nmodel = "score"\npenalty = 0.1\nlag = 0\n'  # every change is an alert
+SWITCHES = '[[source]]\nmodel = "score"\non_after = "0s"\n'  # likewise, and as in a house
 
 
 def flips(count, regions=1, start=0):
@@ -30,6 +31,27 @@ def delays(hook, count=30):
         return found, *(each.memory_info().rss / 1e6 for each in (rig.process, child))
 
 
+def memory_with_many(hook, targets=20):
+    """MB of the daemon, with its page, and Apprise together, while half of the targets hang."""
+    stuck = Webhook().start()
+    stuck.status = None
+    arrivals = queue.Queue()
+    hook.answer = lambda _: arrivals.put(None) or 200
+    config = SWITCHES + '[http]\nlisten = "127.0.0.1:0"\n'
+    for number in range(targets):
+        server = hook if number % 2 else stuck
+        config += f'[[notify]]\nurl = "{server.url}/{number}"\n'
+    try:
+        with Rig(daemon(config)) as rig:
+            rig.send(flips(5))
+            for _ in range(5 * targets // 2):
+                arrivals.get(timeout=30)
+            processes = [rig.process, *rig.process.children()]
+            return sum(process.memory_info().rss for process in processes) / 1e6
+    finally:
+        stuck.stop()
+
+
 def storm(config, count=5000, regions=100):
     """CPU microseconds for each message, when each one is an alert."""
     with Rig(daemon(SCORES + config)) as rig:
@@ -41,6 +63,7 @@ def measure():
     hook = Webhook().start()
     try:
         (first, *later), own, child = delays(hook)
+        with_many = memory_with_many(hook)
         without, with_one = storm(""), storm(f'[[notify]]\nurl = "{hook.url}"')
     finally:
         hook.stop()
@@ -49,6 +72,7 @@ def measure():
         ("Frame to notification, otherwise (median)", f"{statistics.median(later) * 1000:.0f} ms"),
         ("The daemon's memory", f"{own:.0f} MB"),
         ("Apprise's process, for a minute after a message", f"{child:.0f} MB"),
+        ("Both, with the page and 20 targets of which 10 hang", f"{with_many:.0f} MB"),
         ("CPU for each alert of a storm, without a target", f"{without:.0f} µs"),
         ("CPU for each alert of a storm, with one", f"{with_one:.0f} µs"),
     ]

@@ -5,8 +5,9 @@
     backlog         what a target has yet to hear from one store; `storage` keeps it
     failures        how a delivery can fail, and how long to wait then
     alertmanager    one kind of target
-    apprise         the other: `notice` is a message, and `reminders` says when one is due again
-    sender, child   the process that calls Apprise
+    apprise         the other. It puts a `notice` in a `queue`, which a `courier` works off
+    reminders       when to tell of an episode again
+    sender, child   the process that calls Apprise, with its `tls`
     text, words     what a message says, of the `regions` as events have shown them
 
 This file imports nothing, because the process that runs `child.py` must stay small.

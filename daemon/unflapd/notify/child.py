@@ -203,11 +203,14 @@ def _serve(services: _Services, number: int, request: Request, output: BinaryIO)
 
 
 def main() -> None:
+    from unflapd.notify.tls import share_context
+
     # Some plugins print, and that must not pass for an answer.
     output = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     os.umask(0o077)  # the storage holds access tokens
     logging.getLogger("apprise").setLevel(logging.DEBUG)
+    share_context()
     services = _Services(sys.argv[1] if sys.argv[1:] else None)
     for line in sys.stdin.buffer:
         number, request = msgspec.json.decode(line, type=tuple[int, Request])

@@ -22,7 +22,8 @@ AT_ONCE = {"group_by": ["..."], "group_wait": "0s", "group_interval": "1s"}
 class Webhook:
     """Keeps the JSON that it is sent. `status` is its answer, and with None it gives none."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
+        self._tls = tls
         self.port, self.status = free_port(), 200
         self.url = f"json://127.0.0.1:{self.port}/hook"
         self.taken, self.failed = [], []
@@ -53,6 +54,8 @@ class Webhook:
             ThreadingHTTPServer(("127.0.0.1", self.port), Handler),
             closing,
         )
+        if self._tls:
+            self._server.socket = self._tls.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=[0.01]).start()
         return self
 

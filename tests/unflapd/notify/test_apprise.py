@@ -4,10 +4,12 @@ import io
 import os
 import re
 import signal
+import ssl
 import time
 
 import numpy as np
 import psutil
+import trustme
 from PIL import Image
 from structlog.testing import capture_logs
 
@@ -16,6 +18,7 @@ from tests.unflapd.notify.bench import alert, table
 from tests.unflapd.notify.targets import Webhook, count_alerts
 from unflapd.engine import Appeared, Availability
 from unflapd.notify import sender
+from unflapd.notify.notifications import send_tests
 
 
 def children():
@@ -228,3 +231,21 @@ async def test_what_was_kept_for_a_removed_target_is_deleted(bench, hook):
     assert bench.kept
     async with bench.running(""):
         await until(lambda: not bench.kept)
+
+
+async def test_certificates_are_verified_unless_the_url_says_otherwise(
+    bench, started, tmp_path, monkeypatch
+):
+    trusted = trustme.CA()
+    trusted.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "ca.pem"))
+
+    def url(authority, name):
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        authority.issue_cert(name).configure_cert(tls)
+        return started(Webhook(tls)).url.replace("json:", "jsons:")
+
+    stranger = url(trustme.CA(), "127.0.0.1")
+    urls = [url(trusted, "127.0.0.1"), f"{stranger}?verify=no", stranger, url(trusted, "other")]
+    troubles = await send_tests(bench.config("".join(map(table, urls))))
+    assert [bool(trouble) for trouble in troubles.values()] == [False, False, True, True]

@@ -148,6 +148,7 @@ def matrix(started):
     return started(Homeserver())
 
 
+@pytest.mark.slow
 async def test_matrix_logs_in_once_and_again_only_when_it_must(bench, matrix, monkeypatch):
     monkeypatch.setattr(sender, "_LINGER", 0)
     for count in (1, 2):
