@@ -64,9 +64,10 @@ async def start_with(supervisor, broker, config=SOURCE):
 
 async def test_from_the_install_to_last_weeks_rooms_and_a_new_sensor(supervisor, hass, guarded):
     began = time.time() - 3 * 86400
+    hass.run("await add_motion_sensor('study')")
     visit = {0: "off", 3600: "on", 4000: "off"}
     hass.fill([("binary_sensor.study", state, began + second) for second, state in visit.items()])
-    pair(hass, "study")
+    sense(hass, "study", "off")
     async with log_in(guarded) as device:
         announcement = {"name": "Cellar leak", "state_topic": "leak", "device_class": "moisture"}
         topic = "homeassistant/binary_sensor/leak/config"
