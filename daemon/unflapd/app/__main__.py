@@ -3,11 +3,11 @@
 import sys
 
 from unflap import InputError
-from unflapd.cli import _import_structlog_alone
+from unflapd.cli import import_structlog_alone
 
 
 def main(arguments: list[str]) -> None:
-    _import_structlog_alone()
+    import_structlog_alone()
     from unflapd.app import backups, devices, running
     from unflapd.app.settings import Settings
     from unflapd.loop import run_loop

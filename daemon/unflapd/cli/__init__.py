@@ -39,7 +39,7 @@ def main() -> None:
 
 
 def start_daemon(config: Path | None, broker: str | None) -> None:
-    _import_structlog_alone()
+    import_structlog_alone()
     from unflapd.config import load_config
     from unflapd.loop import run_loop
     from unflapd.runtime.logs import configure_logs
@@ -49,7 +49,7 @@ def start_daemon(config: Path | None, broker: str | None) -> None:
     run_loop(serve(lambda: load_config(config, broker), config))
 
 
-def _import_structlog_alone() -> None:
+def import_structlog_alone() -> None:
     """Where it finds rich, it loads 5 MB of it for tracebacks that the daemon never shows."""
     if "rich" not in sys.modules:
         sys.modules["rich"] = None  # type: ignore[assignment]
