@@ -18,7 +18,7 @@ from unflapd.runtime.processor import Processor
 
 WEEK = 7 * 86400.0
 _LONGEST_OUTAGE = 30 * 86400.0
-_STATES_A_SLICE = 1000
+_STATES_A_SLICE = 250  # an alert from MQTT may wait for a few slices
 _BREATH = 0.002  # seconds between slices
 
 
