@@ -38,6 +38,8 @@ _OTHER_NAMES = {
     "repeat": ("remind", "reminder", "remind_every", "repeat_every", "repeat_interval", "interval"),
     "message": ("body", "text", "template"),
     "title": ("subject",),
+    "device_class": ("type", "class"),
+    "kind": ("type",),
     "on_after": ("for", "delay", "delay_on", "on_delay", "debounce"),
     "off_after": ("timeout", "delay_off", "off_delay"),
     "stale_after": ("expire_after",),

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import requests.adapters
-import requests.certs
 import requests.sessions
+import requests.utils
 from urllib3.util import create_urllib3_context
 
 _LOADING = threading.Lock()  # or twenty threads would each make the first one
@@ -26,7 +26,7 @@ def share_context() -> None:
 @functools.cache
 def _context(verify: bool | str) -> ssl.SSLContext:
     """`verify` is true, or the path of the authorities."""
-    authorities = Path(verify if isinstance(verify, str) else requests.certs.where())
+    authorities = Path(verify if isinstance(verify, str) else requests.utils.DEFAULT_CA_BUNDLE_PATH)
     context = create_urllib3_context()
     if authorities.is_dir():
         context.load_verify_locations(capath=authorities)

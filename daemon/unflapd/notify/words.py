@@ -85,7 +85,8 @@ def choose_words(sources: Sequence[Source]) -> Words:
     sensors = [source for source in sources if source.role is None]
     if sensors and all(source.model == CYCLE for source in sensors):
         return _JOB
-    classes: set[str | None] = {source.device_class for source in sensors} - {None}
+    classes: set[str | None] = {source.device_class for source in sensors}
+    classes.discard(None)
     classes = classes or {_evident_class(source) for source in sensors}
     if classes == {"motion", "occupancy"}:
         classes = {"occupancy"}

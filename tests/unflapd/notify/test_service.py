@@ -243,19 +243,13 @@ async def test_a_workers_successor_sends_what_it_could_not(tmp_path, peers, hook
 
 
 @pytest.mark.slow
-async def test_reminders_outlive_a_kill_and_a_washer_finishes(broker, daemons, peers, hook):
+async def test_reminders_outlive_a_kill(broker, daemons, peers, hook):
     door = WASHER.replace("washer", "door") + 'device_class = "door"\non_after = "0s"\n'
-    washer = WASHER.replace("score", "cycle") + 'on_after = "0s"\noff_after = "1s"\n'
-    tables = table(hook.url, 'regions = ["door"]', 'repeat = "1s"')
-    tables += table(hook.url, 'regions = ["washer"]', 'states = ["idle"]')
-    daemon = await daemons(broker.url, door + washer + tables).start()
+    daemon = await daemons(broker.url, door + table(hook.url, 'repeat = "1s"')).start()
     peer = await peers(broker.port)
     peer.publish("door", "ON")
-    peer.publish("washer", "500")
-    await peer.expect("unflap/washer/alert")
     await until(lambda: "door is open" in hook.titles)
     daemon.stop(signal.SIGKILL)
     hook.taken.clear()
     await daemon.start()
-    peer.publish("washer", "0")
-    await until(lambda: {"door is still open", "washer has finished"} <= set(hook.titles))
+    await until(lambda: hook.titles.count("door is still open") >= 2)

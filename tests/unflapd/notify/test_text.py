@@ -1,5 +1,6 @@
 """What messages and summaries say."""
 
+import time
 from typing import get_args
 
 import pytest
@@ -7,7 +8,10 @@ import pytest
 from tests.live import until
 from tests.unflapd.notify.bench import alert, table
 from unflapd.config.source import DeviceClass, Source
+from unflapd.engine import Engine
+from unflapd.messages import Time
 from unflapd.notify.words import BY_DEVICE_CLASS, choose_words
+from unflapd.runtime.publications import Topics
 
 
 def source(name, *lines):
@@ -28,6 +32,27 @@ async def test_the_default_text_uses_the_devices_words(bench, hook):
     assert opened == "Fridge door is open."
     assert closed.startswith("Fridge door is closed. It was open for ")
     assert wet == "Cellar is wet: above 40 %."
+
+
+async def test_a_washer_has_finished(bench, hook):
+    washer = source("Washer").replace("score", "cycle")
+    async with bench.running(washer + table(hook.url)):
+        bench.publish("Washer", "500")
+        bench.publish("Washer", "0")
+        bench.tell(*bench.processor.engine.process([Time(time.time() + 7200, 7200)]))
+        await until(lambda: len(hook.taken) == 2)
+    assert hook.titles == ["Washer is running", "Washer has finished"]
+    assert "It was running for" in hook.taken[1]["message"]
+
+
+async def test_a_region_that_leaves_the_config_is_not_called_dry(bench, hook):
+    cellar = source("cellar", 'name = "Cellar"', 'device_class = "moisture"')
+    async with bench.running(cellar + table(hook.url)):
+        bench.publish("cellar", "ON")
+        config = bench.config(table(hook.url))
+        bench.processor.reload(Engine(config), Topics.of(config))
+        await until(lambda: len(hook.taken) == 2)
+    assert hook.titles == ["Cellar is wet", "Cellar is idle"]
 
 
 @pytest.mark.parametrize(
