@@ -17,7 +17,7 @@ from unflapd.cluster.partition import Partition
 from unflapd.cluster.plan import Plan
 from unflapd.cluster.streams import RETAINED_STREAM, ensure_journals, prepare, replicate_retained
 from unflapd.config import Config, topics
-from unflapd.engine import Engine
+from unflapd.engine import Engine, Event
 from unflapd.loop import Alarm, cancel
 from unflapd.mqtt.wire import Wire
 from unflapd.runtime.clock import SHORTEST_NAP
@@ -57,13 +57,26 @@ class Worker:
             for number, processor in zip(engines, self.processors, strict=True)
         ]
         for processor in self.processors:
-            processor.listeners.append(self._event_log.write)
+            self._log_when_committed(processor)
         self._inbound = {plan.inbound(each.number): each for each in self.partitions}
         self._wire: Wire | None = None
         self._own = Outbox()  # for the status
         self._resync_due = math.inf  # when to make up for retained topics that were missed
         self._states: dict[str, bytes] = {}  # retained, by region
         link.on_reconnect = self._reconnected
+
+    def _log_when_committed(self, processor: Processor) -> None:
+        """A worker only learns from a commit that it has been replaced. Until then it decodes what
+        its successor has left it, and sees gaps and alerts that never were.
+        """
+        events: list[Event] = []
+
+        def write() -> None:
+            self._event_log.write(events)
+            events.clear()
+
+        processor.listeners.append(events.extend)
+        processor.on_commit.append(write)
 
     def status(self) -> Status:
         waiting = sum(len(processor.outbox) for processor in self.processors)
