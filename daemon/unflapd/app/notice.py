@@ -43,9 +43,10 @@ class Notice:
         self._note = note
         if self._runner is None:
             server = web.Server(self._answer, access_log=None)
-            self._runner = web.ServerRunner(server, shutdown_timeout=0.05)
-            await self._runner.setup()
-            await web.TCPSite(self._runner, *self._address).start()
+            runner = web.ServerRunner(server, shutdown_timeout=0.05)
+            await runner.setup()
+            await web.TCPSite(runner, *self._address).start()
+            self._runner = runner
 
     async def close(self) -> None:
         if self._runner:
