@@ -51,7 +51,9 @@ log = structlog.get_logger()
 
 # Unconfirmed publishes. So many, because their confirmations may wait behind a backlog of frames.
 _OUT_WINDOW = 30_000
-_IN_WINDOW = 1000  # unacknowledged frames, where the protocol lets us choose
+# Unacknowledged frames, under MQTT 5. A stock Mosquitto lets 1,000 packets wait for our socket, and
+# sends any more a connection later. So the wide window is only for those who ask for it.
+_IN_WINDOW, _WIDE_IN_WINDOW = 100, 1000
 MAX_INBOX_BYTES = 32 * 2**20
 _BATCH_MESSAGES, _BATCH_BYTES = 256, 2**20
 _CHUNK_BYTES = 2**18  # read or written at a time
@@ -367,7 +369,8 @@ async def open_wire(
     say which publishes it refuses. A session carries over from one protocol to the other.
     """
     denials = Denials() if denials is None else denials
-    attempt = functools.partial(_open, client_id, will, wake, durable, denials)
+    window = _WIDE_IN_WINDOW if broker.protocol == "5" else _IN_WINDOW
+    attempt = functools.partial(_open, client_id, will, wake, durable, denials, window=window)
     async with contextlib.AsyncExitStack() as stack:
         wire = None
         if broker.protocol is None:
@@ -397,12 +400,13 @@ async def _open(
     denials: Denials,
     broker: Broker,
     patience: float,
+    window: int = _IN_WINDOW,
 ) -> AsyncIterator[Wire]:
     session: dict[str, Any] = {"clean_session": not durable}
     if broker.protocol == "5":
         properties = Properties(PacketTypes.CONNECT)
         properties.SessionExpiryInterval = _NEVER_EXPIRES if durable else 0
-        properties.ReceiveMaximum = _IN_WINDOW
+        properties.ReceiveMaximum = window
         session = {"clean_start": not durable, "properties": properties}
     client = make_client(broker, identifier=client_id, will=will, timeout=patience, **session)
     wire = Wire(client, wake, denials)

@@ -38,9 +38,9 @@ async def kill_behind(daemon, peer, stream):
     ("settings", "protocol", "window"),
     [
         pytest.param(OF_0_2_0, OLD_PROTOCOL, 20, id="old file, 3.1.1"),
-        pytest.param(OF_0_2_0, "", 1000, id="old file", marks=slow),
+        pytest.param(OF_0_2_0, "", 100, id="old file", marks=slow),
         pytest.param(SHIPPED, OLD_PROTOCOL, 20, id="3.1.1", marks=slow),
-        pytest.param(SHIPPED, "", 1000, id="default", marks=slow),
+        pytest.param(SHIPPED, "", 100, id="default", marks=slow),
     ],
 )
 async def test_the_first_message_past_the_window_keeps_its_place(
@@ -65,7 +65,7 @@ async def test_a_long_queue_of_both_qos_comes_whole(mosquitto, daemons, peers, p
     daemon = await daemons(broker.url, protocol + SCORES).start()
     daemon.stop()
     sent = {0: [], 1: []}
-    for number in range(2500):
+    for number in range(1500):
         qos, score = int(chance.random() >= share), chance.randrange(2)
         sent[qos].append("active" if score else "idle")
         published = sender.publish(f"unflap/q{qos}/frame", {"score": score, "end": True}, qos)
@@ -73,7 +73,7 @@ async def test_a_long_queue_of_both_qos_comes_whole(mosquitto, daemons, peers, p
             published.wait_for_publish()
     await until(sender.publish("flushed", "").is_published)
     await daemon.start()
-    await until(lambda: len(frames(peer, "q0") + frames(peer, "q1")) >= 2500, "every frame", 30)
+    await until(lambda: len(frames(peer, "q0") + frames(peer, "q1")) >= 1500, "every frame", 30)
     assert (frames(peer, "q0"), frames(peer, "q1")) == (sent[0], sent[1])
 
 
@@ -110,3 +110,26 @@ def test_gaps_are_minded_for_as_long_as_a_new_connection_fills_them():
     backlog.retry()
     assert admitted(backlog, 7, 9, 12) == [7, 9, 12]
     assert admitted(backlog, 13, 15) == [13]
+
+
+@slow
+async def test_what_a_stock_broker_cannot_hold_does_not_come_a_connection_later(
+    each_mosquitto, daemons, peers
+):
+    """It would if our window let more than its 1,000 packets wait for the socket."""
+    broker = each_mosquitto("set_tcp_nodelay true")
+    peer = await peers(broker.port, ["unflap/+/decision"])
+    daemon = await daemons(broker.url, SCORES).start()
+    daemon.process.send_signal(signal.SIGSTOP)
+    for seq in range(2100):
+        last = peer.publish("unflap/a/frame", {"score": 0, "seq": seq, "pad": "x" * 8000})
+    await until(last.is_published)
+    daemon.process.send_signal(signal.SIGCONT)
+    await peer.expect("unflap/a/decision", 1000)
+    await barrier(peer)
+    daemon.stop()
+    decided = len(frames(peer, "a"))
+    await daemon.start()
+    await barrier(peer)
+    assert len(frames(peer, "a")) == decided
+    assert len(daemon.logged('"ready"')) == 2

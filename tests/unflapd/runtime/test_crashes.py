@@ -76,11 +76,13 @@ async def interrupt_at_random(peer, stream, interrupt):
         await interrupt(last)
 
 
-@pytest.mark.parametrize("protocol", ["5", pytest.param("3.1.1", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "protocol", ["", pytest.param('protocol = "3.1.1"', marks=pytest.mark.slow)]
+)
 async def test_kills_are_invisible(each_mosquitto, daemons, peers, protocol):
     broker, stream = each_mosquitto(ROOMY), script()
     peer = await peers(broker.port, OUTPUT)
-    daemon = await daemons(broker.url, f'[broker]\nprotocol = "{protocol}"\n{CONFIG}').start()
+    daemon = await daemons(broker.url, f"[broker]\n{protocol}\n{CONFIG}").start()
 
     async def kill(_):
         daemon.stop(signal.SIGKILL)
