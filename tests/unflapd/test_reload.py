@@ -13,6 +13,7 @@ import numpy as np
 
 from tests.brokers import ROOMY
 from tests.live import until
+from tests.unflapd.entry_point import unflap
 from unflapd.config import load_config
 from unflapd.engine import Alert, Decided, Engine
 from unflapd.messages import Message
@@ -174,6 +175,20 @@ async def test_a_new_region_hears_that_its_device_is_offline_before_its_retained
     await peer.expect("unflap/cellar/alert", 2)
     assert peer.seen["unflap/basement/availability"][0] == "offline"
     assert not peer.seen["unflap/basement/alert"]
+
+
+def test_check_tells_of_a_conditions_end_and_of_holds(tmp_path):
+    sources = [
+        'topic = "pir"\nregion = "den"\nhouse = "home"\nhold_for = "2h"',
+        'topic = "dark"\nregion = "den"\nrole = "condition"\noff_after = "10m"',
+        'topic = "door"\nregion = "outside"\nhouse = "home"\nhold_for = "0s"',
+    ]
+    config = tmp_path / "unflap.toml"
+    config.write_text("".join(f'[[source]]\nmodel = "score"\n{lines}\n' for lines in sources))
+    motion, condition, door, *_ = unflap("check --config", config).out.splitlines()
+    assert motion.endswith("a hold may last for 2 h")
+    assert condition.endswith("ends when off (or under 0.5) for 10 min")
+    assert door.endswith("a way out, in which nobody stays")
 
 
 def test_check_speaks_of_a_timed_source_in_seconds(tmp_path):

@@ -46,7 +46,7 @@ def check(
     for feed in feeds:
         is_shared = _is_shared(feed, regions)
         does = _describe(feed, feed.counts_frames and not is_shared)
-        typer.echo(f"{feed.input_name(feed.source.topic)}: {does}")
+        typer.echo(f"{feed.input_name(feed.source.topic)}: {does}{_hold_limit(feed)}")
     for name, own in regions.items():
         is_shared = _is_shared(own[0], regions)
         if own[0].binary and (is_shared or own[0].source.gathers_inputs):
@@ -82,7 +82,8 @@ def _describe(feed: "Feed", counts_frames: bool) -> str:
     if feed.is_door:
         return "a door; somebody who moves behind it while it is closed keeps the room active"
     if feed.is_condition:
-        return f"a condition, which is met {_when(feed, 1, feed.on_after)}"
+        met = _when(feed, 1, feed.on_after)
+        return f"a condition, which is met {met}, and ends {_when(feed, 0, feed.off_after)}"
     if feed.binary:
         idle, active = feed.labels
         does = f"{active} {_when(feed, 1, feed.on_after)}; {idle} {_when(feed, 0, feed.off_after)}"
@@ -93,6 +94,15 @@ def _describe(feed: "Feed", counts_frames: bool) -> str:
     if feed.is_score and not source.has_time_settings:
         return f"{does}; a lone number needs a second one, or a minute of standing"
     return f"{does}; {_READINGS[feed.reports]}"
+
+
+def _hold_limit(feed: "Feed") -> str:
+    limit = feed.source.hold_for
+    if limit is None:
+        return ""
+    if limit == 0:
+        return "; a way out, in which nobody stays"
+    return f"; a hold may last{_lasting(limit)}"
 
 
 def _describe_region(feeds: list["Feed"]) -> str:

@@ -25,7 +25,6 @@ _MAY_TURN_ON = 30.0
 _MAY_STAY_ON = 240.0
 _DOOR_LIMIT = 86400.0
 
-_SAME_MOVEMENT = 3.0  # sensors on both sides of a doorway may see it in either order
 _HOUSE_LIMIT = 3600.0
 _LONGEST_STAY = 12 * 3600.0
 _STAY_MARGIN = 1.25
@@ -107,10 +106,13 @@ class Hold:
 
     def describe(self, input: TimedInput) -> list[str]:
         """What has been learnt, in sentences."""
-        sentences = []
+        sentences: list[str] = []
+        if self.limit == 0:
+            return sentences
         if self.house and input.sightings and input.sightings.lengths and not input.feed.pulses:
             linger = say_duration(input.sightings.linger)
-            sentences.append(f"It stays on for {linger} after a movement.")
+            sensor = input.name if len(self.room.inputs) > 1 else "Its sensor"
+            sentences.append(f"{sensor} stays on for {linger} after a movement.")
         if input is self.room.inputs[0] and self.limit is None and len(self.stays) > 1:
             limit = say_duration(self.house_limit)
             sentences.append(f"People keep still in this room, so it is held for up to {limit}.")
@@ -179,12 +181,16 @@ class Hold:
     def _seen_elsewhere(self, house: House, moved: float) -> tuple[float, str]:
         """When and where another room first shows a later movement, as things stand."""
         first = math.inf, ""
+        onsets = [sightings.last[0] for sightings in self._of_people() if sightings.last]
+        onset = max(onsets, default=-math.inf)
         for other in house.values():
             if other is self:
                 continue
             shift = other.room.ahead - self.room.ahead
+            # Nobody stays at a way out, so it has the benefit of any doubt.
+            turned_on = -math.inf if other.limit == 0 else onset
             for sightings in other._of_people():
-                seen_at = sightings.shows_movement(moved - _SAME_MOVEMENT + shift) - shift
+                seen_at = sightings.shows_movement(moved + shift, turned_on + shift) - shift
                 if seen_at == -math.inf or other.room.is_occupied:
                     first = min(first, (seen_at, other.room.name))
         return first

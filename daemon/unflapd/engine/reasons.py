@@ -88,14 +88,36 @@ def of_wait(inputs: list[TimedInput], agree: int, level: Level, now: float) -> s
 
 
 def of_condition(inputs: list[TimedInput], name: str) -> str:
-    for input in inputs:
-        if input.name == name and input.side == 1:
-            return f"its condition {name} has not been met for long enough"
+    if any(input.name == name and input.side == 1 for input in inputs):
+        return "its condition is not met yet"
     return f"its condition is not met: {_named(inputs, name, 0)}"
 
 
+def of_condition_waits(inputs: list[TimedInput], now: float) -> list[str]:
+    """Those whose own delay is running."""
+    waits = []
+    for input in inputs:
+        if input.feed.is_condition and input.side == int(not input.is_met):
+            so_far = say_duration(max(now - input.since, 0.0))
+            wait = f"{_named(inputs, input.name, input.side)} for {so_far}"
+            if input.weigh_at < math.inf:
+                outcome = "ends" if input.is_met else "is met"
+                left = say_duration(max(input.weigh_at - now, 0.0))
+                wait += f", so that condition {outcome} in {left}"
+            waits.append(wait)
+    return waits
+
+
+def of_inputs_off(inputs: list[TimedInput], now: float) -> str:
+    """Or nothing, unless all that count are off."""
+    voters = [input for input in without_conditions(inputs) if input.counts and not input.gave_way]
+    if not voters or any(input.says_on or input.side == NO_LABEL for input in voters):
+        return ""
+    seconds = max(now - max(input.since for input in voters), 0.0)
+    return of_change(inputs, 1, Account((0, ""), seconds, seconds, had_help=False))
+
+
 def of_inputs_on(inputs: list[TimedInput], now: float) -> str:
-    """Those that keep a region active."""
     parts = []
     for input in inputs:
         if not input.is_on or input.gave_way or input.feed.is_condition:

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 
 LONGEST_LINGER = 300.0
 _KEPT_LENGTHS = 32  # so that a glitch, or a sensor's earlier setting, is forgotten
+_SAME_MOVEMENT = 3.0
+_TIE = 1e-3
 
 
 @dataclass(slots=True)
@@ -46,14 +48,28 @@ class Sightings:
         began, ended = latest
         return max(began, ended - self.linger)
 
-    def shows_movement(self, moment: float) -> float:
-        """When it will have shown a movement at that moment or later, if it stays as it is."""
+    def shows_movement(self, moved: float, turned_on: float) -> float:
+        """When it will have shown a later movement than another room's, if it stays as it is.
+
+        That room's last movement was at `moved`, and its sensors last turned on at `turned_on`.
+        """
         if self.last:
             began, ended = self.last
-            if max(began, ended - self.linger) >= moment:
+            if max(began, ended - self.linger) >= _later_from(moved, began > turned_on):
                 return -math.inf
         if self.began is None:
             return math.inf
+        moment = _later_from(moved, self.began > turned_on)
         if self.began >= moment:
             return self.counts_from
         return max(self.counts_from, moment + self.linger)
+
+
+def _later_from(moved: float, turned_on_later: bool) -> float:
+    """Sensors on both sides of a doorway see one movement end in either order.
+
+    It counts for the one that turned on later, and never for both: each would free the other room.
+    """
+    if turned_on_later:
+        return moved - _SAME_MOVEMENT
+    return moved + _SAME_MOVEMENT + _TIE

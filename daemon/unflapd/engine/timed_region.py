@@ -503,15 +503,24 @@ class TimedRegion(Region[TimedInput]):
 
     def explain(self, time: float, clock: float) -> str:
         now = clock + self.ahead
+        parts = [self._explain_state(now), *reasons.of_condition_waits(self.inputs, now)]
+        return "; ".join(filter(None, parts))
+
+    def _explain_state(self, now: float) -> str:
         if self.held_until < math.inf and (held := self._held(now)):
             return reasons.of_hold(held, now)
         if waiting := reasons.of_wait(self.inputs, self.agree, self.level, now):
             return waiting
         if self.has_conditions and (unmet := conditions.unmet(self.inputs, self.feeds)):
             return reasons.of_condition(self.inputs, unmet)
-        if self.is_occupied and self.feeds[0].binary:
-            return reasons.of_inputs_on(self.inputs, now) or self.reason
-        return self.reason
+        if not self.feeds[0].binary:
+            return self.reason
+        inputs_on = reasons.of_inputs_on(self.inputs, now)
+        if self.is_occupied:
+            return inputs_on or self.reason
+        if inputs_on:
+            return f"{inputs_on}, which is not enough to start it"
+        return reasons.of_inputs_off(self.inputs, now) or self.reason
 
     def restart(self, clock: float) -> None:
         self.release(clock)

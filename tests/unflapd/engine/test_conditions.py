@@ -43,6 +43,20 @@ def test_the_reasons_name_it():
     assert because == "its condition is not met: heating: off"
 
 
+def test_it_says_how_much_of_its_own_delay_is_left():
+    bench = Bench(WINDOW, heating(on_after="5m", off_after="10m")).send("ON", topic="window")
+
+    def because():
+        return bench.engine.regions["r"].explain(EPOCH + bench.clock, bench.clock)
+
+    bench.send("ON", topic="heating").wait(60)
+    assert because() == (
+        "its condition is not met yet; heating: on for 1 min, so that condition is met in 4 min"
+    )
+    bench.wait(600).send("OFF", topic="heating").wait(120)
+    assert because().endswith("; heating: off for 2 min, so that condition ends in 8 min")
+
+
 def test_its_delays_are_its_own():
     bench = Bench(WINDOW, heating(on_after="5m", off_after="10m")).send("ON", topic="window")
     bench.send("ON", topic="heating").wait(998).send("OFF", topic="heating").wait(1000)

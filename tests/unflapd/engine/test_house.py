@@ -64,6 +64,46 @@ def test_a_sensor_that_lingers_does_not_take_the_person_back():
     assert (state(bench, "study"), state(bench, "hall")) == ("active", "idle")
 
 
+def walk(movements):
+    """Sensors that stay on for 90 s, and whose first and last movements are these."""
+    bench = home()
+    for room in ("study", "hall"):
+        move(bench, room, on_for=90).wait(200)
+    move(bench, "door").wait(600)
+    changes = []
+    for room, (first, last) in movements.items():
+        topic, linger = ("door", 5) if room == "door" else (f"home/{room}", 90)
+        changes += [(first, topic, "ON"), (last + linger, topic, "OFF")]
+    began = bench.clock + 1
+    for moment, topic, payload in sorted(changes):
+        bench.send(payload, topic=topic, every=began + moment - bench.clock)
+    bench.wait(600)
+    return {room for room in ("study", "hall") if state(bench, room) == "active"}
+
+
+@pytest.mark.parametrize(
+    ("movements", "occupied"),
+    [
+        ({"door": (0, 0), "hall": (2, 6), "study": (8, 8)}, {"study"}),
+        ({"hall": (0, 10), "study": (8, 8)}, {"study"}),
+        ({"hall": (0, 11), "study": (8, 8)}, {"study"}),
+        ({"hall": (0, 12), "study": (8, 8)}, {"hall"}),
+        ({"hall": (0, 5), "study": (0, 5)}, {"hall", "study"}),
+        ({"door": (0, 0), "hall": (2, 2)}, set()),
+    ],
+)
+def test_one_movement_through_a_doorway_never_frees_both_rooms(movements, occupied):
+    assert walk(movements) == occupied
+
+
+def test_an_idle_room_says_how_it_stands_now():
+    television = source(topic="tv", region="hall", on_after="never")
+    bench = home(ROOMS, television).wait(60)
+    assert because(bench) == "off for 61 s"
+    bench.send("ON", topic="tv").wait(30)
+    assert because(bench, "hall") == "tv: on for 30 s, which is not enough to start it"
+
+
 def test_a_sensor_that_stays_on_for_longer_has_seen_more():
     bench = move(home(), "hall", on_for=90).wait(600).send("ON", topic="home/hall").wait(10)
     assert state(move(bench, "study").wait(130)) == "active"
@@ -74,7 +114,7 @@ def test_an_on_that_an_outage_cut_short_teaches_nothing():
     bench = move(home(), "hall", on_for=90).send("ON", topic="home/hall").wait(5)
     bench.restart().reconnect(away=80).send("OFF", topic="home/hall", every=5)
     (hall,) = bench.engine.regions["hall"].view_inputs(bench.clock)
-    assert hall.learnt == ["It stays on for 90 s after a movement."]
+    assert hall.learnt == ["Its sensor stays on for 90 s after a movement."]
 
 
 def test_a_ghost_that_starts_no_room_frees_none():
