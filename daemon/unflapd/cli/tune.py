@@ -44,11 +44,18 @@ def tune(
     is kept as it is.
     """
     from unflap import InputError, coverage
+    from unflapd.terminal import show, some
     from unflapd.tools.replay.limits import DelayLimit
     from unflapd.tools.replay.loading import Loader
     from unflapd.tools.train import pasting, plot, report, steps, summaries
     from unflapd.tools.train.advice import advice_for
-    from unflapd.tools.train.subject import subject_of
+    from unflapd.tools.train.subject import (
+        NOTHING_TO_TUNE,
+        Subject,
+        groups_of,
+        is_tunable,
+        subject_of,
+    )
 
     if history and (recordings or label or columns or by or time_column or intervals):
         raise InputError("--history brings its own readings and labels; give no recording with it")
@@ -73,19 +80,37 @@ def tune(
     else:
         loader.load_examples(coverage.sequences(coverage.TRAINING))
 
-    subject = subject_of(loader, region, from_history=bool(history))
-    result = steps.tune(
-        subject, options.asked_for(settings, penalty=penalty, lag=lag), limit, bool(out)
-    )
-    pasted = pasting.for_source(result.settings, subject)
-    advice = advice_for(subject, pasted) if history else None
-    if out:
-        result.model.save(out)
-    if plot_file:
-        plot.save(result, plot_file)
-    if as_json:
-        typer.echo(json.dumps(summaries.tuned(result, subject, pasted, advice)))
-    elif advice:
-        report.advised(result, subject, pasted, advice, out)
-    else:
-        report.tuned(result, subject, pasted, out)
+    def show_tuned(subject: Subject) -> None:
+        fixed = options.asked_for(settings, penalty=penalty, lag=lag)
+        result = steps.tune(subject, fixed, limit, bool(out))
+        pasted = pasting.for_source(result.settings, subject)
+        advice = None
+        if history:
+            subject, advice = advice_for(subject, pasted)
+        if out:
+            result.model.save(out)
+        if plot_file:
+            plot.save(result, plot_file)
+        if as_json:
+            typer.echo(json.dumps(summaries.tuned(result, subject, pasted, advice)))
+        elif advice:
+            report.advised(result, subject, pasted, advice, out)
+        else:
+            report.tuned(result, subject, pasted, out)
+
+    groups = groups_of(loader, region, from_history=bool(history))
+    if len(groups) == 1:
+        show_tuned(subject_of(loader, groups[0], from_history=bool(history)))
+        return
+    if not history or as_json or out or plot_file:  # these hold one result
+        names = some(track.run.region for tracks in groups for track in tracks)
+        raise InputError(
+            f"these regions have different settings: {names}; choose one with --region"
+        )
+    for tracks in groups:
+        show(f"For {some(track.run.region for track in tracks)}:")
+        if is_tunable(tracks):
+            show_tuned(subject_of(loader, tracks, from_history=True))
+        else:
+            show(f"{NOTHING_TO_TUNE}.")
+        show("")

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 
@@ -147,3 +148,37 @@ async def test_a_room_is_tuned_with_its_house_and_without_its_condition(houses):
     report = tuned(house).json()
     assert (report["settings"], report["sources"]) == ({"off_after": "5m"}, ["pir/{region}"])
     assert mended(report) == [(False, True)]
+
+
+def room(name, off_after):
+    return f'[[source]]\ntopic = "pir/{name}"\nregion = "{name}"\nmodel = "score"\n{off_after}\n'
+
+
+async def test_a_source_in_which_the_advice_mends_nothing_is_left_alone(houses):
+    condition = '[[source]]\ntopic = "away"\nregion = "hall"\nmodel = "score"\nrole = "condition"'
+    house = houses(
+        room("office", 'off_after = "2m"') + room("hall", 'off_after = "2m"') + condition
+    )
+    began = house.send("away", "OFF").time
+    visit(house, topic="pir/hall")
+    await house.past.mark_missed("hall", began, began + 30, "active")
+    await mark_last(visit(visit(house, 20), 250), "idle", back=2)
+    report = tuned(house).json()
+    assert (report["settings"], report["sources"]) == ({"off_after": "5m"}, ["pir/office"])
+    assert sorted(mended(report)) == [(False, False), (False, True)]
+    shown = unflap("tune --history 7d --config", house.file).out
+    assert "The condition of hall was left alone" in shown
+
+
+async def test_regions_with_different_settings_each_get_their_advice(houses):
+    washer = '[[source]]\ntopic = "plug"\nregion = "washer"\nmodel = "cycle"\n'
+    house = houses(room("office", 'off_after = "2m"') + room("hall", 'off_after = "10s"') + washer)
+    await mark_last(visit(visit(house, 20), 250), "idle", back=2)
+    await mark_last(visit(visit(house, 5, topic="pir/hall"), 15, topic="pir/hall"), "idle", back=2)
+    await mark_last(house.hold("plug", 0, 60).hold("plug", 90, 600).hold("plug", 0, 9000), "idle")
+    assert "choose one with --region" in tuned(house).err
+    shown = unflap("tune --history 7d --config", house.file).out
+    _, office, hall, washer = re.split("For (?:office|hall|washer):", shown)
+    assert 'off_after = "5m"' in office
+    assert 'off_after = "20s"' in hall
+    assert "learns its own delays" in washer

@@ -15,7 +15,7 @@ from unflapd.recordings import Selection
 from unflapd.tools.replay.loading import Loader
 from unflapd.tools.train import report, summaries
 from unflapd.tools.train.confirming import through_engine
-from unflapd.tools.train.subject import subject_of
+from unflapd.tools.train.subject import groups_of, subject_of
 
 SEEDS = 2
 
@@ -122,7 +122,8 @@ def test_the_search_and_the_engine_agree_on_one_plain_input(kind, seed):
     config = load_config(Path("c.toml"))
     loader = Loader(config, [config.sources[0].load_model()], keep_frames=True, keep_items=True)
     loader.load_files([Path("day.jsonl")], Selection(), Path("stays.csv"))
-    subject = subject_of(loader, None, from_history=False)
+    (tracks,) = groups_of(loader, None, from_history=False)
+    subject = subject_of(loader, tracks, from_history=False)
 
     def untuned(confirm):
         fixed = {"threshold", "scale", "hysteresis", "on_after", "off_after"}

@@ -58,7 +58,7 @@ def trained(
             )
         if validation.missing:
             show(f"{validation.missing:,} frames were missing, or impossible in every state.")
-    show(f"\nWrote {out}. Use it with --model, or as `model` in a [[source]].")
+    _show_written(out)
 
 
 def tuned(tuning: Tuning, subject: Subject, pasted: Summary, out: Path | None) -> None:
@@ -82,8 +82,7 @@ def tuned(tuning: Tuning, subject: Subject, pasted: Summary, out: Path | None) -
     show("")
     for line in _verdict(tuning, " s" if subject.timing else " frames"):
         show(line)
-    if out:
-        show(f"\nWrote {out}. Use it with --model, or as `model` in a [[source]].")
+    _show_written(out)
     if pasted:
         fitted = tuning.choices[DECODER].fitted.measures
         figures = f"event F1 {fitted.event_f1:.3f} and accuracy {fitted.accuracy:.4f}"
@@ -119,6 +118,15 @@ def advised(
         _show_lines(tuning, subject, pasted)
     else:
         show(f"It tried other settings for {_named(subject.sources)}.")
+    unmended = {effect.mark.region for effect in effects if not effect.is_mended}
+    for track in subject.loader.tracks:
+        if track.run.region in unmended and track.voters != track.feeds:
+            show(f"The condition of {track.run.region} was left alone; try its delays on the page.")
+            unmended.remove(track.run.region)
+    _show_written(out)
+
+
+def _show_written(out: Path | None) -> None:
     if out:
         show(f"\nWrote {out}. Use it with --model, or as `model` in a [[source]].")
 

@@ -7,6 +7,8 @@ strength of the combined evidence, and only the delays are tuned on that.
 """
 
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -31,6 +33,8 @@ from unflapd.tools.replay.loading import Loader
 from unflapd.tools.replay.recorded import Recorded
 from unflapd.tools.replay.tracks import MarkedSpan, Track
 from unflapd.tools.train.examples import sequences_of
+
+NOTHING_TO_TUNE = 'model = "cycle" learns its own delays, so there is nothing to tune'
 
 _UNIT = 2**-10  # seconds; shorter than any reading that should count
 
@@ -89,13 +93,28 @@ class Scored(Scorer, frozen=True, kw_only=True, tag="scored"):
         return frames
 
 
-def subject_of(loader: Loader, region: str | None, from_history: bool) -> Subject:
-    """The loader must have kept its frames and items."""
+def groups_of(loader: Loader, region: str | None, from_history: bool) -> list[list[Track]]:
+    """The labelled tracks, in groups that one set of settings can suit."""
     if from_history:
         _label_by_own_decisions(loader)
-    tracks = _chosen(loader, region)
+    groups = defaultdict(list)
+    for track in _labelled(loader, region):
+        groups[track.model.to_json(), _timing(track) if track.timed else None].append(track)
+    return list(groups.values())
+
+
+def is_tunable(tracks: list[Track]) -> bool:
+    return not any(feed.source.model == CYCLE for track in tracks for feed in track.voters)
+
+
+def sources_of(tracks: Iterable[Track]) -> list[Source]:
+    return list({id(feed): feed.source for track in tracks for feed in track.voters}.values())
+
+
+def subject_of(loader: Loader, tracks: list[Track], from_history: bool) -> Subject:
+    """The loader must have kept its frames and items."""
     marks = list(dict.fromkeys(mark for track in tracks for mark in track.marks))
-    sources = list({id(feed): feed.source for track in tracks for feed in track.voters}.values())
+    sources = sources_of(tracks)
     first = tracks[0]
     model = first.model
     labels = model.scorer.labels
@@ -110,8 +129,8 @@ def subject_of(loader: Loader, region: str | None, from_history: bool) -> Subjec
             model = replace(model, scorer=Scored(labels=labels, scorer=model.scorer))
         return Subject(loader, sources, model, examples, origins, None, False, marks)
 
-    if any(source.model == CYCLE for source in sources):
-        raise InputError('model = "cycle" learns its own delays, so there is nothing to tune')
+    if not is_tunable(tracks):
+        raise InputError(NOTHING_TO_TUNE)
     timing = _timing(first)
     combined = not all(_is_plain(track, from_history) for track in tracks)
     played = [(loader.recorded[track.trace], track) for track in tracks]
@@ -139,8 +158,7 @@ def _label_by_own_decisions(loader: Loader) -> None:
             recorded.label(track)
 
 
-def _chosen(loader: Loader, region: str | None) -> list[Track]:
-    """The labelled tracks, which must be such that one set of settings can suit them all."""
+def _labelled(loader: Loader, region: str | None) -> list[Track]:
     tracks = [track for track in loader.tracks if region in (None, track.run.region)]
     if not tracks:
         names = terminal.some(track.run.region for track in loader.tracks)
@@ -150,12 +168,6 @@ def _chosen(loader: Loader, region: str | None) -> list[Track]:
         raise InputError(
             "tuning needs labelled frames, and there are none: give a label column or --intervals, "
             "or mark wrong and missed alerts on the page"
-        )
-    kinds = {(track.model.to_json(), _timing(track) if track.timed else None) for track in tracks}
-    if len(kinds) > 1:
-        names = terminal.some(track.run.region for track in tracks)
-        raise InputError(
-            f"these regions have different settings: {names}; choose one with --region"
         )
     return tracks
 
