@@ -9,9 +9,11 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
 
+import numpy as np
+
 from unflap import InputError
 from unflapd.config import Config
-from unflapd.engine import Alert, Channel, Event, Rejected, Trace, row_type
+from unflapd.engine import Alert, Channel, Event, Flag, Rejected, Rows, Trace, row_type
 from unflapd.history import format1, packing, records
 from unflapd.history.database import FILE_NAME, PART, Database, check_format, decompress, read_piece
 from unflapd.history.labels import Label
@@ -125,18 +127,30 @@ class History:
 
     def last_heard(self, region: str | None) -> dict[Channel, float]:
         """The time of each input's last reading."""
-        trace = Trace()
-        last = "SELECT content FROM blocks WHERE channel = ? ORDER BY key DESC LIMIT 1"
+        heard: dict[Channel, float] = {}
+
+        def note(channel: Channel, rows: Rows) -> None:
+            # The broker repeats a dead sensor's retained value at every start.
+            times = rows["time"][rows["flags"] & Flag.IGNORED == 0]
+            if channel.kind != "level" and len(times):
+                heard[channel] = times.item(-1)
+
+        newest_first = "SELECT content FROM blocks WHERE channel = ? ORDER BY key DESC"
         for id, channel in self.channels(region).items():
-            if channel.kind != "level" and (row := self._execute(last, (id,)).fetchone()):
+            if channel.kind == "level":
+                continue
+            for (content,) in self._execute(newest_first, (id,)):
                 with self._skipping_damage():
-                    rows = packing.unpack(channel, row[0])
-                    trace.series[channel] += rows[-row_type(channel.width).itemsize :]
+                    rows = packing.unpack(channel, content)
+                    note(channel, np.frombuffer(rows, row_type(channel.width)))
+                if channel in heard:
+                    break
         for part in self.parts:
             if part.is_open:
-                trace.extend(self.trace(part, region))
-        inputs = (channel for channel in trace.series if channel.kind != "level")
-        return {channel: trace.rows(channel)["time"].item(-1) for channel in inputs}
+                trace = self.trace(part, region)
+                for channel in trace.series:
+                    note(channel, trace.rows(channel))
+        return heard
 
     def channels(self, region: str | None) -> dict[int, Channel]:
         if region is not None:

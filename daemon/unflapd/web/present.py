@@ -89,11 +89,18 @@ class Present:
             "total": sum(len(engine.regions) for engine in engines),
             "active": active,
             "counts": {name: len(members) for name, members in groups.items()},
-            "regions": [_summary(region) for region in listed.values()],
+            "regions": [self._row(region) for region in listed.values()],
             "topics": [source.topic for source in engines[0].config.sources[:3]],
             # When this changes, the page asks for the latest alerts and refusals.
             "happenings": sum(each.stats.alerts + each.stats.refusals.total() for each in engines),
         }
+
+    def _row(self, region: RegionView) -> Document:
+        """A region stays online while one input is live, and a dead one may be what keeps it on."""
+        processor = self.owner(region.name)
+        assert processor
+        healths = {input.health for input in region.view_inputs(processor.uptime.clock)}
+        return _summary(region) | {"troubles": sorted(healths - {Health.LIVE})}
 
     def region(self, name: str, now: float) -> Document | None:
         if (processor := self.owner(name)) is None:

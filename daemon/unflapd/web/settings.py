@@ -101,7 +101,10 @@ def _read(key: str, typed: object, unit: str) -> object:
     if not text:
         return None
     if key in _DURATIONS:
-        return write_duration(Delay.parse(text))
+        try:
+            return write_duration(Delay.parse(text))
+        except InputError:
+            raise InputError(f'{key} must be a time such as "90 s", found {text!r}') from None
     for number in (int, float):
         with contextlib.suppress(ValueError):
             return number(text.removesuffix(unit))

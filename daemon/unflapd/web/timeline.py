@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 import msgspec
@@ -138,7 +138,7 @@ class Drawing:
         if self._last_level is not None:
             self._draw_level(series.level_points(self._last_level, now, math.inf))
         inputs = list(self._inputs.values())[-_MOST_INPUTS:]
-        feeds = dict.fromkeys(input.feed for input in inputs if input.feed)
+        feeds = sorted({input.feed for input in inputs if input.feed}, key=attrgetter("index"))
         return {
             "region": self._region,
             "start": view.start,

@@ -57,6 +57,16 @@ def test_history_says_how_each_input_stands_even_if_that_began_before_the_span(h
     assert re.search("broker +reconnected after 40 s", listed)
 
 
+def test_a_retained_value_that_the_broker_repeats_is_no_new_reading(houses):
+    house = houses().hold("plug", 1, 60)
+    for _ in range(3):
+        house.restart(away=10)
+        house.send("plug", 1, retained=True).wait(7200)
+    (plug,) = run(house, "history --json").json()["inputs"]
+    heard = datetime.fromisoformat(plug["heard"]).timestamp()
+    assert heard == pytest.approx(house.began, abs=0.01, rel=0)
+
+
 def test_history_can_be_narrowed(washer):
     since = f"--since {2 * 86400 - 4000}s"
     (alert,) = run(washer, f"history --json --region washer {since}").json()["events"]

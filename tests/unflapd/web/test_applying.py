@@ -108,10 +108,28 @@ async def test_a_read_only_config_is_changed_by_hand_and_a_failed_reload_shows(w
     await expect(page.get_by_role("status")).to_have_text("Not reloaded")
 
     daemon.config.write_text(before.replace(WASHER, offered))
-    await press(page, "Reload it")
+    await page.get_by_role("alert").get_by_role("button", name="Reload the config").click()
     await expect(page.get_by_role("status")).to_have_text("Live")
     await expect(page.get_by_label("Off after")).to_have_value("2m")
     await expect(page.get_by_label("Threshold")).to_have_value("12")
+
+
+async def test_an_apply_that_is_refused_offers_the_way_on(washer, browse):
+    daemon, url, _ = washer
+    page = await browse(url)
+    await page.get_by_label("Off after").fill("12")
+    await press(page, "Try it")
+    await expect(page.locator("#trial-problem")).to_contain_text("off_after must be a time")
+    await page.get_by_label("Off after").fill("2 min")
+    await press(page, "Try it")
+    await expect(page.locator("#trial-summary")).to_have_text(
+        "2 would come, 1 would move. That makes 4 alerts in 6 h."
+    )
+    daemon.config.write_text(daemon.config.read_text().replace('"3m"', '"4m"'))
+    await press(page, "Apply")
+    await expect(page.locator("#obstacle")).to_contain_text("has been edited")
+    await press(page, "Reload the config")
+    await expect(page.get_by_label("On after")).to_have_value("4m")
 
 
 async def test_the_file_keeps_its_mode_and_its_links_and_a_copy_is_private(washer, tmp_path):

@@ -47,6 +47,15 @@ HEIGHT = """(canvas, [share, colour]) => {
     const rows = [...Array(canvas.height).keys()].sort((a, b) => distance(a) - distance(b));
     return 1 - rows[0] / canvas.height;
 }"""  # noqa: E501
+# Keeps the values that are written beside the lanes, each with its left edge.
+NOTE_SCALES = """() => {
+    window.scales = [];
+    const { fillText } = CanvasRenderingContext2D.prototype;
+    CanvasRenderingContext2D.prototype.fillText = function (words, x, y) {
+        if (this.textAlign === "right") scales.push([words, x - this.measureText(words).width]);
+        fillText.call(this, words, x, y);
+    };
+}"""
 
 
 def dated(rows, topic_of, end):
@@ -91,6 +100,8 @@ async def test_a_dead_sensor_is_shown_as_dead_wherever_it_appears(room, browse, 
     silence = page.locator("#events li", has_text="den/radar: nothing has come")
     await expect(silence).to_contain_text(shown(began + 6 * 3600 + 25 * 3600))
 
+    await expect(page.locator("#regions .tag")).to_have_text(["input silent"])
+
     await page.locator("#events").get_by_text("every live input off").click()
     values = ["off", "silent (last: on)", "off", "0.00", "idle"]
     await expect(page.locator(".lane .value")).to_have_text(values)
@@ -113,6 +124,21 @@ async def test_because_says_what_holds_the_region_now(room, browse, broker, peer
     for search, count in (("hall", 0), ("READING", 1), ("attic", 0), ("room-1", 1)):
         await page.get_by_label("Search regions").fill(search)
         await expect(page.locator("#regions li")).to_have_count(count)
+
+
+async def test_a_region_reads_alike_in_its_lanes_its_reasons_and_its_form(site, browse):
+    source = '[[source]]\nregion = "draught"\nmodel = "score"\ntopic = '
+    settings = f'{source}"window"\ninvert = true\n{source}"air"\nthreshold = 0.00423\n'
+    now = time.time()
+    _, url = await site(settings, [Sent(now - 90, "air", 0.001), Sent(now - 60, "window", False)])
+    page = await browse(url)
+    await expect(fact(page, "Because")).to_contain_text("window: off")
+    await expect(value_of(page, "window")).to_have_text("off")
+    await expect(page.locator("#settings legend")).to_have_text(["window", "air"])
+    await page.evaluate(NOTE_SCALES)
+    await press(page, "1 h")
+    await page.wait_for_function("() => scales.some(([words]) => words.startsWith('4.2'))")
+    assert min(left for _, left in await page.evaluate("scales")) >= 0
 
 
 async def test_the_lanes_are_read_at_the_picked_event(washer, browse):

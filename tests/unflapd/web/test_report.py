@@ -208,6 +208,8 @@ async def test_the_history_under_other_settings_keeps_what_was_published_apart(r
     await expect(page.locator("#lists button")).to_have_text(
         ["Would go 2", "Would move 1", "Alerts 2", "Mended 1", "Refused 1"]
     )
+    await pick_first(page, "Mended")
+    await expect(page.locator("#why-title .tag:not(.bad)")).to_have_text("mended")
     await pick_first(page, "Would go")
     await expect(value(page, "Published")).to_have_text("idle")
     await expect(value(page, "Replayed")).to_have_text("active")

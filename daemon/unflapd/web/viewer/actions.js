@@ -4,19 +4,22 @@
 /** The second click of a double click would land on the button that undoes the first. */
 const once = (action) => (click) => click.detail > 1 || action();
 
-/** Do something that changes the daemon, and say how it went. */
+/** Do something that changes the daemon, and say how it went. Returns whether it was done. */
 async function act(path, body, done) {
   try {
     await post(path, body);
     notice(done);
+    return true;
   } catch (error) {
-    notice(
-      error instanceof Refused ? sentence(error.message) : "The daemon did not answer.",
-      "bad",
-    );
+    notice(whyFailed(error), "bad");
+    return false;
+  } finally {
+    runAll();
   }
-  runAll();
 }
+
+const whyFailed = (error) =>
+  error instanceof Refused ? sentence(error.message) : "The daemon did not answer.";
 
 function notice(text, kind = "") {
   byId("notice").className = kind;

@@ -39,7 +39,7 @@ function isOnOff({ kind, threshold, low, high }) {
 function reading(input, value, labels) {
   if (value === null) return "missing";
   if (input.kind === "label") return labels[value];
-  if (input.kind === "on_off") return Boolean(value) !== input.invert ? "on" : "off";
+  if (input.kind === "on_off") return value ? "on" : "off";
   return quantity(value, input.unit);
 }
 
@@ -96,7 +96,7 @@ function inputLane(input, doc, trial) {
     ({ source, kind }) => source === input.source && kind === input.kind,
   );
   if (input.kind === "evidence") lane.note = "evidence";
-  else if (plain && input.invert) lane.note = "inverted";
+  else if (plain && input.invert) lane.note = "counts when off";
   else if (!plain && threshold !== null) {
     lane.note = `on ${input.invert ? "under" : "above"} ${quantity(threshold, unit)}`;
     if (input.hysteresis) lane.note += ` ± ${input.hysteresis}`;

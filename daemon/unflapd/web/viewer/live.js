@@ -152,6 +152,7 @@ function regionRow(region) {
         "name",
         region.title ?? region.name,
         region.muted_until && tag("muted"),
+        ...(region.online ? region.troubles : []).map((health) => tag(`input ${health}`, "bad")),
         region.title && element("span", "note", region.name),
       ),
       stateBadge(region),

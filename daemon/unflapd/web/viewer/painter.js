@@ -232,7 +232,8 @@ class Painter {
         notation: Math.abs(value) >= 1e4 ? "compact" : "standard",
         maximumSignificantDigits: 3,
       });
-      this.text(words, GUTTER - 6, at, "right");
+      const fits = this.pen.measureText(words).width <= GUTTER - 6;
+      this.text(fits ? words : value.toExponential(1), GUTTER - 6, at, "right");
     }
   }
 
@@ -245,7 +246,7 @@ class Painter {
       const x = Math.round(this.x(event.start));
       if (event.kind === "label" || event.kind === "finding") {
         const [left, width] = this.across(event);
-        this.box(event.label ? focus : bad, left, BAND_HEIGHT + 1, Math.max(width, 4), 3);
+        this.box(event.isFault ? bad : focus, left, BAND_HEIGHT + 1, Math.max(width, 4), 3);
       }
       if (x < GUTTER || drawn === `${event.kind} ${x}`) continue;
       drawn = `${event.kind} ${x}`;

@@ -46,6 +46,8 @@ function eventsOf(doc, findings = []) {
       label: each,
     });
   };
+  const finding = (each) =>
+    event("finding", each.kind, each, each.reason, { isFault: each.kind !== "mended" });
   return [
     ...doc.alerts.map(alert),
     ...doc.near_misses.map(nearMiss),
@@ -59,7 +61,7 @@ function eventsOf(doc, findings = []) {
     ),
     ...(doc.ends ?? []).map((time) => event("break", "end", instant(time), "a sequence ends")),
     ...doc.marks.map(label),
-    ...findings.map((each) => event("finding", each.kind, each, each.reason)),
+    ...findings.map(finding),
   ].sort((a, b) => a.start - b.start);
 }
 
@@ -67,10 +69,9 @@ function refusalText({ topic, reason, count }) {
   return `${count > 1 ? `${whole(count)} messages` : "a message"} on ${topic}: ${reason}`;
 }
 
-function eventBadge({ kind, title, alert }) {
-  return alert
-    ? stateBadge(alert)
-    : tag(title, ["refusal", "finding", "gap"].includes(kind) ? "bad" : "");
+function eventBadge({ kind, title, alert, isFault }) {
+  if (alert) return stateBadge(alert);
+  return tag(title, isFault || kind === "refusal" || kind === "gap" ? "bad" : "");
 }
 
 /** A view with room on both sides of a span, as changes to the address. */

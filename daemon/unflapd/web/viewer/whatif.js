@@ -64,10 +64,8 @@ function showTrial(trial, problem = "") {
     .filter(([key]) => totals[key])
     .map(([key, words]) => `${whole(totals[key])} ${words}`);
   const outcome = parts.length ? parts.join(", ") : "nothing would change";
-  say(
-    "trial-summary",
-    `${counted(totals.alerts, "alert")} in ${duration(view.end - view.start)}: ${outcome}.`,
-  );
+  const total = `${counted(totals.alerts, "alert")} in ${duration(view.end - view.start)}`;
+  say("trial-summary", `${capital(outcome)}. That makes ${total}.`);
   say("trial-notes", trial.notes.map(sentence).join(" "));
   const shift = ({ before, after }) => {
     const later = after.decided - before.decided;
@@ -122,9 +120,10 @@ function showConfig({ failure, applied, can_reload: canReload }) {
 async function changeConfig(path, body, done) {
   if (byId("what-if").getAttribute("aria-busy") === "true") return;
   byId("what-if").setAttribute("aria-busy", true);
-  await act(path, body, done);
+  const isDone = await act(path, body, done);
   byId("what-if").setAttribute("aria-busy", false);
-  showTrial(null);
+  if (isDone) showTrial(null);
+  else if (viewer.trial) byId("what-if").requestSubmit(); // its answer offers the way on
 }
 
 const reloadConfig = once(() => changeConfig("reload", {}, "The config is reloaded."));
@@ -152,11 +151,7 @@ byId("what-if").onsubmit = async (event) => {
   byId("what-if").setAttribute("aria-busy", false);
   if (region !== openName()) return;
   if (outcome.status === "fulfilled") showTrial({ ...outcome.value, view, changes });
-  else
-    showTrial(
-      null,
-      outcome.reason instanceof Refused ? outcome.reason.message : "The daemon did not answer.",
-    );
+  else showTrial(null, whyFailed(outcome.reason));
 };
 byId("what-if").onreset = () => showTrial(null);
 
