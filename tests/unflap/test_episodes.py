@@ -50,9 +50,20 @@ def test_pandas_gives_a_data_frame_however_the_table_is_laid_out(call):
     pd.testing.assert_frame_equal(call(), EXPECTED)
 
 
-def test_several_columns_may_make_the_id():
-    table = PLUGS.assign(house=[1, 1, 2, 2, 1, 2, 2])
-    result = episodes(table, "at", by=["house", "plug"], **SETTINGS)
+HOUSES = PLUGS.assign(house=[1, 1, 2, 2, 1, 2, 2])
+
+
+@pytest.mark.parametrize(
+    ("values", "by"),
+    [
+        (HOUSES, ["house", "plug"]),
+        (HOUSES, ("house", "plug")),
+        (HOUSES.watts, [HOUSES.house, HOUSES.plug]),
+        (HOUSES.watts, HOUSES[["house", "plug"]]),
+    ],
+)
+def test_several_columns_may_make_the_id(values, by):
+    result = episodes(values, "at" if values.ndim == 2 else HOUSES["at"], by=by, **SETTINGS)
     assert result[["house", "plug"]].to_numpy().tolist() == [
         [1, "washer"],
         [1, "dryer"],
@@ -95,23 +106,31 @@ def test_no_readings_give_no_episodes():
         pd.testing.assert_frame_equal(result, EXPECTED[:0])
 
 
+@pytest.mark.parametrize("in_order", [False, True])
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(
     ("width", "settings", "off"),
     [
         (1, {}, 0),
         (1, {"on_after": 3, "off_after": 7}, 0),
+        (1, {"off_after": 5, "scale": 1, "hysteresis": 0.2}, 0),
+        (1, {"on_after": 4, "off_after": 2, "scale": -1}, 0),
         (1, {"transitions": [[0.8, 0.2], [0.3, 0.7]], "start": [0.9, 0.1]}, 0),
         (3, {"on_after": 2}, None),
         (3, {"on_after": 1, "off_after": 3, "labels": ["a", "idle", "b"]}, "idle"),
     ],
 )
-def test_each_id_gets_the_runs_of_what_stabilize_gives_it_alone(seed, width, settings, off):
+def test_each_id_gets_the_runs_of_what_stabilize_gives_it_alone(
+    in_order, seed, width, settings, off
+):
     random = np.random.default_rng(seed)
     ids = random.geometric(0.15, 300)
     times = random.permutation(300) / 2
     values = random.random(300) if width == 1 else random.dirichlet([0.3] * width, 300)
     values[random.random(300) < 0.1] = math.nan
+    if in_order:  # as a log is, with readings that repeat
+        times = np.sort(times)
+        values = np.round(values * 3) / 3
     expected = []
     for name in dict.fromkeys(ids.tolist()):
         rows = sorted(np.flatnonzero(ids == name), key=times.__getitem__)
@@ -145,6 +164,10 @@ def _label(pair):
         (([0, 1], [0, 5]), {"until": 4}, "before the last reading"),
         (([0, 1], [0, 5]), {"until": NOON}, "numbers or .*datetimes"),
         (([0, 1],), {"until": 4}, "needs times"),
+        (([0, 1], [NOON, NOON]), {"until": datetime(2028, 1, 1)}, "a zone for all"),
+        (([0, 1], pd.Series(["2027-01-01", "2027-01-02"])), {}, "pandas.to_datetime"),
+        ((PLUGS.watts.sort_values(), PLUGS["at"]), SETTINGS, "another order"),
+        ((PLUGS.watts.tolist(),), {"by": PLUGS[["plug"]], "threshold": 1}, "an id for each"),
         ((PLUGS, "at"), {"by": "plugs"}, "named 'plugs'; there are"),
         ((PLUGS, "at"), {}, "'washer' is not .*by="),
         ((PLUGS.assign(volts=230), "at"), {"by": "plug"}, "pass one column"),

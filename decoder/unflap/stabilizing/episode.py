@@ -1,6 +1,7 @@
 """`episodes`: when each of many series was not off.
 
-The rows are put in order by id and time, and all series are decoded in one call.
+The rows are put in order by id and time, and all series are decoded in one call. Most rows of a
+log only repeat what their sensor said before, so those are dropped first.
 """
 
 import sys
@@ -10,12 +11,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unflap.arrays import Flags, Floats, Ints
+from unflap.compiled import bare_kernel
 from unflap.errors import InputError
-from unflap.stabilizing.readings import as_stamps, as_table, in_seconds, index_of_times, is_pandas
+from unflap.evidence import Weighing, strength
+from unflap.stabilizing.readings import (
+    as_stamps,
+    as_table,
+    check_aligned,
+    durations,
+    in_seconds,
+    index_of_times,
+    is_pandas,
+)
 from unflap.stabilizing.series import decode, named
-from unflap.stabilizing.settings import Settings, checked, name_labels, off_label
+from unflap.stabilizing.settings import (
+    Settings,
+    checked,
+    has_delays,
+    name_labels,
+    off_label,
+    read_rule,
+)
 
-_OPEN = -1  # in place of the row at which an episode ends
+_NO_ROW = -1
 
 
 class Episode(NamedTuple):
@@ -61,11 +79,18 @@ def episodes(
         opens = _changes(ids[order])
         seconds = None
     else:
-        order, opens, seconds = _in_order_of_time(ids, times, until)
+        stamps = as_stamps(times, count)
+        if not np.isfinite(stamps).all():
+            raise InputError("a time is missing; drop those rows")
+        rows = _without_repeats(ids, stamps, table, given)
+        order, opens, seconds = _in_order_of_time(rows, ids, stamps)
+        if until is not None and count:
+            lasts = np.roll(opens, -1)
+            seconds[lasts] = _seconds_until(until, times, stamps[order[lasts]] - stamps[0])
     path = decode(table.take(order, axis=0), seconds, given, opens)
 
     firsts = np.flatnonzero(opens | _changes(path))
-    afters = np.append(np.where(opens[firsts], _OPEN, order[firsts])[1:], _OPEN)[: len(firsts)]
+    afters = np.append(np.where(opens[firsts], _NO_ROW, order[firsts])[1:], _NO_ROW)[: len(firsts)]
     is_on = path[firsts] != off_label(given, name_labels(given, width), width)
     starts = order[firsts[is_on]]
     ends = afters[is_on]
@@ -89,13 +114,22 @@ def _take_named(data: Any, times: Any, by: Any) -> tuple[Any, Any, dict[Any, Any
         known = [other for other in (*columns, *levels) if other is not None]
         raise InputError(f"no column or level of the index is named {name!r}; there are {known}")
 
+    def is_column(key: Any) -> bool:
+        return is_pandas(key) or key in columns + levels
+
     keys = {}
     if isinstance(by, str):
         keys[by] = take(by)
-    elif isinstance(by, list) and by and all(name in columns + levels for name in by):
-        keys = {name: take(name) for name in by}
+    elif is_pandas(by) and by.ndim == 2:
+        keys = dict(by.items())
+    elif isinstance(by, list | tuple) and by and all(map(is_column, by)):
+        for key in by:
+            column = key if is_pandas(key) else take(key)
+            keys[column.name or f"id{len(keys)}"] = column
     elif by is not None:
         keys[getattr(by, "name", None) or "id"] = by
+    for column in (times, *keys.values()):
+        check_aligned(data, column)
     if taken := keys.keys() & Episode._fields:
         raise InputError(f"the result has a column {taken.pop()!r} of its own; rename the ids")
 
@@ -116,7 +150,8 @@ def _number_ids(keys: dict[Any, Any], count: int) -> Ints:
     """Each row's series, numbered as they first appear."""
     ids = np.zeros(count, np.int64)
     for place, key in enumerate(keys.values()):
-        if isinstance(key, str) or not hasattr(key, "__len__") or len(key) != count:
+        is_table = is_pandas(key) and key.ndim == 2
+        if is_table or isinstance(key, str) or not hasattr(key, "__len__") or len(key) != count:
             raise InputError(f"`by` must give an id for each of the {count} readings")
         numbers = _factorize(key)
         ids = _factorize(ids * count + numbers) if place else numbers
@@ -132,7 +167,9 @@ def _by_id(ids: Ints) -> Ints:
 def _factorize(ids: Any) -> Ints:
     numbers: Ints
     if hasattr(ids, "factorize"):  # pandas
-        numbers = ids.factorize()[0]
+        if getattr(ids.dtype, "storage", None) == "python":
+            ids = np.asarray(ids)  # pandas would copy its text first, which takes as long again
+        numbers = sys.modules["pandas"].factorize(ids)[0]
         has_gap = bool((numbers < 0).any())
     else:
         items = ids.tolist() if isinstance(ids, np.ndarray) else ids
@@ -154,31 +191,65 @@ def _changes(numbers: Ints) -> Flags:
     return begins
 
 
-def _in_order_of_time(ids: Ints, times: Any, until: Any) -> tuple[Ints, Flags, Floats]:
-    """The rows by id and time, where each id opens, and the seconds for which each row stands."""
-    stamps = as_stamps(times, len(ids))
-    if not np.isfinite(stamps).all():
-        raise InputError("a time is missing; drop those rows")
-    order = _by_id(ids)
+def _without_repeats(ids: Ints, stamps: NDArray[Any], table: Floats, given: dict[str, Any]) -> Ints:
+    """The rows that matter. A score stands until the next, so an equal one adds nothing."""
+    count, width = table.shape
+    if width == 1 and has_delays(given) and not given.get("log"):
+        weighing, _ = read_rule(given, name_labels(given, width), width, timed=True)
+        clock = stamps.view(np.int64) if stamps.dtype.kind in "mM" else stamps
+        is_needed = np.empty(count, np.bool_)
+        last_rows = np.full(ids.max(initial=-1) + 1, _NO_ROW)
+        strengths = np.full(len(last_rows), np.nan)
+        if _mark_news(ids, clock, table, weighing, is_needed, last_rows, strengths):
+            is_needed[last_rows] = True  # they say for how long the ones before them stood
+            return np.flatnonzero(is_needed)
+    return np.arange(count)
+
+
+@bare_kernel
+def _mark_news(
+    ids: Ints,
+    clock: NDArray[Any],
+    scores: Floats,
+    weighing: Weighing,
+    is_news: Flags,
+    last_rows: Ints,
+    strengths: Floats,
+) -> bool:
+    """Mark each score whose strength differs from its id's last. False if a time goes back."""
+    for row in range(len(ids)):
+        series = ids[row]
+        last = last_rows[series]
+        if last != _NO_ROW and clock[row] < clock[last]:
+            return False
+        worth = strength(scores[row, 0], weighing)
+        is_news[row] = worth != strengths[series]
+        strengths[series] = worth
+        last_rows[series] = row
+    return True
+
+
+def _in_order_of_time(rows: Ints, ids: Ints, stamps: NDArray[Any]) -> tuple[Ints, Flags, Floats]:
+    """These rows by id and time, where each id opens, and the seconds for which each row stands."""
+    order = rows[_by_id(ids[rows])]
     opens = _changes(ids[order])
     lasts = np.roll(opens, -1)
-    seconds = _gaps(stamps[order], lasts)
+    seconds = durations(stamps[order])
+    seconds[lasts] = 0.0
     if (seconds < 0).any():
-        by_time = np.argsort(stamps, kind="stable")
+        by_time = rows[np.argsort(stamps[rows], kind="stable")]
         order = by_time[_by_id(ids[by_time])]
-        seconds = _gaps(stamps[order], lasts)
-    if until is not None and len(ids):
-        first, limit = as_stamps([next(iter(times)), until], 2)
-        seconds[lasts] = in_seconds(limit - first) - in_seconds(stamps[order[lasts]] - stamps[0])
-        if not (seconds >= 0).all():
-            raise InputError(f"`until` must not be before the last reading, found {until}")
+        seconds = durations(stamps[order])
+        seconds[lasts] = 0.0
     return order, opens, seconds
 
 
-def _gaps(stamps: NDArray[Any], lasts: Flags) -> Floats:
-    seconds = np.empty(len(stamps))
-    seconds[:-1] = in_seconds(stamps[1:] - stamps[:-1])
-    seconds[lasts] = 0.0
+def _seconds_until(until: Any, times: Any, offsets: NDArray[Any]) -> Floats:
+    """From the moments that lie `offsets` after the first of `times`."""
+    first, limit = as_stamps([next(iter(times)), until], 2)
+    seconds: Floats = in_seconds(limit - first) - in_seconds(offsets)
+    if not (seconds >= 0).all():
+        raise InputError(f"`until` must not be before the last reading, found {until}")
     return seconds
 
 
@@ -202,7 +273,7 @@ def _as_frame(
 
 def _as_list(by: Any, times: Any, starts: Ints, ends: Ints, labels: NDArray[Any]) -> list[Any]:
     end_times = _pick(times, ends)
-    for place in np.flatnonzero(ends == _OPEN).tolist():
+    for place in np.flatnonzero(ends == _NO_ROW).tolist():
         end_times[place] = None
     columns = _pick(times, starts), end_times, labels.tolist()
     if by is None:

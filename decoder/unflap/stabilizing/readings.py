@@ -17,6 +17,7 @@ from unflap.arrays import Floats
 from unflap.decoding.transitions import MAX_STATES, as_floats
 from unflap.errors import InputError
 from unflap.stabilizing.settings import (
+    ALIKE_TIMES,
     NO_STATE,
     ONE_COLUMN,
     OPPOSITES,
@@ -48,6 +49,16 @@ def index_of_times(data: Any) -> Any:
             "name them to unflap.episodes(values, times, by=)"
         )
     return data.index if data.index.dtype.kind in "mM" else None
+
+
+def check_aligned(data: Any, column: Any) -> None:
+    """pandas would pair the rows of two objects by their index, and numpy by their places."""
+    if not (is_pandas(data) and is_pandas(column)) or column.index.equals(data.index):
+        return
+    if len(column) == len(data) and column.index.isin(data.index).all():
+        raise InputError(
+            "the readings are in another order than their times or ids; sort them alike"
+        )
 
 
 def as_table(readings: Any, given: dict[str, Any]) -> Floats:
@@ -177,6 +188,11 @@ def as_stamps(times: Any, count: int) -> NDArray[Any]:
     stamps = np.asarray(times, times.dtype.base if zoned else None)  # pandas then gives UTC
     if stamps.shape != (count,):
         raise InputError(f"times must be {count} long, like the readings, found {stamps.shape}")
+    if count and isinstance(stamps[0], str):
+        raise InputError(
+            f"times must be numbers or datetimes, found the text {str(stamps[0])!r}; "
+            "convert them, as pandas.to_datetime does"
+        )
     if stamps.dtype == object and count:
         stamps = _since_the_first(stamps.tolist())
     if stamps.dtype.kind in "mM" or not count:
@@ -195,7 +211,14 @@ def _since_the_first(times: list[Any]) -> NDArray[Any]:
         spans = [time - times[0] for time in times]
         return np.array(spans, "m8[us]" if isinstance(spans[0], timedelta) else np.float64)
     except (TypeError, ValueError):
-        raise InputError(f"times must be all numbers or all datetimes, found {times[:3]}") from None
+        raise InputError(f"{ALIKE_TIMES}, found {times[:3]}") from None
+
+
+def durations(stamps: NDArray[Any]) -> Floats:
+    """The seconds for which each reading stands. Nothing is known of the time after the last."""
+    seconds = np.zeros(len(stamps))
+    seconds[:-1] = in_seconds(stamps[1:] - stamps[:-1])
+    return seconds
 
 
 def in_seconds(spans: NDArray[Any]) -> Floats:

@@ -15,7 +15,14 @@ from unflap.arrays import Flags, Floats, Ints
 from unflap.decoding.offline import viterbi
 from unflap.decoding.series import certain_labels
 from unflap.errors import InputError
-from unflap.stabilizing.readings import as_stamps, as_table, in_seconds, index_of_times, is_pandas
+from unflap.stabilizing.readings import (
+    as_stamps,
+    as_table,
+    check_aligned,
+    durations,
+    index_of_times,
+    is_pandas,
+)
 from unflap.stabilizing.settings import (
     Markov,
     Settings,
@@ -39,10 +46,11 @@ def stabilize(readings: ArrayLike, times: Any = None, **settings: Unpack[Setting
     """
     given = checked(settings)
     data: Any = readings
+    check_aligned(data, times)
     table = as_table(data, given)
     if times is None and is_pandas(data):
         times = index_of_times(data)
-    seconds = None if times is None else _durations(times, len(table))
+    seconds = None if times is None else _ordered_durations(times, len(table))
     labels = named(decode(table, seconds, given), given)
     if not is_pandas(data):
         return labels
@@ -79,16 +87,13 @@ def named(path: Ints, given: dict[str, Any]) -> NDArray[Any]:
     return names
 
 
-def _durations(times: Any, count: int) -> Floats:
-    """The seconds for which each reading stands. Nothing is known of the time after the last."""
-    stamps = as_stamps(times, count)
-    seconds = np.zeros(count)
-    seconds[:-1] = in_seconds(stamps[1:] - stamps[:-1])
+def _ordered_durations(times: Any, count: int) -> Floats:
+    seconds = durations(as_stamps(times, count))
     if count and not 0 <= seconds.min() <= seconds.max() < np.inf:
         at = int(np.argmin((seconds >= 0) & (seconds < np.inf)))
         earlier, later = np.asarray(times)[at : at + 2]
         raise InputError(
             f"times must be in order, but {later} follows {earlier}; "
-            "for several ids, use unflap.episodes(..., by=)"
+            "sort them, or for several ids use unflap.episodes(..., by=)"
         )
     return seconds

@@ -23,6 +23,7 @@ OPPOSITES = (("off", "on"), ("false", "true"), ("no", "yes"), ("0", "1"), (IDLE,
 NO_STATE = ("unavailable", "unknown", "")  # as Home Assistant writes a missing state
 ROUNDED = 0.02  # how far off printed probabilities may be
 ONE_COLUMN = "pass one column of readings, and for several ids use unflap.episodes(..., by=)"
+ALIKE_TIMES = "times must be all numbers or all datetimes, with a zone for all or for none"
 _FOR_DELAYS = ("on_after", "off_after", "threshold", "scale", "hysteresis")
 
 
@@ -71,7 +72,7 @@ def column_of(name: Any, labels: list[Any]) -> int:
         return labels.index(name)
     if name in range(len(labels)) and all(isinstance(label, str) for label in labels):
         return int(name)
-    raise InputError(f"the reading {name!r} is none of the labels {labels}")
+    raise InputError(f"the reading {name!r} is none of the labels {labels}; give labels=")
 
 
 def numbers_name_classes(given: dict[str, Any]) -> bool:

@@ -12,6 +12,7 @@ from unflap.decoding.transitions import as_floats
 from unflap.errors import InputError
 from unflap.evidence import NO_LABEL, fill_evidence, fill_rates, strength
 from unflap.stabilizing.settings import (
+    ALIKE_TIMES,
     NO_STATE,
     Markov,
     Settings,
@@ -165,9 +166,7 @@ class Stabilizer:
         try:
             clock = _seconds(time - origin)
         except TypeError:
-            raise InputError(
-                f"times must be all numbers or all datetimes, found {time!r}"
-            ) from None
+            raise InputError(f"{ALIKE_TIMES}, found {time!r}") from None
         if not self._clock <= clock < math.inf:
             raise InputError(f"times must be in order, but {time} is before the last one")
         self._origin, self._clock = origin, clock
