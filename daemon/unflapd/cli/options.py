@@ -42,6 +42,10 @@ TimeColumn = Annotated[
     str | None,
     Option("--time", metavar="COLUMN", help="The column of times: dates, seconds, or COLUMN:ms."),
 ]
+Only = Annotated[
+    str | None,
+    Option("--only", metavar="A,B*", help="Read only these entities, series or topics."),
+]
 Intervals = Annotated[
     Path | None, Option("--intervals", metavar="FILE", help="Labels, as a table of time spans.")
 ]
@@ -130,11 +134,12 @@ def selection(
     encoding: str | None,
     by: str | None = None,
     time: str | None = None,
+    only: str | None = None,
 ) -> "Selection":
     from unflapd.recordings import Selection
 
     regions = () if by == "none" else _names(by)
-    return Selection(label, _names(columns), encoding, regions, time)
+    return Selection(label, _names(columns), encoding, regions, time, _names(only))
 
 
 def _names(listed: str | None) -> tuple[str, ...] | None:

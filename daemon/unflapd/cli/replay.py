@@ -58,6 +58,7 @@ def replay(
     columns: options.Columns = None,
     by: options.RegionColumns = None,
     time_column: options.TimeColumn = None,
+    only: options.Only = None,
     intervals: options.Intervals = None,
     encoding: options.Encoding = None,
     against: Against = None,
@@ -85,13 +86,14 @@ def replay(
     from unflapd.tools.replay.rerun import Rerun
     from unflapd.tools.replay.result import Coverage, Result
 
-    if history and (recordings or label or columns or by or time_column or intervals or broker):
+    for_files = label, columns, by, time_column, only, intervals, broker
+    if history and (recordings or any(for_files)):
         raise InputError(
             "--history takes the place of a recording, and does not go with one, "
-            "nor with --label, --columns, --by, --time, --intervals or --broker"
+            "nor with --label, --columns, --by, --time, --only, --intervals or --broker"
         )
     delay_limit = DelayLimit.parse(max_delay)
-    selection = options.selection(label, columns, encoding, by, time_column)
+    selection = options.selection(label, columns, encoding, by, time_column, only)
     if not (config or model):
         model = options.model_for(recordings, settings, selection)
     configured = options.configure(config, broker, settings, model=model, penalty=penalty, lag=lag)

@@ -32,6 +32,12 @@ _WRITTEN = {
     )
     for mark, group in (".,", ",.")
 }
+# A spreadsheet saves TRUE and FALSE in its user's language.
+FLAGS = (
+    SWITCHES
+    | dict.fromkeys(("wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), True)
+    | dict.fromkeys(("falsch", "faux", "falso", "onwaar"), False)
+)
 UNDEFINED = "undefined"  # as Grafana writes an empty cell
 FIRST_LABELS = ("idle", "active")
 _UNSAFE = ("Cc", "Cs", "Zl", "Zp")  # control characters and line breaks
@@ -61,7 +67,7 @@ def kind_of(cell: str) -> Kind:
     cell = plain(cell)
     if cell.replace(".", "", 1).isdecimal():
         return Kind.TIME if _PACKED_TIME.fullmatch(cell) and is_time(cell) else Kind.NUMBER
-    if cell in SWITCHES:
+    if cell in FLAGS:
         return Kind.FLAG
     if cell in MISSING or cell == UNDEFINED:
         return Kind.NUMBER if cell == "nan" else Kind.EMPTY
@@ -106,8 +112,8 @@ class Numbers:
         text = plain(cell).replace(_MINUS, "-")
         if text in MISSING or text == UNDEFINED:
             return math.nan
-        if text in SWITCHES:
-            return SWITCHES[text]
+        if text in FLAGS:
+            return FLAGS[text]
         either = _EITHER.fullmatch(text)
         if mark := self._settle(text, either[1]) if either else self._only_mark(text):
             text = re.sub(f"[^-+e\\d{mark}]", "", text).replace(",", ".")
@@ -153,8 +159,8 @@ def label_index(written: str, names: list[str]) -> int:
     """The place of a label in `names`, which gains it if it is new."""
     name = written.strip()
     folded = plain(name)
-    if folded in SWITCHES:
-        return int(SWITCHES[folded])
+    if folded in FLAGS:
+        return int(FLAGS[folded])
     # "none" is missing as a value, but a fair name for a class.
     if folded in MISSING and folded != "none":
         return UNLABELLED

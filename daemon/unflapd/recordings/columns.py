@@ -15,6 +15,7 @@ OBSERVATION_NAMES = ("pixels", "score", "values")
 CONFIDENCE_NAMES = ("confidence", "conf", "probability", "prob")
 CLASS_NAMES = ("label", "class_name", "class", "name", "object")
 TIME_WORDS = {"ts", "time", "timestamp", "date", "datetime", "epoch", "millis", "seconds"}
+TIME_KEYS = ("ts", "timestamp", "time", "datetime", "date", "last_changed", "created_at")  # in JSON
 MIN_FAMILY = 9  # fewer numbered columns are separate sensors, not a grid
 
 

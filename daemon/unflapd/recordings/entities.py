@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from unflap import InputError
+from unflapd.engine import End
 from unflapd.hass.messages import Translator
 from unflapd.hass.states import State
 from unflapd.messages import Message, Time
@@ -20,7 +21,9 @@ from unflapd.recordings.time_columns import Times
 
 def read_entities(recording: RecordingFile, sheet: Sheet, times: Times) -> Iterator[Item]:
     sources = recording.selection.entity_sources
-    wanted = {source.topic for source in sources}
+    wanted = {source.topic for source in sources if recording.is_wanted(source.topic)}
+    if not wanted:
+        return
     states, end = _states(recording, sheet, times, wanted)
     lacking = columns.listed(sorted(wanted - {state.entity for state in states}))
     if not states:
@@ -38,13 +41,14 @@ def read_entities(recording: RecordingFile, sheet: Sheet, times: Times) -> Itera
         for topic, payload in translate(state):
             yield Message(topic, payload, state.time, state.time - start)
     yield Time(end, end - start)
+    yield End(wait_from=end)  # it ends with its last change, whose wait must run as in any table
 
 
 def _states(
     recording: RecordingFile, sheet: Sheet, times: Times, wanted: set[str]
 ) -> tuple[list[State], float]:
     """Those of the wanted entities in order of time, and when the export ends."""
-    names = [columns.fold(name) for name in sheet.names]
+    names = [columns.fold(name).removeprefix("attributes.") for name in sheet.names]
     states = []
     end = -math.inf
     for number, cells in sheet.rows(recording.progress):

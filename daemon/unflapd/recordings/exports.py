@@ -4,18 +4,17 @@ Each form is known by a mark that only it has, so nothing here is a guess.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from unflap import InputError
 from unflapd.recordings.columns import fold
-from unflapd.recordings.splitting import Row
+from unflapd.recordings.splitting import Row, Splitter
 
 KNOWN_FORMS = (
     "unflap reads tables, JSON Lines, "
     "and the logs of mosquitto_sub, zigbee2mqtt, Tasmota, ESPHome and openHAB"
 )
-Splitter = Callable[[Iterable[str]], Iterator[Row]]
 
 _TITLE_ROWS = 20
 _STATES_HEADER = ["time", "entity_id", "state"]

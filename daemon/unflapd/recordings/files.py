@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -46,7 +47,9 @@ class RecordingFile:
         self.holds_entities = False
         self.time_advice: str | None = None  # what to pass, if a column may hold the times
         self._spellings: dict[str, str] = {}
+        self.passed_over: list[str] = []  # the series and topics that `--only` left out
         self.place = cache(self._place)
+        self.is_wanted = cache(self._is_wanted)
         self.label = lru_cache(4 * MAX_LABELS)(lambda written: label_index(written, self.labels))
 
     @property
@@ -79,6 +82,14 @@ class RecordingFile:
             return region
         levels = map(self._region_named, names)
         return fill(topic, dict(zip(named_levels(topic), levels, strict=True)))
+
+    def _is_wanted(self, place: str) -> bool:
+        name = place.casefold()
+        patterns = map(str.casefold, self.selection.only or ["*"])
+        if any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns):
+            return True
+        self.passed_over.append(place)
+        return False
 
     def lines(self) -> Iterator[str]:
         return read_lines(self.path, self.selection.encoding, self.note, self.progress)

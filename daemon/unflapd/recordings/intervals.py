@@ -50,6 +50,7 @@ class Intervals:
         self._regions = {span.region for span in spans}
         self._steps: dict[tuple[str, float], tuple[Floats, Ints]] = {}
         self._used: set[int] = set()
+        self._met: set[str] = set()  # the recordings' regions
 
     @classmethod
     def read(cls, path: Path, encoding: str | None = None, sources: Sequence[Source] = ()) -> Self:
@@ -60,6 +61,7 @@ class Intervals:
     def labels(self, region: str, times: Floats, names: list[str], origin: float) -> Ints:
         """Places in `names`, which gains new labels. `origin` is the recording's first time."""
         region = same_name(region)
+        self._met.add(region)
         key = (region if region in self._regions else "", origin)
         if key not in self._steps:
             self._steps[key] = self._lay_out(*key)
@@ -74,12 +76,18 @@ class Intervals:
     def check(self) -> None:
         """After the last recording: spans that met no frame suggest a wrong zone or region."""
         unused = [span.line for at, span in enumerate(self.spans) if at not in self._used]
+        mismatch = ""
+        if absent := sorted(self._regions - self._met - {""}):
+            present = columns.listed(sorted(self._met))
+            mismatch = f"; it names {columns.listed(absent)}, but the regions are {present}"
         if len(unused) == len(self.spans):
-            raise InputError(
-                f"{self.path}: no frame falls in any span; check the dates, time zone and regions"
-            )
+            cause = mismatch or "; check the dates and the time zone"
+            raise InputError(f"{self.path}: no frame falls in any span{cause}")
         if unused:
-            self.notes.append(f"spans that label no frame: {len(unused)}, from line {unused[0]}")
+            count = len(unused)
+            self.notes.append(
+                f"spans that label no frame: {count}, from line {unused[0]}{mismatch}"
+            )
 
     def _lay_out(self, region: str, origin: float) -> tuple[Floats, Ints]:
         """Where the label may change, and which span owns the stretch up to each such edge."""

@@ -8,6 +8,7 @@ import numpy as np
 from unflap.arrays import Floats, Ints, Shape, describe_shape
 from unflapd.config import Source
 from unflapd.config.topics import REGION, named_levels
+from unflapd.engine import End
 from unflapd.messages import Frames, Message, Refusal, Time
 from unflapd.payloads.batches import join
 
@@ -24,6 +25,7 @@ class Selection(NamedTuple):
     encoding: str | None = None  # of a text file; UTF-8 by default
     by: tuple[str, ...] | None = None  # the columns that make a region's name
     time: str | None = None  # a column, perhaps with its unit: `uptime:ms`
+    only: tuple[str, ...] | None = None  # patterns for the series or topics that are read
     topic: str | None = None  # columns that are named like its levels fill them
     entity_sources: tuple[Source, ...] = ()  # they take the states of Home Assistant's export
 
@@ -42,7 +44,7 @@ class Chunk(NamedTuple):
     is_topic: bool = False  # `region` is a topic, of which the source makes the region's name
 
 
-Item = Chunk | Message | Time
+Item = Chunk | Message | Time | End
 
 
 def frames_per_chunk(values_per_frame: int) -> int:

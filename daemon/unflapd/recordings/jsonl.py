@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, islice
+from shlex import quote
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,10 +21,9 @@ from unflapd.recordings.cells import is_class
 from unflapd.recordings.files import RecordingFile, error_at
 from unflapd.recordings.items import Gatherer, Item
 from unflapd.recordings.logs import is_message, read_json_log
-from unflapd.recordings.time_columns import split_unit
+from unflapd.recordings.time_columns import ask_unit, split_unit
 
 _LINES_AT_ONCE = 32  # each may be megabytes long
-_TIME_KEYS = ("ts", "timestamp", "time", "datetime", "date", "last_changed", "created_at")
 
 
 class _Keys(NamedTuple):
@@ -80,8 +80,10 @@ def _parse(recording: RecordingFile, lines: Iterable[tuple[int, str]]) -> Iterat
             yield number, documents.parse(text)
         except Refusal as refusal:
             if line.endswith("\n"):
-                cause = f"{refusal}; each line must be one whole JSON value"
-                cause += ", as `jq -c '.[]'` writes an array's items" * (text[0] == "[")
+                cause = (
+                    f"{refusal}; each line must be one whole JSON value, as `jq -c` writes them, "
+                    "or else the file one list of records with times"
+                )
                 raise error_at(recording.path, number, cause) from None
             recording.note(f"skipped line {number}, which is cut off")
 
@@ -153,7 +155,7 @@ class _Lines:
         if found in values:
             raise InputError(f"{found} holds the labels; leave it out of --columns")
         is_detection = bool(found and not (label or topic) and key(columns.CONFIDENCE_NAMES))
-        time = key((columns.fold(self._time_key),) if self._time_key else _TIME_KEYS)
+        time = key((columns.fold(self._time_key),) if self._time_key else columns.TIME_KEYS)
         return _Keys(region, topic, found, time, is_detection, values)
 
     def _region_keys(self, names: tuple[str, ...]) -> tuple[tuple[str, ...], str | None]:
@@ -169,7 +171,9 @@ class _Lines:
         if region is not None:
             return (names[region],), None
         if (sender := columns.named(names, columns.SENDER_NAMES)) is not None:
-            self._recording.note(f"took all lines for one region; --by {names[sender]} parts them")
+            self._recording.note(
+                f"took all lines for one region; --by {quote(names[sender])} parts them"
+            )
         return (), None
 
     def picked(self, document: Any) -> Any:
@@ -227,7 +231,7 @@ class _Lines:
         if written is not None:
             self._recording.time_advice = (
                 f"ignored times in {key} that are neither ISO dates nor counts since 1970; "
-                f"give --time {key} for seconds, or --time {key}:ms"
+                + ask_unit(key)
             )
             self._recording.note(self._recording.time_advice)
         return math.nan

@@ -61,9 +61,10 @@ class _Entry:
 
 def log_reader(lines: Sequence[str]) -> Callable[[RecordingFile], Iterator[Item]] | None:
     """The reader for a file that starts with these lines, if it is a log."""
-    if any(_PUBLISH in line or "Starting Zigbee2MQTT" in line for line in lines):
+    copied = list(map(_plain_spaces, lines))
+    if any(_PUBLISH in line or "Starting Zigbee2MQTT" in line for line in copied):
         return lambda recording: _messages(recording, _zigbee2mqtt(recording))
-    if any(map(_TASMOTA.match, lines)):
+    if any(map(_TASMOTA.match, copied)):
         return lambda recording: _messages(recording, _tasmota(recording), _tasmota_start(lines))
     found = [_LINE.fullmatch(line.rstrip()) for line in lines if not _CHATTER.match(line)]
     if not found or not found[0]:
@@ -76,6 +77,11 @@ def log_reader(lines: Sequence[str]) -> Callable[[RecordingFile], Iterator[Item]
     if all(pairs) or (any(topics) and (pairs[0] or topics[0])):
         return lambda recording: _messages(recording, _subscriber(recording))
     return None
+
+
+def _plain_spaces(line: str) -> str:
+    """A log that was copied from a web page may have no-break spaces."""
+    return line.replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _is_header(word: str) -> bool:
@@ -104,19 +110,21 @@ def read_json_log(recording: RecordingFile, parsed: Iterable[tuple[int, Any]]) -
 
 def _zigbee2mqtt(recording: RecordingFile) -> Iterator[_Entry]:
     for number, line in enumerate(recording.lines(), 1):
-        start, _, publish = line.partition(_PUBLISH)
+        start, _, publish = _plain_spaces(line).partition(_PUBLISH)
         topic, found, rest = publish.partition("', payload '")
         payload, closed, _ = rest.rpartition("'")
         if found and closed:
             stamp = re.search(_STAMP, start)
             yield _Entry(number, stamp and stamp[0], topic, payload)
+        elif publish:
+            recording.note(f"skipped line {number}, which is cut off")
 
 
 def _tasmota(recording: RecordingFile) -> Iterator[_Entry]:
     """Its console gives only the time of day, but most payloads have the date."""
     last_stamp = ""
     for number, line in enumerate(recording.lines(), 1):
-        if published := _TASMOTA.match(line.replace("\N{NO-BREAK SPACE}", " ")):
+        if published := _TASMOTA.match(_plain_spaces(line)):
             stamp, topic, payload = published.groups()
             if dated := _TASMOTA_DATE.search(payload):
                 stamp = dated[1]

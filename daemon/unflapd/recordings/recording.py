@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 
 from unflap import InputError
-from unflapd.recordings import times
+from unflapd.messages import Message
+from unflapd.recordings import columns, records, times
 from unflapd.recordings.arrays import read_arrays
 from unflapd.recordings.capture import starts_capture
 from unflapd.recordings.files import RecordingFile, blaming, sample, unpacked
@@ -35,6 +37,8 @@ class Recording(RecordingFile):
     def __iter__(self) -> Iterator[Item]:
         with blaming(self.path):
             items = self._format()(self)
+            if self.selection.only:
+                items = self._only_wanted(items)
             if (first := next(items, None)) is None:
                 raise InputError("; ".join(["it holds no frames", *self.notes]))
             items = chain([first], items)
@@ -43,6 +47,19 @@ class Recording(RecordingFile):
             else:
                 yield from with_columns(self, items) if self.selection.columns else items
         self.progress(1.0)
+
+    def _only_wanted(self, items: Iterator[Item]) -> Iterator[Item]:
+        has_any = False
+        for item in items:
+            if not isinstance(item, Chunk | Message):
+                yield item
+                continue
+            place = item.region if isinstance(item, Chunk) else item.topic
+            if self.holds_entities or self.is_wanted(place):  # entities are chosen as they are read
+                has_any = True
+                yield item
+        if not has_any:
+            raise InputError(f"--only matches none of {columns.listed(self.passed_over, most=30)}")
 
     def _format(self) -> Callable[[RecordingFile], Iterator[Item]]:
         path = self.path
@@ -58,6 +75,8 @@ class Recording(RecordingFile):
         if starts_capture(path):  # it is UTF-8, whatever the files beside it are
             self.selection = self.selection._replace(encoding=None)
         lines = sample(filter(str.strip, self.lines()))
+        if lines and records.is_document(self.lines()):
+            return partial(read_table, split=records.split_records)
         if not lines or suffix in (".jsonl", ".ndjson", ".json") or _JSON.match(lines[0]):
             return read_json_lines
         return log_reader(lines) or read_table

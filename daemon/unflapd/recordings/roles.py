@@ -7,14 +7,14 @@ table is refused with the option that settles it.
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
+from shlex import quote
 
 import numpy as np
 
 from unflap import InputError
 from unflapd.config.topics import named_levels
-from unflapd.payloads.words import SWITCHES
 from unflapd.recordings import columns, exports, time_columns
-from unflapd.recordings.cells import Kind, is_class, same_name
+from unflapd.recordings.cells import FLAGS, Kind, is_class, same_name
 from unflapd.recordings.files import RecordingFile
 from unflapd.recordings.sheet import Sheet
 
@@ -126,7 +126,7 @@ class Roles:
             if all(map(is_class, {*self._sheet.column(at)} - {""})):
                 self._sheet.note(
                     f"took column {self.names[at]} for the detector's class, and made a region of "
-                    f"each; if it holds the true state, give --label {self.names[at]}"
+                    f"each; if it holds the true state, give --label {quote(self.names[at])}"
                 )
                 return [at]
         return []
@@ -201,8 +201,7 @@ class Roles:
         for at in self._time_places + rising:
             name = self.names[at]
             advice = (
-                f"column {name} may hold the times, but has no unit; "
-                f"give --time {name} for seconds, or --time {name}:ms"
+                f"column {name} may hold the times, but has no unit; {time_columns.ask_unit(name)}"
             )
             if at in self._time_places:
                 sheet.note(advice)
@@ -249,7 +248,7 @@ class Roles:
         if self.label is None and self._is_binary(last) and not all(map(self._is_binary, others)):
             raise InputError(
                 f"the observation could be any of {self.listed(numeric)}; choose with --columns, "
-                f"or give --label {self.names[last]} if that is the true state"
+                f"or give --label {quote(self.names[last])} if that is the true state"
             )
         return numeric
 
@@ -278,7 +277,7 @@ class Roles:
 
     def _is_binary(self, at: int) -> bool:
         cells = {cell.lower().removesuffix(".0") for cell in self._sheet.column(at)}
-        return cells <= {"0", "1", "-1", "", *SWITCHES}
+        return cells <= {"0", "1", "-1", "", *FLAGS}
 
     def _counts_rows(self, at: int) -> bool:
         """Or identifies something else, like `entry_id`."""

@@ -17,7 +17,7 @@ from unflap import InputError
 from unflapd.recordings import columns, exports
 from unflapd.recordings.cells import VALUES, Kind, Numbers, kind_of
 from unflapd.recordings.files import SAMPLE_LINES, error_at, read_lines, sample
-from unflapd.recordings.splitting import Row, find_delimiter, split_rows
+from unflapd.recordings.splitting import Row, Splitter, find_delimiter, split_rows
 
 MAX_FOOTER = 20
 _SUMMARIES = {"total", "totals", "sum", "average", "mean"}
@@ -32,17 +32,23 @@ _DATA_HAS_BEGUN = 5  # rows; export details such as `Rows,60` can pass for fewer
 class Sheet:
     """Learns the layout from the first lines, then streams the rows."""
 
-    def __init__(self, path: Path, encoding: str | None, note: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        encoding: str | None,
+        note: Callable[[str], None],
+        split: Splitter | None = None,
+    ) -> None:
         self.path = path
         self._encoding = encoding
         self.note = note
         self.footer: list[tuple[Row, str]] = []  # the last rows, each with why it is not data
         self.unfinished: int | None = None  # the last line, once it proves to have no line end
         lines = sample(self._lines(None))
-        if split_console := exports.console_splitter(lines):
+        if split := split or exports.console_splitter(lines):
             self.delimiter = ","
-            self._split = split_console
-            rows = list(islice(split_console(self._lines(None)), SAMPLE_LINES))
+            self._split = split
+            rows = list(islice(split(self._lines(None)), SAMPLE_LINES))
         else:
             self.delimiter = find_delimiter(lines)
             self._split = partial(_split_table, delimiter=self.delimiter)

@@ -2,11 +2,12 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from unflap import InputError
 
 Row = tuple[int, list[str]]  # the number of its line, and its cells
+Splitter = Callable[[Iterable[str]], Iterator[Row]]
 
 _DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 _LIST = r'\[(?=[\[ ]{0,8}[-\d.])(?:[^\[\]"]++|\[[^\[\]"]*+\])*+\]'

@@ -18,14 +18,14 @@ import numpy as np
 from unflap import InputError
 from unflap.arrays import Floats
 from unflapd.messages import Frames, Refusal
-from unflapd.payloads.words import MISSING, SWITCHES
+from unflapd.payloads.words import MISSING
 from unflapd.recordings import columns
-from unflapd.recordings.cells import UNDEFINED, Kind, is_bare_number, kind_of, plain
+from unflapd.recordings.cells import FLAGS, UNDEFINED, Kind, is_bare_number, kind_of, plain
 from unflapd.recordings.files import LocatedError, RecordingFile, error_at
 from unflapd.recordings.items import Chunk, Item, fill_times, frames_per_chunk
 from unflapd.recordings.roles import Roles
 from unflapd.recordings.sheet import Sheet
-from unflapd.recordings.splitting import Row
+from unflapd.recordings.splitting import Row, Splitter
 from unflapd.recordings.time_columns import past_midnight, past_summer_time
 
 _QUANTITY = re.compile(r"\s*[-+]?\d[\d.,]*+\s*+((?:[^\W\d_]|[°%])(?:[^\W\d]|[°%/]){0,11})\s*")
@@ -33,8 +33,8 @@ _UNIT_IN_CAPTION = re.compile(r"[ _(\[]([A-Za-z]{2,3})[)\]]?\s*$")
 _BLANKS = ("", UNDEFINED)
 
 
-def read_table(recording: RecordingFile) -> Iterator[Item]:
-    sheet = Sheet(recording.path, recording.selection.encoding, recording.note)
+def read_table(recording: RecordingFile, split: Splitter | None = None) -> Iterator[Item]:
+    sheet = Sheet(recording.path, recording.selection.encoding, recording.note, split)
     roles = Roles(sheet, recording)
     recording.holds_entities = roles.holds_entities
     is_for_entities = recording.selection.entity_sources and roles.holds_entities
@@ -95,9 +95,10 @@ class _Converter:
     def _chunks(self, rows: list[list[str]]) -> list[Chunk]:
         recording = self._recording
         roles = self._roles
+        if recording.selection.only and roles.region:  # or the others' faults would be reported
+            rows = [cells for cells in rows if recording.is_wanted(self._place(cells))]
         if roles.holds_states:
-            if not self._reads_words:
-                rows = [cells for cells in rows if self._is_readable(cells)]
+            rows = [cells for cells in rows if self._is_readable(cells)]
         elif roles.other_readings and roles.times and roles.label is None:
             rows = [cells for cells in rows if not self._is_for_another_column(cells)]
         if not rows:
@@ -149,8 +150,16 @@ class _Converter:
         return any(cells[at].strip() not in _BLANKS for at in self._roles.other_readings)
 
     def _is_readable(self, cells: list[str]) -> bool:
-        """An export of several entities may hold some whose states are words, such as `home`."""
-        fault = self._why_unreadable(cells[self._roles.values[0]])
+        """An export of several entities may mix numbers, on and off, and words such as `home`."""
+        state = cells[self._roles.values[0]]
+        if self._reads_words:
+            if FLAGS.get(plain(state)) and not self._read_word(state).values.any():
+                place = self._place(cells)
+                self._recording.note(
+                    f"{state!r} counts as off for {place}, as `on` does not list it"
+                )
+            return True
+        fault = self._why_unreadable(state)
         if fault:
             self._recording.note(f"skipped the states of {self._place(cells)} {fault}")
         return not fault
@@ -165,7 +174,7 @@ class _Converter:
             return f"that are in {quantity[1]}; to read them, give --set unit={quantity[1]}"
         return (
             "that are not numbers, on or off; "
-            "to read words, list those that mean on: --set 'on=[\"open\"]'"
+            'to read words, list all that mean on: --set \'on=["on", "open"]\''
         )
 
     def _is_on_off(self, rows: Iterable[list[str]]) -> bool:
@@ -175,7 +184,7 @@ class _Converter:
         first = next((word for word in words if word not in MISSING), None)
         if first is None or self._reads_words:
             return self._reads_words
-        return first in SWITCHES and all(word in SWITCHES or word in MISSING for word in words)
+        return first in FLAGS and all(word in FLAGS or word in MISSING for word in words)
 
     def _values(self, rows: list[list[str]]) -> Floats:
         if self._is_list:
@@ -203,7 +212,10 @@ class _Converter:
                 return self._with_unit(cell)
             return self._sheet.numbers.read(cell) * self._factor
         except InputError as error:
-            raise InputError(f"column {name}: {error}") from None
+            advice = ""
+            if len(self._names) > 1 and _QUANTITY.fullmatch(cell):
+                advice = f"; choose one of {columns.listed(self._names)} with --columns"
+            raise InputError(f"column {name}: {error}{advice}") from None
 
     def _with_unit(self, cell: str) -> float:
         """`1.2 kW` is read as it would be in a message."""

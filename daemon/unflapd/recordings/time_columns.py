@@ -5,6 +5,7 @@ from collections.abc import Callable
 from datetime import tzinfo
 from functools import partial
 from itertools import accumulate
+from shlex import quote
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +64,10 @@ def split_unit(option: str) -> tuple[str, float | None]:
     """The column in `--time uptime:ms`, and its unit in seconds."""
     name, _, unit = option.rpartition(":")
     return (name, _UNITS[unit]) if name and unit in _UNITS else (option, None)
+
+
+def ask_unit(name: str) -> str:
+    return f"give --time {quote(name)} for seconds, or --time {quote(name)}:ms"
 
 
 def chosen_times(sheet: Sheet, at: int, unit: float | None) -> Times:

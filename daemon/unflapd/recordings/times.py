@@ -36,7 +36,8 @@ _ZONE = re.compile(
 )
 _CLOCK = re.compile(
     r"(?:T|(?<![\d:]))(\d\d?):(\d\d?)(?::(\d\d?)(?:[.,](\d+))?)?\s*([ap]m)?"
-    rf"\s*(Z|(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?|UTC|GMT|{_ABBREVIATIONS})?(?![\d:])",
+    rf"\s*(Z|(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?|UTC|GMT|{_ABBREVIATIONS})?(?![\d:])"
+    r"(?:(?<=[-+]\d{4}) \([^()]*\))?",  # JavaScript adds the zone's name
     re.IGNORECASE,
 )
 # As in file names, which cannot hold a colon: 2027-01-04_09-00-00 and 20270104090000.

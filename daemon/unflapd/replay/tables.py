@@ -16,6 +16,7 @@ from unflapd.engine import End, Engine, Feed, Item, Reading, Target
 from unflapd.messages import UNMARKED, Frames, Mark
 from unflapd.recordings import Chunk
 from unflapd.recordings.items import CHUNK_FRAMES
+from unflapd.recordings.time_columns import past_summer_time
 
 
 class Table:
@@ -45,8 +46,8 @@ class Table:
             else:
                 yield from self._take(item)
         for chunks in self._backwards.values():
-            for chunk in reversed(chunks):
-                yield from self._take(_reversed(chunk))
+            for chunk in _oldest_first(chunks):
+                yield from self._take(chunk)
         for device, reading in self._last_frames.items():
             mark = reading.frames.marks[0] if reading.frames.marks else UNMARKED
             if not mark.end:
@@ -62,7 +63,8 @@ class Table:
             return True
         if chunk.times is None or chunk.region in self._counts:
             return False
-        return bool(chunk.times[0] > chunk.times[-1] and (np.diff(chunk.times) <= 0).all())
+        steps = np.diff(_turned(chunk.times, np.nan))
+        return bool((steps >= 0).all() and steps.any())
 
     def _take(self, chunk: Chunk) -> Iterator[Reading]:
         device, frames, labels, times, is_topic = chunk
@@ -113,9 +115,18 @@ def _in_order_of_time(chunks: list[tuple[Target, Frames, Floats]]) -> Iterator[R
     yield End(wait_from=times.item(order[-1]))
 
 
-def _reversed(chunk: Chunk) -> Chunk:
-    region, frames, labels, times, is_topic = chunk
+def _oldest_first(chunks: list[Chunk]) -> Iterator[Chunk]:
     backwards = slice(None, None, -1)
-    labels = None if labels is None else labels[backwards]
-    times = None if times is None else times[backwards]
-    return Chunk(region, frames.part(backwards), labels, times, is_topic)
+    latest = np.nan
+    for region, frames, labels, times, is_topic in reversed(chunks):
+        assert times is not None  # the first chunk has times, and later ones inherit them
+        times = _turned(times, latest)
+        latest = times[-1]
+        if labels is not None:
+            labels = labels[backwards]
+        yield Chunk(region, frames.part(backwards), labels, times, is_topic)
+
+
+def _turned(times: Floats, previous: float) -> Floats:
+    """Only rows that run forwards show where the hour that comes twice begins again."""
+    return past_summer_time(times[::-1], previous)

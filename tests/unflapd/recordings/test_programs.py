@@ -1,6 +1,7 @@
 """Each program's way of writing the same readings is read rightly, or refused with advice."""
 
 import gzip
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -359,3 +360,62 @@ def test_the_hour_that_comes_twice_stays_in_order(saved):
     log = recording(saved("".join(f"2027-10-31 {clock}:00 a/b 1\n" for clock in clocks)))
     for times in table.times, [item.time for item in log if isinstance(item, Message)]:
         assert [(time - times[0]) / 60 for time in times] == [0, 20, 50, 90, 120, 140]
+
+
+STAMPS = ["2027-06-03T09:00:00Z", "2027-06-03T09:01:00Z"]
+DOCUMENTS = {
+    "sensor.washer": [
+        [
+            {
+                "entity_id": "sensor.washer",
+                "state": "0",
+                "attributes": {"friendly_name": "Washer", "voltage": 230},
+                "last_changed": STAMPS[0],
+            },
+            {"state": "1200", "last_changed": STAMPS[1]},
+        ],
+        [],
+    ],
+    "feeds": {
+        "channel": {"id": 9, "created_at": "2020-01-01T00:00:00Z"},
+        "feeds": [
+            {"created_at": STAMPS[0], "entry_id": 1, "field1": "0", "field2": None},
+            {"created_at": STAMPS[1], "entry_id": 2, "field1": "1200", "field2": None},
+        ],
+    },
+    "list": [{"time": STAMPS[0], "plug": {"W": 0}}, {"time": STAMPS[1], "plug": {"W": 1200}}],
+}
+
+
+@pytest.mark.parametrize("indent", [None, 0, 2])
+@pytest.mark.parametrize("name", DOCUMENTS)
+def test_one_json_document_of_records_is_a_table(saved, name, indent):
+    path = saved(json.dumps(DOCUMENTS[name], indent=indent), f"{name}.json")
+    assert series(read(path)) == {name: WASHER}
+
+
+def test_lines_that_each_hold_records_are_still_payloads(saved):
+    line = json.dumps({"score": 1, "track": [{"time": STAMPS[0], "x": 5}]})
+    assert read(saved(f"{line}\n{line}\n", "a.json")).values.tolist() == [1, 1]
+
+
+def test_a_date_as_javascript_prints_it_is_a_time(saved):
+    row = "Thu Jun 03 2027 05:0{}:00 GMT-0400 (Eastern Daylight Time),{}\n"
+    assert series(read(saved(row.format(0, 0) + row.format(1, 1200)))) == {"log": WASHER}
+
+
+def test_a_spreadsheet_says_true_and_false_in_its_own_language(saved):
+    got = read(saved("Tür;label\nWAHR;FALSCH\nFALSCH;WAHR\n"))
+    assert (got.values.tolist(), got.labels) == ([1, 0], ["idle", "active"])
+
+
+def test_several_series_with_units_ask_for_one(saved):
+    with pytest.raises(InputError, match="one of washer, dryer with --columns"):
+        read(saved("Time,washer,dryer\n2027-06-03 11:00:00,1.2 kW,0 W\n"))
+
+
+def test_zigbee2mqtt_loses_no_line_in_silence(saved):
+    line = "[2027-06-03 11:00:00] info: z2m:mqtt: MQTT publish: topic 'z/a', payload '1'\n"
+    log = recording(saved(line.replace(" ", "\N{NO-BREAK SPACE}") + line[:-3]))
+    assert [(item.topic, item.time) for item in log if type(item) is Message] == [("z/a", NINE)]
+    assert log.notes == ["skipped line 2, which is cut off"]

@@ -208,3 +208,50 @@ def test_an_export_of_states_counts_seconds_whichever_entity_comes_first():
     header, *rows = (FILES / "home-assistant-history.csv").read_text().splitlines(True)
     Path("a.csv").write_text("".join([header, "sensor.power,0.2,2027-01-04T06:00:00Z\n", *rows]))
     assert onsets("a.csv") == {"sensor.power": [], "binary_sensor.shed": ["08:00"]}
+
+
+MIXED = """\
+entity_id,state,last_changed
+binary_sensor.hall,on,2027-01-04T08:00:00Z
+person.ann,home,2027-01-04T08:05:00Z
+sensor.washer,900,2027-01-04T08:10:00Z
+"""
+
+
+def test_only_chooses_entities_or_topics():
+    Path("a.csv").write_text(MIXED)
+    assert onsets("a.csv", "--only *Washer") == {"sensor.washer": ["08:10"]}
+    assert "person.ann" not in unflap("replay a.csv --only *washer").err
+    assert "none of binary_sensor.hall, person.ann" in unflap("replay a.csv --only washer").err
+    Path("a.log").write_text("1800000000 a/1 ON\n1800000000 b/1 ON\n1800000009 a/1 ON\n")
+    assert onsets("a.log", "--only a/*") == {"a_1": ["08:00"]}
+
+
+def test_only_chooses_among_the_entities_of_a_config():
+    Path("a.csv").write_text(MIXED)
+    sources = [
+        f'[[source]]\nentity = "{name}"\n' for name in ("binary_sensor.hall", "sensor.washer")
+    ]
+    Path("c.toml").write_text('[hass]\nurl = "http://localhost:8123"\n' + "".join(sources))
+    assert list(onsets("a.csv", "--config c.toml --only sensor.*").values()) == [["08:10"]]
+    assert "--only matches none" in unflap("replay a.csv --config c.toml --only x").err
+
+
+def test_a_switch_that_on_leaves_out_is_mentioned():
+    Path("a.csv").write_text(MIXED)
+    assert "counts as off for binary_sensor.hall" in unflap('replay a.csv --set on=["home"]').err
+    assert "counts as off" not in unflap('replay a.csv --set on=["on","home"]').err
+
+
+def test_spans_ask_for_times_and_name_the_regions_that_they_miss():
+    Path("a.csv").write_text("time,score\n0,0\n60,1\n120,0\n")
+    Path("spans.csv").write_text("start,end,region\n0,90,hall\n")
+    assert "give --time time" in unflap("replay a.csv --intervals spans.csv").err
+    ran = unflap("replay a.csv --time time --intervals spans.csv")
+    assert "it names hall, but the regions are a" in ran.err
+
+
+def test_newest_first_runs_through_the_hour_that_comes_twice():
+    rows = ["01:50,0", "02:10,1", "02:30,0", "02:50,0", "02:10,0", "02:20,1", "02:50,0", "03:10,0"]
+    Path("a.csv").write_text("time,x\n" + "".join(f"2027-10-31 {row}\n" for row in rows[::-1]))
+    assert onsets("a.csv", "--set off_after=1m") == {"a": ["00:10", "01:20"]}

@@ -53,6 +53,7 @@ class Loader:
     missing: int = 0  # frames that were no evidence
     names: list[str] = field(default_factory=lambda: list(TWO_LABELS))  # of the tracks' labels
     columns: tuple[str, ...] | None = None
+    spans: Intervals | None = None
     # From the history. These and `alerts` begin somewhat before `start`.
     published: list[Alert] = field(default_factory=list)
     left_out: set[str] = field(default_factory=set)  # regions that it cannot replay
@@ -74,9 +75,9 @@ class Loader:
     def load_files(
         self, paths: Sequence[Path], selection: Selection, intervals: Path | None = None
     ) -> None:
-        spans = None
         if intervals:
-            spans = Intervals.read(intervals, selection.encoding, self.config.sources)
+            self.spans = Intervals.read(intervals, selection.encoding, self.config.sources)
+        spans = self.spans
         for number, path in enumerate(paths, 1):
             with _explaining_the_default_model(self.config):
                 recorded, trace = self._play_file(path, selection, self.config, self.models)
@@ -215,11 +216,14 @@ class Loader:
         return recorded, trace
 
     def _check_times(self, recording: Recording, recorded: Recorded, trace: Trace) -> None:
-        """Delays in seconds mean little without the rows' times."""
-        timed = {run.region for run in trace.runs if isinstance(run, TimedRun)}
-        if timed.isdisjoint(recorded.table.untimed):
+        """Delays and spans mean little without the rows' times."""
+        untimed = recorded.table.untimed
+        if any(isinstance(run, TimedRun) and run.region in untimed for run in trace.runs):
+            cause = f"{recording.path}: found no times, although its source counts seconds"
+        elif untimed and self.spans:
+            cause = f"{recording.path}: found no times, although --intervals gives times"
+        else:
             return
-        cause = f"{recording.path}: found no times, although its source counts seconds"
         if recording.time_advice:
             raise InputError(f"{cause}: {recording.time_advice}")
         self.note(f"{cause}, so its rows were put {NOMINAL_INTERVAL:g} s apart")

@@ -19,7 +19,7 @@ class Transcript:
     """Listens to a replay for what a daemon would have published."""
 
     def __init__(self, topics: Topics, path: Path | None) -> None:
-        self._refused = 0
+        self._noted: set[str] = set()
         self._topics, self._path = topics, path
 
     def __enter__(self) -> Self:
@@ -37,10 +37,11 @@ class Transcript:
 
     def __call__(self, events: list[Event]) -> None:
         for event in events:
-            if type(event) is Rejected:
-                self._refused += 1
-                if self._refused <= _NOTED_REFUSALS:
-                    note(f"rejected a message on {event.topic}: {event.reason}")
+            if type(event) is Rejected and len(self._noted) < _NOTED_REFUSALS:
+                text = f"rejected a message on {event.topic}: {event.reason}"
+                if text not in self._noted:
+                    self._noted.add(text)
+                    note(text)
         if self._file:
             for each in self._topics.render(events):
                 is_json = each.payload.startswith(b"{")
