@@ -80,6 +80,32 @@ def test_a_file_keeps_its_form_and_its_regions_their_names(text, tmp_path):
     assert after.count("\r\n") == (after.count("\n") if "\r\n" in text else 0)
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("end", ["]", ",  # last\n]", "\n  # the end\n]"])
+def test_a_list_of_sources_keeps_its_order_and_gets_the_remarks(newline, end, tmp_path):
+    start = '# mine\nsource = [\n  # first\n  { topic = "a", region = "a" }'
+    rest = "\nhome_assistant = true  # later\n\n# my page\n[http]\n"
+    (path := tmp_path / "own.toml").write_text(start + end + rest, newline=newline)
+    devices = zigbee_devices({"Loft": [binary("zone"), binary("tamper")]})
+    assert [source.field for source in add(path, devices)] == ["zone"]
+    assert len(add(path, LEAK)) == 1
+    text = path.read_text()
+    assert text.startswith(start)
+    assert rest in text
+    assert end.strip(",] \n") in text
+    assert "# Check: cannot tell what this senses" in text
+    assert "#   zigbee2mqtt/Loft tamper" in text
+    assert path.read_bytes() == text.replace("\n", newline).encode()
+
+
+@pytest.mark.parametrize(("topic", "region"), [("shed/pir", "garage"), ("shed/door", "garage-2")])
+def test_a_region_written_by_hand_is_joined_if_it_senses_people(topic, region, tmp_path):
+    own = f'[[source]]\ntopic = "{topic}"\nregion = "garage"\nmodel = "score"'
+    (path := tmp_path / "own.toml").write_text(own)
+    (added,) = add(path, zigbee_devices({"Garage FP1": [binary("presence")]}))
+    assert added.region == region
+
+
 def test_the_default_source_of_a_running_daemon_is_kept(tmp_path):
     (path := tmp_path / "own.toml").write_text('prefix = "site"\n')
     add(path, LEAK, keep_default=True)

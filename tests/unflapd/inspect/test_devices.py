@@ -17,7 +17,9 @@ CASES = tomllib.loads(Path(__file__).with_name("devices.toml").read_text())["cas
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_a_device_gives_its_alerts(case, inspect):
     heard = [(0, topic, text) for topic, text in case.get("heard", [])]
-    engine = Engine(inspect(case["retained"], heard).config)
+    inspected = inspect(case["retained"], heard)
+    assert all(topic in inspected.text for topic in case.get("named", []))
+    engine = Engine(inspected.config)
     items = [
         Message(topic, text.encode(), MIDNIGHT + at, at) for at, topic, text in case["messages"]
     ]
@@ -59,7 +61,7 @@ def test_an_alarm_that_is_disabled_or_on_a_command_topic_is_named(inspect):
     found = inspect(esphome("node", "Node", None, leak) | {"loft/relay/smoke": "OFF"})
     assert not found.sources
     assert "its maker: 1\n#   node/binary_sensor/zone/state" in found.text
-    assert "controls: 1\n#   loft/relay/smoke" in found.text
+    assert "no sensors: 1\n#   loft/relay/smoke" in found.text
 
 
 def test_a_shelly_that_shows_nothing_known_is_named(inspect):

@@ -18,7 +18,7 @@ _DISTANCE = re.compile(r"vl53|(?<![a-z])tof|distance|depth", re.IGNORECASE)
 # Topic levels that say nothing about which device this is.
 _GENERIC = (
     *("unflap", "zigbee2mqtt", "shellies", "tele", "stat", "sensor", "binary_sensor", "state"),
-    *("frame", "data", "pixels", "events", "rpc", "devices"),
+    *("frame", "data", "pixels", "events", "rpc"),
 )
 _FEWEST_INTERVALS = 3
 
@@ -52,7 +52,8 @@ def examine(topic: str, messages: list[Message], settings: Settings) -> Finding:
 
 def guess(finding: Finding, chosen: Settings) -> Entity:
     """It keeps to what the user has `chosen`."""
-    levels = [level for level in finding.topic.split("/") if level.strip()]
+    name = finding.topic.rpartition("/devices/")[2]  # rtl_433 puts its host before that
+    levels = [level for level in name.split("/") if level.strip()]
     telling = [level for level in levels if level.lower() not in _GENERIC] or levels
     entity = Entity(topic=finding.topic, device=" ".join(telling), origin="guess", guessed=True)
     reading = finding.reading

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from unflapd.config import Source
 from unflapd.tools.inspect.draft import Draft
 from unflapd.tools.inspect.names import mentions
+from unflapd.tools.inspect.rooms import is_room
 
 _NAME = "home"
 _FEWEST_ROOMS = 3
@@ -38,7 +39,7 @@ def offer_house(regions: dict[str, list[Draft]], existing: Sequence[Source]) -> 
     house = next((source.house for source in existing if source.house), None)
     if house is None:
         new_rooms = {draft.settings["region"] for draft in indoors}
-        old_rooms = {source.region for source in existing if _is_room(source)}
+        old_rooms = {source.region for source in existing if _is_indoor_room(source)}
         if not new_rooms or len(new_rooms | old_rooms) < _FEWEST_ROOMS:
             return []
         if old_rooms:
@@ -70,12 +71,12 @@ def _do_without_door(indoors: list[Draft], house: str) -> None:
         draft.suggest("hold_for", _HOLD_WITHOUT_DOOR, "remove this once the house has a front door")
 
 
+def _is_indoor_room(source: Source) -> bool:
+    return is_room(source) and not mentions(str(source.region), _OUTDOOR_WORDS)
+
+
 def _is_door_of_house(source: Source) -> bool:
     return bool(source.house) and source.hold_for is not None and source.hold_for <= 0
-
-
-def _is_room(source: Source) -> bool:
-    return source.device_class == "occupancy" and not source.naming_levels
 
 
 def _is_way_out(draft: Draft) -> bool:

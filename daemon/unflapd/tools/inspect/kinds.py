@@ -17,7 +17,7 @@ from unflapd.tools.inspect.names import ALARMS, CONTACTS, PEOPLE, mentions
 
 # Why an entity is left out.
 HOUSEKEEPING = "batteries, tampering, link quality and other housekeeping"
-CONTROL = "switches, lights and other controls"
+CONTROL = "switches, lights and others that are no sensors"
 _DIAGNOSTIC = "marked as diagnostic by its maker"
 DISABLED = "disabled by its owner or its maker"
 OWN = "unflap's own output"
@@ -38,12 +38,13 @@ _SUPPLY_WORDS = (
     "production forecast threshold target limit"
 )
 _ALARM_WORDS = (
-    "alarm alert warning siren tamper emergency fault faults problem safety intrusion water"
+    "alarm alert warning siren tamper emergency fault faults problem safety intrusion water fall "
+    "armed disarmed"
 )
 # Controls that also tell of something.
 _TELLING_CONTROLS = (
     "switch", "select", "siren", "lock", "valve", "cover", "event", "device_automation",
-    "alarm_control_panel", "input_boolean",
+    "input_boolean",
 )  # fmt: skip
 
 

@@ -30,6 +30,7 @@ MAX_TOPICS = 100_000
 MAX_BYTES = 256 * 2**20
 _DESCRIPTIONS = (
     *(f"homeassistant/{part}/#" for part in ("binary_sensor", "device", "cover")),
+    "homeassistant/alarm_control_panel/#",
     *("homeassistant/sensor/+/power/config", "homeassistant/sensor/#", "tasmota/discovery/#"),
     *("+/bridge/devices", "+/bridge/info", "+/+/availability"),
     *("+/available", "+/+/detect/state", "+/online", "shellies/+/online"),

@@ -18,7 +18,7 @@ _KIND_WORDS = {
     "smoke": "smoke fire",
     "carbon_monoxide": "monoxide co",
     "gas": "gas",
-    "moisture": "leak leakage flood rain rainwater",
+    "moisture": "leak leakage flood wet rain rainwater",
     "glass_break": "glassbreak breakage",
     "safety": "sos panic",
     "sound": "noise",
@@ -84,7 +84,7 @@ def kind_of_entity(name: str, device: str) -> str:
     telling = set(map(_without_number, words_in(name))) - set(words_in(device)) - _EMPTY_WORDS
     if not telling:
         return "" if mentions(device, _FITTING_WORDS) else kind_named(device)
-    return "moisture" if telling <= {"water", "wet"} else ""
+    return "moisture" if telling == {"water"} else ""
 
 
 def family(kind: str) -> str:

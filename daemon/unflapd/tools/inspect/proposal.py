@@ -31,7 +31,7 @@ MAX_SOURCES = 2000
 MAX_GUESSES = 2000
 _UNKNOWN = "cannot tell what it is; `unflap inspect TOPIC` shows what it holds"
 _BRACES = "a topic with braces, which a config would take for a pattern"
-_CONTROL_WORDS = "set get cmd cmnd command light lamp switch relay"
+_CONTROL_WORDS = "set cmd cmnd command light lamp switch relay"
 
 
 @dataclass

@@ -17,12 +17,12 @@ from unflapd.config.duration import write_duration
 from unflapd.engine import USUAL_DELAY
 from unflapd.tools.inspect.draft import Draft
 from unflapd.tools.inspect.entity import Entity, Settings
-from unflapd.tools.inspect.names import ALARMS, PEOPLE, includes, mentions, words_in
+from unflapd.tools.inspect.names import ALARMS, PEOPLE, includes, kind_named, mentions, words_in
 
 _LONGEST_NAME = 45  # characters, of up to four bytes each
 _SENSOR_WORDS = (
     "motion occupancy occupied presence pir radar mmwave movement sensor detector detected "
-    "has moving still target status detection"
+    "has moving still target status detection multisensor fp ld"
 )
 _ROOM_WORDS = (
     "room kitchen hall hallway landing stairs corridor bedroom bathroom toilet lounge livingroom "
@@ -60,7 +60,7 @@ def assign_regions(
             continue
         siblings = list(readers.values())
         namesake = taken.get(_slug(group.room)) if group.room else None
-        if namesake and namesake.device_class == "occupancy":
+        if namesake and is_room(namesake):
             siblings.append(namesake)
         sibling = next(filter(_can_be_joined, siblings), None)
 
@@ -76,6 +76,12 @@ def assign_regions(
             draft.settings |= chosen
         regions.setdefault(name, []).extend(new)
     return regions
+
+
+def is_room(source: Source) -> bool:
+    """One that was written by hand may have no class, and `garage` may as well be a door."""
+    kind = source.device_class or kind_named(f"{source.topic} {source.field or ''}")
+    return kind in PEOPLE and not source.naming_levels
 
 
 def _can_be_joined(source: Source | None) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from unflapd.payloads.words import SWITCHES, word_of
 from unflapd.tools.inspect.entity import Settings
-from unflapd.tools.inspect.names import ALARMS, CONTACTS, PEOPLE, family, kind_named, mentions
+from unflapd.tools.inspect.names import ALARMS, CONTACTS, PEOPLE, kind_named, mentions
 
 _OPEN = "open opened opening closing stopped tilted ajar"
 _CLOSED = "closed close"
@@ -80,4 +80,4 @@ def _is_on(text: str, kind: str, is_named: bool) -> bool:
     if not kind:
         return mentions(text, "alarm alarmed prealarm")
     # A valve's status has `water_leakage` among other troubles.
-    return is_named or kind in PEOPLE or family(kind_named(text)) == family(kind)
+    return is_named or kind in PEOPLE or kind_named(text) in ALARMS

@@ -59,27 +59,34 @@ def add_to(path: Path, proposal: Proposal, base: Config, keep_default: bool = Fa
 
     A config without sources has the default one, which the first that is added would displace.
     """
-    before = path.read_bytes().decode()
-    text = before
-    lines = _sources(proposal)
-    document = tomlkit.parse(before.removeprefix("\ufeff"))
-    if not offered_in(path):  # later, the list would only be repeated
-        lines += _left_out_comments(proposal)
+    text = path.read_bytes().decode()
+    newline = "\r\n" if "\r\n" in text else "\n"
+    document = tomlkit.parse(text.removeprefix("\ufeff"))
+    lines = []
+    if "broker" not in document and base.broker != Broker():  # it came from the command line
+        lines += _broker_table(base.broker)
+    if "hass" not in document:
+        lines += _hass_table(base.hass)
     if keep_default and "source" not in document:
         comment = "# The source that applied while there was no other."
-        lines[:0] = ["", comment, "[[source]]", *_lines({"topic": base.sources[0].topic})]
+        lines += ["", comment, "[[source]]", *_lines({"topic": base.sources[0].topic})]
     if isinstance(listed := document.get("source"), Array):  # source = [{…}] takes no [[source]]
-        listed.extend(tomlkit.value(_toml(draft.source_settings)) for draft in proposal.drafts)
-        text = tomlkit.dumps(document)
-        lines = []
-    if "hass" not in document:
-        lines[:0] = _hass_table(base.hass)
-    if "broker" not in document and base.broker != Broker():  # it came from the command line
-        lines[:0] = _broker_table(base.broker)
-    newline = "\r\n" if "\r\n" in before else "\n"
+        _extend(listed, proposal.drafts)
+        text = re.sub(r"\r?\n", newline, tomlkit.dumps(document))
+    else:
+        lines += _sources(proposal)
+    if not offered_in(path):  # later, the list would only be repeated
+        lines += _left_out_comments(proposal)
     if text and not text.endswith("\n"):
         text += newline
     _replace(path, text + newline.join([*lines, *_offers(proposal), ""]))
+
+
+def _extend(sources: Array, drafts: list[Draft]) -> None:
+    for draft in drafts:
+        table = tomlkit.value(_toml(draft.source_settings))
+        sources.add_line(table, indent="  ", comment=" ".join(_checks(draft)))
+    sources.add_line(indent="")
 
 
 def _replace(path: Path, text: str) -> None:
@@ -140,13 +147,17 @@ def _sources(proposal: Proposal) -> list[str]:
     lines = []
     for members in proposal.regions.values():
         for number, draft in enumerate(members, 1):
-            comments = [f"Check: {doubt}." for doubt in draft.doubts]
+            comments = _checks(draft)
             if len(members) > 1:
                 place = f"{number} of {len(members)}"
                 comments.insert(0, f"{draft.title}: sensor {place}. Any of them turns it on.")
             lines += ["", *(f"# {one_line(comment)}" for comment in comments), "[[source]]"]
             lines += _lines(draft.source_settings, draft.reasons)
     return lines
+
+
+def _checks(draft: Draft) -> list[str]:
+    return [one_line(f"Check: {doubt}.") for doubt in draft.doubts]
 
 
 def _offers(proposal: Proposal) -> list[str]:

@@ -240,8 +240,7 @@ def _add_reading(entity: Entity, component: _Component) -> None:
         if component.off_delay:  # the device never says off
             entity.reading["reports"] = "triggers"
         return
-    if component.platform == "cover":
-        home_assistant.as_door(entity, word_of(component.state_closed))
+    home_assistant.read_as_on_off(entity, word_of(component.state_closed))
     settings, states = templates.read_value(template)
     entity.read_with(settings)
     if states:

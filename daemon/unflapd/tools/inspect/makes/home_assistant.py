@@ -137,8 +137,7 @@ def from_state(entity_id: str, state: str, attributes: dict[str, Any]) -> Entity
     )
     if isinstance(options := attributes.get("options"), list):
         entity.states = {str(option): str(option) for option in options}
-    if domain == "cover":
-        as_door(entity, "closed")
+    read_as_on_off(entity)
     if attributes.keys() >= {"reason", "since"}:
         entity.category = Category.OWN
     if isinstance(attributes.get("entity_id"), list):
@@ -146,13 +145,17 @@ def from_state(entity_id: str, state: str, attributes: dict[str, Any]) -> Entity
     return entity
 
 
-def as_door(cover: Entity, closed: str) -> None:
-    """A cover that is a way in is a contact too. A blind stays a control."""
-    if cover.device_class in _DOORS:
-        cover.domain = BINARY_SENSOR
-        cover.device_class = _DOORS[cover.device_class]
-        cover.reading["on"] = [closed]
-        cover.hint("invert", True, "active in any other state")
+def read_as_on_off(entity: Entity, closed: str = "closed") -> None:
+    """An alarm panel is an alarm, and a cover that is a way in is a contact. A blind is neither."""
+    if entity.domain == "alarm_control_panel":
+        entity.domain = BINARY_SENSOR
+        entity.device_class = "safety"
+        entity.reading["on"] = ["triggered"]
+    elif entity.domain == "cover" and entity.device_class in _DOORS:
+        entity.domain = BINARY_SENSOR
+        entity.device_class = _DOORS[entity.device_class]
+        entity.reading["on"] = [closed]
+        entity.hint("invert", True, "active in any other state")
 
 
 def _add_registration(entity: Entity, entry: _Entry, inventory: Inventory, has_state: bool) -> None:

@@ -18,7 +18,6 @@ _TOPICS = (
     (_RESULTS, "RESULT"),
     (_RESULTS, "POWER"),
     (_TELEMETRY, "STATE"),
-    (_TELEMETRY, "SENSOR"),
     (_TELEMETRY, "LWT"),
 )
 _FOLLOWING_MODES = (1, 2, 9, 10, 15, 16)  # the values of SwitchMode that say on and off
@@ -80,6 +79,8 @@ def describe(heard: Heard) -> Iterator[Entity]:
         sample = documents.find(next(heard.documents(f"{start}/sensors"), None), "sn")
         if not isinstance(sample, dict):
             sample = {}
+        if sample.keys() - {"Time"}:  # a Zigbee bridge's sample has none of its devices
+            heard.claimed.add(device.topic_for(_TELEMETRY, "SENSOR"))
         yield from _sensors(device, sample)
         yield from _switches(device, sample)
 

@@ -126,7 +126,7 @@ def _domain(expose: _Expose) -> str:
 
 def _on_and_off(expose: _Expose) -> tuple[object, object]:
     """Open is on. Devices differ in `value_on`, but a contact is true while it is closed."""
-    is_contact = expose.name in ("contact", "garage_door_contact")
+    is_contact = expose.name in ("contact", "garage_door_contact") and expose.property != "open"
     on = word_of(expose.value_on)
     if (is_contact and on in ("true", "on")) or states.is_closed(on):
         return expose.value_off, expose.value_on

@@ -9,14 +9,19 @@ from collections.abc import Iterator
 from unflapd.tools.inspect.entity import BINARY_SENSOR, Category, Entity
 from unflapd.tools.inspect.listening import Heard
 
-_VALUE = re.compile(r"(.+?)/(\d+|[a-z_]+)/(?:endpoint_)?\d+/(.+)")
+# A node's name or number can look like a command class, but a property is a word or all numbers.
+_VALUE = re.compile(r"(.+?)/(\d+|[a-z_]+)/(?:endpoint_)?\d+/(\D.*|[\d/]+)")
 _GATEWAY = re.compile(r"(.+)/(?:_CLIENTS/ZWAVE_GATEWAY[^/]*|driver)/status")
 # Command classes, by number or with "named topics".
 _NOTIFICATION = ("113", "notification")
-_BINARY = ("48", "sensor_binary")
+_BINARY = ("48", "sensor_binary", "156", "sensor_alarm")
+_BARRIER = ("102", "barrier_operator")
 _MULTILEVEL = ("49", "sensor_multilevel")
 _METER = ("50", "meter")
 _WATTS = "value/66049"
+# The variables of a notification that tell of the alarm itself, and not of tests or maintenance.
+_SENSED = ("Sensor_status", "Heat_sensor_status", "Combustible_gas_status", "Toxic_gas_status")
+_CLASSES = {"Heat_Alarm": "heat", "Home_Security": "safety"}
 _DOOR_IS_OPEN = ["22", "5632", "5633"]  # open, open in the regular way, tilted
 
 
@@ -61,14 +66,18 @@ def _add_meaning(entity: Entity, command_class: str, value: str) -> None:
             entity.reading["on"] = _DOOR_IS_OPEN
         elif variable == "Motion_sensor_status":
             entity.name = "motion"
-        elif variable in ("Sensor_status", "Heat_sensor_status"):
+        elif variable in _SENSED:
             entity.name = subject
-            entity.device_class = "heat" if subject == "Heat_Alarm" else ""
+            entity.device_class = _CLASSES.get(subject, "")
         else:
             entity.category = Category.DIAGNOSTIC
     elif command_class in _BINARY:
         entity.domain = BINARY_SENSOR
         entity.name = "sensor" if value == "Any" else value
+    elif command_class in _BARRIER and value == "currentState":
+        entity.domain = BINARY_SENSOR  # 0 is closed
+        entity.device_class = "garage_door"
+        entity.name = "door"
     elif command_class in _METER and value == _WATTS:
         entity.name = "power"
     elif command_class not in _MULTILEVEL:
