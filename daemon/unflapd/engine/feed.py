@@ -208,7 +208,7 @@ class Feed:
         is_high = bool(label) == (self.weighing.scale > 0)
         if source.on:
             words = " or ".join(source.on)
-            return words if is_high else f"not {words}"
+            return words if is_high else f"other than {words}"
         if on_off:
             key = (source.field or "").rpartition(".")[2]
             return f"{key} {'on' if is_high else 'off'}".lstrip()
