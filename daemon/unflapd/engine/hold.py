@@ -41,6 +41,9 @@ class Room(Protocol):
     @property
     def is_occupied(self) -> bool: ...
 
+    @property
+    def is_behind(self) -> bool: ...
+
 
 class Held(NamedTuple):
     """A hold, which may be over."""
@@ -184,7 +187,7 @@ class Hold:
         onsets = [sightings.last[0] for sightings in self._of_people() if sightings.last]
         onset = max(onsets, default=-math.inf)
         for other in house.values():
-            if other is self:
+            if other is self or other.room.is_behind:
                 continue
             shift = other.room.ahead - self.room.ahead
             # Nobody stays at a way out, so it has the benefit of any doubt.

@@ -69,7 +69,11 @@ class Input:
 
     def trouble(self, clock: float) -> str:
         """Why it is not live, or nothing if it is."""
-        return "" if self.health is LIVE else self.liveness.explain(clock)
+        if self.health is LIVE:
+            return ""
+        if self.feed.source.entity and self.liveness.offline_since < math.inf:
+            return "it is unavailable, or Home Assistant is out of reach"
+        return self.liveness.explain(clock)
 
     def check(self, clock: float) -> None:
         self.health, self.counts, self.check_at = self.liveness.check(clock)

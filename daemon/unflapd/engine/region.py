@@ -381,7 +381,7 @@ class Region(ABC, Generic[OwnInput]):
         if not self.online:
             reason = self.lack()
         if not (self.online or reason) and len(self.inputs) == 1:
-            reason = self.inputs[0].liveness.explain(clock)
+            reason = self.inputs[0].trouble(clock)
         return events.Availability(self.name, bool(self.online), self.online_since, reason)
 
     def _emit_state(self) -> None:

@@ -372,6 +372,11 @@ class TimedRegion(Region[TimedInput]):
                 room._update(time, clock, UNMARKED, dated)
 
     @property
+    def is_behind(self) -> bool:
+        """It waits in its past while the present goes on, so its movements only seem recent."""
+        return self.output.rewound is None and self.name in self.output.paused
+
+    @property
     def is_occupied(self) -> bool:
         return self.level.decoder.label == 1
 
@@ -441,6 +446,7 @@ class TimedRegion(Region[TimedInput]):
             cause = next((input for input in self.inputs if input.name == name), cause)
         if self.state is not None:
             began = max(began, self.since)
+            time = max(time, began)  # an entity's past may come after a topic's present
             if type(cause.meter) is Cycle and not label:
                 reason = f"finished after {say_duration(began - self.since)}: {reason}"
                 reason += f", since {cause.meter.explain_wait(cause.feed)}"
