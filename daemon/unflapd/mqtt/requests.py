@@ -116,6 +116,11 @@ class Requests:
             self.awaited[packet_id] = topic
             self._send(packet_id, topic, payload, retain)
 
+    @property
+    def queued(self) -> int:
+        """How many publishes wait for their turn."""
+        return len(self._queued)
+
     def is_open(self, packet_id: int) -> bool:
         return packet_id in self.awaited or any(each[0] == packet_id for each in self._queued)
 

@@ -51,6 +51,7 @@ log = structlog.get_logger()
 
 # Unconfirmed publishes. So many, because their confirmations may wait behind a backlog of frames.
 _OUT_WINDOW = 30_000
+_WINDOWS_AHEAD = 8  # under MQTT 5, so many of the broker's windows stand ready to be sent
 # Unacknowledged frames, under MQTT 5. A stock Mosquitto lets 1,000 packets wait for our socket, and
 # sends any more a connection later. So the wide window is only for those who ask for it.
 _IN_WINDOW, _WIDE_IN_WINDOW = 100, 1000
@@ -276,11 +277,14 @@ class Wire:
             except Exception as error:  # paho passes on whatever a broken stream makes it raise
                 self._drop(str(error))
         self._taking = False
-        self._wake()
+        # Each answer lets a publish go. The owner need not hear of them until the queue is short.
+        queued = self.requests.queued
+        if self.inbox or self._lost or queued < self.requests.window:
+            self._wake()
         if self._paho.socket() is None:
             return
         rest = self.pacing.rest(len(self.inbox) - waiting, time.monotonic())
-        if rest and not self.hurried:
+        if rest and not (self.hurried or queued):
             if not self._resting:
                 self._loop.remove_reader(self._descriptor)
             self._resting = self._loop.call_later(rest, self._on_readable)
@@ -332,8 +336,8 @@ class Wire:
 
     def _on_connect(self, paho: Any, data: Any, flags: Any, reason: Any, properties: Any) -> None:
         self._accepted, self.session_present = not reason.is_failure, flags.session_present
-        self.window = min(_OUT_WINDOW, getattr(properties, "ReceiveMaximum", _OUT_WINDOW))
-        self.requests.window = self.window
+        self.requests.window = getattr(properties, "ReceiveMaximum", _OUT_WINDOW)
+        self.window = min(_OUT_WINDOW, _WINDOWS_AHEAD * self.requests.window)
         offers_identifiers = getattr(properties, "SubscriptionIdentifierAvailable", True)
         self._has_identifiers = self.is_mqtt5 and bool(offers_identifiers)
         self._tell_connected(paho, data, flags, reason, properties)

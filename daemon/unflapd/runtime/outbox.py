@@ -21,7 +21,6 @@ log = structlog.get_logger()
 CROWDED = 50_000  # with this many waiting, no more frames are taken
 MOST_REFUSED = 1000  # alerts that are kept for one topic
 _REFRESHING = 1000  # in flight; a refresh must not make alerts wait behind it
-_SPARE = 5  # places in the window, kept for `send_now`
 _REFUSED_KEY = "#refused "
 _RETRY = 1.0
 _NOT_SENT = 0  # in place of a packet id
@@ -115,7 +114,7 @@ class Outbox:
         waiting, sent = self._waiting, self._sent
         if self.refused:
             self._retry(sender)
-        while len(sent) + len(self._retrying) < max(1, sender.window - _SPARE):
+        while len(sent) + len(self._retrying) < sender.window:
             if waiting:
                 if waiting[0].alert and self.added - len(waiting) >= self.synced:
                     return
@@ -143,7 +142,7 @@ class Outbox:
         now = time.monotonic()
         if now >= self._next_round and not (self._to_retry or self._retrying):
             self._to_retry, self._next_round = deque(self.refused), now + _RETRY
-        room = max(1, sender.window - _SPARE) - len(self._sent)
+        room = sender.window - len(self._sent)
         while self._to_retry and len(self._retrying) < min(room, _REFRESHING):
             alert = self.refused[self._to_retry.popleft()][0]
             self._retrying[sender.publish(alert.topic, alert.payload)] = alert
