@@ -43,7 +43,7 @@ def read_publish(header: int, packet: bytearray, mqtt5: bool) -> Received:
     if mqtt5 and packet.startswith(_ONLY_REGULAR, position):
         position += len(_ONLY_REGULAR)
     elif mqtt5:
-        length, length_bytes = VariableByteIntegers.decode(packet[position : position + 4])
+        length, length_bytes = VariableByteIntegers.decode(packet[position : position + 4])  # type: ignore[no-untyped-call]
         properties = packet[position : position + length_bytes + length]
         position += len(properties)
         is_copy = not retain and _is_only_for_a_probe(properties)
@@ -54,9 +54,9 @@ def read_publish(header: int, packet: bytearray, mqtt5: bool) -> Received:
 def _is_only_for_a_probe(packed: bytearray) -> bool:
     if _PROBE_PROPERTY not in packed:
         return False
-    properties = Properties(PacketTypes.PUBLISH)
+    properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
     try:
-        properties.unpack(packed)
+        properties.unpack(packed)  # type: ignore[no-untyped-call]
     except (MQTTException, ValueError):
         return False
     return getattr(properties, "SubscriptionIdentifier", None) == [PROBE]

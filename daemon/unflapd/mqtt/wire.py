@@ -4,7 +4,7 @@ aiomqtt connects, subscribes and disconnects. It cannot defer acknowledgements a
 flag, so messages go to and from the paho client inside it. Beyond that, three shortcuts use paho's
 private names. Each saves a tenth of the daemon's CPU or more, as benchmarks/connection.py shows:
 
-- Incoming messages skip paho's message object, which holds a lock (`_handle_publish`).
+- Incoming messages skip paho's message object, with its lock and properties (`_handle_publish`).
 - So do outgoing ones, as the outbox is their record (`_send_publish`, `_handle_pubackcomp`).
 - Buffers turn five system calls a message into two a batch (`_sock_recv`, `_sock_send`).
 
@@ -172,7 +172,7 @@ class Wire:
         requests = self.requests
         properties = None
         if self._has_identifiers:
-            properties = Properties(PacketTypes.SUBSCRIBE)
+            properties = Properties(PacketTypes.SUBSCRIBE)  # type: ignore[no-untyped-call]
             properties.SubscriptionIdentifier = identifier
         # Where the broker may hang up on it or on a publish, we must be able to tell which.
         requests.paused = suspect or bool(self.denials.suspects)
@@ -408,7 +408,7 @@ async def _open(
 ) -> AsyncIterator[Wire]:
     session: dict[str, Any] = {"clean_session": not durable}
     if broker.protocol == "5":
-        properties = Properties(PacketTypes.CONNECT)
+        properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
         properties.SessionExpiryInterval = _NEVER_EXPIRES if durable else 0
         properties.ReceiveMaximum = window
         session = {"clean_start": not durable, "properties": properties}

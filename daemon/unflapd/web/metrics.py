@@ -90,7 +90,7 @@ def _alert_delays(parts: Sequence[Stats]) -> Metric:
         within = 0
         for bound in tallies[0].BOUNDS:
             within += sum(tally.counts[bound] for tally in tallies)
-            buckets.append((floatToGoString(bound), within))
+            buckets.append((floatToGoString(bound), within))  # type: ignore[no-untyped-call]
         histogram.add_metric([change], buckets, sum(tally.seconds for tally in tallies))
     return histogram
 
