@@ -227,13 +227,21 @@ def test_only_chooses_entities_or_topics():
     assert onsets("a.log", "--only a/*") == {"a_1": ["08:00"]}
 
 
+def configure_entities(*entities):
+    sources = [f'[[source]]\nentity = "{entity}"\non_after = "5s"\n' for entity in entities]
+    Path("c.toml").write_text('[hass]\nurl = "http://localhost:8123"\n' + "".join(sources))
+
+
+def test_the_last_change_in_an_export_gets_its_alert():
+    Path("a.csv").write_text(MIXED)
+    configure_entities("sensor.washer")
+    assert onsets("a.csv", "--config c.toml") == {"washer": ["08:10"]}
+
+
 def test_only_chooses_among_the_entities_of_a_config():
     Path("a.csv").write_text(MIXED)
-    sources = [
-        f'[[source]]\nentity = "{name}"\n' for name in ("binary_sensor.hall", "sensor.washer")
-    ]
-    Path("c.toml").write_text('[hass]\nurl = "http://localhost:8123"\n' + "".join(sources))
-    assert list(onsets("a.csv", "--config c.toml --only sensor.*").values()) == [["08:10"]]
+    configure_entities("binary_sensor.hall", "sensor.washer")
+    assert onsets("a.csv", "--config c.toml --only binary*") == {"hall": ["08:00"]}
     assert "--only matches none" in unflap("replay a.csv --config c.toml --only x").err
 
 
