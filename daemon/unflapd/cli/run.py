@@ -100,7 +100,7 @@ def _hold_limit(feed: "Feed") -> str:
     limit = feed.source.hold_for
     if limit is None:
         return ""
-    if limit == 0:
+    if not limit:
         return "; a way out, in which nobody stays"
     return f"; a hold may last{_lasting(limit)}"
 

@@ -28,11 +28,10 @@ def standings(
     index = topics.Index[Source]()
     for source in sources or ():
         index.add(source.topic, source)
-    for channel, time in history.last_heard(region).items():
+    for channel, rows in history.last_readings(None, region).items():
         name = channel.input_name if sources is None else _name(channel, index)
-        if name:
-            times = heard[channel.region]
-            times[name] = max(time, times.get(name, time))
+        if name and channel.kind != "level":
+            heard[channel.region][name] = rows["time"].item()
 
     of_inputs: dict[tuple[str, str], InputHealth] = {}
     of_regions: dict[str, Availability] = {}

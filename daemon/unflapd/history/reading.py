@@ -36,6 +36,12 @@ class Part(NamedTuple):
     is_open: bool
 
 
+def without_repeats(rows: Rows) -> Rows:
+    """The broker repeats a retained value at every start, even a dead sensor's."""
+    news: Rows = rows[rows["flags"] & Flag.IGNORED == 0]
+    return news
+
+
 class History:
     """Where `region` is None, a method answers for all regions."""
 
@@ -111,46 +117,25 @@ class History:
                     trace.series[channels[id]] += packing.unpack(channels[id], series[id])
         return trace
 
-    def last_readings(self, before: Part, region: str) -> Trace:
-        """The last row of each of the region's series, before that part."""
-        trace = Trace()
-        last = "SELECT key, content FROM blocks WHERE channel = ? AND key < ? ORDER BY key DESC"
-        found = []
+    def last_readings(self, before: Part | None, region: str | None) -> dict[Channel, Rows]:
+        """The last row of each series before that part, or else of all. The latest comes last."""
+        stop = math.inf if before is None else before.id * PART
+        newest_first = "SELECT content FROM blocks WHERE channel = ? AND key < ? ORDER BY key DESC"
+        last = {}
         for id, channel in self.channels(region).items():
-            if row := self._execute(f"{last} LIMIT 1", (id, before.id * PART)).fetchone():
-                found.append((row[0], channel, row[1]))
-        for _, channel, content in sorted(found):
-            with self._skipping_damage():
-                rows = packing.unpack(channel, content)
-                trace.series[channel] += rows[-row_type(channel.width).itemsize :]
-        return trace
-
-    def last_heard(self, region: str | None) -> dict[Channel, float]:
-        """The time of each input's last reading."""
-        heard: dict[Channel, float] = {}
-
-        def note(channel: Channel, rows: Rows) -> None:
-            # The broker repeats a dead sensor's retained value at every start.
-            times = rows["time"][rows["flags"] & Flag.IGNORED == 0]
-            if channel.kind != "level" and len(times):
-                heard[channel] = times.item(-1)
-
-        newest_first = "SELECT content FROM blocks WHERE channel = ? ORDER BY key DESC"
-        for id, channel in self.channels(region).items():
-            if channel.kind == "level":
-                continue
-            for (content,) in self._execute(newest_first, (id,)):
+            for (content,) in self._execute(newest_first, (id, stop)):
                 with self._skipping_damage():
-                    rows = packing.unpack(channel, content)
-                    note(channel, np.frombuffer(rows, row_type(channel.width)))
-                if channel in heard:
-                    break
+                    rows = np.frombuffer(packing.unpack(channel, content), row_type(channel.width))
+                    if len(news := without_repeats(rows)):
+                        last[channel] = news[-1:].copy()
+                        break
         for part in self.parts:
-            if part.is_open:
+            if part.is_open and part.id * PART < stop:
                 trace = self.trace(part, region)
                 for channel in trace.series:
-                    note(channel, trace.rows(channel))
-        return heard
+                    if len(news := without_repeats(trace.rows(channel))):
+                        last[channel] = news[-1:].copy()
+        return dict(sorted(last.items(), key=lambda entry: entry[1]["time"].item()))
 
     def channels(self, region: str | None) -> dict[int, Channel]:
         if region is not None:

@@ -186,11 +186,10 @@ def _draw(history: History, region: str, view: View, feeds: Sequence[Feed]) -> D
     inside = [part for part in later if part.start <= view.end] or later[:1]
     drawing.add_events(history.events(_with_whole_outages(history.parts, inside), None, "restart"))
 
-    before = history.last_readings(inside[0], region)
     sources = Sources(feeds)
-    for channel in before.series:
+    for channel, rows in history.last_readings(inside[0], region).items():
         if channel.kind == "level" or sources.find(channel):
-            drawing.add_rows(channel, before.rows(channel))
+            drawing.add_rows(channel, rows)
     drawing.add_events(history.standing(inside[0], region))
     for part in inside:
         drawing.add_series(history.trace(part, region))

@@ -17,7 +17,7 @@ from unflapd.engine import Engine, Feed
 Typed: TypeAlias = Mapping[int, Mapping[str, Any]]
 
 _DURATIONS = ("on_after", "off_after", "hold_for")
-_KEYS = (*_DURATIONS, "hysteresis", "threshold", "scale", "penalty", "lag")
+_KEYS = (*_DURATIONS, "hysteresis", "threshold", "penalty", "lag")
 
 
 class Revision(NamedTuple):

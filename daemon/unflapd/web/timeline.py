@@ -28,6 +28,7 @@ from unflapd.engine import (
 )
 from unflapd.history.labels import Label
 from unflapd.history.listing import alert_document, is_news, refusal_document
+from unflapd.history.reading import without_repeats
 from unflapd.phrases import counted
 from unflapd.replay.playback import Sources
 from unflapd.web import series
@@ -80,7 +81,7 @@ class Drawing:
                     self.add_rows(channel, rows[start : start + _ROWS_AT_ONCE])
 
     def add_rows(self, channel: Channel, rows: Rows) -> None:
-        rows = rows[rows["flags"] & Flag.IGNORED == 0]
+        rows = without_repeats(rows)
         if not len(rows):
             return
         if channel.kind == "level":
@@ -159,7 +160,7 @@ class Drawing:
                 if feed.reads_scores or feed.scoring  # or else "what if" could only refuse
             ],
             "states": view.bands(self._states.bands(now)),
-            "gaps": self._gaps(now),
+            "gaps": self._gaps(now, feeds),
             "alerts": [alert_document(alert, wrong) for alert in self._alerts.items()],
             "near_misses": [
                 {"start": miss.time, "end": miss.until, "reason": miss.reason}
@@ -179,8 +180,12 @@ class Drawing:
             },
         }
 
-    def _gaps(self, now: float) -> list[Document]:
-        gaps = self._offline.gaps(self._view, now) + self._outages.gaps(self._view)
+    def _gaps(self, now: float, feeds: list[Feed]) -> list[Document]:
+        outages = self._outages.gaps(self._view)
+        if feeds and all(feed.source.entity for feed in feeds):
+            # Entities need no broker, and catch up from Home Assistant's recorder.
+            outages = [gap for gap in outages if gap["reason"] == "not recorded"]
+        gaps = self._offline.gaps(self._view, now) + outages
         return sorted(gaps, key=itemgetter("start"))
 
     def _add_restart(self, restart: Restart) -> None:

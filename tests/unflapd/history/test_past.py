@@ -83,6 +83,24 @@ async def test_thinning_bounds_the_size_and_keeps_every_peak(houses, points):
     assert drawn["alerts"][-1]["id"] == house.alerts[-1].id  # the lone one
 
 
+async def test_a_reading_is_drawn_although_only_its_retained_repeat_came_since(houses):
+    house = houses().hold("plug", 7, 600)
+    house.restart(away=10)
+    house.send("plug", 7, retained=True).wait(7200).restart(away=10)
+    house.wait(7200).restart(away=10)
+    (plug,) = (await timeline(house.wait(600), start=15_100))["inputs"]
+    assert plug["last"] == [7]
+
+
+async def test_an_entity_is_not_hatched_for_an_outage_of_the_broker(houses):
+    entity = '[[source]]\nentity = "binary_sensor.den"\nregion = "den"\nmodel = "score"\n'
+    house = houses(f'[hass]\nurl = "http://127.0.0.1:9"\n{entity}{WASHER}')
+    house.send("plug", 1).hold("binary_sensor.den", {"state": "on"}, 60).reconnect(away=40)
+    house.wait(60)
+    assert len((await timeline(house))["gaps"]) == 1
+    assert (await timeline(house, "den"))["gaps"] == []
+
+
 async def test_gaps_refusals_and_restarts_are_shown_where_they_were(houses):
     house = houses().hold("plug", 1, 100).hold("plug/state", "offline", 50)
     house.hold("plug/state", "online", 0).hold("plug", 1, 50).restart(away=300)

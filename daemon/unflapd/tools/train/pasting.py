@@ -14,24 +14,24 @@ _DELAYS = ("on_after", "off_after")
 
 def for_source(settings: dict[str, Any], subject: Subject) -> dict[str, Any]:
     source = subject.source
-    found = dict(settings)
+    pasted = dict(settings)
     if subject.combined:
-        found = {name: found[name] for name in _DELAYS if name in found}
-    if source.invert and "scale" in found:
-        found["scale"] = -found["scale"]
-    elif source.invert and "threshold" in found:
-        found.setdefault("invert", False)
-    for name in found.keys() & _DELAYS:
-        found[name] = write_duration(found[name])
-    if found.get("hysteresis") == 0 and not source.hysteresis:
-        del found["hysteresis"]
+        pasted = {name: pasted[name] for name in _DELAYS if name in pasted}
+    if source.invert and "scale" in pasted:
+        pasted["scale"] = -pasted["scale"]
+    elif source.invert and "threshold" in pasted:
+        pasted.setdefault("invert", False)
+    for name in pasted.keys() & _DELAYS:
+        pasted[name] = write_duration(pasted[name])
+    if pasted.get("hysteresis") == 0 and not source.hysteresis:
+        del pasted["hysteresis"]
     own_threshold = getattr(source.load_model().scorer, "threshold", None)
-    if "on_after" in found and found.get("threshold") == own_threshold:
-        found.pop("threshold", None)
+    if "on_after" in pasted and pasted.get("threshold") == own_threshold:
+        pasted.pop("threshold", None)
     if subject.marks:
         in_use = _in_use(subject)
-        found = {name: value for name, value in found.items() if value != in_use.get(name)}
-    return found
+        pasted = {name: value for name, value in pasted.items() if value != in_use.get(name)}
+    return pasted
 
 
 def _in_use(subject: Subject) -> dict[str, Any]:

@@ -147,7 +147,8 @@ def _named(sources: Sequence[Source]) -> str:
     """By the lines that tell them apart in the file."""
     names = []
     for source in sources:
-        lines = {key: getattr(source, key) for key in ("topic", "field", "select", "name")}
+        keys = "entity" if source.entity else "topic", "field", "select", "name"
+        lines = {key: getattr(source, key) for key in keys}
         written = (f"{key} = {_quoted(value)}" for key, value in lines.items() if value)
         names.append(f"the source with {', '.join(written)}")
     return "; and ".join(names)
