@@ -4,7 +4,8 @@ Both are played in slices, between which the daemon goes on with its other work.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
 from unflap.scorers.base import IDLE
 from unflapd.engine import Alert, Event
@@ -22,43 +23,56 @@ _STATES_A_SLICE = 250  # an alert from MQTT may wait for a few slices
 _BREATH = 0.002  # seconds between slices
 
 
+@dataclass
+class Group:
+    """Regions that have counted the same time."""
+
+    regions: Sequence[str]
+    entities: Collection[str]  # that they read
+    reached: float  # by the system's clock
+
+
 class Journey:
     """Takes some regions through states at their own times."""
 
     def __init__(
-        self,
-        player: Player,
-        translator: Translator,
-        regions: Sequence[str],
-        reached: float,
-        skew: float,
+        self, player: Player, translator: Translator, groups: Sequence[Group], skew: float
     ) -> None:
         """`skew` is how far Home Assistant's clock is ahead of the system's."""
-        self.reached = reached  # by the system's clock
         self.count = 0  # of states
         self.last_alerts: dict[str, Alert] = {}
         self._player = player
         self._translator = translator
-        self._regions = regions
+        self._groups = groups
         self._skew = skew
+
+    @property
+    def reached(self) -> float:
+        """By all groups."""
+        return min(group.reached for group in self._groups)
 
     def stand(self, states: Sequence[State]) -> None:
         """Say how the entities stand at the time that has been reached."""
-        past = []
-        for state in states:
-            past += [Dated(self.reached, said) for said in self._translator.standing(state)]
-        if past:
-            self._play(past, self.reached, self.reached)
+        news = [(state, said) for state in states for said in self._translator.standing(state)]
+        for group in self._groups:
+            time = group.reached
+            past = [Dated(time, said) for state, said in news if state.entity in group.entities]
+            if past:
+                self._play(group, past, time, time)
 
     def take(self, states: Sequence[State]) -> None:
         """If the first is from before the time that has been reached, their spacing still holds."""
-        past = []
-        for state in states:
-            time = state.time - self._skew
-            past += [Dated(time, said) for said in self._translator.change(state)]
         self.count += len(states)
-        if past:
-            self._play(past, min(self.reached, past[0].time), past[-1].time)
+        news = [(state, said) for state in states for said in self._translator.change(state)]
+        for group in self._groups:
+            past = []
+            for state, said in news:
+                if state.entity in group.entities:
+                    past.append(Dated(state.time - self._skew, said))
+            if past:
+                self._play(group, past, min(group.reached, past[0].time), past[-1].time)
+        if states:
+            self.reach(states[-1].time)
 
     async def take_slowly(self, states: Sequence[State], note: Callable[[float], None]) -> None:
         """`note` hears the time of the last state so far, before anything can be committed."""
@@ -74,13 +88,16 @@ class Journey:
 
     def reach(self, time: float) -> None:
         """Nothing more has happened until then, by Home Assistant's clock."""
-        self._play([], self.reached, max(self.reached, time - self._skew))
+        for group in self._groups:
+            if group.reached < time - self._skew:
+                self._play(group, [], group.reached, time - self._skew)
 
-    def _play(self, past: Sequence[Dated], since: float, until: float) -> None:
-        for event in self._player.play(self._regions, past, since, until):
-            if type(event) is Alert:
-                self.last_alerts[event.region] = event
-        self.reached = until
+    def _play(self, group: Group, past: Sequence[Dated], since: float, until: float) -> None:
+        if group.regions:
+            for event in self._player.play(group.regions, past, since, until):
+                if type(event) is Alert:
+                    self.last_alerts[event.region] = event
+        group.reached = until
 
 
 async def take_outage(
@@ -92,8 +109,7 @@ async def take_outage(
 
     def note(time: float) -> None:
         progress.seen = time
-        progress.counted = journey.reached
-        progress.save()
+        progress.count(journey.reached)
 
     standing = await recorded.standing(entities, seen)
     if process != progress.starts.process:
@@ -128,7 +144,10 @@ async def take_week(
 
 
 def introduce(processor: Processor, regions: Sequence[str], alerts: dict[str, Alert]) -> None:
-    """Say how regions stand after their week. An episode that is still open is the present."""
+    """Say how regions stand after their week.
+
+    An episode that is still open is the present, and its alert goes out unless subscribers have it.
+    """
     processor.quiet = set()
     wanted = set(regions)
     events: list[Event] = []
@@ -138,6 +157,8 @@ def introduce(processor: Processor, regions: Sequence[str], alerts: dict[str, Al
             if region not in wanted:
                 break
             if type(event) is Published and event.state != IDLE and region in alerts:
-                events.append(alerts[region])
+                retained = processor.postponed.get(region)
+                if retained is None or retained.state != event.state:
+                    events.append(alerts[region])
             events.append(event)
     processor.announce(events)

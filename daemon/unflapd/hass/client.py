@@ -197,6 +197,9 @@ async def connect(settings: Hass) -> AsyncIterator[Client]:
             raise HassError(f"Home Assistant does not answer at {url}") from None
         except aiohttp.WSServerHandshakeError as error:
             raise HassError(f"{url} answers with HTTP {error.status}, not as its API") from None
+        except aiohttp.ClientConnectorCertificateError as error:
+            reason = getattr(error.certificate_error, "verify_message", error)
+            raise HassError(f"cannot trust {url}: {reason}; check url and ca_file") from None
         except (aiohttp.ClientError, OSError) as error:
             raise HassError(f"cannot reach Home Assistant at {url}: {error}") from None
         yield client

@@ -11,8 +11,7 @@ import structlog
 
 from unflap import InputError
 from unflapd.config import Hass
-from unflapd.engine import GRACE
-from unflapd.hass.catching_up import WEEK, Journey, introduce, take_outage, take_week
+from unflapd.hass.catching_up import WEEK, Group, Journey, introduce, take_outage, take_week
 from unflapd.hass.client import Client, CommandError, HassError, TokenRefusedError, connect
 from unflapd.hass.messages import Translator
 from unflapd.hass.player import Dated, Player
@@ -47,14 +46,15 @@ class Follower:
         self._stream: Stream | None = None  # once it has caught up
         self._arrived: list[tuple[State, float]] = []  # each with the system's time
         self._origin = 0.0  # the monotonic time at which the engine's clock would have been 0
-        self._lost_at: float | None = None
         self._warned: set[object] = set()
         processor.quiet = set(progress.starts.in_week)
+        processor.in_past = set(progress.only_entities())
         processor.on_batch.append(self._deliver)
-        self._player.pause(progress.only_entities)
+        self._wait()
 
     def detach(self) -> None:
         self._processor.quiet = set()
+        self._processor.in_past = set()
         self._processor.on_batch.remove(self._deliver)
         self._processor.faults = []
 
@@ -63,7 +63,8 @@ class Follower:
         self._translator.forget()
         if self._stream:
             self._deliver()
-            self._say_standing(list(self._stream.present.values()))
+            for state in self._stream.present.values():
+                self._player.say(self._translator.standing(state))
 
     async def run(self) -> None:
         """Until it is cancelled."""
@@ -76,7 +77,7 @@ class Follower:
                 log.warning("out of step with Home Assistant; catching up")
                 self._stream = None
                 self._arrived = []
-                self._player.pause(self._progress.only_entities)
+                self._wait()
                 await asyncio.sleep(_STEP)
             except Exception as error:
                 lasted = time.monotonic() - began if self._stream else 0.0
@@ -97,6 +98,7 @@ class Follower:
                 log.error("going on without Home Assistant's history", reason=str(error))
                 await self._catch_up(client, stream, has_recorder=False)
             self._stream = stream
+            self._processor.reach_present()
             self._report_missing(stream)
             self._warn_of_attributes(stream)
             log.info("following Home Assistant", entities=len(stream.present))
@@ -124,59 +126,51 @@ class Follower:
 
     async def _catch_up(self, client: Client, stream: Stream, has_recorder: bool) -> None:
         recorded = Recorded(client, stream.present, self._translator.with_attributes)
-        self._player.pause(self._progress.only_entities)
-        self._choose_week(recorded.until - WEEK if has_recorder else None)
-        reached = await self._take_outage(client, stream, recorded, has_recorder)
+        if has_recorder:
+            self._choose_week(recorded.until - WEEK)
+        self._wait()
+        await self._take_outage(client, stream, recorded, has_recorder)
         if self._progress.starts.in_week:
             await self._take_week(client, stream, recorded, has_recorder)
-        await self._reach_present(client, stream, reached)
+        await self._reach_present(client, stream)
 
     async def _take_outage(
         self, client: Client, stream: Stream, recorded: Recorded, has_recorder: bool
-    ) -> float:
-        """Returns the time that the regions have reached."""
+    ) -> None:
         progress = self._progress
         starts = progress.starts
-        regions = [region for region in progress.regions if region not in starts.in_week]
         process = ""
         if has_recorder:
             process = await recorded.process_id()
             await recorded.wait_for_commit(0.0 if starts.in_week else progress.seen)
 
-        reached = recorded.until - client.skew
-        journey = Journey(self._player, self._translator, regions, reached, client.skew)
+        present = recorded.until - client.skew
+        if not (has_recorder and starts.entities) or progress.counted > present:
+            progress.count(present)
+        journey = self._journey(client.skew)
         if has_recorder and starts.entities:
-            counted = progress.counted
-            if self._lost_at is not None:  # the last readings have counted for a little longer
-                counted = max(counted, self._lost_at + GRACE)
-            journey.reached = min(counted, reached)
             await take_outage(journey, recorded, progress, process)
         elif starts.entities:  # all that is known of the outage is how it has ended
             changes = [state for state in stream.present.values() if state.time > progress.seen]
             journey.take([state._replace(time=recorded.until) for state in changes])
         self._end_journey(journey, stream, recorded.until, self._entities)
 
-        self._lost_at = None
         progress.seen = recorded.last_change
-        progress.counted = journey.reached
-        progress.save()
+        progress.count(journey.reached)
         starts.entities = self._entities
-        starts.regions = regions
+        starts.regions = [region for region in progress.regions if region not in starts.in_week]
         starts.process = process
         progress.save_starts()
         if journey.count:
             log.info("caught up with Home Assistant", states=journey.count)
-        return journey.reached
 
-    def _choose_week(self, since: float | None) -> None:
+    def _choose_week(self, since: float) -> None:
         """Regions that are new, and have no input on MQTT, of which no past is known."""
         starts = self._progress.starts
-        if since is not None:
-            known = {*starts.regions, *starts.in_week, *self._processor.engine.regions}
-            new = [region for region in self._progress.only_entities if region not in known]
-            if not starts.in_week:
-                starts.week_seen = since
-            starts.in_week += new
+        known = {*starts.regions, *starts.in_week, *self._processor.engine.regions}
+        if not starts.in_week:
+            starts.week_seen = since
+        starts.in_week += [name for name in self._progress.only_entities() if name not in known]
         self._processor.quiet = set(starts.in_week)
         self._progress.save_starts()
 
@@ -184,22 +178,19 @@ class Follower:
         self, client: Client, stream: Stream, recorded: Recorded, has_recorder: bool
     ) -> None:
         starts = self._progress.starts
-        regions = starts.in_week
-        wanted = set(regions)
-        sources = [source for source in self._sources if wanted & {*source.regions({})}]
-        entities = list(dict.fromkeys(source.entity for source in sources if source.entity))
+        group = self._group(starts.in_week, starts.week_seen - client.skew)
+        entities = sorted(group.entities)
         translator = Translator(self._sources)
         translator.learn_units(stream.present.values())
-        reached = starts.week_seen - client.skew
-        journey = Journey(self._player, translator, regions, reached, client.skew)
+        journey = Journey(self._player, translator, [group], client.skew)
         if has_recorder:
             await take_week(journey, recorded, self._progress, entities)
         self._end_journey(journey, stream, recorded.until, entities)
         starts.regions = self._progress.regions
         starts.in_week = []
         self._progress.save_starts()
-        introduce(self._processor, regions, journey.last_alerts)
-        log.info("took the last week", regions=len(regions), states=journey.count)
+        introduce(self._processor, group.regions, journey.last_alerts)
+        log.info("took the last week", regions=len(group.regions), states=journey.count)
 
     def _end_journey(
         self, journey: Journey, stream: Stream, until: float, entities: Sequence[str]
@@ -208,18 +199,40 @@ class Follower:
         present = stream.present
         journey.stand([present.get(entity) or State.gone(entity, until) for entity in entities])
 
-    async def _reach_present(self, client: Client, stream: Stream, reached: float) -> None:
+    async def _reach_present(self, client: Client, stream: Stream) -> None:
         """Take what has happened while catching up, and let the regions' time run."""
-        progress = self._progress
         states = await stream.so_far()
-        journey = Journey(self._player, self._translator, progress.regions, reached, client.skew)
+        journey = self._journey(client.skew)
         journey.take(states)
         journey.reach(client.time())
         self._player.pause(())
         self._origin = time.monotonic() - self._processor.uptime.clock
-        progress.seen = states[-1].time if states else progress.seen
-        progress.counted = journey.reached
-        progress.save()
+        if states:
+            self._progress.seen = states[-1].time
+        self._progress.count(journey.reached)
+
+    def _wait(self) -> None:
+        """Let time stand still for the regions that can wait, until they hear what has happened."""
+        waiting, _ = self._progress.split()
+        self._player.pause([*waiting, *self._progress.starts.in_week])
+
+    def _journey(self, skew: float) -> Journey:
+        """From where the regions stand. For those that have gone on, no time may count twice."""
+        progress = self._progress
+        waiting, going_on = progress.split()
+        groups = [
+            self._group(waiting, progress.counted),
+            self._group(going_on, min(progress.counted + progress.ran_since, time.time())),
+        ]
+        return Journey(self._player, self._translator, groups, skew)
+
+    def _group(self, regions: Sequence[str], reached: float) -> Group:
+        wanted = set(regions)
+        entities = set()
+        for source in self._sources:
+            if source.entity and not wanted.isdisjoint(source.regions({})):
+                entities.add(source.entity)
+        return Group(regions, entities, reached)
 
     # The present.
 
@@ -263,28 +276,23 @@ class Follower:
             progress.seen = state.time
         self._arrived = []
         if behind > _STEP:
-            self._player.play(progress.regions, past, now - behind, now)
+            waiting, going_on = progress.split()
+            self._player.play(waiting + going_on, past, now - behind, now)
             self._origin += behind
         elif past:
             self._player.say([dated.said for dated in past])
-        progress.counted = now
-        progress.save()
-
-    def _say_standing(self, states: Sequence[State]) -> None:
-        self._player.say([said for state in states for said in self._translator.standing(state)])
+        progress.count(now)
 
     # Trouble.
 
     def _lose(self, error: Exception) -> None:
-        """All entities are a gap from now on."""
+        """All entities are a gap, from the time that their regions have reached."""
         self._deliver()
         self._stream = None
         self._arrived = []
-        if self._lost_at is None:
-            # At a start, the regions have not counted the time for which the daemon was away.
-            self._lost_at = self._progress.counted
-        self._player.pause(self._progress.starts.in_week)
-        self._say_standing([State.gone(entity, 0.0) for entity in self._entities])
+        self._wait()
+        if self._progress.counted:
+            self._journey(0.0).stand([State.gone(entity, 0.0) for entity in self._entities])
         trouble = str(error) if isinstance(error, InputError) else f"unexpected error: {error!r}"
         if self._processor.faults != [trouble]:
             log.error("no Home Assistant; retrying", reason=trouble)

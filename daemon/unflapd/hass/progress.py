@@ -4,6 +4,7 @@ It is stored in the same commit as what the engine made of them. So whenever the
 state is taken twice, and none is passed over.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 import msgspec
@@ -30,23 +31,58 @@ class Progress:
         self._processor = processor
         config = processor.engine.config
         self.regions = _regions_of(source for source in config.sources if source.entity)
-        on_mqtt = set(_regions_of(source for source in config.sources if not source.entity))
-        for name in processor.engine.regions.keys() & self.regions:  # a pattern may have joined
-            if not all(feed.source.entity for feed in processor.engine.regions[name].feeds):
-                on_mqtt.add(name)
-        # The others must go on in the present, whatever becomes of Home Assistant.
-        self.only_entities = [region for region in self.regions if region not in on_mqtt]
-
         self.seen = processor.recall(_SEEN_NOTE, 0.0)  # the last state's time, by its own clock
         self.counted = processor.recall(COUNTED_NOTE, 0.0)  # the time that the regions have reached
+        self._counted_at = processor.uptime.clock
         self.starts = starts = processor.recall(_STARTS_NOTE, _Starts())
         if starts != _Starts():
             starts.entities = sorted({*starts.entities} & {*config.entities})
             starts.regions = sorted({*starts.regions} & {*self.regions})
-            starts.in_week = sorted({*starts.in_week} & {*self.only_entities})
+            starts.in_week = sorted({*starts.in_week} & {*self.only_entities()})
             self.save_starts()
 
-    def save(self) -> None:
+    @property
+    def ran_since(self) -> float:
+        """Seconds that regions have counted on top of that, unless they have waited."""
+        return self._processor.uptime.clock - self._counted_at
+
+    def only_entities(self) -> list[str]:
+        """Regions that read no topic. A pattern may join one at any time."""
+        engine = self._processor.engine
+        on_mqtt = set(_regions_of(source for source in engine.config.sources if not source.entity))
+        for name in engine.regions.keys() & self.regions:
+            if not all(feed.source.entity for feed in engine.regions[name].feeds):
+                on_mqtt.add(name)
+        return [region for region in self.regions if region not in on_mqtt]
+
+    def split(self) -> tuple[list[str], list[str]]:
+        """The regions that can wait for Home Assistant, and those that must go on without it.
+
+        The rooms of a house stay together, even those that read only topics. If time passed for
+        some and not for others, their movements would lose their order.
+        """
+        engine = self._processor.engine
+        only_entities = set(self.only_entities())
+        going_on = set(self.regions) - only_entities
+        houses = defaultdict(list)
+        for source in engine.config.sources:
+            if source.house:
+                houses[source.house].append(source)
+        for house, sources in houses.items():
+            rooms = set(_regions_of(sources))
+            if rooms <= only_entities or rooms.isdisjoint(self.regions):
+                continue
+            going_on |= rooms
+            for region in engine.regions.values():  # a pattern names its rooms only as they come
+                if any(feed.source.house == house for feed in region.feeds):
+                    going_on.add(region.name)
+        in_week = set(self.starts.in_week)
+        return sorted(only_entities - going_on - in_week), sorted(going_on - in_week)
+
+    def count(self, time: float) -> None:
+        """The regions have reached this time, and have had all that was `seen`."""
+        self.counted = time
+        self._counted_at = self._processor.uptime.clock
         self._processor.note(_SEEN_NOTE, self.seen)
         self._processor.note(COUNTED_NOTE, self.counted)
 

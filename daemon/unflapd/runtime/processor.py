@@ -112,9 +112,9 @@ class Processor:
         self.trace: Trace | None = None  # for its engines, if it is set before `restore`
         self.watched: dict[str, Message | None] = {}  # the last message on each of these topics
         self.faults: list[str] = []  # what keeps readings away that do not come from the broker
-        self.quiet: set[str] = (
-            set()
-        )  # regions in the past, which only the history hears of
+        self.quiet: set[str] = set()  # regions in their first week, which is only for the history
+        self.in_past: set[str] = set()  # regions that have yet to catch up, and so cannot adopt
+        self.postponed: dict[str, _RetainedState] = {}  # what they are to adopt then
         self.restored = False
         self._wall_clock = WallClock()
         self.wake = wake
@@ -186,15 +186,19 @@ class Processor:
     def adopt(self, region: str, payload: bytes) -> None:
         """Go on from a retained state that the store does not know, so that its episode ends."""
         try:
-            found = msgspec.json.decode(payload, type=_RetainedState)
+            retained = msgspec.json.decode(payload, type=_RetainedState)
         except (ValueError, RecursionError):
             return
-        known, since = self.engine.regions.get(region), found.since.timestamp()
-        if found.state != IDLE or (known and known.since < since):
-            state = found.state, since, found.episode
-            self._give(Adoption(self.now(), self.uptime.clock, region, *state))
-            for hook in self.on_adoption:
-                self._confine(hook)
+        if region in self.in_past:
+            self.postponed[region] = retained
+        else:
+            self._adopt(region, retained)
+
+    def reach_present(self) -> None:
+        """No region is in the past any more."""
+        self.in_past = set()
+        while self.postponed:
+            self._adopt(*self.postponed.popitem())
 
     def refresh(self) -> None:
         """Publish every region's retained topics again."""
@@ -315,6 +319,15 @@ class Processor:
         # A refresh reads the engine, and must not tell of a change that is not stored yet.
         if not self.pending.outgoing and self._commits == self._checkpoints:
             self.outbox.send(sender)
+
+    def _adopt(self, region: str, retained: _RetainedState) -> None:
+        known = self.engine.regions.get(region)
+        since = retained.since.timestamp()
+        if retained.state != IDLE or (known and known.since < since):
+            state = retained.state, since, retained.episode
+            self._give(Adoption(self.now(), self.uptime.clock, region, *state))
+            for hook in self.on_adoption:
+                self._confine(hook)
 
     def _give(self, item: Item) -> None:
         self.announce(self.engine.process([item]))

@@ -7,7 +7,7 @@ import pytest
 
 from unflapd.config import load_config
 from unflapd.engine import Alert, Engine
-from unflapd.hass.catching_up import Journey
+from unflapd.hass.catching_up import Group, Journey
 from unflapd.hass.messages import Translator
 from unflapd.hass.player import Player
 from unflapd.hass.states import State
@@ -80,7 +80,7 @@ def test_an_outage_changes_no_alert(config, seed):
 
     player = Player(processor)
     player.pause(REGIONS)
-    journey = Journey(player, translator, REGIONS, start + clock, skew=0.0)
+    journey = Journey(player, translator, [Group(REGIONS, config.entities, start + clock)], 0.0)
     while heard < len(states):
         processor.uptime.clock += chance.choice([0, 0.25, 4])  # while the recorder is asked
         processor.process([], time.time())

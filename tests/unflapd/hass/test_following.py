@@ -3,18 +3,22 @@
 import asyncio
 import contextlib
 import json
+import ssl
 import time
+from datetime import UTC, datetime
 
 import pytest
+import trustme
 
 from tests.live import until
 from tests.unflapd.hass.real import RealHass
-from unflapd.config import load_config
-from unflapd.engine import Alert, Engine
-from unflapd.hass import catching_up
-from unflapd.hass.client import Client, CommandError
+from unflapd.config import Hass, load_config
+from unflapd.engine import Alert, Engine, Trace
+from unflapd.hass import catching_up, following
+from unflapd.hass.client import Client, CommandError, HassError, connect
 from unflapd.hass.link import Link
 from unflapd.hass.recorded import Recorded
+from unflapd.messages import Message
 from unflapd.runtime.processor import COUNTED_NOTE, Processor
 from unflapd.runtime.publications import Topics
 
@@ -46,6 +50,25 @@ class House:
 
     def states(self):
         return [(alert.region, alert.state) for alert in self.alerts()]
+
+    def hear(self, topic, word):
+        now = self.processor.now()
+        self.processor.process(
+            [Message(topic, word.encode(), now, self.processor.uptime.clock)], now
+        )
+
+    def pass_time(self, seconds):
+        """On the engine's clock, which otherwise stands still without a broker."""
+        self.processor.uptime.clock += seconds
+        self.processor.process([], self.processor.now())
+
+    def explain(self, region):
+        return self.processor.engine.regions[region].explain(
+            time.time(), self.processor.uptime.clock
+        )
+
+    async def expect_caught_up(self):
+        await until(lambda: not (self.processor.in_past or self.processor.faults))
 
     async def expect_online(self, region, online=True):
         def is_so():
@@ -169,6 +192,111 @@ async def test_a_state_that_only_the_broker_knew_is_ended_by_the_standing_readin
         house.processor.adopt("attic", json.dumps(retained).encode())
         await until(house.alerts)
     assert [(alert.state, alert.episode) for alert in house.alerts()] == [("idle", "old")]
+
+
+@pytest.mark.parametrize("moment", ["before the week", "in the week"])
+async def test_a_new_state_folder_gets_its_week_whatever_the_broker_retains(
+    tmp_path, monkeypatch, moment
+):
+    monkeypatch.setattr(catching_up, "_STATES_A_SLICE", 1)
+    now = time.time()
+    history = [
+        (f"binary_sensor.{name}", ["on", "off"][n % 2], now - DAY + 300 * n)
+        for n in range(100)
+        for name in ("ended", "wet")
+    ]
+    with RealHass(tmp_path / "hass") as hass:
+        hass.fill([*history, ("binary_sensor.wet", "on", now - HOUR)])
+        house = House(tmp_path, hass.table, switch("ended", off_after="0s"), switch("wet"))
+        with house.running():
+            house.processor.engine.carry_on(house.processor.engine.stats, trace := Trace())
+            if moment == "in the week":
+                await until(lambda: house.processor.engine.stats.alerts)
+            since = datetime.fromtimestamp(now - HOUR, UTC).isoformat()
+            retained = json.dumps({"state": "active", "since": since, "episode": "old"}).encode()
+            for region in ("ended", "wet"):
+                house.processor.adopt(region, retained)
+            await until(house.alerts)
+    assert [(it.region, it.state, it.episode) for it in house.alerts()] == [
+        ("ended", "idle", "old")
+    ]
+    dated = [event.time for event in trace.events if type(event) is Alert]
+    assert sorted(dated)[:200] == pytest.approx([row[2] for row in history], abs=0.01, rel=0)
+
+
+def room(name, kind, **settings):
+    place = f'entity = "binary_sensor.{name}"' if kind == "entity" else f'topic = "{name}"'
+    settings = {"region": name, "model": "score", "house": "home", "off_after": "1s"} | settings
+    return (
+        "{" + ", ".join([place, *(f'{key} = "{value}"' for key, value in settings.items())]) + "}"
+    )
+
+
+async def test_a_restart_keeps_the_order_of_movements_in_a_house_with_topics(hass, tmp_path):
+    """Somebody walks from the landing to the study, and sits still."""
+    hass.set("binary_sensor.study", "off")
+    house = House(tmp_path, hass.table, room("study", "entity"), room("landing", "topic"))
+    with house.running():
+        await house.expect_caught_up()
+        house.hear("landing", "on")
+        house.hear("landing", "off")
+        house.pass_time(4)
+        hass.set("binary_sensor.study", "on")
+        hass.set("binary_sensor.study", "off")
+        await until(lambda: house.pass_time(0) or len(house.alerts()) == 2)
+        house.pass_time(2)
+        await until(lambda: ("landing", "idle") in house.states())
+        house.processor.note(COUNTED_NOTE, time.time() - 600)
+    with house.running():
+        await house.expect_caught_up()
+        house.pass_time(2)
+    assert house.states() == [("landing", "active"), ("study", "active"), ("landing", "idle")]
+
+
+async def test_a_lost_connection_neither_ends_a_delay_nor_counts_twice(hass, tmp_path, monkeypatch):
+    """The porch reads only an entity and waits. The hall also reads a topic, and goes on."""
+    monkeypatch.setattr(following, "_LONGEST_RETRY", 0.1)
+    for name in ("porch", "hall"):
+        hass.set(f"binary_sensor.{name}", "off")
+    cable = Cable(hass.port)
+    async with await asyncio.start_server(cable.serve, "127.0.0.1", 0) as server:
+        table = hass.table.replace(f":{hass.port}", f":{server.sockets[0].getsockname()[1]}")
+        radar = '{topic = "radar", model = "score", region = "hall", off_after = "1m"}'
+        house = House(tmp_path, table, switch("porch", on_after="8s"), switch("hall"), radar)
+        with house.running():
+            await house.expect_caught_up()
+            house.hear("radar", "on")
+            hass.set("binary_sensor.porch", "on")
+            await until(lambda: house.pass_time(0) or house.explain("porch").startswith("on"))
+            cable.cut()
+            await house.expect_online("porch", False)
+            hass.set("binary_sensor.porch", "off")
+            house.hear("radar", "off")
+            house.pass_time(59)
+            await asyncio.sleep(2)
+            cable.is_cut = False
+            await house.expect_caught_up()
+            assert house.states() == [("hall", "active")]
+            house.pass_time(1.5)
+        cable.cut()
+    assert house.states() == [("hall", "active"), ("hall", "idle")]
+
+
+async def test_an_https_address_is_verified(hass, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    cable = Cable(hass.port)
+    async with await asyncio.start_server(cable.serve, "127.0.0.1", 0, ssl=context) as server:
+        url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        with pytest.raises(HassError, match=r"cannot trust .* ca_file"):
+            async with connect(Hass(url=url, token_file=hass.token_file)):
+                pass
+        trusting = Hass(url=url, token_file=hass.token_file, ca_file=tmp_path / "ca.pem")
+        async with connect(trusting) as client:
+            assert (await client.call("get_config"))["state"] == "RUNNING"
+        cable.cut()
 
 
 async def test_a_recorder_that_fails_does_not_keep_the_present_away(hass, tmp_path, monkeypatch):
