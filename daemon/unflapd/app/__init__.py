@@ -4,6 +4,7 @@ running      keeps the daemon going, through whatever happens in the house
 settings     what the Supervisor and the owner say, and the daemon's config that comes of it
 supervisor   asks for the broker, and tells the owner what needs attention
 devices      `inspect`, unattended
+renames      keeps a source on its entity when that gets a new id
 backups      a consistent copy of the state
 notice       the page while the daemon is not running
 """

@@ -16,6 +16,7 @@ import structlog
 from unflap import InputError
 from unflapd.app.devices import add_devices
 from unflapd.app.notice import Notice
+from unflapd.app.renames import follow_renames
 from unflapd.app.settings import NO_BROKER, Login, Settings
 from unflapd.app.supervisor import Note, Supervisor
 from unflapd.config import Config
@@ -108,7 +109,12 @@ class _App:
         chores.result()
 
     async def _do_chores(self, login: Login, reloader: Reloader) -> None:
-        await _race(self._stopped.wait(), self._tend(login, reloader), self._keep_adding(login))
+        await _race(
+            self._stopped.wait(),
+            self._tend(login, reloader),
+            self._keep_adding(login),
+            follow_renames(self._settings, reloader.lock),
+        )
 
     async def _tend(self, login: Login, reloader: Reloader) -> None:
         """Returns when the broker has changed."""

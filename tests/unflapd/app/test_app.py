@@ -132,6 +132,24 @@ async def test_it_runs_without_a_broker_and_follows_one_through_a_new_password(
     assert "secret" not in supervisor.log
 
 
+async def test_a_region_goes_on_when_its_entity_gets_a_new_id(supervisor, hass, guarded):
+    pair(hass, "loft")
+    config = '[[source]]\nentity = "binary_sensor.loft"  # mine\n\n# offered: binary_sensor.loft\n'
+    await start_with(supervisor, guarded, config)
+    await expect_region(supervisor, "loft")
+    await supervisor.expect_log("following renamed entities")
+    hass.run(
+        'entities.async_update_entity("binary_sensor.loft", new_entity_id="binary_sensor.pir")'
+    )
+    hass.run('hass.states.async_remove("binary_sensor.loft")')
+    sense(hass, "pir", "on")
+    await expect_region(supervisor, "loft", "active")
+    await supervisor.expect_page("healthz", lambda text: text == "ok\n")
+    written = supervisor.config.read_text()
+    assert '"binary_sensor.pir"  # mine' in written
+    assert "binary_sensor.loft" not in written
+
+
 async def test_a_broker_elsewhere_is_named_in_the_options(supervisor, guarded):
     supervisor.config.write_text(SOURCE)
     supervisor.options |= {"mqtt_url": "nas:1883", "add_new_devices": False}
