@@ -113,14 +113,12 @@ async def take_outage(
 
     standing = await recorded.standing(entities, seen)
     if process != progress.starts.process:
-        started = await recorded.started()
-        if started is None or started > seen:
-            # Nothing is known of the time from its last state to its new start.
-            started = started or seen
+        for started in await recorded.starts(seen):
             async for states in recorded.between(entities, seen, started):
                 journey.stand(standing)
                 standing = []
                 await journey.take_slowly(states, note)
+            # Nothing is known of the time from its last state to its new start.
             standing = [State.gone(entity, started) for entity in entities]
             seen = max(seen, started - 1e-5)
     journey.stand(standing)

@@ -53,7 +53,7 @@ class _Answer(msgspec.Struct):
 
 
 class _Rendered(msgspec.Struct):
-    result: float
+    result: msgspec.Raw
 
 
 def read_token(settings: Hass) -> str:
@@ -108,19 +108,19 @@ class Client:
     def has_event(self, subscription: int) -> bool:
         return bool(self._events[subscription])
 
-    async def render(self, template: str, **variables: object) -> float:
-        """The number that a template gives."""
+    async def render(self, template: str, returns: Any, /, **variables: object) -> Any:
+        """The value of a template, as the type that it `returns`."""
         subscription = await self.subscribe(
             "render_template", template=template, variables=variables, report_errors=True
         )
         rendered: _Rendered = await self.event(subscription, _Rendered)
         await self.unsubscribe(subscription)
-        return rendered.result
+        return _decode(rendered.result, returns)
 
     async def compare_clocks(self) -> None:
         """A difference that the network's delay could explain is none."""
         asked = time.time()
-        theirs = await self.render("{{ now().timestamp() }}")
+        theirs = await self.render("{{ now().timestamp() }}", float)
         answered = time.time()
         self.skew = 0.0 if asked <= theirs <= answered else theirs - (asked + answered) / 2
 

@@ -54,7 +54,6 @@ class Follower:
 
     def detach(self) -> None:
         self._processor.quiet = set()
-        self._processor.in_past = set()
         self._processor.on_batch.remove(self._deliver)
         self._processor.faults = []
 

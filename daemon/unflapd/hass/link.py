@@ -57,3 +57,5 @@ class Link:
 
             self._follower = Follower(self._processor, config.hass, progress)
             self._task = asyncio.create_task(self._follower.run())
+        else:
+            self._processor.reach_present()

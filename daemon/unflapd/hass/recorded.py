@@ -7,6 +7,7 @@ import asyncio
 import math
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import pairwise
 from operator import attrgetter
 
 from unflapd.engine import fingerprint
@@ -21,9 +22,10 @@ _LONGEST_COMMIT_INTERVAL = 600.0
 _COMMIT_LOOKS, _COMMIT_LOOK = 15, 0.2
 
 # Every state is made anew at a start, and some never change after that.
-_STARTED = """
-{% set others = states | rejectattr("entity_id", "in", ours) | list %}
-{{ (states | map(attribute="last_changed") | min).timestamp() if others else 0.0 }}
+_OLDEST_STATE = """
+{% set by_age = states | sort(attribute="last_changed") %}
+{% set others = by_age | rejectattr("entity_id", "in", ours) | list %}
+{{ [by_age[0].last_changed.timestamp(), others[0].entity_id] if others else none }}
 """
 
 
@@ -64,9 +66,25 @@ class Recorded:
         """The API names no process, but how long each integration took to load is as good."""
         return fingerprint(await self._client.call("integration/setup_info"))
 
-    async def started(self) -> float | None:
-        """When Home Assistant last started. It cannot be told without any other entity."""
-        return await self._client.render(_STARTED, ours=list(self._present)) or None
+    async def starts(self, after: float) -> list[float]:
+        """When Home Assistant has started since then. Only an entity that we do not read can tell.
+
+        The oldest state is from the latest start. At each earlier one, its entity was recorded
+        with a value that it had already.
+        """
+        oldest = await self._client.render(
+            _OLDEST_STATE, tuple[float, str] | None, ours=list(self._present)
+        )
+        if oldest is None:
+            return [after]
+        latest, entity = oldest
+        if latest <= after:
+            return []
+        starts = []
+        for before, state in pairwise(await self._query([entity], after, latest, True)):
+            if state.is_change and state.value == before.value and state.time < latest - _ROUNDING:
+                starts.append(state.time)
+        return [*starts, latest]
 
     async def standing(self, entities: Sequence[str], time: float) -> list[State]:
         """Each entity's state at that time. Where that is not known, it counts as unavailable."""

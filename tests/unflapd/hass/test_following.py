@@ -115,8 +115,9 @@ async def test_states_from_a_network_outage_count_by_their_own_times(hass, tmp_p
     """Home Assistant's clock is an hour behind."""
     render = Client.render
 
-    async def render_slow_clock(client, template, **variables):
-        return await render(client, template, **variables) - HOUR
+    async def render_slow_clock(client, template, returns, **variables):
+        value = await render(client, template, returns, **variables)
+        return value - HOUR if returns is float else value
 
     monkeypatch.setattr(Client, "render", render_slow_clock)
     hass.fill([("binary_sensor.shed", "off", time.time() - 2 * HOUR)])
@@ -141,14 +142,18 @@ async def test_states_from_a_network_outage_count_by_their_own_times(hass, tmp_p
 
 
 async def test_the_time_for_which_home_assistant_was_down_is_no_evidence(tmp_path):
-    """The washer rests when the power fails, and is running again when all is back."""
+    """The washer rests when the power fails, and is running again when all is back.
+
+    Home Assistant then starts once more, before the daemon does.
+    """
     now = time.time()
     with RealHass(tmp_path / "hass") as hass:
         entity = "binary_sensor.washer"
         hass.fill([(entity, "on", now - 3 * HOUR), (entity, "off", now - 2 * HOUR)])
-        hass.stop()
-        hass.start()
-        hass.set(entity, "on")
+        for _ in range(2):
+            hass.stop()
+            hass.start()
+            hass.set(entity, "on")
         house = House(tmp_path, hass.table, switch("washer", off_after="1h"))
         with house.running():
             earlier = {"entities": [entity], "regions": ["washer"], "process": "an earlier one"}
