@@ -37,7 +37,6 @@ from unflapd.engine.events import (
 )
 from unflapd.engine.feed import INSTANT, USUAL_DELAY, Feed, fingerprint
 from unflapd.engine.items import Adoption, End, Item, Note, Pause, Reading, Rewind, Snapshot, Target
-from unflapd.engine.liveness import GRACE
 from unflapd.engine.stats import Stats
 from unflapd.engine.stored import Records, region_names
 from unflapd.engine.trace import (
@@ -53,7 +52,6 @@ from unflapd.engine.trace import (
 from unflapd.engine.views import InputView, RegionView
 
 __all__ = [
-    "GRACE",
     "INSTANT",
     "USUAL_DELAY",
     "Adoption",
