@@ -38,6 +38,18 @@ async def cancel(task: asyncio.Task[Any]) -> None:
         await asyncio.wait([task], timeout=_CLEAN_UP)
 
 
+async def race(*work: Coroutine[Any, Any, object]) -> None:
+    """Run all until one ends, and raise what that one raised."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in work]
+    try:
+        finished, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            await cancel(task)
+    for task in finished:
+        task.result()
+
+
 def stop_signal() -> asyncio.Event:
     """Set by SIGTERM or SIGINT."""
     return _signalled(signal.SIGTERM, signal.SIGINT)
