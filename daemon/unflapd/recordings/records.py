@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from unflap import InputError
 from unflapd.recordings import columns
 from unflapd.recordings.files import MAX_LINE
 from unflapd.recordings.splitting import Row
@@ -20,6 +21,7 @@ from unflapd.recordings.splitting import Row
 Record = dict[str, Any]
 
 _OPENING = re.compile(r"[\[\s]*(\{|$)")
+_INDENTED = re.compile(rb"\s*[\[{]\s*\n")
 
 
 def is_document(lines: Iterable[str]) -> bool:
@@ -55,7 +57,9 @@ def _parse(lines: Iterable[str]) -> Any:
         text += line.encode()
     try:
         return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError):
+    except (msgspec.DecodeError, RecursionError) as error:
+        if _INDENTED.match(text):  # so it cannot be JSON Lines either
+            raise InputError(f"it is not one whole JSON document: {error}") from None
         return None
 
 

@@ -394,6 +394,12 @@ def test_one_json_document_of_records_is_a_table(saved, name, indent):
     assert series(read(path)) == {name: WASHER}
 
 
+def test_a_broken_document_is_not_blamed_on_its_first_line(saved):
+    text = json.dumps(DOCUMENTS["list"], indent=2).replace("1200", "1200,")
+    with pytest.raises(InputError, match="trailing comma"):
+        read(saved(text, "a.json"))
+
+
 def test_lines_that_each_hold_records_are_still_payloads(saved):
     line = json.dumps({"score": 1, "track": [{"time": STAMPS[0], "x": 5}]})
     assert read(saved(f"{line}\n{line}\n", "a.json")).values.tolist() == [1, 1]
