@@ -172,6 +172,8 @@ def test_housekeeping_removed_entities_and_unflaps_own_are_left_out(inspect):
         ("state", ["none", "presence", "move"], ["occupancy"]),
         ("window_state", ["open", "closed"], ["window"]),
         ("valve_state", ["open", "closed"], [None]),
+        ("humidity_comfort", ["dry", "comfort", "wet"], []),
+        ("glass_break", ["normal", "alarm"], ["glass_break"]),
         ("motor_state", ["opening", "closing", "stopped"], []),
     ],
 )

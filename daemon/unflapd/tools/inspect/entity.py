@@ -16,6 +16,7 @@ BINARY_SENSOR = "binary_sensor"
 SENSOR = "sensor"  # numbers or words
 FRAMES = "frames"  # grids, or whatever a trained model takes
 
+GUESS = "guess"  # the origin of an entity that only its payloads describe
 UNREADABLE = "a description that cannot be read"
 
 
@@ -33,7 +34,8 @@ class Entity:
     in_hass: bool = False
     field_path: str = ""
     other_paths: tuple[str, ...] = ()  # where some of its messages have the value instead
-    reading: Settings = field(default_factory=dict)  # further settings that read it, such as `on`
+    settings: Settings = field(default_factory=dict)  # others that its source needs, such as `on`
+    reasons: dict[str, str] = field(default_factory=dict)  # for some of those
     availability: list[str] = field(default_factory=list)
 
     # What it is.
@@ -56,17 +58,19 @@ class Entity:
     hardware: set[str] = field(default_factory=set)  # of its device
 
     # What else its describer knows.
-    hints: dict[str, tuple[Any, str]] = field(default_factory=dict)  # settings, each with a reason
     doubts: list[str] = field(default_factory=list)
     fault: str = ""  # why it cannot be read, in words that many entities share
     detail: str = ""  # and what is particular to this one
     instead_of: str = ""  # a topic that users may ask for, and that this one serves better
-    guessed: bool = False  # from its payloads, since nothing describes it
     incidental: bool = False  # one of many that nobody chose, so it must be plain what it senses
 
     @property
+    def guessed(self) -> bool:
+        return self.origin == GUESS
+
+    @property
     def is_trigger(self) -> bool:
-        return self.reading.get("reports") == "triggers"
+        return self.settings.get("reports") == "triggers"
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -75,7 +79,7 @@ class Entity:
     @property
     def keys(self) -> list[str]:
         """What it reads, which stays the same when its region is renamed. The first is its key."""
-        codes = self.reading.get("on", ()) if self.is_trigger else ()
+        codes = self.settings.get("on", ()) if self.is_trigger else ()
         return [one_line(" ".join([self.topic, path, *codes])).strip() for path in self.paths]
 
     @property
@@ -83,11 +87,12 @@ class Entity:
         return self.keys[0]
 
     def hint(self, key: str, value: object, reason: str = "") -> None:
-        self.hints[key] = value, reason
+        self.settings[key] = value
+        self.reasons[key] = reason
 
     def read_with(self, settings: Settings) -> None:
-        self.reading |= settings
-        self.field_path = self.reading.pop("field", self.field_path)
+        self.settings |= settings
+        self.field_path = self.settings.pop("field", self.field_path)
 
 
 def hardware_id(mac: str) -> str:

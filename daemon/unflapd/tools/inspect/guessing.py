@@ -11,7 +11,7 @@ from unflapd.messages import Message
 from unflapd.payloads import Reader
 from unflapd.tools.inspect import names
 from unflapd.tools.inspect.draft import SCORE, make_source
-from unflapd.tools.inspect.entity import BINARY_SENSOR, FRAMES, Entity, Settings
+from unflapd.tools.inspect.entity import BINARY_SENSOR, FRAMES, GUESS, Entity, Settings
 from unflapd.tools.inspect.forms import SCORE_KEYS, Reading, find_reading
 
 _DISTANCE = re.compile(r"vl53|(?<![a-z])tof|distance|depth", re.IGNORECASE)
@@ -55,7 +55,7 @@ def guess(finding: Finding, chosen: Settings) -> Entity:
     name = finding.topic.rpartition("/devices/")[2]  # rtl_433 puts its host before that
     levels = [level for level in name.split("/") if level.strip()]
     telling = [level for level in levels if level.lower() not in _GENERIC] or levels
-    entity = Entity(topic=finding.topic, device=" ".join(telling), origin="guess", guessed=True)
+    entity = Entity(topic=finding.topic, device=" ".join(telling), origin=GUESS)
     reading = finding.reading
     if not reading:
         entity.fault = "messages that cannot be read"
@@ -107,7 +107,7 @@ def _for_switch(entity: Entity, finding: Finding, reading: Reading, key: str) ->
     if not entity.device_class:
         entity.name = key  # or else the device's name would tell
     is_boolean = re.search(b"true|false", finding.messages[-1].payload.lower())
-    if key.endswith("contact") and is_boolean and "on" not in entity.reading:
+    if key.endswith("contact") and is_boolean and "on" not in entity.settings:
         entity.hint("invert", True, "contact is true while it is closed")
 
 

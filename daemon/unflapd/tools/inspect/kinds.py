@@ -50,12 +50,11 @@ _TELLING_CONTROLS = (
 
 def decide(entity: Entity, chosen: Settings) -> Draft:
     """What the user has `chosen` stands whatever is found."""
-    kind, reading = _classify(entity)
-    settings = reading | entity.reading | chosen
-    draft = Draft(entity, kind, settings, doubts=list(entity.doubts))
-    for key, (value, reason) in entity.hints.items():
-        draft.suggest(key, value, reason)
-    if reading.get("invert"):
+    kind, word_settings = _classify(entity)
+    draft = Draft(entity, kind, dict(chosen), doubts=list(entity.doubts))
+    for key, value in (word_settings | entity.settings).items():
+        draft.suggest(key, value, entity.reasons.get(key, ""))
+    if word_settings.get("invert"):
         draft.doubts.append("it lists no states, so any word but those in `on` makes it active")
     if reason := _reason_to_leave_out(draft):
         draft.leave_out(reason, entity.detail if reason == entity.fault else "")

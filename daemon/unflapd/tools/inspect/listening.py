@@ -137,9 +137,9 @@ class _Listener:
             collecting = asyncio.create_task(self._collect(client))
             try:
                 self._guessing = True
-                for each in first:
-                    if await self._fetch(client, each):
-                        await client.unsubscribe(each)
+                for pattern in first:
+                    if await self._fetch(client, pattern):
+                        await client.unsubscribe(pattern)
                 self._guessing = False
                 await self._listen(client, collecting, seconds)
             finally:

@@ -11,15 +11,15 @@ PEOPLE = ("occupancy", "motion", "presence")
 CONTACTS = ("door", "garage_door", "window", "opening")
 ALARMS = ("smoke", "carbon_monoxide", "gas", "heat", "moisture", "glass_break", "safety")
 
-# The first that fits counts, so "front door motion" is motion.
+# The first that fits counts, so "front door motion" is motion. Joined words must all be there.
 _KIND_WORDS = {
     "occupancy": "occupancy occupied presence radar mmwave",
     "motion": "motion pir movement",
     "smoke": "smoke fire",
     "carbon_monoxide": "monoxide co",
     "gas": "gas",
-    "moisture": "leak leakage flood wet rain rainwater",
-    "glass_break": "glassbreak breakage",
+    "moisture": "leak leakage flood detect_wet rain rainwater",
+    "glass_break": "glassbreak glass_break breakage",
     "safety": "sos panic",
     "sound": "noise",
     "running": "running",
@@ -72,7 +72,7 @@ def is_power(name: str) -> bool:
 def kind_named(name: str) -> str:
     """The kind of on/off entity that a name suggests, or ""."""
     for kind, words in _KIND_WORDS.items():
-        if mentions(name, words):
+        if any(includes(name, word) for word in words.split()):
             return kind
     return ""
 
@@ -84,7 +84,7 @@ def kind_of_entity(name: str, device: str) -> str:
     telling = set(map(_without_number, words_in(name))) - set(words_in(device)) - _EMPTY_WORDS
     if not telling:
         return "" if mentions(device, _FITTING_WORDS) else kind_named(device)
-    return "moisture" if telling == {"water"} else ""
+    return "moisture" if telling <= {"water", "wet"} else ""
 
 
 def family(kind: str) -> str:

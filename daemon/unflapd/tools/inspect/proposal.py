@@ -18,7 +18,7 @@ from unflapd.messages import Refusal
 from unflapd.payloads import Reader, says_online
 from unflapd.tools.inspect import advice, guessing, kinds, makes, names
 from unflapd.tools.inspect.draft import SCORE, Draft, make_source
-from unflapd.tools.inspect.entity import FRAMES, Category, Entity, Settings
+from unflapd.tools.inspect.entity import FRAMES, GUESS, Category, Entity, Settings
 from unflapd.tools.inspect.forms import READ_SETTINGS
 from unflapd.tools.inspect.guessing import Finding
 from unflapd.tools.inspect.house import offer_house
@@ -75,7 +75,6 @@ def propose(
     """
     proposal = Proposal(warnings=sorted(heard.warnings))
     described = makes.describe(heard, inventory)
-    _claim_gateways(heard, described)
     for entity in described:
         if _is_own(entity.topic, prefix):
             entity.category = Category.OWN
@@ -106,16 +105,6 @@ def _topics_of(drafts: list[Draft]) -> set[str]:
     return {draft.entity.topic for draft in drafts}
 
 
-def _claim_gateways(heard: Heard, described: list[Entity]) -> None:
-    """The topics on which each gateway passes on a sensor that is described with a `+`."""
-    patterns = topics.Index[Entity]()
-    for entity in described:
-        if "one_input" in entity.hints:
-            patterns.add(entity.topic, entity)
-    if patterns:
-        heard.claimed.update(filter(patterns.matching, heard.messages))
-
-
 def _decided(entities: list[Entity], chosen: Settings) -> list[Draft]:
     drafts = without_twins([kinds.decide(entity, chosen) for entity in entities])
     understood = {draft.entity.device for draft in drafts if draft.kind and not draft.left_out}
@@ -142,7 +131,7 @@ def _sure_guesses(heard: Heard, prefix: str) -> Iterator[Entity]:
         start = f"{topic} {heard.last(topic)[:1000].decode(errors='replace')}"
         is_telling = names.kind_named(start) or any(map(names.is_power, names.words_in(start)))
         is_mixed = topic.endswith("/events")  # such as rtl_433's, for all devices in range
-        unknown = Entity(topic=topic, name=start, fault=_UNKNOWN, origin="guess", guessed=True)
+        unknown = Entity(topic=topic, name=start, fault=_UNKNOWN, origin=GUESS)
         if _is_own(topic, prefix):
             yield replace(unknown, category=Category.OWN)
         elif names.mentions(topic, _CONTROL_WORDS) and not topic.endswith("power"):
@@ -220,16 +209,15 @@ def _narrowed(entity: Entity, pattern: str) -> Entity:
     levels = {level: asked for level, asked in pairs if not topics.is_wild(asked)}
     entity.topic = topics.fill(entity.topic, levels)
     entity.availability = [topics.fill(topic, levels) for topic in entity.availability]
-    if "region" in entity.hints:
-        region, reason = entity.hints["region"]
-        entity.hint("region", topics.fill(region, levels), reason)
+    if "region" in entity.settings:
+        entity.settings["region"] = topics.fill(entity.settings["region"], levels)
     return entity
 
 
 def _complete(draft: Draft, heard: Heard, prefix: str) -> None:
     """Give it the rest of its settings, or leave it out if `unflap check` would refuse them."""
     entity = draft.entity
-    if topics.named_levels(entity.topic) and "region" not in entity.hints:
+    if topics.named_levels(entity.topic) and "region" not in entity.settings:
         draft.leave_out(_BRACES)
         return
     if entity.guessed:

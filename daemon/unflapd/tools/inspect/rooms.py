@@ -110,7 +110,7 @@ def _reads(source: Source, entity: Entity) -> bool:
     # One gateway is a way to hear a sensor, but one camera is not all of Frigate's.
     if topics.named_levels(entity.topic) and not topics.covers(source.topic, entity.topic):
         return False
-    if entity.is_trigger and not set(entity.reading.get("on", ())) <= set(source.on):
+    if entity.is_trigger and not set(entity.settings.get("on", ())) <= set(source.on):
         return False
     if entity.guessed:
         return True

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from unflapd.config import topics
 from unflapd.payloads.words import AVAILABILITY_KEYS, ONLINE, word_of
 from unflapd.tools.inspect.entity import (
     BINARY_SENSOR,
@@ -127,6 +128,7 @@ def describe(heard: Heard) -> Iterator[Entity]:
             component.device = device
     entities = [_entity(heard, topic, name, component) for topic, name, component in components]
     _mark_shared_codes(entities)
+    _join_gateways(heard, entities)
     yield from entities
 
 
@@ -214,8 +216,6 @@ def _entity(heard: Heard, config_topic: str, object_id: str, component: _Compone
         entity.detail = component.value_template
     if entity.domain == SENSOR and not entity.unit and not entity.fault:
         entity.seen = heard.values(entity.topic, entity.field_path)
-    if "+" in entity.topic.split("/"):
-        entity.hint("one_input", True, "whichever gateway hears it")
     if component.expire_after:
         entity.hint("stale_after", f"{component.expire_after:.0f}s", "the device's own limit")
     _add_availability(entity, component)
@@ -238,7 +238,7 @@ def _add_reading(entity: Entity, component: _Component) -> None:
         off = component.payload_off
         entity.read_with(templates.read_switch(template, on, off))
         if component.off_delay:  # the device never says off
-            entity.reading["reports"] = "triggers"
+            entity.settings["reports"] = "triggers"
         return
     home_assistant.read_as_on_off(entity, word_of(component.state_closed))
     settings, states = templates.read_value(template)
@@ -275,9 +275,20 @@ def _is_usual(check: _Availability) -> bool:
     return ONLINE.issuperset(settings.pop("on", ())) and not settings
 
 
+def _join_gateways(heard: Heard, entities: list[Entity]) -> None:
+    """A `+` in a sensor's topic stands for the gateways that pass it on."""
+    patterns = topics.Index[Entity]()
+    for entity in entities:
+        if "+" in entity.topic.split("/"):
+            entity.hint("one_input", True, "whichever gateway hears it")
+            patterns.add(entity.topic, entity)
+    if patterns:
+        heard.claimed.update(filter(patterns.matching, heard.messages))
+
+
 def _mark_shared_codes(entities: list[Entity]) -> None:
     """On a radio bridge's one topic, another sensor's code would be taken for this one's off."""
-    coded = [entity for entity in entities if "on" in entity.reading]
+    coded = [entity for entity in entities if "on" in entity.settings]
     sharing = Counter((entity.topic, entity.field_path) for entity in coded)
     for entity in coded:
         if sharing[entity.topic, entity.field_path] > 1 and not entity.is_trigger:

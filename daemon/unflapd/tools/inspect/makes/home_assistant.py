@@ -103,7 +103,7 @@ def describe(inventory: Inventory) -> Iterator[Entity]:
         _add_registration(entity, entry, inventory, has_state=state is not None)
         if entity_id.startswith("event.") and entity.device_class == "motion":
             entity.domain = BINARY_SENSOR
-            entity.reading["reports"] = "triggers"
+            entity.settings["reports"] = "triggers"
 
         # While it starts, all entities are merely restored. Later, only those of lost devices are.
         if state is None or (attributes.get("restored") and inventory.has_started):
@@ -150,11 +150,11 @@ def read_as_on_off(entity: Entity, closed: str = "closed") -> None:
     if entity.domain == "alarm_control_panel":
         entity.domain = BINARY_SENSOR
         entity.device_class = "safety"
-        entity.reading["on"] = ["triggered"]
+        entity.settings["on"] = ["triggered"]
     elif entity.domain == "cover" and entity.device_class in _DOORS:
         entity.domain = BINARY_SENSOR
         entity.device_class = _DOORS[entity.device_class]
-        entity.reading["on"] = [closed]
+        entity.settings["on"] = [closed]
         entity.hint("invert", True, "active in any other state")
 
 

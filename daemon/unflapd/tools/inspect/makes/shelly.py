@@ -45,7 +45,7 @@ _FIRST_GENERATION = (
 )
 _OTHER_INPUT = re.compile(r"input/\d|ext_switch/\d|sensor/\w+|overtemperature")
 _METERS = ("switch", "pm1")  # with a relay, and without
-_FACTORY_NAME = re.compile(r"shelly([a-z0-9-]+)-([0-9a-f]+)")
+_FACTORY_NAME = re.compile(r"shelly([a-z0-9-]+)-[0-9a-f]+")
 _LATER_MODEL = re.compile(r"^plus|^pro|mini|g[3-9]$")
 _NOTHING = "a Shelly that reported no metered outlet or known sensor"
 
@@ -54,12 +54,18 @@ _NOTHING = "a Shelly that reported no metered outlet or known sensor"
 class _Device:
     prefix: str
     factory_name: str
+    endings: set[str]  # of the topics that were heard
     components: dict[str, dict[str, Any]] = field(default_factory=dict)  # as it reported them
 
     @property
     def model(self) -> str:
         match = _FACTORY_NAME.fullmatch(self.factory_name.lower())
         return match[1] if match else ""
+
+    @property
+    def drives_blind(self) -> bool:
+        parts = [*self.components, *self.endings]
+        return any(part.startswith(("cover:", "roller/")) for part in parts)
 
     @property
     def likely_outlets(self) -> int:
@@ -69,14 +75,13 @@ class _Device:
         return int(bool(re.search(r"plug|pm", self.model)) and not re.search("di?m", self.model))
 
     def entity(self, ending: str, name: str, sleeps: bool = False) -> Entity:
-        match = _FACTORY_NAME.fullmatch(self.factory_name.lower())
         return Entity(
             topic=f"{self.prefix}/{ending}",
             availability=[] if sleeps else [f"{self.prefix}/online"],
             name=name,
             device=self.prefix.removeprefix("shellies/"),
             origin="shelly",
-            hardware={hardware_id(match[2])} if match else set(),
+            hardware={hardware_id(self.factory_name)} if self.model else set(),
         )
 
     def sensor(self, ending: str, name: str, sensor: _Sensor) -> Entity:
@@ -100,9 +105,13 @@ def describe(heard: Heard) -> Iterator[Entity]:
         device = _read_reports(heard, prefix, endings)
         is_later = device.components or _LATER_MODEL.search(device.model)
         if is_later or not prefix.startswith("shellies/"):
-            entities = [*_later_sensors(device, endings), *_later_meters(device, endings)]
+            entities = list(_later_sensors(device))
+            meters = _later_meters(device)
         else:
-            entities = [*_first_sensors(heard, device, endings), *_first_meters(device, endings)]
+            entities = list(_first_sensors(heard, device))
+            meters = _first_meters(device)
+        if not device.drives_blind:
+            entities += meters
         yield from entities
         if all(entity.incidental for entity in entities):
             yield Entity(topic=f"{prefix}/#", device=prefix, fault=_NOTHING, origin="shelly")
@@ -123,7 +132,7 @@ def _endings(heard: Heard) -> dict[str, set[str]]:
 
 
 def _read_reports(heard: Heard, prefix: str, endings: set[str]) -> _Device:
-    device = _Device(prefix, factory_name=prefix.rpartition("/")[2])
+    device = _Device(prefix, factory_name=prefix.rpartition("/")[2], endings=endings)
     reports: list[tuple[str, Any]] = []
     for message in heard.documents(f"{prefix}/events/rpc"):
         if isinstance(sender := documents.find(message, "src"), str):
@@ -140,7 +149,7 @@ def _read_reports(heard: Heard, prefix: str, endings: set[str]) -> _Device:
     return device
 
 
-def _later_sensors(device: _Device, endings: set[str]) -> Iterator[Entity]:
+def _later_sensors(device: _Device) -> Iterator[Entity]:
     kinds = {component.partition(":")[0] for component in device.components}
     for kind in sorted(kinds | _COMPONENTS.keys()):
         sensor = _COMPONENTS.get(kind, _Sensor("alarm", "safety", sleeps=True))
@@ -154,13 +163,11 @@ def _later_sensors(device: _Device, endings: set[str]) -> Iterator[Entity]:
         for component in components:
             name = component.replace(":", " ") if len(components) > 1 else kind
             entity = device.sensor("events/rpc", name, sensor)
-            _read_component(entity, device, endings, [component], sensor.path)
+            _read_component(entity, device, [component], sensor.path)
             yield entity
 
 
-def _later_meters(device: _Device, endings: set[str]) -> Iterator[Entity]:
-    if any(component.startswith("cover:") for component in device.components):
-        return  # its outlets drive a blind
+def _later_meters(device: _Device) -> Iterator[Entity]:
     outlets = set(range(device.likely_outlets))
     for component, status in device.components.items():
         match = re.fullmatch(rf"(?:{'|'.join(_METERS)}):(\d{{1,3}})", component)
@@ -170,17 +177,17 @@ def _later_meters(device: _Device, endings: set[str]) -> Iterator[Entity]:
         entity = device.meter("events/rpc", outlet, len(outlets))
         possible = [f"{kind}:{outlet}" for kind in _METERS]
         reported = [component for component in possible if component in device.components]
-        _read_component(entity, device, endings, reported or possible, "apower")
+        _read_component(entity, device, reported or possible, "apower")
         yield entity
 
 
-def _read_component(
-    entity: Entity, device: _Device, endings: set[str], components: list[str], key: str
-) -> None:
+def _read_component(entity: Entity, device: _Device, components: list[str], key: str) -> None:
     """From whichever of the `components` it has."""
     paths = [f"params.{component}.{key}" for component in components]
     status = f"status/{components[0]}"
-    if status in endings:  # the user has switched on whole reports, which are the better source
+    if (
+        status in device.endings
+    ):  # the user has switched on whole reports, which are the better source
         entity.ids.add(f"{entity.topic} {paths[0]}")
         entity.topic = f"{device.prefix}/{status}"
         paths = [key]
@@ -188,26 +195,24 @@ def _read_component(
     entity.other_paths = tuple(paths[1:])
 
 
-def _first_sensors(heard: Heard, device: _Device, endings: set[str]) -> Iterator[Entity]:
+def _first_sensors(heard: Heard, device: _Device) -> Iterator[Entity]:
     for sensor in _FIRST_GENERATION:
         topic = f"{device.prefix}/{sensor.path}"
         is_reported = bool(heard.values(topic, sensor.reading.get("field", "")))
         if is_reported or (sensor.word and device.model.startswith(sensor.word)):
             yield device.sensor(sensor.path, "", sensor)
-    for ending in sorted(endings - {sensor.path for sensor in _FIRST_GENERATION}):
+    for ending in sorted(device.endings - {sensor.path for sensor in _FIRST_GENERATION}):
         is_on_off = heard.values(f"{device.prefix}/{ending}") <= {"0", "1", "true", "false"}
         if is_on_off and _OTHER_INPUT.fullmatch(ending):
             yield device.sensor(ending, ending.replace("/", " "), _Sensor(ending, "", sleeps=True))
 
 
-def _first_meters(device: _Device, endings: set[str]) -> Iterator[Entity]:
-    if any(ending.startswith("roller/") for ending in endings):
-        return  # its outlets drive a blind
+def _first_meters(device: _Device) -> Iterator[Entity]:
     outlets = set(range(device.likely_outlets))
-    for ending in endings:
+    for ending in device.endings:
         if match := re.fullmatch(r"relay/([0-9])/power", ending):
             outlets.add(int(match[1]))
     for outlet in sorted(outlets):
         yield device.meter(f"relay/{outlet}/power", outlet, len(outlets))
-    if not outlets and "relay/power" in endings:  # one meter for both relays
+    if not outlets and "relay/power" in device.endings:  # one meter for both relays
         yield device.meter("relay/power", 0, 1)

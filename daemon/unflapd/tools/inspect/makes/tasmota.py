@@ -107,13 +107,13 @@ def _switches(device: _Device, sample: dict[str, Any]) -> Iterator[Entity]:
         name = names.get(index) or f"Switch{index + 1}"
         entity = device.entity(device.topic_for(_RESULTS, "RESULT"), name, f"{name}.Action")
         entity.domain = BINARY_SENSOR
-        entity.reading = states.read_pair(on, off)
+        entity.settings = states.read_pair(on, off)
         if mode in _FOLLOWING_MODES:
             # A change is told once. The periodic report has one that was made while it was offline.
-            entity.reading["also_topic"] = device.topic_for(_TELEMETRY, "SENSOR")
+            entity.settings["also_topic"] = device.topic_for(_TELEMETRY, "SENSOR")
             entity.other_paths = (name,)
         elif mode in _PULSING_MODES:
-            entity.reading["reports"] = "triggers"
+            entity.settings["reports"] = "triggers"
             entity.device_class = "motion"
         elif name in sample:
             entity.fault = _NO_STATE

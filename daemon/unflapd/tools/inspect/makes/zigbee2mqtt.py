@@ -112,7 +112,7 @@ def _entities(heard: Heard, base: str, device: _Device, by_attribute: bool) -> I
         elif expose.category:
             entity.category = Category.DIAGNOSTIC
         if expose.type == "binary":
-            entity.reading = states.read_pair(*_on_and_off(expose))
+            entity.settings = states.read_pair(*_on_and_off(expose))
         yield entity
 
 

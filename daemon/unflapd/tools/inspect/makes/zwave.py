@@ -63,7 +63,7 @@ def _add_meaning(entity: Entity, command_class: str, value: str) -> None:
         subject, _, variable = value.partition("/")
         if variable in ("Door_state", "Door_state_simple"):
             entity.name = "door"
-            entity.reading["on"] = _DOOR_IS_OPEN
+            entity.settings["on"] = _DOOR_IS_OPEN
         elif variable == "Motion_sensor_status":
             entity.name = "motion"
         elif variable in _SENSED:
