@@ -32,6 +32,7 @@ def train(
     columns: options.Columns = None,
     by: options.RegionColumns = None,
     time_column: options.TimeColumn = None,
+    only: options.Only = None,
     intervals: options.Intervals = None,
     encoding: options.Encoding = None,
     as_json: options.AsJson = False,
@@ -49,7 +50,7 @@ def train(
     config = options.configure(config_file, settings=settings, penalty=penalty, lag=lag)
     asked = options.asked_for(settings, penalty=penalty, lag=lag) & {"penalty", "lag", "threshold"}
     overrides = {name: getattr(config.sources[0], name) for name in asked}
-    selection = options.selection(label, columns, encoding, by, time_column)
+    selection = options.selection(label, columns, encoding, by, time_column, only)
     examples, labels, names = load_examples(config, recordings or [], selection, intervals)
 
     def fit(some: Sequence[Example]) -> Model:

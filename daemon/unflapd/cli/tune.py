@@ -34,6 +34,7 @@ def tune(
     columns: options.Columns = None,
     by: options.RegionColumns = None,
     time_column: options.TimeColumn = None,
+    only: options.Only = None,
     intervals: options.Intervals = None,
     encoding: options.Encoding = None,
     as_json: options.AsJson = False,
@@ -57,13 +58,13 @@ def tune(
         subject_of,
     )
 
-    if history and (recordings or label or columns or by or time_column or intervals):
+    if history and (recordings or label or columns or by or time_column or only or intervals):
         raise InputError("--history brings its own readings and labels; give no recording with it")
     options.protect([*(recordings or []), config_file, intervals], model=out, plot=plot_file)
     limit = DelayLimit.parse(max_delay)
     if plot_file:
         plot.check(plot_file)
-    selection = options.selection(label, columns, encoding, by, time_column)
+    selection = options.selection(label, columns, encoding, by, time_column, only)
     if not (config_file or model):
         model = options.model_for(recordings, settings, selection)
     config = options.configure(config_file, None, settings, model=model, penalty=penalty, lag=lag)
