@@ -43,7 +43,7 @@ def test_paths_are_relative_to_the_config(file):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("[[source]]\npenalti = 1", "'penalti' in [source]; the nearest valid one is 'penalty'"),
+        ("[[source]]\npenalti = 1", "'penalti' in [[source]]; the nearest valid one is 'penalty'"),
         ("[broker]\nuri = 'x'", "the nearest valid one is 'url'"),
         ("[source]\nlag = 1", "write [[source]]"),
         ("prefix = ", "line 1|end of document"),

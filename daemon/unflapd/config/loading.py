@@ -7,7 +7,7 @@ import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -31,6 +31,7 @@ _NO_TICK = (
     "`tick` has gone. In place of it, `penalty` and `lag`, set on_after and off_after to "
     '2 x penalty x tick. In place of tick = "off", set a penalty, such as 0.9'
 )
+_REPEATED = ("source", "notify")  # tables that take two brackets
 _MISSPELT = 0.8  # how alike a key must be to a valid one
 # What other programs call a setting, or people guess.
 _OTHER_NAMES = {
@@ -111,7 +112,7 @@ def _convert(document: dict[str, Any], schema: type[Table], folder: Path) -> Any
         return folder / os.path.expanduser(value)  # noqa: PTH111 - it leaves an unknown user be
 
     _check_keys(document, schema)
-    for key in ("source", "notify"):
+    for key in _REPEATED:
         if not isinstance(document.get(key, []), list):
             raise InputError(f"write [[{key}]], with two brackets, above each {key}")
     for source in document.get("source", []):
@@ -148,10 +149,27 @@ def _check_keys(document: dict[str, Any], schema: type[Table], where: str = "") 
             raise InputError("home_assistant is true or false; its url and token go under [hass]")
         if key not in _field_types(schema):
             raise InputError(f"unknown key {key!r}{where}{_advice(key.lower(), schema)}")
+        choices = _choices(_field_types(schema)[key])
+        if choices and isinstance(value, str) and value not in choices:
+            listed = ", ".join(map(repr, choices))
+            raise InputError(f"{key}{where} cannot be {value!r}; it may be {listed}")
         if inner := _inner_tables(schema).get(key):
             for table in value if isinstance(value, list) else [value]:
                 if isinstance(table, dict):
-                    _check_keys(table, inner, f" in [{key}]")
+                    _check_keys(table, inner, f" in {_header(key)}")
+
+
+def _header(table: str) -> str:
+    return f"[[{table}]]" if table in _REPEATED else f"[{table}]"
+
+
+@functools.cache
+def _choices(field_type: Any) -> tuple[object, ...]:
+    """The values that a key takes, if it takes only certain ones."""
+    for inner in (field_type, *get_args(field_type)):
+        if get_origin(inner) is Literal:
+            return get_args(inner)
+    return ()
 
 
 def _advice(key: str, schema: type[Table]) -> str:
@@ -166,5 +184,5 @@ def _advice(key: str, schema: type[Table]) -> str:
         return "; it belongs at the top of the file, above every table"
     homes = [name for name, table in _inner_tables(Config).items() if key in _field_types(table)]
     if homes:
-        return f"; it belongs in {' or '.join(f'[{name}]' for name in homes)}"
+        return f"; it belongs in {' or '.join(map(_header, homes))}"
     return ""

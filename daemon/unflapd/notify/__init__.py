@@ -7,7 +7,7 @@
     alertmanager    one kind of target
     apprise         the other. It puts a `notice` in a `queue`, which a `courier` works off
     reminders       when to tell of an episode again
-    sender, child   the process that calls Apprise, with its `tls`
+    sender, child   the process that calls Apprise, with its `tls` and its `logins`
     text, words     what a message says, of the `regions` as events have shown them
 
 This file imports nothing, because the process that runs `child.py` must stay small.

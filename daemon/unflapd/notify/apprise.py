@@ -1,11 +1,12 @@
 """Apprise targets: a message for each alert, or a summary when there are too many.
 
 A token bucket says how many are too many: it holds `burst` messages, and gains one every
-`summary_every`.
+`summary_every`. A second one is kept for dangers, so that busy sensors cannot make an alarm wait.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from xxhash import xxh3_64_hexdigest
 
@@ -15,11 +16,12 @@ from unflapd.notify.backlog import Backlog, take_over
 from unflapd.notify.child import Request
 from unflapd.notify.courier import Courier
 from unflapd.notify.failures import DeliveryError
+from unflapd.notify.logins import folder_for
 from unflapd.notify.notice import OFFLINE, ONLINE, Notice, Tally
 from unflapd.notify.queue import Queue
 from unflapd.notify.regions import Regions, region_of
 from unflapd.notify.reminders import Reminders
-from unflapd.notify.sender import Sender
+from unflapd.notify.sender import sender
 from unflapd.notify.storage import Shelf
 from unflapd.notify.target import Target
 from unflapd.notify.text import describe, describe_ongoing, describe_outage, plain
@@ -29,37 +31,55 @@ _PICTURE_SIDE = 320
 _SETTLING = 5.0  # after a start, for the news that an episode ended meanwhile
 
 
-class AppriseTarget(Target):
-    def __init__(self, settings: Notify, url: str, name: str, sender: Sender) -> None:
-        super().__init__(settings, url, name)
-        self._sender = sender
-        self._tokens = float(settings.burst)
+class Bucket:
+    def __init__(self, target: Target) -> None:
+        self._target = target  # whose settings a reload may change
+        self._tokens = float(target.settings.burst)
         self._refilled = time.monotonic()
+
+    def count(self) -> int:
+        settings = self._target.settings
+        now = time.monotonic()
+        gained = (now - self._refilled) / settings.summary_every
+        self._tokens = min(self._tokens + gained, settings.burst)
+        self._refilled = now
+        return int(self._tokens)
+
+    def take(self) -> None:
+        self._tokens = max(0.0, self._tokens - 1)
+
+    def borrow_if_empty(self, reserve: "Bucket") -> None:
+        if not self.count() and reserve.count():
+            reserve.take()
+            self._tokens += 1
+
+
+class AppriseTarget(Target):
+    def __init__(self, settings: Notify, url: str, name: str, logins: Path | None) -> None:
+        super().__init__(settings, url, name)
+        self._logins = logins
+        self.bucket = Bucket(self)
+        self.reserve = Bucket(self)
 
     def backlog(self, shelf: Shelf, regions: Regions) -> Backlog:
         return Notices(self, shelf, regions)
 
-    def allowance(self) -> int:
-        """How many messages may go right now."""
-        now = time.monotonic()
-        gained = (now - self._refilled) / self.settings.summary_every
-        self._tokens = min(self._tokens + gained, self.settings.burst)
-        self._refilled = now
-        return int(self._tokens)
-
-    def spend(self) -> None:
-        self._tokens = max(0.0, self._tokens - 1)
+    def _request(
+        self, title: str, body: str, picture: bytes | None = None, delivered: Iterable[str] = ()
+    ) -> Request:
+        storage = str(folder_for(self._logins, self.url)) if self._logins else None
+        return Request(self.url, title, body, picture, set(delivered), storage)
 
     async def send_test(self) -> None:
-        request = Request(self.url, "A test from unflap", "Notifications reach you here.")
-        answer = await self._sender.ask(request)
+        request = self._request("A test from unflap", "Notifications reach you here.")
+        answer = await sender.ask(request)
         if answer.failure:
             raise DeliveryError(answer.reason, answer.failure)
 
     async def send(self, notice: Notice, picture: bytes | None) -> None:
         """If it fails, the notice remembers the parts that did arrive."""
         title, body = notice.text()
-        answer = await self._sender.ask(Request(self.url, title, body, picture, notice.delivered))
+        answer = await sender.ask(self._request(title, body, picture, notice.delivered))
         if answer.failure:
             notice.delivered |= answer.delivered
             notice.partly |= answer.partly
@@ -67,6 +87,8 @@ class AppriseTarget(Target):
 
 
 class Notices(Backlog):
+    _target: AppriseTarget
+
     def __init__(self, target: AppriseTarget, shelf: Shelf, regions: Regions) -> None:
         super().__init__(target, shelf, regions)
         self._queue = Queue(shelf)
@@ -118,9 +140,10 @@ class Notices(Backlog):
             return
         if not settings.wants(event.state) or not self._in_hours():
             return
-        notice = Notice(
-            event.id, "", "", event.time, event.time, {event.region: self._tally(event)}
-        )
+        tally = self._tally(event)
+        if tally.is_danger and tally.is_active:
+            self._target.bucket.borrow_if_empty(self._target.reserve)
+        notice = Notice(event.id, "", "", event.time, event.time, {event.region: tally})
         # One that joins a summary needs no words and no picture, which take the most time.
         if not self._queue.is_summarising:
             notice.title, notice.body = describe(settings, event, self._regions)

@@ -13,6 +13,8 @@ import logging
 import os
 import re
 import smtplib
+import socket
+import ssl
 import sys
 import threading
 from collections import defaultdict
@@ -23,9 +25,18 @@ import msgspec
 from unflapd.notify.failures import DeliveryError, Failure, http_error, unexpected
 
 NO_ANSWER = "it did not answer"
-_NO_CONNECTION = "the connection or the login failed"
 _NOT_TAKEN = "it was refused; `apprise -vv -b test URL` says why"
 _BAD_URL = "Apprise does not accept its url; `apprise --dry-run -vv -b test URL` says why"
+_PLAIN_HTTP = "a webhook's url starts with json:// or jsons://, in place of http:// or https://"
+_CAUSES = {
+    ConnectionRefusedError: "it refused the connection",
+    socket.gaierror: "its host name was not found",
+    ssl.SSLCertVerificationError: "its certificate is not trusted, or is for another name",
+    ssl.SSLError: "the TLS handshake failed",
+    smtplib.SMTPAuthenticationError: "it refused the login",
+    smtplib.SMTPSenderRefused: "it refused the sender's address",
+    TimeoutError: "the connection timed out",
+}
 _ANSWER_TIME = 60.0  # Apprise's own 4 s are too few for a webhook that acts before it answers
 
 
@@ -37,6 +48,7 @@ class Request(msgspec.Struct, frozen=True):
     body: str = ""
     picture: bytes | None = None
     delivered: set[str] = set()  # by earlier tries
+    storage: str | None = None  # the folder for its login
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -49,27 +61,25 @@ class Answer(msgspec.Struct, frozen=True):
 class _Services:
     """Apprise's objects, one for each url, or more while messages to it overlap."""
 
-    def __init__(self, storage: str | None) -> None:
-        import apprise
-
-        self._asset = apprise.AppriseAsset(
-            async_mode=False,
-            app_id="unflap",
-            app_desc="unflap",
-            storage_path=storage,
-            storage_mode=apprise.PersistentStoreMode.FLUSH,  # this process ends by being killed
-            service_timeout=0,  # with one, all calls share a few threads
-        )
+    def __init__(self) -> None:
         self._idle: defaultdict[str, list[Any]] = defaultdict(list)
         self._lock = threading.Lock()
 
-    def take(self, url: str) -> Any:
+    def take(self, url: str, storage: str | None) -> Any:
         import apprise
 
         with self._lock:
             if self._idle[url]:
                 return self._idle[url].pop()
-            service = apprise.Apprise.instantiate(url, self._asset)
+            asset = apprise.AppriseAsset(
+                async_mode=False,
+                app_id="unflap",
+                app_desc="unflap",
+                storage_path=storage,
+                storage_mode=apprise.PersistentStoreMode.FLUSH,  # this process ends by being killed
+                service_timeout=0,  # with one, all calls share a few threads
+            )
+            service = apprise.Apprise.instantiate(url, asset)
         if service is None:
             return None
         # A limit that the url sets is an attribute of the object, and is left alone.
@@ -118,9 +128,9 @@ def _answer(services: _Services, request: Request) -> Answer:
     import apprise
     from apprise.attachment.memory import AttachMemory
 
-    service = services.take(request.url)
+    service = services.take(request.url, request.storage)
     if service is None:
-        return Answer(Failure.OUTAGE, _BAD_URL)
+        return Answer(Failure.OUTAGE, _PLAIN_HTTP if request.url.startswith("http") else _BAD_URL)
     if not request.body:
         return Answer()
 
@@ -176,7 +186,16 @@ def _explain(exception: OSError) -> DeliveryError:
         )
     if was_connected:
         return DeliveryError(NO_ANSWER, Failure.UNCLEAR)
-    return DeliveryError(_NO_CONNECTION, Failure.OUTAGE)
+    return DeliveryError(_why_unreachable(exception), Failure.OUTAGE)
+
+
+def _why_unreachable(exception: BaseException | None) -> str:
+    while exception is not None:
+        for kind, reason in _CAUSES.items():
+            if isinstance(exception, kind):
+                return reason
+        exception = exception.__context__
+    return "the connection failed"
 
 
 def _mail_error(code: int) -> DeliveryError:
@@ -211,13 +230,10 @@ def main() -> None:
     os.umask(0o077)  # the storage holds access tokens
     logging.getLogger("apprise").setLevel(logging.DEBUG)
     share_context()
-    services = _Services(sys.argv[1] if sys.argv[1:] else None)
+    services = _Services()
     for line in sys.stdin.buffer:
         number, request = msgspec.json.decode(line, type=tuple[int, Request])
-        if request.body:
-            threading.Thread(target=_serve, args=(services, number, request, output)).start()
-        else:
-            _serve(services, number, request, output)
+        threading.Thread(target=_serve, args=(services, number, request, output)).start()
     os._exit(0)  # the daemon has gone, and its successor sends again what is under way
 
 

@@ -1,18 +1,20 @@
 """Works off a queue of notices, so that no message can hold up the ones behind it.
 
-In an outage nothing would pass, so the first in line is tried again and the rest wait, in order.
-After any other failure the fault may be the message's own, so it steps aside until its next try.
-So does one whose answer is slow. The proof that the fault is its own is that the target takes
-another meanwhile. Only then can a message be given up.
+The first in line always goes first, so a target that has recovered hears things in order. If it
+fails, or its answer is slow, one other gets a turn: the one that has waited longest for a try.
+Then comes a pause, which only news cuts short. While there is no way to the target at all, the
+others just wait.
+
+No answer proves whose fault a failure is: a server may say 503 to one message, and 400 to all.
+The proof is that it takes a later one. Only a message that has been overtaken can be given up.
 """
 
 import asyncio
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from unflapd.notify.failures import GIVE_UP_AFTER, DeliveryError, Failure, pause, unexpected
-from unflapd.notify.notice import Notice
 from unflapd.notify.queue import Queue
 from unflapd.notify.regions import Regions
 from unflapd.notify.storage import Shelf
@@ -21,8 +23,8 @@ if TYPE_CHECKING:
     from unflapd.notify.apprise import AppriseTarget
 
 _HEAD_START = 10.0  # how long the next message waits for the answer to this one
-_LONGEST_PAUSE = 900.0  # for a message that fails while others pass
-_MOST_SEALED = 20
+_LONGEST_PAUSE = 900.0  # for a message that has been overtaken
+_MOST_SEALED = 10
 _TRIES_WITH_PICTURE = 2
 
 
@@ -30,11 +32,10 @@ _TRIES_WITH_PICTURE = 2
 class _Trouble:
     """A notice's failed tries since the start."""
 
-    since: float = field(default_factory=time.monotonic)
     tries: int = 0
-    retry_at: float = 0.0
-    is_suspect: bool = False  # its last failure was no outage
-    is_overtaken: bool = False  # and the target has taken something since
+    last_try: float = 0.0
+    overtaken_at: float | None = None
+    retry_at: float = 0.0  # once overtaken, it has pauses of its own
 
 
 class Courier:
@@ -47,20 +48,22 @@ class Courier:
         self._regions = regions
         self._troubles: dict[str, _Trouble] = {}
         self._under_way: dict[str, asyncio.Task[None]] = {}
-        self._plan: list[str] = []  # the notice that was sealed last, after those that it follows
+        self._stuck: str | None = None  # the first in line, if another is to have a turn
         self._last_sealed = time.monotonic()
 
     async def deliver(self) -> bool:
-        key = self._next()
+        if not self._target.is_down or not self._ready():
+            self._seal_next()
+        passing = self._passing()
+        key = passing or self._first_in_line()
+        self._stuck = None
         if key is None:
             return False
         attempt = self._under_way[key] = asyncio.create_task(self._attempt(key))
         attempt.add_done_callback(lambda _: self._finish(key))
         await asyncio.wait([attempt], timeout=_HEAD_START)
-        if self._target.is_down:
-            self._plan.clear()
-        elif key in self._queue.sealed:
-            del self._plan[:-1]  # news waits for one failure at most
+        if not passing and key in self._queue.sealed and not self._target.is_down:
+            self._stuck = key
         return True
 
     def stop(self) -> None:
@@ -72,40 +75,38 @@ class Courier:
             self._under_way[key].cancel()
         self._remove(key)
 
-    def _next(self) -> str | None:
-        """First what only an outage has kept back, then news, and last what has failed."""
-        due = [key for key in self._queue.sealed if self._is_due(key)]
-        if not self._plan:
-            for key in due:
-                if key not in self._troubles or not self._troubles[key].is_suspect:
-                    return key
-            self._seal_next()
-        if self._plan:
-            return self._plan.pop(0)
-        return due[0] if due else None
+    def _ready(self) -> dict[str, _Trouble]:
+        """Those that could be tried now, in order."""
+        now = time.monotonic()
+        ready = {}
+        for key in self._queue.sealed:
+            trouble = self._troubles.get(key, _Trouble())
+            if key not in self._under_way and trouble.retry_at <= now:
+                ready[key] = trouble
+        return ready
 
-    def _is_due(self, key: str) -> bool:
-        trouble = self._troubles.get(key)
-        is_resting = trouble is not None and trouble.retry_at > time.monotonic()
-        return not is_resting and key not in self._under_way
+    def _has_untried(self) -> bool:
+        return any(not trouble.tries for trouble in self._ready().values())
 
-    def _predecessors(self, notice: Notice) -> list[str]:
-        """Those that get a try before it, so that "closed" does not arrive before "open"."""
-        keys = []
-        for key, trouble in self._troubles.items():
-            is_related = notice.regions.keys() & self._queue.sealed[key].regions.keys()
-            may_pass = self._is_due(key) or not trouble.is_overtaken
-            if is_related and may_pass and key not in self._under_way:
-                keys.append(key)
-        return sorted(keys)
+    def _first_in_line(self) -> str | None:
+        if time.monotonic() < self._target.retry_at and not self._has_untried():
+            return None
+        return next(iter(self._ready()), None)
+
+    def _passing(self) -> str | None:
+        if self._stuck is None:
+            return None
+        others = self._ready()
+        others.pop(self._stuck, None)
+        return min(others, key=lambda key: others[key].last_try, default=None)
 
     def _seal_next(self) -> None:
         target = self._target
         queue = self._queue
-        if not queue.unsealed:
+        if not queue.unsealed or self._has_untried():
             return
         now = time.monotonic()
-        allowance = target.allowance()
+        allowance = target.bucket.count()
         # The second condition keeps one partition of a worker from taking every token.
         if not allowance and now - self._last_sealed < target.settings.summary_every:
             return
@@ -113,11 +114,9 @@ class Courier:
             queue.summarise()
         if len(queue.sealed) >= _MOST_SEALED:
             self._make_room()
-        target.spend()
+        target.bucket.take()
         self._last_sealed = now
-        key = next(iter(queue.unsealed))
-        queue.seal(key, self._regions.states)
-        self._plan = [*self._predecessors(queue.sealed[key]), key]
+        queue.seal(next(iter(queue.unsealed)), self._regions.states)
 
     def _make_room(self) -> None:
         """A target that fails everything must not gather messages without end."""
@@ -128,7 +127,8 @@ class Courier:
             self._give_up(partly_sent[0])
         elif len(resting) > 1:
             queue.merge_sealed(resting[0], resting[1], self._regions.states)
-            self._troubles.pop(resting[1], None)
+            for key in resting[:2]:
+                self._troubles.pop(key, None)
 
     async def _attempt(self, key: str) -> None:
         try:
@@ -139,7 +139,7 @@ class Courier:
         else:
             self._remove(key)
             self._target.note_success()
-            self._overtake()
+            self._overtake(key)
             await self._shelf.stored()
 
     def _finish(self, key: str) -> None:
@@ -167,25 +167,24 @@ class Courier:
         target.note_failure(error)
         trouble = self._troubles.setdefault(key, _Trouble())
         trouble.tries += 1
-        trouble.is_suspect = error.failure is not Failure.OUTAGE
-        is_hopeless = error.failure is Failure.REFUSAL or now - trouble.since > GIVE_UP_AFTER
-        if trouble.is_suspect and trouble.is_overtaken and is_hopeless:
-            self._give_up(key)
-            return
-        trouble.is_overtaken = trouble.is_suspect and (trouble.is_overtaken or notice.partly)
-        if trouble.is_overtaken:
-            target.is_down = False
-            trouble.retry_at = now + pause(now - trouble.since, _LONGEST_PAUSE)
-        else:
+        trouble.last_try = now
+        if error.failure is Failure.OUTAGE:
+            trouble.overtaken_at = None
+        elif notice.partly:  # its other recipients have it, which proves as much
+            trouble.overtaken_at = trouble.overtaken_at or now
+        if trouble.overtaken_at is None:
             target.back_off(error.failure)
-            trouble.retry_at = target.retry_at
+            return
+        target.is_down = False
+        left_behind_for = now - trouble.overtaken_at
+        trouble.retry_at = now + pause(left_behind_for, _LONGEST_PAUSE)
+        if error.failure is Failure.REFUSAL or left_behind_for > GIVE_UP_AFTER:
+            self._give_up(key)
 
-    def _overtake(self) -> None:
-        """The target works, so each that has failed gets a try right now."""
-        for trouble in self._troubles.values():
-            if not trouble.is_overtaken:
-                trouble.is_overtaken = trouble.is_suspect
-                trouble.retry_at = 0.0
+    def _overtake(self, delivered: str) -> None:
+        for key, trouble in self._troubles.items():
+            if key < delivered and trouble.overtaken_at is None:
+                trouble.overtaken_at = time.monotonic()
 
     def _give_up(self, key: str) -> None:
         notice = self._queue.sealed[key]
@@ -195,5 +194,3 @@ class Courier:
     def _remove(self, key: str) -> None:
         self._queue.remove(key)
         self._troubles.pop(key, None)
-        if key in self._plan:
-            self._plan.remove(key)

@@ -4,7 +4,8 @@ import enum
 
 GIVE_UP_AFTER = 86400.0  # for a message that fails while its target takes others
 _SHORTEST_PAUSE = 1.0
-_OUTAGE_STATUSES = (401, 407, 408, 429, 503)
+_OUTAGE_STATUSES = (401, 407)  # the login is wrong
+_BUSY_STATUSES = (408, 429)
 
 
 class Failure(enum.StrEnum):
@@ -25,7 +26,7 @@ class DeliveryError(OSError):
 def http_error(status: int) -> DeliveryError:
     if status in _OUTAGE_STATUSES:
         failure = Failure.OUTAGE
-    elif 400 <= status < 500:
+    elif 400 <= status < 500 and status not in _BUSY_STATUSES:
         failure = Failure.REFUSAL
     else:
         failure = Failure.UNCLEAR

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Self
 
 import structlog
@@ -18,8 +19,9 @@ from unflapd.notify.alertmanager import AlertmanagerTarget, check_url
 from unflapd.notify.apprise import AppriseTarget
 from unflapd.notify.backlog import Backlog
 from unflapd.notify.failures import DeliveryError
+from unflapd.notify.logins import LOGINS, keep_only
 from unflapd.notify.regions import Regions
-from unflapd.notify.sender import Sender, check_urls
+from unflapd.notify.sender import check_urls, sender
 from unflapd.notify.storage import Shelf, restore_shelves
 from unflapd.notify.target import Target
 from unflapd.runtime.processor import Processor
@@ -28,12 +30,11 @@ from unflapd.secrets import read_secret
 log = structlog.get_logger()
 
 _TICK = 0.5
-_APPRISE_STORAGE = "apprise"  # in the state folder
 _TABLES = "notify tables"  # a note of their keys
 _MOST_PLACES = 100  # of tables with one url, in the first version of the records
 
 
-def load_targets(config: Config, sender: Sender) -> dict[str, Target]:
+def load_targets(config: Config, logins: Path | None) -> dict[str, Target]:
     """The targets, by a key made of where a table sends and what it chooses, never of its place."""
     targets: dict[str, Target] = {}
     for number, settings in enumerate(config.notify, start=1):
@@ -44,7 +45,7 @@ def load_targets(config: Config, sender: Sender) -> dict[str, Target]:
         while key in targets:  # they hear the same, so it does not matter which is which
             key += "+"
         if settings.kind == "apprise":
-            targets[key] = AppriseTarget(settings, url, name, sender)
+            targets[key] = AppriseTarget(settings, url, name, logins)
         else:
             targets[key] = AlertmanagerTarget(settings, url, name)
     return targets
@@ -87,7 +88,7 @@ def _name(number: int, settings: Notify, url: str) -> str:
 
 def check_targets(config: Config, labels: set[str]) -> None:
     """Refuse a url that cannot be used, and a choice that can match nothing. Nothing is sent."""
-    targets = load_targets(config, Sender(None)).values()
+    targets = load_targets(config, None).values()
     urls = tuple(target.url for target in targets if target.settings.kind == "apprise")
     faults = dict(zip(urls, check_urls(urls), strict=True)) if urls else {}
     for target in targets:
@@ -128,9 +129,9 @@ async def send_tests(config: Config) -> dict[str, str]:
     # the daemon could not read those files.
     folder = config.state_folder
     is_ours = not os.access(folder, os.F_OK) or folder.stat().st_uid == os.getuid()
-    sender = Sender(folder / _APPRISE_STORAGE if is_ours else None)
+    targets = load_targets(config, folder / LOGINS if is_ours else None)
     try:
-        return dict(await asyncio.gather(*map(test, load_targets(config, sender).values())))
+        return dict(await asyncio.gather(*map(test, targets.values())))
     finally:
         await sender.close()
 
@@ -142,14 +143,14 @@ class Notifications:
     """
 
     def __init__(self, config: Config, processors: Sequence[Processor]) -> None:
-        self._sender = Sender(config.state_folder / _APPRISE_STORAGE)
-        self.targets = load_targets(config, self._sender)
+        self._logins = config.state_folder / LOGINS
+        self.targets = load_targets(config, self._logins)
         self._followers = [_Follower(processor, self.targets) for processor in processors]
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def __aenter__(self) -> Self:
         self._ticking = asyncio.create_task(self._tick())
-        self._start_tasks()
+        self._start_targets()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -157,11 +158,11 @@ class Notifications:
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
-        await self._sender.close()
+        await sender.close()
 
     def reload(self, config: Config) -> None:
         """Follow a reload. A target that stays keeps its backlog, and what it is sending."""
-        wanted = load_targets(config, self._sender)
+        wanted = load_targets(config, self._logins)
         for key in self.targets.keys() - wanted.keys():
             del self.targets[key]
             self._tasks.pop(key).cancel()
@@ -169,16 +170,17 @@ class Notifications:
             self.targets.setdefault(key, new).configure(new.settings, new.url, new.name)
         for follower in self._followers:
             follower.follow_targets()
-        self._start_tasks()
+        self._start_targets()
 
-    def _start_tasks(self) -> None:
+    def _start_targets(self) -> None:
+        keep_only(self._logins, (target.url for target in self.targets.values()))
         for key in self.targets.keys() - self._tasks.keys():
             self._tasks[key] = asyncio.create_task(self.targets[key].run())
 
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(_TICK)
-            self._sender.end_if_idle()
+            sender.end_if_idle()
             for target in self.targets.values():
                 for backlog in target.backlogs:
                     backlog.tick()
@@ -237,8 +239,8 @@ class _Follower:
             self._backlogs[key].inherit(shelf, self._targets[key].covers)
         if heirs:
             self._backlogs[heirs[0]].inherit(shelf, lambda _: True)
-        elif any(shelf.contents.values()):
-            log.warning("dropped what was kept for a target that has left the config")
+        elif count := len(shelf.contents["notice"]) + len(shelf.contents["ended"]):
+            log.warning("dropped what waited for a table that has left the config", messages=count)
         shelf.clear()
 
     def _catch_up(self) -> None:

@@ -40,7 +40,7 @@ class Target(ABC):
         self.wake = asyncio.Event()
         self.error = ""  # why the last try failed
         self.is_down = False  # so nothing is tried before `retry_at`
-        self.retry_at = 0.0  # one moment for all that failed, so that they keep their order
+        self.retry_at = 0.0  # the end of the pause after a failure
         self._pausing_since: float | None = None
         self._failing_since: float | None = None
         self._failures = 0

@@ -43,8 +43,8 @@ def describe_ongoing(
 
 
 def describe_outage(name: str, since: float) -> tuple[str, str]:
-    title = f"{plain(name)} is offline"
-    return title, f"{title} since {local_time(since)}."
+    name = plain(name)
+    return f"{name} is offline", f"{name} has been offline since {local_time(since)}."
 
 
 class _Values(dict[str, str]):

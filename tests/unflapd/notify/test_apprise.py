@@ -248,4 +248,31 @@ async def test_certificates_are_verified_unless_the_url_says_otherwise(
     stranger = url(trustme.CA(), "127.0.0.1")
     urls = [url(trusted, "127.0.0.1"), f"{stranger}?verify=no", stranger, url(trusted, "other")]
     troubles = await send_tests(bench.config("".join(map(table, urls))))
-    assert [bool(trouble) for trouble in troubles.values()] == [False, False, True, True]
+    untrusted = "its certificate is not trusted, or is for another name"
+    assert list(troubles.values()) == ["", "", untrusted, untrusted]
+
+
+async def test_a_target_that_cannot_be_reached_is_told_why(bench, hook, mail):
+    mail.stop()
+    closed = f"json://127.0.0.1:{mail.port}"
+    urls = [closed, mail.url, hook.url.replace("json:", "jsons:")]
+    troubles = await send_tests(bench.config("".join(map(table, urls))))
+    assert list(troubles.values()) == ["it refused the connection"] * 2 + [
+        "the TLS handshake failed"
+    ]
+
+
+async def test_busy_sensors_do_not_make_a_danger_wait_and_a_flapping_one_is_limited(bench, hook):
+    config = table(hook.url, "burst = 1", 'summary_every = "1h"')
+    config += '[[source]]\ntopic = "k"\nregion = "kitchen"\nmodel = "score"\n'
+    config += 'device_class = "smoke"\non_after = "0s"\n'
+    async with bench.running(config):
+        bench.tell(alert())
+        await until(lambda: not bench.kept)
+        bench.tell(alert(), alert())
+        bench.publish("k", "ON")
+        await until(lambda: not bench.kept)
+        bench.tell(alert("kitchen", "idle"), alert("kitchen"))
+        await asyncio.sleep(0.1)
+        assert bench.status.waiting == 2
+    assert hook.texts[1][1].startswith("kitchen detects smoke (1 alert)\nhall is active (2 alerts)")

@@ -1,5 +1,6 @@
 """An alarm reaches its person, whatever the messages before it did."""
 
+import asyncio
 import random
 import threading
 import time
@@ -14,6 +15,11 @@ from tests.unflapd.notify.test_apprise import children
 from unflapd.notify import courier, sender
 
 ROOMY = "burst = 1000"
+
+
+def end_pause(bench):
+    (target,) = bench.notifications.targets.values()
+    target.retry_at = 0
 
 
 def failing_only(region, status):
@@ -56,8 +62,8 @@ async def test_a_refused_message_is_given_up_only_once_another_has_passed(bench,
     assert hook.titles == ["smoke is active"]
 
 
-@pytest.mark.parametrize("status", [500, HANG_UP])
-async def test_a_message_that_crashes_its_target_is_passed_and_kept(bench, hook, status):
+@pytest.mark.parametrize("status", [429, 500, 503, HANG_UP])
+async def test_a_message_that_fails_alone_is_passed_and_kept(bench, hook, status):
     hook.answer = failing_only("hall", status)
     async with bench.running(table(hook.url)):
         bench.tell(alert("hall"), alert("smoke"))
@@ -72,21 +78,42 @@ async def test_failing_messages_stay_few_and_none_is_lost(bench, hook):
     async with bench.running(table(hook.url, ROOMY)):
         bench.tell(*(alert("hall") for _ in range(30)), alert("smoke"))
         await until(lambda: hook.taken)
-        assert len(bench.kept) <= 20
+        assert len(bench.kept) <= 10
         hook.answer = lambda _: 200
         await until(lambda: not bench.kept)
     assert count_alerts(hook.texts) == 31
 
 
-async def test_after_an_outage_messages_arrive_in_order(bench, hook):
-    hook.status = 503
+@pytest.mark.parametrize("status", [401, 429, 502, 503])
+async def test_after_an_outage_messages_arrive_in_order(bench, hook, monkeypatch, status):
+    monkeypatch.setattr("unflapd.notify.target.pause", lambda *_: 3600)
+    hook.status = status
     async with bench.running(table(hook.url)):
         bench.tell(alert("a"), alert("b"), alert("c"))
-        await until(lambda: len(hook.failed) > 2)
+        tries = 1 if status == 401 else 4  # the first in line goes before each of the others
+        await until(lambda: bench.status.failures >= tries)
+        await asyncio.sleep(0.1)
+        assert len(hook.failed) == tries
         hook.status = 200
+        end_pause(bench)
         await until(lambda: not bench.kept)
-    assert {document["title"] for document in hook.failed} == {"a is active"}
     assert hook.titles == ["a is active", "b is active", "c is active"]
+
+
+async def test_an_alarm_that_met_an_outage_passes_those_that_still_fail(bench, hook, monkeypatch):
+    monkeypatch.setattr("unflapd.notify.target.pause", lambda *_: 3600)
+    hook.status = 503
+    async with bench.running(table(hook.url)):
+        bench.tell(alert("hall"), alert("hall"), alert("smoke"))
+        await until(lambda: bench.status.failures == 4)
+        hook.answer = failing_only("hall", 503)
+        end_pause(bench)
+        await until(
+            lambda: bench.status.failures == 6
+        )  # two tries between pauses, however many wait
+        end_pause(bench)
+        await until(lambda: hook.taken)
+    assert hook.titles == ["smoke is active"]
 
 
 async def test_a_regions_news_follows_its_earlier_message(bench, hook, monkeypatch):
@@ -108,7 +135,7 @@ async def test_a_target_that_fails_at_random_gets_everything_once(bench, hook, m
     async with bench.running(table(hook.url, ROOMY)):
         bench.tell(*(alert(f"room{dice.randrange(4)}") for _ in range(18)))
         await until(lambda: not bench.kept)
-    assert count_alerts(hook.texts) == len(hook.taken) == 18
+    assert count_alerts(hook.texts) == 18
 
 
 async def test_twenty_targets_share_one_process_while_half_of_them_hang(bench, hook, started):
@@ -119,6 +146,15 @@ async def test_twenty_targets_share_one_process_while_half_of_them_hang(bench, h
         bench.tell(alert())
         await until(lambda: len(stuck.failed) == len(hook.taken) == 10)
         assert len(children()) == 1
+
+
+async def test_a_reload_checks_its_urls_in_the_process_that_is_sending(bench, hook, monkeypatch):
+    async with bench.running(table(hook.url)):
+        bench.tell(alert())
+        await until(lambda: hook.taken)
+        monkeypatch.setattr(sender.subprocess, "Popen", None)
+        faults = await asyncio.to_thread(sender.check_urls, (f"{hook.url}/new", "nfty://topic"))
+    assert [bool(fault) for fault in faults] == [False, True]
 
 
 async def test_a_recipient_who_is_put_off_gets_it_later_and_the_others_once(bench, mail):
@@ -163,6 +199,10 @@ async def test_matrix_logs_in_once_and_again_only_when_it_must(bench, matrix, mo
     assert matrix.logins == 2
     storage = bench.path.parent / "bench-state/apprise"
     assert not any(path.stat().st_mode & 0o077 for path in storage.rglob("*"))
+    async with bench.running(table(f"{matrix.url}?image=no")):
+        assert any(storage.iterdir())
+        bench.notifications.reload(bench.config(""))
+        assert not any(storage.iterdir())
 
 
 async def test_a_picture_that_arrived_does_not_stand_for_its_text(bench, matrix):

@@ -4,8 +4,10 @@ import hashlib
 
 import msgspec
 import pytest
+from structlog.testing import capture_logs
 
 from tests.live import until
+from tests.ports import free_port
 from tests.unflapd.notify.bench import alert, table
 
 
@@ -36,6 +38,16 @@ async def test_tables_with_one_url_keep_their_own_backlogs(bench, hook, by_reloa
     async with bench.running(changed):
         await until(lambda: not bench.kept)
     assert sorted(hook.titles) == [f"{region} is active" for region in told]
+
+
+async def test_a_removed_table_is_warned_of_only_if_something_waited(bench, hook):
+    closed = table(f"json://127.0.0.1:{free_port()}")
+    async with bench.running(table(hook.url, 'repeat = "1h"') + closed):
+        bench.tell(alert())
+        await until(lambda: hook.taken and len(bench.kept) == 2)
+        with capture_logs() as logs:
+            bench.notifications.reload(bench.config(""))
+    assert [line["messages"] for line in logs] == [1]
 
 
 async def test_a_summary_follows_an_edit(bench, hook):
