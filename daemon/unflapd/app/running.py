@@ -8,8 +8,7 @@ import contextlib
 import functools
 import gc
 import signal
-from collections.abc import Callable, Coroutine
-from typing import Any
+from collections.abc import Callable
 
 import structlog
 
@@ -20,7 +19,7 @@ from unflapd.app.renames import follow_renames
 from unflapd.app.settings import NO_BROKER, Login, Settings
 from unflapd.app.supervisor import Note, Supervisor
 from unflapd.config import Config
-from unflapd.loop import cancel, stop_signal
+from unflapd.loop import cancel, race, stop_signal
 from unflapd.reloading import Reloader
 from unflapd.service import check, serve_until
 
@@ -59,9 +58,9 @@ class _App:
                 if self._settings.config_file.exists():
                     await self._serve()
                 else:
-                    await _race(self._write_first_config(), self._stopped.wait())
+                    await race(self._write_first_config(), self._stopped.wait())
             except (InputError, OSError) as error:
-                await _race(self._report(Note(_FAILED, str(error))), self._stopped.wait())
+                await race(self._report(Note(_FAILED, str(error))), self._stopped.wait())
         await self._notice.close()
 
     async def _broker(self) -> Login:
@@ -109,7 +108,7 @@ class _App:
         chores.result()
 
     async def _do_chores(self, login: Login, reloader: Reloader) -> None:
-        await _race(
+        await race(
             self._stopped.wait(),
             self._tend(login, reloader),
             self._keep_adding(login),
@@ -191,15 +190,3 @@ def _trouble(login: Login, reloader: Reloader) -> Note | None:
     if login == NO_BROKER:
         return Note(_NO_BROKER)
     return None
-
-
-async def _race(*work: Coroutine[Any, Any, object]) -> None:
-    """Run all until one ends, and raise what that one raised."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in work]
-    try:
-        finished, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            await cancel(task)
-    for task in finished:
-        task.result()

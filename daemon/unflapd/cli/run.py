@@ -91,7 +91,7 @@ def _describe(feed: "Feed", counts_frames: bool) -> str:
         does = f"takes the label that leads{_lasting(feed.on_after)}"
         if feed.off_after != feed.on_after:
             does += f", and idle when that leads{_lasting(feed.off_after)}"
-    if feed.is_score and not source.has_time_settings:
+    if feed.is_score and not (source.has_time_settings or source.on):
         return f"{does}; a lone number needs a second one, or a minute of standing"
     return f"{does}; {_READINGS[feed.reports]}"
 

@@ -18,6 +18,7 @@ from unflapd.hass.player import Dated, Player
 from unflapd.hass.progress import Progress
 from unflapd.hass.recorded import Recorded
 from unflapd.hass.states import State, Stream
+from unflapd.loop import race
 from unflapd.mqtt.client import Backoff
 from unflapd.runtime.processor import Processor
 
@@ -101,13 +102,7 @@ class Follower:
             self._report_missing(stream)
             self._warn_of_attributes(stream)
             log.info("following Home Assistant", entities=len(stream.present))
-            stepping = asyncio.create_task(self._keep_stepping())
-            listening = asyncio.create_task(self._listen(client, stream))
-            try:
-                await next(asyncio.as_completed([stepping, listening]))
-            finally:
-                stepping.cancel()
-                listening.cancel()
+            await race(self._keep_stepping(), self._listen(client, stream))
 
     async def _has_recorder(self, client: Client) -> bool:
         about = await client.call("get_config")

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.unflapd.entry_point import unflap
 from unflap import InputError
 from unflapd.config import load_config
 from unflapd.service import check
@@ -43,3 +44,12 @@ def test_a_mistake_is_named_and_the_token_is_not(tmp_path, monkeypatch, text, ca
     with pytest.raises(InputError, match=cause) as refusal:
         check(load(tmp_path, text))
     assert TOKEN not in str(refusal.value)
+
+
+def test_check_does_not_speak_of_numbers_for_a_source_that_reads_words(tmp_path, monkeypatch):
+    monkeypatch.setenv("UNFLAP_HASS_TOKEN", "any")
+    config = tmp_path / "unflap.toml"
+    config.write_text('source = [{entity = "person.ann", on = "home"}]\nhass.url = "http://[::1]"')
+    said = unflap("check", "--config", str(config)).out
+    assert "active when home" in said
+    assert "number" not in said
