@@ -40,6 +40,7 @@ _HEATER_WATTS = 400.0  # a higher threshold does not make heaters stronger
 _PEAK_FACTOR = 3.0  # a heater draws ten times what a motor does
 
 _SHORTEST_PAUSE = 45.0
+_LONGEST_DRAIN = 90.0
 _SLOWEST_REPORTS = 600.0
 _KEPT_CYCLES = 10
 _KEPT_RUNS = 40
@@ -153,8 +154,14 @@ class Cycle(msgspec.Struct, gc=False):
         endings = sum(_end_alike(cycle, current) for cycle in peers)
         may_dry = machine.may_dry_after(current)
 
-        # One ending may be chance, but hardly if it has just dried and drained.
-        if endings >= (1 if may_dry and current.ends_with_drain else 2):
+        spacing = self._spacing()
+        if may_dry and current.ends_with_drain:
+            is_usual_end = endings >= 1  # that is hardly chance
+        elif may_dry and machine.kind and spacing > _LONGEST_DRAIN:
+            is_usual_end = False  # the earlier cycles' drains may have fallen between two reports
+        else:
+            is_usual_end = endings >= 2
+        if is_usual_end:
             reason = f"{_count_cycles(endings)} ended at this point before"
             waits = [_Wait(_LEAST_WAIT, reason)]
             pauses = [pause for cycle in finished for pause in _yet_to_come(cycle, current)]
@@ -167,7 +174,6 @@ class Cycle(msgspec.Struct, gc=False):
                 if pause.length <= SHORT_PAUSE:  # a soak comes sooner or later with the load
                     waits.append(_outlast(pause.length, "it has paused for {} before"))
 
-        spacing = self._spacing()
         waits.append(_outlast(spacing, "its plug reports only every {}"))
         for pause in pauses:
             if alike(pause.at, current.length, slack=spacing):

@@ -197,3 +197,11 @@ def test_one_high_report_of_a_slow_plug_starts_no_cycle(bench, copies):
         bench.send(*[watts] * copies, every=0).wait(300)
     assert bench.alerts == []
     assert bench.send(150, 150, 150, every=300).alerts == ["active"]
+
+
+def test_a_dishwasher_whose_drain_falls_between_reports_is_never_done_early():
+    bench = machine("dishwasher")
+    for _ in range(4):
+        bench.send(*[1900] * 3, *[50] * 11, *[1900] * 3, *[0] * 9, every=300)
+        assert bench.alerts[-1] == "active"  # after 40 minutes of drying
+        assert bench.send(*[0] * 60, every=300).alerts[-1] == "idle"
