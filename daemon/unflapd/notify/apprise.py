@@ -1,7 +1,7 @@
 """Apprise targets: a message for each alert, or a summary when there are too many.
 
 A token bucket says how many are too many: it holds `burst` messages, and gains one every
-`summary_every`. A second one is kept for dangers, so that busy sensors cannot make an alarm wait.
+`summary_every`. Dangers have a second one, so that busy sensors cannot bury an alarm in a summary.
 """
 
 import time
@@ -47,11 +47,6 @@ class Bucket:
 
     def take(self) -> None:
         self._tokens = max(0.0, self._tokens - 1)
-
-    def borrow_if_empty(self, reserve: "Bucket") -> None:
-        if not self.count() and reserve.count():
-            reserve.take()
-            self._tokens += 1
 
 
 class AppriseTarget(Target):
@@ -141,15 +136,20 @@ class Notices(Backlog):
         if not settings.wants(event.state) or not self._in_hours():
             return
         tally = self._tally(event)
-        if tally.is_danger and tally.is_active:
-            self._target.bucket.borrow_if_empty(self._target.reserve)
         notice = Notice(event.id, "", "", event.time, event.time, {event.region: tally})
+        if tally.is_danger and tally.is_active and self._may_go_ahead(event.region):
+            self._target.reserve.take()
+            notice.sealed = True
         # One that joins a summary needs no words and no picture, which take the most time.
-        if not self._queue.is_summarising:
+        if notice.sealed or not self._queue.is_summarising:
             notice.title, notice.body = describe(settings, event, self._regions)
             if settings.picture and event.picture is not None:
                 notice.picture = heat_map(event.picture, event.box, _PICTURE_SIDE)
         self._add(notice)
+
+    def _may_go_ahead(self, region: str) -> bool:
+        """Not of its own region's news: "is clear" must not arrive after "detects smoke"."""
+        return self._target.reserve.count() > 0 and not self._queue.mentions(region)
 
     def _withdraw_reminders(self, event: Alert | State) -> None:
         """One that still waits is untrue after a change, and unwanted after a mute."""

@@ -58,7 +58,7 @@ class Notice(msgspec.Struct):
     regions: dict[str, Tally]  # by subject
     count: int = 1
     picture: bytes | None = None
-    sealed: bool = False  # it has been tried, so the target may have it
+    sealed: bool = False  # it keeps its words, since the target may have it or it is urgent
     is_reminder: bool = False
     lines: int = _MOST_LINES  # how many of `regions` have one
     unnamed: int = 0  # active regions for which a summary had no room

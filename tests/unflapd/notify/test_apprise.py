@@ -271,8 +271,8 @@ async def test_busy_sensors_do_not_make_a_danger_wait_and_a_flapping_one_is_limi
         await until(lambda: not bench.kept)
         bench.tell(alert(), alert())
         bench.publish("k", "ON")
-        await until(lambda: not bench.kept)
+        await until(lambda: len(hook.taken) == 2)
         bench.tell(alert("kitchen", "idle"), alert("kitchen"))
+        await until(lambda: bench.status.waiting == 4)
         await asyncio.sleep(0.1)
-        assert bench.status.waiting == 2
-    assert hook.texts[1][1].startswith("kitchen detects smoke (1 alert)\nhall is active (2 alerts)")
+    assert hook.titles == ["hall is active", "kitchen detects smoke"]

@@ -27,8 +27,8 @@ async def test_the_default_text_uses_the_devices_words(bench, hook):
         bench.publish("fridge", '{"contact": true}')
         bench.publish("Cellar", "90")
         await until(lambda: len(hook.taken) == 3)
-    assert hook.titles == ["Fridge door is open", "Fridge door is closed", "Cellar is wet"]
-    opened, closed, wet = (body.splitlines()[0] for _, body in hook.texts)
+    assert hook.titles == ["Cellar is wet", "Fridge door is open", "Fridge door is closed"]
+    wet, opened, closed = (body.splitlines()[0] for _, body in hook.texts)
     assert opened == "Fridge door is open."
     assert closed.startswith("Fridge door is closed. It was open for ")
     assert wet == "Cellar is wet: above 40 %."
@@ -114,10 +114,11 @@ async def test_a_summary_puts_first_what_is_still_active(bench, hook, states):
 async def test_a_danger_leads_a_summary_of_more_active_regions_than_fit(bench, hook):
     def happen():
         bench.tell(*(alert(f"room{number}") for number in range(500)))
+        bench.tell(alert("Kitchen", "idle"))  # so the alarm cannot go ahead by itself
         bench.publish("Kitchen", "ON")
 
     config = source("Kitchen", 'device_class = "smoke"') + table(hook.url)
     lines = await summary_of(bench, hook, config, happen)
-    assert lines[0] == "Kitchen detects smoke (1 alert)"
+    assert lines[0] == "Kitchen detects smoke (2 alerts)"
     *names, rest = lines[-2].removeprefix("Also still active: ").split(", ")
     assert 12 + len(names) + int(rest.removesuffix(" more regions")) == 501
