@@ -130,6 +130,7 @@ class Processor:
         """`written` is when the records were stored. Format 1 does not say so itself."""
         self.restored = True
         self._notes = {key: note for key, note in records.items() if key.startswith(_NOTE)}
+        self.postponed = msgspec.convert(self.recall("postponed", {}), dict[str, _RetainedState])
         self.outbox.add(outgoing)
         self.outbox.restore_refused(records)
         self._change_topics(self.recall("topics", self.topics), self.topics, region_names(records))
@@ -191,6 +192,7 @@ class Processor:
             return
         if region in self.in_past:
             self.postponed[region] = retained
+            self.note("postponed", self.postponed)
         else:
             self._adopt(region, retained)
 
@@ -199,6 +201,7 @@ class Processor:
         self.in_past = set()
         while self.postponed:
             self._adopt(*self.postponed.popitem())
+            self.note("postponed", self.postponed)
 
     def refresh(self) -> None:
         """Publish every region's retained topics again."""

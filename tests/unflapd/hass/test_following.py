@@ -304,6 +304,17 @@ async def test_an_https_address_is_verified(hass, tmp_path):
         cable.cut()
 
 
+async def test_a_retained_episode_is_ended_although_the_first_start_was_cut_short(hass, tmp_path):
+    hass.set("binary_sensor.barn", "off")
+    house = House(tmp_path, hass.table, switch("barn"))
+    with house.running():
+        retained = {"state": "active", "since": "2020-01-01T00:00:00Z", "episode": "old"}
+        house.processor.adopt("barn", json.dumps(retained).encode())
+    with house.running():
+        await until(house.alerts)
+    assert [(alert.state, alert.episode) for alert in house.alerts()] == [("idle", "old")]
+
+
 async def test_a_recorder_that_fails_does_not_keep_the_present_away(hass, tmp_path, monkeypatch):
     async def refuse(*_, **__):
         raise CommandError("history/history_during_period", "unknown_error", "Unknown error")
