@@ -24,6 +24,14 @@ SETTINGS = (RELEASE / "unflap.toml").read_text().partition("[[notify]]")[0]
 UPGRADED = SETTINGS.replace("penalty = 30", 'on_after = "1m"\noff_after = "1m"').replace(
     'region = "camera"', 'region = "camera"\nlag = 8'
 )
+CYCLES = {"washer", "dishwasher"}  # they now wait otherwise
+UPGRADED += """
+[[source]]
+topic = "plug/washer"
+region = "washer"
+model = "cycle"
+kind = "washer"
+"""
 
 
 @pytest.fixture
@@ -56,10 +64,18 @@ def move_in(folder, steps=None):
 
 
 def in_order(events):
-    """Within one millisecond, the release's order was arbitrary."""
+    """Within one millisecond, the release's order was arbitrary. It did not list `away`."""
+    events = [{key: event[key] for key in event if key != "away"} for event in events]
     moments = [event.get("decided", event["time"]) for event in events]
     assert moments == sorted(moments)
     return sorted(zip(moments, map(json.dumps, events), strict=True))
+
+
+def assert_only_cycles_move(difference):
+    assert (difference["come"], difference["go"]) == ([], [])
+    for move in difference["move"]:
+        assert move["before"]["region"] in CYCLES
+        assert move["before"]["time"] == move["after"]["time"]
 
 
 def old_files(folder):
@@ -74,7 +90,9 @@ def test_the_commands_say_what_the_release_said(folder, steps):
     assert in_order(run("history --json").json()["events"]) == in_order(LISTED)
     summary = replayed(folder, UPGRADED)
     summary["alerts_by_region"] = {name: own["alerts"] for name, own in summary["regions"].items()}
-    assert {key: summary[key] for key in REPLAYED} == REPLAYED
+    for key in ("alerts", "mismatches", "alerts_by_region"):
+        assert summary[key] == REPLAYED[key]
+    assert_only_cycles_move(summary["difference"])
     assert old_files(folder) == before
 
 
@@ -82,7 +100,7 @@ def test_with_the_old_config_only_the_regions_whose_decoder_changed_replay_other
     difference = replayed(folder, SETTINGS)["difference"]
     moved = [move["before"] for move in difference["move"]]
     differing = {alert["region"] for alert in (*difference["come"], *difference["go"], *moved)}
-    assert differing == {"fan", "camera"}
+    assert differing == {"fan", "camera", *CYCLES}
 
 
 def test_an_import_that_is_killed_at_any_step_ends_as_one_that_is_not(
@@ -151,12 +169,11 @@ async def test_a_daemon_imports_it_once_and_goes_on(broker, daemons, monkeypatch
         await daemon.start()
         await until(lambda: not old_files(daemon.state / "history"), "the import")
         assert daemon.stop() == 0
-    listed = run("history --json").json()["events"]
-    assert in_order([event for event in listed if event in LISTED]) == in_order(LISTED)
+    listed = in_order(run("history --json").json()["events"])
+    assert [event for event in listed if event in in_order(LISTED)] == in_order(LISTED)
     with History(daemon.state / "history/history.db") as history:
         assert msgspec.to_builtins(history.labels()) == LABELS
-    difference = replayed(daemon.state / "history", UPGRADED)["difference"]
-    assert (difference["come"], difference["go"], difference["move"]) == ([], [], [])
+    assert_only_cycles_move(replayed(daemon.state / "history", UPGRADED)["difference"])
 
 
 async def test_the_page_draws_every_region_with_its_pictures_and_labels(houses, folder):
