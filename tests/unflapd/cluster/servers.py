@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import nats
 
@@ -21,6 +22,7 @@ from unflapd.config import load_config
 NATS_SERVER = os.environ.get("UNFLAP_NATS_SERVER") or shutil.which(
     "nats-server", path=f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin"
 )
+_FORMING = 20.0  # seconds
 _SERVER = """
 server_name: "{name}"
 listen: 127.0.0.1:{port}
@@ -128,10 +130,30 @@ class Cluster:
                 while (info := await self.ask(question))["num_pending"] or info["num_ack_pending"]:
                     await asyncio.sleep(0.1)
 
+    async def _has_formed(self):
+        probe = {"name": "probe", "num_replicas": len(self.servers)}
+        try:
+            async with asyncio.timeout(_FORMING):
+                await self.ask("STREAM.CREATE.probe", probe)
+                await self.ask("STREAM.DELETE.probe")
+        except TimeoutError:
+            return False
+        return True
+
     def __enter__(self):
-        for server in self.servers:
-            server.start()
-        return self
+        """Now and then two new servers elect a leader, and never admit the third."""
+        for _ in range(3):
+            for server in self.servers:
+                server.start()
+            if len(self.servers) == 1:
+                return self
+            with ThreadPoolExecutor(1) as thread:  # a test's loop may be running in this one
+                if thread.submit(asyncio.run, self._has_formed()).result():
+                    return self
+            for server in self.servers:
+                server.kill()
+                shutil.rmtree(server.folder / "jetstream")
+        raise AssertionError("the servers did not form a cluster")
 
     def __exit__(self, *_):
         launched = [worker for worker in self.workers if worker.process]
