@@ -147,8 +147,10 @@ class Hold:
     # A house.
 
     def _by_house(self, now: float) -> Held | None:
+        if self.house is None:
+            return None
         moved = self._last_movement(now)
-        if self.house is None or moved == -math.inf:
+        if moved == -math.inf:
             return None
         expires = moved + self.house_limit
         seen_at, seen_in = self._seen_elsewhere(self.house, moved)
@@ -167,8 +169,10 @@ class Hold:
 
     def _note_stay(self, now: float) -> None:
         """Without a front door, a long stay in the hall is somebody who has been out."""
+        if self.house is None:
+            return
         moved = self._last_movement(now)
-        if self.house is None or not _HOUSE_LIMIT < now - moved < math.inf:
+        if not _HOUSE_LIMIT < now - moved < math.inf:
             return
         has_front_door = any(hold.limit == 0 and hold.room.online for hold in self.house.values())
         seen_at, _ = self._seen_elsewhere(self.house, moved)

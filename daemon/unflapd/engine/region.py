@@ -136,7 +136,7 @@ class Region(ABC, Generic[OwnInput]):
     def leave(self) -> None:
         """It has been removed, so no other region may count on it."""
 
-    def explain(self, time: float, clock: float) -> str:
+    def explain(self, clock: float) -> str:
         return self.reason
 
     def lack(self) -> str:
@@ -357,6 +357,10 @@ class Region(ABC, Generic[OwnInput]):
         if self.state is not None:
             standing.append(self._state(self.state))
         return standing
+
+    def input_healths(self) -> dict[str, events.Health]:
+        """By name. Unlike `view_inputs`, it puts nothing into words."""
+        return {input.name: input.health for input in self.inputs}
 
     def view_inputs(self, clock: float) -> list[InputView]:
         views = []

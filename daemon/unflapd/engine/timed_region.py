@@ -507,7 +507,7 @@ class TimedRegion(Region[TimedInput]):
             return input.meter.describe(input.feed, self.active)
         return self.hold.describe(input) if self.hold else []
 
-    def explain(self, time: float, clock: float) -> str:
+    def explain(self, clock: float) -> str:
         now = clock + self.ahead
         parts = [self._explain_state(now), *reasons.of_condition_waits(self.inputs, now)]
         return "; ".join(filter(None, parts))

@@ -36,7 +36,9 @@ class RegionView(Protocol):
     @property
     def title(self) -> str | None: ...
 
-    def explain(self, time: float, clock: float) -> str:
+    def explain(self, clock: float) -> str:
         """Why it is in its state now. That need not be what brought it there."""
+
+    def input_healths(self) -> dict[str, Health]: ...
 
     def view_inputs(self, clock: float) -> list[InputView]: ...

@@ -73,7 +73,5 @@ class Regions:
         return region is not None and region.muted_until is not None
 
     def has_input(self, name: str, input: str) -> bool:
-        engine = self._processor.engine
-        region = engine.regions.get(name)
-        views = region.view_inputs(engine.clock) if region else []
-        return any(view.name == input for view in views)
+        region = self._processor.engine.regions.get(name)
+        return region is not None and input in region.input_healths()

@@ -97,9 +97,7 @@ class Present:
 
     def _row(self, region: RegionView) -> Document:
         """A region stays online while one input is live, and a dead one may be what keeps it on."""
-        processor = self.owner(region.name)
-        assert processor
-        healths = {input.health for input in region.view_inputs(processor.uptime.clock)}
+        healths = set(region.input_healths().values())
         return _summary(region) | {"troubles": sorted(healths - {Health.LIVE})}
 
     def region(self, name: str, now: float) -> Document | None:
@@ -112,7 +110,7 @@ class Present:
         pictured = next(framed, None)
         return _summary(region) | {
             "now": now,
-            "because": region.explain(now, clock),
+            "because": region.explain(clock),
             "readings": region.frames,
             "models": list(dict.fromkeys(_model(input) for input in inputs)),
             "learns": any(input.feed.learns for input in inputs),

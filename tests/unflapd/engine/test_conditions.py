@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unflapd.engine.bench import EPOCH, Bench, source
+from tests.unflapd.engine.bench import Bench, source
 from unflap import InputError
 from unflapd.engine import Alert, Availability
 
@@ -39,7 +39,7 @@ def test_the_reasons_name_it():
     bench = Bench(WINDOW, heating()).send("ON", topic="heating").send("ON", topic="window")
     bench.wait(600).send("OFF", topic="heating")
     assert [alert.reason for alert in bench.of(Alert)] == ["window: on for 2 min", "heating: off"]
-    because = bench.engine.regions["r"].explain(EPOCH + bench.clock, bench.clock)
+    because = bench.engine.regions["r"].explain(bench.clock)
     assert because == "its condition is not met: heating: off"
 
 
@@ -47,7 +47,7 @@ def test_it_says_how_much_of_its_own_delay_is_left():
     bench = Bench(WINDOW, heating(on_after="5m", off_after="10m")).send("ON", topic="window")
 
     def because():
-        return bench.engine.regions["r"].explain(EPOCH + bench.clock, bench.clock)
+        return bench.engine.regions["r"].explain(bench.clock)
 
     bench.send("ON", topic="heating").wait(60)
     assert because() == (

@@ -33,7 +33,7 @@ def state(bench, room="study"):
 
 
 def because(bench, room="study"):
-    return bench.engine.regions[room].explain(EPOCH + bench.clock, bench.clock)
+    return bench.engine.regions[room].explain(bench.clock)
 
 
 def last_reason(bench, room="study"):

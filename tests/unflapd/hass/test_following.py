@@ -63,9 +63,7 @@ class House:
         self.processor.process([], self.processor.now())
 
     def explain(self, region):
-        return self.processor.engine.regions[region].explain(
-            time.time(), self.processor.uptime.clock
-        )
+        return self.processor.engine.regions[region].explain(self.processor.uptime.clock)
 
     async def expect_caught_up(self):
         await until(lambda: not (self.processor.in_past or self.processor.faults))
