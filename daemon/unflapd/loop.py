@@ -3,7 +3,9 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Coroutine
+from asyncio.subprocess import PIPE
+from collections.abc import Coroutine, Sequence
+from subprocess import CompletedProcess
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -48,6 +50,20 @@ async def race(*work: Coroutine[Any, Any, object]) -> None:
             await cancel(task)
     for task in finished:
         task.result()
+
+
+async def run_process(
+    command: Sequence[str], request: bytes, stderr: int | None = None
+) -> CompletedProcess[bytes]:
+    """Give it the request on its input. It is killed if nobody waits for its answer any more."""
+    child = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=stderr)
+    try:
+        output, errors = await child.communicate(request)
+    finally:
+        if child.returncode is None:
+            child.kill()
+        status = await child.wait()
+    return CompletedProcess(command, status, output, errors)
 
 
 def stop_signal() -> asyncio.Event:

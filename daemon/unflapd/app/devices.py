@@ -4,7 +4,6 @@ It runs in a process of its own. Looking through a house takes much memory and s
 and the daemon should spend neither.
 """
 
-import asyncio
 import sys
 from asyncio.subprocess import PIPE
 from pathlib import Path
@@ -14,7 +13,7 @@ import msgspec
 from unflap import InputError
 from unflapd.app.settings import NO_BROKER, Login, Settings
 from unflapd.config import load_config
-from unflapd.loop import run_loop
+from unflapd.loop import run_loop, run_process
 
 _FIRST_LINES = """\
 # Written by unflap's app, which adds new devices at the end and keeps what you change.
@@ -38,17 +37,12 @@ class Findings(msgspec.Struct):
 async def add_devices(settings: Settings, login: Login, seconds: float) -> Findings:
     """It listens to the broker for so many seconds."""
     command = (sys.executable, "-m", "unflapd.app", "inspect")
-    process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=PIPE)
-    try:
-        output, errors = await process.communicate(msgspec.json.encode(_Request(login, seconds)))
-    finally:
-        if process.returncode is None:
-            process.kill()
-            await process.wait()
+    request = msgspec.json.encode(_Request(login, seconds))
+    process = await run_process(command, request, stderr=PIPE)
     if process.returncode:
-        reason = errors.decode(errors="replace").strip()
+        reason = process.stderr.decode(errors="replace").strip()
         raise InputError(reason or f"inspect ended with status {process.returncode}")
-    return msgspec.json.decode(output, type=Findings)
+    return msgspec.json.decode(process.stdout, type=Findings)
 
 
 def answer_request(settings: Settings) -> None:

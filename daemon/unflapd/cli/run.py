@@ -117,7 +117,7 @@ def _describe_region(feeds: list["Feed"]) -> str:
 
 def _describe_house(house: str, feeds: list["Feed"]) -> str:
     does = "a room stays active until somebody is seen in another"
-    if any(feed.source.house == house and feed.source.hold_for == 0.0 for feed in feeds):
+    if any(feed.source.house == house and feed.source.is_way_out for feed in feeds):
         return does
     return f'{does}; with no front door (hold_for = "0s"), the last one stays on when you leave'
 

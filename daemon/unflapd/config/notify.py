@@ -67,6 +67,9 @@ class Notify(Table, frozen=True, kw_only=True, dict=True):
     def hours(self) -> Hours | None:
         return None if self.between is None else Hours.parse(self.between)
 
+    def is_in_hours(self, time: float) -> bool:
+        return self.hours is None or self.hours.opened(time) is not None
+
     def wants(self, state: str) -> bool:
         return self.states is None or state in self.states
 

@@ -113,6 +113,16 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
         return self.role != "condition" and self.on_after != math.inf
 
     @property
+    def is_way_out(self) -> bool:
+        """Of its house: nobody stays there."""
+        return self.house is not None and self.hold_for == 0.0
+
+    @property
+    def selector(self) -> str:
+        """The part of a payload that it reads."""
+        return self.select or self.field or ""
+
+    @property
     def gathers_inputs(self) -> bool:
         """Whether it gives a region several inputs, or asks for them."""
         return _most_inputs(self) > 1 or (self.agree or 1) > 1

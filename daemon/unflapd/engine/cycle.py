@@ -25,6 +25,7 @@ from unflapd.engine.runs import (
     alike,
     cycles_of,
 )
+from unflapd.phrases import counted
 
 PATIENCE = 1800.0  # with a machine of no stated kind
 _PATIENCE_BY_KIND = {"washer": 300.0, "dryer": 300.0, "dishwasher": 900.0}
@@ -162,7 +163,7 @@ class Cycle(msgspec.Struct, gc=False):
         else:
             is_usual_end = endings >= 2
         if is_usual_end:
-            reason = f"{_count_cycles(endings)} ended at this point before"
+            reason = f"{counted(endings, 'cycle')} ended at this point before"
             waits = [_Wait(_LEAST_WAIT, reason)]
             pauses = [pause for cycle in finished for pause in _yet_to_come(cycle, current)]
         else:
@@ -241,17 +242,13 @@ def _latest_whole(cycles: list[Run]) -> list[Run]:
     return [cycle for cycle in cycles if not cycle.is_brief][-_KEPT_CYCLES:]
 
 
-def _count_cycles(count: int) -> str:
-    return "1 cycle" if count == 1 else f"{count} cycles"
-
-
 def _describe_cycles(cycles: list[Run]) -> list[str]:
     if not cycles:
         return ["It has seen no whole cycle yet."]
     shortest = say_duration(min(cycle.length for cycle in cycles))
     longest = say_duration(max(cycle.length for cycle in cycles))
     lengths = shortest if shortest == longest else f"{shortest} to {longest}"
-    sentences = [f"It knows {_count_cycles(len(cycles))}, of {lengths}."]
+    sentences = [f"It knows {counted(len(cycles), 'cycle')}, of {lengths}."]
     pauses = [pause for cycle in cycles for pause in cycle.pauses]
     if pauses:
         pause = max(pauses, key=lambda pause: pause.length)

@@ -52,7 +52,7 @@ class Feed:
         self.counts_frames = counts_frames
         self.labels = scorer.labels
         self.states = states_key(self.labels, model.transitions.labels.tolist())
-        self.selector = source.select or source.field or ""
+        self.selector = source.selector
         self.unit = source.unit or self._usual_unit()
         self.shape = () if source.by_label else scorer.shape  # of a reading, if it is fixed
         self.reader = Reader(source, None if source.zones else self.shape, scorer.columns)

@@ -45,8 +45,7 @@ class Sightings:
         latest = self.latest(now)
         if latest is None:
             return -math.inf
-        began, ended = latest
-        return max(began, ended - self.linger)
+        return self._moved_at(*latest)
 
     def shows_movement(self, moved: float, turned_on: float) -> float:
         """When it will have shown a later movement than another room's, if it stays as it is.
@@ -55,7 +54,7 @@ class Sightings:
         """
         if self.last:
             began, ended = self.last
-            if max(began, ended - self.linger) >= _later_from(moved, began > turned_on):
+            if self._moved_at(began, ended) >= _later_from(moved, began > turned_on):
                 return -math.inf
         if self.began is None:
             return math.inf
@@ -63,6 +62,10 @@ class Sightings:
         if self.began >= moment:
             return self.counts_from
         return max(self.counts_from, moment + self.linger)
+
+    def _moved_at(self, began: float, ended: float) -> float:
+        """The last movement of one sighting."""
+        return max(began, ended - self.linger)
 
 
 def _later_from(moved: float, turned_on_later: bool) -> float:

@@ -75,9 +75,7 @@ class Follower:
                 await self._visit()
             except _OutOfStepError:
                 log.warning("out of step with Home Assistant; catching up")
-                self._stream = None
-                self._arrived = []
-                self._wait()
+                self._drop_stream()
                 await asyncio.sleep(_STEP)
             except Exception as error:
                 lasted = time.monotonic() - began if self._stream else 0.0
@@ -279,12 +277,15 @@ class Follower:
 
     # Trouble.
 
-    def _lose(self, error: Exception) -> None:
-        """All entities are a gap, from the time that their regions have reached."""
-        self._deliver()
+    def _drop_stream(self) -> None:
         self._stream = None
         self._arrived = []
         self._wait()
+
+    def _lose(self, error: Exception) -> None:
+        """All entities are a gap, from the time that their regions have reached."""
+        self._deliver()
+        self._drop_stream()
         if self._progress.counted:
             self._journey(0.0).stand([State.gone(entity, 0.0) for entity in self._entities])
         trouble = str(error) if isinstance(error, InputError) else f"unexpected error: {error!r}"

@@ -58,6 +58,6 @@ def standings(
 
 def _name(channel: Channel, index: topics.Index[Source]) -> str | None:
     for source in index.matching(channel.topic):
-        if channel.selector == (source.select or source.field or ""):
+        if channel.selector == source.selector:
             return replace(channel, topic=source.input_topic(channel.topic)).input_name
     return None

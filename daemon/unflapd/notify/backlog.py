@@ -84,8 +84,7 @@ class Backlog(ABC):
         """Cancel whatever `deliver` has left under way."""
 
     def _in_hours(self) -> bool:
-        hours = self._target.settings.hours
-        return hours is None or hours.opened(time.time()) is not None
+        return self._target.settings.is_in_hours(time.time())
 
     def _follow_outage(self, subject: str, online: bool) -> None:
         watched = self._target.settings.offline_after != float("inf")

@@ -22,7 +22,7 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from unflapd.notify.failures import DeliveryError, Failure, http_error, unexpected
+from unflapd.notify.failures import DeliveryError, Failure, as_delivery_error, http_error
 
 NO_ANSWER = "it did not answer"
 _NOT_TAKEN = "it was refused; `apprise -vv -b test URL` says why"
@@ -216,7 +216,7 @@ def _serve(services: _Services, number: int, request: Request, output: BinaryIO)
     try:
         answer = _answer(services, request)
     except Exception as error:
-        answer = Answer(Failure.UNCLEAR, str(unexpected(error)))
+        answer = Answer(Failure.UNCLEAR, str(as_delivery_error(error)))
     output.write(msgspec.json.encode((number, answer)) + b"\n")  # a buffered write is atomic
     output.flush()
 

@@ -14,7 +14,7 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from unflapd.notify.failures import GIVE_UP_AFTER, DeliveryError, Failure, pause, unexpected
+from unflapd.notify.failures import GIVE_UP_AFTER, DeliveryError, Failure, as_delivery_error, pause
 from unflapd.notify.queue import Queue
 from unflapd.notify.regions import Regions
 from unflapd.notify.storage import Shelf
@@ -135,7 +135,7 @@ class Courier:
             await self._shelf.stored()
             await self._send(key)
         except Exception as error:
-            self._fail(key, error if isinstance(error, DeliveryError) else unexpected(error))
+            self._fail(key, as_delivery_error(error))
         else:
             self._remove(key)
             self._target.note_success()

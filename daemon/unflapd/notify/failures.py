@@ -33,8 +33,10 @@ def http_error(status: int) -> DeliveryError:
     return DeliveryError(f"it answered with HTTP status {status}", failure, status)
 
 
-def unexpected(error: Exception) -> DeliveryError:
-    """Only its type is passed on, since its text might quote the url."""
+def as_delivery_error(error: Exception) -> DeliveryError:
+    """Of an unexpected one, only the type is passed on, since its text might quote the url."""
+    if isinstance(error, DeliveryError):
+        return error
     return DeliveryError(f"an unexpected {type(error).__name__}", Failure.UNCLEAR)
 
 

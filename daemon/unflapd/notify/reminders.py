@@ -29,7 +29,7 @@ class Reminders:
         if known and known.episode == event.episode:
             return
         began = now if isinstance(event, Alert) else event.since
-        in_hours = settings.hours is None or settings.hours.opened(began) is not None
+        in_hours = settings.is_in_hours(began)
         self.ongoing.put(event.region, Ongoing(event.episode, began if in_hours else None))
 
     def due(self, settings: Notify, now: float) -> list[str]:

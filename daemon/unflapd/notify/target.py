@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import structlog
 
 from unflapd.config.notify import Notify
-from unflapd.notify.failures import DeliveryError, Failure, pause, unexpected
+from unflapd.notify.failures import DeliveryError, Failure, as_delivery_error, pause
 from unflapd.notify.regions import Regions
 from unflapd.notify.storage import Shelf
 
@@ -83,7 +83,7 @@ class Target(ABC):
         try:
             return await backlog.deliver()
         except Exception as error:
-            self.note_failure(error if isinstance(error, DeliveryError) else unexpected(error))
+            self.note_failure(as_delivery_error(error))
             self.back_off(Failure.OUTAGE)
             return False
 

@@ -1,6 +1,5 @@
 """A region's past under other settings."""
 
-import asyncio
 import pickle
 import sys
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from unflapd.config import Config
 from unflapd.engine import Alert, Engine
 from unflapd.history.listing import alert_document
 from unflapd.history.reading import History, Location
+from unflapd.loop import run_process
 from unflapd.messages import Time
 from unflapd.replay import replay_in_pieces
 from unflapd.replay.differences import Change, compare_alerts
@@ -45,17 +45,10 @@ def for_engine(config: Config) -> Config:
 async def ask(question: Question) -> Document:
     """In a process of its own, because a thread would take turns with the daemon's loop."""
     command = sys.executable, "-P", "-c", f"from {__name__} import main; main()"
-    pipe = asyncio.subprocess.PIPE
-    child = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
-    try:
-        output, _ = await child.communicate(pickle.dumps(question))
-    finally:
-        if child.returncode is None:  # nobody waits for its answer any more
-            child.kill()
-            await child.wait()
+    child = await run_process(command, pickle.dumps(question))
     if child.returncode:
         raise InputError(f"trying the settings failed with status {child.returncode}; see the log")
-    document: Document = msgspec.msgpack.decode(output)
+    document: Document = msgspec.msgpack.decode(child.stdout)
     if "error" in document:
         raise InputError(document["error"])
     return document

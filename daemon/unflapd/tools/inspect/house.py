@@ -45,7 +45,7 @@ def offer_house(regions: dict[str, list[Draft]], existing: Sequence[Source]) -> 
         if old_rooms:
             return [_COULD_BE_HOUSE]
         house = _NAME
-    has_door = doors or any(map(_is_door_of_house, existing))
+    has_door = doors or any(source.is_way_out for source in existing)
     if indoors and not has_door:
         _do_without_door(indoors, house)
 
@@ -73,10 +73,6 @@ def _do_without_door(indoors: list[Draft], house: str) -> None:
 
 def _is_indoor_room(source: Source) -> bool:
     return is_room(source) and not mentions(str(source.region), _OUTDOOR_WORDS)
-
-
-def _is_door_of_house(source: Source) -> bool:
-    return bool(source.house) and source.hold_for is not None and source.hold_for <= 0
 
 
 def _is_way_out(draft: Draft) -> bool:
