@@ -174,7 +174,8 @@ class Notices(Backlog):
     def _add_outage(self, id: str, subject: str, state: str, title: str, body: str) -> None:
         now = time.time()
         tally = Tally(plain(self._regions.name(subject)), state)
-        self._add(Notice(id, title, body, now, now, {subject: tally}))
+        # Apart from the region's own line, or "is online" would take the place of "is wet".
+        self._add(Notice(id, title, body, now, now, {f"{subject}/": tally}))
 
     def _add(self, notice: Notice) -> None:
         self._queue.add(notice)

@@ -55,7 +55,7 @@ class Notice(msgspec.Struct):
     body: str
     first: float
     last: float
-    regions: dict[str, Tally]  # by subject
+    regions: dict[str, Tally]  # by subject, which ends in "/" for news of an outage
     count: int = 1
     picture: bytes | None = None
     sealed: bool = False  # it keeps its words, since the target may have it or it is urgent

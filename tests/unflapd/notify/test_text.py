@@ -8,7 +8,7 @@ import pytest
 from tests.live import until
 from tests.unflapd.notify.bench import alert, table
 from unflapd.config.source import DeviceClass, Source
-from unflapd.engine import Engine
+from unflapd.engine import Availability, Engine
 from unflapd.messages import Time
 from unflapd.notify.words import BY_DEVICE_CLASS, choose_words
 from unflapd.runtime.publications import Topics
@@ -122,3 +122,17 @@ async def test_a_danger_leads_a_summary_of_more_active_regions_than_fit(bench, h
     assert lines[0] == "Kitchen detects smoke (2 alerts)"
     *names, rest = lines[-2].removeprefix("Also still active: ").split(", ")
     assert 12 + len(names) + int(rest.removesuffix(" more regions")) == 501
+
+
+async def test_news_of_an_outage_does_not_hide_an_alarm_in_a_summary(bench, hook):
+    config = table(hook.url, "burst = 1", 'offline_after = "10ms"')
+    async with bench.running(config + 'summary_every = "1h"'):
+        bench.tell(alert("hall"))
+        await until(lambda: not bench.kept)
+        bench.tell(alert("cellar"), Availability("cellar", False))
+        await until(lambda: bench.status.waiting == 2)
+        bench.tell(Availability("cellar", True))
+        bench.notifications.reload(bench.config(config + 'summary_every = "10ms"'))
+        await until(lambda: not bench.kept)
+    _, summary = hook.texts[-1]
+    assert summary.splitlines()[:2] == ["cellar is active (1 alert)", "cellar is online (2 alerts)"]
