@@ -160,7 +160,9 @@ class Notices(Backlog):
     def _tally(self, event: Alert | State) -> Tally:
         words = self._regions.words(event.region)
         name = plain(self._regions.name(event.region))
-        return Tally(name, event.state, 1, plain(words.now(event.state)), words.is_danger)
+        predicate = plain(words.now(event.state))
+        stamp = self._queue.next_stamp()
+        return Tally(name, event.state, 1, predicate, words.is_danger, stamp=stamp)
 
     def _begin_outage(self, subject: str, since: float) -> None:
         title, body = describe_outage(self._regions.name(subject), since)
@@ -173,7 +175,7 @@ class Notices(Backlog):
 
     def _add_outage(self, id: str, subject: str, state: str, title: str, body: str) -> None:
         now = time.time()
-        tally = Tally(plain(self._regions.name(subject)), state)
+        tally = Tally(plain(self._regions.name(subject)), state, stamp=self._queue.next_stamp())
         # Apart from the region's own line, or "is online" would take the place of "is wet".
         self._add(Notice(id, title, body, now, now, {f"{subject}/": tally}))
 

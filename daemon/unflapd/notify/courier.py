@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from unflapd.notify.failures import GIVE_UP_AFTER, DeliveryError, Failure, as_delivery_error, pause
+from unflapd.notify.notice import Notice
 from unflapd.notify.queue import Queue
 from unflapd.notify.regions import Regions
 from unflapd.notify.storage import Shelf
@@ -131,13 +132,20 @@ class Courier:
                 self._troubles.pop(key, None)
 
     async def _attempt(self, key: str) -> None:
+        for other_key in self._under_way:  # it may have arrived, though its answer has not
+            if other_key in self._queue.sealed:
+                self._queue.revise(key, other_key, self._regions.states)
+        notice = self._queue.sealed[key]
         try:
             await self._shelf.stored()
-            await self._send(key)
+            await self._send(notice, self._troubles.get(key))
         except Exception as error:
             self._fail(key, as_delivery_error(error))
         else:
-            self._remove(key)
+            self._revise_others(key)
+            self._troubles.pop(key, None)
+            if self._queue.sealed[key] is notice:  # or it was passed on its way, and goes again
+                self._queue.remove(key)
             self._target.note_success()
             self._overtake(key)
             await self._shelf.stored()
@@ -146,12 +154,10 @@ class Courier:
         del self._under_way[key]
         self._target.wake.set()
 
-    async def _send(self, key: str) -> None:
-        notice = self._queue.sealed[key]
+    async def _send(self, notice: Notice, trouble: _Trouble | None) -> None:
         try:
             await self._target.send(notice, notice.picture)
         except DeliveryError as error:
-            trouble = self._troubles.get(key)
             keeps_failing = trouble is not None and trouble.tries >= _TRIES_WITH_PICTURE
             blames_picture = error.failure is Failure.REFUSAL or keeps_failing
             if not notice.picture or error.failure is Failure.OUTAGE or not blames_picture:
@@ -164,6 +170,7 @@ class Courier:
         notice = self._queue.sealed[key]
         if notice.delivered:
             self._queue.save(key)
+            self._revise_others(key)
         target.note_failure(error)
         trouble = self._troubles.setdefault(key, _Trouble())
         trouble.tries += 1
@@ -180,6 +187,10 @@ class Courier:
         trouble.retry_at = now + pause(left_behind_for, _LONGEST_PAUSE)
         if error.failure is Failure.REFUSAL or left_behind_for > GIVE_UP_AFTER:
             self._give_up(key)
+
+    def _revise_others(self, delivered: str) -> None:
+        for key in self._queue.sealed:
+            self._queue.revise(key, delivered, self._regions.states)
 
     def _overtake(self, delivered: str) -> None:
         for key, trouble in self._troubles.items():

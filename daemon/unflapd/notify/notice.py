@@ -27,6 +27,7 @@ class Tally(msgspec.Struct, array_like=True):
     predicate: str = ""  # the state in the device's words
     is_danger: bool = False
     is_over: bool = False  # the state has changed since, by an alert that was not to be told
+    stamp: float = 0.0  # of the latest alert; it puts a subject's news in order
 
     @property
     def is_active(self) -> bool:
@@ -41,10 +42,15 @@ class Tally(msgspec.Struct, array_like=True):
         """A region that seldom alerts is more likely to be news than one that always does."""
         return not self.is_active, not self.is_danger, self.count
 
-    def line(self) -> str:
+    def headline(self) -> str:
         predicate = self.predicate or f"is {self.state}"
-        remark = ", over by now" if self.is_over else ""
-        return f"{self.name} {predicate} ({counted(self.count, 'alert')}{remark})"
+        return f"{self.name} {predicate}"
+
+    def line(self) -> str:
+        return f"{self.headline()} ({counted(self.count, 'alert')}{self.remark()})"
+
+    def remark(self) -> str:
+        return ", over by now" if self.is_over else ""
 
 
 class Notice(msgspec.Struct):
@@ -64,6 +70,32 @@ class Notice(msgspec.Struct):
     unnamed: int = 0  # active regions for which a summary had no room
     delivered: set[str] = set()  # the parts that need not be sent again, as `child.py` names them
     partly: bool = False  # one of several recipients has it
+    revision: int = 0  # how often later news has made it untrue
+
+    def news_for(self, other: "Notice") -> dict[str, Tally]:
+        """Those of its tallies that are later than the other's, and contradict them."""
+        news = {}
+        for subject in self.regions.keys() & other.regions.keys():
+            ours = self.regions[subject]
+            theirs = other.regions[subject]
+            differs = ours.state != theirs.state or ours.is_over != theirs.is_over
+            is_later = (ours.stamp, self.last) > (theirs.stamp, other.last)  # 0.2.0 had no stamps
+            if differs and is_later:
+                news[subject] = ours
+        return news
+
+    def revised(self, news: Mapping[str, Tally]) -> "Notice":
+        """A copy that has these later states in place of its own."""
+        regions = dict(self.regions)
+        for subject, tally in news.items():
+            regions[subject] = msgspec.structs.replace(tally, count=regions[subject].count)
+        return msgspec.structs.replace(
+            self,
+            regions=regions,
+            revision=self.revision + 1,
+            is_reminder=False,
+            delivered=set(self.delivered),
+        )
 
     def count_in(self, later: "Notice") -> None:
         """Make it stand for a later notice too, whose regions are left to the caller."""
@@ -103,8 +135,22 @@ class Notice(msgspec.Struct):
                 self.unnamed += 1
 
     def text(self) -> tuple[str, str]:
-        if self.count == 1:
-            return self.title, f"{self.body}\n{local_time(self.first)}, id {self.id}"
+        title, body = self._single() if self.count == 1 else self._summary()
+        if self.revision:  # other words need another id
+            body += f"~{self.revision}"
+        return title, body
+
+    def _single(self) -> tuple[str, str]:
+        body = f"{self.body}\n{local_time(self.first)}, id {self.id}"
+        if not self.revision:
+            return self.title, body
+        if not body.startswith(self.title):
+            body = f"{self.title}\n{body}"
+        (tally,) = self.regions.values()
+        latest = tally.headline() + tally.remark()
+        return latest, f"{latest}. This earlier message was held up, and is out of date:\n{body}"
+
+    def _summary(self) -> tuple[str, str]:
         tallies = list(self.regions.values())
         listed = tallies[: self.lines]
         lines = [tally.line() for tally in listed]

@@ -4,8 +4,13 @@ A notice is sealed before its first try, and keeps its words from then on, since
 already have it. Those behind it can still merge into a summary, which keeps the backlog of a dead
 target small. While that summary grows, each region's tally is a record of its own: none may be
 forgotten before it is known which are still active, and an alert must not rewrite them all.
+
+A sealed notice that later news of its region has passed is revised to lead with that news.
+Otherwise the last thing on a phone could be "Cellar is dry" while the cellar is wet.
 """
 
+import math
+import time
 from collections.abc import Callable, Mapping
 
 from unflapd.engine import State
@@ -21,8 +26,11 @@ class Queue:
         self._serial = max(map(int, self._notices.items), default=0)
         self.sealed: dict[str, Notice] = {}
         self.unsealed: dict[str, Notice] = {}
+        tallies = list(self._tallies.items.values())
         for key, notice in self._notices.items.items():
             (self.sealed if notice.sealed else self.unsealed)[key] = notice
+            tallies.extend(notice.regions.values())
+        self._last_stamp = max((tally.stamp for tally in tallies), default=0.0)
 
     @property
     def alerts(self) -> int:
@@ -40,6 +48,11 @@ class Queue:
             return True
         notices = self._notices.items.values()
         return any(region in notice.regions and not notice.partly for notice in notices)
+
+    def next_stamp(self) -> float:
+        """The time, but later than all before it, even if the clock has been set back."""
+        self._last_stamp = max(time.time(), math.nextafter(self._last_stamp, math.inf))
+        return self._last_stamp
 
     def add(self, notice: Notice) -> None:
         if self.is_summarising and not notice.sealed:
@@ -91,8 +104,20 @@ class Queue:
         self.save(key)
         self.remove(later_key)
 
+    def revise(self, key: str, other_key: str, states: Mapping[str, State]) -> None:
+        """The target may have the other notice before this one, which must not contradict it."""
+        notice = self.sealed[key]
+        news = self.sealed[other_key].news_for(notice)
+        if not news:
+            return
+        revised = self.sealed[key] = notice.revised(news)
+        if revised.count > 1:
+            revised.abridge(states)
+        self._notices.put(key, revised)
+
     def inherit(self, shelf: Shelf, wants: Callable[[str], bool]) -> None:
         former = Queue(shelf)
+        self._last_stamp = max(self._last_stamp, former._last_stamp)
         for key, notice in list(former._notices.items.items()):
             if not any(wants(region_of(subject)) for subject in notice.regions):
                 continue

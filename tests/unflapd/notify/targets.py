@@ -228,5 +228,6 @@ def count_alerts(texts):
     for title, body in texts:
         identity = body.rpartition(", id ")[2]
         assert by_id.setdefault(identity, (title, body)) == (title, body)
-    summaries = (re.fullmatch(r"Summary of ([\d,]+) alerts", title) for title, _ in by_id.values())
+    titles = {identity.partition("~")[0]: title for identity, (title, _) in by_id.items()}
+    summaries = (re.fullmatch(r"Summary of ([\d,]+) alerts", title) for title in titles.values())
     return sum(int(each[1].replace(",", "")) if each else 1 for each in summaries)

@@ -12,6 +12,7 @@ from tests.live import until
 from tests.unflapd.notify.bench import alert, table
 from tests.unflapd.notify.targets import HANG_UP, Homeserver, Webhook, count_alerts
 from tests.unflapd.notify.test_apprise import children
+from unflapd.engine import Availability
 from unflapd.notify import courier, sender
 
 ROOMY = "burst = 1000"
@@ -128,14 +129,122 @@ async def test_a_regions_news_follows_its_earlier_message(bench, hook, monkeypat
     assert hook.titles == ["door is active", "door is idle"]
 
 
+def failing_with(words):
+    return lambda document: 500 if words in document["message"] else 200
+
+
+async def test_a_message_that_its_regions_news_has_passed_leads_with_that_news(bench, hook):
+    hook.answer = failing_with("is idle")
+    dry = alert("cellar", "idle")
+    async with bench.running(table(hook.url)):
+        bench.tell(dry, alert("cellar"))
+        await until(lambda: bench.status.waiting == 1)
+        bench.commit()
+    hook.answer = lambda _: 200
+    async with bench.running(table(hook.url)):
+        await until(lambda: not bench.kept)
+    assert hook.titles == ["cellar is active", "cellar is active"]
+    latest, earlier, footer = hook.taken[-1]["message"].splitlines()
+    assert latest == "cellar is active. This earlier message was held up, and is out of date:"
+    assert earlier == "cellar is idle."
+    assert footer.endswith(f"id {dry.id}~1")
+
+
+async def test_a_message_that_was_passed_on_its_way_is_put_right(bench, hook, monkeypatch):
+    monkeypatch.setattr(courier, "_HEAD_START", 0.05)
+    release = threading.Event()
+
+    def answer(document):
+        if document["title"] == "cellar is idle":
+            release.wait(60)
+        return 200
+
+    hook.answer = answer
+    async with bench.running(table(hook.url)):
+        bench.tell(alert("cellar", "idle"), alert("cellar"))
+        await until(lambda: bench.status.waiting == 1)
+        release.set()
+        await until(lambda: not bench.kept)
+    assert hook.titles == ["cellar is active", "cellar is idle", "cellar is active"]
+
+
+async def test_a_retry_does_not_contradict_news_that_awaits_its_answer(bench, hook, monkeypatch):
+    monkeypatch.setattr(courier, "_HEAD_START", 0.05)
+    has_news = threading.Event()
+    release = threading.Event()
+
+    def answer(document):
+        if "is idle" in document["message"]:
+            return 200 if has_news.is_set() else 500
+        has_news.set()
+        release.wait(60)
+        return 200
+
+    hook.answer = answer
+    async with bench.running(table(hook.url)):
+        bench.tell(alert("cellar", "idle"), alert("cellar"))
+        await until(lambda: hook.taken)
+        release.set()
+        await until(lambda: not bench.kept)
+    assert hook.titles[-2:] == ["cellar is active", "cellar is active"]
+
+
+async def test_a_summary_that_was_passed_has_the_later_state(bench, hook):
+    hook.answer = failing_with("hall")
+    async with bench.running(table(hook.url, "burst = 1", 'summary_every = "10ms"')):
+        bench.tell(alert("hall"), alert("cellar", "idle"))
+        await until(lambda: hook.failed)
+        bench.tell(alert("cellar"))
+        await until(lambda: bench.status.waiting == 2)
+        tries = len(hook.failed)
+        await until(lambda: len(hook.failed) > tries)
+        hook.answer = lambda _: 200
+        await until(lambda: not bench.kept)
+    title, body = hook.texts[-1]
+    assert title == "Summary of 2 alerts"
+    assert body.splitlines()[:2] == ["hall is active (1 alert)", "cellar is active (1 alert)"]
+
+
+async def test_a_clock_that_is_set_back_does_not_make_old_news_the_latest(bench, hook, clock):
+    hook.answer = failing_with("is idle")
+    async with bench.running(table(hook.url)):
+        bench.tell(alert("cellar", "idle"))
+    clock.advance(-3600)
+    async with bench.running(table(hook.url)):
+        bench.tell(alert("cellar"))
+        await until(lambda: bench.status.waiting == 1)
+        hook.answer = lambda _: 200
+        await until(lambda: not bench.kept)
+    assert hook.titles == ["cellar is active", "cellar is active"]
+
+
+async def test_news_of_an_outage_does_not_put_an_alarm_out_of_date(bench, hook):
+    hook.answer = failing_with("is active")
+    async with bench.running(table(hook.url, 'offline_after = "10ms"')):
+        bench.tell(alert("cellar"), Availability("cellar", False))
+        await until(lambda: hook.taken)
+        hook.answer = lambda _: 200
+        await until(lambda: not bench.status.waiting)
+    assert hook.titles == ["cellar is offline", "cellar is active"]
+
+
+def leading_lines(body):
+    """Without the earlier message that a revised one quotes."""
+    return body.partition("This earlier message")[0].splitlines()
+
+
 async def test_a_target_that_fails_at_random_gets_everything_once(bench, hook, monkeypatch):
     monkeypatch.setattr(courier, "_LONGEST_PAUSE", 0.1)
     dice = random.Random(1)
     hook.answer = lambda _: dice.choice([200, 200, 429, 500, 502, 503, HANG_UP])
+    alerts = [alert(f"room{dice.randrange(4)}", dice.choice(["active", "idle"])) for _ in range(18)]
     async with bench.running(table(hook.url, ROOMY)):
-        bench.tell(*(alert(f"room{dice.randrange(4)}") for _ in range(18)))
+        bench.tell(*alerts)
         await until(lambda: not bench.kept)
     assert count_alerts(hook.texts) == 18
+    for region, state in {event.region: event.state for event in alerts}.items():
+        lines = [line for _, body in hook.texts for line in leading_lines(body) if region in line]
+        assert lines[-1].startswith(f"{region} is {state}")
 
 
 async def test_twenty_targets_share_one_process_while_half_of_them_hang(bench, hook, started):
