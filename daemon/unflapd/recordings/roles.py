@@ -22,6 +22,7 @@ _COUNTERS = {"#", "id", "index", "row", "record", "no", "no.", "nr", "frame", "s
 _BOXES = {"box", "bbox", "xmin", "x_min", "x1"}
 # These do not say what was measured, so some other column may.
 _BARE_NAMES = {"", "value", "val", "state", "reading", "payload"}
+_LEAST_TURNS = 0.25  # the share of rows in which another sender takes over
 
 
 class Roles:
@@ -146,7 +147,8 @@ class Roles:
             series = self._series([*self.region, at])
             if not len(regions) < len(series) < len(cells):
                 continue
-            names_the_value = is_bare and is_words and at < self.values[0]
+            is_key = at < self.values[0] and not self._is_reading(at)
+            names_the_value = is_key and ((is_bare and is_words) or self._takes_turns(cells))
             if names_the_value or (is_tangled and self._is_in_order(series)):
                 before = ",".join(self.names[place] for place in self.region)
                 after = ",".join(self.names[place] for place in [*self.region, at])
@@ -155,6 +157,13 @@ class Roles:
                     f"tell several series apart; give --by {after!r} for a region each, "
                     f"or --by {before or 'none'!r} to run them together"
                 )
+
+    def _takes_turns(self, cells: list[str]) -> bool:
+        """Senders interrupt each other all the time, whereas a mode or a status lasts."""
+        if self.times is None:
+            return False  # the rows may be shuffled
+        changes = sum(earlier != later for earlier, later in pairwise(cells))
+        return changes > len({*cells}) and changes >= _LEAST_TURNS * len(cells)
 
     def _series(self, places: list[int]) -> list[list[list[str]]]:
         """The sample's rows, grouped by these columns."""

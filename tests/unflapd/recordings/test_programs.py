@@ -333,6 +333,14 @@ def test_a_numbered_column_that_untangles_the_times_is_asked_about(saved):
         read(path, columns=("watts",))
 
 
+@pytest.mark.parametrize(("column", "senders"), [("room", "abaabb" * 2), ("node_id", "1212")])
+def test_series_that_take_turns_are_asked_about(saved, column, senders):
+    rows = [f"{1_800_000_000 + second},{sender},1.5\n" for second, sender in enumerate(senders)]
+    path = saved(f"ts,{column},watts\n" + "".join(rows))
+    with pytest.raises(InputError, match=f"--by '{column}' for a region each"):
+        read(path)
+
+
 def test_a_column_of_remarks_is_no_reason_to_ask(saved):
     rows = ["0,idle,1.5", "1,wash,900", "2,wash,800", "3,idle,2"]
     path = saved("ts,mode,watts\n" + "".join(f"180000000{row}\n" for row in rows))
