@@ -237,8 +237,9 @@ class Roles:
         words = [at for at in self._free if sheet.kinds[at] is Kind.TEXT]
         if sheet.may_be_a_log and len(words) > 1:
             self._check_one_wording(words)
-        if self._reader.reads_words and len(words) == 1:
-            return words
+        if self._reader.reads_words and words:
+            switches = [at for at in self._free if sheet.kinds[at] is Kind.FLAG]
+            return self._only([[at] for at in words + switches])
         rest = [at for at in self._free if not self._counts_rows(at)]
         lists = [[at] for at in rest if sheet.kinds[at] is Kind.LIST]
         grids = columns.families(sheet.names, [at for at in rest if at not in words])

@@ -341,6 +341,20 @@ def test_series_that_take_turns_are_asked_about(saved, column, senders):
         read(path)
 
 
+@pytest.mark.parametrize(
+    ("header", "row", "choices"),
+    [
+        ("battery,door,user", "98,open,ann", "door or user"),
+        ("room,door", "hall,open", "room or door"),
+        ("room,motion", "hall,on", "room or motion"),
+    ],
+)
+def test_with_on_several_columns_of_words_are_asked_about(saved, header, row, choices):
+    path = saved(f"ts,{header}\n1800000000,{row}\n1800000001,{row}\n")
+    with pytest.raises(InputError, match=f"could be {choices}; choose with --columns"):
+        read(path, on=("open", "on"))
+
+
 def test_a_column_of_remarks_is_no_reason_to_ask(saved):
     rows = ["0,idle,1.5", "1,wash,900", "2,wash,800", "3,idle,2"]
     path = saved("ts,mode,watts\n" + "".join(f"180000000{row}\n" for row in rows))
