@@ -18,6 +18,8 @@ from unflapd.recordings.cells import FLAGS, Kind, is_class, same_name
 from unflapd.recordings.files import RecordingFile
 from unflapd.recordings.sheet import Sheet
 
+FOR_WORDS = "for words list those that mean on: --set 'on=[\"open\"]'"
+
 _COUNTERS = {"#", "id", "index", "row", "record", "no", "no.", "nr", "frame", "seq", "unnamed:_0"}
 _BOXES = {"box", "bbox", "xmin", "x_min", "x1"}
 # These do not say what was measured, so some other column may.
@@ -248,8 +250,7 @@ class Roles:
             return self._only(choices)
         numeric = [at for at in rest if self._is_reading(at)]
         if not numeric:
-            advice = f"choose from {columns.listed(self.names)} with --columns, and for words "
-            advice += "list those that mean on: --set 'on=[\"open\"]'"
+            advice = f"choose from {columns.listed(self.names)} with --columns, and {FOR_WORDS}"
             if not sheet.headed:
                 advice += f". If it is a log: {exports.KNOWN_FORMS}"
             raise InputError(f"no column holds numbers, on or off; {advice}")
@@ -260,7 +261,8 @@ class Roles:
                 f"the observation could be any of {self.listed(numeric)}; choose with --columns, "
                 f"or give --label {quote(self.names[last])} if that is the true state"
             )
-        return numeric
+        states = [[at] for at in words if columns.fold(self.names[at]) in _BARE_NAMES]
+        return self._only([numeric, *states])
 
     def _check_one_wording(self, words: list[int]) -> None:
         """In a log, the same place in a line may mean something else from line to line."""

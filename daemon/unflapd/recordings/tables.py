@@ -23,7 +23,7 @@ from unflapd.recordings import columns
 from unflapd.recordings.cells import FLAGS, UNDEFINED, Kind, is_bare_number, kind_of, plain
 from unflapd.recordings.files import LocatedError, RecordingFile, error_at
 from unflapd.recordings.items import Chunk, Item, fill_times, frames_per_chunk
-from unflapd.recordings.roles import Roles
+from unflapd.recordings.roles import FOR_WORDS, Roles
 from unflapd.recordings.sheet import Sheet
 from unflapd.recordings.splitting import Row, Splitter
 from unflapd.recordings.time_columns import past_midnight, past_summer_time
@@ -215,6 +215,8 @@ class _Converter:
             advice = ""
             if len(self._names) > 1 and _QUANTITY.fullmatch(cell):
                 advice = f"; choose one of {columns.listed(self._names)} with --columns"
+            elif [self._sheet.kinds[at] for at in self._roles.values] == [Kind.TEXT]:
+                advice = f"; {FOR_WORDS}"
             raise InputError(f"column {name}: {error}{advice}") from None
 
     def _with_unit(self, cell: str) -> float:

@@ -355,6 +355,15 @@ def test_with_on_several_columns_of_words_are_asked_about(saved, header, row, ch
         read(path, on=("open", "on"))
 
 
+def test_a_state_in_words_is_not_passed_over_for_another_number(saved):
+    path = saved("ts,battery,state\n1800000000,98,closed\n1800000001,97,open\n")
+    with pytest.raises(InputError, match="could be battery or state; choose with --columns"):
+        read(path)
+    with pytest.raises(InputError, match="list those that mean on"):
+        read(path, columns=("state",))
+    assert read(path, on=("open",)).values.tolist() == [0, 1]
+
+
 def test_a_column_of_remarks_is_no_reason_to_ask(saved):
     rows = ["0,idle,1.5", "1,wash,900", "2,wash,800", "3,idle,2"]
     path = saved("ts,mode,watts\n" + "".join(f"180000000{row}\n" for row in rows))
