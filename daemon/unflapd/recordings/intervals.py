@@ -53,10 +53,18 @@ class Intervals:
         self._met: set[str] = set()  # the recordings' regions
 
     @classmethod
-    def read(cls, path: Path, encoding: str | None = None, sources: Sequence[Source] = ()) -> Self:
+    def read(
+        cls,
+        path: Path,
+        encoding: str | None = None,
+        sources: Sequence[Source] = (),
+        by: Sequence[str] = (),
+    ) -> Self:
+        """`by` are the columns that name the recording's regions, if the user chose them."""
         notes: list[str] = []
         with blaming(path):
-            return cls(path, _read_spans(Sheet(path, encoding, notes.append), sources), notes)
+            sheet = Sheet(path, encoding, notes.append)
+            return cls(path, _read_spans(sheet, sources, by), notes)
 
     def labels(self, region: str, times: Floats, names: list[str], origin: float) -> Ints:
         """Places in `names`, which gains new labels. `origin` is the recording's first time."""
@@ -102,8 +110,8 @@ class Intervals:
         return edges, owners
 
 
-def _read_spans(sheet: Sheet, sources: Sequence[Source]) -> list[Span]:
-    template, levels = _find_region(sheet, sources)
+def _read_spans(sheet: Sheet, sources: Sequence[Source], by: Sequence[str]) -> list[Span]:
+    template, levels = _find_region(sheet, sources, by)
     start, end, label = _find_columns(sheet, levels.values())
     zone = zone_of(sheet, [start, end])
     rows = list(sheet.rows())
@@ -129,19 +137,27 @@ def _read_spans(sheet: Sheet, sources: Sequence[Source]) -> list[Span]:
     return spans
 
 
-def _find_region(sheet: Sheet, sources: Sequence[Source]) -> tuple[str, dict[str, int]]:
+def _find_region(
+    sheet: Sheet, sources: Sequence[Source], by: Sequence[str]
+) -> tuple[str, dict[str, int]]:
     """A template for the region's name, and the column for each of its levels."""
     region = columns.named(sheet.names, columns.REGION_NAMES)
     if not sheet.headed and len(sheet.names) == 4:
         region = 3
     if region is not None:
         return topics.REGION, {topics.REGION: region}
+    if chosen := columns.filling(sheet.names, by):
+        return _joined(chosen)
     for source in sources:
         if places := columns.filling(sheet.names, source.naming_levels):
             return source.template, dict(zip(source.naming_levels, places, strict=True))
-    # As a table's regions are named.
     parts = columns.named(sheet.names, columns.SENDER_NAMES), columns.named(sheet.names, ["zone"])
-    levels = {f"{{{at}}}": at for at in parts if at is not None}
+    return _joined([at for at in parts if at is not None])
+
+
+def _joined(places: list[int]) -> tuple[str, dict[str, int]]:
+    """As a table's regions are named."""
+    levels = {f"{{{at}}}": at for at in places}
     return "-".join(levels), levels
 
 

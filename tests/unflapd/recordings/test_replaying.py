@@ -167,6 +167,16 @@ def test_spans_name_their_regions_by_the_same_columns():
         assert regions[wrong]["online"]["event_f1"] == 0
 
 
+def test_spans_name_their_regions_by_the_columns_of_by():
+    rows = ["0,hall,0", "0,shed,0", "60,hall,1", "120,hall,0", "180,shed,0"]
+    Path("a.csv").write_text("time_s,room,motion\n" + "\n".join(rows) + "\n")
+    Path("spans.csv").write_text("start,end,room\n60,120,hall\n")
+    options = "--by room --set off_after=10s --intervals spans.csv --json"
+    figures = unflap(f"replay a.csv {options}").json()
+    assert figures["truth"]["episodes"] == 1
+    assert figures["missed"] == 0
+
+
 def test_a_capture_may_be_compressed():
     sent = [Message("hall", word, 1.8e9 + at, at) for at, word in [(0, b"ON"), (9, b"OFF")]]
     capture = opening_line(1.8e9) + b"".join(map(capture_line, sent))

@@ -76,7 +76,8 @@ class Loader:
         self, paths: Sequence[Path], selection: Selection, intervals: Path | None = None
     ) -> None:
         if intervals:
-            self.spans = Intervals.read(intervals, selection.encoding, self.config.sources)
+            by = selection.by or ()
+            self.spans = Intervals.read(intervals, selection.encoding, self.config.sources, by)
         spans = self.spans
         for number, path in enumerate(paths, 1):
             with _explaining_the_default_model(self.config):
