@@ -104,10 +104,11 @@ class Follower:
 
     async def _has_recorder(self, client: Client) -> bool:
         about = await client.call("get_config")
-        if "history" in about["components"]:
-            return True
+        # While it starts, its recorder stores nothing, and it lacks some entities and their units.
         if about["state"] != "RUNNING":
             raise HassError("Home Assistant is still starting")
+        if "history" in about["components"]:
+            return True
         self._warn_once(
             "Home Assistant has no history, so an outage loses what happens in it; "
             "add `history:` to its configuration.yaml"

@@ -325,3 +325,23 @@ async def test_a_recorder_that_fails_does_not_keep_the_present_away(hass, tmp_pa
     with house.running():
         await until(house.alerts)
     assert house.states() == [("tank", "active")]
+
+
+async def test_an_outage_is_taken_only_once_home_assistant_has_started(tmp_path):
+    """Until then it may lack the entity, and so the unit of what the recorder has."""
+    source = '{entity = "sensor.heater", threshold = 100, unit = "W", off_after = "0.1s"}'
+    with RealHass(tmp_path / "hass") as hass:
+        hass.set("sensor.heater", "2.0", unit_of_measurement="kW")
+        house = House(tmp_path, hass.table, source)
+        with house.running():
+            await until(house.alerts)
+        hass.set("sensor.heater", "2.2", unit_of_measurement="kW")
+        hass.stop()
+        hass.start()
+        hass.run("hass.set_state(type(hass.state).starting)")
+        with house.running():
+            await until(lambda: house.processor.faults)
+            hass.set("sensor.heater", "2.1", unit_of_measurement="kW")
+            hass.run("hass.set_state(type(hass.state).running)")
+            await house.expect_caught_up()
+    assert house.states() == [("heater", "active")]
