@@ -37,7 +37,9 @@ class Progress:
         self.starts = starts = processor.recall(_STARTS_NOTE, _Starts())
         if starts != _Starts():
             starts.entities = sorted({*starts.entities} & {*config.entities})
-            starts.regions = sorted({*starts.regions} & {*self.regions})
+            # A region whose entities are all new has yet to start, as after a mistyped id.
+            followed = [source for source in config.sources if source.entity in starts.entities]
+            starts.regions = sorted({*starts.regions} & {*_regions_of(followed)})
             starts.in_week = sorted({*starts.in_week} & {*self.only_entities()})
             self.save_starts()
 

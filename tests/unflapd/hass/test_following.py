@@ -345,3 +345,20 @@ async def test_an_outage_is_taken_only_once_home_assistant_has_started(tmp_path)
             hass.run("hass.set_state(type(hass.state).running)")
             await house.expect_caught_up()
     assert house.states() == [("heater", "active")]
+
+
+async def test_a_region_gets_its_week_once_a_mistyped_entity_is_put_right(tmp_path):
+    now = time.time()
+    with RealHass(tmp_path / "hass") as hass:
+        hass.fill(
+            [("binary_sensor.loft", "on", now - DAY), ("binary_sensor.loft", "off", now - HOUR)]
+        )
+        mistyped = House(tmp_path, hass.table, '{entity = "binary_sensor.lfot", region = "loft"}')
+        with mistyped.running():
+            await until(lambda: mistyped.processor.faults)
+        house = House(tmp_path, hass.table, switch("loft"))
+        house.records = mistyped.records
+        with house.running():
+            await house.expect_caught_up()
+    assert house.processor.engine.stats.alerts == 2
+    assert house.states() == []
