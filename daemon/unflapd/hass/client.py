@@ -196,7 +196,7 @@ async def connect(settings: Hass) -> AsyncIterator[Client]:
         except TimeoutError:
             raise HassError(f"Home Assistant does not answer at {url}") from None
         except aiohttp.WSServerHandshakeError as error:
-            raise HassError(f"{url} answers with HTTP {error.status}, not as its API") from None
+            raise HassError(f"cannot reach Home Assistant at {url}: HTTP {error.status}") from None
         except aiohttp.ClientConnectorCertificateError as error:
             reason = getattr(error.certificate_error, "verify_message", error)
             raise HassError(f"cannot trust {url}: {reason}; check url and ca_file") from None

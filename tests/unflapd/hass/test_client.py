@@ -1,4 +1,6 @@
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from tests.ports import free_port
 from unflapd.config.schema import Hass
@@ -45,3 +47,14 @@ async def test_an_address_at_which_nothing_listens_is_named(monkeypatch):
     with pytest.raises(HassError, match=f"cannot reach Home Assistant at {url}"):
         async with connect(Hass(url=url)):
             pass
+
+
+async def test_a_proxy_without_home_assistant_behind_it_is_no_wrong_address(monkeypatch):
+    async def answer(request):
+        return web.Response(status=502)
+
+    monkeypatch.setenv("UNFLAP_HASS_TOKEN", "any")
+    async with RawTestServer(answer) as proxy:
+        with pytest.raises(HassError, match=r"cannot reach Home Assistant at .*: HTTP 502"):
+            async with connect(Hass(url=f"http://127.0.0.1:{proxy.port}")):
+                pass
