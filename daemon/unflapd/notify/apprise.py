@@ -118,7 +118,8 @@ class Notices(Backlog):
     def _remind(self, state: State, now: float) -> None:
         is_reminder = self._reminders.ongoing.items[state.region].told is not None
         self._reminders.mark_told(state.region, now)
-        if is_reminder and self._queue.mentions(state.region):
+        self._withdraw_reminders(state.region)  # this one takes their place
+        if is_reminder and self._queue.has_unsealed(state.region):
             return
         id = f"{state.episode}-{_digest(state.region, now)[:6]}"
         text = describe_ongoing(self._target.settings, state, self._regions, id, is_reminder)
@@ -128,8 +129,10 @@ class Notices(Backlog):
 
     def _follow_state(self, event: Alert | State) -> None:
         settings = self._target.settings
-        if event.region in self._reminders.ongoing.items:
-            self._withdraw_reminders(event)
+        # A reminder that still waits is untrue after a change, and unwanted after a mute.
+        is_change = isinstance(event, Alert) or event.muted_until is not None
+        if is_change and event.region in self._reminders.ongoing.items:
+            self._withdraw_reminders(event.region)
         self._reminders.follow(settings, event, time.time())
         if not isinstance(event, Alert) or event.muted:
             return
@@ -151,11 +154,9 @@ class Notices(Backlog):
         """Not of its own region's news: "is clear" must not arrive after "detects smoke"."""
         return self._target.reserve.count() > 0 and not self._queue.mentions(region)
 
-    def _withdraw_reminders(self, event: Alert | State) -> None:
-        """One that still waits is untrue after a change, and unwanted after a mute."""
-        if isinstance(event, Alert) or event.muted_until is not None:
-            for key in self._queue.reminders_of(event.region):
-                self._courier.withdraw(key)
+    def _withdraw_reminders(self, region: str) -> None:
+        for key in self._queue.reminders_of(region):
+            self._courier.withdraw(key)
 
     def _tally(self, event: Alert | State) -> Tally:
         words = self._regions.words(event.region)

@@ -72,9 +72,17 @@ class Courier:
             attempt.cancel()
 
     def withdraw(self, key: str) -> None:
+        """Remove a reminder. One that is on its way may still arrive, so it is seen through."""
+        notice = self._queue.sealed.get(key)
+
+        def remove_unless_revised(_: object) -> None:
+            if self._queue.sealed.get(key) is notice:
+                self._remove(key)
+
         if key in self._under_way:
-            self._under_way[key].cancel()
-        self._remove(key)
+            self._under_way[key].add_done_callback(remove_unless_revised)
+        else:
+            self._remove(key)
 
     def _ready(self) -> dict[str, _Trouble]:
         """Those that could be tried now, in order."""

@@ -49,6 +49,12 @@ class Queue:
         notices = self._notices.items.values()
         return any(region in notice.regions and not notice.partly for notice in notices)
 
+    def has_unsealed(self, region: str) -> bool:
+        """Whether news of the region has yet to have its first try."""
+        if region in self._tallies.items:
+            return True
+        return any(region in notice.regions for notice in self.unsealed.values())
+
     def next_stamp(self) -> float:
         """The time, but later than all before it, even if the clock has been set back."""
         self._last_stamp = max(time.time(), math.nextafter(self._last_stamp, math.inf))

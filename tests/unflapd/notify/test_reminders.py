@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import threading
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -10,6 +11,7 @@ import pytest
 from tests.live import until
 from tests.unflapd.notify.bench import table
 from unflapd.config.hours import Hours
+from unflapd.notify import courier
 
 DOOR = """
 [[source]]
@@ -71,9 +73,47 @@ async def test_reminders_do_not_pile_up_or_outlive_their_episode(bench, hook, cl
         for _ in range(3):
             clock.advance(601)
             await asyncio.sleep(0.1)
-        assert bench.status.waiting == 1
+        await until(lambda: bench.status.waiting == 1)
         bench.publish("door", "OFF")
         await until(lambda: not bench.kept)
+
+
+@pytest.mark.parametrize("failing", ["Door is open.", "It began 10 min"])
+async def test_a_message_that_keeps_failing_does_not_stop_reminders(bench, hook, clock, failing):
+    hook.answer = lambda document: 500 if failing in document["message"] else 200
+    async with bench.running(DOOR + table(hook.url, 'repeat = "10m"')):
+        bench.publish("door", "ON")
+        await until(lambda: hook.taken or hook.failed)
+        clock.advance(601)
+        await until(lambda: hook.taken and hook.failed)
+        hook.taken.clear()
+        clock.advance(601)
+        (reminder,) = await until(lambda: hook.taken)
+    assert reminder["message"].startswith("Door is still open. It began 20 min")
+
+
+async def test_a_slow_reminder_is_not_the_last_word_on_an_episode(bench, hook, clock, monkeypatch):
+    monkeypatch.setattr(courier, "_HEAD_START", 0.05)
+    is_under_way = threading.Event()
+    release = threading.Event()
+
+    def answer(document):
+        if "still" in document["title"]:
+            is_under_way.set()
+            release.wait(60)
+        return 200
+
+    hook.answer = answer
+    async with bench.running(DOOR + table(hook.url, 'repeat = "10m"')):
+        bench.publish("door", "ON")
+        await told(bench, hook)
+        clock.advance(601)
+        await until(is_under_way.is_set)
+        bench.publish("door", "OFF")
+        await until(lambda: hook.taken and bench.status.waiting <= 1)
+        release.set()
+        await until(lambda: "Door is still open" in hook.titles and not bench.kept)
+    assert hook.titles == ["Door is closed", "Door is still open", "Door is closed"]
 
 
 async def test_between_tells_in_its_hours_and_of_what_is_on_when_they_begin(bench, hook, clock):
