@@ -65,15 +65,15 @@ class Hold:
     stays: dict[int, int] = field(default_factory=dict)
 
     def watch(self, now: float) -> bool:
-        """Follow the inputs. Returns whether one has begun to see somebody."""
+        """Follow the inputs. Returns whether one has begun or ceased to see somebody."""
         has_news = False
         for input in self.room.inputs:
             if input.feed.is_condition:
                 continue
             sightings = input.sightings = input.sightings or Sightings()
             sees = input.health is LIVE and input.says_on
+            has_news |= sees != (sightings.began is not None)
             if sees:
-                has_news |= sightings.began is None
                 self._see(input, sightings, now)
             elif sightings.began is not None:
                 # What has not even made the room active was no person.
@@ -194,10 +194,9 @@ class Hold:
             if other is self or other.room.is_behind:
                 continue
             shift = other.room.ahead - self.room.ahead
-            # Nobody stays at a way out, so it has the benefit of any doubt.
-            turned_on = -math.inf if other.limit == 0 else onset
             for sightings in other._of_people():
-                seen_at = sightings.shows_movement(moved + shift, turned_on + shift) - shift
+                shows = sightings.shows_exit if other.limit == 0 else sightings.shows_movement
+                seen_at = shows(moved + shift, onset + shift) - shift
                 if seen_at == -math.inf or other.room.is_occupied:
                     first = min(first, (seen_at, other.room.name))
         return first

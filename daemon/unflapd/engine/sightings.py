@@ -63,6 +63,22 @@ class Sightings:
             return self.counts_from
         return max(self.counts_from, moment + self.linger)
 
+    def shows_exit(self, moved: float, turned_on: float) -> float:
+        """The same for a way out, which moves as it opens and closes, but not while it stands open.
+
+        Nobody stays there, so it has the benefit of any doubt.
+        """
+        moment = moved - _SAME_MOVEMENT
+        if self.last:
+            began, ended = self.last
+            # Whoever was seen before it opened is still seen as they close it behind them.
+            passed = ended if began > turned_on else self._moved_at(began, ended)
+            if passed >= moment:
+                return -math.inf
+        if self.began is not None and self.began >= moment:
+            return self.counts_from
+        return math.inf
+
     def _moved_at(self, began: float, ended: float) -> float:
         """The last movement of one sighting."""
         return max(began, ended - self.linger)

@@ -338,7 +338,7 @@ class TimedRegion(Region[TimedInput]):
         for input in self.inputs:
             if input.weigh_at <= now:
                 input.weigh(now)
-        sees_somebody = self.hold is not None and self.hold.watch(now)
+        has_news = self.hold is not None and self.hold.watch(now)
 
         rates, cause = self._vote(clock, now)
         if rates != decoder.rates or (level.pending and cause != level.pending.cause):
@@ -361,7 +361,7 @@ class TimedRegion(Region[TimedInput]):
             self._report_readings(min(opened, default=self.frames))
         if tracer and tracer.trace.keeps_frames:
             tracer.note_inputs(self.inputs, dated, now, frame)
-        if self.hold and (sees_somebody or decoder.label != label_before):
+        if self.hold and (has_news or decoder.label != label_before):
             self._tell_house(time, clock, dated)
 
     def _tell_house(self, time: float, clock: float, dated: float) -> None:

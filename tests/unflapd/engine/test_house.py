@@ -90,10 +90,20 @@ def walk(movements):
         ({"hall": (0, 12), "study": (8, 8)}, {"hall"}),
         ({"hall": (0, 5), "study": (0, 5)}, {"hall", "study"}),
         ({"door": (0, 0), "hall": (2, 2)}, set()),
+        ({"hall": (0, 15), "door": (10, 11)}, set()),
+        ({"hall": (0, 25), "door": (10, 11)}, {"hall"}),
+        ({"door": (0, 0), "hall": (1, 2), "study": (4, 4)}, {"study"}),
     ],
 )
 def test_one_movement_through_a_doorway_never_frees_both_rooms(movements, occupied):
     assert walk(movements) == occupied
+
+
+def test_a_front_door_that_stands_open_frees_no_room_until_it_closes():
+    slow_door = source(topic="door", region="door", off_after="10m", house="home", hold_for="0s")
+    bench = move(home(ROOMS, slow_door), "door").send("ON", topic="door").wait(60)
+    assert state(move(bench, "study").wait(1800)) == "active"
+    assert state(bench.send("OFF", topic="door").wait(61)) == "idle"
 
 
 def test_an_idle_room_says_how_it_stands_now():
