@@ -173,7 +173,8 @@ class Cycle(msgspec.Struct, gc=False):
             pauses = [pause for cycle in (*finished, current) for pause in cycle.pauses]
             for pause in pauses:
                 if pause.length <= SHORT_PAUSE:  # a soak comes sooner or later with the load
-                    waits.append(_outlast(pause.length, "it has paused for {} before"))
+                    longest = pause.length + spacing  # it may have begun just after a report
+                    waits.append(_outlast(longest, "it may have paused for {} before"))
 
         waits.append(_outlast(spacing, "its plug reports only every {}"))
         for pause in pauses:

@@ -162,6 +162,12 @@ def test_one_low_report_of_a_slow_plug_does_not_end_the_cycle(bench):
     assert run(bench, [*steady[1:], (3, 5), (500, 5)]) == [390]
 
 
+def test_a_pause_may_span_one_more_report_of_a_slow_plug_than_before():
+    bench = machine("washer")
+    bench.send(*[500] * 8, 3, *[500] * 6, 3, 3, *[500] * 2, every=300)
+    assert bench.alerts == ["active"]
+
+
 def test_it_says_what_it_has_learnt_and_can_forget_it(bench):
     for _ in range(3):
         run(bench, DISHWASHER)
