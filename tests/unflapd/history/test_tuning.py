@@ -182,3 +182,40 @@ async def test_regions_with_different_settings_each_get_their_advice(houses):
     assert 'off_after = "5m"' in office
     assert 'off_after = "20s"' in hall
     assert "learns its own delays" in washer
+
+
+def pair(motion, radar):
+    """The sources of a room with two sensors."""
+    head = '[[source]]\nregion = "office"\nmodel = "score"\n'
+    return f'{head}topic = "motion"\n{motion}\n{head}topic = "radar"\n{radar}\n'
+
+
+async def test_a_radars_ghost_does_not_slow_the_motion_sensor_beside_it(houses):
+    house = houses(pair('off_after = "2m"', 'on_after = "2s"'))
+    for _ in range(8):
+        house.hold("motion", "ON", 3).send("motion", "OFF")
+        house.hold("radar", "ON", 600).hold("radar", "OFF", 4000)
+    house.hold("radar", "ON", 6).hold("radar", "OFF", 4000)
+    await mark_last(house, "active")
+    report = tuned(house).json()
+    assert (report["settings"], report["sources"]) == ({"on_after": "10s"}, ["radar"])
+    assert mended(report) == [(False, True)]
+    assert report["difference"]["move"] == []
+
+
+async def test_a_longer_wait_goes_to_the_source_that_has_the_rooms_wait(houses):
+    house = houses(pair('off_after = "2m"', 'off_after = "5s"')).send("radar", "OFF")
+    visit(visit(house, 20, topic="motion"), 250, topic="motion")
+    await mark_last(house, "idle", back=2)
+    report = tuned(house).json()
+    assert (report["settings"], report["sources"]) == ({"off_after": "5m"}, ["motion"])
+
+
+async def test_a_shorter_wait_goes_to_every_source_that_waits_longer(houses):
+    house = houses(pair('off_after = "10m"', 'off_after = "10m"')).send("radar", "OFF")
+    began = visit(house, topic="motion").time
+    visit(house, 400, topic="motion")
+    await house.past.mark_missed("office", began + 60, began + 400, "idle")
+    report = tuned(house).json()
+    assert sorted(report["sources"]) == ["motion", "radar"]
+    assert mended(report) == [(False, True)]

@@ -7,7 +7,7 @@ from unflapd.engine import Alert
 from unflapd.replay.differences import Difference, difference
 from unflapd.tools.replay.tracks import MarkedSpan, Track
 from unflapd.tools.train import pasting
-from unflapd.tools.train.subject import Subject, sources_of
+from unflapd.tools.train.subject import Subject
 
 
 class Effect(NamedTuple):
@@ -20,16 +20,27 @@ class Advice(NamedTuple):
     effects: list[Effect]
     difference: Difference  # from the present settings' alerts, in every region of the sources
 
+    @property
+    def mended(self) -> set[MarkedSpan]:
+        return {effect.mark for effect in self.effects if effect.is_mended}
+
 
 def advice_for(subject: Subject, pasted: dict[str, Any]) -> tuple[Subject, Advice]:
-    """With the subject's sources cut down to those in which the settings mend something."""
+    """With the subject's sources cut down to those that need the settings to mend as much."""
     advice = _try_out(subject, pasted)
-    helped = {mark.region for mark, was, is_now in advice.effects if is_now and not was}
-    sources = sources_of(track for track in subject.reached_tracks if track.run.region in helped)
-    if not 0 < len(sources) < len(subject.sources):
+    if not pasted:
         return subject, advice
-    narrowed = subject._replace(sources=sources)
-    return narrowed, _try_out(narrowed, pasted)
+    # A room clears after its longest off_after, so the source that has it is the last to go.
+    for source in sorted(subject.sources, key=lambda source: source.off_after or 0):
+        others = [other for other in subject.sources if other is not source]
+        if not others:
+            break
+        narrowed = subject._replace(sources=others)
+        narrowed_advice = _try_out(narrowed, pasted)
+        if narrowed_advice.mended >= advice.mended:
+            subject = narrowed
+            advice = narrowed_advice
+    return subject, advice
 
 
 def _try_out(subject: Subject, pasted: dict[str, Any]) -> Advice:
