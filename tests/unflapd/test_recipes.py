@@ -181,11 +181,12 @@ def test_frost_is_one_episode_however_the_temperature_wavers(alerts):
     assert_episodes(alerts("greenhouse", traffic, 3300)["frost"], (1200, 0.1, 2400, 0.1))
 
 
-def test_motion_alerts_only_while_nobody_is_home(tmp_path):
+@pytest.mark.parametrize("whereabouts", ["not_home", "Work"])  # a person in a zone has its name
+def test_motion_alerts_only_while_nobody_is_home(whereabouts, tmp_path):
     (block,) = [block for block in BLOCKS if "intruder" in block]
     (tmp_path / "unflap.toml").write_text(block)
     traffic = zigbee("Hall motion", "occupancy", spans((100, 190), (90_000, 90_090)))
-    traffic += [(0, "home/presence", "home"), (120, "home/presence", "not_home")]
+    traffic += [(0, "home/presence", "home"), (120, "home/presence", whereabouts)]
     found, refused = play(load_config(tmp_path / "unflap.toml"), traffic, 100_000)
     assert (found, refused) == ({"intruder": [("active", 90_000), ("idle", 90_150)]}, [])
 
@@ -202,7 +203,13 @@ def test_twelve_hours_without_movement_count_from_the_last_sensor(alerts):
     traffic = on_off("home/hall/motion", spans((0, 90)))
     traffic += on_off("home/bed/motion", spans((10 * HOUR, 10 * HOUR + 90)))
     found = alerts("up-and-about", traffic, 30 * HOUR)
-    assert found == {"up-and-about": [("active", 0), ("idle", 22 * HOUR + 90)]}
+    assert found == {"up-and-about": [("active", 0), ("idle", 22 * HOUR + 1)]}
+
+
+def test_a_sensor_that_dies_while_on_does_not_hide_that_nobody_moves(alerts):
+    traffic = [(0, "home/hall/motion", "ON"), *on_off("home/bed/motion", spans((HOUR, HOUR + 90)))]
+    found = alerts("up-and-about", traffic, 30 * HOUR)
+    assert found == {"up-and-about": [("active", 0), ("idle", 13 * HOUR + 1)]}
 
 
 def test_a_leak_stays_an_alarm_when_its_sensor_falls_silent(alerts):
