@@ -13,24 +13,25 @@ def without_conditions(inputs: list[TimedInput]) -> list[TimedInput]:
     return [input for input in inputs if not input.feed.is_condition]
 
 
-def unmet(inputs: list[TimedInput], feeds: list[Feed]) -> str | None:
-    """The name of a condition that is not met."""
+def unmet(inputs: list[TimedInput]) -> str | None:
+    """The name of a condition that is known not to be met."""
     for input in inputs:
-        if input.feed.is_condition and not input.is_met:
+        if input.feed.is_condition and input.value is not None and not input.is_met:
             return input.name
-    return _unheard(inputs, feeds)
+    return None
 
 
 def why_offline(inputs: list[TimedInput], feeds: list[Feed]) -> str:
     """Or nothing, if the region has all that it needs."""
-    if name := _unheard(inputs, feeds):
+    if name := unheard(inputs, feeds):
         return f"it waits for a first reading of its condition {name}"
     if not any(input.health is LIVE for input in without_conditions(inputs)):
         return "no input but its condition is live"
     return ""
 
 
-def _unheard(inputs: list[TimedInput], feeds: list[Feed]) -> str | None:
+def unheard(inputs: list[TimedInput], feeds: list[Feed]) -> str | None:
+    """The name of a condition that has had no reading."""
     heard = {input.feed for input in inputs if input.value is not None}
     for feed in feeds:
         if feed.is_condition and feed not in heard:

@@ -396,8 +396,10 @@ class TimedRegion(Region[TimedInput]):
             return self.still, NO_CAUSE
         if self.has_conditions:
             inputs = conditions.without_conditions(inputs)
-            if unmet := conditions.unmet(self.inputs, self.feeds):
+            if unmet := conditions.unmet(self.inputs):
                 return votes.all_off(inputs, decoder.rested), (idle, unmet)
+            if conditions.unheard(self.inputs, self.feeds):
+                return self.still, NO_CAUSE
         rates, decider = votes.vote(inputs, self.agree, decoder.rested)
         if rates:
             label = side_of(rates)
@@ -517,8 +519,8 @@ class TimedRegion(Region[TimedInput]):
             return reasons.of_hold(held, now)
         if waiting := reasons.of_wait(self.inputs, self.agree, self.level, now):
             return waiting
-        if self.has_conditions and (unmet := conditions.unmet(self.inputs, self.feeds)):
-            return reasons.of_condition(self.inputs, unmet)
+        if lacking := conditions.unmet(self.inputs) or conditions.unheard(self.inputs, self.feeds):
+            return reasons.of_condition(self.inputs, lacking)
         if not self.feeds[0].binary:
             return self.reason
         inputs_on = reasons.of_inputs_on(self.inputs, now)

@@ -84,3 +84,11 @@ def test_it_ends_a_hold_and_an_input_that_was_lost_while_on():
     bench = Bench(radar, heating()).send("ON", topic="heating").send("ON", topic="radar")
     bench.send("offline", topic="up").wait(600).send("OFF", topic="heating")
     assert bench.wait(61).alerts == ["active", "idle"]
+
+
+def test_a_new_condition_gives_no_all_clear_before_it_has_a_reading():
+    window = source(topic="window", region="r", on_after="2m")
+    heating = source(topic="heating", region="r", role="condition")
+    bench = Bench(window).send("ON", topic="window").wait(600)
+    assert bench.restart(window, heating).reconnect().wait(600).alerts == ["active"]
+    assert bench.send("OFF", topic="heating").wait(600).alerts == ["active", "idle"]
