@@ -21,6 +21,7 @@ from unflapd.messages import UNMARKED, Mark
 class Clocked(Protocol):
     """A region that has a clock of its own."""
 
+    inputs: list[TimedInput]
     level: Level
     ahead: float
     backlog_until: float
@@ -45,6 +46,9 @@ def catch_up(
     is_untimed = sent is None and arrival.waited > 0
     if is_untimed:
         region.backlog_until = arrival.clock + INSTANT
+    is_on = evidence is not None and side_of(evidence) == 1
+    if is_untimed and is_on and not feed.is_condition:
+        _let_conditions_begin(region, arrival)
     guess = 0.0
     if feed.pulses:
         guess = PULSE
@@ -84,6 +88,15 @@ def _give_benefit_of_doubt(
         to_go = decoder.due - (arrival.clock + region.ahead)
         if to_go <= max(arrival.waited, input.outage):
             _put_ahead_by_guess(region, to_go, arrival)
+
+
+def _let_conditions_begin(region: Clocked, arrival: Arrival) -> None:
+    """One that turned on earlier in the outage may have had its `on_after` by now."""
+    for input in region.inputs:
+        if input.feed.is_condition and input.side == 1 and not input.is_met:
+            to_go = input.weigh_at - (arrival.clock + region.ahead)
+            if to_go <= input.outage:
+                _put_ahead_by_guess(region, to_go, arrival)
 
 
 def _put_ahead_by_guess(region: Clocked, seconds: float, arrival: Arrival) -> None:

@@ -92,3 +92,22 @@ def test_a_new_condition_gives_no_all_clear_before_it_has_a_reading():
     bench = Bench(window).send("ON", topic="window").wait(600)
     assert bench.restart(window, heating).reconnect().wait(600).alerts == ["active"]
     assert bench.send("OFF", topic="heating").wait(600).alerts == ["active", "idle"]
+
+
+@pytest.mark.parametrize("reports", ["changes", "triggers"])
+@pytest.mark.parametrize(
+    ("readings", "outage", "alerts"),
+    [
+        (["away ON", "pir ON", "pir OFF"], 3600, ["active", "idle"]),
+        (["away ON", "pir ON", "pir OFF"], 100, []),
+        (["pir ON", "away ON", "pir OFF"], 3600, []),
+    ],
+)
+def test_its_delay_may_have_passed_in_an_outage(reports, readings, outage, alerts):
+    motion = source(topic="pir", region="r", off_after="1m", reports=reports)
+    away = source(topic="away", region="r", role="condition", on_after="3m")
+    bench = Bench(motion, away).send("OFF", topic="away").send("OFF", topic="pir")
+    bench.restart().reconnect(away=outage)
+    for topic, payload in map(str.split, readings):
+        bench.send(payload, topic=topic, every=0, waited=outage)
+    assert bench.wait(600).alerts == alerts
