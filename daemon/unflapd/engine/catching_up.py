@@ -15,7 +15,10 @@ from unflapd.engine.items import Arrival
 from unflapd.engine.lateness import Lateness
 from unflapd.engine.level import Level
 from unflapd.engine.meters import Rise
+from unflapd.engine.sightings import SAME_MOVEMENT
 from unflapd.messages import UNMARKED, Mark
+
+_NEXT_MOVEMENT = SAME_MOVEMENT + 1.0
 
 
 class Clocked(Protocol):
@@ -49,6 +52,7 @@ def catch_up(
     is_on = evidence is not None and side_of(evidence) == 1
     if is_untimed and is_on and not feed.is_condition:
         _let_conditions_begin(region, arrival)
+        _keep_order_of_movements(region, input, arrival)
     guess = 0.0
     if feed.pulses:
         guess = PULSE
@@ -99,13 +103,22 @@ def _let_conditions_begin(region: Clocked, arrival: Arrival) -> None:
                 _put_ahead_by_guess(region, to_go, arrival)
 
 
+def _keep_order_of_movements(region: Clocked, input: TimedInput, arrival: Arrival) -> None:
+    """At one moment, a walk through the house would look like one movement in all its rooms."""
+    is_movement = not input.is_on and len(region.whole_house()) > 1
+    if is_movement and arrival.waited > _NEXT_MOVEMENT:
+        _put_house_ahead(region, _NEXT_MOVEMENT, arrival, None)
+
+
 def _put_ahead_by_guess(region: Clocked, seconds: float, arrival: Arrival) -> None:
     region.guessed = True
     _put_ahead([region], seconds, arrival, None)
     region.guessed = False
 
 
-def _put_house_ahead(region: Clocked, seconds: float, arrival: Arrival, dated: float) -> None:
+def _put_house_ahead(
+    region: Clocked, seconds: float, arrival: Arrival, dated: float | None
+) -> None:
     """The rooms of a house go ahead together, or their movements would lose their order."""
     rooms = region.whole_house()
     _put_ahead(rooms, seconds, arrival, dated)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 LONGEST_LINGER = 300.0
 _KEPT_LENGTHS = 32  # so that a glitch, or a sensor's earlier setting, is forgotten
-_SAME_MOVEMENT = 3.0
+SAME_MOVEMENT = 3.0
 _TIE = 1e-3
 
 
@@ -68,7 +68,7 @@ class Sightings:
 
         Nobody stays there, so it has the benefit of any doubt.
         """
-        moment = moved - _SAME_MOVEMENT
+        moment = moved - SAME_MOVEMENT
         if self.last:
             began, ended = self.last
             # Whoever was seen before it opened is still seen as they close it behind them.
@@ -90,5 +90,5 @@ def _later_from(moved: float, turned_on_later: bool) -> float:
     It counts for the one that turned on later, and never for both: each would free the other room.
     """
     if turned_on_later:
-        return moved - _SAME_MOVEMENT
-    return moved + _SAME_MOVEMENT + _TIE
+        return moved - SAME_MOVEMENT
+    return moved + SAME_MOVEMENT + _TIE

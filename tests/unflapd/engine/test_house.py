@@ -265,3 +265,21 @@ def test_readings_that_queued_up_with_their_times_give_the_same_alerts(seed):
 
     assert len(changes(live)) > 5
     assert changes(late) == changes(live)
+
+
+@pytest.mark.parametrize(
+    ("rooms", "occupied"),
+    [
+        (["door", "hall", "study"], {"study"}),
+        (["study", "hall", "study"], {"study"}),
+        (["study", "hall"], {"hall"}),
+        (["study", "hall", "door"], set()),
+    ],
+)
+def test_a_walk_that_queued_up_ends_in_its_last_room(rooms, occupied):
+    bench = home().wait(60).restart().reconnect(away=600)
+    for room in rooms:
+        topic = room if room == "door" else f"home/{room}"
+        bench.send("ON", "OFF", topic=topic, every=0, waited=600)
+    bench.wait(600)
+    assert {room for room in ("study", "hall") if state(bench, room) == "active"} == occupied
