@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 LONGEST_LINGER = 300.0
 _KEPT_LENGTHS = 32  # so that a glitch, or a sensor's earlier setting, is forgotten
 SAME_MOVEMENT = 3.0
+_STUCK = 3 * 3600.0  # a sensor that has been on for this long shows nobody arriving
 _TIE = 1e-3
 
 
@@ -56,7 +57,7 @@ class Sightings:
             began, ended = self.last
             if self._moved_at(began, ended) >= _later_from(moved, began > turned_on):
                 return -math.inf
-        if self.began is None:
+        if self.began is None or moved - self.began > _STUCK:
             return math.inf
         moment = _later_from(moved, self.began > turned_on)
         if self.began >= moment:

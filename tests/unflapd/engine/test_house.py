@@ -283,3 +283,9 @@ def test_a_walk_that_queued_up_ends_in_its_last_room(rooms, occupied):
         bench.send("ON", "OFF", topic=topic, every=0, waited=600)
     bench.wait(600)
     assert {room for room in ("study", "hall") if state(bench, room) == "active"} == occupied
+
+
+def test_a_sensor_that_is_stuck_on_stops_freeing_the_other_rooms():
+    bench = home().send("ON", topic="home/kitchen").wait(4 * HOUR)
+    move(move(bench, "hall"), "study").wait(600)
+    assert state(bench, "study") == "active"
