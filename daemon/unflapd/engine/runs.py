@@ -12,7 +12,7 @@ import msgspec
 
 SHORT_PAUSE = 600.0
 LONGEST_PAUSE = 3600.0
-SHORTEST_CYCLE = 300.0
+SHORTEST_CYCLE = 330.0  # more than one report of Tasmota, which stands for 300 s
 START = 60.0  # seconds of power that make a cycle; a pump or a lamp alone takes less
 _SHORTEST_DRYING = 300.0
 

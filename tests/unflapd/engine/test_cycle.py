@@ -159,7 +159,7 @@ def test_a_pump_that_runs_for_seconds_is_no_cycle(bench):
 def test_one_low_report_of_a_slow_plug_does_not_end_the_cycle(bench):
     steady = [(500, 5)] * 12
     run(bench, steady), run(bench, steady)
-    assert run(bench, [*steady[1:], (3, 5), (500, 5)]) == [390]
+    assert run(bench, [*steady[2:], (3, 5), *steady[:2]]) == [390]
 
 
 def test_a_pause_may_span_one_more_report_of_a_slow_plug_than_before():
@@ -211,3 +211,11 @@ def test_a_dishwasher_whose_drain_falls_between_reports_is_never_done_early():
         bench.send(*[1900] * 3, *[50] * 11, *[1900] * 3, *[0] * 9, every=300)
         assert bench.alerts[-1] == "active"  # after 40 minutes of drying
         assert bench.send(*[0] * 60, every=300).alerts[-1] == "idle"
+
+
+@pytest.mark.parametrize("spacing", [299, 300, 301])
+def test_a_drain_that_a_slow_plug_catches_does_not_start_the_hour_again(spacing):
+    bench = Bench(source(model="cycle", kind="dishwasher"))
+    for _ in range(2):
+        bench.send(*[0] * 60, *[1900] * 3, *[50] * 11, *[1900] * 3, *[2] * 7, 25, every=spacing)
+    assert bench.send(*[0] * 7, every=spacing).alerts == ["active", "idle"] * 2
