@@ -186,6 +186,7 @@ class Playback:
                 records[key] = record
         yield [Snapshot(records, self.parts[0].start)]
         shift = reached = 0.0  # `shift` keeps the clock from going back where the daemon's did
+        latest = Time(self.parts[0].start, self.parts[0].start_clock)  # of the last item
         for done, part in enumerate(self.parts, 1):
             shift = max(shift, reached - part.start_clock)
             trace = self._history.trace(part, self._region, only=targets)
@@ -194,12 +195,17 @@ class Playback:
             trace.notes = [(order, self._renamed(note)) for order, note in trace.notes]
             items, last_clock = items_of(trace, targets, shift)
             reached = max(reached, last_clock, part.end_clock + shift)
+            if items:
+                latest = Time(items[-1].time, items[-1].clock)
             yield items
             report(done / len(self.parts))
         last = self.parts[-1]
         end = present if present and last.is_open else Time(last.end, last.end_clock)
-        if end.clock + shift >= reached:
-            yield [Time(end.time, end.clock + shift)]
+        end_clock = end.clock + shift
+        if end_clock >= reached:
+            # It may end in an outage, which must not delay the waits that ran out before it.
+            away = (end.time - latest.time) - (end_clock - latest.clock)
+            yield [Time(end.time, end_clock, away=max(away, 0.0))]
 
     def _renamed(self, note: Note) -> Note:
         if not isinstance(note, Rewind | Pause):
@@ -248,9 +254,9 @@ def _target(channel: Channel, feed: Feed | None) -> Target | str:
 
 def items_of(
     trace: Trace, targets: Mapping[Channel, Target], shift: float = 0.0
-) -> tuple[list[Item], float]:
+) -> tuple[list[Reading | Note], float]:
     """A trace's readings and notes in order, with `shift` on the clock. Also the last clock."""
-    items: list[Item] = []
+    items: list[Reading | Note] = []
     clocks = []
     orders = []
     regions: list[str] = []  # of the readings
@@ -280,7 +286,7 @@ def items_of(
 
 
 def _join_messages(
-    items: list[Item], regions: list[str], places: list[int], followed: set[int]
+    items: Sequence[Item], regions: list[str], places: list[int], followed: set[int]
 ) -> list[int]:
     """Chain the readings that one message held for one region. Returns the places that remain."""
     remaining = []

@@ -175,6 +175,16 @@ async def test_what_if_names_the_alerts_that_would_come_go_and_move(washer):
     assert len(washer.alerts) == len((await timeline(washer))["alerts"]) == 2
 
 
+async def test_what_if_does_not_move_an_alert_by_an_outage_that_still_lasts(washer):
+    washer.time += 3600
+    washer.recorder.tick(washer.time)
+    answer = await washer.past.what_if(
+        "washer", washer.began, washer.time, {0: {"off_after": "6m"}}
+    )
+    (move,) = answer["move"]
+    assert move["after"]["decided"] - move["before"]["decided"] == pytest.approx(60)
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
