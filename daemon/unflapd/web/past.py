@@ -5,6 +5,7 @@ import contextlib
 import gc
 import time
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import TypeVar
 
 from msgspec.structs import asdict
@@ -184,7 +185,11 @@ def _draw(history: History, region: str, view: View, feeds: Sequence[Feed]) -> D
     if not later:
         return drawing
     inside = [part for part in later if part.start <= view.end] or later[:1]
-    drawing.add_events(history.events(_with_whole_outages(history.parts, inside), None, "restart"))
+    around = _with_whole_outages(history.parts, inside)
+    drawing.add_events(history.events(around, None, "restart"))
+    for part, following in pairwise(around):
+        if part.end < following.start:
+            drawing.add_stop(part.end)
 
     sources = Sources(feeds)
     for channel, rows in history.last_readings(inside[0], region).items():

@@ -125,6 +125,10 @@ class Drawing:
         """One that is not over: the daemon has had no broker since `start`."""
         self._outages.add_open(start, now)
 
+    def add_stop(self, time: float) -> None:
+        """The daemon is known to have run until then. After a crash, no event says so."""
+        self._outages.add(Restart(time, "stopped"))
+
     @property
     def has_state(self) -> bool:
         return bool(self._states)

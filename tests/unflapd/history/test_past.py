@@ -128,6 +128,17 @@ async def test_a_start_without_a_broker_is_told_from_the_time_before_it(houses):
     assert (gap["reason"], gap["since"] - house.began, gap["open"]) == ("no broker", 400, True)
 
 
+async def test_an_outage_of_the_broker_is_still_one_after_a_crash(houses):
+    house = houses().hold("plug", 1, 100)
+    house.time += 3600
+    house.recorder.tick(house.time)
+    house.recorder.writer.close(patience=None)
+    house.time -= 3600  # the daemon counts its absence from when it last listened
+    house.start(away=3600 + 300)
+    gaps = spans(house, (await timeline(house.wait(100)))["gaps"], "reason")
+    assert gaps == [(100, 3700, "no broker"), (3700, 4000, "not running")]
+
+
 async def test_the_topics_of_one_sensor_share_a_lane(houses):
     house = houses('[[source]]\ntopic = "pir/+"\nregion = "r"\nmodel = "score"\none_input = true')
     house.hold("pir/a", "ON", 60).hold("pir/b", "OFF", 60).hold("pir/a", "ON", 60)
