@@ -109,9 +109,9 @@ class Playback:
         known = [part for part in parts if part.settings]
         changes = [old.end for old, new in pairwise(known) if old.settings != new.settings]
         if changes and changes[-1] > self.start:
-            self.notes.append(
-                f"alerts until {local_time(changes[-1])} came from other settings or versions"
-            )
+            # The history knows only that some source differs, not which.
+            changed = f"the config or the version changed at {local_time(changes[-1])}"
+            self.notes.append(f"{changed}, so earlier alerts may have come from other settings")
         for old, new in pairwise(parts):
             if new.start_clock - old.end_clock > _NOTABLE_GAP and new.start > self.start:
                 gap = f"from {local_time(old.end)} to {local_time(new.start)}"

@@ -124,7 +124,8 @@ def test_replay_says_when_the_daemon_s_own_settings_changed(washer):
     washer.file.write_text(washer.file.read_text().replace("3m", "10s"))
     washer.config = load_config(washer.file)
     washer.restart(away=1)
-    assert "came from other settings" in run(washer.hold("plug", 1, 1), "replay --history 7d").err
+    note = run(washer.hold("plug", 1, 1), "replay --history 7d").err
+    assert "so earlier alerts may have come from other settings" in note
 
 
 def test_the_manual_s_commands_run(houses, monkeypatch, tmp_path):
