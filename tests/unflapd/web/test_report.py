@@ -157,6 +157,13 @@ async def test_a_long_miss_in_a_dated_table_is_listed_with_its_date(report, tmp_
     await expect(page.locator("#why-title")).to_have_text("missed4 Mar 2021, 10:01:00, for 2 min")
 
 
+async def test_a_report_names_the_zone_of_its_times(browse, tmp_path):
+    (tmp_path / "in.csv").write_text("time,value\n2021-03-04T10:00:00Z,0\n2021-03-04T10:05:00Z,0")
+    unflap("replay --model score", tmp_path / "in.csv", "--html", tmp_path / "out.html")
+    page = await browse((tmp_path / "out.html").as_uri(), timezone_id="Europe/Berlin")
+    await expect(page.locator("#viewed")).to_have_text(re.compile(r"11:00:00 to .* CET$"))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("settings", [[], ["--set", "off_after=2m"]], ids=["frames", "seconds"])
 async def test_an_office_s_table_has_a_lane_for_each_column(report, reference, tmp_path, settings):

@@ -51,6 +51,12 @@ const dayAndYearOf = dateFormat({ day: "numeric", month: "short", year: "numeric
 const minuteOf = dateFormat({ hour: "2-digit", minute: "2-digit" });
 const secondOf = dateFormat({ hour: "2-digit", minute: "2-digit", second: "2-digit" });
 
+/** The browser's zone, which need not be that of the daemon or of the recording. */
+function zoneAt(time) {
+  const parts = new Intl.DateTimeFormat([], { timeZoneName: "short" }).formatToParts(1000 * time);
+  return parts.find(({ type }) => type === "timeZoneName").value;
+}
+
 function dateAndTime(time) {
   const recent = Math.abs(Date.now() / 1000 - time) < 300 * DAY;
   return `${(recent ? dayOf : dayAndYearOf)(time)}, ${secondOf(time)}`;

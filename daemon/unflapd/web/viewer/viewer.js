@@ -193,7 +193,8 @@ class Viewer {
     const marked = this.selection ?? this.picked;
     this.timeline.show(doc, view, this.shown, marked, this.trial);
     const axis = axisOf(doc);
-    say("viewed", `${capital(axis.at(view.start))} to ${axis.at(view.end)}`);
+    const zone = axis === AXES.date ? ` ${zoneAt(view.end)}` : "";
+    say("viewed", `${capital(axis.at(view.start))} to ${axis.at(view.end)}${zone}`);
     this.list(axis);
     this.explain(
       marked ?? this.shown.findLast((event) => event.alert || event.kind === "finding"),
