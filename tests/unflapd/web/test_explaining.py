@@ -242,6 +242,16 @@ async def test_a_double_click_labels_once_and_no_miss_lies_in_the_future(washer,
     assert end <= time.time()
 
 
+async def test_a_miss_that_was_begun_for_one_region_is_not_saved_for_another(washer, browse):
+    _, url, _ = washer
+    page = await browse(url.replace("region=washer", "region=dryer"))
+    await page.goto(url)
+    await press(page, "Mark a miss")
+    await expect(page.get_by_role("dialog")).to_be_visible()
+    await page.go_back()
+    await expect(page.get_by_role("dialog")).to_be_hidden()
+
+
 @pytest.mark.slow
 async def test_a_real_wash_is_explained(site, browse, reference):
     washer, *_ = trials(reference("data/appliances"))

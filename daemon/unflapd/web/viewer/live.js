@@ -441,6 +441,7 @@ function navigate() {
       onsetRange: null,
     });
     showRegion(null);
+    byId("missed-dialog").close(); // or it would mark the region that is now open
     byId("region").classList.add("loading");
   } else if (viewer.doc?.region === openName()) {
     viewer.draw();
