@@ -161,7 +161,7 @@ async def test_the_keyboard_alone_is_enough(washer, browse, width):
     for name in ("It missed this", "Save"):
         await tab_to(page, page.get_by_role("button", name=name))
         await page.keyboard.press("Enter")
-    await expect(page.locator("#notice")).to_contain_text("Noted")
+    await expect(page.locator("#notice")).to_contain_text("Noted. unflap replay --history")
     assert labels(daemon) == [("missed", began + 3600, began + 3625)]
     await tab_to(page, page.get_by_label("On after"))
     await page.keyboard.type("10s\n")

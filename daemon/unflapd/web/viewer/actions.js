@@ -29,7 +29,7 @@ function notice(text, kind = "") {
 }
 
 const command = (body, done) => act("command", { region: openName(), command: body }, done);
-const LABELLED = "Noted. unflap tune --history will take it into account.";
+const LABELLED = "Noted. unflap replay --history says whether other settings mend it.";
 
 function actions(event) {
   const { alert, kind } = event;
