@@ -178,6 +178,7 @@ def test_delays_are_in_seconds_from_the_labelled_start_and_end():
     assert judged(spans, "--set on_after=5s --max-delay 25s").status == 0
     result = judged(spans, "--set on_after=5s --max-delay 24s")
     assert (result.status, "1 alert came later than 24 s" in result.err) == (1, True)
+    assert "the slowest, of" in result.err
     result = judged(spans, "--max-delay 24")
     assert (result.status, "such as 24s" in result.err) == (2, True)
 

@@ -66,5 +66,5 @@ def _lateness(result: Result, limit: DelayLimit) -> str | None:
     say = wording.frames if limit.in_frames else say_duration
     return (
         f"{counted(len(late), 'alert')} came later than {say(limit.most)} after the start; "
-        f"the latest, of {alert.region} at {wording.decided(result, alert)}, took {say(worst)}"
+        f"the slowest, of {alert.region} at {wording.decided(result, alert)}, took {say(worst)}"
     )
