@@ -105,3 +105,23 @@ def test_statestream_repeats_neither_a_device_nor_unflap(inspect):
 )
 def test_the_kind_of_a_machine_follows_from_its_name(name, kind, inspect):
     assert inspect(zigbee_devices({name: [numeric("power", "W")]})).source.kind == kind
+
+
+@pytest.mark.parametrize(
+    "retained",
+    [
+        {"cellar/leak/connected": "true"},
+        {"hall/motion/available": "true"},
+        {"hall/motion/enabled": "ON"},
+        {"ha/binary_sensor/kitchen_smoke_connectivity/state": "on"},
+        esphome("node", "Node", None, ("binary_sensor", "Smoke online", "ON", {})),
+    ],
+)
+def test_that_a_sensor_is_working_is_not_its_alarm(retained, inspect):
+    assert not inspect(retained).sources
+
+
+def test_a_sleeping_shelly_under_a_name_of_its_owners_is_named(inspect):
+    found = inspect({"attic-smoke/online": "false"})
+    assert not found.sources
+    assert "#   attic-smoke/online" in found.text

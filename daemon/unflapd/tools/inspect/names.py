@@ -33,7 +33,7 @@ _FITTING_WORDS = "light lights lamp bell"  # the switch of a "front door light" 
 _HOUSEKEEPING_WORDS = (
     "battery batt bat tamper linkquality rssi signal wifi uptime heap update version test button "
     "child charging led voltage time ts timestamp id seen fault maintenance mute muted silenced "
-    "sensitivity breaker learning calibration"
+    "sensitivity breaker learning calibration online connected connectivity available lwt enabled"
 )
 _ELECTRICAL_WORDS = "energy total today yesterday period current factor apparent reactive frequency"
 _POWER_WORDS = ("power", "apower", "activepower", "watts")

@@ -130,13 +130,14 @@ def _sure_guesses(heard: Heard, prefix: str) -> Iterator[Entity]:
         finding = Finding(topic, messages)
         start = f"{topic} {heard.last(topic)[:1000].decode(errors='replace')}"
         is_telling = names.kind_named(start) or any(map(names.is_power, names.words_in(start)))
-        is_mixed = topic.endswith("/events")  # such as rtl_433's, for all devices in range
+        # rtl_433's events mix all devices in range. `online` may be all that a sleeping one shows.
+        is_no_sensor = topic.endswith(("/events", "/online"))
         unknown = Entity(topic=topic, name=start, fault=_UNKNOWN, origin=GUESS)
         if _is_own(topic, prefix):
             yield replace(unknown, category=Category.OWN)
         elif names.mentions(topic, _CONTROL_WORDS) and not topic.endswith("power"):
             yield replace(unknown, domain="switch")
-        elif is_mixed or not (is_telling or finding.is_stream) or guesses == MAX_GUESSES:
+        elif is_no_sensor or not (is_telling or finding.is_stream) or guesses == MAX_GUESSES:
             yield unknown
         else:
             guesses += 1
