@@ -125,3 +125,17 @@ def test_a_sleeping_shelly_under_a_name_of_its_owners_is_named(inspect):
     found = inspect({"attic-smoke/online": "false"})
     assert not found.sources
     assert "#   attic-smoke/online" in found.text
+
+
+def test_a_burst_of_ones_is_no_detectors_score(inspect):
+    device = "rtl_433/pi/devices/Security/7"
+    keys = "battery_ok", "channel", "closed", "contact_open"
+    found = inspect({}, [(n / 10, f"{device}/{key}", "1") for n in range(6) for key in keys])
+    assert found.source.topic.endswith("/contact_open")
+    assert (found.source.device_class, found.source.reports) == ("door", None)
+
+
+def test_a_contact_that_says_closed_is_named_among_many_topics(inspect):
+    retained = {f"rtl_433/pi/devices/Acurite/{number}/mic": "CRC" for number in range(60)}
+    found = inspect(retained | {"rtl_433/pi/devices/DSC-Security/7/closed": "1"})
+    assert "/DSC-Security/7/closed" in found.text

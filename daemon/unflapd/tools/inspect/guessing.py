@@ -141,16 +141,18 @@ def _for_number(
     values = reading.present
     intervals = finding.intervals
     repeats = bool((np.diff(values) == 0).any())
-    is_count = bool(np.isin(values, range(11)).all()) and (0 in values or not repeats)
+    is_count = bool(np.isin(values, range(11)).all()) and (values.min() <= 1 or not repeats)
+    if is_count and (kind := names.kind_named(key)):
+        # No samples, however steady: a radio sensor repeats itself, and is then silent for hours.
+        entity.domain = BINARY_SENSOR
+        entity.device_class = kind
+        return
     is_score = not is_count and values.min() >= -0.25 and values.max() <= 1.25
     steady = finding.is_stream and intervals.max() < max(1, 2 * np.median(intervals))
     if steady and (repeats or not is_count):
         entity.hint("reports", "samples", "it measures at a steady rate")
     if is_score or (key.lower() in SCORE_KEYS and values.max() <= 1):
         entity.device_class = SCORE
-    elif is_count and (kind := names.kind_named(key)):
-        entity.domain = BINARY_SENSOR
-        entity.device_class = kind
     elif "threshold" in chosen:
         return
     elif is_count:

@@ -39,7 +39,7 @@ _SUPPLY_WORDS = (
 )
 _ALARM_WORDS = (
     "alarm alert warning siren tamper emergency fault faults problem safety intrusion water fall "
-    "armed disarmed"
+    "armed disarmed opened closed"
 )
 # Controls that also tell of something.
 _TELLING_CONTROLS = (
