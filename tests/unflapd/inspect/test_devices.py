@@ -139,3 +139,19 @@ def test_a_contact_that_says_closed_is_named_among_many_topics(inspect):
     retained = {f"rtl_433/pi/devices/Acurite/{number}/mic": "CRC" for number in range(60)}
     found = inspect(retained | {"rtl_433/pi/devices/DSC-Security/7/closed": "1"})
     assert "/DSC-Security/7/closed" in found.text
+
+
+@pytest.mark.parametrize(
+    "retained",
+    [
+        {"garage/door/closed": "true"},
+        {"front_door/locked": "true"},
+        {"shed": {"door_closed": True}},
+        {"ha/binary_sensor/garage_door_closed/state": "on"},
+        esphome("node", "Node", None, ("binary_sensor", "Garage door closed", "ON", {})),
+    ],
+)
+def test_what_is_on_while_a_door_is_shut_is_not_called_an_open_door(retained, inspect):
+    found = inspect(retained)
+    assert not any(source.device_class for source in found.sources)
+    assert "cannot tell what" in found.text

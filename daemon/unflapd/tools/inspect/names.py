@@ -30,6 +30,7 @@ _KIND_WORDS = {
 # Names of these words alone are those of a device's main entity.
 _EMPTY_WORDS = {"", "state", "status", "value", "sensor", "input", "switch", "alarm", "detected"}
 _FITTING_WORDS = "light lights lamp bell"  # the switch of a "front door light" is no door
+_SHUT_WORDS = "closed locked lock"  # a contact is on while open, and "door closed" is not
 _HOUSEKEEPING_WORDS = (
     "battery batt bat tamper linkquality rssi signal wifi uptime heap update version test button "
     "child charging led voltage time ts timestamp id seen fault maintenance mute muted silenced "
@@ -79,11 +80,11 @@ def kind_named(name: str) -> str:
 
 def kind_of_entity(name: str, device: str) -> str:
     """A device's name tells only for its main entity: a smoke alarm also reports `dark`."""
-    if kind := kind_named(name):
-        return kind
+    if kind_named(name):
+        return _kind_while_on(name)
     telling = set(map(_without_number, words_in(name))) - set(words_in(device)) - _EMPTY_WORDS
     if not telling:
-        return "" if mentions(device, _FITTING_WORDS) else kind_named(device)
+        return "" if mentions(device, _FITTING_WORDS) else _kind_while_on(device)
     return "moisture" if telling <= {"water", "wet"} else ""
 
 
@@ -92,6 +93,13 @@ def family(kind: str) -> str:
     for kinds in PEOPLE, CONTACTS:
         if kind in kinds:
             return kinds[0]
+    return kind
+
+
+def _kind_while_on(name: str) -> str:
+    kind = kind_named(name)
+    if kind in CONTACTS and mentions(name, _SHUT_WORDS):
+        return ""
     return kind
 
 
