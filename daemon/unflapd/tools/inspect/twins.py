@@ -49,7 +49,9 @@ def _rank(draft: Draft) -> int:
         return 0
     if draft.left_out:
         return 2
-    return 1 if draft.doubts else 0
+    # Z-Wave's discovery calls a flood a problem, and a problem waits.
+    is_vague = bool(draft.doubts) or draft.kind == "problem"
+    return 1 if is_vague else 0
 
 
 def _without_copies(drafts: list[Draft]) -> list[Draft]:

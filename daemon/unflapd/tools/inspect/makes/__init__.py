@@ -24,7 +24,7 @@ def describe(heard: Heard, inventory: home_assistant.Inventory | None) -> list[E
     That is Home Assistant's, which has the owner's names and areas, and last week's readings.
     Frigate's goes before it, since one source covers the cameras and zones still to come.
     """
-    return [
+    entities = [
         *frigate.describe(heard),
         *(home_assistant.describe(inventory) if inventory else ()),
         *discovery.describe(heard),
@@ -34,6 +34,7 @@ def describe(heard: Heard, inventory: home_assistant.Inventory | None) -> list[E
         *shelly.describe(heard),
         *statestream.describe(heard),
     ]
+    return [entity for entity in entities if not zwave.is_repeated(heard, entity.topic)]
 
 
 def usual_availability(topic: str) -> list[str]:

@@ -21,7 +21,16 @@ _METER = ("50", "meter")
 _WATTS = "value/66049"
 # The variables of a notification that tell of the alarm itself, and not of tests or maintenance.
 _SENSED = ("Sensor_status", "Heat_sensor_status", "Combustible_gas_status", "Toxic_gas_status")
-_CLASSES = {"Heat_Alarm": "heat", "Home_Security": "safety"}
+_CLASSES = {
+    "Heat_Alarm": "heat",
+    "Home_Security": "safety",
+    "Water": "moisture",
+    # The older Alarm Sensor numbers its types.
+    "state/1": "smoke",
+    "state/2": "carbon_monoxide",
+    "state/4": "heat",
+    "state/5": "moisture",
+}
 _DOOR_IS_OPEN = ["22", "5632", "5633"]  # open, open in the regular way, tilted
 
 
@@ -32,8 +41,8 @@ def describe(heard: Heard) -> Iterator[Entity]:
         if not node.startswith("zwave/") and b'"nodeId"' not in heard.last(node_status):
             continue
         heard.claimed.update((topic, node_status, f"{node}/lastActive", f"{node}/nodeinfo"))
-        if value.endswith("/set") or f"{topic}_simple" in heard.messages:
-            continue  # `Door_state_simple` says what `Door_state` does
+        if value.endswith("/set"):
+            continue
 
         _, *location, device = node.split("/") if "/" in node else ("", node)
         gateway = [status for status, (prefix,) in gateways if node.startswith(f"{prefix}/")]
@@ -51,6 +60,11 @@ def describe(heard: Heard) -> Iterator[Entity]:
         )
         _add_meaning(entity, command_class, value)
         yield entity
+
+
+def is_repeated(heard: Heard, topic: str) -> bool:
+    """`Door_state_simple` says what `Door_state` does, and discovery describes both."""
+    return topic.endswith("/Door_state") and f"{topic}_simple" in heard.messages
 
 
 def node_id(number: str) -> str:
@@ -74,6 +88,7 @@ def _add_meaning(entity: Entity, command_class: str, value: str) -> None:
     elif command_class in _BINARY:
         entity.domain = BINARY_SENSOR
         entity.name = "sensor" if value == "Any" else value
+        entity.device_class = _CLASSES.get(value, "")
     elif command_class in _BARRIER and value == "currentState":
         entity.domain = BINARY_SENSOR  # 0 is closed
         entity.device_class = "garage_door"
