@@ -23,6 +23,7 @@ from unflapd.tools.inspect.forms import READ_SETTINGS
 from unflapd.tools.inspect.guessing import Finding
 from unflapd.tools.inspect.house import offer_house
 from unflapd.tools.inspect.listening import EVERYTHING, Heard
+from unflapd.tools.inspect.makes import rtl_433
 from unflapd.tools.inspect.makes.home_assistant import Inventory
 from unflapd.tools.inspect.rooms import assign_regions
 from unflapd.tools.inspect.twins import without_twins
@@ -79,7 +80,7 @@ def propose(
         if _is_own(entity.topic, prefix):
             entity.category = Category.OWN
     if pattern is None:
-        entities = [*described, *_sure_guesses(heard, prefix)]
+        entities = list(rtl_433.join_receivers([*described, *_sure_guesses(heard, prefix)]))
         drafts = _decided(entities, chosen)
     else:
         drafts = _asked_for(heard, pattern, chosen, prefix, described, proposal.findings)
