@@ -42,10 +42,11 @@ def _subjects(heard: Heard, prefix: str) -> list[str]:
 
 def _entity(prefix: str, site: str, subject: str) -> Entity:
     label = subject.removeprefix("audio/")
+    stream = "audio" if subject == _FIRE_ALARM else "detect"
     entity = Entity(
         topic=f"{prefix}/{{camera}}/{subject}",
         # A zone has no status, and neither has a camera in an older Frigate.
-        availability=[f"{prefix}/available", f"{prefix}/{{camera}}/status/detect"],
+        availability=[f"{prefix}/available", f"{prefix}/{{camera}}/status/{stream}"],
         domain=BINARY_SENSOR,
         name=label,
         device="Frigate",
@@ -55,7 +56,6 @@ def _entity(prefix: str, site: str, subject: str) -> Entity:
     region = f"{site}{{camera}}-{label}"
     if subject == _FIRE_ALARM:
         entity.device_class = "smoke"
-        entity.availability.pop()  # its sound has a stream of its own
         entity.hint("region", region, "one for each camera that hears a fire alarm")
     elif subject == "motion":
         entity.device_class = "motion"
