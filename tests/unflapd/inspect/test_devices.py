@@ -155,3 +155,8 @@ def test_what_is_on_while_a_door_is_shut_is_not_called_an_open_door(retained, in
     found = inspect(retained)
     assert not any(source.device_class for source in found.sources)
     assert "cannot tell what" in found.text
+
+
+def test_an_older_z_wave_alarm_is_named_for_what_it_senses(inspect):
+    found = inspect({"zwave/Attic/156/0/state/1": {"value": False}})
+    assert found.source.name == "Attic smoke"

@@ -87,8 +87,8 @@ def _add_meaning(entity: Entity, command_class: str, value: str) -> None:
             entity.category = Category.DIAGNOSTIC
     elif command_class in _BINARY:
         entity.domain = BINARY_SENSOR
-        entity.name = "sensor" if value == "Any" else value
         entity.device_class = _CLASSES.get(value, "")
+        entity.name = "sensor" if value == "Any" else entity.device_class or value
     elif command_class in _BARRIER and value == "currentState":
         entity.domain = BINARY_SENSOR  # 0 is closed
         entity.device_class = "garage_door"
