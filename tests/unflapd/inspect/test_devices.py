@@ -146,12 +146,14 @@ def test_a_contact_that_says_closed_is_named_among_many_topics(inspect):
     [
         {"garage/door/closed": "true"},
         {"front_door/locked": "true"},
+        {"smoke/ok": "true"},
+        {"leak/dry": "true"},
         {"shed": {"door_closed": True}},
         {"ha/binary_sensor/garage_door_closed/state": "on"},
         esphome("node", "Node", None, ("binary_sensor", "Garage door closed", "ON", {})),
     ],
 )
-def test_what_is_on_while_a_door_is_shut_is_not_called_an_open_door(retained, inspect):
+def test_what_is_on_while_all_is_well_is_no_alarm(retained, inspect):
     found = inspect(retained)
     assert not any(source.device_class for source in found.sources)
     assert "cannot tell what" in found.text

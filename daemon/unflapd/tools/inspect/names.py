@@ -30,7 +30,7 @@ _KIND_WORDS = {
 # Names of these words alone are those of a device's main entity.
 _EMPTY_WORDS = {"", "state", "status", "value", "sensor", "input", "switch", "alarm", "detected"}
 _FITTING_WORDS = "light lights lamp bell"  # the switch of a "front door light" is no door
-_SHUT_WORDS = "closed locked lock"  # a contact is on while open, and "door closed" is not
+_ALL_CLEAR_WORDS = "closed locked lock ok dry"  # "door closed" is on while the door is not open
 _HOUSEKEEPING_WORDS = (
     "battery batt bat tamper linkquality rssi signal wifi uptime heap update version test button "
     "child charging led voltage time ts timestamp id seen fault maintenance mute muted silenced "
@@ -97,10 +97,7 @@ def family(kind: str) -> str:
 
 
 def _kind_while_on(name: str) -> str:
-    kind = kind_named(name)
-    if kind in CONTACTS and mentions(name, _SHUT_WORDS):
-        return ""
-    return kind
+    return "" if mentions(name, _ALL_CLEAR_WORDS) else kind_named(name)
 
 
 @functools.lru_cache(maxsize=1024)  # each name is searched for many lists of words in turn
