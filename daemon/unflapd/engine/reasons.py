@@ -49,7 +49,10 @@ def of_near_miss(inputs: list[TimedInput], agree: int, miss: NearMiss) -> str:
     tried = of_change(inputs, agree, account)
     if account.had_help or _was_interrupted(account):
         return f"{tried}, which makes {int(100 * miss.peak + 1e-6)}% of a change"
-    return f"{tried}; it needs {say_duration(account.seconds / miss.peak)}"
+    needed = say_duration(account.seconds / miss.peak)
+    if needed == say_duration(account.seconds):
+        return f"{_subject(inputs, agree, account)} for just under the {needed} that it needs"
+    return f"{tried}; it needs {needed}"
 
 
 def of_release(held: Held | None, account: Account) -> str:

@@ -162,3 +162,9 @@ def test_regions_beyond_the_limit_are_refused_and_the_others_go_on():
         bench.send(1, topic=f"unflap/{name}/frame")
     assert [alert.region for alert in bench.of(Alert)] == ["a", "b"]
     assert bench.reasons == ["there are already 2 regions; raise max_regions"] * 2
+
+
+def test_a_very_near_miss_does_not_read_as_enough():
+    bench = Bench(source(on_after="3s")).send("OFF").send("ON").send("OFF", every=2.98).wait(60)
+    (miss,) = bench.of(Missed)
+    assert miss.reason == "on for just under the 3 s that it needs"
