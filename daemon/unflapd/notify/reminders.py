@@ -1,4 +1,7 @@
-"""When to tell of an episode that is still on: after `repeat`, and when `between` begins."""
+"""When to tell of an episode that is still on.
+
+That is after `repeat`, when `between` begins, and as soon as may be if it has never been told.
+"""
 
 import math
 
@@ -12,7 +15,7 @@ from unflapd.notify.storage import Shelf, StoredDict
 
 class Ongoing(msgspec.Struct):
     episode: str
-    told: float | None  # when last; never, if it began outside the hours
+    told: float | None  # when last; never, if its alert was held back
 
 
 class Reminders:
@@ -20,17 +23,21 @@ class Reminders:
         self.ongoing = StoredDict(shelf, "ongoing", Ongoing)  # by region
 
     def follow(self, settings: Notify, event: Alert | State, now: float) -> None:
-        is_followed = settings.repeat != math.inf or settings.hours is not None
         is_on = event.state != IDLE and settings.wants(event.state)
-        if not is_followed or not is_on or event.episode is None:
+        if not is_on or event.episode is None:
             self.ongoing.pop(event.region)
             return
         known = self.ongoing.items.get(event.region)
         if known and known.episode == event.episode:
             return
         began = now if isinstance(event, Alert) else event.since
-        in_hours = settings.is_in_hours(began)
-        self.ongoing.put(event.region, Ongoing(event.episode, began if in_hours else None))
+        was_muted = isinstance(event, Alert) and event.muted
+        if was_muted or not settings.is_in_hours(began):
+            self.ongoing.put(event.region, Ongoing(event.episode, told=None))
+        elif settings.repeat != math.inf or settings.hours:
+            self.ongoing.put(event.region, Ongoing(event.episode, told=began))
+        else:
+            self.ongoing.pop(event.region)
 
     def due(self, settings: Notify, now: float) -> list[str]:
         """The regions that have not been told of within `repeat`, or within tonight's hours."""

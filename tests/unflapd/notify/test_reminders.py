@@ -65,6 +65,22 @@ async def test_a_mute_stops_reminders_for_as_long_as_it_lasts(bench, hook, clock
         assert await told(bench, hook) == ["Door is still open"]
 
 
+@pytest.mark.parametrize("setting", ["", 'repeat = "1d"'])
+async def test_an_episode_that_outlasts_its_mute_is_told_once(bench, hook, setting):
+    config = DOOR + table(hook.url, setting)
+    async with bench.running(config):
+        bench.publish("door", "OFF")
+        bench.publish("unflap/door/command", '{"mute": "1h"}')
+        bench.publish("door", "ON")
+        assert await told(bench, hook) == []
+    async with bench.running(config):
+        bench.publish("unflap/door/command", '{"mute": "off"}')
+        assert await told(bench, hook) == ["Door is open"]
+        bench.publish("unflap/door/command", '{"mute": "1h"}')
+        bench.publish("unflap/door/command", '{"mute": "off"}')
+        assert await told(bench, hook) == []
+
+
 async def test_reminders_do_not_pile_up_or_outlive_their_episode(bench, hook, clock):
     async with bench.running(DOOR + table(hook.url, 'repeat = "10m"', 'states = ["active"]')):
         bench.publish("door", "ON")
