@@ -140,7 +140,7 @@ class Notices(Backlog):
             return
         tally = self._tally(event)
         notice = Notice(event.id, "", "", event.time, event.time, {event.region: tally})
-        if tally.is_danger and tally.is_active and self._may_go_ahead(event.region):
+        if tally.is_danger and tally.is_active and self._may_go_ahead(event.region, tally.name):
             self._target.reserve.take()
             notice.sealed = True
         # One that joins a summary needs no words and no picture, which take the most time.
@@ -150,9 +150,14 @@ class Notices(Backlog):
                 notice.picture = heat_map(event.picture, event.box, _PICTURE_SIDE)
         self._add(notice)
 
-    def _may_go_ahead(self, region: str) -> bool:
-        """Not of its own region's news: "is clear" must not arrive after "detects smoke"."""
-        return self._target.reserve.count() > 0 and not self._queue.mentions(region)
+    def _may_go_ahead(self, region: str, name: str) -> bool:
+        """Not of its own region's news: "is clear" must not arrive after "detects smoke".
+
+        To the reader, a region that was renamed in the config is the same one.
+        """
+        if self._queue.mentions(region) or self._queue.has_all_clear(name):
+            return False
+        return self._target.reserve.count() > 0
 
     def _withdraw_reminders(self, region: str) -> None:
         for key in self._queue.reminders_of(region):

@@ -13,6 +13,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 
+from unflap.scorers.base import IDLE
 from unflapd.engine import State
 from unflapd.notify.notice import Notice, Tally
 from unflapd.notify.regions import region_of
@@ -48,6 +49,14 @@ class Queue:
             return True
         notices = self._notices.items.values()
         return any(region in notice.regions and not notice.partly for notice in notices)
+
+    def has_all_clear(self, name: str) -> bool:
+        """Whether a notice that waits says that a region of this name is idle."""
+        for notice in self._notices.items.values():
+            for tally in notice.regions.values():
+                if tally.name == name and tally.state == IDLE and not notice.partly:
+                    return True
+        return False
 
     def has_unsealed(self, region: str) -> bool:
         """Whether news of the region has yet to have its first try."""

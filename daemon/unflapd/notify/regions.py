@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable
 
 from unflapd.engine import Alert, Appeared, Event, Forgotten, State
-from unflapd.notify.words import Words, choose_words
+from unflapd.notify.words import FORGOTTEN, Words, choose_words
 from unflapd.runtime.processor import Processor
 
 
@@ -39,8 +39,7 @@ class Regions:
                 self._names[event.region] = event.name or event.region
                 self._words.pop(event.region, None)
             elif isinstance(event, Forgotten):
-                # Its episode is closed for it, which does not mean that the cellar is dry.
-                self._words.pop(event.region, None)
+                self._words[event.region] = FORGOTTEN
 
     def forget(self, events: Iterable[Event]) -> None:
         """Call it afterwards, since a forgotten region's last alert still needs its name."""

@@ -3,11 +3,12 @@
 import re
 from datetime import datetime
 
+from unflap.scorers.base import IDLE
 from unflapd.config.duration import say_duration
 from unflapd.config.notify import Notify
 from unflapd.engine import Alert, State
 from unflapd.notify.regions import Regions
-from unflapd.notify.words import GENERIC
+from unflapd.notify.words import FORGOTTEN, GENERIC
 
 _LONGEST_VALUE = 300
 _BREAK = "\N{ZERO WIDTH SPACE}"
@@ -19,6 +20,8 @@ def describe(settings: Notify, event: Alert | State, regions: Regions) -> tuple[
     """The title and the message for a region's state."""
     words = regions.words(event.region)
     values = _values(event, regions, words.now(event.state))
+    if words is FORGOTTEN and event.state == IDLE:  # the table's own words would claim too much
+        return values["headline"], "{headline}: {reason}.".format_map(values)
     default = "{headline}."
     if event.reason and (words.on == GENERIC.on or not _BARE_SWITCH.fullmatch(event.reason)):
         default = "{headline}: {reason}."

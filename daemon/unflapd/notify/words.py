@@ -35,6 +35,8 @@ class Words(NamedTuple):
 
 
 GENERIC = Words(f"is {_ACTIVE}", f"is {IDLE}")
+# A forgotten region's episode is closed for it, which does not mean that the cellar is dry.
+FORGOTTEN = GENERIC._replace(off="is no longer watched")
 _JOB = Words("is running", "has finished")
 _OPENING = Words("is open", "is closed")
 BY_DEVICE_CLASS = {

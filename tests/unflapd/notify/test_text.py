@@ -47,12 +47,25 @@ async def test_a_washer_has_finished(bench, hook):
 
 async def test_a_region_that_leaves_the_config_is_not_called_dry(bench, hook):
     cellar = source("cellar", 'name = "Cellar"', 'device_class = "moisture"')
-    async with bench.running(cellar + table(hook.url)):
+    all_clear = table(hook.url, 'states = ["idle"]', 'title = "Dry"', 'message = "All is well."')
+    async with bench.running(cellar + all_clear):
         bench.publish("cellar", "ON")
-        config = bench.config(table(hook.url))
+        config = bench.config(all_clear)
         bench.processor.reload(Engine(config), Topics.of(config))
-        await until(lambda: len(hook.taken) == 2)
-    assert hook.titles == ["Cellar is wet", "Cellar is idle"]
+        ((title, body),) = await until(lambda: hook.texts)
+    assert title == "Cellar is no longer watched"
+    assert body.startswith("Cellar is no longer watched: its source has left the config.\n")
+
+
+async def test_the_last_word_on_a_renamed_region_is_its_alarm(bench, hook):
+    cellar = source("cellar", 'name = "Cellar"', 'device_class = "moisture"') + table(hook.url)
+    async with bench.running(cellar):
+        bench.publish("cellar", "ON")
+        await until(lambda: hook.taken)
+        config = bench.config(cellar.replace('region = "cellar"', 'region = "basement"'))
+        bench.processor.reload(Engine(config), Topics.of(config))
+        await until(lambda: len(hook.taken) == 3)
+    assert hook.titles == ["Cellar is wet", "Cellar is no longer watched", "Cellar is wet"]
 
 
 @pytest.mark.parametrize(
