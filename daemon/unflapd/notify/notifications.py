@@ -245,9 +245,12 @@ class _Follower:
 
     def _catch_up(self) -> None:
         """Learn the names and episodes that no event will repeat."""
-        if self._behind:
-            self._behind = False
-            self._hear(list(chain.from_iterable(self._processor.engine.current())))
+        if not self._behind:
+            return
+        self._behind = False
+        events = chain.from_iterable(self._processor.engine.current())
+        in_week = self._processor.quiet  # they stand in the past, and speak up once it is over
+        self._hear([event for event in events if getattr(event, "region", "") not in in_week])
 
     def _hear(self, events: list[Event]) -> None:
         if not self._backlogs:

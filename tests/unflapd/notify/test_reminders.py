@@ -81,6 +81,17 @@ async def test_an_episode_that_outlasts_its_mute_is_told_once(bench, hook, setti
         assert await told(bench, hook) == []
 
 
+async def test_a_reload_tells_nothing_of_a_region_in_its_first_week(bench, hook, clock):
+    config = DOOR + table(hook.url, 'repeat = "10m"')
+    async with bench.running(config):
+        bench.commit()
+        bench.processor.quiet = {"door"}
+        bench.publish("door", "ON")
+        bench.notifications.reload(bench.config(config))
+        clock.advance(601)
+        assert await told(bench, hook) == []
+
+
 async def test_reminders_do_not_pile_up_or_outlive_their_episode(bench, hook, clock):
     async with bench.running(DOOR + table(hook.url, 'repeat = "10m"', 'states = ["active"]')):
         bench.publish("door", "ON")
