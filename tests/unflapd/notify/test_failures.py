@@ -175,7 +175,8 @@ async def test_a_retry_does_not_contradict_news_that_awaits_its_answer(bench, ho
 
     def answer(document):
         if "is idle" in document["message"]:
-            return 200 if has_news.is_set() else 500
+            # The first try may be passed on its way, while Apprise's process starts.
+            return 200 if hook.failed and has_news.is_set() else 500
         has_news.set()
         release.wait(60)
         return 200
@@ -243,8 +244,9 @@ async def test_a_target_that_fails_at_random_gets_everything_once(bench, hook, m
         await until(lambda: not bench.kept)
     assert count_alerts(hook.texts) == 18
     for region, state in {event.region: event.state for event in alerts}.items():
-        lines = [line for _, body in hook.texts for line in leading_lines(body) if region in line]
-        assert lines[-1].startswith(f"{region} is {state}")
+        lines = [line for _, body in hook.texts for line in leading_lines(body)]
+        news = [line for line in lines if line.startswith(region)]
+        assert news[-1].startswith(f"{region} is {state}")
 
 
 async def test_twenty_targets_share_one_process_while_half_of_them_hang(bench, hook, started):
