@@ -105,6 +105,11 @@ class Notices(Backlog):
         self._queue.inherit(shelf, wants)
         take_over(shelf, self._reminders.ongoing, lambda region, _: wants(region))
 
+    def introduce(self) -> None:
+        for region, state in self._regions.states.items():
+            if self._target.covers(region) and not self._queue.mentions(region):
+                self._reminders.mark_untold(self._target.settings, state)
+
     def tick(self) -> None:
         super().tick()
         if time.monotonic() - self._started < _SETTLING:
@@ -116,8 +121,9 @@ class Notices(Backlog):
                 self._remind(state, now)
 
     def _remind(self, state: State, now: float) -> None:
-        is_reminder = self._reminders.ongoing.items[state.region].told is not None
-        self._reminders.mark_told(state.region, now)
+        ongoing = self._reminders.ongoing.items[state.region]
+        is_reminder = ongoing.told is not None
+        self._reminders.mark_told(self._target.settings, state.region, ongoing.episode, now)
         self._withdraw_reminders(state.region)  # this one takes their place
         if is_reminder and self._queue.has_unsealed(state.region):
             return

@@ -197,6 +197,7 @@ class _Follower:
         self._backlogs: dict[str, Backlog] = {}
         self._restored = False
         self._behind = False
+        self._newcomers: list[Backlog] = []  # whose url no earlier table had
         processor.on_restore.append(self._restore)
         processor.listeners.append(self._hear)
         processor.on_commit.append(self._catch_up)
@@ -224,6 +225,10 @@ class _Follower:
                 target.backlogs.append(self._backlogs[key])
         earlier_keys = self._processor.recall(_TABLES, list[str]())
         new_keys = [key for key in self._targets if key not in earlier_keys]
+        for key in new_keys:
+            settings = self._targets[key].settings
+            if not any(_sends_like(settings, earlier) for earlier in earlier_keys):
+                self._newcomers.append(self._backlogs[key])
         for key, shelf in shelves.items():
             heirs = [new for new in new_keys if _sends_like(self._targets[new].settings, key)]
             self._bequeath(shelf, heirs)
@@ -251,6 +256,10 @@ class _Follower:
         events = chain.from_iterable(self._processor.engine.current())
         in_week = self._processor.quiet  # they stand in the past, and speak up once it is over
         self._hear([event for event in events if getattr(event, "region", "") not in in_week])
+        for backlog in self._backlogs.values():
+            if backlog in self._newcomers:
+                backlog.introduce()
+        self._newcomers = []
 
     def _hear(self, events: list[Event]) -> None:
         if not self._backlogs:

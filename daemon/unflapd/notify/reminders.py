@@ -15,7 +15,7 @@ from unflapd.notify.storage import Shelf, StoredDict
 
 class Ongoing(msgspec.Struct):
     episode: str
-    told: float | None  # when last; never, if its alert was held back
+    told: float | None  # when last; never, if its alert was held back, or went to another url
 
 
 class Reminders:
@@ -23,8 +23,7 @@ class Reminders:
         self.ongoing = StoredDict(shelf, "ongoing", Ongoing)  # by region
 
     def follow(self, settings: Notify, event: Alert | State, now: float) -> None:
-        is_on = event.state != IDLE and settings.wants(event.state)
-        if not is_on or event.episode is None:
+        if not _is_on(settings, event) or event.episode is None:
             self.ongoing.pop(event.region)
             return
         known = self.ongoing.items.get(event.region)
@@ -34,10 +33,8 @@ class Reminders:
         was_muted = isinstance(event, Alert) and event.muted
         if was_muted or not settings.is_in_hours(began):
             self.ongoing.put(event.region, Ongoing(event.episode, told=None))
-        elif settings.repeat != math.inf or settings.hours:
-            self.ongoing.put(event.region, Ongoing(event.episode, told=began))
         else:
-            self.ongoing.pop(event.region)
+            self.mark_told(settings, event.region, event.episode, began)
 
     def due(self, settings: Notify, now: float) -> list[str]:
         """The regions that have not been told of within `repeat`, or within tonight's hours."""
@@ -52,10 +49,21 @@ class Reminders:
             name for name, episode in regions if episode.told is None or episode.told < recently
         ]
 
-    def mark_told(self, region: str, now: float) -> None:
-        self.ongoing.put(region, Ongoing(self.ongoing.items[region].episode, now))
+    def mark_untold(self, settings: Notify, state: State) -> None:
+        if _is_on(settings, state) and state.episode is not None:
+            self.ongoing.put(state.region, Ongoing(state.episode, told=None))
+
+    def mark_told(self, settings: Notify, region: str, episode: str, when: float) -> None:
+        if settings.repeat != math.inf or settings.hours:
+            self.ongoing.put(region, Ongoing(episode, told=when))
+        else:  # once is all
+            self.ongoing.pop(region)
 
     def step_time(self, seconds: float) -> None:
         for region, episode in self.ongoing.items.items():
             if episode.told is not None:
-                self.mark_told(region, episode.told + seconds)
+                self.ongoing.put(region, Ongoing(episode.episode, episode.told + seconds))
+
+
+def _is_on(settings: Notify, event: Alert | State) -> bool:
+    return event.state != IDLE and settings.wants(event.state)

@@ -214,14 +214,14 @@ async def test_a_backlog_follows_its_target_and_never_goes_to_another(
     from_file = '[[notify]]\nurl_file = "url"\n'
     hook.status = 404
     async with bench.running(from_file + table(hook.url)):
-        bench.tell(alert("a"))
+        bench.tell(alert("a", "idle"))
         secret.write_text(other.url)
         hook_removed = table(other.url, 'title = "new"') + from_file
         bench.notifications.reload(bench.config(hook_removed))
         await until(lambda: other.taken and not bench.kept)
         bench.tell(alert("b"))
         await until(lambda: not bench.kept)
-    assert sorted(other.titles) == ["a is active", "b is active", "new"]
+    assert sorted(other.titles) == ["a is idle", "b is active", "new"]
 
 
 async def test_what_was_kept_for_a_removed_target_is_deleted(bench, hook):

@@ -9,6 +9,7 @@ from itertools import pairwise
 import pytest
 
 from tests.live import until
+from tests.ports import free_port
 from tests.unflapd.notify.bench import table
 from unflapd.config.hours import Hours
 from unflapd.notify import courier
@@ -78,6 +79,20 @@ async def test_an_episode_that_outlasts_its_mute_is_told_once(bench, hook, setti
         assert await told(bench, hook) == ["Door is open"]
         bench.publish("unflap/door/command", '{"mute": "1h"}')
         bench.publish("unflap/door/command", '{"mute": "off"}')
+        assert await told(bench, hook) == []
+
+
+@pytest.mark.parametrize("by_reload", [True, False], ids=["reload", "restart"])
+async def test_a_new_url_hears_once_of_what_is_on(bench, hook, by_reload):
+    corrected = DOOR + table(hook.url)
+    async with bench.running(DOOR + table(f"json://127.0.0.1:{free_port()}")):
+        bench.publish("door", "ON")
+        if by_reload:
+            bench.notifications.reload(bench.config(corrected))
+            assert await told(bench, hook) == ["Door is open"]
+    async with bench.running(corrected):
+        assert await told(bench, hook) == ([] if by_reload else ["Door is open"])
+    async with bench.running(DOOR + table(hook.url, 'regions = ["door"]')):
         assert await told(bench, hook) == []
 
 
