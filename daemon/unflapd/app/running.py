@@ -49,7 +49,7 @@ class _App:
         self._supervisor = Supervisor(settings)
         self._notice = Notice(settings.listen)
         self._stopped = stop_signal()
-        self._inspected: Login | None = None  # the broker that has been listened to
+        self._inspected: set[Login] = set()  # the brokers that have been listened to
         self._remarks: list[str] = []  # inspect's, as last logged
 
     async def run(self) -> None:
@@ -83,9 +83,9 @@ class _App:
     async def _inspect(self, login: Login) -> list[str]:
         """It listens to a broker once. Later it takes only what is retained, or hour by hour it
         would collect every neighbour's sensor that a radio receiver passes on."""
-        seconds = 0.0 if login == self._inspected else self._settings.listen_seconds
+        seconds = 0.0 if login in self._inspected else self._settings.listen_seconds
         findings = await add_devices(self._settings, login, seconds)
-        self._inspected = login
+        self._inspected.add(login)
         if findings.remarks != self._remarks:
             self._remarks = findings.remarks
             for line in findings.remarks:
@@ -129,7 +129,7 @@ class _App:
     async def _keep_adding(self, login: Login) -> None:
         if not self._options.add_new_devices:
             await asyncio.Future()
-        if login != self._inspected:
+        if login not in self._inspected:
             await self._add_new_devices(login)
         while True:
             await asyncio.sleep(self._settings.inspect_seconds)
@@ -138,11 +138,14 @@ class _App:
     async def _add_new_devices(self, login: Login) -> None:
         while not await self._supervisor.hass_is_running():
             await asyncio.sleep(self._settings.poll_seconds)
-        try:
-            regions = await self._inspect(login)
-        except (InputError, OSError) as error:
-            log.warning("cannot look for new devices", reason=str(error))
-            return
+        regions: list[str] = []
+        # A broker that is away must not hide the sensors that Home Assistant has.
+        for broker in (login, NO_BROKER):
+            try:
+                regions = await self._inspect(broker)
+                break
+            except (InputError, OSError) as error:
+                log.warning("cannot look for new devices", reason=str(error))
         if regions:
             log.info("added new devices", regions=regions)
             signal.raise_signal(signal.SIGHUP)

@@ -150,6 +150,15 @@ async def test_a_region_goes_on_when_its_entity_gets_a_new_id(supervisor, hass, 
     assert "binary_sensor.loft" not in written
 
 
+async def test_a_new_sensor_is_added_while_the_broker_is_away(supervisor, hass, guarded):
+    supervisor.provide(guarded, "first secret")
+    supervisor.config.write_text(SOURCE)
+    guarded.stop()
+    pair(hass, "pantry")
+    await supervisor.start()
+    await expect_region(supervisor, "pantry")
+
+
 async def test_a_broker_elsewhere_is_named_in_the_options(supervisor, guarded):
     supervisor.config.write_text(SOURCE)
     supervisor.options |= {"mqtt_url": "nas:1883", "add_new_devices": False}
