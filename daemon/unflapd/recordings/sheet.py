@@ -90,6 +90,7 @@ class Sheet:
         self.headed = header is not None
         self.names = self._name_columns()
         self.kinds = (self.kinds + [Kind.EMPTY] * len(self.names))[: len(self.names)]
+        self.sample = [cells + [""] * (len(self.names) - len(cells)) for cells in self.sample]
         self._firsts = {cells[0] for cells in self.sample[:-1]}
 
     @property
@@ -98,7 +99,7 @@ class Sheet:
 
     def column(self, at: int) -> list[str]:
         """One column of the sample."""
-        return [cells[at].strip() for cells in self.sample if at < len(cells)]
+        return [cells[at].strip() for cells in self.sample]
 
     def caption(self, at: int) -> str:
         """A column's name, with any unit or format that stands below it."""

@@ -456,3 +456,9 @@ def test_zigbee2mqtt_loses_no_line_in_silence(saved):
     log = recording(saved(line.replace(" ", "\N{NO-BREAK SPACE}") + line[:-3]))
     assert [(item.topic, item.time) for item in log if type(item) is Message] == [("z/a", NINE)]
     assert log.notes == ["skipped line 2, which is cut off"]
+
+
+def test_home_assistants_file_notifier_is_read_despite_its_wide_title(saved):
+    title = "Home Assistant notifications (Log started: 2027-06-03T08:00:00.123456+00:00)"
+    text = f"{title}\n{'-' * 80}\n{STAMPS[0]} 0\n{STAMPS[1]} 1200\n"
+    assert series(read(saved(text, "washer.txt"))) == {"washer": WASHER}
