@@ -149,9 +149,9 @@ class Roles:
             series = self._series([*self.region, at])
             if not len(regions) < len(series) < len(cells):
                 continue
-            is_key = at < self.values[0] and not self._is_reading(at)
-            names_the_value = is_key and ((is_bare and is_words) or self._takes_turns(cells))
-            if names_the_value or (is_tangled and self._is_in_order(series)):
+            names_the_value = is_bare and is_words and at < self.values[0]
+            names_senders = not self._is_reading(at) and self._takes_turns(cells)
+            if names_the_value or names_senders or (is_tangled and self._is_in_order(series)):
                 before = ",".join(self.names[place] for place in self.region)
                 after = ",".join(self.names[place] for place in [*self.region, at])
                 raise InputError(

@@ -462,3 +462,11 @@ def test_home_assistants_file_notifier_is_read_despite_its_wide_title(saved):
     title = "Home Assistant notifications (Log started: 2027-06-03T08:00:00.123456+00:00)"
     text = f"{title}\n{'-' * 80}\n{STAMPS[0]} 0\n{STAMPS[1]} 1200\n"
     assert series(read(saved(text, "washer.txt"))) == {"washer": WASHER}
+
+
+@pytest.mark.parametrize(("column", "senders"), [("room", "abab"), ("metadata_id", "1212")])
+def test_series_may_be_named_after_the_reading(saved, column, senders):
+    rows = [f"{1_800_000_000 + second},1.5,{sender}\n" for second, sender in enumerate(senders)]
+    path = saved(f"ts,power,{column}\n" + "".join(rows))
+    with pytest.raises(InputError, match=f"--by '{column}' for a region each"):
+        read(path)
