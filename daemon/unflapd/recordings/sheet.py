@@ -43,6 +43,7 @@ class Sheet:
         self._encoding = encoding
         self.note = note
         self.footer: list[tuple[Row, str]] = []  # the last rows, each with why it is not data
+        self.repeated_headers: set[int] = set()  # their lines, as far as the rows have been read
         self.unfinished: int | None = None  # the last line, once it proves to have no line end
         lines = sample(self._lines(None))
         if split := split or exports.console_splitter(lines):
@@ -122,7 +123,10 @@ class Sheet:
                 or cells == self._header
                 or (probe and cells[0].lower() in summaries)
             ):
-                if not _filled(cells) or cells == self._header:
+                if not _filled(cells):
+                    continue
+                if cells == self._header:
+                    self.repeated_headers.add(row[0])
                     continue
                 if self._is_remark(cells):
                     self.note(f"skipped {_describe([row])}")

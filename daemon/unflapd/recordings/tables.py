@@ -26,7 +26,8 @@ from unflapd.recordings.items import Chunk, Item, fill_times, frames_per_chunk
 from unflapd.recordings.roles import FOR_WORDS, Roles
 from unflapd.recordings.sheet import Sheet
 from unflapd.recordings.splitting import Row, Splitter
-from unflapd.recordings.time_columns import past_midnight, past_summer_time
+from unflapd.recordings.time_columns import Times, past_midnight, past_summer_time
+from unflapd.recordings.times import FIRST_EPOCH
 
 _QUANTITY = re.compile(r"\s*[-+]?\d[\d.,]*+\s*+((?:[^\W\d_]|[°%])(?:[^\W\d]|[°%/]){0,11})\s*")
 _UNIT_IN_CAPTION = re.compile(r"[ _(\[]([A-Za-z]{2,3})[)\]]?\s*$")
@@ -45,10 +46,33 @@ def read_table(recording: RecordingFile, split: Splitter | None = None) -> Itera
         return
     converter = _Converter(sheet, roles, recording)
     rows = sheet.rows(recording.progress)
+    if roles.times and not roles.region and recording.selection.by is None:
+        rows = _of_one_table(sheet, roles.times, rows)
     # A list in one cell has about a value for every four characters.
     size = frames_per_chunk(sum(len(cell) // 4 + 1 for cell in sheet.sample[0]))
     while block := list(islice(rows, size)):
         yield from converter.convert(block)
+
+
+def _of_one_table(sheet: Sheet, times: Times, rows: Iterator[Row]) -> Iterator[Row]:
+    """Joined logs go on in time. A meter's table for each phase begins at the same date again."""
+
+    def date_of(cells: list[str]) -> float:
+        with suppress(InputError):  # the converter names the line
+            if (time := times.read([cells]).item()) >= FIRST_EPOCH:
+                return float(time)
+        return math.nan
+
+    start = date_of(sheet.sample[0])
+    for row in rows:
+        header = row[0] - 1
+        if header in sheet.repeated_headers and date_of(row[1]) == start:
+            cause = (
+                "another table starts at the same time as the first; "
+                "save each by itself, or give --by none to run them together"
+            )
+            raise error_at(sheet.path, header, cause)
+        yield row
 
 
 class _Converter:

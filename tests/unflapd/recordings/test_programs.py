@@ -470,3 +470,11 @@ def test_series_may_be_named_after_the_reading(saved, column, senders):
     path = saved(f"ts,power,{column}\n" + "".join(rows))
     with pytest.raises(InputError, match=f"--by '{column}' for a region each"):
         read(path)
+
+
+def test_a_table_for_each_phase_is_not_run_together(saved):
+    table = "Phase {0}\nTime, Wh\n2027-06-03 09:00, {1}\n2027-06-03 10:00, {1}\n"
+    path = saved(table.format("A", 900.5) + table.format("B", 0.5))
+    with pytest.raises(InputError, match="line 6: another table starts at the same time"):
+        read(path)
+    assert read(path, by=()).values.tolist() == [900.5, 900.5, 0.5, 0.5]
