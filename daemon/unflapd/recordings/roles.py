@@ -17,6 +17,7 @@ from unflapd.recordings import columns, exports, time_columns
 from unflapd.recordings.cells import FLAGS, Kind, is_class, same_name
 from unflapd.recordings.files import RecordingFile
 from unflapd.recordings.sheet import Sheet
+from unflapd.recordings.times import has_clock
 
 FOR_WORDS = "for words list those that mean on: --set 'on=[\"open\"]'"
 
@@ -203,7 +204,10 @@ class Roles:
     def _time_advice(self) -> str | None:
         sheet = self._sheet
         for at in self._free:
-            if columns.fold(self.names[at]) in columns.TIME_WORDS and sheet.kinds[at] is Kind.TEXT:
+            if sheet.kinds[at] is not Kind.TEXT:
+                continue
+            is_named_time = columns.fold(self.names[at]) in columns.TIME_WORDS
+            if is_named_time or all(map(has_clock, sheet.column(at))):
                 example = max(sheet.column(at), key=len)[:40]
                 advice = f"ignored times like {example!r}; write them like 2024-01-31 14:05:00"
                 sheet.note(advice)

@@ -478,3 +478,8 @@ def test_a_table_for_each_phase_is_not_run_together(saved):
     with pytest.raises(InputError, match="line 6: another table starts at the same time"):
         read(path)
     assert read(path, by=()).values.tolist() == [900.5, 900.5, 0.5, 0.5]
+
+
+def test_unreadable_dates_are_named_whatever_their_column_is_called(saved):
+    rows = [f'"June 03, 2027 at 09:0{minute}AM",5.5\n' for minute in range(3)]
+    assert "ignored times like 'June 03, 2027 at 09:00AM'" in read(saved("".join(rows))).notes
