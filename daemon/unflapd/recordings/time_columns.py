@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unflap import InputError
 from unflap.arrays import Floats
 from unflapd.payloads.words import MISSING
 from unflapd.recordings import columns, times
@@ -26,6 +27,7 @@ _UNITS = {
 }
 _DAY_FIRST = re.compile(r"\bdd[-/.]mm\b", re.IGNORECASE)
 _MONTH_FIRST = re.compile(r"(?<![-/.\w])mm[-/.]dd\b", re.IGNORECASE)
+_ROUNDED = re.compile(r"\d([.,]\d{1,5})?E\+\d\d", re.IGNORECASE)  # to hours, if a count since 1970
 _PROBED_ROWS = 20
 
 
@@ -161,6 +163,12 @@ def _counted(sheet: Sheet, at: int) -> Times | None:
     probed = [count for count in counts(sheet.sample[:_PROBED_ROWS]).tolist() if count == count]
     first = probed[0] if probed else 0.0
     if first >= 10 * times.FIRST_EPOCH:
+        cells = sheet.column(at)
+        if all(map(_ROUNDED.fullmatch, cells)):
+            raise InputError(
+                f"column {name or at + 1}: times like {cells[0]} have lost their last digits; "
+                "in the spreadsheet, format them as whole numbers and save it again"
+            )
         return Times(lambda rows: times.from_counts(counts(rows)))
     for word, unit in _UNITS.items():
         if word in words:

@@ -483,3 +483,9 @@ def test_a_table_for_each_phase_is_not_run_together(saved):
 def test_unreadable_dates_are_named_whatever_their_column_is_called(saved):
     rows = [f'"June 03, 2027 at 09:0{minute}AM",5.5\n' for minute in range(3)]
     assert "ignored times like 'June 03, 2027 at 09:00AM'" in read(saved("".join(rows))).notes
+
+
+def test_times_that_a_spreadsheet_has_rounded_are_refused(saved):
+    with pytest.raises(InputError, match=r"times like 1.81201E\+12 have lost their last digits"):
+        read(saved("timestamp,watts\n1.81201E+12,0.5\n1.81201E+12,900\n1.81202E+12,0.5\n"))
+    assert read(saved("ts,watts\n1.8e+09,0.5\n1.80000006e+09,900\n")).times == [1.8e9, 1.8e9 + 60]
