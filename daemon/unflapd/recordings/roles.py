@@ -215,9 +215,10 @@ class Roles:
         rising = [at for at in self.other_readings if time_columns.rises(sheet, at)]
         for at in self._time_places + rising:
             name = self.names[at]
-            advice = (
-                f"column {name} may hold the times, but has no unit; {time_columns.ask_unit(name)}"
-            )
+            remedy = time_columns.ask_unit(name)
+            if time_columns.may_count_days(sheet, at):
+                remedy = f"if they are a spreadsheet's dates, name it Date, and otherwise {remedy}"
+            advice = f"column {name} may hold the times, but has no unit; {remedy}"
             if at in self._time_places:
                 sheet.note(advice)
             return advice

@@ -55,6 +55,10 @@ def rises(sheet: Sheet, at: int) -> bool:
     return len(set(numbers)) > 1 and numbers == sorted(numbers)
 
 
+def may_count_days(sheet: Sheet, at: int) -> bool:
+    return any(times.SERIALS[0] <= days < times.SERIALS[1] for days in _first_numbers(sheet, at))
+
+
 def _first_numbers(sheet: Sheet, at: int) -> list[float]:
     try:
         return [float(cell.replace(",", ".")) for cell in sheet.column(at)[:_PROBED_ROWS]]

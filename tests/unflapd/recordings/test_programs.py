@@ -489,3 +489,10 @@ def test_times_that_a_spreadsheet_has_rounded_are_refused(saved):
     with pytest.raises(InputError, match=r"times like 1.81201E\+12 have lost their last digits"):
         read(saved("timestamp,watts\n1.81201E+12,0.5\n1.81201E+12,900\n1.81202E+12,0.5\n"))
     assert read(saved("ts,watts\n1.8e+09,0.5\n1.80000006e+09,900\n")).times == [1.8e9, 1.8e9 + 60]
+
+
+def test_numbers_that_may_be_a_spreadsheets_days_are_not_only_offered_as_seconds(saved):
+    rows = "46541.375,0.5\n46541.5,900\n"
+    assert "if they are a spreadsheet's dates, name it Date" in read(saved("Time,W\n" + rows)).notes
+    first, second = read(saved("Date,W\n" + rows)).times
+    assert second - first == 3 * 3600
