@@ -146,8 +146,13 @@ class _Converter:
     def _times(self, rows: list[list[str]]) -> Floats | None:
         if self._roles.times is None:
             return None
-        times = fill_times(self._roles.times.read(rows), self._latest)
+        written = self._roles.times.read(rows)
+        times = fill_times(written, self._latest)
         if times is not None:
+            if np.isnan(written).any():
+                self._recording.note(
+                    "some rows have no time, and took that of the row before; remove any totals"
+                )
             if self._roles.times.is_time_of_day:
                 times = past_midnight(times, self._latest)
             else:

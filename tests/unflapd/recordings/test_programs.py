@@ -496,3 +496,9 @@ def test_numbers_that_may_be_a_spreadsheets_days_are_not_only_offered_as_seconds
     assert "if they are a spreadsheet's dates, name it Date" in read(saved("Time,W\n" + rows)).notes
     first, second = read(saved("Date,W\n" + rows)).times
     assert second - first == 3 * 3600
+
+
+def test_a_row_without_a_time_is_mentioned(saved):
+    text = f"time,watts\n{STAMPS[0]},900\n{STAMPS[1]},0.5\n"
+    assert "no time" not in read(saved(text)).notes
+    assert "some rows have no time" in read(saved(text + ",900.5\n")).notes
