@@ -30,6 +30,7 @@ from unflapd.recordings.items import Item
 
 UNTIMED_STEP = 1.0  # seconds between a topic's messages, in a log without times
 _JITTER = 1.0
+_TIME_KEYS = ("tst", *columns.TIME_KEYS)
 _FIRST_ENTRIES = 20  # a device that has just started logs some without a time
 _MOST_SET_BACK = 2 * 3600  # a time of day that goes back further is on the next day
 
@@ -99,7 +100,8 @@ def read_json_log(recording: RecordingFile, parsed: Iterable[tuple[int, Any]]) -
     def entry(number: int, line: Any) -> _Entry:
         if not is_message(line) or not isinstance(line["topic"], str):
             raise error_at(recording.path, number, "a message needs a topic and a payload")
-        stamp = next((str(line[key]) for key in ("tst", "time", "timestamp") if key in line), None)
+        folded = {key.lower(): value for key, value in line.items()}
+        stamp = next((str(folded[key]) for key in _TIME_KEYS if folded.get(key) is not None), None)
         payload = "" if line["payload"] is None else line["payload"]
         text = payload if isinstance(payload, str) else msgspec.json.encode(payload).decode()
         retained, qos = bool(line.get("retain")), int(line.get("qos") != 0)

@@ -502,3 +502,10 @@ def test_a_row_without_a_time_is_mentioned(saved):
     text = f"time,watts\n{STAMPS[0]},900\n{STAMPS[1]},0.5\n"
     assert "no time" not in read(saved(text)).notes
     assert "some rows have no time" in read(saved(text + ",900.5\n")).notes
+
+
+@pytest.mark.parametrize("key", ["ts", "date", "Timestamp"])
+def test_a_logged_message_has_its_time_under_any_usual_key(saved, key):
+    lines = [json.dumps({"topic": "a/b", "payload": 5, key: stamp}) + "\n" for stamp in STAMPS]
+    log = recording(saved("".join(lines), "flow.jsonl"))
+    assert [item.clock for item in log if isinstance(item, Message)] == [0, 60]
