@@ -17,6 +17,7 @@ from unflap import InputError
 from unflapd.recordings import columns
 from unflapd.recordings.files import MAX_LINE
 from unflapd.recordings.splitting import Row
+from unflapd.recordings.times import is_time
 
 Record = dict[str, Any]
 
@@ -73,10 +74,13 @@ def _timed_records(items: Any) -> list[Record]:
 
 
 def _are_timed(items: list[Any]) -> bool:
-    return all(
-        isinstance(item, dict) and any(key.lower() in columns.TIME_KEYS for key in item)
-        for item in items
-    )
+    return all(isinstance(item, dict) and _has_time(item) for item in items)
+
+
+def _has_time(record: Record) -> bool:
+    if any(key.lower() in columns.TIME_KEYS for key in record):
+        return True
+    return any(isinstance(value, str) and is_time(value) for value in record.values())
 
 
 def _entity_of(state: Record) -> Record:

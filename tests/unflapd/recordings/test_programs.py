@@ -509,3 +509,9 @@ def test_a_logged_message_has_its_time_under_any_usual_key(saved, key):
     lines = [json.dumps({"topic": "a/b", "payload": 5, key: stamp}) + "\n" for stamp in STAMPS]
     log = recording(saved("".join(lines), "flow.jsonl"))
     assert [item.clock for item in log if isinstance(item, Message)] == [0, 60]
+
+
+def test_a_record_may_have_its_date_under_any_key(saved):
+    records = [{"d": STAMPS[0], "u": "0"}, {"d": STAMPS[1], "u": "1200"}]
+    path = saved(json.dumps({"result": records, "status": "OK"}), "domoticz.json")
+    assert series(read(path)) == {"domoticz": WASHER}
