@@ -348,3 +348,8 @@ def test_what_is_wrong_is_named(readings, times, options, message):
         stabilize(readings, times, **options)
     with pytest.raises(InputError, match=message):
         list(map(Stabilizer(**options).update, readings, times or [None] * len(readings)))
+
+
+def test_on_and_off_in_two_spellings_are_not_four_classes():
+    with pytest.raises(InputError, match=r"several ways.*str\.lower"):
+        stabilize(["on", "off", "ON", "OFF"], off_after=1)

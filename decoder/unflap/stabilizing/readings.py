@@ -173,6 +173,11 @@ def _implied_labels(names: set[Any]) -> list[Any]:
     words = {str(state).lower() for state in states}
     numbers = sorted(filter(_NUMBER.fullmatch, words))
     if words and any(words <= {*pair} for pair in OPPOSITES):
+        if len(words) < len(states):
+            raise InputError(
+                f"the readings spell on or off in several ways, {states}; "
+                "make them alike, as str.lower does"
+            )
         labels = states  # beside on and off, "unavailable" is no third state
     elif 2 * len(numbers) > len(words):
         raise InputError(
