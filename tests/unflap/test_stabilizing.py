@@ -353,3 +353,9 @@ def test_what_is_wrong_is_named(readings, times, options, message):
 def test_on_and_off_in_two_spellings_are_not_four_classes():
     with pytest.raises(InputError, match=r"several ways.*str\.lower"):
         stabilize(["on", "off", "ON", "OFF"], off_after=1)
+
+
+def test_labels_for_scores_cannot_name_off_second():
+    with pytest.raises(InputError, match="the name for off comes first"):
+        stabilize([False, True, True], labels=["on", "off"])
+    assert stabilize(["off", "on"], labels=["on", "off"], on_after=0).tolist() == ["off", "on"]

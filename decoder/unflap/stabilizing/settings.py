@@ -109,9 +109,14 @@ def check_probability(number: float) -> None:
 
 def off_label(given: dict[str, Any], labels: list[Any], width: int) -> int:
     """Its place among the labels, or NO_LABEL."""
-    if width == 1:
-        return 0
     words = [label.lower() if isinstance(label, str) else None for label in labels]
+    if width == 1:
+        if words[1] in (IDLE, "off"):
+            raise InputError(
+                f"for scores, the name for off comes first, found labels={labels}; "
+                "if low readings mean on, make scale negative"
+            )
+        return 0
     for word in (IDLE, "off"):
         if word in words:
             return words.index(word)
