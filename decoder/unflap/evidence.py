@@ -94,6 +94,8 @@ def scores_from_costs(model: Model, costs: Floats) -> Floats:
 def strength(score: float, weighing: Weighing) -> float:
     """From -1 (surely off) to 1 (surely on). A missing score has none."""
     over = score - weighing.threshold
+    if over == 0 and weighing.sharp and weighing.hysteresis == 0:
+        return -1.0  # or a count would never clear a threshold of 0
     if not abs(over) > weighing.hysteresis * _BAND_EDGE:
         return 0.0
     share = 2 * over / weighing.scale

@@ -214,6 +214,8 @@ class Feed:
             return f"{key} {'on' if is_high else 'off'}".lstrip()
         if is_high:
             amount = f"above {self.weighing.threshold + self.weighing.hysteresis:g} {self.unit}"
+        elif self.weighing.threshold == self.weighing.hysteresis == 0:
+            amount = f"at or under 0 {self.unit}"
         else:
             amount = f"under {self.weighing.threshold - self.weighing.hysteresis:g} {self.unit}"
         if source.change_over:

@@ -168,3 +168,8 @@ def test_a_very_near_miss_does_not_read_as_enough():
     bench = Bench(source(on_after="3s")).send("OFF").send("ON").send("OFF", every=2.98).wait(60)
     (miss,) = bench.of(Missed)
     assert miss.reason == "on for just under the 3 s that it needs"
+
+
+def test_a_count_of_zero_clears_a_threshold_of_zero():
+    bench = Bench(source(threshold=0, off_after="1m")).send(0, 2, 0, every=100).wait(100)
+    assert [alert.reason for alert in bench.of(Alert)] == ["above 0", "at or under 0 for 1 min"]
