@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import threading
 import urllib.request
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from aiosmtpd.controller import Controller
@@ -222,12 +223,19 @@ def fingerprint(**labels):
     return f"{digest:016x}"[:7]
 
 
+def reworded(texts):
+    """The ids that came with more than one (title, body). A repeat must be word for word."""
+    times = Counter(_id_of(body) for _, body in set(texts))
+    return [identity for identity, count in times.items() if count > 1]
+
+
+def _id_of(body):
+    return body.rpartition(", id ")[2]
+
+
 def count_alerts(texts):
-    """How many alerts these (title, body) tell of. A repeat must be the same, word for word."""
-    by_id = {}
-    for title, body in texts:
-        identity = body.rpartition(", id ")[2]
-        assert by_id.setdefault(identity, (title, body)) == (title, body)
-    titles = {identity.partition("~")[0]: title for identity, (title, _) in by_id.items()}
+    """How many alerts these (title, body) tell of."""
+    assert not reworded(texts)
+    titles = {_id_of(body).partition("~")[0]: title for title, body in texts}
     summaries = (re.fullmatch(r"Summary of ([\d,]+) alerts", title) for title in titles.values())
     return sum(int(each[1].replace(",", "")) if each else 1 for each in summaries)

@@ -15,7 +15,7 @@ import pytest
 from tests.live import until
 from tests.unflapd.cluster.servers import Cluster
 from tests.unflapd.notify.bench import table
-from tests.unflapd.notify.targets import count_alerts, fingerprint
+from tests.unflapd.notify.targets import count_alerts, fingerprint, reworded
 from unflap import InputError, coverage
 from unflapd.service import check
 
@@ -224,9 +224,10 @@ async def test_1000_alerts_come_through_ten_kills_and_targets_that_fail(
     await until(lambda: all("ended" in each["annotations"] for each in alertmanager.firing()))
     assert daemon.stop() == 0
     assert hook.failed
-    # Those that hung or failed count too: the target may have acted on them.
+    assert count_alerts(hook.texts) == count_alerts(mail.texts) == 1000
+    # Those that failed cannot be counted, since beyond ten they merge and are tried again.
     tried = [(each["title"], each["message"]) for each in hook.taken + hook.failed]
-    assert count_alerts(tried) == count_alerts(mail.texts) == 1000
+    assert not reworded(tried)
 
 
 @pytest.mark.slow
