@@ -253,9 +253,7 @@ class _Follower:
         if not self._behind:
             return
         self._behind = False
-        events = chain.from_iterable(self._processor.engine.current())
-        in_week = self._processor.quiet  # they stand in the past, and speak up once it is over
-        self._hear([event for event in events if getattr(event, "region", "") not in in_week])
+        self._hear(list(chain.from_iterable(self._processor.current())))
         for backlog in self._backlogs.values():
             if backlog in self._newcomers:
                 backlog.introduce()

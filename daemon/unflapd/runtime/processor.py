@@ -12,7 +12,7 @@ an error in one of those is logged and goes no further.
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, NamedTuple, TypeVar
 
@@ -205,7 +205,7 @@ class Processor:
 
     def refresh(self) -> None:
         """Publish every region's retained topics again."""
-        self.outbox.refresh = map(self._render, map(self._audible, self.engine.current()))
+        self.outbox.refresh = map(self._render, self.current())
 
     def submit(self, topic: str, payload: bytes) -> None:
         """Add a message to the next batch, as if it had come from the broker."""
@@ -240,6 +240,10 @@ class Processor:
     def until_due(self) -> float:
         """Seconds until `process` may have something to do without a message."""
         return self.engine.due - self.uptime.clock
+
+    def current(self) -> Iterator[list[Event]]:
+        """How each region stands. One in its first week stands in the past, and says nothing."""
+        return map(self._audible, self.engine.current())
 
     def announce(self, events: list[Event]) -> None:
         """Tell the listeners of the engine's events, and publish them after the next commit."""
