@@ -203,7 +203,7 @@ def _moment(text: str, sheet: Sheet, day_first: bool | None, zone: tzinfo | None
     count = sheet.numbers.read(text)
     if np.isnan(count):
         raise InputError("a span needs both a start and an end")
-    if times.SERIALS[0] <= count < times.SERIALS[1] and round(count, 3) != count:
+    if times.is_serial(count) and round(count, 3) != count:
         raise InputError(
             f"{text} looks like a spreadsheet's date; format the column as dates, or write {text}s"
         )

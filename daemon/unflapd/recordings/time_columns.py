@@ -56,7 +56,7 @@ def rises(sheet: Sheet, at: int) -> bool:
 
 
 def may_count_days(sheet: Sheet, at: int) -> bool:
-    return any(times.SERIALS[0] <= days < times.SERIALS[1] for days in _first_numbers(sheet, at))
+    return any(map(times.is_serial, _first_numbers(sheet, at)))
 
 
 def _first_numbers(sheet: Sheet, at: int) -> list[float]:
@@ -179,7 +179,7 @@ def _counted(sheet: Sheet, at: int) -> Times | None:
             return _scaled(sheet, at, unit)
     # A spreadsheet counts days, with more decimals than a count of seconds has.
     in_days = "date" in columns.fold(name) or any(round(count, 6) != count for count in probed)
-    if in_days and times.SERIALS[0] <= first < times.SERIALS[1]:
+    if in_days and times.is_serial(first):
         sheet.note(f"read the numbers in {name} as a spreadsheet's dates")
         from_serial = np.vectorize(partial(times.from_serial, zone=zone_of(sheet, [at])), "d")
         return Times(lambda rows: from_serial(counts(rows)))

@@ -22,7 +22,7 @@ from unflapd.payloads.times import from_count as from_count
 DAY = 86400
 _HOUR = 3600
 _DISORDER = 60  # seconds by which the rows of several senders may be out of order
-SERIALS = (36526, 73051)  # the years 2000 to 2099, as spreadsheets number their days
+_SERIALS = (36526, 73051)  # the years 2000 to 2099, as spreadsheets number their days
 
 # Several of these stand for more than one zone, and people write CET in summer too.
 _ABBREVIATIONS = (
@@ -165,10 +165,14 @@ def from_counts(counts: Floats) -> Floats:
     return counts
 
 
+def is_serial(days: float) -> bool:
+    return _SERIALS[0] <= days < _SERIALS[1]
+
+
 def from_serial(days: float, zone: tzinfo | None) -> float:
     if math.isnan(days):
         return days
-    if not SERIALS[0] <= days < SERIALS[1]:
+    if not is_serial(days):
         raise InputError(f"{days:g} is not a spreadsheet's date")
     origin = datetime(1899, 12, 30, tzinfo=zone)
     return (origin + timedelta(seconds=round(days * DAY, 3))).timestamp()
