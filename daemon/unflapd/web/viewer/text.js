@@ -50,10 +50,11 @@ const dayOf = dateFormat({ day: "numeric", month: "short" });
 const dayAndYearOf = dateFormat({ day: "numeric", month: "short", year: "numeric" });
 const minuteOf = dateFormat({ hour: "2-digit", minute: "2-digit" });
 const secondOf = dateFormat({ hour: "2-digit", minute: "2-digit", second: "2-digit" });
+const ZONE_FORMAT = new Intl.DateTimeFormat([], { timeZoneName: "short" });
 
 /** The browser's zone, which need not be that of the daemon or of the recording. */
 function zoneAt(time) {
-  const parts = new Intl.DateTimeFormat([], { timeZoneName: "short" }).formatToParts(1000 * time);
+  const parts = ZONE_FORMAT.formatToParts(1000 * time);
   return parts.find(({ type }) => type === "timeZoneName").value;
 }
 
