@@ -128,16 +128,25 @@ class Courier:
         queue.seal(next(iter(queue.unsealed)), self._regions.states)
 
     def _make_room(self) -> None:
-        """A target that fails everything must not gather messages without end."""
+        """A target that fails everything must not gather messages without end.
+
+        The oldest merge, so that a new alarm has many tries on its own. But the first keeps its
+        words: it is the one that the target may have taken just before a crash.
+        """
         queue = self._queue
         resting = [key for key in queue.sealed if key not in self._under_way]
         partly_sent = [key for key in resting if queue.sealed[key].partly]
         if partly_sent:  # in a summary, it would reach the other recipients again
             self._give_up(partly_sent[0])
-        elif len(resting) > 1:
-            queue.merge_sealed(resting[0], resting[1], self._regions.states)
-            for key in resting[:2]:
-                self._troubles.pop(key, None)
+            return
+        first = next(iter(queue.sealed))
+        mergeable = [key for key in resting if key != first]
+        if len(mergeable) < 2:
+            return
+        key, later_key = mergeable[:2]
+        queue.merge_sealed(key, later_key, self._regions.states)
+        self._troubles.pop(key, None)
+        self._troubles.pop(later_key, None)
 
     async def _attempt(self, key: str) -> None:
         for other_key in self._under_way:  # it may have arrived, though its answer has not

@@ -6,7 +6,8 @@ target small. While that summary grows, each region's tally is a record of its o
 forgotten before it is known which are still active, and an alert must not rewrite them all.
 
 A sealed notice that later news of its region has passed is revised to lead with that news.
-Otherwise the last thing on a phone could be "Cellar is dry" while the cellar is wet.
+Otherwise the last thing on a phone could be "Cellar is dry" while the cellar is wet. Sealed notices
+merge only when too many have failed, and the courier chooses which.
 """
 
 import math

@@ -85,6 +85,23 @@ async def test_failing_messages_stay_few_and_none_is_lost(bench, hook):
     assert count_alerts(hook.texts) == 31
 
 
+async def test_a_message_that_a_crash_left_unanswered_joins_no_summary(bench, hook):
+    config = table(hook.url, ROOMY)
+    hook.status = None
+    async with bench.running(config):
+        bench.tell(alert("smoke"))
+        (unanswered,) = await until(lambda: hook.failed)
+
+    hook.status = 503
+    async with bench.running(config):
+        bench.tell(*(alert("hall") for _ in range(15)), alert("porch"))
+        await until(lambda: any(tried["title"] == "porch is active" for tried in hook.failed))
+        hook.status = 200
+        await until(lambda: not bench.kept)
+    assert unanswered in hook.taken
+    assert count_alerts(hook.texts) == 17
+
+
 @pytest.mark.parametrize("status", [401, 429, 502, 503])
 async def test_after_an_outage_messages_arrive_in_order(bench, hook, monkeypatch, status):
     monkeypatch.setattr("unflapd.notify.target.pause", lambda *_: 3600)
