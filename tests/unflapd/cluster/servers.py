@@ -131,11 +131,11 @@ class Cluster:
                     await asyncio.sleep(0.1)
 
     async def _has_formed(self):
+        """The probe stays: a new stream may be deleted unanswered, and is then never found."""
         probe = {"name": "probe", "num_replicas": len(self.servers)}
         try:
             async with asyncio.timeout(_FORMING):
                 await self.ask("STREAM.CREATE.probe", probe)
-                await self.ask("STREAM.DELETE.probe")
         except TimeoutError:
             return False
         return True
