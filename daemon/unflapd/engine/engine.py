@@ -151,6 +151,20 @@ class Engine:
             del self._output.turned[topic]
         return topics
 
+    def steady_topics(self, since: float) -> set[str]:
+        """Topics on which no reading has changed sides since this clock."""
+        steady = set()
+        changed = set()
+        for region in self._registry.regions.values():
+            if isinstance(region, TimedRegion):
+                for input in region.inputs:
+                    # To a meter every number is a change.
+                    if input.meter or input.since > since:
+                        changed.add(input.topic)
+                    else:
+                        steady.add(input.topic)
+        return steady - changed
+
     def checkpoint(self) -> stored.Records:
         """The records that have changed since the last checkpoint, and the clock."""
         regions = self._registry.regions

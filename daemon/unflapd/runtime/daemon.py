@@ -173,7 +173,6 @@ class Daemon:
         clock = uptime.clock
         waited = uptime.waited
         messages = []
-        went_back = session.marker.broker_went_back
         for each in arrived:
             topic, retained = each.topic, each.retain
             is_echo = topic == session.echo_topic
@@ -187,7 +186,7 @@ class Daemon:
             elif topic == BIRTH_TOPIC and self.config.home_assistant:
                 session.hear_birth(each)
             elif not each.is_copy:
-                stale = retained and (went_back or topic in session.probed)
+                stale = retained and (session.marker.may_be_old(topic) or topic in session.probed)
                 message = Message(
                     topic, each.payload, wall, clock, retained, waited, each.qos, stale
                 )

@@ -4,12 +4,14 @@ The daemon moves its marker on after messages have come, and hears it back. What
 there on a new connection tells it three things that MQTT does not:
 
 - An older marker of its own: the broker was killed and has gone back to its last save. Its other
-  retained messages may be just as old, such as an ON that has long been taken back.
+  retained messages may be just as old, such as an ON that has long been taken back. But where
+  nothing has changed since that marker, it has forgotten nothing, and another value is a new one.
 - A newer one: the state folder was restored from a backup. As with a new folder, the retained
   states may show episodes that the store does not know.
 - Another process's, while we are running: two daemons share the prefix, and double the alerts.
 """
 
+import math
 import secrets
 import time
 
@@ -29,13 +31,15 @@ class _Payload(msgspec.Struct, frozen=True):
     process: str
     position: tuple[int, int]  # counts that folder's starts, then this process's markers
     version: int = 1
+    clock: float = -math.inf  # the engine's
 
 
 class Marker:
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
         self._process, self._count = secrets.token_hex(4), 0
-        self.broker_went_back = False
+        self._broker_went_back = False
+        self._steady_topics: set[str] = set()  # since the save that it went back to
         self.answers = False  # it has come back on this connection
         self.due = False
         self._allowance, self._sent = float(_BURST), 0.0
@@ -58,8 +62,12 @@ class Marker:
     def has_rival(self) -> bool:
         return self._rival_seen is not None
 
+    def may_be_old(self, topic: str) -> bool:
+        """Whether the broker may have forgotten a later value than the one that it retains."""
+        return self._broker_went_back and topic not in self._steady_topics
+
     def connected(self) -> None:
-        self.broker_went_back = self.answers = self.due = False
+        self._broker_went_back = self.answers = self.due = False
 
     def next(self, now: float) -> bytes | None:
         """The payload to publish, if it is due and there have not been too many."""
@@ -73,7 +81,8 @@ class Marker:
         self._allowance, self._sent, self.due = allowance - 1, now, False
         self._count += 1
         position = self._start, self._count
-        return msgspec.json.encode(_Payload(self._store_id, self._process, position))
+        clock = self._processor.uptime.clock
+        return msgspec.json.encode(_Payload(self._store_id, self._process, position, clock=clock))
 
     def hear(self, payload: bytes, retained: bool) -> None:
         try:
@@ -90,8 +99,9 @@ class Marker:
                 self._meet_rival()
         elif ours or earlier:
             if marker.position < self._heard:
-                self.broker_went_back = True
-                log.warning("the broker has gone back in time; its retained values do not count")
+                self._broker_went_back = True
+                self._steady_topics = self._processor.engine.steady_topics(marker.clock)
+                log.warning("the broker has gone back in time; some retained values do not count")
         elif self._count:
             self._meet_rival()
         elif marker.store == self._store_id:

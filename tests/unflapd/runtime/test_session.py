@@ -193,6 +193,26 @@ async def test_an_old_retained_on_from_a_killed_broker_raises_no_alert(
     assert len(daemon.logged('"event": "alert"')) == 2
 
 
+async def test_an_alarm_that_is_retained_after_a_power_cut_counts(each_mosquitto, daemons, peers):
+    broker = each_mosquitto()
+    peer, daemon = await peers(broker.port), await daemons(broker.url, SCORES + SWITCH).start()
+    peer.publish("switch", "OFF", qos=0, retain=True)
+    await peer.expect(STATE)
+    await barrier(peer)
+    broker.save()
+    await barrier(peer)
+    await barrier(peer)
+    daemon.stop(signal.SIGKILL)
+    broker.stop(signal.SIGKILL)
+    broker.start()
+    peer = await peers(broker.port)
+    peer.publish("switch", "ON", qos=0, retain=True)
+    await asyncio.to_thread(peer.publish("flushed", "").wait_for_publish)
+    await daemon.start()
+    assert daemon.logged("gone back in time")
+    assert (await peer.expect(ALERTS))[0]["state"] == "active"
+
+
 async def test_a_retained_value_that_changed_while_the_daemon_was_away_counts(
     mosquitto, daemons, peers
 ):
