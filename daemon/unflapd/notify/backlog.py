@@ -81,7 +81,7 @@ class Backlog(ABC):
                 self._begin_outage(subject, outage.since)
 
     def introduce(self) -> None:  # noqa: B027 - Alertmanager gets all that fires anyway
-        """Its url is new, so nobody there knows of the episodes that are on."""
+        """Its url or its choice is new, so it may not have told of the episodes that are on."""
 
     def stop(self) -> None:  # noqa: B027 - most have nothing to stop
         """Cancel whatever `deliver` has left under way."""

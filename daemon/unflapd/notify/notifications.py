@@ -197,7 +197,7 @@ class _Follower:
         self._backlogs: dict[str, Backlog] = {}
         self._restored = False
         self._behind = False
-        self._newcomers: list[Backlog] = []  # whose url no earlier table had
+        self._newcomers: list[Backlog] = []  # of tables that are new, or choose anew
         processor.on_restore.append(self._restore)
         processor.listeners.append(self._hear)
         processor.on_commit.append(self._catch_up)
@@ -225,10 +225,7 @@ class _Follower:
                 target.backlogs.append(self._backlogs[key])
         earlier_keys = self._processor.recall(_TABLES, list[str]())
         new_keys = [key for key in self._targets if key not in earlier_keys]
-        for key in new_keys:
-            settings = self._targets[key].settings
-            if not any(_sends_like(settings, earlier) for earlier in earlier_keys):
-                self._newcomers.append(self._backlogs[key])
+        self._newcomers += [self._backlogs[key] for key in new_keys]
         for key, shelf in shelves.items():
             heirs = [new for new in new_keys if _sends_like(self._targets[new].settings, key)]
             self._bequeath(shelf, heirs)

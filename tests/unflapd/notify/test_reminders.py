@@ -92,8 +92,17 @@ async def test_a_new_url_hears_once_of_what_is_on(bench, hook, by_reload):
             assert await told(bench, hook) == ["Door is open"]
     async with bench.running(corrected):
         assert await told(bench, hook) == ([] if by_reload else ["Door is open"])
-    async with bench.running(DOOR + table(hook.url, 'regions = ["door"]')):
+    async with bench.running(DOOR + table(hook.url, "burst = 5")):
         assert await told(bench, hook) == []
+
+
+@pytest.mark.parametrize("too_narrow", ['regions = ["hall"]', 'states = ["idle"]'])
+async def test_a_widened_table_hears_of_what_is_on(bench, hook, too_narrow):
+    async with bench.running(DOOR + table(hook.url, too_narrow)):
+        bench.publish("door", "ON")
+        assert await told(bench, hook) == []
+        bench.notifications.reload(bench.config(DOOR + table(hook.url)))
+        assert await told(bench, hook) == ["Door is open"]
 
 
 async def test_a_reload_tells_nothing_of_a_region_in_its_first_week(bench, hook, clock):
