@@ -71,8 +71,9 @@ class Region(ABC, Generic[OwnInput]):
 
     @property
     def title(self) -> str | None:
-        """What people call it, if a source gives a `name`."""
-        return next((feed.source.name for feed in self.feeds if feed.source.name), None)
+        """The `name` that its sources give. Of several, any one could point to the wrong room."""
+        names = {feed.source.name for feed in self.feeds if feed.source.name}
+        return names.pop() if len(names) == 1 else None
 
     @property
     def published_label(self) -> int:

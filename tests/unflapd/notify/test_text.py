@@ -34,6 +34,19 @@ async def test_the_default_text_uses_the_devices_words(bench, hook):
     assert wet == "Cellar is wet: above 40 %."
 
 
+async def test_an_alarm_does_not_take_the_name_of_another_sensor_in_its_region(bench, hook):
+    config = ""
+    for room in ("Kitchen", "Bedroom"):
+        own = source(room, f'name = "{room}"', 'device_class = "smoke"')
+        config += own.replace(f'region = "{room}"', 'region = "Flat"')
+    async with bench.running(config + table(hook.url)):
+        bench.publish("Kitchen", "OFF")
+        bench.publish("Bedroom", "ON")
+        await until(lambda: hook.taken)
+    assert hook.titles == ["Flat detects smoke"]
+    assert "Bedroom" in hook.taken[0]["message"]
+
+
 async def test_a_washer_has_finished(bench, hook):
     washer = source("Washer").replace("score", "cycle")
     async with bench.running(washer + table(hook.url)):
