@@ -9,6 +9,7 @@ from unflap.arrays import Floats, Ints
 from unflap.errors import InputError
 from unflap.example import Example
 from unflap.judging import running
+from unflap.judging.corrections import Correction
 from unflap.judging.measures import episodes
 from unflap.model import Model
 from unflap.scorers.fitting import usual_range
@@ -21,6 +22,8 @@ DURATIONS = (
     *(60 * m for m in (1, 1.5, 2, 3, 5, 10, 15, 20, 30, 45)),
     *(3600 * h for h in (1, 2, 4, 8, 12)),
 )
+_STEPS = (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50)
+_FINE_DURATIONS = [unit * step for unit in (1, 60, 3600) for step in _STEPS]
 _MOST_DURATIONS = 16
 _PENALTIES = (1, 1.4, 0.7, 2, 0.5, 3, 0.25, 4, 0.125, 8, 16, 32, 0)  # times the model's own
 # These two are in units of a typical frame's margin.
@@ -54,6 +57,16 @@ def durations(verdicts: Ints, truth: Ints, timeline: running.Timeline) -> list[f
     shortest = np.quantile(flickers[flickers > 0], 0.05) / 2 if flickers.any() else 0
     found = [each for each in DURATIONS if shortest <= each <= stays.max()]
     return [0, *found[:: 1 + len(found) // (_MOST_DURATIONS + 5)]]
+
+
+def just_longer(corrections: Sequence[Correction], timeline: running.Timeline) -> list[float]:
+    """For each corrected span, the least delay that outlasts it, and so spares longer ones."""
+    found = []
+    for correction in corrections:
+        length = timeline.seconds[correction.first : correction.stop].sum()
+        longer = [each for each in _FINE_DURATIONS if each > length]
+        found += longer[:1]
+    return found
 
 
 def thresholds(

@@ -285,6 +285,7 @@ class _Search:
             waits = grids.durations(self._verdicts, self.truth, timeline)
             if corrections:  # what they are about may be unlike all the rest
                 waits = [0, *(wait for wait in grids.DURATIONS if wait <= max(waits))]
+                waits += grids.just_longer(corrections, timeline)
             self._waits = sorted({*waits, *own})
         else:
             pauses = timeline.seconds[timeline.seconds > 0]

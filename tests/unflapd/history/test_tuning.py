@@ -2,6 +2,7 @@ import json
 import re
 
 import numpy as np
+import pytest
 
 from tests.unflapd.entry_point import unflap
 
@@ -106,6 +107,21 @@ async def test_a_lone_false_alarm_is_mended_and_the_usual_delay_is_written_out(h
     assert tuned(house).json()["settings"] == {"on_after": "5s", "off_after": "2s"}
 
 
+@pytest.mark.parametrize(
+    ("wrong", "right", "advice"), [(12, 18, "15s"), (5, 7, "6s"), (200, 280, "4m")]
+)
+async def test_a_false_alarm_is_mended_without_the_slightly_longer_true_ones(
+    houses, wrong, right, advice
+):
+    house = houses(MOTION + 'on_after = "3s"').hold("pir/office", "OFF", 600)
+    for seconds in (right, right, wrong, right, right):
+        house.hold("pir/office", "ON", seconds).hold("pir/office", "OFF", 600)
+    await mark_last(house, "active", back=3)
+    report = tuned(house).json()
+    assert report["settings"] == {"on_after": advice}
+    assert len(report["difference"]["go"]) == 2
+
+
 async def test_a_miss_is_mended_by_the_nearest_delay_that_alerts(houses):
     house = visit(houses(MOTION + 'on_after = "20s"\noff_after = "2m"'))
     began = house.time
@@ -198,7 +214,7 @@ async def test_a_radars_ghost_does_not_slow_the_motion_sensor_beside_it(houses):
     house.hold("radar", "ON", 6).hold("radar", "OFF", 4000)
     await mark_last(house, "active")
     report = tuned(house).json()
-    assert (report["settings"], report["sources"]) == ({"on_after": "10s"}, ["radar"])
+    assert (report["settings"], report["sources"]) == ({"on_after": "8s"}, ["radar"])
     assert mended(report) == [(False, True)]
     assert report["difference"]["move"] == []
 
