@@ -12,9 +12,9 @@ from pathlib import Path
 from benchmarks.rig import BROKER_SETTINGS, Rig, daemon, messages
 from tests.brokers import MOSQUITTOS, BrokerProcess
 from unflapd.config import Broker
-from unflapd.loop import run_loop
+from unflapd.mqtt.connection import open_wire
 from unflapd.mqtt.packets import Received
-from unflapd.mqtt.wire import open_wire
+from unflapd.runtime.loop import run_loop
 
 DELAY = 0.3
 TIMED = f'[[source]]\nmodel = "score"\non_after = "{DELAY}s"\noff_after = "{DELAY}s"'

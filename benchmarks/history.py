@@ -15,7 +15,7 @@ import psutil
 from unflapd.config import load_config
 from unflapd.engine import Engine, Snapshot
 from unflapd.history.recorder import Recorder, history_folder
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.recordings.capture import capture_line
 from unflapd.tools.demo.live import prefill
 from unflapd.web.past import Past

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 
 from unflap.arrays import Floats, Ints
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.recordings.capture import capture_line, opening_line
 
 USUAL = 6_000  # ten minutes at 10 frames/s

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from unflapd.config import load_config
 from unflapd.engine import Alert, Engine
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 
 IDLE, ACTIVE = "idle", "active"
 _EPOCH = 1.8e9

@@ -17,11 +17,11 @@ from unflapd.config import Config
 from unflapd.engine import Engine
 from unflapd.hass.link import Link, check_link
 from unflapd.history.recorder import Recorder, history_folder
-from unflapd.loop import stop_signal
 from unflapd.mqtt.client import password, tls_context
 from unflapd.notify.notifications import Notifications, check_targets
-from unflapd.reloading import Reloadable, Reloader
+from unflapd.runtime.loop import stop_signal
 from unflapd.runtime.processor import Processor
+from unflapd.runtime.reloading import Reloadable, Reloader
 from unflapd.runtime.running import open_daemon, run_until
 from unflapd.web.access import read_token
 from unflapd.web.present import Served

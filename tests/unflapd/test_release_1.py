@@ -17,7 +17,7 @@ from tests.unflapd.cluster.servers import Cluster
 from unflap import InputError, load_model
 from unflapd.config import load_config
 from unflapd.engine import Alert, Decided, Engine
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import Topics
 from unflapd.runtime.store import Store

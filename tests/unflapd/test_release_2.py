@@ -14,7 +14,7 @@ from tests.unflapd.cluster.servers import Cluster
 from tests.unflapd.notify.targets import Webhook
 from unflapd.config import load_config
 from unflapd.engine import Alert, Engine, Rejected, Snapshot
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 from unflapd.runtime.store import Store
 
 RELEASE = Path(__file__).parents[1] / "fixtures" / "release-2"

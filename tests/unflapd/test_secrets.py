@@ -1,4 +1,4 @@
-from unflapd import secrets
+from unflapd.config import secrets
 
 
 def test_a_credential_is_found_outside_its_service(tmp_path, monkeypatch):

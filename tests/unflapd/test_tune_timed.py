@@ -8,7 +8,7 @@ import pytest
 import tomlkit
 
 from tests.unflapd.entry_point import unflap
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 from unflapd.recordings.capture import capture_line, opening_line
 
 START, VISITS, PERIOD = 1.8e9, 12, 3000

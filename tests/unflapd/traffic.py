@@ -7,7 +7,7 @@ are made up.
 import json
 
 from unflapd.engine import Alert, Engine, Rejected
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 
 MINUTE, HOUR = 60, 3600
 MIDNIGHT = 1_800_000_000.0

@@ -10,8 +10,8 @@ def main(arguments: list[str]) -> None:
     import_structlog_alone()
     from unflapd.app import backups, devices, running
     from unflapd.app.settings import Settings
-    from unflapd.loop import run_loop
     from unflapd.runtime.logs import configure_logs
+    from unflapd.runtime.loop import run_loop
 
     configure_logs()
     settings = Settings.from_environment()

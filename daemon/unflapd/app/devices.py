@@ -13,7 +13,7 @@ import msgspec
 from unflap import InputError
 from unflapd.app.settings import NO_BROKER, Login, Settings
 from unflapd.config import load_config
-from unflapd.loop import run_loop, run_process
+from unflapd.runtime.loop import run_loop, run_process
 
 _FIRST_LINES = """\
 # Written by unflap's app, which adds new devices at the end and keeps what you change.

@@ -19,8 +19,8 @@ from unflapd.app.renames import follow_renames
 from unflapd.app.settings import NO_BROKER, Login, Settings
 from unflapd.app.supervisor import Note, Supervisor
 from unflapd.config import Config
-from unflapd.loop import cancel, race, stop_signal
-from unflapd.reloading import Reloader
+from unflapd.runtime.loop import cancel, race, stop_signal
+from unflapd.runtime.reloading import Reloader
 from unflapd.service import check, serve_until
 
 log = structlog.get_logger()

@@ -29,7 +29,7 @@ def main() -> None:
             app(prog_name="unflap")
     except (ValueError, OSError) as error:
         from unflap import InputError
-        from unflapd.terminal import printable
+        from unflapd.text.terminal import printable
 
         if not isinstance(error, InputError | OSError):
             raise
@@ -41,8 +41,8 @@ def main() -> None:
 def start_daemon(config: Path | None, broker: str | None) -> None:
     import_structlog_alone()
     from unflapd.config import load_config
-    from unflapd.loop import run_loop
     from unflapd.runtime.logs import configure_logs
+    from unflapd.runtime.loop import run_loop
     from unflapd.service import serve
 
     configure_logs()

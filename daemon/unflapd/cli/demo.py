@@ -22,8 +22,8 @@ def demo(live: Live = False) -> None:
 
 
 def _stream() -> None:
-    from unflapd.loop import run_loop
-    from unflapd.terminal import show
+    from unflapd.runtime.loop import run_loop
+    from unflapd.text.terminal import show
     from unflapd.tools.demo.live import stream
 
     show("Streaming made-up devices through an embedded broker and a daemon.")
@@ -36,8 +36,8 @@ def _replay() -> None:
     from unflap.training import train
     from unflapd.config import Broker, Config
     from unflapd.config.schema import EMBEDDED
-    from unflapd.loop import run_loop
-    from unflapd.terminal import show
+    from unflapd.runtime.loop import run_loop
+    from unflapd.text.terminal import show
     from unflapd.tools.replay import display, wording
     from unflapd.tools.replay.comparison import compare
     from unflapd.tools.replay.loading import Loader

@@ -26,7 +26,7 @@ def history(
     from unflapd.history import listing
     from unflapd.history.inputs import standings
     from unflapd.history.reading import open_histories
-    from unflapd.terminal import note
+    from unflapd.text.terminal import note
 
     start = time.time() - options.span("--since", since)
     settings = options.configure(config)
@@ -66,7 +66,7 @@ def _dated(document: dict[str, Any]) -> dict[str, Any]:
 
 def _columns(rows: Iterable[Sequence[str]]) -> str:
     """Plain ones: a month is too many rows for a table that measures each."""
-    from unflapd.terminal import printable
+    from unflapd.text.terminal import printable
 
     cells = [[printable(cell).replace("\n", "\\n") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

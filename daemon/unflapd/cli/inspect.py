@@ -49,9 +49,9 @@ def inspect(
 ) -> None:
     """Find the devices on a broker and in Home Assistant, and print a config for them."""
     from unflap import InputError
-    from unflapd import terminal
     from unflapd.config import load_config, topics
-    from unflapd.loop import run_loop
+    from unflapd.runtime.loop import run_loop
+    from unflapd.text import terminal
     from unflapd.tools.inspect import findings, listening, makes, proposal, writing
     from unflapd.tools.inspect.makes import home_assistant
 

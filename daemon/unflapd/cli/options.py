@@ -93,8 +93,8 @@ def model_for(
     recordings: Sequence[Path] | None, settings: list[str] | None, chosen: "Selection"
 ) -> str | None:
     """For a command without --config and --model: a model that can read its recordings."""
-    from unflapd import terminal
     from unflapd.recordings.preview import fitting_model
+    from unflapd.text import terminal
 
     if not recordings or "model" in asked_for(settings):
         return None
@@ -111,10 +111,10 @@ def timed_if_switch(
     """For a command without --config: a table of on and off with their times is a switch's."""
     import msgspec
 
-    from unflapd import terminal
     from unflapd.config.loading import overridden
     from unflapd.engine import USUAL_DELAY
     from unflapd.recordings.preview import is_a_switch
+    from unflapd.text import terminal
 
     (source,) = config.sources
     is_open = source.model == "score" and config.counts_frames(source)

@@ -18,7 +18,7 @@ def record(
 ) -> None:
     """Capture the sources' messages as they arrive, to replay, train or tune on."""
     from unflap import InputError
-    from unflapd.loop import run_loop
+    from unflapd.runtime.loop import run_loop
     from unflapd.tools.record import Recorder
 
     def say(text: str) -> None:

@@ -76,8 +76,8 @@ def replay(
     With neither, uses the 36 test sequences.
     """
     from unflap import InputError, coverage
-    from unflapd import terminal
     from unflapd.runtime.publications import Topics
+    from unflapd.text import terminal
     from unflapd.tools.replay import display
     from unflapd.tools.replay.comparison import compare
     from unflapd.tools.replay.limits import DelayLimit, shortfalls
@@ -236,8 +236,8 @@ def _check_options(
 
 
 def _send_through(config: "Config", loader: "Loader") -> None:
-    from unflapd.loop import run_loop
     from unflapd.runtime.logs import configure_logs
+    from unflapd.runtime.loop import run_loop
     from unflapd.tools.replay.round_trip import send_through
 
     configure_logs(logging.WARNING)

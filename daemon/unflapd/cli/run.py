@@ -55,8 +55,8 @@ def check(
         typer.echo(f"House {house}: {_describe_house(house, feeds)}")
     typer.echo("The config is valid.")
     if notify:
-        from unflapd.loop import run_loop
         from unflapd.notify.notifications import send_tests
+        from unflapd.runtime.loop import run_loop
 
         troubles = run_loop(send_tests(loaded))
         for name, trouble in troubles.items():

@@ -45,7 +45,7 @@ def tune(
     is kept as it is.
     """
     from unflap import InputError, coverage
-    from unflapd.terminal import show, some
+    from unflapd.text.terminal import show, some
     from unflapd.tools.replay.limits import DelayLimit
     from unflapd.tools.replay.loading import Loader
     from unflapd.tools.train import pasting, plot, report, steps, summaries

@@ -14,7 +14,7 @@ def watch(
     as_json: Annotated[bool, Option("--json", help="Print JSON lines, as when piped.")] = False,
 ) -> None:
     """Show the regions live, from the MQTT topics alone."""
-    from unflapd.loop import run_loop
+    from unflapd.runtime.loop import run_loop
     from unflapd.tools import watch as watching
 
     with contextlib.suppress(KeyboardInterrupt):

@@ -31,8 +31,8 @@ def worker(
     from unflapd.cluster.journal import Replaced
     from unflapd.cluster.running import serve
     from unflapd.config import Config
-    from unflapd.loop import run_loop
     from unflapd.runtime.logs import configure_logs
+    from unflapd.runtime.loop import run_loop
 
     configure_logs()
 

@@ -18,7 +18,7 @@ from unflapd.cluster.link import Link
 from unflapd.cluster.partitioning import to_subject, to_topic
 from unflapd.cluster.plan import MAX_MESSAGE_BYTES, Plan
 from unflapd.cluster.streams import GATEWAY_PREFIX, GATEWAY_STREAM, consumer_name, ensure_consumer
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.runtime.clock import Uptime
 
 BATCH = 1024

@@ -10,8 +10,8 @@ import structlog
 from unflapd.cluster.plan import Plan
 from unflapd.config import Broker
 from unflapd.mqtt.client import BrokerError, connect, keep_connected
+from unflapd.mqtt.connection import Connection, open_wire
 from unflapd.mqtt.requests import Denials
-from unflapd.mqtt.wire import Wire, open_wire
 from unflapd.runtime.publications import OFFLINE
 
 log = structlog.get_logger()
@@ -38,7 +38,7 @@ class Gateway:
         await keep_connected(visit, _complain)
 
     async def stay_connected(
-        self, allowed: Callable[[], Awaitable[None]], serve: Callable[[Wire], Awaitable[None]]
+        self, allowed: Callable[[], Awaitable[None]], serve: Callable[[Connection], Awaitable[None]]
     ) -> None:
         """Each attempt waits for `allowed`, as it may evict a successor."""
 

@@ -12,7 +12,7 @@ from unflapd.cluster.link import Link
 from unflapd.cluster.plan import Plan
 from unflapd.config import topics
 from unflapd.engine import Rejected, region_names
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.runtime.outbox import Sender
 from unflapd.runtime.processor import Processor
 

@@ -9,8 +9,8 @@ from xxhash import xxh3_64_hexdigest
 from unflap import InputError
 from unflapd.cluster.partitioning import Partitioning, to_subject
 from unflapd.config import Config, Source, topics
+from unflapd.config.limits import MAX_PAYLOAD_BYTES
 from unflapd.engine import fingerprint
-from unflapd.limits import MAX_PAYLOAD_BYTES
 
 MAX_MESSAGE_BYTES = MAX_PAYLOAD_BYTES + 2**16  # with its subject and headers
 _MAX_PENDING = 2**28  # every consumer of a worker may have a full batch on its way

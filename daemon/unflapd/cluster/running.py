@@ -9,8 +9,8 @@ from unflapd.cluster.link import Link, open_link
 from unflapd.cluster.plan import Plan
 from unflapd.cluster.worker import Worker
 from unflapd.config import Config
-from unflapd.loop import stop_signal
-from unflapd.reloading import Reloader, engines_like
+from unflapd.runtime.loop import stop_signal
+from unflapd.runtime.reloading import Reloader, engines_like
 from unflapd.runtime.systemd import Systemd
 from unflapd.service import check, open_services
 

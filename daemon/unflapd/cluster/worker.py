@@ -18,12 +18,12 @@ from unflapd.cluster.plan import Plan
 from unflapd.cluster.streams import RETAINED_STREAM, ensure_journals, prepare, replicate_retained
 from unflapd.config import Config, topics
 from unflapd.engine import Engine, Event
-from unflapd.loop import Alarm, cancel
-from unflapd.mqtt.wire import Wire
+from unflapd.mqtt.connection import Connection
 from unflapd.runtime.clock import SHORTEST_NAP
 from unflapd.runtime.commands import CommandError, obey_and_store
 from unflapd.runtime.homeassistant import BIRTH_DELAY, BIRTH_TOPIC
 from unflapd.runtime.logs import EventLog
+from unflapd.runtime.loop import Alarm, cancel
 from unflapd.runtime.outbox import CROWDED, Outbox
 from unflapd.runtime.processor import Processor, Status
 from unflapd.runtime.publications import OFFLINE, ONLINE, Publication, Topics
@@ -59,7 +59,7 @@ class Worker:
         for processor in self.processors:
             self._log_when_committed(processor)
         self._inbound = {plan.inbound(each.number): each for each in self.partitions}
-        self._wire: Wire | None = None
+        self._wire: Connection | None = None
         self._own = Outbox()  # for the status
         self._resync_due = math.inf  # when to make up for retained topics that were missed
         self._states: dict[str, bytes] = {}  # retained, by region
@@ -199,7 +199,7 @@ class Worker:
         while not self._is_leased():
             await asyncio.sleep(_WATCH)
 
-    async def _attend(self, wire: Wire) -> None:
+    async def _attend(self, wire: Connection) -> None:
         """Lend a connection to the rounds for as long as it lasts."""
         wire.window = _WINDOW
         self._own = Outbox()
@@ -217,7 +217,7 @@ class Worker:
             syncing.cancel()
             self._wire = None
 
-    async def _stay_in_sync(self, wire: Wire) -> None:
+    async def _stay_in_sync(self, wire: Connection) -> None:
         # Only a region's name says which partition a command is for, so every worker hears all.
         heard = self._topics.status, topics.subscription(self.config.command_topic)
         await wire.client.subscribe([(topic, 0) for topic in heard])
@@ -231,7 +231,7 @@ class Worker:
     def _resync_soon(self) -> None:
         self._resync_due = min(self._resync_due, time.monotonic() + random.uniform(*BIRTH_DELAY))
 
-    async def _resync(self, wire: Wire) -> None:
+    async def _resync(self, wire: Connection) -> None:
         """Publish the retained topics again, and read those of the sources."""
         self._resync_due = math.inf
         for partition in self.partitions:
@@ -253,7 +253,7 @@ class Worker:
         self._states = {}
         self._own.send_now(wire, Publication(self._topics.status, ONLINE, retain=True))
 
-    def _hear(self, wire: Wire) -> None:
+    def _hear(self, wire: Connection) -> None:
         for message in chain.from_iterable(iter(wire.take, [])):
             topic, payload = message.topic, message.payload
             if not message.retain:

@@ -14,10 +14,10 @@ import platformdirs
 from unflap import InputError
 from unflapd.config import topics
 from unflapd.config.duration import Duration
+from unflapd.config.limits import MAX_PIXELS, MAX_REGIONS
 from unflapd.config.notify import Notify
 from unflapd.config.source import FRAME_TOPIC, Source, check_together
 from unflapd.config.table import Positive, Table
-from unflapd.limits import MAX_PIXELS, MAX_REGIONS
 
 DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
 EMBEDDED = "embedded"

@@ -18,8 +18,8 @@ from unflap.scorers.classes import Classes
 from unflap.scorers.score import Score
 from unflapd.config import topics
 from unflapd.config.duration import Delay, Duration
+from unflapd.config.limits import MAX_FRAME_VALUES
 from unflapd.config.table import Positive, Table
-from unflapd.limits import MAX_FRAME_VALUES
 
 FRAME_TOPIC = "unflap/{region}/frame"
 CLASSES, CYCLE = UNTRAINED = ("classes", "cycle")

@@ -7,7 +7,7 @@ from itertools import count, zip_longest
 from typing import Generic, NamedTuple, TypeVar
 
 from unflap import InputError
-from unflapd.limits import MAX_NAME_BYTES
+from unflapd.config.limits import MAX_NAME_BYTES
 
 REGION, LABEL = "{region}", "{label}"
 NAMED = re.compile(r"\{\w+\}")

@@ -16,7 +16,7 @@ from unflapd.engine.lateness import Lateness
 from unflapd.engine.level import Level
 from unflapd.engine.meters import Rise
 from unflapd.engine.sightings import SAME_MOVEMENT
-from unflapd.messages import UNMARKED, Mark
+from unflapd.payloads.messages import UNMARKED, Mark
 
 _NEXT_MOVEMENT = SAME_MOVEMENT + 1.0
 

@@ -9,7 +9,7 @@ from unflap import InputError
 from unflapd.config.duration import Duration, say_duration
 from unflapd.engine.events import Disputed
 from unflapd.engine.region import Region
-from unflapd.messages import Message, Refusal
+from unflapd.payloads.messages import Message, Refusal
 
 LONGEST_MUTE = 366 * 86400.0
 _MAX_BYTES = 1000

@@ -25,7 +25,7 @@ from unflapd.engine.runs import (
     alike,
     cycles_of,
 )
-from unflapd.phrases import counted
+from unflapd.text.phrases import counted
 
 PATIENCE = 1800.0  # with a machine of no stated kind
 _PATIENCE_BY_KIND = {"washer": 300.0, "dryer": 300.0, "dishwasher": 900.0}

@@ -13,7 +13,7 @@ from typing import Any
 
 from unflapd.engine.inputs import Input, TimedInput
 from unflapd.engine.region import Region
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 
 _DEVICE = "#device "
 

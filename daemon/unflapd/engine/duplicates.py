@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import msgspec
 from xxhash import xxh3_64_digest
 
-from unflapd.messages import Frames, Mark
+from unflapd.payloads.messages import Frames, Mark
 
 RECENT = 32  # frames and messages that are remembered
 

@@ -16,6 +16,7 @@ from unflap.arrays import Shape
 from unflap.compiled import compile_now
 from unflapd.config import Config
 from unflapd.config.duration import say_duration
+from unflapd.config.limits import MAX_MESSAGE_VALUES, MAX_TOPIC_SHOWN
 from unflapd.engine import commands, migration, stored
 from unflapd.engine.events import Event, Stepped
 from unflapd.engine.feed import INSTANT, Feed
@@ -41,9 +42,8 @@ from unflapd.engine.stats import Stats
 from unflapd.engine.timed_region import TimedRegion
 from unflapd.engine.trace import Trace
 from unflapd.engine.views import RegionView
-from unflapd.limits import MAX_MESSAGE_VALUES, MAX_TOPIC_SHOWN
-from unflapd.messages import Frames, Message, Refusal, Time
 from unflapd.payloads import says_online
+from unflapd.payloads.messages import Frames, Message, Refusal, Time
 
 _COMPLAINT_SPACING = 3600.0  # about a field that a topic has never had
 _SWEEPS = 24  # for regions to forget, in each `forget_after`

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import msgspec
 
 from unflap.arrays import Box, Floats
-from unflapd.messages import Mark
+from unflapd.payloads.messages import Mark
 
 
 class Alert(msgspec.Struct, frozen=True, gc=False):

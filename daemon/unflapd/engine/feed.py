@@ -17,8 +17,8 @@ from unflap.scorers.score import Score
 from unflapd.config import Source, topics
 from unflapd.config.duration import say_duration
 from unflapd.config.source import CLASSES, CYCLE
-from unflapd.messages import Frames, Refusal
 from unflapd.payloads import Reader
+from unflapd.payloads.messages import Frames, Refusal
 
 USUAL_DELAY = 2.0  # for a source with no setting of time, and for classes
 INSTANT = 0.001  # the delay of samples that have none: just enough to wait for a second sample

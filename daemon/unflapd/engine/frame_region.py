@@ -24,7 +24,7 @@ from unflapd.engine.output import Output
 from unflapd.engine.pipeline import Batch, Pipeline, Pipelines, Stamp
 from unflapd.engine.region import Region
 from unflapd.engine.trace import Flag, FrameRun, Trace, costs_by_label, row_packer
-from unflapd.messages import UNMARKED, Frames
+from unflapd.payloads.messages import UNMARKED, Frames
 
 
 class FrameRegion(Region[Input]):

@@ -33,7 +33,7 @@ from unflapd.engine.liveness import Liveness
 from unflapd.engine.meters import Meter, Nearest, Rise, new_meter
 from unflapd.engine.sightings import Sightings
 from unflapd.engine.trace import Channel
-from unflapd.messages import Frames
+from unflapd.payloads.messages import Frames
 
 PULSE = 1.0  # how long a trigger counts
 STANDING = 60.0  # confirms a lone number, from a source that has no setting of time

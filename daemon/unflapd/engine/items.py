@@ -1,4 +1,4 @@
-"""All that an engine can be told. `Message` and `Time` are in `unflapd.messages`."""
+"""All that an engine can be told. `Message` and `Time` are in `unflapd.payloads.messages`."""
 
 from collections.abc import Mapping
 from typing import TypeAlias
@@ -6,7 +6,7 @@ from typing import TypeAlias
 import msgspec
 
 from unflap.arrays import Floats
-from unflapd.messages import Frames, Message, Time
+from unflapd.payloads.messages import Frames, Message, Time
 
 
 class Target(msgspec.Struct, frozen=True, cache_hash=True, gc=False):

@@ -4,12 +4,12 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from unflapd.config.limits import MAX_TOPIC_SHOWN
 from unflapd.engine.events import Event, Rejected
 from unflapd.engine.stats import Stats
 from unflapd.engine.timers import Timers
 from unflapd.engine.trace import Trace
-from unflapd.limits import MAX_TOPIC_SHOWN
-from unflapd.messages import Refusal
+from unflapd.payloads.messages import Refusal
 
 MOST_TURNED = 1000
 

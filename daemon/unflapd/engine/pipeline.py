@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from unflap import DecoderBank
 from unflap.arrays import Flags, Floats, Ints, Memory, Shape
 from unflapd.engine.feed import Feed
-from unflapd.messages import Frames, Mark
+from unflapd.payloads.messages import Frames, Mark
 
 Owner = TypeVar("Owner")
 Stamp: TypeAlias = tuple[float, Mark]  # a frame's arrival time, and what its sender said

@@ -24,7 +24,7 @@ from unflapd.engine.items import Arrival
 from unflapd.engine.output import Output
 from unflapd.engine.trace import Channel
 from unflapd.engine.views import InputView
-from unflapd.messages import UNMARKED, Frames, Mark
+from unflapd.payloads.messages import UNMARKED, Frames, Mark
 
 OwnInput = TypeVar("OwnInput", bound=Input)
 

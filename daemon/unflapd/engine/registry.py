@@ -9,6 +9,7 @@ from typing import Any
 from unflap import InputError
 from unflap.arrays import Shape, describe_shape
 from unflapd.config import Config
+from unflapd.config.limits import MAX_INPUTS, MAX_ROOMS
 from unflapd.engine.devices import Devices
 from unflapd.engine.events import Health
 from unflapd.engine.feed import Feed
@@ -19,8 +20,7 @@ from unflapd.engine.pipeline import Pipelines
 from unflapd.engine.region import Region
 from unflapd.engine.routes import Link, Route
 from unflapd.engine.timed_region import TimedRegion
-from unflapd.limits import MAX_INPUTS, MAX_ROOMS
-from unflapd.messages import Refusal
+from unflapd.payloads.messages import Refusal
 
 NO_SOURCE = "its source has left the config"
 

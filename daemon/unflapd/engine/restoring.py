@@ -32,7 +32,7 @@ from unflapd.engine.runs import Pause, Run
 from unflapd.engine.saving import save
 from unflapd.engine.sightings import Sightings
 from unflapd.engine.timed_region import TimedRegion
-from unflapd.messages import Mark, Refusal
+from unflapd.payloads.messages import Mark, Refusal
 
 _DAY = 86400.0
 

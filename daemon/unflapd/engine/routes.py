@@ -10,7 +10,7 @@ from unflapd.config import Source, topics
 from unflapd.engine.feed import Feed
 from unflapd.engine.items import Target
 from unflapd.engine.region import Region
-from unflapd.messages import Refusal
+from unflapd.payloads.messages import Refusal
 
 Link = tuple[Region[Any], Any]  # a region, and one of its inputs
 

@@ -27,8 +27,8 @@ from unflapd.engine.output import MOST_TURNED, Output
 from unflapd.engine.region import Region
 from unflapd.engine.trace import Flag, costs_by_label
 from unflapd.engine.tracer import Tracer
-from unflapd.messages import UNMARKED, Frames, Mark
 from unflapd.payloads import seconds_of
+from unflapd.payloads.messages import UNMARKED, Frames, Mark
 
 
 class TimedRegion(Region[TimedInput]):

@@ -10,7 +10,7 @@ from unflapd.engine.feed import Feed
 from unflapd.engine.inputs import TimedInput
 from unflapd.engine.items import Arrival
 from unflapd.engine.trace import Channel, Flag, TimedRun, Trace, row_packer
-from unflapd.messages import Frames
+from unflapd.payloads.messages import Frames
 
 _pack_number = row_packer(1).pack
 _pack_level = row_packer(2).pack

@@ -15,7 +15,7 @@ import msgspec
 
 from unflap import InputError
 from unflapd.config.schema import Hass
-from unflapd.secrets import locate, read_secret
+from unflapd.config.secrets import locate, read_secret
 
 _LOGIN_SECONDS = 20.0
 _ANSWER_SECONDS = 300.0  # a recorder on a memory card is slow

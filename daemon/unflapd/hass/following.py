@@ -18,8 +18,8 @@ from unflapd.hass.player import Dated, Player
 from unflapd.hass.progress import Progress
 from unflapd.hass.recorded import Recorded
 from unflapd.hass.states import State, Stream
-from unflapd.loop import race
 from unflapd.mqtt.client import Backoff
+from unflapd.runtime.loop import race
 from unflapd.runtime.processor import Processor
 
 log = structlog.get_logger()

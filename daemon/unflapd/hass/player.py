@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from unflapd.engine import Event, Item, Pause, Rewind
 from unflapd.hass.messages import Said
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.runtime.processor import Processor
 
 

@@ -23,7 +23,7 @@ from unflapd.engine import Channel, Flag, Trace, row_type
 from unflapd.history.database import Database
 from unflapd.history.labels import Label
 from unflapd.history.records import EventRow
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 
 log = structlog.get_logger()
 

@@ -35,7 +35,7 @@ from unflapd.history.database import largest_part
 from unflapd.history.labels import Label
 from unflapd.history.records import EventRow, alert_row, event_row, pack_picture
 from unflapd.history.writer import Writer
-from unflapd.messages import Time
+from unflapd.payloads.messages import Time
 
 _KEPT = "#history "  # the keys of alerts in the daemon's state
 _MOST_KEPT = 10_000  # alerts

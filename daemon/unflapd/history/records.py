@@ -27,7 +27,7 @@ from unflapd.engine import (
     State,
     thin_grid,
 )
-from unflapd.messages import Mark, Message, Time
+from unflapd.payloads.messages import Mark, Message, Time
 
 #: In place of the picture of an alert that has one. `History.picture` reads it.
 UNREAD_PICTURE: Floats = np.empty((0, 0))

@@ -17,7 +17,7 @@ from paho.mqtt.properties import Properties
 from unflap import InputError
 from unflapd.config import Broker
 from unflapd.config.schema import EMBEDDED
-from unflapd.secrets import locate, read_secret
+from unflapd.config.secrets import locate, read_secret
 
 KEEPALIVE = 30
 MOST_FILTERS = 8  # in one SUBSCRIBE; AWS IoT takes no more

@@ -18,6 +18,7 @@ from unflapd.notify.courier import Courier
 from unflapd.notify.failures import DeliveryError
 from unflapd.notify.logins import folder_for
 from unflapd.notify.notice import OFFLINE, ONLINE, Notice, Tally
+from unflapd.notify.pictures import heat_map
 from unflapd.notify.queue import Queue
 from unflapd.notify.regions import Regions, region_of
 from unflapd.notify.reminders import Reminders
@@ -25,7 +26,6 @@ from unflapd.notify.sender import sender
 from unflapd.notify.storage import Shelf
 from unflapd.notify.target import Target
 from unflapd.notify.text import describe, describe_ongoing, describe_outage, plain
-from unflapd.pictures import heat_map
 
 _PICTURE_SIDE = 320
 _SETTLING = 5.0  # after a start, for the news that an episode ended meanwhile

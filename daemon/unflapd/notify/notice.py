@@ -7,7 +7,7 @@ import msgspec
 from unflap.scorers.base import IDLE
 from unflapd.engine import State
 from unflapd.notify.text import local_time
-from unflapd.phrases import counted
+from unflapd.text.phrases import counted
 
 OFFLINE, ONLINE = "offline", "online"
 

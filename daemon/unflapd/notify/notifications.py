@@ -14,6 +14,7 @@ import structlog
 from unflap import InputError
 from unflapd.config import Config
 from unflapd.config.notify import Notify, matches
+from unflapd.config.secrets import read_secret
 from unflapd.engine import Event
 from unflapd.notify.alertmanager import AlertmanagerTarget, check_url
 from unflapd.notify.apprise import AppriseTarget
@@ -25,7 +26,6 @@ from unflapd.notify.sender import check_urls, sender
 from unflapd.notify.storage import Shelf, restore_shelves
 from unflapd.notify.target import Target
 from unflapd.runtime.processor import Processor
-from unflapd.secrets import read_secret
 
 log = structlog.get_logger()
 

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from unflapd.limits import MAX_MESSAGE_FRAMES, MAX_MESSAGE_VALUES
-from unflapd.messages import Frames, Mark, Refusal
+from unflapd.config.limits import MAX_MESSAGE_FRAMES, MAX_MESSAGE_VALUES
+from unflapd.payloads.messages import Frames, Mark, Refusal
 from unflapd.payloads.refusals import check_limit
 
 NO_MARK = Mark()

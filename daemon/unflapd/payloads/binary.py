@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from unflap import InputError
 from unflap.arrays import Shape, describe_shape
-from unflapd.limits import MAX_FRAME_VALUES
-from unflapd.messages import Refusal
+from unflapd.config.limits import MAX_FRAME_VALUES
+from unflapd.payloads.messages import Refusal
 from unflapd.payloads.refusals import check_limit, quote
 
 JPEG = b"\xff\xd8\xff"

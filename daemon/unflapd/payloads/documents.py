@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from unflapd.limits import MAX_JSON_DEPTH, MAX_MESSAGE_VALUES, MAX_TS_LENGTH
-from unflapd.messages import Mark, Refusal
+from unflapd.config.limits import MAX_JSON_DEPTH, MAX_MESSAGE_VALUES, MAX_TS_LENGTH
+from unflapd.payloads.messages import Mark, Refusal
 from unflapd.payloads.refusals import check_limit, quote
 from unflapd.payloads.text import MAX_DIGITS, NUMBER
 from unflapd.payloads.times import seconds_of

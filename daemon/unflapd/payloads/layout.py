@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from unflap.arrays import Shape, describe_shape
 from unflapd.config import Source
-from unflapd.limits import MAX_FRAME_VALUES
-from unflapd.messages import Refusal
+from unflapd.config.limits import MAX_FRAME_VALUES
+from unflapd.payloads.messages import Refusal
 from unflapd.payloads.refusals import check_limit
 
 Values = NDArray[np.floating[Any]]

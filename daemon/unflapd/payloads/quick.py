@@ -17,11 +17,16 @@ import msgspec
 import numpy as np
 
 from unflap.arrays import Shape
-from unflapd.limits import MAX_FRAME_VALUES, MAX_JSON_DEPTH, MAX_MESSAGE_FRAMES, MAX_TS_LENGTH
-from unflapd.messages import Frames, Mark
+from unflapd.config.limits import (
+    MAX_FRAME_VALUES,
+    MAX_JSON_DEPTH,
+    MAX_MESSAGE_FRAMES,
+    MAX_TS_LENGTH,
+)
 from unflapd.payloads import batches
 from unflapd.payloads.documents import MARKS, Int64, read_mark
 from unflapd.payloads.layout import Layout
+from unflapd.payloads.messages import Frames, Mark
 from unflapd.payloads.text import MAX_DIGITS
 from unflapd.payloads.words import SWITCHES
 

@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from unflap import InputError
 from unflap.arrays import Shape, describe_shape
 from unflapd.config import Source
-from unflapd.limits import MAX_IMAGE_PIXELS, MAX_PAYLOAD_BYTES
-from unflapd.messages import Frames, Refusal
+from unflapd.config.limits import MAX_IMAGE_PIXELS, MAX_PAYLOAD_BYTES
 from unflapd.payloads import batches, binary, documents, quick, text, units
 from unflapd.payloads.documents import ABSENT
 from unflapd.payloads.layout import Layout, Values
+from unflapd.payloads.messages import Frames, Refusal
 from unflapd.payloads.refusals import check_limit, quote
 from unflapd.payloads.words import MISSING, NO_STATE, SWITCHES, word_of
 

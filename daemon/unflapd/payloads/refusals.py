@@ -1,6 +1,6 @@
 """Words that refusals share."""
 
-from unflapd.messages import Refusal
+from unflapd.payloads.messages import Refusal
 
 _QUOTED_LENGTH = 40
 

@@ -14,8 +14,8 @@ from jmespath.functions import Functions
 from jmespath.visitor import TreeInterpreter
 
 from unflap import InputError
-from unflapd.messages import Refusal
 from unflapd.payloads.documents import ABSENT, bare_value
+from unflapd.payloads.messages import Refusal
 from unflapd.payloads.refusals import quote
 
 _TYPE_NAMES = {

@@ -6,8 +6,8 @@ import re
 import numpy as np
 
 from unflap.arrays import Floats
-from unflapd.limits import MAX_FRAME_VALUES
-from unflapd.messages import Refusal
+from unflapd.config.limits import MAX_FRAME_VALUES
+from unflapd.payloads.messages import Refusal
 from unflapd.payloads.refusals import check_limit, quote
 from unflapd.payloads.words import MISSING, SWITCHES
 

@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from unflapd.config.source import CYCLE, Source
-from unflapd.messages import Refusal
+from unflapd.payloads.messages import Refusal
 from unflapd.payloads.refusals import quote
 from unflapd.payloads.text import NUMBER
 

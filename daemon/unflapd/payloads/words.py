@@ -6,7 +6,7 @@ the same wherever it turns up. They are compared in lower case.
 
 import msgspec
 
-from unflapd.messages import Refusal
+from unflapd.payloads.messages import Refusal
 from unflapd.payloads.refusals import quote
 
 SWITCHES = {"on": True, "true": True, "yes": True, "off": False, "false": False, "no": False}

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from unflap import InputError
 from unflap.arrays import Floats, Ints, Shape
-from unflapd.limits import MAX_FRAME_VALUES
-from unflapd.messages import Frames
+from unflapd.config.limits import MAX_FRAME_VALUES
+from unflapd.payloads.messages import Frames
 from unflapd.recordings.files import RecordingFile
 from unflapd.recordings.items import Chunk, fill_times, frames_per_chunk
 from unflapd.recordings.times import from_counts

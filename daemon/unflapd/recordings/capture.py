@@ -14,8 +14,8 @@ from typing import Annotated, Any
 import msgspec
 
 from unflap import InputError
-from unflapd.limits import MAX_PAYLOAD_BYTES
-from unflapd.messages import Message, Time
+from unflapd.config.limits import MAX_PAYLOAD_BYTES
+from unflapd.payloads.messages import Message, Time
 from unflapd.recordings.files import error_at, open_bytes
 
 FORMAT = "unflap-capture"

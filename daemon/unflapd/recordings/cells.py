@@ -11,7 +11,7 @@ import numpy as np
 
 from unflap import InputError
 from unflap.arrays import Floats
-from unflapd.limits import MAX_NAME_BYTES
+from unflapd.config.limits import MAX_NAME_BYTES
 from unflapd.payloads.words import MISSING, SWITCHES
 from unflapd.recordings.times import is_time
 

@@ -11,7 +11,7 @@ from unflap import InputError
 from unflapd.engine import End
 from unflapd.hass.messages import Translator
 from unflapd.hass.states import State
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 from unflapd.recordings import columns
 from unflapd.recordings.files import RecordingFile, blaming
 from unflapd.recordings.items import Item

@@ -16,8 +16,8 @@ import numpy as np
 
 from unflap import InputError
 from unflap.arrays import Ints
+from unflapd.config.limits import MAX_NAME_BYTES, MAX_PAYLOAD_BYTES
 from unflapd.config.topics import check_name, fill, named_levels
-from unflapd.limits import MAX_NAME_BYTES, MAX_PAYLOAD_BYTES
 from unflapd.payloads import Reader
 from unflapd.recordings.cells import FIRST_LABELS, MAX_LABELS, label_index, same_name
 from unflapd.recordings.items import Selection

@@ -9,8 +9,8 @@ from unflap.arrays import Floats, Ints, Shape, describe_shape
 from unflapd.config import Source
 from unflapd.config.topics import REGION, named_levels
 from unflapd.engine import End
-from unflapd.messages import Frames, Message, Refusal, Time
 from unflapd.payloads.batches import join
+from unflapd.payloads.messages import Frames, Message, Refusal, Time
 
 CHUNK_FRAMES = 2**13
 CHUNK_VALUES = 2**18

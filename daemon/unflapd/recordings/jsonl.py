@@ -12,8 +12,8 @@ import msgspec
 
 from unflap import InputError
 from unflapd.config.topics import named_levels
-from unflapd.messages import Frames, Message, Refusal
 from unflapd.payloads import documents
+from unflapd.payloads.messages import Frames, Message, Refusal
 from unflapd.payloads.reader import OBSERVATION_KEYS, parse
 from unflapd.recordings import columns, times
 from unflapd.recordings.capture import is_capture, parse_lines, read_capture

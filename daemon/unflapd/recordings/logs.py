@@ -20,8 +20,8 @@ from typing import Any
 import msgspec
 
 from unflap import InputError
-from unflapd.limits import MAX_PAYLOAD_BYTES
-from unflapd.messages import Message, Time
+from unflapd.config.limits import MAX_PAYLOAD_BYTES
+from unflapd.payloads.messages import Message, Time
 from unflapd.payloads.words import ONLINE
 from unflapd.recordings import columns, times
 from unflapd.recordings.cells import Kind, kind_of

@@ -14,8 +14,8 @@ import msgspec
 from unflap import InputError, load_model
 from unflap.arrays import Shape
 from unflapd.config import Config, Source, topics
-from unflapd.messages import Frames, Message, Refusal
 from unflapd.payloads import Reader
+from unflapd.payloads.messages import Frames, Message, Refusal
 from unflapd.recordings.items import Chunk, Selection
 from unflapd.recordings.recording import Recording
 

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import chain
 
 from unflap import InputError
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.recordings import columns, records, times
 from unflapd.recordings.arrays import read_arrays
 from unflapd.recordings.capture import starts_capture

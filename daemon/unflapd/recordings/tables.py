@@ -17,7 +17,7 @@ import numpy as np
 
 from unflap import InputError
 from unflap.arrays import Floats
-from unflapd.messages import Frames, Refusal
+from unflapd.payloads.messages import Frames, Refusal
 from unflapd.payloads.words import MISSING
 from unflapd.recordings import columns
 from unflapd.recordings.cells import FLAGS, UNDEFINED, Kind, is_bare_number, kind_of, plain

@@ -32,7 +32,7 @@ from unflapd.engine import (
 )
 from unflapd.history.listing import local_time
 from unflapd.history.reading import History, Part
-from unflapd.messages import Frames, Mark, Time
+from unflapd.payloads.messages import Frames, Mark, Time
 
 Report = Callable[[float], None]  # takes the share that has been played
 

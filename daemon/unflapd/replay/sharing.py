@@ -13,7 +13,6 @@ import msgspec
 
 from unflap import Model
 from unflapd.config import Config, topics
-from unflapd.cores import count_cores, over_cores
 from unflapd.engine import (
     Alert,
     Availability,
@@ -26,8 +25,9 @@ from unflapd.engine import (
     Rejected,
     Trace,
 )
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 from unflapd.replay import replay
+from unflapd.replay.cores import count_cores, over_cores
 
 _DATED = (Alert, Availability, InputHealth, Missed, Rejected)
 

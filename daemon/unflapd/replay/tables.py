@@ -13,7 +13,7 @@ import numpy as np
 from unflap.arrays import Floats, Ints
 from unflap.model import NOMINAL_INTERVAL
 from unflapd.engine import End, Engine, Feed, Item, Reading, Target
-from unflapd.messages import UNMARKED, Frames, Mark
+from unflapd.payloads.messages import UNMARKED, Frames, Mark
 from unflapd.recordings import Chunk
 from unflapd.recordings.items import CHUNK_FRAMES
 from unflapd.recordings.time_columns import past_summer_time

@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.runtime.processor import Processor
 
 _PATIENCE = 5.0

@@ -2,7 +2,7 @@
 
 It is one loop in one thread, so a batch is whatever came while the last one was being worked on.
 When the store or the broker cannot keep up, the loop stops taking messages, and they wait at the
-broker. `Session` sets each connection up, and `Ledger` decides when to commit and to sync.
+broker. `Session` sets each connection up, and `CommitScheduler` decides when to commit and to sync.
 """
 
 import asyncio
@@ -12,16 +12,16 @@ import structlog
 
 from unflapd.config import Config
 from unflapd.engine import Engine
-from unflapd.loop import Alarm
-from unflapd.messages import Message
 from unflapd.mqtt.client import BrokerError, Reconnect, keep_connected
+from unflapd.mqtt.connection import MAX_INBOX_BYTES, Connection
 from unflapd.mqtt.packets import Received
-from unflapd.mqtt.wire import MAX_INBOX_BYTES, Wire
+from unflapd.payloads.messages import Message
 from unflapd.runtime.clock import LONGEST_NAP, SHORTEST_NAP, Listening
 from unflapd.runtime.commands import CommandError, obey_and_store
+from unflapd.runtime.commits import CommitScheduler
 from unflapd.runtime.homeassistant import BIRTH_TOPIC
-from unflapd.runtime.ledger import Ledger
 from unflapd.runtime.logs import EventLog
+from unflapd.runtime.loop import Alarm
 from unflapd.runtime.outbox import CROWDED
 from unflapd.runtime.processor import Processor, Status
 from unflapd.runtime.publications import Publication, Topics
@@ -47,7 +47,7 @@ class Daemon:
         self.processor = Processor(engine, Topics.of(config), self._alarm.ring)
         self.processor.listeners.append(self._event_log.write)
         self.processors = [self.processor]
-        self.ledger = Ledger(store, self.processor, self._alarm.ring)
+        self.ledger = CommitScheduler(store, self.processor, self._alarm.ring)
         self._listening = Listening(self.processor.uptime)
         self._session = Session(config, self.processor, self._alarm.ring, durable)
 
@@ -138,7 +138,7 @@ class Daemon:
             finally:
                 self.ready.clear()
 
-    async def _serve(self, wire: Wire, round_trip: float) -> None:
+    async def _serve(self, wire: Connection, round_trip: float) -> None:
         while not self._stopping:
             now = time.monotonic()
             wire.check()
@@ -153,7 +153,7 @@ class Daemon:
                 self._alarm.ring()
             await self._nap(min(self.processor.until_due, self.ledger.due - now))
 
-    def _may_take(self, wire: Wire) -> bool:
+    def _may_take(self, wire: Connection) -> bool:
         if self.ledger.error is not None or len(self.processor.outbox) >= CROWDED:
             return False
         # Acknowledgements would bring on the backlog, and the answers that we need behind it.
@@ -163,7 +163,7 @@ class Daemon:
         is_missing = wire.overrun or self._session.backlog.has_gap
         return bool(wire.inbox) or (self.ready.is_set() and not is_missing)
 
-    def _take_batch(self, wire: Wire, now: float) -> list[Message]:
+    def _take_batch(self, wire: Connection, now: float) -> list[Message]:
         listening, uptime, session = self._listening, self.processor.uptime, self._session
         arrived = wire.take()
         if echo := listening.update(now, len(arrived)):
@@ -196,10 +196,10 @@ class Daemon:
             listening.worked(now, time.monotonic())
         return messages
 
-    def _send_echo(self, wire: Wire, token: bytes) -> None:
+    def _send_echo(self, wire: Connection, token: bytes) -> None:
         self.processor.outbox.send_now(wire, Publication(self._session.echo_topic, token))
 
-    def _deliver(self, wire: Wire, now: float) -> None:
+    def _deliver(self, wire: Connection, now: float) -> None:
         self.processor.collect(wire)
         if self._commit(now):
             wire.acknowledge(self._unacknowledged)
@@ -230,13 +230,13 @@ class Daemon:
         if not self.ledger.hung(now):
             self._systemd.progress(now)
 
-    async def _say_farewell(self, wire: Wire) -> None:
+    async def _say_farewell(self, wire: Connection) -> None:
         self.ledger.commit(time.monotonic(), final=True)
         await self._drain(wire)
         self._session.say_offline()
         await self._drain(wire)
 
-    async def _drain(self, wire: Wire) -> None:
+    async def _drain(self, wire: Connection) -> None:
         end = time.monotonic() + _FAREWELL
         while (now := time.monotonic()) < end:
             wire.check()

@@ -31,7 +31,7 @@ from unflapd.engine import (
     Trace,
     region_names,
 )
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 from unflapd.runtime.clock import RateLimit, Uptime, WallClock
 from unflapd.runtime.outbox import Outbox, Sender
 from unflapd.runtime.publications import Publication, Topics

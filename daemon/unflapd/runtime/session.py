@@ -23,14 +23,14 @@ import aiomqtt
 import structlog
 
 from unflapd.config import Config, Source, topics
-from unflapd.loop import cancel
-from unflapd.messages import Message
 from unflapd.mqtt.client import Reconnect
+from unflapd.mqtt.connection import Connection, open_wire
 from unflapd.mqtt.packets import Received
 from unflapd.mqtt.requests import Denials, publishing, subscribing
-from unflapd.mqtt.wire import Wire, open_wire
+from unflapd.payloads.messages import Message
 from unflapd.runtime.backlog import Backlog
 from unflapd.runtime.homeassistant import BIRTH_DELAY, BIRTH_TOPIC
+from unflapd.runtime.loop import cancel
 from unflapd.runtime.marker import Marker
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import OFFLINE, ONLINE, Publication
@@ -104,7 +104,7 @@ class Session:
         self._changed.set()
 
     @contextlib.asynccontextmanager
-    async def connect(self) -> AsyncIterator[Wire]:
+    async def connect(self) -> AsyncIterator[Connection]:
         """A connection that is being set up in the background. Call `tend` on it often."""
         will = aiomqtt.Will(self._status_topic, OFFLINE, qos=1, retain=True)
         broker = self.config.broker

@@ -10,11 +10,11 @@ import aiomqtt
 
 from unflapd.config import Config, Hass
 from unflapd.hass.link import check_link
-from unflapd.loop import cancel, stop_signal
-from unflapd.messages import Message, Time
 from unflapd.mqtt.client import BrokerError, connect, keep_connected, subscribe
+from unflapd.payloads.messages import Message, Time
 from unflapd.recordings.capture import capture_line, opening_line
 from unflapd.runtime.clock import Uptime
+from unflapd.runtime.loop import cancel, stop_signal
 
 HEARTBEAT = 5.0  # the most silence that a capture can lose when it is killed
 

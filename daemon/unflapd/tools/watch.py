@@ -18,7 +18,7 @@ from unflapd.config import Broker, Config
 from unflapd.config.duration import say_duration
 from unflapd.mqtt.client import BrokerError, connect, keep_connected, subscribe
 from unflapd.runtime.publications import OFFLINE, ONLINE
-from unflapd.terminal import console, printable, table
+from unflapd.text.terminal import console, printable, table
 
 Line = dict[str, Any]
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from unflap import InputError
 from unflapd.config.schema import Http
-from unflapd.secrets import read_secret
+from unflapd.config.secrets import read_secret
 
 _VARIABLE = "UNFLAP_HTTP_TOKEN"
 _INGRESS = "UNFLAP_APP_INGRESS"  # the proxy's IP address

@@ -20,7 +20,7 @@ import structlog
 from unflap import InputError
 from unflapd.config import Config
 from unflapd.engine import Engine, fingerprint
-from unflapd.reloading import Reloader
+from unflapd.runtime.reloading import Reloader
 from unflapd.web.present import Present
 from unflapd.web.settings import Revision, Typed, revise, revised_config
 from unflapd.web.view import Document

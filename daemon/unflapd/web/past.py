@@ -19,7 +19,7 @@ from unflapd.history.listing import alert_document, refusal_document
 from unflapd.history.reading import History, Location, Part
 from unflapd.history.recorder import Recorder
 from unflapd.history.records import unpack_picture
-from unflapd.messages import Time
+from unflapd.payloads.messages import Time
 from unflapd.replay.playback import Sources
 from unflapd.web import what_if
 from unflapd.web.settings import Typed, revise, revised_config

@@ -16,7 +16,7 @@ from unflap.scorers.base import IDLE
 from unflapd.config import Config
 from unflapd.config.source import UNTRAINED
 from unflapd.engine import Engine, Health, InputView, RegionView, thin_grid
-from unflapd.messages import Refusal
+from unflapd.payloads.messages import Refusal
 from unflapd.runtime.processor import Processor, Status
 
 Document = dict[str, Any]

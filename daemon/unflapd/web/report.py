@@ -30,8 +30,8 @@ from unflapd.engine import (
     row_type,
     thin_grid,
 )
-from unflapd.messages import Time
-from unflapd.phrases import counted
+from unflapd.payloads.messages import Time
+from unflapd.text.phrases import counted
 from unflapd.tools.replay import wording
 from unflapd.tools.replay.rerun import undecided
 from unflapd.tools.replay.result import Result, by_region

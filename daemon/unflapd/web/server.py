@@ -20,8 +20,8 @@ from aiohttp.typedefs import Handler
 from unflap import InputError
 from unflapd.config import Config, topics
 from unflapd.notify.target import Target
-from unflapd.reloading import Reloader
 from unflapd.runtime.commands import CommandError
+from unflapd.runtime.reloading import Reloader
 from unflapd.web import access
 from unflapd.web.applying import Editor
 from unflapd.web.page import live_page

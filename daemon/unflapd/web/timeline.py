@@ -29,8 +29,8 @@ from unflapd.engine import (
 from unflapd.history.labels import Label
 from unflapd.history.listing import alert_document, is_news, refusal_document
 from unflapd.history.reading import without_repeats
-from unflapd.phrases import counted
 from unflapd.replay.playback import Sources
+from unflapd.text.phrases import counted
 from unflapd.web import series
 from unflapd.web.outages import Outages
 from unflapd.web.series import Line

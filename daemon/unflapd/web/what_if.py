@@ -13,11 +13,11 @@ from unflapd.config import Config
 from unflapd.engine import Alert, Engine
 from unflapd.history.listing import alert_document
 from unflapd.history.reading import History, Location
-from unflapd.loop import run_process
-from unflapd.messages import Time
+from unflapd.payloads.messages import Time
 from unflapd.replay import replay_in_pieces
 from unflapd.replay.differences import Change, compare_alerts
 from unflapd.replay.playback import Playback
+from unflapd.runtime.loop import run_process
 from unflapd.web import timeline
 from unflapd.web.view import Document, Sample, View
 

@@ -7,7 +7,7 @@ import msgspec
 from unflapd.config import Config, Source
 from unflapd.config.duration import Delay, Duration
 from unflapd.engine import Alert, Availability, Engine, Rejected, Snapshot, State
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 
 EPOCH = 1_800_000_000.0
 

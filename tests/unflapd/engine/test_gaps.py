@@ -5,7 +5,7 @@ import pytest
 
 from tests.unflapd.engine.bench import EPOCH, Bench, source, switch
 from unflapd.engine import Alert, Availability, Decided
-from unflapd.messages import Time
+from unflapd.payloads.messages import Time
 
 STATUS, OWN = "device/{region}/status", "device/a/status"
 HOUR = 3600

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tests.unflapd.engine.bench import EPOCH, Bench, message, source
 from tests.unflapd.engine.test_restarts import three_ways
 from unflap import InputError
+from unflapd.config.limits import MAX_ROOMS
 from unflapd.engine import Alert
-from unflapd.limits import MAX_ROOMS
 
 HOUR = 3600
 ROOMS = source(topic="home/{region}", off_after="1m", house="home")

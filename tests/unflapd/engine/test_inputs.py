@@ -5,8 +5,8 @@ import pytest
 
 from tests.unflapd.engine.bench import Bench, source
 from tests.unflapd.engine.test_gaps import room
+from unflapd.config.limits import MAX_INPUTS
 from unflapd.engine import Alert, Appeared, Decided, InputHealth
-from unflapd.limits import MAX_INPUTS
 
 DOOR = source(topic="door", region="r", role="door", off_after="2m")
 MOTION = source(topic="pir", region="r", off_after="2m")

@@ -11,7 +11,7 @@ from tests.unflapd.engine.bench import EPOCH, Bench, message, source
 from unflap import coverage, load_model
 from unflap.training import train
 from unflapd.engine import Alert, Decided, Gap, Rejected
-from unflapd.messages import Time
+from unflapd.payloads.messages import Time
 
 
 def three_ways(make_bench, messages):

@@ -11,7 +11,7 @@ from unflapd.hass.catching_up import Group, Journey
 from unflapd.hass.messages import Translator
 from unflapd.hass.player import Player
 from unflapd.hass.states import State
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import Topics
 

@@ -18,7 +18,7 @@ from unflapd.hass import catching_up, following
 from unflapd.hass.client import Client, CommandError, HassError, connect
 from unflapd.hass.link import Link
 from unflapd.hass.recorded import Recorded
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.runtime.processor import COUNTED_NOTE, Processor
 from unflapd.runtime.publications import Topics
 

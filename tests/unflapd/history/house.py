@@ -9,7 +9,7 @@ from unflapd.engine import Alert, Engine, Snapshot
 from unflapd.history.database import FILE_NAME
 from unflapd.history.reading import History
 from unflapd.history.recorder import Recorder, history_folder
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 from unflapd.replay import replay
 from unflapd.replay.playback import Playback
 from unflapd.web.past import Past

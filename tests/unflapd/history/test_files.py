@@ -14,7 +14,7 @@ from tests.unflapd.entry_point import unflap
 from tests.unflapd.history.house import DAY, WASHER, alerts_in, ids, wash
 from unflapd.history.database import Database
 from unflapd.history.reading import History
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 
 METERS = '[[source]]\ntopic = "m/{region}"\nmodel = "score"\non_after = "5s"\noff_after = "5s"'
 

@@ -9,7 +9,7 @@ from tests.unflapd.history.house import DAY, WASHER, ids, wash
 from unflap import InputError, coverage
 from unflap.training import train
 from unflapd.history.labels import Label
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 
 ARRAY = '[[source]]\ntopic = "array"\nregion = "hall"\nmodel = "presence"\n'
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from tests.unflapd.traffic import encoded
 from unflapd.config import Config, load_config
 from unflapd.engine import Engine
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.tools.inspect import findings, proposal, writing
 from unflapd.tools.inspect.listening import Heard
 

@@ -8,7 +8,7 @@ import pytest
 from tests.unflapd.inspect.house import binary, esphome, numeric, zigbee_devices, zigbee_discovery
 from tests.unflapd.traffic import MIDNIGHT
 from unflapd.engine import Alert, Availability, Engine, Rejected
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 from unflapd.runtime.homeassistant import config_topic
 
 CASES = tomllib.loads(Path(__file__).with_name("devices.toml").read_text())["case"]

@@ -7,8 +7,8 @@ import time
 
 from unflapd.config import load_config
 from unflapd.engine import Alert, Engine
-from unflapd.messages import Mark, Message
 from unflapd.notify.notifications import Notifications
+from unflapd.payloads.messages import Mark, Message
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import Topics
 

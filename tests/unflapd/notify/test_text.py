@@ -9,8 +9,8 @@ from tests.live import until
 from tests.unflapd.notify.bench import alert, table
 from unflapd.config.source import DeviceClass, Source
 from unflapd.engine import Availability, Engine
-from unflapd.messages import Time
 from unflapd.notify.words import BY_DEVICE_CLASS, choose_words
+from unflapd.payloads.messages import Time
 from unflapd.runtime.publications import Topics
 
 

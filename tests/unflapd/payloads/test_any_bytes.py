@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests.unflapd.payloads.samples import FORMS, npy
 from unflapd.config import Source
-from unflapd.messages import Refusal
 from unflapd.payloads import Reader
+from unflapd.payloads.messages import Refusal
 from unflapd.payloads.reader import parse
 
 pytestmark = pytest.mark.filterwarnings("error")

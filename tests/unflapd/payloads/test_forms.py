@@ -9,9 +9,9 @@ from PIL import Image
 
 from tests.unflapd.payloads.samples import AMG, CAMERA, FORMS, b64, csv, image, npy
 from unflapd.config import Source
-from unflapd.limits import MAX_FRAME_VALUES
-from unflapd.messages import Mark
+from unflapd.config.limits import MAX_FRAME_VALUES
 from unflapd.payloads import Reader
+from unflapd.payloads.messages import Mark
 
 
 def read(payload, model=None, columns=None, **settings):

@@ -11,8 +11,8 @@ from numpy import nan
 from tests.unflapd.payloads.test_forms import assert_reads, read
 from unflap import InputError
 from unflapd.config import Source
-from unflapd.messages import Mark, Refusal
 from unflapd.payloads import Reader, says_online
+from unflapd.payloads.messages import Mark, Refusal
 
 SCORE = {"model": "score"}
 GARAGE = {"model": "classes", "labels": ("closed", "open", "none")}

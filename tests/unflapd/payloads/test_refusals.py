@@ -8,10 +8,9 @@ import pytest
 from tests.unflapd.payloads.samples import AMG, CAMERA, b64, csv, image, npy
 from tests.unflapd.payloads.test_forms import read
 from unflap import InputError
-from unflapd import limits
-from unflapd.config import Source
-from unflapd.messages import Refusal
+from unflapd.config import Source, limits
 from unflapd.payloads import Reader
+from unflapd.payloads.messages import Refusal
 
 FLOATS = AMG[0].astype(">f4").tobytes()
 JPEG = image(CAMERA[1], "JPEG")

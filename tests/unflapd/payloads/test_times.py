@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.unflapd.payloads.test_forms import assert_reads, read
 from unflap import InputError
-from unflapd.messages import Mark, Refusal
 from unflapd.payloads import seconds_of
+from unflapd.payloads.messages import Mark, Refusal
 
 NOON = 1798891200  # 2027-01-02 12:00 UTC
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.live import PATIENCE, until
 from tests.unflapd.recordings.reading import recording
 from unflap import InputError
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 from unflapd.recordings.capture import capture_line, opening_line
 
 OPENING = opening_line(100.0)

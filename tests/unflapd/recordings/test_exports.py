@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from tests.unflapd.recordings.reading import read, recording
 from unflap import InputError
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.recordings.capture import capture_line, opening_line
 
 FILES = Path(__file__).parent / "files"

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from tests.unflapd.recordings.reading import read
 from unflap import InputError
-from unflapd.messages import Mark
+from unflapd.payloads.messages import Mark
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 from tests.unflapd.recordings.reading import read, recording
 from unflap import InputError
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 
 pytestmark = pytest.mark.usefixtures("in_amsterdam")
 

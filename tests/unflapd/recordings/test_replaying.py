@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.unflapd.entry_point import unflap
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.recordings.capture import capture_line, opening_line
 
 FILES = Path(__file__).parent / "files"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import tomlkit
 
-from unflapd.messages import Message, Time
+from unflapd.payloads.messages import Message, Time
 from unflapd.recordings.capture import capture_line, opening_line
 
 START = 1.8e9

@@ -7,11 +7,10 @@ import time
 import pytest
 
 from tests.unflapd.entry_point import unflap
-from unflapd import cores
 from unflapd.config import load_config
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.recordings.capture import capture_line
-from unflapd.replay import sharing
+from unflapd.replay import cores, sharing
 from unflapd.tools.demo.live import prefill
 from unflapd.tools.replay import loading
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.unflapd.entry_point import unflap
-from unflapd import cores
+from unflapd.replay import cores
 from unflapd.tools.train import steps
 
 

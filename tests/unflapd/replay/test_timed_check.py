@@ -8,7 +8,7 @@ import pytest
 from tests.unflapd.entry_point import unflap
 from tests.unflapd.replay.chance import KINDS, Chance, as_items, configure, save
 from unflap.decoding.timed import TimedDecoder
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 
 SEEDS = 6
 REPLAY = "replay day.jsonl --config c.toml"

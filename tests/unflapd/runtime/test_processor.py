@@ -7,7 +7,7 @@ from structlog.testing import capture_logs
 
 from unflapd.config import Config, Source
 from unflapd.engine import Alert, Engine, Rejected
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import Topics
 

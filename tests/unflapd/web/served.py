@@ -9,7 +9,7 @@ import msgspec
 
 from unflapd.config import Config, Source
 from unflapd.config.schema import Http
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.runtime.running import open_daemon
 from unflapd.service import check, open_services
 

@@ -12,7 +12,7 @@ from tests.unflapd.web.looking import SIDEWAYS, WIDTHS, press
 from tests.unflapd.web.served import fetch, serving
 from unflap import InputError
 from unflapd.config import load_config
-from unflapd.reloading import Reloader
+from unflapd.runtime.reloading import Reloader
 from unflapd.runtime.running import open_daemon
 from unflapd.service import check, open_services
 from unflapd.tools.demo.devices import Sent

@@ -4,8 +4,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.unflapd.web.served import fetch, serving
 from unflapd.config.duration import Delay
-from unflapd.messages import Message, Time
 from unflapd.notify.target import TargetStatus
+from unflapd.payloads.messages import Message, Time
 from unflapd.web import metrics
 
 

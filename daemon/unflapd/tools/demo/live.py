@@ -14,16 +14,16 @@ from unflapd.config import Config, load_config
 from unflapd.config.schema import EMBEDDED, Http
 from unflapd.engine import Engine
 from unflapd.history.recorder import Recorder, history_folder
-from unflapd.loop import stop_signal
-from unflapd.messages import Message
 from unflapd.mqtt.client import connect
 from unflapd.mqtt.embedded import LOOPBACK, free_port
+from unflapd.payloads.messages import Message
 from unflapd.runtime.daemon import Daemon
+from unflapd.runtime.loop import stop_signal
 from unflapd.runtime.processor import Changes
 from unflapd.runtime.running import open_daemon, run_until
 from unflapd.runtime.store import Store
 from unflapd.service import check, open_services
-from unflapd.terminal import show
+from unflapd.text.terminal import show
 from unflapd.tools.demo import devices
 from unflapd.tools.demo.devices import Sent
 

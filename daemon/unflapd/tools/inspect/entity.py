@@ -7,7 +7,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
-from unflapd.terminal import printable
+from unflapd.text.terminal import printable
 
 Settings = dict[str, Any]
 

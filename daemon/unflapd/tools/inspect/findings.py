@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from unflap.arrays import Floats
-from unflapd.terminal import table
+from unflapd.text.terminal import table
 from unflapd.tools.inspect.entity import one_line
 from unflapd.tools.inspect.forms import summary
 from unflapd.tools.inspect.guessing import Finding

@@ -10,8 +10,8 @@ import numpy as np
 
 from unflap import InputError
 from unflap.arrays import Floats, Shape, describe_shape
-from unflapd.messages import Refusal
 from unflapd.payloads import Reader, binary, documents
+from unflapd.payloads.messages import Refusal
 from unflapd.payloads.reader import parse
 from unflapd.tools.inspect import names, raw, states
 from unflapd.tools.inspect.draft import make_source

@@ -7,8 +7,8 @@ import numpy as np
 
 from unflap import InputError, load_model
 from unflap.arrays import Floats, describe_shape
-from unflapd.messages import Message
 from unflapd.payloads import Reader
+from unflapd.payloads.messages import Message
 from unflapd.tools.inspect import names
 from unflapd.tools.inspect.draft import SCORE, make_source
 from unflapd.tools.inspect.entity import BINARY_SENSOR, FRAMES, GUESS, Entity, Settings

@@ -17,12 +17,12 @@ import aiomqtt
 import msgspec
 
 from unflapd.config import Broker, topics
-from unflapd.loop import run_loop
-from unflapd.messages import Message, Refusal
 from unflapd.mqtt.client import REFUSED, BrokerError, connect
 from unflapd.payloads import documents
+from unflapd.payloads.messages import Message, Refusal
 from unflapd.payloads.reader import parse
 from unflapd.payloads.words import NO_STATE, word_of
+from unflapd.runtime.loop import run_loop
 
 EVERYTHING = "#"
 BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)

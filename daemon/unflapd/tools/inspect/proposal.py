@@ -14,8 +14,8 @@ from unflap.model import BUILT_IN
 from unflapd.config import Config, Source, load_config, topics
 from unflapd.config.schema import OWN_TOPICS
 from unflapd.config.source import UNTRAINED
-from unflapd.messages import Refusal
 from unflapd.payloads import Reader, says_online
+from unflapd.payloads.messages import Refusal
 from unflapd.tools.inspect import advice, guessing, kinds, makes, names
 from unflapd.tools.inspect.draft import SCORE, Draft, make_source
 from unflapd.tools.inspect.entity import FRAMES, GUESS, Category, Entity, Settings

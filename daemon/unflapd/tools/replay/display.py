@@ -10,8 +10,8 @@ from rich.table import Table
 
 from unflap.arrays import Ints
 from unflap.judging.measures import Measures
-from unflapd.phrases import counted
-from unflapd.terminal import printable, show, table
+from unflapd.text.phrases import counted
+from unflapd.text.terminal import printable, show, table
 from unflapd.tools.replay import wording
 from unflapd.tools.replay.comparison import Compared, Comparison
 from unflapd.tools.replay.result import Result

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from unflap import InputError
 from unflapd.config.duration import Delay, say_duration
-from unflapd.phrases import counted
+from unflapd.text.phrases import counted
 from unflapd.tools.replay import wording
 from unflapd.tools.replay.result import Result
 from unflapd.tools.replay.review import Review

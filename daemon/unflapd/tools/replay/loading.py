@@ -14,15 +14,15 @@ from unflap import Example, InputError, Model
 from unflap.arrays import Ints
 from unflap.model import NOMINAL_INTERVAL
 from unflap.scorers.base import TWO_LABELS
-from unflapd import terminal
 from unflapd.config import Config, Source
 from unflapd.engine import Alert, Availability, Engine, Event, Feed, Item, Rejected, TimedRun, Trace
 from unflapd.history.reading import History, open_histories
-from unflapd.messages import UNMARKED, Frames
+from unflapd.payloads.messages import UNMARKED, Frames
 from unflapd.recordings import Chunk, Intervals, Recording, Selection, preview
 from unflapd.recordings.files import unpacked
 from unflapd.replay.playback import Playback
 from unflapd.replay.sharing import Share, replay_over_cores
+from unflapd.text import terminal
 from unflapd.tools.replay import labelling
 from unflapd.tools.replay.recorded import Recorded, seldom_collecting
 from unflapd.tools.replay.tracks import Track, has_frames, tracks_of

@@ -9,7 +9,7 @@ import msgspec
 
 from unflapd.engine import Event, Rejected
 from unflapd.runtime.publications import Topics
-from unflapd.terminal import note
+from unflapd.text.terminal import note
 from unflapd.tools.replay.comparison import Comparison
 
 _NOTED_REFUSALS = 5

@@ -11,7 +11,7 @@ import msgspec
 from unflap import Model
 from unflapd.config import Config, Source
 from unflapd.engine import Engine, Feed, Item, Reading, Trace
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.recordings import Chunk
 from unflapd.replay import replay
 from unflapd.replay.tables import Table

@@ -12,7 +12,7 @@ from unflap.arrays import Flags, Floats, Ints
 from unflap.judging.measures import episodes, idle_label, match
 from unflapd.config.duration import say_duration
 from unflapd.engine import Alert
-from unflapd.phrases import counted
+from unflapd.text.phrases import counted
 from unflapd.tools.replay.comparison import Comparison
 
 _SAME_MOMENT = 1e-3  # seconds, to which the history keeps times

@@ -18,11 +18,11 @@ from unflap import Model
 from unflapd.config import Broker, Config, Source
 from unflapd.config.duration import Duration
 from unflapd.engine import Alert, Engine
-from unflapd.loop import Alarm
-from unflapd.messages import Mark
 from unflapd.mqtt.client import BrokerError, subscribe
-from unflapd.mqtt.wire import Wire, open_wire
+from unflapd.mqtt.connection import Connection, open_wire
+from unflapd.payloads.messages import Mark
 from unflapd.runtime.daemon import Daemon
+from unflapd.runtime.loop import Alarm
 from unflapd.runtime.publications import Topics
 from unflapd.runtime.running import open_daemon, reachable
 from unflapd.tools.replay.tracks import Track
@@ -39,10 +39,10 @@ async def send_through(broker: Broker, tracks: Sequence[Track]) -> list[Alert]:
     prefix, alarm = f"unflap-replay-{secrets.token_hex(4)}", Alarm()
     async with (
         reachable(msgspec.structs.replace(broker, client_id=None)) as broker,
-        open_wire(broker, prefix, None, alarm.ring, durable=False) as wire,
+        open_wire(broker, prefix, None, alarm.ring, durable=False) as connection,
     ):
-        await subscribe(wire.client, [f"{prefix}/{leaf}" for leaf in _HEARD])
-        exchange = _Exchange(wire, alarm, prefix, tracks)
+        await subscribe(connection.client, [f"{prefix}/{leaf}" for leaf in _HEARD])
+        exchange = _Exchange(connection, alarm, prefix, tracks)
         try:
             async with _running(exchange.config(broker), exchange.models) as daemon:
                 await exchange.run(daemon)
@@ -65,8 +65,15 @@ async def _running(config: Config, models: list[Model]) -> AsyncIterator[Daemon]
 
 
 class _Exchange:
-    def __init__(self, wire: Wire, alarm: Alarm, prefix: str, tracks: Sequence[Track]) -> None:
-        self._wire, self._alarm, self._prefix, self._tracks = wire, alarm, prefix, tracks
+    def __init__(
+        self, connection: Connection, alarm: Alarm, prefix: str, tracks: Sequence[Track]
+    ) -> None:
+        self._connection, self._alarm, self._prefix, self._tracks = (
+            connection,
+            alarm,
+            prefix,
+            tracks,
+        )
         self.models = list({id(track.model): track.model for track in tracks}.values())
         self.alerts: list[Alert] = []
         # On the broker, a track's region is its place in the list: its name may not fit a topic.
@@ -93,7 +100,7 @@ class _Exchange:
         most_per_frame = 1 + max(model.lag for model in self.models)
         progressed = time.monotonic()
         while self._decided < total or len(self.alerts) < stats.alerts:
-            self._wire.check()
+            self._connection.check()
             if self._receive():
                 progressed = time.monotonic()
             unheard = int(stats.delays.sum()) - self._decided
@@ -102,7 +109,7 @@ class _Exchange:
             ):
                 if (frame := next(frames, None)) is None:
                     break
-                self._wire.publish(*frame)
+                self._connection.publish(*frame)
                 self._sent, progressed = self._sent + 1, time.monotonic()
             if stats.refusals or time.monotonic() - progressed > _PATIENCE:
                 raise BrokerError(f"only {self._decided} of {total} decisions came back over MQTT")
@@ -123,20 +130,20 @@ class _Exchange:
         topics = [own.status, *chain.from_iterable(map(own.retained, regions))]
         # The status goes last. amqtt confirms before it acts, so wait to see it cleared.
         while not self._cleared and time.monotonic() < deadline:
-            self._wire.check()
+            self._connection.check()
             while topics and self._has_room(0):
-                self._wire.publish(topics.pop(), b"", retain=True)
+                self._connection.publish(topics.pop(), b"", retain=True)
                 self._sent += 1
             await self._alarm.sleep(0.01)
             self._receive()
 
     def _has_room(self, on_their_way: int) -> bool:
-        return on_their_way < _AHEAD and self._sent - self._confirmed < self._wire.window
+        return on_their_way < _AHEAD and self._sent - self._confirmed < self._connection.window
 
     def _receive(self) -> bool:
-        self._confirmed += len(self._wire.confirmed)
-        self._wire.confirmed.clear()
-        arrived = self._wire.take()
+        self._confirmed += len(self._connection.confirmed)
+        self._connection.confirmed.clear()
+        arrived = self._connection.take()
         for message in arrived:
             if message.topic == f"{self._prefix}/status":
                 self._cleared = not message.payload
@@ -147,7 +154,7 @@ class _Exchange:
                 self.alerts.append(_alert(document, self._tracks[int(region)].region))
             elif self._decisions[int(region)].setdefault(document["frame"], document) is document:
                 self._decided += 1
-        self._wire.acknowledge(arrived)
+        self._connection.acknowledge(arrived)
         return bool(arrived)
 
     def _topic(self, model: Model, region: str) -> str:

@@ -17,8 +17,8 @@ from unflap.scorers.bayes import Bayes
 from unflapd.config import Source
 from unflapd.config.duration import say_duration
 from unflapd.config.source import FRAME_SETTINGS
-from unflapd.phrases import counted
-from unflapd.terminal import show, some, table
+from unflapd.text.phrases import counted
+from unflapd.text.terminal import show, some, table
 from unflapd.tools.replay import wording
 from unflapd.tools.replay.display import show_list
 from unflapd.tools.replay.result import Baseline

@@ -11,8 +11,8 @@ from unflap import InputError
 from unflap.judging import tuning
 from unflap.judging.tuning import Confirmed, Tuning
 from unflap.judging.validation import Progress, in_turn
-from unflapd import terminal
-from unflapd.cores import over_cores
+from unflapd.replay.cores import over_cores
+from unflapd.text import terminal
 from unflapd.tools.replay.limits import DelayLimit
 from unflapd.tools.replay.recorded import seldom_collecting
 from unflapd.tools.train import pasting

@@ -24,10 +24,10 @@ from unflap.judging.corrections import Correction
 from unflap.judging.tuning import Readings, Timing
 from unflap.scorers.classes import Classes
 from unflap.scorers.score import Score
-from unflapd import terminal
 from unflapd.config import Source
 from unflapd.config.source import CYCLE
 from unflapd.engine import INSTANT, TimedRun
+from unflapd.text import terminal
 from unflapd.tools.replay import labelling
 from unflapd.tools.replay.loading import Loader
 from unflapd.tools.replay.recorded import Recorded

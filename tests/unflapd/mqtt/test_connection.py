@@ -12,8 +12,8 @@ from tests.brokers import BrokerProcess
 from tests.live import until
 from unflapd.config import Broker
 from unflapd.mqtt.client import Backoff, BrokerError, connect, keep_connected, subscribe
+from unflapd.mqtt.connection import open_wire
 from unflapd.mqtt.pacing import Pacing
-from unflapd.mqtt.wire import open_wire
 
 PROTOCOLS = pytest.mark.parametrize("protocol", ["3.1.1", None])
 

@@ -16,7 +16,7 @@ from tests.live import until
 from tests.unflapd.entry_point import unflap
 from unflapd.config import load_config
 from unflapd.engine import Alert, Decided, Engine
-from unflapd.messages import Message
+from unflapd.payloads.messages import Message
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import Topics
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from unflapd.pictures import heat_map
+from unflapd.notify.pictures import heat_map
 
 
 def pixels(png):

@@ -19,7 +19,7 @@ import structlog
 from unflap import InputError
 from unflapd.config import Config
 from unflapd.engine import Engine
-from unflapd.loop import reload_signal
+from unflapd.runtime.loop import reload_signal
 from unflapd.runtime.processor import Processor
 
 log = structlog.get_logger()

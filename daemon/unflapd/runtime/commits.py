@@ -69,7 +69,7 @@ class Window:
         self._held, self._trial_ends = 0, None
 
 
-class Ledger:
+class CommitScheduler:
     def __init__(self, store: Store, processor: Processor, wake: Callable[[], None]) -> None:
         self._store, self._processor, self._wake = store, processor, wake
         self.due = math.inf  # when to ask `commit_if_due` again, at the latest

@@ -10,7 +10,7 @@ import pytest
 
 from tests.live import until
 from tests.unflapd.runtime.test_daemon import SCORES
-from unflapd.runtime.ledger import Window
+from unflapd.runtime.commits import Window
 
 
 def stream(size, rate, seconds):

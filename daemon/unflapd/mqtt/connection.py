@@ -68,7 +68,7 @@ _MQTT5_UNKNOWN = (_WRONG_VERSION, _HUNG_UP, _SILENT)  # as NATS, RabbitMQ 3 and 
 _PATIENCE, _FIRST_PATIENCE = 10.0, 3.0  # seconds for an answer; and for one that may never come
 
 
-class Wire:
+class Connection:
     """One connection. It calls `wake` whenever there is news. Its owner calls `check` often."""
 
     def __init__(self, client: aiomqtt.Client, wake: Callable[[], None], denials: Denials) -> None:
@@ -366,7 +366,7 @@ async def open_wire(
     wake: Callable[[], None],
     durable: bool,
     denials: Denials | None = None,
-) -> AsyncIterator[Wire]:
+) -> AsyncIterator[Connection]:
     """Unless `durable`, the broker keeps no session.
 
     Unless `broker` names a protocol, every connection tries MQTT 5 first: only there does a broker
@@ -405,7 +405,7 @@ async def _open(
     broker: Broker,
     patience: float,
     window: int = _IN_WINDOW,
-) -> AsyncIterator[Wire]:
+) -> AsyncIterator[Connection]:
     session: dict[str, Any] = {"clean_session": not durable}
     if broker.protocol == "5":
         properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
@@ -413,7 +413,7 @@ async def _open(
         properties.ReceiveMaximum = window
         session = {"clean_start": not durable, "properties": properties}
     client = make_client(broker, identifier=client_id, will=will, timeout=patience, **session)
-    wire = Wire(client, wake, denials)
+    wire = Connection(client, wake, denials)
     try:
         async with connected(client, broker):
             client.timeout = _PATIENCE

@@ -1,7 +1,7 @@
 import asyncio
 import contextlib
 
-from unflapd import loop
+from unflapd.runtime import loop
 
 
 async def test_a_task_that_loses_its_cancellation_is_cancelled_again(monkeypatch):

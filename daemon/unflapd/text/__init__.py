@@ -1,0 +1,1 @@
+"""Text for people: phrases that several outputs share, and writing to a terminal."""
