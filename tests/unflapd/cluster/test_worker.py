@@ -13,7 +13,7 @@ import trustme
 
 from tests.live import until
 from tests.unflapd.cluster.servers import Cluster
-from tests.unflapd.test_reload import reload
+from tests.unflapd.runtime.test_reload import reload
 from unflapd.cli.worker import REPLACED
 from unflapd.cluster.streams import GATEWAY_STREAM, consumer_name
 
