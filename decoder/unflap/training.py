@@ -13,7 +13,7 @@ from unflap.arrays import Ints, Shape
 from unflap.errors import InputError
 from unflap.example import Example
 from unflap.judging import running
-from unflap.judging.measures import LEVEL, Judge, Outcome, idle_label
+from unflap.judging.measures import TIE, Judge, Outcome, idle_label
 from unflap.judging.validation import deal
 from unflap.model import Model, load_model
 from unflap.scorers.base import TWO_LABELS, Scorer
@@ -94,6 +94,6 @@ def _raised(
     judge = Judge(truth, idle_label(scorer.labels))
     models = [Model(scorer, penalty * factor, _LAG) for factor in _FACTORS]
     streams = running.online(models, examples)
-    merits = np.array([Outcome.of(judge.tally(*stream)).merit for stream in streams])
-    level = np.flatnonzero(merits >= merits.max() - LEVEL)
+    objectives = np.array([Outcome.of(judge.tally(*stream)).objective for stream in streams])
+    level = np.flatnonzero(objectives >= objectives.max() - TIE)
     return models[int(level[(len(level) - 1) // 2])].penalty

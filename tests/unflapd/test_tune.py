@@ -23,7 +23,7 @@ def folder_with_a_recording(tmp_path, monkeypatch):
 PUMP = "pump.csv --label on --model score"
 
 
-def test_without_a_recording_it_tunes_coverage_and_shows_both_rivals():
+def test_without_a_recording_it_tunes_coverage_and_shows_both_baselines():
     report = unflap("tune --json").json()
     assert (report["sequences"], report["frames"]) == (24, 288)
     assert report["methods"].keys() == {"unflap", "hysteresis", "on/off delays"}
@@ -63,7 +63,7 @@ def test_the_command_line_fixes_a_setting_but_a_config_file_does_not():
     assert report["penalty"] > 0.1
 
 
-def test_it_says_so_when_a_rival_wins():
+def test_it_says_so_when_a_baseline_wins():
     assert "on/off delays" in unflap(f"tune {PUMP} --penalty 0").out.split("Best on")[1]
     assert "ahead of unflap" not in unflap(f"tune {PUMP}").out
 

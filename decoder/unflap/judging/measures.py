@@ -30,7 +30,7 @@ class Measures:
 # WAITED and SECONDS add up the delays of the matched episodes, in frames and in seconds.
 # MARKED counts a user's corrections, and MENDED those that the guess agrees with.
 RIGHT, FRAMES, FLIPS, FOUND, WANTED, MATCHED, WAITED, SECONDS, MARKED, MENDED = range(10)
-LEVEL = 0.002  # merits that are this close are equally good
+TIE = 0.002  # objectives that are this close are equally good
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Outcome:
     measures: Measures
     delay: float | None  # mean frames from a true onset to its alert; None if none was found
     seconds: float | None  # the same in seconds, where the frames have times
-    merit: float
+    objective: float
 
     @classmethod
     def of(cls, tallies: Floats) -> Self:
@@ -49,7 +49,7 @@ class Outcome:
             summarise(tally),
             frames if math.isfinite(frames) else None,
             seconds if math.isfinite(seconds) else None,
-            float(merit(tally)),
+            float(objective(tally)),
         )
 
 
@@ -83,7 +83,7 @@ def event_f1(tallies: Floats) -> Floats:
     return np.where(both > 0, 2 * tallies[..., MATCHED] / np.maximum(both, 1), 1.0)
 
 
-def merit(tallies: Floats) -> Floats:
+def objective(tallies: Floats) -> Floats:
     """What tuning maximises: event F1 plus accuracy, plus the share of any corrections mended.
 
     Accuracy alone smooths short events away, and event F1 alone lets an alert run on for ever.

@@ -1,4 +1,4 @@
-"""Choosing a source's settings from labels, beside rivals that get the same scores and folds.
+"""Choosing a source's settings from labels, beside baselines that get the same scores and folds.
 
 The daemon can be set in frames (`penalty`, `lag`) or in seconds (`on_after`, `off_after`,
 `hysteresis`). Both are the same decoder, but only the second can wait longer one way than the
@@ -21,13 +21,13 @@ from unflap.decoding.series import decode_sequences
 from unflap.errors import InputError
 from unflap.evidence import NO_LABEL, Delays, Weighing, reads_scores, scores_from_costs
 from unflap.example import Example
-from unflap.judging import grids, rivals, running
+from unflap.judging import baselines, grids, running
 from unflap.judging.corrections import Correction
 from unflap.judging.measures import (
     FRAMES,
-    LEVEL,
     RIGHT,
     SECONDS,
+    TIE,
     Judge,
     Measures,
     Outcome,
@@ -110,9 +110,11 @@ class Tuning:
     @property
     def winners(self) -> list[str]:
         """The methods that did best on held-out frames, preferring those that were in time."""
-        timely = {method: choice for method, choice in self.choices.items() if choice.in_time}
-        merits = {name: choice.held_out.merit for name, choice in (timely or self.choices).items()}
-        return [name for name, merit in merits.items() if merit >= max(merits.values()) - LEVEL]
+        timely = [method for method, choice in self.choices.items() if choice.in_time]
+        methods = timely or list(self.choices)
+        objectives = {method: self.choices[method].held_out.objective for method in methods}
+        best = max(objectives.values())
+        return [method for method in methods if objectives[method] >= best - TIE]
 
 
 def tune(
@@ -149,7 +151,7 @@ def tune(
         search = _Search(model, examples, fixed, timing, corrections)
         given = search.tally(confirm({})) if confirm else search.untuned()
         only_frames = only_frames or bool({"penalty", "lag"} & {*fixed})
-        in_frames, in_seconds, by_rival = search.run(only_frames, spread, progress)
+        in_frames, in_seconds, by_baseline = search.run(only_frames, spread, progress)
 
     def confirmed(chosen: Settings) -> Floats:
         assert confirm
@@ -161,7 +163,7 @@ def tune(
 
     own = [*in_frames, *in_seconds]
     methods = {DECODER: search.candidates(own, given, all_confirmed if confirm else None)}
-    methods |= {name: Candidates([grid]) for name, grid in by_rival.items()}
+    methods |= {name: Candidates([grid]) for name, grid in by_baseline.items()}
 
     choices = {method: candidates.choose(limit) for method, candidates in methods.items()}
     limits = _tighter_limits(choices, has_times)
@@ -327,7 +329,7 @@ class _Search:
             options.append(given[self._standing] if self._timed else given)
         frames, opens = np.arange(len(self.truth)), self._timeline.opens
         tallies = (self.judge.tally(running.held(each, opens), frames) for each in options)
-        return max(tallies, key=lambda tally: Outcome.of(tally).merit)
+        return max(tallies, key=lambda tally: Outcome.of(tally).objective)
 
     def untuned(self) -> Floats:
         given = self._given
@@ -372,7 +374,7 @@ class _Search:
     def run(
         self, only_frames: bool, spread: Spread, progress: Progress
     ) -> tuple[list[Grid], list[Grid], dict[str, Grid]]:
-        """The grids of settings in frames, in seconds, and of each rival."""
+        """The grids of settings in frames, in seconds, and of each baseline."""
 
         def grids_at(threshold: Settings) -> dict[str, Grid]:
             tallied = {}
@@ -462,7 +464,7 @@ class _Search:
 
     def _hysteresis(self, margin: Floats) -> Runs:
         for band in self._bands:
-            yield {"band": band}, rivals.hysteresis(margin, band, self._timeline.opens)
+            yield {"band": band}, baselines.hysteresis(margin, band, self._timeline.opens)
 
     def _delays(self, margin: Floats) -> Runs:
         verdicts, (_, seconds, opens) = self._verdicts, self._timeline
@@ -470,9 +472,9 @@ class _Search:
             verdicts = np.where(np.isnan(margin), MISSING, margin > 0)
         for on, off in product(self._waits if self._timed else grids.WAITS, repeat=2):
             if self._timed:
-                stream = rivals.delays(verdicts, on, off, len(verdicts), opens, seconds)
+                stream = baselines.delays(verdicts, on, off, len(verdicts), opens, seconds)
             else:
-                stream = rivals.delays(verdicts, on, off, self._lag, opens)
+                stream = baselines.delays(verdicts, on, off, self._lag, opens)
             yield {"on": on, "off": off}, stream
 
 

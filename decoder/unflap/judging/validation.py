@@ -17,8 +17,8 @@ from unflap.errors import InputError
 from unflap.example import Example
 from unflap.judging import running
 from unflap.judging.measures import (
-    LEVEL,
     MENDED,
+    TIE,
     WAITED,
     WANTED,
     Judge,
@@ -27,7 +27,7 @@ from unflap.judging.measures import (
     event_f1,
     idle_label,
     mean_delay,
-    merit,
+    objective,
     summarise,
 )
 from unflap.model import Model
@@ -35,7 +35,7 @@ from unflap.model import Model
 FOLDS = 5
 _ROUNDS = 2  # of confirming: one that does worse than its estimate may lose its place
 _LATER_GRID, _NEIGHBOURS, _BY_FAR = 0.3, 0.5, 3  # margins, in standard errors
-_CHANGE = 0.05  # the merit that changing one more setting must bring
+_CHANGE = 0.05  # the objective that changing one more setting must bring
 
 Settings = dict[str, float]
 Grid = list[tuple[Settings, Floats]]  # each candidate, with its tally in every fold
@@ -220,25 +220,25 @@ class Candidates:
 
     def _best(self, tallies: Floats, limit: Limit, eligible: Flags) -> int:
         """The best within the limit, or nearest to it."""
-        merits, delay = merit(tallies), mean_delay(tallies, limit.column)
+        objectives, delay = objective(tallies), mean_delay(tallies, limit.column)
         allowed = _in_time(tallies, limit, eligible)
         best, around = None, 0.0
         for start, neighbours in self._grids[self._has_given :]:
             level = start + np.flatnonzero(allowed[start : start + len(neighbours)])
             if not level.size:
                 continue
-            level = level[merits[level] >= merits[level].max() - LEVEL]
-            safety = merits[neighbours[level - start]].mean(axis=1)
-            level = level[safety >= safety.max() - LEVEL]
-            winner = int(level[np.lexsort((-merits[level], delay[level]))[0]])
-            if best is None or merits[winner] > _bar(tallies[best], _LATER_GRID):
+            level = level[objectives[level] >= objectives[level].max() - TIE]
+            safety = objectives[neighbours[level - start]].mean(axis=1)
+            level = level[safety >= safety.max() - TIE]
+            winner = int(level[np.lexsort((-objectives[level], delay[level]))[0]])
+            if best is None or objectives[winner] > _bar(tallies[best], _LATER_GRID):
                 others = {*neighbours[winner - start].tolist()} - {winner} or {winner}
-                best, around = winner, merits[list(others)].mean()
+                best, around = winner, objectives[list(others)].mean()
         if best is None:
             return 0
         if self._has_given and allowed[0]:
-            safe = min(around, merits[best]) > _bar(tallies[0], _NEIGHBOURS)
-            return best if safe or merits[best] > _bar(tallies[0], _BY_FAR) else 0
+            safe = min(around, objectives[best]) > _bar(tallies[0], _NEIGHBOURS)
+            return best if safe or objectives[best] > _bar(tallies[0], _BY_FAR) else 0
         return best
 
 
@@ -260,12 +260,12 @@ class Mending(Candidates):
         self._prices = np.array([_price(settings, in_use) for settings in self._settings])
 
     def _best(self, tallies: Floats, limit: Limit, eligible: Flags) -> int:
-        merits = merit(tallies)
-        is_better = (tallies[:, MENDED] > tallies[0, MENDED]) & (merits > merits[0])
+        objectives = objective(tallies)
+        is_better = (tallies[:, MENDED] > tallies[0, MENDED]) & (objectives > objectives[0])
         if not (eligible & is_better).any():
             return 0
         allowed = np.flatnonzero(_in_time(tallies, limit, eligible & is_better))
-        return int(allowed[np.argmax((merits - self._prices)[allowed])])
+        return int(allowed[np.argmax((objectives - self._prices)[allowed])])
 
 
 def _price(settings: Settings, in_use: Settings) -> float:
@@ -275,7 +275,7 @@ def _price(settings: Settings, in_use: Settings) -> float:
         old = in_use.get(name, math.inf)
         if value != old:
             distance = abs(value - old) / (abs(value) + abs(old)) if old < math.inf else 1.0
-            price += _CHANGE + LEVEL * distance
+            price += _CHANGE + TIE * distance
     return price
 
 
@@ -287,11 +287,11 @@ def _in_time(tallies: Floats, limit: Limit, eligible: Flags) -> Flags:
 
 
 def _bar(tally: Floats, errors: float) -> float:
-    """The merit that beats this tally by so many standard errors of its event F1."""
+    """The objective that beats this tally by so many standard errors of its event F1."""
     wanted = tally[WANTED]
     # One hit and one miss are added, since a perfect score on four episodes is far from certain.
     f1 = (float(event_f1(tally)) * wanted + 1) / (wanted + 2)
-    return float(merit(tally)) + errors * math.sqrt(f1 * (1 - f1) / (wanted + 2)) + LEVEL
+    return float(objective(tally)) + errors * math.sqrt(f1 * (1 - f1) / (wanted + 2)) + TIE
 
 
 def _neighbours(candidates: Sequence[Settings]) -> Ints:

@@ -127,7 +127,7 @@ def test_a_timed_source_is_judged_by_how_long_each_reading_stands():
     assert tuning.choices[DECODER].fitted.seconds == tuning.settings["on_after"]
 
 
-def test_a_rival_that_wins_is_named():
+def test_a_baseline_that_wins_is_named():
     """Only a wait tells these bursts from the events, if the decoder may not smooth."""
     truth = np.arange(2000) // 100 % 2
     bursts = Example("bursts", np.maximum(truth, np.arange(2000) % 25 == 10) * 1.0, truth)
@@ -135,7 +135,7 @@ def test_a_rival_that_wins_is_named():
     assert tuning.winners == [DELAYS]
 
 
-def test_remembering_the_place_beats_both_rivals_on_the_same_scores():
+def test_remembering_the_place_beats_both_baselines_on_the_same_scores():
     model = train("places", coverage.sequences(coverage.TRAINING))
     assert tune(model, coverage.sequences(coverage.TEST)).winners == [DECODER]
 

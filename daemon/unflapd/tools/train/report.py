@@ -174,11 +174,11 @@ def _paste(tuning: Tuning, source: Source, pasted: Summary) -> list[str]:
 
 
 def _verdict(tuning: Tuning, unit: str) -> list[str]:
-    ours, rivals = tuning.choices[DECODER], [name for name in tuning.winners if name != DECODER]
+    ours, baselines = tuning.choices[DECODER], [name for name in tuning.winners if name != DECODER]
     named = " and ".join(
-        f"{name} ({_listed(tuning.choices[name].settings, unit)})" for name in rivals
+        f"{name} ({_listed(tuning.choices[name].settings, unit)})" for name in baselines
     )
-    if not rivals:
+    if not baselines:
         lines = ["Best on event F1 plus accuracy: unflap."]
     elif DECODER in tuning.winners:
         lines = [f"Level on event F1 plus accuracy: unflap and {named}."]
@@ -230,7 +230,7 @@ def _folds(folds: Folds) -> str:
 
 
 def _listed(settings: Settings, unit: str = "") -> str:
-    """`unit` is that of a rival's delays."""
+    """`unit` is that of a baseline's delays."""
     return ", ".join(
         f"{name} {value:g}{unit * (name in ('on', 'off'))}" for name, value in settings.items()
     )

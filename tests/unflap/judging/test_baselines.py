@@ -2,8 +2,8 @@ import numpy as np
 
 from unflap import coverage, load_model
 from unflap.judging import running
+from unflap.judging.baselines import delays, hysteresis
 from unflap.judging.measures import measure
-from unflap.judging.rivals import delays, hysteresis
 from unflap.judging.running import MISSING
 
 
