@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.rig import BROKER_SETTINGS, Rig, daemon, messages
 from tests.brokers import MOSQUITTOS, BrokerProcess
 from unflapd.config import Broker
-from unflapd.mqtt.connection import open_wire
+from unflapd.mqtt.connection import open_connection
 from unflapd.mqtt.packets import Received
 from unflapd.runtime.loop import run_loop
 
@@ -34,37 +34,39 @@ def lateness(count=40):
     return [(end - start - DELAY) * 1e3 for start, end in zip(sent, heard, strict=True)]
 
 
-def as_it_is(wire):
+def as_it_is(connection):
     pass
 
 
-def with_on_message(wire):
+def with_on_message(connection):
     def on_message(_client, _data, m):
-        wire._receive(Received(m.topic, m.payload, m.mid, m.qos, m.dup, m.retain))
+        connection._receive(Received(m.topic, m.payload, m.mid, m.qos, m.dup, m.retain))
 
-    del wire._paho._handle_publish
-    wire._paho.on_message = on_message
+    del connection._paho._handle_publish
+    connection._paho.on_message = on_message
 
 
-def with_publish(wire):
+def with_publish(connection):
     def publish(topic, payload):
-        wire.requests.awaited[paho.publish(topic, payload, 1).mid] = topic
+        connection.requests.awaited[paho.publish(topic, payload, 1).mid] = topic
 
-    paho = wire._paho
+    paho = connection._paho
     del paho._handle_pubackcomp
     paho._max_inflight_messages = 0
-    paho.on_publish = lambda _client, _data, packet_id, *_: wire.requests.confirm(packet_id, 0)
-    wire.publish = publish
+    paho.on_publish = lambda _client, _data, packet_id, *_: connection.requests.confirm(
+        packet_id, 0
+    )
+    connection.publish = publish
 
 
-def without_buffers(wire):
+def without_buffers(connection):
     def read():
         before = None
-        while before != (before := len(wire.inbox) + len(wire.confirmed)):
-            wire._paho.loop_read()
+        while before != (before := len(connection.inbox) + len(connection.confirmed)):
+            connection._paho.loop_read()
 
-    del wire._paho._sock_recv, wire._paho._sock_send
-    wire._read = read
+    del connection._paho._sock_recv, connection._paho._sock_send
+    connection._read = read
 
 
 VARIANTS = {
@@ -84,28 +86,28 @@ async def round_trip(broker, change, frames):
             await news.wait()
             news.clear()
 
-    async with open_wire(broker, "reader", None, news.set, durable=True) as wire:
-        await wire.subscribe(["unflap/#"], 1)
-    async with open_wire(broker, "writer", None, news.set, durable=False) as wire:
-        change(wire)
+    async with open_connection(broker, "reader", None, news.set, durable=True) as connection:
+        await connection.subscribe(["unflap/#"], 1)
+    async with open_connection(broker, "writer", None, news.set, durable=False) as connection:
+        change(connection)
         began = time.process_time()
         for end in range(BATCH, COUNT + 1, BATCH):
             for frame in frames[end - BATCH : end]:
-                wire.publish(*frame)
-            wire.flush()
-            await until(lambda end=end: len(wire.confirmed) == end)
+                connection.publish(*frame)
+            connection.flush()
+            await until(lambda end=end: len(connection.confirmed) == end)
         publishing = time.process_time() - began
-    async with open_wire(broker, "reader", None, news.set, durable=True) as wire:
-        change(wire)
+    async with open_connection(broker, "reader", None, news.set, durable=True) as connection:
+        change(connection)
         began, left = time.process_time(), COUNT
         while left > 0:
-            await until(lambda: wire.inbox)
-            batch = wire.take()
-            wire.acknowledge(batch)
-            wire.flush()
+            await until(lambda: connection.inbox)
+            batch = connection.take()
+            connection.acknowledge(batch)
+            connection.flush()
             left -= len(batch)
         receiving = time.process_time() - began
-        await wire.unsubscribe(["unflap/#"])  # by its answer, the broker has read the rest
+        await connection.unsubscribe(["unflap/#"])  # by its answer, the broker has read the rest
     return publishing / COUNT * 1e6, receiving / COUNT * 1e6
 
 

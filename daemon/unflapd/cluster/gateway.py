@@ -10,7 +10,7 @@ import structlog
 from unflapd.cluster.plan import Plan
 from unflapd.config import Broker
 from unflapd.mqtt.client import BrokerError, connect, keep_connected
-from unflapd.mqtt.connection import Connection, open_wire
+from unflapd.mqtt.connection import Connection, open_connection
 from unflapd.mqtt.requests import Denials
 from unflapd.runtime.publications import OFFLINE
 
@@ -45,11 +45,11 @@ class Gateway:
         async def visit() -> None:
             await allowed()
             broker = next(self._brokers)
-            async with open_wire(
+            async with open_connection(
                 broker, self._client_id, self._will, self._wake, False, self._denials
-            ) as wire:
+            ) as connection:
                 log.info("connected", gateway=broker.url)
-                await serve(wire)
+                await serve(connection)
 
         await keep_connected(visit, _complain)
 

@@ -94,7 +94,7 @@ class Partition:
         if sender:
             processor.collect(sender)
         if self.journal.leased(now):
-            processor.syncing()()  # the replicas have every commit
+            processor.mark_durable()  # the replicas have every commit
             if sender:
                 processor.send(sender)
 

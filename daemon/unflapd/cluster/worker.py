@@ -59,7 +59,7 @@ class Worker:
         for processor in self.processors:
             self._log_when_committed(processor)
         self._inbound = {plan.inbound(each.number): each for each in self.partitions}
-        self._wire: Connection | None = None
+        self._connection: Connection | None = None
         self._own = Outbox()  # for the status
         self._resync_due = math.inf  # when to make up for retained topics that were missed
         self._states: dict[str, bytes] = {}  # retained, by region
@@ -80,7 +80,7 @@ class Worker:
 
     def status(self) -> Status:
         waiting = sum(len(processor.outbox) for processor in self.processors)
-        connected = self._wire is not None and self._link.is_connected
+        connected = self._connection is not None and self._link.is_connected
         faults = tuple(fault for each in self.processors for fault in each.outbox.faults)
         return Status(connected, self._link.trouble, waiting, faults)
 
@@ -169,18 +169,18 @@ class Worker:
 
     async def _drain(self) -> None:
         end = time.monotonic() + _FAREWELL
-        while self._wire and self.status().outbox and time.monotonic() < end:
+        while self._connection and self.status().outbox and time.monotonic() < end:
             await self._alarm.sleep(_LONGEST_NAP)
             self._deliver()
         await asyncio.gather(*(partition.commit() for partition in self.partitions))
 
     def _deliver(self) -> None:
         for partition in self.partitions:
-            partition.deliver(self._wire, time.monotonic())
-        if wire := self._wire:
-            self._own.collect(wire)
-            self._hear(wire)
-            wire.flush()
+            partition.deliver(self._connection, time.monotonic())
+        if connection := self._connection:
+            self._own.collect(connection)
+            self._hear(connection)
+            connection.flush()
 
     def _housekeep(self, now: float) -> None:
         self._link.systemd.progress(now)
@@ -199,39 +199,39 @@ class Worker:
         while not self._is_leased():
             await asyncio.sleep(_WATCH)
 
-    async def _attend(self, wire: Connection) -> None:
+    async def _attend(self, connection: Connection) -> None:
         """Lend a connection to the rounds for as long as it lasts."""
-        wire.window = _WINDOW
+        connection.window = _WINDOW
         self._own = Outbox()
         for processor in self.processors:
             processor.outbox.restart()
-        self._wire = wire
+        self._connection = connection
         # A task of its own: aiomqtt goes on waiting for an answer when the connection is gone.
-        syncing = asyncio.create_task(self._stay_in_sync(wire))
+        syncing = asyncio.create_task(self._stay_in_sync(connection))
         try:
             while not syncing.done():
                 await asyncio.sleep(_WATCH)
-                wire.check()
+                connection.check()
             syncing.result()
         finally:
             syncing.cancel()
-            self._wire = None
+            self._connection = None
 
-    async def _stay_in_sync(self, wire: Connection) -> None:
+    async def _stay_in_sync(self, connection: Connection) -> None:
         # Only a region's name says which partition a command is for, so every worker hears all.
         heard = self._topics.status, topics.subscription(self.config.command_topic)
-        await wire.client.subscribe([(topic, 0) for topic in heard])
-        await self._resync(wire)
+        await connection.client.subscribe([(topic, 0) for topic in heard])
+        await self._resync(connection)
         log.info("ready", partitions=[partition.number for partition in self.partitions])
         while True:
             await asyncio.sleep(BIRTH_DELAY[0])
             if time.monotonic() >= self._resync_due:
-                await self._resync(wire)
+                await self._resync(connection)
 
     def _resync_soon(self) -> None:
         self._resync_due = min(self._resync_due, time.monotonic() + random.uniform(*BIRTH_DELAY))
 
-    async def _resync(self, wire: Connection) -> None:
+    async def _resync(self, connection: Connection) -> None:
         """Publish the retained topics again, and read those of the sources."""
         self._resync_due = math.inf
         for partition in self.partitions:
@@ -242,19 +242,21 @@ class Worker:
         if any(partition.needs_states for partition in self.partitions):
             filters.append(f"{self.config.prefix}/+/state")
         births = [BIRTH_TOPIC] if self._topics.home_assistant else []
-        await wire.client.subscribe([(each, 0) for each in filters + births], timeout=_PATIENCE)
-        await wire.client.unsubscribe(filters, timeout=_PATIENCE)
+        await connection.client.subscribe(
+            [(each, 0) for each in filters + births], timeout=_PATIENCE
+        )
+        await connection.client.unsubscribe(filters, timeout=_PATIENCE)
         await self._leased()
-        self._hear(wire)
+        self._hear(connection)
         for partition in self.partitions:
             partition.adopt(self._states)
             partition.retained_complete = True
             partition.processor.refresh()
         self._states = {}
-        self._own.send_now(wire, Publication(self._topics.status, ONLINE, retain=True))
+        self._own.send_now(connection, Publication(self._topics.status, ONLINE, retain=True))
 
-    def _hear(self, wire: Connection) -> None:
-        for message in chain.from_iterable(iter(wire.take, [])):
+    def _hear(self, connection: Connection) -> None:
+        for message in chain.from_iterable(iter(connection.take, [])):
             topic, payload = message.topic, message.payload
             if not message.retain:
                 # Home Assistant has started, or the will of a predecessor came late.

@@ -8,7 +8,7 @@ private names. Each saves a tenth of the daemon's CPU or more, as benchmarks/con
 - So do outgoing ones, as the outbox is their record (`_send_publish`, `_handle_pubackcomp`).
 - Buffers turn five system calls a message into two a batch (`_sock_recv`, `_sock_send`).
 
-pyproject.toml bounds the versions of both libraries, and test_wire.py tries each reach.
+pyproject.toml bounds the versions of both libraries, and test_connection.py tries each reach.
 """
 
 import asyncio
@@ -359,7 +359,7 @@ def _weight(message: Received) -> int:
 
 
 @contextlib.asynccontextmanager
-async def open_wire(
+async def open_connection(
     broker: Broker,
     client_id: str,
     will: aiomqtt.Will | None,
@@ -376,23 +376,23 @@ async def open_wire(
     window = _WIDE_IN_WINDOW if broker.protocol == "5" else _IN_WINDOW
     attempt = functools.partial(_open, client_id, will, wake, durable, denials, window=window)
     async with contextlib.AsyncExitStack() as stack:
-        wire = None
+        connection = None
         if broker.protocol is None:
             broker = _speaking("5", broker)
             try:
-                wire = await stack.enter_async_context(attempt(broker, _FIRST_PATIENCE))
+                connection = await stack.enter_async_context(attempt(broker, _FIRST_PATIENCE))
             except BrokerError as error:
                 if _answer_in(error) not in (*_MQTT5_UNKNOWN, _NO_RETAIN, _NO_QOS):
                     raise
                 if await _lacks_mqtt5(broker):
                     broker = _speaking("3.1.1", broker)
         try:
-            wire = wire or await stack.enter_async_context(attempt(broker, _PATIENCE))
+            connection = connection or await stack.enter_async_context(attempt(broker, _PATIENCE))
         except BrokerError as error:
             if will and _answer_in(error) in (_HUNG_UP, _NO_RETAIN, _NO_QOS):
                 raise BrokerError(await _explain_hang_up(broker, will)) from None
             raise
-        yield wire
+        yield connection
 
 
 @contextlib.asynccontextmanager
@@ -413,22 +413,22 @@ async def _open(
         properties.ReceiveMaximum = window
         session = {"clean_start": not durable, "properties": properties}
     client = make_client(broker, identifier=client_id, will=will, timeout=patience, **session)
-    wire = Connection(client, wake, denials)
+    connection = Connection(client, wake, denials)
     try:
         async with connected(client, broker):
             client.timeout = _PATIENCE
-            wire._take_over()
+            connection._take_over()
             try:
-                yield wire
+                yield connection
             except BaseException as error:
                 failed = isinstance(error, aiomqtt.MqttError | BrokerError)
                 if failed and not isinstance(error, Reconnect):
-                    wire.requests.lost(hung_up=wire._lost is not None)
-                wire._drop("given up")
+                    connection.requests.lost(hung_up=connection._lost is not None)
+                connection._drop("given up")
                 raise
-            wire._hand_back()
+            connection._hand_back()
     finally:
-        wire._drop("closed")
+        connection._drop("closed")
 
 
 def _speaking(protocol: str, broker: Broker) -> Broker:

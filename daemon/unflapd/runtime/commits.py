@@ -18,7 +18,7 @@ from collections.abc import Callable
 
 import structlog
 
-from unflapd.runtime.processor import Changes, Processor
+from unflapd.runtime.processor import Changes, Processor, SyncPoint
 from unflapd.runtime.store import Store, StoreError
 
 log = structlog.get_logger()
@@ -125,7 +125,9 @@ class CommitScheduler:
         if (routine or self._processor.needs_sync) and not (self._sync or self.error):
             self._unsynced, self._sync_began = 0, now
             self._sync = asyncio.get_running_loop().run_in_executor(None, self._store.sync)
-            self._sync.add_done_callback(functools.partial(self._synced, self._processor.syncing()))
+            self._sync.add_done_callback(
+                functools.partial(self._synced, self._processor.sync_point)
+            )
 
     def hung(self, now: float) -> bool:
         return self._sync is not None and now - self._sync_began > _HUNG
@@ -141,7 +143,7 @@ class CommitScheduler:
     def _forget_window(self) -> None:
         self.window = Window()
 
-    def _synced(self, release: Callable[[], None], outcome: asyncio.Future[None]) -> None:
+    def _synced(self, point: SyncPoint, outcome: asyncio.Future[None]) -> None:
         self._sync = None
         if self._processor.needs_sync:
             self._wake()
@@ -150,7 +152,7 @@ class CommitScheduler:
         except StoreError as error:
             self._fail(error, time.monotonic())
         else:
-            release()
+            self._processor.mark_durable(point)
 
     def _fail(self, error: StoreError, now: float) -> None:
         if str(error) != str(self.error):

@@ -42,12 +42,12 @@ class Daemon:
         self.ready = asyncio.Event()  # set while connected and subscribed
         self._alarm, self._systemd, self._event_log = Alarm(), Systemd(), EventLog()
         self._stopping = False
-        self._connection: asyncio.Task[None] | None = None
+        self._connecting: asyncio.Task[None] | None = None
         self._unacknowledged: list[Received] = []
         self.processor = Processor(engine, Topics.of(config), self._alarm.ring)
         self.processor.listeners.append(self._event_log.write)
         self.processors = [self.processor]
-        self.ledger = CommitScheduler(store, self.processor, self._alarm.ring)
+        self.commits = CommitScheduler(store, self.processor, self._alarm.ring)
         self._listening = Listening(self.processor.uptime)
         self._session = Session(config, self.processor, self._alarm.ring, durable)
 
@@ -56,22 +56,22 @@ class Daemon:
         return self.processor.engine
 
     def status(self) -> Status:
-        error, outbox = str(self.ledger.error or ""), self.processor.outbox
+        error, outbox = str(self.commits.error or ""), self.processor.outbox
         faults = (*self._session.faults, *outbox.faults, *self.processor.faults)
         return Status(self.ready.is_set(), error, len(outbox), faults)
 
     async def obey(self, topic: str, payload: bytes) -> None:
         """Obey a command from the page, with or without a broker. Raises CommandError."""
-        if self.ledger.error:
-            raise CommandError(f"nothing was changed, as the store fails: {self.ledger.error}")
+        if self.commits.error:
+            raise CommandError(f"nothing was changed, as the store fails: {self.commits.error}")
         await obey_and_store(self.processor, topic, payload, self._store_now)
 
     def _store_now(self) -> None:
         """The loop would do this too, but not while it waits for a broker to answer."""
         now = time.monotonic()
         if self.processor.urgent:
-            self.ledger.commit(now)
-        self.ledger.poll(now)
+            self.commits.commit(now)
+        self.commits.poll(now)
 
     def reconfigure(self, config: Config) -> None:
         """Follow a config with the same prefix and broker, without giving up the connection."""
@@ -82,25 +82,25 @@ class Daemon:
     def stop(self) -> None:
         """Make `run` return. Open frames stay open."""
         self._stopping = True
-        if self._connection and not self.ready.is_set():
-            self._connection.cancel()
+        if self._connecting and not self.ready.is_set():
+            self._connecting.cancel()
         self._alarm.ring()
 
     async def run(self) -> None:
         """Serve, and connect again whenever the connection is lost."""
-        self._receipts = Receipts(self.processor, self.ledger.restore())
+        self._receipts = Receipts(self.processor, self.commits.restore())
         self._session.restore()
         self._systemd.send("READY=1")
-        self._connection = asyncio.create_task(
+        self._connecting = asyncio.create_task(
             keep_connected(self._connect, self._complain, self._pause)
         )
         try:
-            await self._connection
+            await self._connecting
         except asyncio.CancelledError:
             if not self._stopping:
                 raise
         self._systemd.send("STOPPING=1")
-        await self.ledger.finish()
+        await self.commits.finish()
 
     def _complain(self, error: BrokerError) -> None:
         if isinstance(error, Reconnect):
@@ -112,7 +112,7 @@ class Daemon:
     async def _pause(self, seconds: float) -> None:
         end = time.monotonic() + seconds
         while not self._stopping and (now := time.monotonic()) < end:
-            self.ledger.commit_if_due(now, 0)
+            self.commits.commit_if_due(now, 0)
             self._housekeep(now)
             await self._nap(end - now)
 
@@ -121,54 +121,54 @@ class Daemon:
 
     async def _connect(self) -> None:
         # Not before the client id is stored, or the broker would keep an orphan session.
-        while not (self._stopping or self.ledger.commit(time.monotonic())):
+        while not (self._stopping or self.commits.commit(time.monotonic())):
             await self._pause(LONGEST_NAP)
         if self._stopping:
             return
         began = time.monotonic()
-        async with self._session.connect() as wire:
+        async with self._session.connect() as connection:
             round_trip = time.monotonic() - began
             self._unacknowledged = []
-            self._receipts.connected(wire.session_present)
+            self._receipts.connected(connection.session_present)
             self._listening.connected(time.monotonic())
             self.processor.connected()
             try:
-                await self._serve(wire, round_trip)
-                await self._say_farewell(wire)
+                await self._serve(connection, round_trip)
+                await self._say_farewell(connection)
             finally:
                 self.ready.clear()
 
-    async def _serve(self, wire: Connection, round_trip: float) -> None:
+    async def _serve(self, connection: Connection, round_trip: float) -> None:
         while not self._stopping:
             now = time.monotonic()
-            wire.check()
+            connection.check()
             if self._session.subscribed and not self.ready.is_set():
-                self._send_echo(wire, self._listening.connected(now, round_trip))
+                self._send_echo(connection, self._listening.connected(now, round_trip))
                 self._systemd.send(f"STATUS=connected to {self.config.broker.url}")
                 self.ready.set()
-            messages = self._take_batch(wire, now) if self._may_take(wire) else []
+            messages = self._take_batch(connection, now) if self._may_take(connection) else []
             self._session.tend(messages, now)
-            self._deliver(wire, now)
-            if wire.inbox and self._may_take(wire):
+            self._deliver(connection, now)
+            if connection.inbox and self._may_take(connection):
                 self._alarm.ring()
-            await self._nap(min(self.processor.until_due, self.ledger.due - now))
+            await self._nap(min(self.processor.until_due, self.commits.due - now))
 
-    def _may_take(self, wire: Connection) -> bool:
-        if self.ledger.error is not None or len(self.processor.outbox) >= CROWDED:
+    def _may_take(self, connection: Connection) -> bool:
+        if self.commits.error is not None or len(self.processor.outbox) >= CROWDED:
             return False
         # Acknowledgements would bring on the backlog, and the answers that we need behind it.
         if not self._session.may_publish:
-            return wire.inbox_bytes > MAX_INBOX_BYTES / 8
+            return connection.inbox_bytes > MAX_INBOX_BYTES / 8
         # With nothing to take, it moves the clock on, which must wait until nothing is missing.
-        is_missing = wire.overrun or self._session.backlog.has_gap
-        return bool(wire.inbox) or (self.ready.is_set() and not is_missing)
+        is_missing = connection.overrun or self._session.backlog.has_gap
+        return bool(connection.inbox) or (self.ready.is_set() and not is_missing)
 
-    def _take_batch(self, wire: Connection, now: float) -> list[Message]:
+    def _take_batch(self, connection: Connection, now: float) -> list[Message]:
         listening, uptime, session = self._listening, self.processor.uptime, self._session
-        arrived = wire.take()
+        arrived = connection.take()
         if echo := listening.update(now, len(arrived)):
-            self._send_echo(wire, echo)
-        wire.hurried = listening.behind
+            self._send_echo(connection, echo)
+        connection.hurried = listening.behind
         wall = self.processor.now()
         clock = uptime.clock
         waited = uptime.waited
@@ -196,51 +196,51 @@ class Daemon:
             listening.worked(now, time.monotonic())
         return messages
 
-    def _send_echo(self, wire: Connection, token: bytes) -> None:
-        self.processor.outbox.send_now(wire, Publication(self._session.echo_topic, token))
+    def _send_echo(self, connection: Connection, token: bytes) -> None:
+        self.processor.outbox.send_now(connection, Publication(self._session.echo_topic, token))
 
-    def _deliver(self, wire: Connection, now: float) -> None:
-        self.processor.collect(wire)
+    def _deliver(self, connection: Connection, now: float) -> None:
+        self.processor.collect(connection)
         if self._commit(now):
-            wire.acknowledge(self._unacknowledged)
+            connection.acknowledge(self._unacknowledged)
             self._unacknowledged = []
-        wire.pacing.window = self.ledger.window.size
+        connection.pacing.window = self.commits.window.size
         if self.processor.needs_sync:
-            wire.pacing.alerted = now
+            connection.pacing.alerted = now
         if self._session.may_publish:
-            self.processor.send(wire)
-        wire.flush()
+            self.processor.send(connection)
+        connection.flush()
         self._housekeep(now)
-        if wire.dropped:
-            self.engine.stats.refusals["overload"] += wire.dropped
+        if connection.dropped:
+            self.engine.stats.refusals["overload"] += connection.dropped
             if self._event_log.allows("overload"):
-                log.warning("too far behind; dropped QoS 0 messages", count=wire.dropped)
-            wire.dropped = 0
+                log.warning("too far behind; dropped QoS 0 messages", count=connection.dropped)
+            connection.dropped = 0
 
     def _commit(self, now: float) -> bool:
         """Commit if it is time. Returns whether all that was taken may be acknowledged."""
         held = len(self._unacknowledged)
-        if held and self._listening.behind and not self.ledger.error:
-            return self.ledger.commit(now)  # the rest of the backlog waits for this
-        return self.ledger.commit_if_due(now, held)
+        if held and self._listening.behind and not self.commits.error:
+            return self.commits.commit(now)  # the rest of the backlog waits for this
+        return self.commits.commit_if_due(now, held)
 
     def _housekeep(self, now: float) -> None:
-        self.ledger.poll(now)
+        self.commits.poll(now)
         self._event_log.renew(now)
-        if not self.ledger.hung(now):
+        if not self.commits.hung(now):
             self._systemd.progress(now)
 
-    async def _say_farewell(self, wire: Connection) -> None:
-        self.ledger.commit(time.monotonic(), final=True)
-        await self._drain(wire)
+    async def _say_farewell(self, connection: Connection) -> None:
+        self.commits.commit(time.monotonic(), final=True)
+        await self._drain(connection)
         self._session.say_offline()
-        await self._drain(wire)
+        await self._drain(connection)
 
-    async def _drain(self, wire: Connection) -> None:
+    async def _drain(self, connection: Connection) -> None:
         end = time.monotonic() + _FAREWELL
         while (now := time.monotonic()) < end:
-            wire.check()
-            self._deliver(wire, now)
+            connection.check()
+            self._deliver(connection, now)
             if not self.processor.outbox:
                 return
             await self._nap(LONGEST_NAP)

@@ -75,6 +75,13 @@ class Changes(msgspec.Struct, array_like=True, gc=False):
         return Changes({}, self.outgoing[self.delivered :], 0, self.receipts[-KEPT_RECEIPTS:])
 
 
+class SyncPoint(NamedTuple):
+    """How many of each a processor has committed."""
+
+    commits: int
+    publications: int
+
+
 class Status(NamedTuple):
     connected: bool  # to the broker, and subscribed
     store_error: str = ""
@@ -306,16 +313,18 @@ class Processor:
         waiting = bool(self._waiters) and self._waiters[0][0] <= self._commits
         return waiting or self.outbox.needs_sync
 
-    def syncing(self) -> Callable[[], None]:
-        """Returns what to call once the commits so far are on the disk."""
-        position, commits = self.outbox.added, self._commits
+    @property
+    def sync_point(self) -> SyncPoint:
+        """What a sync that begins now will cover."""
+        return SyncPoint(self._commits, self.outbox.added)
 
-        def synced() -> None:
-            self.outbox.synced = position
-            while self._waiters and self._waiters[0][0] <= commits:
-                self._confine(self._waiters.popleft()[1])
-
-        return synced
+    def mark_durable(self, point: SyncPoint | None = None) -> None:
+        """The commits up to `point`, or else all so far, would now survive a power cut."""
+        if point is None:
+            point = self.sync_point
+        self.outbox.synced = point.publications
+        while self._waiters and self._waiters[0][0] <= point.commits:
+            self._confine(self._waiters.popleft()[1])
 
     def collect(self, sender: Sender) -> None:
         """Let what the broker has confirmed leave the store, with the next commit."""

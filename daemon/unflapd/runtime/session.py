@@ -24,7 +24,7 @@ import structlog
 
 from unflapd.config import Config, Source, topics
 from unflapd.mqtt.client import Reconnect
-from unflapd.mqtt.connection import Connection, open_wire
+from unflapd.mqtt.connection import Connection, open_connection
 from unflapd.mqtt.packets import Received
 from unflapd.mqtt.requests import Denials, publishing, subscribing
 from unflapd.payloads.messages import Message
@@ -110,14 +110,14 @@ class Session:
         broker = self.config.broker
         client_id = broker.client_id or self._store_id
         try:
-            async with open_wire(
+            async with open_connection(
                 broker, client_id, will, self._wake, self._durable, self._denials
-            ) as self._wire:
+            ) as self._connection:
                 self._begin()
                 self._upkeep = asyncio.create_task(self._keep_up())
                 self._upkeep.add_done_callback(lambda _: self._wake())
                 try:
-                    yield self._wire
+                    yield self._connection
                 finally:
                     await cancel(self._upkeep)
                     await asyncio.gather(self._upkeep, return_exceptions=True)
@@ -182,21 +182,21 @@ class Session:
         return faults
 
     def _begin(self) -> None:
-        if self._durable and not (self._new or self._wire.session_present):
+        if self._durable and not (self._new or self._connection.session_present):
             log.warning("the broker has lost our session, and with it any messages that waited")
         self._new = False
         self._granted = set()
         self.probed = set()
         self._found_online = False  # the retained status, before we set it
         self.marker.connected()
-        self.backlog.connected(self._wire.session_present)
-        self._wire.intercept(self._intercept)
+        self.backlog.connected(self._connection.session_present)
+        self._connection.intercept(self._intercept)
 
     async def _keep_up(self) -> None:
-        wire = self._wire
+        connection = self._connection
         await self._subscribe(qos=0)
         # By the next answer, the retained marker has come.
-        self._granted.update(await wire.subscribe([self.echo_topic], 1))
+        self._granted.update(await connection.subscribe([self.echo_topic], 1))
         if self._durable and self.marker.store_is_behind:
             await self._read_states()
         self.may_publish = True
@@ -220,7 +220,7 @@ class Session:
             if not (self._ready or self._denied):
                 self._ready = True
                 regions = len(self._processor.engine.regions)
-                protocol = "5" if wire.is_mqtt5 else "3.1.1"
+                protocol = "5" if connection.is_mqtt5 else "3.1.1"
                 log.info("ready", broker=self.config.broker.url, protocol=protocol, regions=regions)
             if self._silent and uptime.clock > silence_ends:
                 words = "nothing has come on these topics yet; some brokers hide what an ACL denies"
@@ -229,7 +229,9 @@ class Session:
             await self._until_changed()
 
     async def _mark_end_of_backlog(self) -> None:
-        self._processor.outbox.send_now(self._wire, Publication(self.echo_topic, self.backlog.end))
+        self._processor.outbox.send_now(
+            self._connection, Publication(self.echo_topic, self.backlog.end)
+        )
         deadline = time.monotonic() + _STALL
         while self.backlog.may_be_stalled and time.monotonic() < deadline:
             await asyncio.sleep(_QUICK_LOOK)
@@ -238,11 +240,11 @@ class Session:
 
     async def _fetch_withheld(self) -> NoReturn:
         """Acknowledgements set QoS 0 messages free, which would be lost. So first read those."""
-        wire = self._wire
-        while wire.unacknowledged:
+        connection = self._connection
+        while connection.unacknowledged:
             await asyncio.sleep(_QUICK_LOOK)
-        await wire.subscribe([self.echo_topic], 1)  # its answer comes behind them
-        while wire.inbox:
+        await connection.subscribe([self.echo_topic], 1)  # its answer comes behind them
+        while connection.inbox:
             await asyncio.sleep(_QUICK_LOOK)
         self.backlog.retry()
         raise Reconnect("the broker has skipped messages that waited for us")
@@ -264,7 +266,7 @@ class Session:
             # Only a source is worth asking for again, as the broker may hang up each time.
             denied = {each for each in missing if subscribing(each) in self._denials.denied}
             missing = [each for each in missing if each not in denied or each in self._sources]
-        self._granted.update(await self._wire.subscribe(missing, qos))
+        self._granted.update(await self._connection.subscribe(missing, qos))
 
     def _plan_probe(self, now: float) -> None:
         if self._probes_paid - now < _PROBE_BURST * _PROBE_SPACING:
@@ -280,14 +282,14 @@ class Session:
             self._note_filters(probes)
         self.probed.update(probes)
         self._to_probe = []
-        await self._wire.subscribe([topic for topic in probes if topic in self._sources], 1)
+        await self._connection.subscribe([topic for topic in probes if topic in self._sources], 1)
         overlapping = [topic for topic in probes if topic not in self._sources]
-        await self._wire.subscribe(overlapping, 1, probe=True)
+        await self._connection.subscribe(overlapping, 1, probe=True)
 
     async def _unsubscribe(self) -> None:
         if gone := self._filters.difference(self._wanted):
             self._granted -= gone
-            await self._wire.unsubscribe(sorted(gone))
+            await self._connection.unsubscribe(sorted(gone))
             self._filters -= gone
             self._note_filters(self._wanted)
 
@@ -309,12 +311,12 @@ class Session:
         self._note_filters([self._states])
         # At QoS 1 a stock Mosquitto would drop all but 1,000 of them. They come at once, and so
         # before the answer to the next request.
-        if not self.marker.has_rival and await self._wire.subscribe([self._states], 0):
-            await self._wire.unsubscribe([self._states])
+        if not self.marker.has_rival and await self._connection.subscribe([self._states], 0):
+            await self._connection.unsubscribe([self._states])
         self.marker.store_caught_up()
 
     async def _say_online(self) -> None:
-        requests = self._wire.requests
+        requests = self._connection.requests
         packet_id = self._send(self._status_topic, ONLINE)
         while requests.is_open(packet_id):
             await asyncio.sleep(_QUICK_LOOK)
@@ -325,7 +327,9 @@ class Session:
             self._send(self._marker_topic, payload)
 
     def _send(self, topic: str, payload: bytes) -> int:
-        return self._processor.outbox.send_now(self._wire, Publication(topic, payload, retain=True))
+        return self._processor.outbox.send_now(
+            self._connection, Publication(topic, payload, retain=True)
+        )
 
     def _intercept(self, message: Received) -> bool:
         """Deal with our own topics as they arrive, however many frames wait."""

@@ -12,14 +12,16 @@ from tests.brokers import BrokerProcess
 from tests.live import until
 from unflapd.config import Broker
 from unflapd.mqtt.client import Backoff, BrokerError, connect, keep_connected, subscribe
-from unflapd.mqtt.connection import open_wire
+from unflapd.mqtt.connection import open_connection
 from unflapd.mqtt.pacing import Pacing
 
 PROTOCOLS = pytest.mark.parametrize("protocol", ["3.1.1", None])
 
 
 def wire_to(broker, protocol=None, will=None):
-    return open_wire(Broker(url=broker.url, protocol=protocol), "wire", will, lambda: None, True)
+    return open_connection(
+        Broker(url=broker.url, protocol=protocol), "connection", will, lambda: None, True
+    )
 
 
 @PROTOCOLS
@@ -28,48 +30,51 @@ async def test_what_was_not_acknowledged_comes_again_marked_as_such(
 ):
     broker = each_mosquitto()
     peer = await peers(broker.port)
-    async with wire_to(broker, protocol) as wire:
-        await wire.subscribe(["küche/+"], 1)
+    async with wire_to(broker, protocol) as connection:
+        await connection.subscribe(["küche/+"], 1)
         for payload in (b"\x00\xff", b"second"):
             peer.publish("küche/a", payload)
-        await until(lambda: len(wire.inbox) == 2)
-        first, second = wire.take()
+        await until(lambda: len(connection.inbox) == 2)
+        first, second = connection.take()
         assert (first.topic, first.payload, first.qos) == ("küche/a", b"\x00\xff", 1)
         assert not (first.dup or first.retain)
-        wire.acknowledge([first])
-    async with wire_to(broker, protocol) as wire:
-        (again,) = await until(wire.take)
-        assert wire.session_present
+        connection.acknowledge([first])
+    async with wire_to(broker, protocol) as connection:
+        (again,) = await until(connection.take)
+        assert connection.session_present
         assert (again.payload, again.mid, again.dup) == (b"second", second.mid, True)
 
 
 async def test_messages_that_came_early_are_intercepted_too(mosquitto):
-    async with wire_to(mosquitto()) as wire:
-        await wire.subscribe(["+"], 1)
+    async with wire_to(mosquitto()) as connection:
+        await connection.subscribe(["+"], 1)
         for topic in ("ours", "theirs"):
-            wire.publish(topic, b"")
-        await until(lambda: len(wire.inbox) == 2)
-        wire.intercept(lambda message: message.topic == "ours")
-        assert ([message.topic for message in wire.take()], wire.unacknowledged) == (["theirs"], 1)
+            connection.publish(topic, b"")
+        await until(lambda: len(connection.inbox) == 2)
+        connection.intercept(lambda message: message.topic == "ours")
+        assert ([message.topic for message in connection.take()], connection.unacknowledged) == (
+            ["theirs"],
+            1,
+        )
 
 
 async def test_a_publish_is_confirmed_or_refused(mosquitto, peers, tmp_path):
     (tmp_path / "acl").write_text("topic readwrite unflap/open\n")
     broker = mosquitto(f"acl_file {tmp_path / 'acl'}")
-    async with wire_to(broker) as wire:
-        taken = wire.publish("unflap/open", b"kept", retain=True)
-        refused = wire.publish("unflap/shut", b"")
-        await until(lambda: wire.confirmed == {taken, refused})
-        assert wire.refused == {refused}
+    async with wire_to(broker) as connection:
+        taken = connection.publish("unflap/open", b"kept", retain=True)
+        refused = connection.publish("unflap/shut", b"")
+        await until(lambda: connection.confirmed == {taken, refused})
+        assert connection.refused == {refused}
     assert await (await peers(broker.port)).expect("unflap/open") == ["kept"]
 
 
 @pytest.mark.slow
 async def test_a_broker_that_meets_mqtt_5_with_silence_is_spoken_to_in_3_1_1(tmp_path):
     with BrokerProcess(None, tmp_path) as amqtt:
-        async with wire_to(amqtt) as wire:
-            assert not wire.is_mqtt5
-            assert await wire.subscribe(["a"], 1) == ["a"]
+        async with wire_to(amqtt) as connection:
+            assert not connection.is_mqtt5
+            assert await connection.subscribe(["a"], 1) == ["a"]
 
 
 @pytest.mark.slow
@@ -77,32 +82,32 @@ async def test_a_broker_that_is_slow_to_answer_is_still_spoken_to_in_mqtt_5(mosq
     broker = mosquitto()
     broker.process.send_signal(signal.SIGSTOP)
     asyncio.get_running_loop().call_later(4, broker.process.send_signal, signal.SIGCONT)
-    async with wire_to(broker) as wire:
-        assert wire.is_mqtt5
+    async with wire_to(broker) as connection:
+        assert connection.is_mqtt5
 
 
 async def test_a_batch_leaves_in_one_system_call(mosquitto, monkeypatch):
     calls, send = [], socket.socket.send
-    async with wire_to(mosquitto(), "3.1.1") as wire:
+    async with wire_to(mosquitto(), "3.1.1") as connection:
         monkeypatch.setattr(socket.socket, "send", lambda *it: calls.append(1) or send(*it))
         for _ in range(50):
-            wire.publish("a", b"x")
-        wire.flush()
+            connection.publish("a", b"x")
+        connection.flush()
         assert len(calls) == 1
-        await until(lambda: len(wire.confirmed) == 50)
+        await until(lambda: len(connection.confirmed) == 50)
 
 
 async def test_a_batch_is_read_in_one_system_call(mosquitto, peers, monkeypatch):
     broker, calls, recv = mosquitto("set_tcp_nodelay true"), [], socket.socket.recv
     peer = await peers(broker.port, ["a"])
-    async with wire_to(broker) as wire:
-        await wire.subscribe(["a"], 0)
+    async with wire_to(broker) as connection:
+        await connection.subscribe(["a"], 0)
         for _ in range(50):
             last = peer.publish("a", "x")
         last.wait_for_publish()  # which blocks the loop, so they gather in the socket
-        ours = wire.client._client.socket()
+        ours = connection.client._client.socket()
         monkeypatch.setattr(socket.socket, "recv", lambda *it: calls.append(it[0]) or recv(*it))
-        await until(lambda: len(wire.inbox) == 50)
+        await until(lambda: len(connection.inbox) == 50)
         assert 1 <= calls.count(ours) < 25
 
 
@@ -119,16 +124,16 @@ async def test_the_will_goes_out_after_a_failure_and_not_after_a_goodbye(mosquit
 
 async def test_a_subscribe_holds_at_most_eight_filters(mosquitto):
     broker, filters = mosquitto("log_type all"), [f"topic/{number}" for number in range(17)]
-    async with wire_to(broker) as wire, connect(Broker(url=broker.url)) as client:
-        assert await wire.subscribe(filters, 1) == filters
+    async with wire_to(broker) as connection, connect(Broker(url=broker.url)) as client:
+        assert await connection.subscribe(filters, 1) == filters
         await subscribe(client, filters)
     assert broker.log().count("Received SUBSCRIBE") == 6
 
 
 async def test_a_grant_of_qos_0_is_logged(mosquitto):
     with capture_logs() as logs:
-        async with wire_to(mosquitto("max_qos 0")) as wire:
-            await wire.subscribe(["frames"], 1)
+        async with wire_to(mosquitto("max_qos 0")) as connection:
+            await connection.subscribe(["frames"], 1)
     assert [(each["topic"], "only QoS 0" in each["event"]) for each in logs] == [("frames", True)]
 
 

@@ -59,7 +59,7 @@ class Bench:
         }
         self.processor.committed(changes)
         if self.syncs:
-            self.processor.syncing()()
+            self.processor.mark_durable()
 
     def tell(self, *events):
         self.processor.announce(list(events))

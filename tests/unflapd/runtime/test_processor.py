@@ -50,12 +50,12 @@ def test_a_sync_releases_only_what_was_committed_before_it_began():
     assert processor.urgent
     processor.committed(processor.checkpoint())
     assert processor.needs_sync
-    synced = processor.syncing()
+    covered = processor.sync_point
     processor.when_durable(lambda: released.append("second"))
     processor.committed(processor.checkpoint())
-    synced()
+    processor.mark_durable(covered)
     assert released == ["first"]
-    processor.syncing()()
+    processor.mark_durable()
     assert released == ["first", "second"]
     assert not processor.needs_sync
 

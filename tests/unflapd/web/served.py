@@ -40,7 +40,7 @@ async def serving(folder, region_metrics=0, **source):
     http = Http(listen="127.0.0.1:0", region_metrics=region_metrics)
     config = Config(state_dir=folder, http=http, sources=(Source(**{"model": "score"} | source),))
     async with open_daemon(config, check(config), False) as daemon, open_services(daemon) as url:
-        daemon.ledger.restore()
+        daemon.commits.restore()
         yield Served(daemon, url)
 
 

@@ -219,7 +219,7 @@ async def test_a_config_that_fails_only_in_the_reload_is_put_back(tmp_path):
         open_daemon(reloader.first, check(reloader.first), False) as daemon,
         open_services(daemon, reloader=reloader) as url,
     ):
-        daemon.ledger.restore()
+        daemon.commits.restore()
         daemon.reconfigure = refuse
         owner = Owner(url)
         await owner.try_out(off_after="2m")

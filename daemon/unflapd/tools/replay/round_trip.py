@@ -19,7 +19,7 @@ from unflapd.config import Broker, Config, Source
 from unflapd.config.duration import Duration
 from unflapd.engine import Alert, Engine
 from unflapd.mqtt.client import BrokerError, subscribe
-from unflapd.mqtt.connection import Connection, open_wire
+from unflapd.mqtt.connection import Connection, open_connection
 from unflapd.payloads.messages import Mark
 from unflapd.runtime.daemon import Daemon
 from unflapd.runtime.loop import Alarm
@@ -39,7 +39,7 @@ async def send_through(broker: Broker, tracks: Sequence[Track]) -> list[Alert]:
     prefix, alarm = f"unflap-replay-{secrets.token_hex(4)}", Alarm()
     async with (
         reachable(msgspec.structs.replace(broker, client_id=None)) as broker,
-        open_wire(broker, prefix, None, alarm.ring, durable=False) as connection,
+        open_connection(broker, prefix, None, alarm.ring, durable=False) as connection,
     ):
         await subscribe(connection.client, [f"{prefix}/{leaf}" for leaf in _HEARD])
         exchange = _Exchange(connection, alarm, prefix, tracks)
