@@ -25,7 +25,7 @@ import msgspec
 from unflap import InputError
 from unflapd.engine import Channel, Rewind, Trace, row_type
 from unflapd.history import packing, records
-from unflapd.history.labels import MAX_LABELS, Label
+from unflapd.history.corrections import MAX_CORRECTIONS, StoredCorrection
 from unflapd.history.records import EventRow, StoredNote
 
 FORMAT_VERSION = 2  # format 1 was a folder of files
@@ -281,17 +281,17 @@ class Database:
 
     # Labels.
 
-    def add_labels(self, labels: Iterable[Label]) -> None:
+    def add_corrections(self, labels: Iterable[StoredCorrection]) -> None:
         with self.transaction():
             rows = map(msgspec.structs.astuple, labels)
             self._connection.executemany(
                 "INSERT OR IGNORE INTO labels VALUES (?,?,?,?,?,?,?)", rows
             )
             newest = "SELECT rowid FROM labels ORDER BY rowid DESC LIMIT ?"
-            self._execute(f"DELETE FROM labels WHERE rowid NOT IN ({newest})", (MAX_LABELS,))
+            self._execute(f"DELETE FROM labels WHERE rowid NOT IN ({newest})", (MAX_CORRECTIONS,))
         self.sync()
 
-    def remove_label(self, label_id: str) -> None:
+    def remove_correction(self, label_id: str) -> None:
         with self.transaction():
             self._execute("DELETE FROM labels WHERE id = ?", (label_id,))
         self.sync()

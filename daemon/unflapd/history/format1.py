@@ -20,8 +20,8 @@ import numpy as np
 import structlog
 
 from unflapd.engine import Channel, Flag, Trace, row_type
+from unflapd.history.corrections import StoredCorrection
 from unflapd.history.database import Database
-from unflapd.history.labels import Label
 from unflapd.history.records import EventRow
 from unflapd.payloads.messages import Message, Time
 
@@ -50,7 +50,7 @@ class _Contents:
 
 
 class _LabelFile(msgspec.Struct):
-    labels: list[Label]
+    labels: list[StoredCorrection]
 
 
 def is_in(folder: Path) -> bool:
@@ -84,7 +84,9 @@ def _import(folder: Path, database: Database) -> Iterator[tuple[list[Path], str]
     labels = folder / _LABELS
     try:
         if labels.exists():
-            database.add_labels(msgspec.json.decode(labels.read_bytes(), type=_LabelFile).labels)
+            database.add_corrections(
+                msgspec.json.decode(labels.read_bytes(), type=_LabelFile).labels
+            )
             yield [labels], ""
     except msgspec.DecodeError as error:
         yield [labels], f"skipped {labels}: {error}"

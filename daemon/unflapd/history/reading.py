@@ -15,8 +15,8 @@ from unflap import InputError
 from unflapd.config import Config
 from unflapd.engine import Alert, Channel, Event, Flag, Rejected, Rows, Trace, row_type
 from unflapd.history import format1, packing, records
+from unflapd.history.corrections import StoredCorrection
 from unflapd.history.database import FILE_NAME, PART, Database, check_format, decompress, read_piece
-from unflapd.history.labels import Label
 from unflapd.history.recorder import history_folder
 
 Location: TypeAlias = Path | bytes  # a file, or a copy of a database that is in memory
@@ -275,14 +275,14 @@ class History:
 
     # Labels.
 
-    def labels(self, region: str | None = None) -> list[Label]:
+    def stored_corrections(self, region: str | None = None) -> list[StoredCorrection]:
         query = "SELECT * FROM labels WHERE ?1 IS NULL OR region = ?1 ORDER BY rowid"
-        return [Label(*row) for row in self._execute(query, (region,))]
+        return [StoredCorrection(*row) for row in self._execute(query, (region,))]
 
-    def corrections(self, region: str, now: float) -> list[Label]:
+    def corrections(self, region: str, now: float) -> list[StoredCorrection]:
         """The region's labels, each with its span and the state that should have been."""
         spanning = []
-        for label in self.labels(region):
+        for label in self.stored_corrections(region):
             if label.alert is None:
                 spanning.append(label)
             elif found := self.alert(region, label.alert):

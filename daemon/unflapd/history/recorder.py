@@ -31,8 +31,8 @@ from unflapd.engine import (
     Trace,
     fingerprint,
 )
+from unflapd.history.corrections import StoredCorrection
 from unflapd.history.database import largest_part
-from unflapd.history.labels import Label
 from unflapd.history.records import EventRow, alert_row, event_row, pack_picture
 from unflapd.history.writer import Writer
 from unflapd.payloads.messages import Time
@@ -281,7 +281,7 @@ class Recorder:
             if type(event) is Rejected and not self._refusals.is_new(event):
                 continue
             if type(event) is Disputed:
-                self._add_label(Label.wrong(event.region, event.alert_id, event.time))
+                self._add_label(StoredCorrection.wrong(event.region, event.alert_id, event.time))
             elif row := event_row(event):
                 if type(event) is Alert:
                     alerted = event.region
@@ -293,8 +293,8 @@ class Recorder:
             rows += self._refusals.end_period()
         return rows
 
-    def _add_label(self, label: Label) -> None:
-        self.writer.submit(lambda database: database.add_labels([label]))
+    def _add_label(self, label: StoredCorrection) -> None:
+        self.writer.submit(lambda database: database.add_corrections([label]))
 
     def _may_keep_picture(self, time: float) -> bool:
         """In a storm of alerts, their pictures would be most of the daemon's work."""

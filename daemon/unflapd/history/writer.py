@@ -18,8 +18,8 @@ from typing import Any, TypeVar
 import structlog
 
 from unflapd.history import format1
+from unflapd.history.corrections import StoredCorrection
 from unflapd.history.database import FILE_NAME, Database
-from unflapd.history.labels import Label
 
 log = structlog.get_logger()
 Result = TypeVar("Result")
@@ -122,7 +122,7 @@ class Writer:
                 self._is_damaged = False
         self._database = database = Database(self.path, *self._limits)
         if rescued:
-            database.add_labels(rescued)
+            database.add_corrections(rescued)
         if self.path:
             self._imports = format1.move_in(self.path.parent, database)
         return database
@@ -135,11 +135,11 @@ class Writer:
             self._database = None
 
 
-def _set_aside(path: Path) -> list[Label]:
+def _set_aside(path: Path) -> list[StoredCorrection]:
     """Returns its labels, if they can still be read: unlike the rest, they were somebody's work."""
     labels = []
     with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(path)) as damaged:
-        labels = [Label(*row) for row in damaged.execute("SELECT * FROM labels")]
+        labels = [StoredCorrection(*row) for row in damaged.execute("SELECT * FROM labels")]
     aside = path.with_name(f"damaged-{path.name}")
     for suffix in ("", "-wal", "-shm"):
         with contextlib.suppress(FileNotFoundError):

@@ -23,8 +23,8 @@ from unflapd.notify.regions import Regions, state_after
 from unflapd.notify.storage import Shelf, StoredDict
 from unflapd.notify.target import Target
 from unflapd.notify.text import describe, describe_outage
-from unflapd.runtime.publications import timestamp
 from unflapd.text.phrases import counted
+from unflapd.text.times import timestamp
 
 RENEWAL = 30.0
 _LIFETIME = 900.0  # without a renewal; long enough that an upgrade of unflap resolves nothing

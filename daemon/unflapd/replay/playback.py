@@ -30,9 +30,9 @@ from unflapd.engine import (
     Target,
     Trace,
 )
-from unflapd.history.listing import local_time
 from unflapd.history.reading import History, Part
 from unflapd.payloads.messages import Frames, Mark, Time
+from unflapd.text.times import local_time
 
 Report = Callable[[float], None]  # takes the share that has been played
 

@@ -1,7 +1,6 @@
 """Events as topics and JSON. `docs/topics.md` is the reference."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Self
 
@@ -19,6 +18,7 @@ from unflapd.engine import (
     State,
 )
 from unflapd.runtime.homeassistant import config_topic, discovery
+from unflapd.text.times import timestamp
 
 ONLINE, OFFLINE = b"online", b"offline"
 
@@ -33,10 +33,6 @@ class Publication(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 @lru_cache(maxsize=64)  # a batch's frames share their time
-def timestamp(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
-
-
 def alert_document(alert: Alert) -> dict[str, object]:
     document: dict[str, object] = {
         "id": alert.id,

@@ -26,6 +26,7 @@ from xxhash import xxh3_64_digest
 
 from unflap import InputError
 from unflapd.runtime.processor import Changes
+from unflapd.sqlite import connect_read_only
 
 # Format 1 had no log: its commits are rows of `journal`. Formats 1 and 2 have other records
 # for the regions, which the engine converts.
@@ -149,8 +150,7 @@ class Store:
         self.last_written = max(path.stat().st_mtime for path in self.folder.glob("state.*"))
         if self.path.stat().st_size:
             # Read-only, because closing a connection that may write makes a checkpoint.
-            address = f"{self.path.absolute().as_uri()}?mode=ro"
-            with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+            with contextlib.closing(connect_read_only(self.path)) as database:
                 records = self._read_database(database)
         for changes in self._read_log():
             self._unfolded.merge(changes)

@@ -13,9 +13,9 @@ from msgspec.structs import asdict
 from unflap import InputError
 from unflap.scorers.base import IDLE
 from unflapd.engine import Feed, State
+from unflapd.history.corrections import StoredCorrection
 from unflapd.history.database import Database
-from unflapd.history.labels import Label
-from unflapd.history.listing import alert_document, refusal_document
+from unflapd.history.documents import alert_document, refusal_document
 from unflapd.history.reading import History, Location, Part
 from unflapd.history.recorder import Recorder
 from unflapd.history.records import unpack_picture
@@ -84,7 +84,7 @@ class Past:
         refusals: list[Document] = []
 
         def read(history: History) -> None:
-            wrong = {label.alert for label in history.labels()}
+            wrong = {label.alert for label in history.stored_corrections()}
             own_alerts, own_refusals = history.latest(limit)
             alerts.extend(alert_document(alert, wrong) for alert in own_alerts)
             refusals.extend(map(refusal_document, own_refusals))
@@ -119,8 +119,8 @@ class Past:
         found = await self._read(recorder, lambda history: history.alert(region, alert_id))
         if not found:
             raise InputError(f"the history has no alert {alert_id!r} of {region!r}")
-        label = Label.wrong(region, alert_id, found[0].decided)
-        await _write(recorder, lambda database: database.add_labels([label]))
+        label = StoredCorrection.wrong(region, alert_id, found[0].decided)
+        await _write(recorder, lambda database: database.add_corrections([label]))
         return asdict(label.spanning(*found, recorder.time))
 
     async def mark_missed(
@@ -143,13 +143,15 @@ class Past:
         end = min(end, now)
         if not await self._read(recorder, lambda history: history.between(0, end)):
             raise InputError("the history does not reach back to that time")
-        label = Label(f"missed-{start:.3f}-{end:.3f}-{region}", region, "missed", start, end, state)
-        await _write(recorder, lambda database: database.add_labels([label]))
+        label = StoredCorrection(
+            f"missed-{start:.3f}-{end:.3f}-{region}", region, "missed", start, end, state
+        )
+        await _write(recorder, lambda database: database.add_corrections([label]))
         return asdict(label)
 
     async def unmark(self, label_id: str) -> None:
         for recorder in self._recorders:
-            await _write(recorder, lambda database: database.remove_label(label_id))
+            await _write(recorder, lambda database: database.remove_correction(label_id))
 
     def _recorder(self, region: str) -> Recorder:
         """The one whose engine has the region."""

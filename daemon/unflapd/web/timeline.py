@@ -26,8 +26,8 @@ from unflapd.engine import (
     State,
     Trace,
 )
-from unflapd.history.labels import Label
-from unflapd.history.listing import alert_document, is_news, refusal_document
+from unflapd.history.corrections import StoredCorrection
+from unflapd.history.documents import alert_document, is_worth_listing, refusal_document
 from unflapd.history.reading import without_repeats
 from unflapd.replay.playback import Sources
 from unflapd.text.phrases import counted
@@ -133,7 +133,7 @@ class Drawing:
     def has_state(self) -> bool:
         return bool(self._states)
 
-    def document(self, now: float = math.inf, marks: Sequence[Label] = ()) -> Document:
+    def document(self, now: float = math.inf, marks: Sequence[StoredCorrection] = ()) -> Document:
         """Ends the drawing."""
         view = self._view
         wrong = {mark.alert for mark in marks}
@@ -194,7 +194,7 @@ class Drawing:
 
     def _add_restart(self, restart: Restart) -> None:
         self._outages.add(restart)
-        if is_news(restart) and self._view.overlaps(restart.time, restart.time):
+        if is_worth_listing(restart) and self._view.overlaps(restart.time, restart.time):
             self._restarts.add(restart.time, restart)
 
     # Inputs.

@@ -11,7 +11,7 @@ from unflap import InputError
 from unflap.compiled import never_compile
 from unflapd.config import Config
 from unflapd.engine import Alert, Engine
-from unflapd.history.listing import alert_document
+from unflapd.history.documents import alert_document
 from unflapd.history.reading import History, Location
 from unflapd.payloads.messages import Time
 from unflapd.replay import replay_in_pieces

@@ -200,7 +200,7 @@ async def test_labels_are_rescued_from_a_damaged_file(washer):
         file.write(b"\xff" * 512)
     washer.start()
     with History(washer.written().wait(20).written().database) as history:
-        assert [label.kind for label in history.labels()] == ["missed"]
+        assert [label.kind for label in history.stored_corrections()] == ["missed"]
 
 
 def test_a_log_that_was_cut_anywhere_keeps_what_came_before(houses, tmp_path):

@@ -120,7 +120,7 @@ def test_an_import_that_is_killed_at_any_step_ends_as_one_that_is_not(
 
         return stepping
 
-    for name in ("add_labels", "_add_part", "_add_events", "_end_part", "sync"):
+    for name in ("add_corrections", "_add_part", "_add_events", "_end_part", "sync"):
         monkeypatch.setattr(Database, name, mortal(getattr(Database, name)))
     monkeypatch.setattr(Path, "unlink", mortal(Path.unlink))
     for fatal in itertools.count(1):
@@ -172,7 +172,7 @@ async def test_a_daemon_imports_it_once_and_goes_on(broker, daemons, monkeypatch
     listed = in_order(run("history --json").json()["events"])
     assert [event for event in listed if event in in_order(LISTED)] == in_order(LISTED)
     with History(daemon.state / "history/history.db") as history:
-        assert msgspec.to_builtins(history.labels()) == LABELS
+        assert msgspec.to_builtins(history.stored_corrections()) == LABELS
     assert_only_cycles_move(replayed(daemon.state / "history", UPGRADED)["difference"])
 
 

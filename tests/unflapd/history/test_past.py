@@ -8,7 +8,7 @@ from tests.live import HTTP
 from tests.unflapd.history.house import DAY, WASHER, ids, wash
 from unflap import InputError, coverage
 from unflap.training import train
-from unflapd.history.labels import Label
+from unflapd.history.corrections import StoredCorrection
 from unflapd.payloads.messages import Message
 
 ARRAY = '[[source]]\ntopic = "array"\nregion = "hall"\nmodel = "presence"\n'
@@ -147,8 +147,10 @@ async def test_the_topics_of_one_sensor_share_a_lane(houses):
 
 
 async def test_a_miss_that_an_earlier_release_stored_in_the_future_is_offered(washer):
-    label = Label("later", "washer", "missed", washer.time + DAY, washer.time + DAY + 60, "active")
-    washer.recorder.writer.submit(lambda database: database.add_labels([label])).result()
+    label = StoredCorrection(
+        "later", "washer", "missed", washer.time + DAY, washer.time + DAY + 60, "active"
+    )
+    washer.recorder.writer.submit(lambda database: database.add_corrections([label])).result()
     assert [mark["id"] for mark in (await timeline(washer))["marks"]] == ["later"]
 
 

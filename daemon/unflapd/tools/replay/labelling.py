@@ -15,7 +15,7 @@ from unflap.arrays import Floats, Ints
 from unflap.judging.measures import episodes
 from unflap.scorers.base import IDLE
 from unflapd.engine import Alert, State
-from unflapd.history.labels import Label
+from unflapd.history.corrections import StoredCorrection
 from unflapd.history.reading import History
 from unflapd.recordings import Intervals
 from unflapd.replay.playback import Playback
@@ -117,7 +117,7 @@ def _published_spans(history: History, playback: Playback, region: str) -> list[
     return [(start, end, state) for (start, state), (end, _) in pairwise(changes)]
 
 
-def _mark(label: Label, published: list[_Span]) -> MarkedSpan:
+def _mark(label: StoredCorrection, published: list[_Span]) -> MarkedSpan:
     """A wrong alert must go altogether, but a miss was drawn by hand.
 
     Any alert within it mends it, unless it takes in part of an episode that was published. Then

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from unflapd.engine import Alert, Rejected
 from unflapd.replay.differences import Difference
-from unflapd.runtime.publications import timestamp
+from unflapd.text.times import timestamp
 from unflapd.tools.replay.comparison import Comparison
 from unflapd.tools.replay.review import Delay, Finding, Review
 from unflapd.tools.replay.tracks import MarkedSpan

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from unflap.scorers.base import IDLE
 from unflapd.config.duration import say_duration
 from unflapd.engine import Alert
-from unflapd.history.listing import local_time
 from unflapd.recordings.times import FIRST_EPOCH
 from unflapd.text.phrases import counted
+from unflapd.text.times import local_time
 from unflapd.tools.replay.result import Baseline, Coverage, Document, Result
 from unflapd.tools.replay.tracks import MarkedSpan
 

@@ -1,4 +1,4 @@
-"""What the user has said of the past: "that was wrong" and "it missed this"."""
+"""What the user has marked on the page: "that was wrong" and "it missed this"."""
 
 from typing import Literal
 
@@ -7,10 +7,10 @@ import msgspec
 from unflap.scorers.base import IDLE
 from unflapd.engine import Alert
 
-MAX_LABELS = 10_000
+MAX_CORRECTIONS = 10_000
 
 
-class Label(msgspec.Struct, frozen=True):
+class StoredCorrection(msgspec.Struct, frozen=True):
     """A wrong alert's span lasts until the next alert, so it is worked out when it is read."""
 
     id: str
@@ -19,13 +19,13 @@ class Label(msgspec.Struct, frozen=True):
     start: float
     end: float
     state: str | None = None  # what it should have been
-    alert: str | None = None
+    alert: str | None = None  # the id of the wrong one
 
     @classmethod
-    def wrong(cls, region: str, alert: str, time: float) -> "Label":
+    def wrong(cls, region: str, alert: str, time: float) -> "StoredCorrection":
         return cls(f"wrong-{alert}", region, "wrong", time, time, alert=alert)
 
-    def spanning(self, alert: Alert, following: Alert | None, now: float) -> "Label":
+    def spanning(self, alert: Alert, following: Alert | None, now: float) -> "StoredCorrection":
         """With the span of its wrong alert, and the state that should have stayed.
 
         A wrong clearing is taken to be wrong for no longer than the episode had lasted: the room
