@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from unflap import InputError
 from unflapd.config import load_config
-from unflapd.config.editing import edit_source, write_source
+from unflapd.config.editing import edit_source, read_config, rewrite_config, write_source
 
 CONFIG = '''\
 # The house.
@@ -96,6 +97,7 @@ def test_an_edit_means_just_its_settings_and_loses_no_comment(index, settings):
         '[hass]\nurl = "http://127.0.0.1:1"',
         '[[source]]\nmodel = "presence"\nmask = [[0, 6, 1, 2]]\nzones = {"a b" = [0, 0, 4, 4]}',
         '[[source]]\nmodel = "score"\non = "wet"\ninvert = true\non_after = "0s"\nhysteresis = 0',
+        '[[source]]\nname = "an escape: \\u001b"',
     ],
 )
 def test_a_source_that_is_written_out_reads_the_same(text, tmp_path):
@@ -104,3 +106,37 @@ def test_a_source_that_is_written_out_reads_the_same(text, tmp_path):
     (source,) = load_config(path).sources
     path.write_text(write_source(source) + "".join(text.partition("[hass]")[1:]))
     assert load_config(path).sources == (source,)
+
+
+OLD = '\ufeff# Notepad\r\nprefix = "a long prefix"\r\n'
+NEW = 'prefix = "short"\n'
+
+
+@pytest.fixture
+def path(tmp_path):
+    path = tmp_path / "unflap.toml"
+    path.write_bytes(OLD.encode())
+    return path
+
+
+def test_a_rewritten_config_is_the_same_file_and_its_backup_is_private(path):
+    inode = path.stat().st_ino
+    backup = path.with_name("backup")
+    rewrite_config(path, read_config(path), NEW, backup)
+    assert (read_config(path), path.stat().st_ino) == (NEW, inode)
+    assert (read_config(backup), backup.stat().st_mode & 0o777) == (OLD, 0o600)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "mode", "complaint"),
+    [
+        (OLD, "prefics = 1", 0o644, "as it was.*unknown key 'prefics'"),
+        (OLD + "# since deleted", NEW, 0o644, "edited meanwhile"),
+        (OLD, NEW, 0o444, "may not write"),
+    ],
+)
+def test_a_refused_rewrite_leaves_the_file_as_it_was(path, before, after, mode, complaint):
+    path.chmod(mode)
+    with pytest.raises(InputError, match=complaint):
+        rewrite_config(path, before, after)
+    assert read_config(path) == OLD

@@ -18,6 +18,7 @@ from unflapd.config.schema import Config
 from unflapd.config.source import DELAYS, FRAME_SETTINGS, UNTRAINED, Source
 from unflapd.config.table import Secret, Table
 
+BYTE_ORDER_MARK = "\ufeff"  # some editors begin a file with it
 _TEXTS = (
     "topic",
     "region",
@@ -61,15 +62,13 @@ def load_config(
     path: Path | None = None, broker: str | None = None, settings: Sequence[str] = ()
 ) -> Config:
     """The file's config, or the default one. `settings` are KEY=VALUE for every source."""
-    try:
-        document = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
-        config: Config = _convert(document, Config, path.parent if path else Path())
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, InputError, RecursionError) as error:
-        raise InputError(f"{path}: {error}") from None
+    config = Config()
+    if path:
+        text = read_config(path)
+        try:
+            config = parse_config(text, path.parent)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
     if broker is not None:
         config = msgspec.structs.replace(
             config, broker=msgspec.structs.replace(config.broker, url=broker)
@@ -78,6 +77,26 @@ def load_config(
         changes = dict(map(_parse_setting, settings))
         sources = (overridden(source, changes) for source in config.sources)
         config = msgspec.structs.replace(config, sources=tuple(sources))
+    return config
+
+
+def read_config(path: Path) -> str:
+    """The file's exact text, with its own line ends and any byte order mark."""
+    try:
+        return path.read_bytes().decode()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def parse_config(text: str, folder: Path) -> Config:
+    """Relative paths in the text start at `folder`."""
+    try:
+        document = tomllib.loads(text.removeprefix(BYTE_ORDER_MARK))
+        config: Config = _convert(document, Config, folder)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(str(error)) from None
     return config
 
 
