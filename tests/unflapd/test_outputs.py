@@ -9,14 +9,13 @@ KINDS = ["html", "decisions", "published", "model", "plot"]
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_no_output_replaces_a_file_of_another_kind(tmp_path, kind):
+def test_no_output_replaces_a_recording(tmp_path, kind):
     np.savez(tmp_path / "a.npz", frames=np.zeros(3))
-    (tmp_path / "b.jsonl").write_text('{"region":"hall","score":1}\n')
-    (tmp_path / "c.jsonl").write_text('{"topic":"shed/motion","payload":"ON"}\n')
-    (tmp_path / "d.html").write_text("<!doctype html><title>My notes</title>")
-    (tmp_path / "e.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    (tmp_path / "b.json").write_text('{"region":"hall","score":1}\n')
+    (tmp_path / "c.jsonl").write_text('{"topic":"shed/state","payload":"ON"}\n')
+    (tmp_path / "d").write_text("time,watts\n0,5\n")
     for path in tmp_path.iterdir():
-        with pytest.raises(InputError, match=f"is not an earlier {kind} file"):
+        with pytest.raises(InputError, match="may be a recording"):
             protect([], **{kind: path})
 
 
@@ -39,8 +38,6 @@ def test_two_outputs_or_an_input_never_share_a_file(tmp_path):
     "command",
     [
         "replay --html out.html",
-        "replay --decisions out.jsonl",
-        "replay --published out.jsonl",
         "train --scorer linear --out out.json",
         *(
             pytest.param(f"tune --plot out.{kind}", marks=pytest.mark.slow)

@@ -1,7 +1,6 @@
 """The options that several commands share."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -59,15 +58,7 @@ History = Annotated[
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
-# How each kind of file that a command writes begins.
-_OPENINGS = {
-    "html": rb"<!doctype html>.*<title>unflap",
-    "decisions": rb'\{"region":[^\n]*"online":[^\n]*"offline":',
-    "published": rb'\{"topic":"[^"\n]*/(?:alert|state|availability|decision|rejected)","payload":',
-    "model": rb'\s*\{\s*"\w+":\s*\d+,\s*"penalty":.*"scorer":',
-    "plot": rb"(?:\x89PNG|<\?xml|%PDF).*Matplotlib",
-}
-_OPENING_BYTES = 2**14
+_REPORT_SUFFIXES = {"html": (".html", ".htm"), "plot": (".png", ".svg", ".pdf")}
 
 
 def configure(
@@ -158,31 +149,35 @@ def span(option: str, written: str | None) -> float:
 
 
 def protect(inputs: Sequence[Path | None], **outputs: Path | None) -> None:
-    """Refuse, before the work starts, any output that would destroy something or cannot be written.
+    """Before the work starts, refuse an output that cannot be written or may destroy a recording.
 
-    Outputs are named by their kind in `_OPENINGS`. One may replace only an earlier one of its kind:
-    in `replay --html *.npz` the shell makes the first recording the output.
+    The keywords name each output's kind: html, plot, model, decisions or published.
     """
     from unflap import InputError
 
-    taken = {_identity(path): "an input" for path in inputs if path}
+    uses = {_identity(path): "an input" for path in inputs if path}
     for kind, path in outputs.items():
-        if path is None or (path.exists() and not (path.is_file() or path.is_dir())):
-            continue  # a terminal or a pipe
-        cause = None
-        if path.is_dir():
-            cause = "it is a folder"
-        elif not path.parent.is_dir():
-            cause = f"there is no folder {path.parent}"
-        elif _identity(path) in taken:
-            cause = f"it is also {taken[_identity(path)]}; choose another name"
-        elif not os.access(path if path.exists() else path.parent, os.W_OK):
-            cause = "permission denied"
-        elif path.exists() and not _holds(path, kind):
-            cause = f"it exists, and is not an earlier {kind} file; choose another name"
-        if cause:
+        if path is None:
+            continue
+        if cause := _why_not_write(path, kind, uses):
             raise InputError(f"cannot write {path}: {cause}")
-        taken[_identity(path)] = "another output"
+        uses[_identity(path)] = "another output"
+
+
+def _why_not_write(path: Path, kind: str, uses: dict[object, str]) -> str | None:
+    if path.is_dir():
+        return "it is a folder"
+    if path.exists() and not path.is_file():
+        return None  # a terminal or a pipe
+    if not path.parent.is_dir():
+        return f"there is no folder {path.parent}"
+    if _identity(path) in uses:
+        return f"it is also {uses[_identity(path)]}; choose another name"
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        return "permission denied"
+    if path.exists() and _may_be_recording(path, kind):
+        return "it exists, and may be a recording; remove it, or choose another name"
+    return None
 
 
 def _identity(path: Path) -> object:
@@ -190,10 +185,20 @@ def _identity(path: Path) -> object:
     return (path.stat().st_dev, path.stat().st_ino) if path.exists() else path.resolve()
 
 
-def _holds(path: Path, kind: str) -> bool:
-    with path.open("rb") as file:
-        opening = file.read(_OPENING_BYTES)
-        if kind == "plot":  # a PDF names its maker at the end
-            file.seek(max(path.stat().st_size - _OPENING_BYTES, 0))
-            opening += file.read()
-    return not opening or bool(re.match(_OPENINGS[kind], opening, re.DOTALL))
+def _may_be_recording(path: Path, kind: str) -> bool:
+    """In `replay --html *.npz`, the shell makes the first recording the output.
+
+    So a page or a plot replaces only a file that is named like one, and a model only a model.
+    JSON lines replace nothing, because what `--published` writes is also a valid recording.
+    """
+    from unflap import InputError, load_model
+
+    if path.stat().st_size == 0:
+        return False
+    if kind != "model":
+        return path.suffix.lower() not in _REPORT_SUFFIXES.get(kind, ())
+    try:
+        load_model(path)
+    except InputError:
+        return True
+    return False
