@@ -1,5 +1,6 @@
 """What a notification says. Whatever came from a device is only ever a value in it."""
 
+import math
 import re
 from datetime import datetime
 
@@ -22,14 +23,23 @@ def describe(settings: Notify, event: Alert | State, regions: Regions) -> tuple[
     values = _values(event, regions, words.now(event.state))
     if words is FORGOTTEN and event.state == IDLE:  # the table's own words would claim too much
         return values["headline"], "{headline}: {reason}.".format_map(values)
+
     default = "{headline}."
     if event.reason and (words.on == GENERIC.on or not _BARE_SWITCH.fullmatch(event.reason)):
         default = "{headline}: {reason}."
-    if isinstance(event, Alert) and event.previous and event.lasted is not None:
+    if isinstance(event, State):
+        values["lasted"] = _age(event.since, regions)
+        return _fill(settings, default, values)
+
+    if event.previous and event.lasted is not None:
         values["previous"] = plain(event.previous)
-        values["lasted"] = say_duration(event.lasted)
+        values["lasted"] = values["previous_lasted"] = say_duration(event.lasted)
         values["before"] = plain(words.before(event.previous))
-        default += " It {before} for {lasted}."
+        default += " It {before} for {previous_lasted}."
+    if settings.repeat != math.inf and event.state != IDLE:
+        # The reminders use the same template. "Open for {lasted}" must not begin with the hours
+        # for which the door was closed.
+        values["lasted"] = _age(event.time, regions)
     return _fill(settings, default, values)
 
 
@@ -41,7 +51,7 @@ def describe_ongoing(
     predicate = words.still(state.state) if is_reminder else words.now(state.state)
     values = _values(state, regions, predicate)
     values["id"] = id
-    values["lasted"] = say_duration(max(regions.now() - state.since, 0))
+    values["lasted"] = _age(state.since, regions)
     return _fill(settings, "{headline}. It began {lasted} ago.", values)
 
 
@@ -71,6 +81,10 @@ def _values(event: Alert | State, regions: Regions, predicate: str) -> _Values:
     else:
         values["time"] = local_time(event.since)
     return values
+
+
+def _age(since: float, regions: Regions) -> str:
+    return say_duration(max(regions.now() - since, 0))
 
 
 def _fill(settings: Notify, default: str, values: _Values) -> tuple[str, str]:

@@ -1,5 +1,6 @@
 import asyncio
 import base64
+import contextlib
 import io
 import os
 import re
@@ -22,9 +23,13 @@ from unflapd.notify.notifications import send_tests
 
 
 def children():
-    found = psutil.Process().children()
-    commands = [(each, each.as_dict(["cmdline"])["cmdline"]) for each in found]  # None for a zombie
-    return [each for each, command in commands if "unflapd.notify.child" in (command or ())]
+    """The processes that run Apprise. Any child may end while it is looked at."""
+    senders = []
+    for process in psutil.Process().children():
+        with contextlib.suppress(psutil.NoSuchProcess):  # ZombieProcess is one too
+            if "unflapd.notify.child" in process.cmdline():
+                senders.append(process)
+    return senders
 
 
 async def test_an_alert_says_what_and_why_and_carries_its_picture(bench, hook):
@@ -276,3 +281,11 @@ async def test_busy_sensors_do_not_make_a_danger_wait_and_a_flapping_one_is_limi
         await until(lambda: bench.status.waiting == 4)
         await asyncio.sleep(0.1)
     assert hook.titles == ["hall is active", "kitchen detects smoke"]
+
+
+async def test_with_reminders_lasted_is_the_episodes_length_from_the_first_message(bench, hook):
+    config = table(hook.url, 'repeat = "1h"', 'message = "{state} for {lasted}"')
+    async with bench.running(config):
+        bench.tell(alert(time=time.time() - 1800, lasted=6 * 3600))
+        await until(lambda: hook.taken)
+    assert re.match(r"active for 3\d min", hook.taken[0]["message"])
