@@ -1,11 +1,12 @@
+import logging
 import os
 from pathlib import Path
 
 import pytest
-import structlog
 from hypothesis import settings
 
 from unflap.compiled import compile_now
+from unflapd.text import log
 
 pytest_plugins = ["tests.brokers", "tests.live"]
 
@@ -24,7 +25,7 @@ def compiled_kernels():
 def default_logging():
     """A command that a test runs in this process sets the log's level."""
     yield
-    structlog.reset_defaults()
+    log.show_only(logging.INFO)
 
 
 @pytest.fixture

@@ -11,22 +11,19 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
-import structlog
-
-from unflapd.config import Config
+from unflapd.config import Config, load_config
 from unflapd.engine import Engine
 from unflapd.hass.link import Link, check_link
 from unflapd.history.recorder import Recorder, history_folder
 from unflapd.mqtt.client import password, tls_context
 from unflapd.notify.notifications import Notifications, check_targets
-from unflapd.runtime.loop import stop_signal
+from unflapd.runtime.loop import run_loop, stop_signal
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.reloading import Reloadable, Reloader
 from unflapd.runtime.running import open_daemon, run_until
+from unflapd.text import log
 from unflapd.web.access import read_token
 from unflapd.web.present import Served
-
-log = structlog.get_logger()
 
 
 class Runtime(Reloadable, Served, Protocol):
@@ -98,13 +95,14 @@ async def open_services(
         yield url
 
 
-async def serve(load: Callable[[], Config], path: Path | None = None) -> None:
-    """Run until SIGTERM or SIGINT, with the config that `load` reads now and at each SIGHUP.
+def run(config_file: Path | None, broker_url: str | None) -> None:
+    """Run until SIGTERM or SIGINT. The file is read again at each SIGHUP."""
 
-    `path` is the file that it reads, to which the page may apply settings.
-    """
-    reloader = Reloader(load, check, path)
-    await serve_until(stop_signal(), reloader)
+    async def serve() -> None:
+        reloader = Reloader(lambda: load_config(config_file, broker_url), check, config_file)
+        await serve_until(stop_signal(), reloader)
+
+    run_loop(serve())
 
 
 async def serve_until(stopped: asyncio.Event, reloader: Reloader) -> None:

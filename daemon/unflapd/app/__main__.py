@@ -3,17 +3,12 @@
 import sys
 
 from unflap import InputError
-from unflapd.cli import import_structlog_alone
+from unflapd.app import backups, devices, running
+from unflapd.app.settings import Settings
+from unflapd.runtime.loop import run_loop
 
 
 def main(arguments: list[str]) -> None:
-    import_structlog_alone()
-    from unflapd.app import backups, devices, running
-    from unflapd.app.settings import Settings
-    from unflapd.runtime.logs import configure_logs
-    from unflapd.runtime.loop import run_loop
-
-    configure_logs()
     settings = Settings.from_environment()
     match arguments:
         case []:

@@ -2,14 +2,12 @@
 
 import html
 
-import structlog
 from aiohttp import web
 
 from unflapd.app.supervisor import Note
 from unflapd.config.schema import Http
+from unflapd.text import log
 from unflapd.web import access
-
-log = structlog.get_logger()
 
 # Reloading by the clock could hit the moment at which nothing listens, and stay on the error.
 _PAGE = """\

@@ -6,14 +6,12 @@ import signal
 from pathlib import Path
 
 import msgspec
-import structlog
 
 from unflap import InputError
 from unflapd.app.settings import Settings
 from unflapd.config import load_config
 from unflapd.hass.client import connect
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 
 class _Update(msgspec.Struct):

@@ -10,8 +10,6 @@ import gc
 import signal
 from collections.abc import Callable
 
-import structlog
-
 from unflap import InputError
 from unflapd.app.devices import add_devices
 from unflapd.app.notice import Notice
@@ -22,8 +20,7 @@ from unflapd.config import Config
 from unflapd.runtime.loop import cancel, race, stop_signal
 from unflapd.runtime.reloading import Reloader
 from unflapd.service import check, serve_until
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 _WAITING = "Waiting for Home Assistant to finish starting."
 _INSPECTING = "Looking for your sensors. This takes about a minute."

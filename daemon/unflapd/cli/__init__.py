@@ -1,10 +1,11 @@
-"""The `unflap` command.
+"""The `unflap` command. `app.py` lists the commands, and each has a module here.
 
-A daemon runs for months, often on a small board, and typer with what it imports would be a quarter
-of its memory. So `unflap run` with well-formed options starts without it. Every other command line,
-and so all help and all complaints about usage, go to `app`.
+A daemon runs for months, often on a small board, and typer with the pydantic that it loads would
+be a fifth of its memory. So argparse reads the two options of `unflap run`. Every other command
+line, and so all help and all complaints about usage, go to typer.
 """
 
+import argparse
 import atexit
 import gc
 import io
@@ -13,20 +14,15 @@ from pathlib import Path
 
 
 def main() -> None:
+    """Exits with status 2 for bad input, and with 1 for any other failure that it can explain."""
     try:
-        words = sys.argv[2:]
-        options = dict(zip(words[::2], words[1::2], strict=False))
-        plain = len(words) == 2 * len(options) and options.keys() <= {"--config", "--broker"}
-        if sys.argv[1:2] == ["run"] and plain:
-            config = options.get("--config")
-            start_daemon(None if config is None else Path(config), options.get("--broker"))
+        options = _options_of_run(sys.argv[1:])
+        if options is None:
+            _run_typer()
         else:
-            from unflapd.cli.app import app
+            from unflapd import service
 
-            if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a region's letters
-                sys.stdout.reconfigure(errors="backslashreplace")
-            atexit.register(gc.freeze)  # looking for garbage at the exit takes up to half a second
-            app(prog_name="unflap")
+            service.run(options.config, options.broker)
     except (ValueError, OSError) as error:
         from unflap import InputError
         from unflapd.text.terminal import printable
@@ -34,25 +30,31 @@ def main() -> None:
         if not isinstance(error, InputError | OSError):
             raise
         print(f"unflap: {printable(str(error))}", file=sys.stderr)
-        bad_input = isinstance(error, InputError) or error.filename is not None
-        raise SystemExit(2 if bad_input else 1) from None
+        if isinstance(error, InputError) or error.filename is not None:
+            raise SystemExit(2) from None
+        raise SystemExit(1) from None
 
 
-def start_daemon(config: Path | None, broker: str | None) -> None:
-    import_structlog_alone()
-    from unflapd.config import load_config
-    from unflapd.runtime.logs import configure_logs
-    from unflapd.runtime.loop import run_loop
-    from unflapd.service import serve
+def _options_of_run(arguments: list[str]) -> argparse.Namespace | None:
+    """None unless the arguments are a well-formed `run`."""
+    if arguments[:1] != ["run"]:
+        return None
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--config", type=Path)
+    parser.add_argument("--broker")
+    try:
+        options, unrecognized = parser.parse_known_args(arguments[1:])
+    except argparse.ArgumentError:
+        return None
+    if unrecognized:
+        return None
+    return options
 
-    configure_logs()
-    run_loop(serve(lambda: load_config(config, broker), config))
 
+def _run_typer() -> None:
+    from unflapd.cli.app import app
 
-def import_structlog_alone() -> None:
-    """Where it finds rich, it loads 5 MB of it for tracebacks that the daemon never shows."""
-    if "rich" not in sys.modules:
-        sys.modules["rich"] = None  # type: ignore[assignment]
-        import structlog  # noqa: F401
-
-        del sys.modules["rich"]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a region's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # looking for garbage at the exit takes up to half a second
+    app(prog_name="unflap")

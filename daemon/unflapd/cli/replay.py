@@ -236,11 +236,11 @@ def _check_options(
 
 
 def _send_through(config: "Config", loader: "Loader") -> None:
-    from unflapd.runtime.logs import configure_logs
     from unflapd.runtime.loop import run_loop
+    from unflapd.text import log
     from unflapd.tools.replay.round_trip import send_through
 
-    configure_logs(logging.WARNING)
+    log.show_only(logging.WARNING)
     run_loop(send_through(config.broker, loader.tracks))
 
 

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from unflapd.cli import start_daemon
 from unflapd.cli.options import ConfigFile, configure
 
 if TYPE_CHECKING:
@@ -26,7 +25,9 @@ RunBroker = Annotated[
 
 def run(config: ConfigFile = None, broker: RunBroker = None) -> None:
     """Read frames from MQTT and publish stabilized alerts."""
-    start_daemon(config, broker)
+    from unflapd import service
+
+    service.run(config, broker)
 
 
 def check(

@@ -25,25 +25,24 @@ def worker(
     if find_spec("nats") is None:
         raise InputError("a worker needs the extra unflap[cluster]: pip install nats-py")
 
-    import structlog
     from msgspec.structs import replace
 
     from unflapd.cluster.journal import Replaced
     from unflapd.cluster.running import serve
     from unflapd.config import Config
-    from unflapd.runtime.logs import configure_logs
     from unflapd.runtime.loop import run_loop
-
-    configure_logs()
+    from unflapd.text import log
 
     def load() -> Config:
         settings = configure(config)
-        return replace(settings, http=replace(settings.http, listen=listen)) if listen else settings
+        if listen:
+            return replace(settings, http=replace(settings.http, listen=listen))
+        return settings
 
     try:
         run_loop(serve(load, index, workers))
     except Replaced as error:
-        structlog.get_logger().warning("replaced by another worker", journal=str(error))
+        log.warning("replaced by another worker", journal=str(error))
         raise typer.Exit(REPLACED) from None
 
 

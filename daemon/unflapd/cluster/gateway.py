@@ -5,7 +5,6 @@ from collections.abc import Awaitable, Callable, Iterator
 
 import aiomqtt
 import msgspec
-import structlog
 
 from unflapd.cluster.plan import Plan
 from unflapd.config import Broker
@@ -13,8 +12,7 @@ from unflapd.mqtt.client import BrokerError, connect, keep_connected
 from unflapd.mqtt.connection import Connection, open_connection
 from unflapd.mqtt.requests import Denials
 from unflapd.runtime.publications import OFFLINE
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 
 class Gateway:

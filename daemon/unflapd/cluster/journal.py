@@ -17,15 +17,13 @@ import secrets
 import time
 
 import msgspec
-import structlog
 from nats.js.api import Header
 from nats.js.errors import APIError
 
 from unflap import InputError
 from unflapd.cluster.link import Link, Stored
 from unflapd.runtime.processor import Changes
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 FORMAT_VERSION = 3  # 1 and 2 differ only in their records, which their owners convert
 LEASE = 3.0  # an owner publishes for this long after a commit, and its successor waits as long

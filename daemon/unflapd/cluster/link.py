@@ -14,15 +14,14 @@ from typing import TypeAlias, TypeVar
 
 import msgspec
 import nats.errors
-import structlog
 from nats.aio.client import Client
 from nats.js.errors import APIError
 
 from unflapd.cluster.plan import Plan
 from unflapd.mqtt.client import Backoff, password, tls_context
 from unflapd.runtime.systemd import Systemd
+from unflapd.text import log
 
-log = structlog.get_logger()
 Result = TypeVar("Result")
 Tap: TypeAlias = Callable[
     [bytes, bytes, bytes, bytes | None], None

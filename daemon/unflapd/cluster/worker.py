@@ -8,7 +8,6 @@ import time
 from itertools import chain
 
 import msgspec
-import structlog
 
 from unflap import InputError
 from unflapd.cluster.gateway import Gateway
@@ -27,8 +26,7 @@ from unflapd.runtime.loop import Alarm, cancel
 from unflapd.runtime.outbox import CROWDED, Outbox
 from unflapd.runtime.processor import Processor, Status
 from unflapd.runtime.publications import OFFLINE, ONLINE, Publication, Topics
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 _LONGEST_NAP = 0.25
 _REST, _LONGEST_REST = 0.01, 0.1  # for each partition that had messages, and in all

@@ -7,8 +7,6 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-import structlog
-
 from unflap import InputError
 from unflapd.config import Hass
 from unflapd.hass.catching_up import WEEK, Group, Journey, introduce, take_outage, take_week
@@ -21,8 +19,7 @@ from unflapd.hass.states import State, Stream
 from unflapd.mqtt.client import Backoff
 from unflapd.runtime.loop import race
 from unflapd.runtime.processor import Processor
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 _STEP = 1.0  # seconds that the regions may fall behind, while the engine's clock stands still
 _OUT_OF_STEP = 5.0

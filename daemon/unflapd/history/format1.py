@@ -17,15 +17,13 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import structlog
 
 from unflapd.engine import Channel, Flag, Trace, row_type
 from unflapd.history.corrections import StoredCorrection
 from unflapd.history.database import Database
 from unflapd.history.records import EventRow
 from unflapd.payloads.messages import Message, Time
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 _HEADER = b"unflap history \1"
 _BLOCK = struct.Struct("<II")

@@ -15,13 +15,11 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-import structlog
-
 from unflapd.history import format1
 from unflapd.history.corrections import StoredCorrection
 from unflapd.history.database import FILE_NAME, Database
+from unflapd.text import log
 
-log = structlog.get_logger()
 Result = TypeVar("Result")
 
 _PATIENCE = 0.05  # seconds for which an alert may wait for its write

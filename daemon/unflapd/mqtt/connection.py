@@ -26,7 +26,6 @@ from typing import Any
 
 import aiomqtt
 import msgspec
-import structlog
 from paho.mqtt.enums import MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
@@ -46,8 +45,7 @@ from unflapd.mqtt.client import (
 from unflapd.mqtt.pacing import Pacing
 from unflapd.mqtt.packets import PROBE, REGULAR, Received, read_publish
 from unflapd.mqtt.requests import Denials, Requests, subscribing
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 # Unconfirmed publishes. So many, because their confirmations may wait behind a backlog of frames.
 _OUT_WINDOW = 30_000

@@ -15,11 +15,8 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-import structlog
-
 from unflapd.mqtt.client import BrokerError
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 _PATIENCE = 5.0  # seconds for an answer, once the line is quiet or a later one has come
 _BACKLOG_FACTOR = 12

@@ -9,8 +9,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Self
 
-import structlog
-
 from unflap import InputError
 from unflapd.config import Config
 from unflapd.config.notify import Notify, matches
@@ -26,8 +24,7 @@ from unflapd.notify.sender import check_urls, sender
 from unflapd.notify.storage import Shelf, restore_shelves
 from unflapd.notify.target import Target
 from unflapd.runtime.processor import Processor
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 _TICK = 0.5
 _TABLES = "notify tables"  # a note of their keys

@@ -6,17 +6,15 @@ from abc import ABC, abstractmethod
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-import structlog
-
 from unflapd.config.notify import Notify
 from unflapd.notify.failures import DeliveryError, Failure, as_delivery_error, pause
 from unflapd.notify.regions import Regions
 from unflapd.notify.storage import Shelf
+from unflapd.text import log
 
 if TYPE_CHECKING:
     from unflapd.notify.backlog import Backlog
 
-log = structlog.get_logger()
 
 _LONGEST_PAUSE = 60.0
 

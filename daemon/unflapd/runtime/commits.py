@@ -16,12 +16,9 @@ import math
 import time
 from collections.abc import Callable
 
-import structlog
-
 from unflapd.runtime.processor import Changes, Processor, SyncPoint
 from unflapd.runtime.store import Store, StoreError
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 _PAGE = 4096
 _COMMIT_SPACING, _LARGE_COMMIT_SPACING = 1.0, 2.0  # after one of less than a page, and of more

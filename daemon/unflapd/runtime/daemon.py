@@ -8,8 +8,6 @@ broker. `Session` sets each connection up, and `CommitScheduler` decides when to
 import asyncio
 import time
 
-import structlog
-
 from unflapd.config import Config
 from unflapd.engine import Engine
 from unflapd.mqtt.client import BrokerError, Reconnect, keep_connected
@@ -29,8 +27,7 @@ from unflapd.runtime.receipts import Receipts
 from unflapd.runtime.session import Session
 from unflapd.runtime.store import Store
 from unflapd.runtime.systemd import Systemd
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 _FAREWELL = 3.0  # how long a stop waits for the outbox to empty
 

@@ -1,45 +1,10 @@
-"""Logs: readable on a terminal, JSON lines otherwise, and never a flood."""
+"""Logging the engine's events, at a rate that never floods the log."""
 
-import contextlib
-import logging
-import os
-import sys
 from collections.abc import Iterable
-
-import structlog
 
 from unflapd.engine import Alert, Availability, Event, Forgotten, Gap, InputHealth, Rejected
 from unflapd.runtime.clock import RateLimit
-
-log = structlog.get_logger()
-
-
-class _StandardError:
-    """A log that cannot be written, on a full disk or a closed pipe, only loses its lines."""
-
-    def write(self, line: str) -> None:
-        if sys.stderr is not None:
-            # Unbuffered, or Python would try the lost lines again at its exit, and fail.
-            with contextlib.suppress(OSError):
-                os.write(sys.stderr.fileno(), f"{line}\n".encode(errors="backslashreplace"))
-
-    debug = info = warning = error = critical = write
-
-
-def configure_logs(level: int = logging.INFO) -> None:
-    # Both renderers escape control characters in values, which is where users' text goes.
-    renderer: structlog.typing.Processor = structlog.processors.JSONRenderer()
-    if sys.stderr is not None and sys.stderr.isatty():
-        renderer = structlog.dev.ConsoleRenderer(repr_native_str=True, sort_keys=False)
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            renderer,
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=_StandardError,
-    )
+from unflapd.text import log
 
 
 class EventLog:

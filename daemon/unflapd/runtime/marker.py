@@ -16,11 +16,9 @@ import secrets
 import time
 
 import msgspec
-import structlog
 
 from unflapd.runtime.processor import Processor
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 _BURST, _PER_SECOND = 20, 1.0  # so it follows sparse messages at once, and a stream cheaply
 _RIVAL_CALL, _RIVAL_GONE = 10.0, 30.0  # seconds

@@ -12,11 +12,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
 import msgspec
-import structlog
 
 from unflapd.runtime.publications import Publication
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 CROWDED = 50_000  # with this many waiting, no more frames are taken
 MOST_REFUSED = 1000  # alerts that are kept for one topic

@@ -17,7 +17,6 @@ from datetime import datetime
 from typing import Annotated, NamedTuple, TypeVar
 
 import msgspec
-import structlog
 
 from unflap.scorers.base import IDLE
 from unflapd.engine import (
@@ -35,8 +34,8 @@ from unflapd.payloads.messages import Message, Time
 from unflapd.runtime.clock import RateLimit, Uptime, WallClock
 from unflapd.runtime.outbox import Outbox, Sender
 from unflapd.runtime.publications import Publication, Topics
+from unflapd.text import log
 
-log = structlog.get_logger()
 Note = TypeVar("Note")
 
 # Enough for any broker's window, and few enough that a packet id is forgotten long before

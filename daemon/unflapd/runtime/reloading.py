@@ -14,15 +14,13 @@ from pathlib import Path
 from typing import Protocol, TypeAlias
 
 import msgspec
-import structlog
 
 from unflap import InputError
 from unflapd.config import Config
 from unflapd.engine import Engine
 from unflapd.runtime.loop import reload_signal
 from unflapd.runtime.processor import Processor
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 Followers: TypeAlias = Sequence[Callable[[Config], None]]
 

@@ -20,7 +20,6 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import NoReturn
 
 import aiomqtt
-import structlog
 
 from unflapd.config import Config, Source, topics
 from unflapd.mqtt.client import Reconnect
@@ -34,8 +33,7 @@ from unflapd.runtime.loop import cancel
 from unflapd.runtime.marker import Marker
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import OFFLINE, ONLINE, Publication
-
-log = structlog.get_logger()
+from unflapd.text import log
 
 _QUICK_LOOK, _LOOK = 0.005, 1.0  # seconds between looks at what is left to do
 _SILENCE = 10.0  # after which a source that has said nothing is named in the log

@@ -15,17 +15,14 @@ from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
-import structlog
-
 from unflap import InputError
 from unflapd.config import Config
 from unflapd.engine import Engine, fingerprint
 from unflapd.runtime.reloading import Reloader
+from unflapd.text import log
 from unflapd.web.present import Present
 from unflapd.web.settings import Revision, Typed, revise, revised_config
 from unflapd.web.view import Document
-
-log = structlog.get_logger()
 
 COPY_NAME = "config-before-apply.toml"  # in the state folder
 
