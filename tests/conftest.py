@@ -1,3 +1,4 @@
+import contextlib
 import logging
 import os
 from pathlib import Path
@@ -5,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from unflap.compiled import compile_now
+from unflap.compiled import compile_now, never_compile, reset_compiling
 from unflapd.text import log
 
 pytest_plugins = ["tests.brokers", "tests.live"]
@@ -13,12 +14,27 @@ pytest_plugins = ["tests.brokers", "tests.live"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+DECODER_TESTS = Path(__file__).parent / "unflap" / "decoding"
 
-@pytest.fixture(scope="session", autouse=True)
-def compiled_kernels():
-    """Which form of a kernel a test gets must not depend on the tests before it."""
-    with compile_now():
+
+def pytest_generate_tests(metafunc):
+    test = metafunc.definition
+    if test.get_closest_marker("heavy"):
+        return
+    if test.get_closest_marker("both_forms") or test.path.is_relative_to(DECODER_TESTS):
+        metafunc.parametrize("kernel_form", ["interpreted", "compiled"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def kernel_form(request):
+    """Each test starts as a house does, with kernels interpreted until compiling pays."""
+    form = getattr(request, "param", None)
+    reset_compiling()
+    if form == "interpreted":
+        never_compile()
+    with compile_now() if form == "compiled" else contextlib.nullcontext():
         yield
+    reset_compiling()
 
 
 @pytest.fixture(autouse=True)

@@ -1,13 +1,12 @@
 """Kernels: loops that run as plain Python until compiling them pays.
 
-Loading numba takes about 100 MB and half a second, and compiling takes seconds more the first
-time. A house of switches never earns that back, and some boards have no numba at all. So a kernel
-starts out interpreted, and the same source is compiled when one of three things happens:
+Loading numba takes over 100 MB and half a second, and compiling takes seconds more the first time.
+A house never earns that back, and some boards have no numba at all. So a process starts out
+interpreting its kernels, and switches to compiling the same source when one of these happens:
 
-- Interpreting takes more than a small share of the CPU for a while. A thread then compiles, and
-  calls stay interpreted until it has finished, so that an event loop is never held up.
-- One call brings so many numbers that waiting for the compiler is the quicker way.
-- The caller asks for it, with `compile_now`.
+- One call is large, or is made inside `compile_now`. That call waits for the compiler.
+- Interpreting takes a second of CPU within ten seconds. A thread then compiles while calls go on,
+  because an event loop that waited would hold up every alert for seconds.
 
 Both forms must give the same results. Interpreted, a kernel works on numpy's scalars, which differ
 from numba's: two flags add up to a flag, and a small integer stays small. Convert with `int`.
@@ -32,112 +31,125 @@ from numpy.typing import DTypeLike, NDArray
 Function = TypeVar("Function", bound=Callable[..., object])
 
 _LARGE = 40_000  # floats in one argument; interpreting them takes about as long as loading numba
-_SHARE = 0.01  # of the CPU, which interpreting may take for ever
-_BURST = 0.2  # seconds of CPU, which it may take beyond that
-_TURN = 0.0002  # seconds; by default, a thread waits 5 ms for the other after each system call
+_LARGE_IN_EVENT_LOOP = 400_000  # more than the daemon's batches, which must not wait
+_PERIOD = 10.0  # seconds
+_BUDGET = 1.0  # seconds of CPU that interpreting may take in one period
+_SWITCH_INTERVAL = 0.0002  # seconds; by default, a thread waits 5 ms after each system call
 
 #: numba's options for each function that kernels may call.
 PARTS: dict[Callable[..., object], dict[str, Any]] = {}
 
-_waiting = ContextVar("waiting", default=False)
-_compiling = threading.RLock()
+_wait_for_compiler = ContextVar("wait_for_compiler", default=False)
+_compiler_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compiler that is half way through
     os.register_at_fork(
-        before=_compiling.acquire,
-        after_in_parent=_compiling.release,
-        after_in_child=_compiling.release,
+        before=_compiler_lock.acquire,
+        after_in_parent=_compiler_lock.release,
+        after_in_child=_compiler_lock.release,
     )
 
 
-class _Load:
-    """A leaky bucket of the CPU time that all kernels have spent interpreted."""
+class _Policy:
+    """Whether this process compiles. Once one kernel has loaded numba, all may as well use it."""
 
     def __init__(self) -> None:
-        self.high = False  # once numba is loaded, there is nothing left to save
+        self.compiles = False
         self.forbidden = False
-        self._seconds, self._updated = 0.0, time.monotonic()
+        self._period_end = 0.0
+        self._spent = 0.0
 
-    def add(self, seconds: float) -> None:
+    def charge(self, seconds: float) -> None:
+        """Count CPU time that was spent interpreting."""
         now = time.monotonic()
-        self._seconds = max(self._seconds - _SHARE * (now - self._updated), 0) + seconds
-        self._updated = now
-        self.high |= self._seconds > _BURST
+        if now > self._period_end:
+            self._period_end = now + _PERIOD
+            self._spent = 0.0
+        self._spent += seconds
+        if self._spent > _BUDGET:
+            self.compiles = True
 
 
-_load = _Load()
+_policy = _Policy()
 
 
 class Kernel:
-    """A function that replaces itself with its compiled form."""
+    """A function that is interpreted or compiled, as the process has decided."""
 
     def __init__(self, function: Callable[..., Any], **options: Any) -> None:
         functools.update_wrapper(self, function)
-        self.function, self._options = function, options
+        self.function = function
         self.recipe: str | tuple[Any, ...] = function.__qualname__  # how pickle finds it again
-        self._run: Callable[..., Any] = self._choose
+        self._options = options
+        self._machine_code: Callable[..., Any] | None = None
         self._thread: threading.Thread | None = None
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._run(*arguments)
+        if _policy.compiles and self._machine_code is not None:
+            return self._machine_code(*arguments)
+        return self._call_uncompiled(arguments)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         return self.recipe
 
     @property
     def compiled(self) -> bool:
-        return self._run not in (self._choose, self.interpret)
+        """Whether the next call runs compiled, however small it is."""
+        return _policy.compiles and self._machine_code is not None
 
     def interpret(self, *arguments: Any) -> Any:
         with np.errstate(all="ignore"):  # compiled code is silent about inf and NaN too
             return self.function(*arguments)
 
-    def _choose(self, *arguments: Any) -> Any:
-        if _load.forbidden:
+    def _call_uncompiled(self, arguments: tuple[Any, ...]) -> Any:
+        if _policy.forbidden:
             return self.interpret(*arguments)
-        if _waiting.get() or any(map(_is_large, arguments)):
+        if _wait_for_compiler.get() or any(map(_is_large, arguments)):
+            _policy.compiles = True
             self._compile(arguments)
-            return self._run(*arguments)
-        if _load.high and not self._thread:
-            self._thread = threading.Thread(target=self._compile_aside, args=[arguments])
+            return (self._machine_code or self.interpret)(*arguments)
+        if _policy.compiles and self._thread is None:
+            self._thread = threading.Thread(target=self._compile_in_background, args=[arguments])
             self._thread.start()
         start = time.thread_time()
         result = self.interpret(*arguments)
-        _load.add(time.thread_time() - start)
+        _policy.charge(time.thread_time() - start)
         return result
 
-    def _compile_aside(self, arguments: tuple[Any, ...]) -> None:
-        with _compiling:
-            usual = sys.getswitchinterval()
-            sys.setswitchinterval(min(usual, _TURN))
+    def _compile_in_background(self, arguments: tuple[Any, ...]) -> None:
+        with _compiler_lock:
+            usual_interval = sys.getswitchinterval()
+            sys.setswitchinterval(min(usual_interval, _SWITCH_INTERVAL))
             try:
                 self._compile(arguments)
             finally:
-                sys.setswitchinterval(usual)
+                sys.setswitchinterval(usual_interval)
 
     def _compile(self, arguments: tuple[Any, ...]) -> None:
-        with _compiling:
-            _load.high = True
-            if self._run == self._choose:
-                jit = _jit()
-                self._run = (
-                    jit.build(self.function, self._options, arguments) if jit else self.interpret
-                )
+        """Does nothing where there is no numba."""
+        with _compiler_lock:
+            jit = _import_jit()
+            if jit is not None and self._machine_code is None:
+                self._machine_code = jit.build(self.function, self._options, arguments)
 
 
 def _is_large(argument: object) -> bool:
     if not isinstance(argument, np.ndarray) or argument.size < _LARGE or argument.dtype != float:
         return False
+    return argument.size >= _LARGE_IN_EVENT_LOOP or not _in_event_loop()
+
+
+def _in_event_loop() -> bool:
     import asyncio  # here, because it is slow to import
 
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        return True
-    return argument.size >= 10 * _LARGE  # an event loop must not risk the seconds of an empty cache
+        return False
+    return True
 
 
 @functools.cache
-def _jit() -> ModuleType | None:
+def _import_jit() -> ModuleType | None:
     try:
         return importlib.import_module("unflap.jit")
     except (ImportError, OSError) as error:
@@ -149,16 +161,23 @@ def _jit() -> ModuleType | None:
 @contextlib.contextmanager
 def compile_now() -> Iterator[None]:
     """Inside this block, each kernel that is called is compiled first, if numba is installed."""
-    token = _waiting.set(True)
+    token = _wait_for_compiler.set(True)
     try:
         yield
     finally:
-        _waiting.reset(token)
+        _wait_for_compiler.reset(token)
 
 
 def never_compile() -> None:
-    """Keep this process small, however slow that makes it."""
-    _load.forbidden = True
+    """Interpret from now on, to keep this process small, however slow that makes it."""
+    _policy.compiles = False
+    _policy.forbidden = True
+
+
+def reset_compiling() -> None:
+    """Interpret again until compiling pays, as a new process does. Undoes `never_compile`."""
+    global _policy
+    _policy = _Policy()
 
 
 def kernel(function: Function) -> Function:
@@ -183,9 +202,9 @@ def specialised(make: Function) -> Function:
         function = cast(Callable[..., Any], make(*constants))
         # Variants must not share a symbol or a cache file.
         function.__qualname__ = "_".join([function.__name__, *map(str, constants)])
-        made = Kernel(function, _nrt=False)
-        made.recipe = variant, constants
-        return made
+        variant_kernel = Kernel(function, _nrt=False)
+        variant_kernel.recipe = variant, constants
+        return variant_kernel
 
     return cast(Function, variant)
 

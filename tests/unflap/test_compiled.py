@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import textwrap
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,16 +11,44 @@ from hypothesis import given, settings
 
 from tests.unflap.decoding.cases import ROUNDED, cases, online
 from unflap import DecoderBank, Example, Transitions, coverage, load_model, viterbi
-from unflap.compiled import Kernel, bare_kernel, on_stack
+from unflap.compiled import (
+    bare_kernel,
+    compile_now,
+    kernel,
+    never_compile,
+    on_stack,
+    reset_compiling,
+)
 from unflap.judging import running
 from unflap.training import train
 
 
 def both(work):
     """What `work` returns compiled, and interpreted."""
-    compiled = work()
-    with mock.patch.object(Kernel, "__call__", Kernel.interpret):
-        return compiled, work()
+    reset_compiling()
+    with compile_now():
+        compiled = work()
+    never_compile()
+    return compiled, work()
+
+
+def test_the_switches_choose_the_form_whatever_was_compiled_before():
+    @kernel
+    def first(values):
+        return values[0]
+
+    def is_interpreted(size):
+        return isinstance(first(np.ones(size)), np.float64)  # numba returns Python's float
+
+    assert is_interpreted(3)
+    assert not is_interpreted(100_000)
+    assert not is_interpreted(3)
+    reset_compiling()
+    assert is_interpreted(3)
+    with compile_now():
+        assert not is_interpreted(3)
+        never_compile()
+        assert is_interpreted(100_000)
 
 
 @settings(max_examples=200)
@@ -95,7 +122,7 @@ def test_presence_rounds_differently_but_decides_the_same(seed, polarity):
 
 
 def test_numba_still_honours_the_option_that_turns_off_reference_counting():
-    with pytest.raises(Exception, match="NRT"):
+    with compile_now(), pytest.raises(Exception, match="NRT"):
         bare_kernel(lambda: np.zeros(3).sum())()
 
 
@@ -107,7 +134,8 @@ def test_numba_still_makes_arrays_on_the_stack():
             values[index] = index * index
         return values[count - 1], values.shape, values.strides
 
-    assert squares(20) == (361, (20,), (2,))
+    with compile_now():
+        assert squares(20) == (361, (20,), (2,))
     assert squares.compiled
 
 

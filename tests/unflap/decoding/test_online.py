@@ -63,6 +63,7 @@ def test_two_labels_never_change_more_often_than_offline(case):
         assert changes(ours[start:stop], previous) <= changes(offline[start:stop], previous)
 
 
+@pytest.mark.heavy
 def test_hovering_scores_do_not_flap():
     scores = np.random.default_rng(0).normal(0.5, 0.05, 3000)
     case = stream(scores, penalty=1, lag=8)
@@ -164,6 +165,7 @@ def test_reset_keeps_only_the_given_count_and_label():
     assert not any(bank.save(0))
 
 
+@pytest.mark.heavy
 def test_one_batch_can_release_the_longest_lag_of_every_region():
     regions, lag = 30, 4096
     bank, rows = DecoderBank(Transitions.of(1, 2), lag, regions), np.arange(regions)
@@ -174,6 +176,7 @@ def test_one_batch_can_release_the_longest_lag_of_every_region():
     assert decisions[:, DECIDED].tolist() == [1] * regions * (lag + 1)
 
 
+@pytest.mark.heavy
 def test_ten_million_frames_leave_memory_flat_and_the_result_exact():
     # Were the offset to pile up, float64 would soon be too coarse for the scores.
     block = np.random.default_rng(0).integers(0, 9, (100_000, 2)) / 8
