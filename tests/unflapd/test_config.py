@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from paho.mqtt.client import topic_matches_sub
 
 from tests.unflapd.entry_point import unflap
-from unflap import load_model
+from unflap import InputError, load_model
 from unflapd.config import Broker, Config, Http, Source, load_config, topics
 
 
@@ -172,3 +172,20 @@ def test_an_index_finds_what_trying_every_pattern_would(steps):
         if other in dict(added):
             index.remove(other)
             added = [(known, value) for known, value in added if known != other]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('prefix =\N{NO-BREAK SPACE}"home"', "line 1, column 9.*no-break space"),
+        ("\r\nprefix = “home”", "line 2.*left double quotation mark"),
+        ('```toml\nprefix = "home"\n```', "remove the ``` lines"),
+        ('[[source]]\nthreshold = "5"', r"`float`.*source\[0\].threshold.*takes no quotes"),
+        ('prefix = ""', "empty.*in prefix"),
+    ],
+)
+def test_a_mistake_from_pasting_is_named(tmp_path, text, cause):
+    path = tmp_path / "unflap.toml"
+    path.write_text(text, "utf-8")
+    with pytest.raises(InputError, match=cause):
+        load_config(path)

@@ -24,7 +24,7 @@ class Hours(NamedTuple):
         return cls(start, end)
 
     def opened(self, now: float) -> float | None:
-        """When the hours began that `now` lies in, if it does."""
+        """When these hours last began, or None if `now` lies outside them."""
         local = datetime.fromtimestamp(now)
         opening = datetime.combine(local.date(), self.start)
         if opening > local:

@@ -1,4 +1,4 @@
-"""Limits on input, set well above real use. `docs/production.md` and `payloads.md` list them."""
+"""Limits on input, set well above real use."""
 
 MAX_PAYLOAD_BYTES = 4 * 2**20
 MAX_JSON_DEPTH = 32

@@ -1,61 +1,27 @@
 """Reading a config file, with errors that say where and what."""
 
-import difflib
-import functools
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from unflap import InputError
 from unflap.model import BUILT_IN
 from unflapd.config.duration import Duration
+from unflapd.config.keys import check_keys
 from unflapd.config.schema import Config
 from unflapd.config.source import DELAYS, FRAME_SETTINGS, UNTRAINED, Source
 from unflapd.config.table import Secret, Table
 
 BYTE_ORDER_MARK = "\ufeff"  # some editors begin a file with it
-_TEXTS = (
-    "topic",
-    "region",
-    "model",
-    "field",
-    "select",
-    "time_field",
-    "dtype",
-)  # whatever they look like
-_NO_TICK = (
-    "`tick` has gone. In place of it, `penalty` and `lag`, set on_after and off_after to "
-    '2 x penalty x tick. In place of tick = "off", set a penalty, such as 0.9'
-)
-_REPEATED = ("source", "notify")  # tables that take two brackets
-_MISSPELT = 0.8  # how alike a key must be to a valid one
-# What other programs call a setting, or people guess.
-_OTHER_NAMES = {
-    "between": ("when", "hours", "time", "schedule", "during", "quiet_hours", "only_between"),
-    "repeat": ("remind", "reminder", "remind_every", "repeat_every", "repeat_interval", "interval"),
-    "message": ("body", "text", "template"),
-    "title": ("subject",),
-    "device_class": ("type", "class"),
-    "kind": ("type",),
-    "on_after": ("for", "delay", "delay_on", "on_delay", "debounce"),
-    "off_after": ("timeout", "delay_off", "off_delay"),
-    "stale_after": ("expire_after",),
-    "field": ("key", "value_template"),
-    "topic": ("state_topic",),
-    "name": ("friendly_name",),
-    "unit": ("unit_of_measurement",),
-    "on": ("payload_on",),
-    "username": ("user",),
-    "url": ("uri", "host", "port", "server"),
-    "listen": ("host", "port", "bind"),
-    "broker": ("mqtt",),
-    "notify": ("notification", "notifications"),
-}
+# On the command line, these settings are text even if they look like a number or a list.
+_TEXT_SETTINGS = ("topic", "region", "model", "field", "select", "time_field", "dtype")
 
 
 def load_config(
@@ -70,13 +36,11 @@ def load_config(
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
     if broker is not None:
-        config = msgspec.structs.replace(
-            config, broker=msgspec.structs.replace(config.broker, url=broker)
-        )
+        config = replace(config, broker=replace(config.broker, url=broker))
     if settings:
         changes = dict(map(_parse_setting, settings))
         sources = (overridden(source, changes) for source in config.sources)
-        config = msgspec.structs.replace(config, sources=tuple(sources))
+        config = replace(config, sources=tuple(sources))
     return config
 
 
@@ -92,19 +56,39 @@ def read_config(path: Path) -> str:
 
 def parse_config(text: str, folder: Path) -> Config:
     """Relative paths in the text start at `folder`."""
+    text = text.removeprefix(BYTE_ORDER_MARK)
     try:
-        document = tomllib.loads(text.removeprefix(BYTE_ORDER_MARK))
+        document = tomllib.loads(text)
         config: Config = _convert(document, Config, folder)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(str(error)) from None
+        raise InputError(f"{error}{_name_stray_character(text, str(error))}") from None
     return config
 
 
+def _name_stray_character(text: str, complaint: str) -> str:
+    """Text that is pasted from a page brings characters that look right, or cannot be seen.
+
+    The line is not quoted, since it may hold a secret.
+    """
+    place = re.search(r"at line (\d+), column (\d+)", complaint)
+    if not place:
+        return ""
+    line = text.split("\n")[int(place[1]) - 1]
+    rest = line[int(place[2]) - 1 :]
+    if rest.startswith("```"):
+        return "; remove the ``` lines, which belong to the page that it was copied from"
+    character = rest[:1]
+    if character.isascii() or character.isalnum():
+        return ""
+    name = unicodedata.name(character, ascii(character)).lower()
+    return f"; found a {name} there, and TOML takes only plain spaces and quotes"
+
+
 def _parse_setting(setting: str) -> tuple[str, Any]:
-    key, equals, value = (part.strip() for part in setting.partition("="))
+    key, equals, value = map(str.strip, setting.partition("="))
     if not equals:
         raise InputError(f"--set takes KEY=VALUE, found {setting!r}")
-    if key in _TEXTS:
+    if key in _TEXT_SETTINGS:
         return key, value.strip('"')
     try:
         return key, tomllib.loads(f"value = {value}")["value"]
@@ -113,95 +97,51 @@ def _parse_setting(setting: str) -> tuple[str, Any]:
 
 
 def overridden(source: Source, changes: dict[str, Any]) -> Source:
-    """With settings as a file writes them. Delays replace a penalty, and a penalty delays."""
+    """The source with other settings, given as a file writes them.
+
+    Delays replace a penalty, and a penalty replaces delays.
+    """
     settings = msgspec.structs.asdict(source)
-    for given, replaced in ((DELAYS, FRAME_SETTINGS), (FRAME_SETTINGS, DELAYS)):
-        if not changes.keys().isdisjoint(given):
-            settings |= dict.fromkeys(replaced)
+    if not changes.keys().isdisjoint(DELAYS):
+        settings |= dict.fromkeys(FRAME_SETTINGS)
+    if not changes.keys().isdisjoint(FRAME_SETTINGS):
+        settings |= dict.fromkeys(DELAYS)
     changed: Source = _convert(settings | changes, Source, Path())
     return changed
 
 
 def _convert(document: dict[str, Any], schema: type[Table], folder: Path) -> Any:
     def decode(kind: type, value: Any) -> Any:
-        if issubclass(kind, Duration):
-            return kind(value) if isinstance(value, Duration) else kind.parse(value)
         if kind is Secret:
             return Secret(value)
-        return folder / os.path.expanduser(value)  # noqa: PTH111 - it leaves an unknown user be
+        if not issubclass(kind, Duration):
+            return _resolve(value, folder)
+        if isinstance(value, Duration):
+            return kind(value)
+        return kind.parse(value)
 
-    _check_keys(document, schema)
-    for key in _REPEATED:
-        if not isinstance(document.get(key, []), list):
-            raise InputError(f"write [[{key}]], with two brackets, above each {key}")
+    check_keys(document, schema)
     for source in document.get("source", []):
-        if isinstance(source, dict) and isinstance(model := source.get("model"), str):
-            built_in = model in BUILT_IN or model in UNTRAINED
-            source["model"] = model if built_in else str(decode(Path, model))
+        if isinstance(source, dict) and _is_model_file(source.get("model")):
+            source["model"] = str(_resolve(source["model"], folder))
     try:
         return msgspec.convert(document, schema, dec_hook=decode)
     except msgspec.ValidationError as error:
-        raise InputError(re.sub(r" - at `\$\.(.*)`$", r" (in \1)", str(error))) from None
+        raise InputError(_in_terms_of_toml(str(error))) from None
 
 
-@functools.cache
-def _field_types(schema: type[Table]) -> dict[str, Any]:
-    """Cached, since finding them takes longer than reading a table."""
-    return {field.encode_name: field.type for field in msgspec.structs.fields(schema)}
+def _in_terms_of_toml(complaint: str) -> str:
+    """msgspec speaks of JSON, with its paths and its null."""
+    complaint = re.sub(r" - at `\$\.(.*)`$", r" (in \1)", complaint)
+    complaint = complaint.replace(" | null`", "`")
+    if re.match(r"Expected `(float|int|bool)`, got `str`", complaint):
+        complaint += "; a number, true or false takes no quotes"
+    return complaint
 
 
-@functools.cache
-def _inner_tables(schema: type[Table]) -> dict[str, type[Table]]:
-    tables = {}
-    for key, field_type in _field_types(schema).items():
-        for inner in (field_type, *get_args(field_type)):
-            if isinstance(inner, type) and issubclass(inner, Table):
-                tables[key] = inner
-    return tables
+def _is_model_file(model: object) -> bool:
+    return isinstance(model, str) and model not in BUILT_IN and model not in UNTRAINED
 
 
-def _check_keys(document: dict[str, Any], schema: type[Table], where: str = "") -> None:
-    for key, value in document.items():
-        if key == "tick":
-            raise InputError(_NO_TICK)
-        if key == "home_assistant" and isinstance(value, dict):
-            raise InputError("home_assistant is true or false; its url and token go under [hass]")
-        if key not in _field_types(schema):
-            raise InputError(f"unknown key {key!r}{where}{_advice(key.lower(), schema)}")
-        choices = _choices(_field_types(schema)[key])
-        if choices and isinstance(value, str) and value not in choices:
-            listed = ", ".join(map(repr, choices))
-            raise InputError(f"{key}{where} cannot be {value!r}; it may be {listed}")
-        if inner := _inner_tables(schema).get(key):
-            for table in value if isinstance(value, list) else [value]:
-                if isinstance(table, dict):
-                    _check_keys(table, inner, f" in {_header(key)}")
-
-
-def _header(table: str) -> str:
-    return f"[[{table}]]" if table in _REPEATED else f"[{table}]"
-
-
-@functools.cache
-def _choices(field_type: Any) -> tuple[object, ...]:
-    """The values that a key takes, if it takes only certain ones."""
-    for inner in (field_type, *get_args(field_type)):
-        if get_origin(inner) is Literal:
-            return get_args(inner)
-    return ()
-
-
-def _advice(key: str, schema: type[Table]) -> str:
-    """For an unknown key. A wild guess would mislead, so there may be none."""
-    valid = _field_types(schema)
-    meant = [name for name, others in _OTHER_NAMES.items() if name in valid and key in others]
-    meant += difflib.get_close_matches(key, valid, n=1, cutoff=_MISSPELT)
-    meant += [name for name in valid if name.startswith(f"{key}_")]
-    if meant:
-        return f"; the nearest valid one is {meant[0]!r}"
-    if key in _field_types(Config):
-        return "; it belongs at the top of the file, above every table"
-    homes = [name for name, table in _inner_tables(Config).items() if key in _field_types(table)]
-    if homes:
-        return f"; it belongs in {' or '.join(map(_header, homes))}"
-    return ""
+def _resolve(path: str, folder: Path) -> Path:
+    return folder / os.path.expanduser(path)  # noqa: PTH111 - it leaves an unknown user be

@@ -1,5 +1,6 @@
 """The `[[notify]]` table: where notifications go, and about what."""
 
+import math
 import re
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -40,6 +41,19 @@ class Notify(Table, frozen=True, kw_only=True, dict=True):
     summary_every: Duration = Duration.parse("30s")
 
     def __post_init__(self) -> None:
+        self._check_url()
+        if self.summary_every == math.inf:
+            raise InputError("summary_every must be a duration; for no summaries, raise burst")
+        if self.states == () and self.offline_after == math.inf:
+            raise InputError("with no states and no offline_after, nothing would be sent")
+        if self.repeat != math.inf:
+            self._check_repeat()
+        if self.between is not None:
+            Hours.parse(self.between)
+        _check_template("title", self.title)
+        _check_template("message", self.message or "")
+
+    def _check_url(self) -> None:
         if [self.url, self.url_file, self.url_env].count(None) != 2:
             raise InputError("each [[notify]] needs exactly one of url, url_file and url_env")
         # These two are quoted in errors, so a url that was put there by mistake must stop here.
@@ -47,15 +61,6 @@ class Notify(Table, frozen=True, kw_only=True, dict=True):
             raise InputError("url_env must be the name of an environment variable")
         if self.url_file and any(part.endswith(":") for part in self.url_file.parts[1:]):
             raise InputError("url_file must be the path of a file that holds the url")
-        if self.summary_every == float("inf"):
-            raise InputError("summary_every must be a duration; for no summaries, raise burst")
-        if self.states == () and self.offline_after == float("inf"):
-            raise InputError("with no states and no offline_after, nothing would be sent")
-        if self.repeat != float("inf"):
-            self._check_repeat()
-        self.hours  # noqa: B018
-        _check_template("title", self.title)
-        _check_template("message", self.message or "")
 
     def _check_repeat(self) -> None:
         if self.kind == "alertmanager":
@@ -100,5 +105,5 @@ def _check_template(key: str, template: str) -> None:
         raise InputError(f"{key} has an unmatched brace; write {{{{ or }}}} for one") from None
     for _, name, layout, conversion in parts:
         if name is not None and (name not in PLACEHOLDERS or layout or conversion):
-            known = ", ".join(f"{{{each}}}" for each in PLACEHOLDERS)
-            raise InputError(f"{key} has the unknown placeholder {{{name}}}; it may use {known}")
+            valid = ", ".join(f"{{{placeholder}}}" for placeholder in PLACEHOLDERS)
+            raise InputError(f"{key} has the unknown placeholder {{{name}}}; it may use {valid}")

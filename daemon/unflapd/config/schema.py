@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import re
+from collections.abc import Container
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import SplitResult, urlsplit
@@ -16,7 +17,8 @@ from unflapd.config import topics
 from unflapd.config.duration import Duration
 from unflapd.config.limits import MAX_PIXELS, MAX_REGIONS
 from unflapd.config.notify import Notify
-from unflapd.config.source import FRAME_TOPIC, Source, check_together
+from unflapd.config.regions import check_together
+from unflapd.config.source import FRAME_TOPIC, Source
 from unflapd.config.table import Positive, Table
 
 DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883, "ws": 80, "wss": 443}
@@ -27,6 +29,16 @@ OWN_TOPICS = (
 )  # fmt: skip
 _LEAST_HISTORY = 10_000  # bytes
 _TOKEN = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")  # as Home Assistant makes them
+
+
+def _is_url(url: str, schemes: Container[str]) -> bool:
+    """Whether it has one of the schemes, and a host and port that one could connect to."""
+    try:
+        address = urlsplit(url)
+        host = (address.hostname or "").encode("idna")
+        return address.scheme in schemes and bool(host) and address.port != 0
+    except ValueError:
+        return False
 
 
 class Broker(Table, frozen=True, kw_only=True):
@@ -48,12 +60,7 @@ class Broker(Table, frozen=True, kw_only=True):
             )
         if self.url == EMBEDDED:
             return
-        try:
-            host = (self.address.hostname or "").encode("idna")
-            usable = self.address.scheme in DEFAULT_PORTS and host and self.port
-        except ValueError:
-            usable = False
-        if not usable:
+        if not _is_url(self.url, DEFAULT_PORTS):
             raise InputError(
                 f"the broker's url must look like mqtt://host:1883 (or mqtts, ws, wss), "
                 f"found {self.url!r}"
@@ -92,17 +99,11 @@ class Hass(Table, frozen=True, kw_only=True):
             raise InputError("token_env must be the name of an environment variable")
         if self.token_file and _TOKEN.fullmatch(self.token_file.name):
             raise InputError("token_file must be the path of a file that holds the token")
-        try:
-            address = urlsplit(self.url)
-            host = (address.hostname or "").encode("idna")
-            usable = address.scheme in ("http", "https", "ws", "wss") and host and address.port != 0
-        except ValueError:
-            usable = False
-        if not usable:
+        if not _is_url(self.url, ("http", "https", "ws", "wss")):
             raise InputError(
                 "Home Assistant's url must look like http://homeassistant.local:8123 (or https)"
             )
-        if self.ca_file and address.scheme not in ("https", "wss"):
+        if self.ca_file and urlsplit(self.url).scheme not in ("https", "wss"):
             raise InputError("ca_file needs a url that starts with https or wss")
 
     @property
@@ -127,8 +128,8 @@ class Http(Table, frozen=True, kw_only=True):
         """The host and the port. Port 0 is any free one."""
         with contextlib.suppress(ValueError):
             parts = urlsplit(f"//{self.listen}")
-            whole = parts.netloc == self.listen and parts.username is None
-            if whole and parts.hostname and parts.port is not None:
+            has_nothing_else = parts.netloc == self.listen and parts.username is None
+            if has_nothing_else and parts.hostname and parts.port is not None:
                 return parts.hostname.encode("idna").decode(), parts.port
         raise InputError('listen must be a host and a port, like "127.0.0.1:8765" or "[::1]:8765"')
 
@@ -150,10 +151,11 @@ class Cluster(Table, frozen=True, kw_only=True):
 
     def brokers(self, broker: Broker) -> list[Broker]:
         """The servers' MQTT sides: `gateways`, or else the broker's url with each server's host."""
-        hosts = (urlsplit(url).netloc.rpartition(":")[0] for url in self.servers)
-        urls = self.gateways or [
-            broker.address._replace(netloc=f"{host}:{broker.port}").geturl() for host in hosts
-        ]
+        urls = list(self.gateways)
+        if not urls:
+            for server in self.servers:
+                host, _, _ = urlsplit(server).netloc.rpartition(":")
+                urls.append(broker.address._replace(netloc=f"{host}:{broker.port}").geturl())
         return [msgspec.structs.replace(broker, url=url) for url in dict.fromkeys(urls)]
 
 
@@ -185,13 +187,16 @@ class Config(Table, frozen=True, kw_only=True):
         if self.history_limit < _LEAST_HISTORY:
             raise InputError(f"history_limit counts bytes, and {self.history_limit} hold nothing")
         for level in self.prefix.split("/"):
-            topics.check_name(level)
+            try:
+                topics.check_name(level)
+            except InputError as error:
+                raise InputError(f"{error} (in prefix)") from None
         if not self.sources:
             default = Source(topic=self.frame_topic)
             msgspec.structs.force_setattr(self, "sources", (default,))
         for source in self.sources:
             for pattern in source.patterns:
-                self._check_not_own(pattern, pattern in source.availability_topics)
+                self._check_not_ours(pattern, pattern in source.availability_topics)
         check_together(self.sources)
         self._check_entities()
 
@@ -209,7 +214,9 @@ class Config(Table, frozen=True, kw_only=True):
         if self.state_dir:
             return self.state_dir
         from_systemd = os.environ.get("STATE_DIRECTORY", "").split(os.pathsep)[0]
-        return Path(from_systemd) if from_systemd else platformdirs.user_state_path("unflap")
+        if from_systemd:
+            return Path(from_systemd)
+        return platformdirs.user_state_path("unflap")
 
     @property
     def frame_topic(self) -> str:
@@ -231,10 +238,13 @@ class Config(Table, frozen=True, kw_only=True):
     def subscriptions(self) -> list[str]:
         # Availability first: a retained "offline" must arrive before the retained value, also
         # where several sources read one topic.
-        on_mqtt = [source for source in self.sources if not source.entity]
-        patterns = [topic for source in on_mqtt for topic in source.availability_topics]
-        patterns += [topic for source in on_mqtt for topic in source.reading_topics]
-        return topics.disjoint_filters([*patterns, self.command_topic])
+        availability_topics: list[str] = []
+        reading_topics: list[str] = []
+        for source in self.sources:
+            if not source.entity:
+                availability_topics += source.availability_topics
+                reading_topics += source.reading_topics
+        return topics.disjoint_filters([*availability_topics, *reading_topics, self.command_topic])
 
     def _check_entities(self) -> None:
         entities = self.entities
@@ -245,22 +255,30 @@ class Config(Table, frozen=True, kw_only=True):
                 f"a cluster cannot read the entity {entities[0]!r}; use a single daemon, or "
                 "let Home Assistant's mqtt_statestream publish it"
             )
+        filters = topics.Index[str]()
         for topic_filter in self.subscriptions:
-            for entity in entities:
-                if topics.overlap(topic_filter, entity):
-                    raise InputError(
-                        f"topic {topic_filter!r} would also match the entity {entity!r}; narrow it"
-                    )
+            filters.add(topic_filter, topic_filter)
+        for entity in entities:
+            for topic_filter in filters.matching(entity):
+                raise InputError(
+                    f"topic {topic_filter!r} would also match the entity {entity!r}; narrow it"
+                )
 
-    def _check_not_own(self, pattern: str, availability: bool) -> None:
+    def _check_not_ours(self, pattern: str, is_availability: bool) -> None:
+        """Refuse a pattern that would read the daemon's own topics."""
+        if not topics.overlap(pattern, f"{self.prefix}/#"):
+            return
         if topics.covers(self.command_topic, pattern):
             raise InputError(f"topic {pattern!r} is where unflap takes its commands; use another")
-        workers = range(self.cluster.partitions if self.cluster else 0)
-        for own in (*OWN_TOPICS, *(f"status/{index}" for index in workers)):
-            # ESPHome's {region}/status only takes unflap for one more device.
-            harmless = availability and own == "status" and topics.named_levels(pattern)
-            if topics.overlap(pattern, f"{self.prefix}/{own}") and not harmless:
+        endings = list(OWN_TOPICS)
+        if self.cluster:
+            endings += [f"status/{worker}" for worker in range(self.cluster.partitions)]
+        if is_availability and topics.named_levels(pattern):
+            endings.remove("status")  # ESPHome's {region}/status only takes unflap for a device
+        for ending in endings:
+            output = f"{self.prefix}/{ending}"
+            if topics.overlap(pattern, output):
                 raise InputError(
-                    f"topic {pattern!r} would match unflap's own output on {self.prefix}/{own}; "
+                    f"topic {pattern!r} would match unflap's own output on {output}; "
                     "narrow it, or change prefix"
                 )

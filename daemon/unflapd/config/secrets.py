@@ -5,7 +5,8 @@ from pathlib import Path
 
 from unflap import InputError
 
-_CREDENTIALS, _ORIGINALS = Path("/run/credentials"), Path("/etc/unflap")
+_CREDENTIALS = Path("/run/credentials")
+_ORIGINALS = Path("/etc/unflap")
 
 
 def locate(path: Path) -> Path:

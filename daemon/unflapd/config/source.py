@@ -5,7 +5,6 @@ A setting that could have no effect is refused, since its user would wait for al
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Literal
@@ -22,7 +21,9 @@ from unflapd.config.limits import MAX_FRAME_VALUES
 from unflapd.config.table import Positive, Table
 
 FRAME_TOPIC = "unflap/{region}/frame"
-CLASSES, CYCLE = UNTRAINED = ("classes", "cycle")
+CLASSES = "classes"
+CYCLE = "cycle"
+UNTRAINED = (CLASSES, CYCLE)  # models that the settings alone make
 _ENTITY_ID = re.compile(r"[a-z0-9_]+\.[a-z0-9_]+")
 _GRID_MODEL = "coverage"
 RUNNING_WATTS = 8.0  # the default threshold of `cycle`
@@ -114,7 +115,7 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
 
     @property
     def is_way_out(self) -> bool:
-        """Of its house: nobody stays there."""
+        """Whether it is a way out of its house, such as the front door."""
         return self.house is not None and self.hold_for == 0.0
 
     @property
@@ -123,16 +124,28 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
         return self.select or self.field or ""
 
     @property
-    def gathers_inputs(self) -> bool:
-        """Whether it gives a region several inputs, or asks for them."""
-        return _most_inputs(self) > 1 or (self.agree or 1) > 1
+    def most_inputs(self) -> float:
+        """How many inputs it can give one region: any number if a wildcard is left to vary."""
+        if self.one_input:
+            wildcards = len(topics.named_levels(self.topic))
+        else:
+            wildcards = sum(map(topics.is_wild, self.topic.split("/")))
+        if self.by_label:
+            wildcards -= 1
+        return math.inf if wildcards > len(self.naming_levels) else 1
 
     @property
+    def gathers_inputs(self) -> bool:
+        """Whether it gives a region several inputs, or asks for them."""
+        return self.most_inputs > 1 or (self.agree or 1) > 1
+
+    @cached_property
     def availability_topics(self) -> tuple[str, ...]:
         if self.entity:
             return (entity_availability(self.entity),)
-        given = self.availability_topic
-        return (given,) if isinstance(given, str) else given or ()
+        if isinstance(self.availability_topic, str):
+            return (self.availability_topic,)
+        return self.availability_topic or ()
 
     @property
     def patterns(self) -> list[str]:
@@ -149,14 +162,16 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
 
     def input_topic(self, topic: str) -> str:
         """What the topics of one input have in common. `topic` is one that it reads."""
-        levels = self.main_topic(topic).split("/")
+        topic = self.main_topic(topic)
         if self.by_label:
+            levels = topic.split("/")
             levels[self.topic.split("/").index(topics.LABEL)] = topics.LABEL
+            topic = "/".join(levels)
         if self.one_input:
-            return topics.fill(self.topic, topics.capture(self.topic, "/".join(levels)) or {})
-        return "/".join(levels)
+            topic = topics.fill(self.topic, topics.capture(self.topic, topic) or {})
+        return topic
 
-    @property
+    @cached_property
     def by_label(self) -> bool:
         """Whether each label has a topic of its own."""
         return self.model == CLASSES and topics.LABEL in self.topic
@@ -167,7 +182,9 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
         names = topics.named_levels(self.topic)
         if self.by_label:
             names.remove(topics.LABEL)
-        return names if self.region is None else [name for name in names if name in self.region]
+        if self.region is None:
+            return names
+        return [name for name in names if name in self.region]
 
     @cached_property
     def template(self) -> str:
@@ -179,17 +196,13 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
         return self.regions_of(topics.fill(self.template, levels))
 
     def regions_of(self, device: str) -> list[str]:
-        return [f"{device}-{zone}" for zone in self.zones] or [device]
+        if self.zones:
+            return [f"{device}-{zone}" for zone in self.zones]
+        return [device]
 
     def load_model(self) -> Model:
-        if self.model == CLASSES:
-            model = Model(Classes(labels=self.labels, shape=(len(self.labels),)), 1.0, 0)
-        elif self.model == CYCLE:
-            watts = 1000 if self.unit == "kW" else 1
-            model = load_model("score").replace(threshold=RUNNING_WATTS / watts)
-        else:
-            model = load_model(self.model)
-        model = model.replace(
+        """Its model, with its settings applied. Raises InputError for one that does not apply."""
+        model = self._base_model().replace(
             penalty=self.penalty,
             lag=self.lag,
             threshold=self.threshold,
@@ -198,6 +211,20 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
             absorb_after=None if self.absorb_after is None else float(self.absorb_after),
             jpeg=self.jpeg,
         )
+        self._check_model(model)
+        if self.invert and isinstance(model.scorer, Score | Classes):
+            return model.replace(scale=-model.scorer.scale)
+        return model
+
+    def _base_model(self) -> Model:
+        if self.model == CLASSES:
+            return Model(Classes(labels=self.labels, shape=(len(self.labels),)), 1.0, 0)
+        if self.model == CYCLE:
+            watts_per_unit = 1000 if self.unit == "kW" else 1
+            return load_model("score").replace(threshold=RUNNING_WATTS / watts_per_unit)
+        return load_model(self.model)
+
+    def _check_model(self, model: Model) -> None:
         kind = model.scorer.kind
         if self.invert and kind not in ("score", CLASSES):
             raise InputError(f"`invert` does not apply to a {kind} model")
@@ -209,23 +236,36 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
             raise InputError("hysteresis must be less than scale, or no label could ever lose")
         if isinstance(model.scorer, Score):
             self._check_threshold(model.scorer.threshold)
-        return model.replace(scale=-model.scorer.scale) if self.invert else model  # type: ignore[attr-defined]
 
     def _check_threshold(self, threshold: float) -> None:
         """A reading must be able to lie on either side of it."""
-        low, high = (0.0, 1.0) if self.on else (-math.inf, math.inf)
+        low, high = self._range_of_readings()
+        band = self.hysteresis or 0.0
+        if low < threshold - band and threshold + band < high:
+            return
+        edges = f"threshold {threshold:g}"
+        if band:
+            edges += f" with hysteresis {band:g}"
+        readings = "`on` reads a word as 0 or 1" if self.on else f"they run {low:g} to {high:g}"
+        raise InputError(f"{edges} does not lie between the readings: {readings}")
+
+    def _range_of_readings(self) -> tuple[float, float]:
+        low = -math.inf
+        high = math.inf
         if self.valid_range and self.reports != "triggers":  # those need no "off"
             low, high = self.valid_range
+        elif self.on:
+            low = 0.0
+            high = 1.0
         if self.change_over:
-            low, high = low - high, high - low
-        band = self.hysteresis or 0.0
-        if not low < threshold - band <= threshold + band < high:
-            edges = f"threshold {threshold:g}" + f" with hysteresis {band:g}" * bool(band)
-            readings = "`on` reads a word as 0 or 1" if self.on else f"they run {low:g} to {high:g}"
-            raise InputError(f"{edges} does not lie between the readings: {readings}")
+            return low - high, high - low
+        return low, high
 
     def _first_set(self, keys: Sequence[str]) -> str | None:
-        return next((key for key in keys if getattr(self, key) is not None), None)
+        for key in keys:
+            if getattr(self, key) is not None:
+                return key
+        return None
 
     def _stand_for(self, entity: str) -> None:
         """Fill in what follows from the entity's id."""
@@ -259,25 +299,36 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
             raise InputError("with also_topic, neither it nor topic may have a wildcard")
         if self.one_input and not topics.has_wildcard(topics.NAMED.sub("level", self.topic)):
             raise InputError("one_input joins the topics under a + or #, and topic has neither")
-        for name in (*self.zones, *([] if self.region is None else [self.region])):
-            topics.check_name(name)
+        for zone in self.zones:
+            topics.check_name(zone)
+        if self.region is not None:
+            topics.check_name(self.region)
         for name in topics.named_levels(self.region or ""):
             if name not in self.naming_levels and topics.has_wildcard(self.topic):
                 raise InputError(f"region has {name}, which topic {self.topic!r} does not give")
         for pattern in self.availability_topics:
-            if topics.covers(pattern, self.topic):
-                raise InputError("availability_topic must be another topic than the frames'")
-            for name in topics.named_levels(pattern):
-                if self.by_label and name == topics.LABEL:
-                    raise InputError(f"availability_topic cannot have {name}; use stale_after")
-                if name not in names and (len(names) > self.by_label or name != topics.REGION):
-                    raise InputError(f"availability_topic has {name}, which topic does not")
+            self._check_availability_topic(pattern)
+
+    def _check_availability_topic(self, pattern: str) -> None:
+        if topics.covers(pattern, self.topic):
+            raise InputError("availability_topic must be another topic than the frames'")
+        topic_names = topics.named_levels(self.topic)
+        if self.by_label:
+            topic_names.remove(topics.LABEL)
+        # Where the topic names nothing, {region} stands for the source's one region.
+        allowed = topic_names or [topics.REGION]
+        for name in topics.named_levels(pattern):
+            if self.by_label and name == topics.LABEL:
+                raise InputError(f"availability_topic cannot have {name}; use stale_after")
+            if name not in allowed:
+                raise InputError(f"availability_topic has {name}, which topic does not")
 
     def _check_reading(self) -> None:
         for box in (*self.mask, *self.zones.values()):
-            if min(box[:2]) < 0 or min(box[2:]) < 1:
+            top, left, height, width = box
+            if min(top, left) < 0 or min(height, width) < 1:
                 raise InputError(f"{list(box)} is not a box [top, left, height, width]")
-            if box[2] * box[3] > MAX_FRAME_VALUES:
+            if height * width > MAX_FRAME_VALUES:
                 raise InputError(f"{list(box)} is larger than a frame's {MAX_FRAME_VALUES} values")
         if self.valid_range and not self.valid_range[0] < self.valid_range[1]:
             raise InputError(f"valid_range must be [low, high], found {list(self.valid_range)}")
@@ -295,15 +346,15 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
             raise InputError('change_over must be a span such as "5m"')
 
     def _check_time(self) -> None:
-        if self.has_time_settings and (in_frames := self._first_set(FRAME_SETTINGS)):
+        in_frames = self._first_set(FRAME_SETTINGS)
+        if in_frames and self.has_time_settings:
             in_seconds = self._first_set(TIME_SETTINGS) or f"model = {self.model!r}"
             raise InputError(
                 f"{in_frames} counts frames, and {in_seconds} counts seconds; "
                 f"remove {in_frames}, and set on_after and off_after instead"
             )
-        if self.model in UNTRAINED and (
-            unused := self._first_set(("role", "change_over", "house"))
-        ):
+        unused = self._first_set(("role", "change_over", "house"))
+        if unused and self.model in UNTRAINED:
             raise InputError(f"`{unused}` does not apply to a {self.model} model")
         if self.model in UNTRAINED and self.reports == "triggers":
             raise InputError(f'reports = "triggers" does not apply to a {self.model} model')
@@ -320,69 +371,3 @@ class Source(Table, frozen=True, kw_only=True, dict=True):
 def entity_availability(entity: str) -> str:
     """The topic on which the engine hears whether an entity is available."""
     return f"{entity}:availability"
-
-
-def check_together(sources: Sequence[Source]) -> None:
-    """Refuse sources that get in each other's way, and regions that could never be active."""
-    seen: dict[object, Source] = {}
-    for second in sources:
-        key = second.field, second.select, _naming(second)
-        if (first := seen.setdefault(key, second)) is not second:
-            raise InputError(
-                f"the sources {first.topic!r} and {second.topic!r} name the same regions "
-                'from the same readings; give one of them another, such as region = "{region}-2"'
-            )
-    sharing = defaultdict(list)
-    for source in sources:
-        for name in source.regions({}):
-            sharing[name].append(source)
-    from_all = _most_starters(sources)
-    patterns = [source for source in sources if source.naming_levels]
-    from_patterns = _most_starters(patterns)
-    for name, own in sharing.items():
-        # A pattern may name any region, and so join in.
-        if own[0].naming_levels:
-            most = from_all
-        else:
-            fixed = [source for source in own if not source.naming_levels]
-            most = _most_starters(fixed) + from_patterns
-        if not most:
-            raise InputError(
-                f"no source can start {name!r}: all are conditions or have on_after = 'never'"
-            )
-        houses = {source.house for source in own if source.house}
-        if len(houses) > 1 and not own[0].naming_levels:
-            raise InputError(f"the sources of {name!r} differ in house; a region is in only one")
-        has_limit = any(source.hold_for is not None for source in own)
-        if has_limit and not any(map(_can_hold, (*own, *patterns))):
-            raise InputError(f'{name!r} has hold_for, but neither a house nor a role = "door"')
-        agree = {source.agree for source in own if source.agree}
-        if len(agree) > 1:
-            raise InputError(f"the sources of {name!r} differ in agree; set it on one of them")
-        if (needed := max(agree, default=1)) > most:
-            raise InputError(
-                f"{name!r} has agree = {needed}, but at most {most:g} input(s) that can start it"
-            )
-
-
-def _naming(source: Source) -> tuple[str, ...]:
-    """Equal for sources that give the same topics the same regions."""
-    places = {name: f"{{{at}}}" for at, name in enumerate(source.topic.split("/"))}
-    return topics.subscription(source.topic), *source.regions(places)
-
-
-def _most_starters(sources: Sequence[Source]) -> float:
-    """How many inputs that can start it these sources could give one region."""
-    return sum(_most_inputs(source) for source in sources if source.can_start)
-
-
-def _can_hold(source: Source) -> bool:
-    return source.house is not None or source.role == "door"
-
-
-def _most_inputs(source: Source) -> float:
-    """Of one region."""
-    wild = sum(map(topics.is_wild, source.topic.split("/")))
-    if source.one_input:
-        wild = len(topics.named_levels(source.topic))
-    return math.inf if wild > len(source.naming_levels) + source.by_label else 1

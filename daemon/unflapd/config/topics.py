@@ -1,15 +1,21 @@
-"""Topic patterns: MQTT filters in which a level such as `{region}` is a wildcard with a name."""
+"""Topic patterns: MQTT filters in which a level such as `{region}` is a wildcard with a name.
 
+A config may have thousands of patterns, and a restart routes every topic anew. So a pattern is
+parsed once, and `Index` finds the patterns for a topic without trying them one by one.
+"""
+
+import functools
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count, zip_longest
 from typing import Generic, NamedTuple, TypeVar
 
 from unflap import InputError
 from unflapd.config.limits import MAX_NAME_BYTES
 
-REGION, LABEL = "{region}", "{label}"
+REGION = "{region}"
+LABEL = "{label}"
 NAMED = re.compile(r"\{\w+\}")
 
 T = TypeVar("T")
@@ -18,7 +24,8 @@ _JOINERS = "\u200c\u200d"  # inside emoji, and in Persian and Indian words
 
 
 def check_pattern(pattern: str) -> None:
-    levels, names = pattern.split("/"), named_levels(pattern)
+    levels = pattern.split("/")
+    names = named_levels(pattern)
     if not pattern or not is_plain(pattern):
         raise InputError(f"topic {pattern!r} is empty or holds a control character")
     if levels[0] == "$share":
@@ -40,10 +47,12 @@ def check_name(name: str) -> None:
 
 def is_plain(text: str) -> bool:
     """`isprintable` alone would refuse a no-break space and a joined emoji."""
-    return text.isprintable() or all(
-        each.isprintable() or each in _JOINERS or unicodedata.category(each) == "Zs"
-        for each in text
-    )
+    return text.isprintable() or all(map(_is_plain_character, text))
+
+
+def _is_plain_character(character: str) -> bool:
+    is_space = unicodedata.category(character) == "Zs"
+    return character.isprintable() or is_space or character in _JOINERS
 
 
 def is_wild(level: str) -> bool:
@@ -63,115 +72,143 @@ def subscription(pattern: str) -> str:
 
 
 def fill(template: str, levels: Mapping[str, str]) -> str:
-    """Put in the levels that are known."""
+    """Replace the names that `levels` has, and leave the others."""
     if template in levels:
         return levels[template]
     return NAMED.sub(lambda name: levels.get(name[0], name[0]), template)
-
-
-def capture(pattern: str, topic: str) -> dict[str, str] | None:
-    """What stands at each named level, or None for another topic."""
-    wanted_levels = pattern.split("/")
-    levels = topic.split("/")
-    if wanted_levels[-1] == "#":
-        wanted_levels.pop()
-        del levels[len(wanted_levels) :]  # there may be none: `a/#` matches `a` too
-    if len(levels) != len(wanted_levels):
-        return None
-    named = {}
-    for wanted, level in zip(wanted_levels, levels, strict=True):
-        if wanted == "+":
-            continue
-        if is_wild(wanted):
-            named[wanted] = level
-        elif wanted != level:
-            return None
-    return named
-
-
-def match(pattern: str, topic: str) -> str | None:
-    """The level that stands for `{region}`, "" if there is none, or None for another topic."""
-    levels = capture(pattern, topic)
-    return None if levels is None else levels.get(REGION, "")
-
-
-def specificity(pattern: str) -> tuple[int, bool]:
-    """Higher for a pattern that fewer topics match."""
-    return sum(not is_wild(level) for level in pattern.split("/")), not pattern.endswith("#")
-
-
-def overlap(first: str, second: str) -> bool:
-    """Whether any topic matches both patterns."""
-    for pair in zip_longest(subscription(first).split("/"), subscription(second).split("/")):
-        if "#" in pair:
-            break
-        if None in pair or (pair[0] != pair[1] and "+" not in pair):
-            return False
-    return True
-
-
-def covers(wide: str, narrow: str) -> bool:
-    """Whether every topic of the second pattern matches the first."""
-    wide, narrow = subscription(wide), subscription(narrow)
-    return overlap(wide, narrow) and _cover(wide, narrow) == wide
 
 
 class _Shape(NamedTuple):
     """Where a pattern has its wildcards."""
 
     length: int  # in levels, without a final `#`
-    fixed: frozenset[int]  # the positions of the levels that are no wildcards
-    open_ended: bool
+    fixed: tuple[int, ...]  # the positions of the levels that are no wildcards
+    open_ended: bool  # it ends in `#`
 
-    def fits(self, other: "_Shape") -> bool:
-        """Whether some number of levels suits both."""
-        if self.length < other.length:
-            return self.open_ended
-        if self.length > other.length:
-            return other.open_ended
-        return True
+    def allows(self, length: int) -> bool:
+        """Whether a topic may have so many levels. `a/#` matches `a` too."""
+        return length == self.length or (self.open_ended and length > self.length)
 
 
-def _parse(pattern: str) -> tuple[_Shape, list[str]]:
+class _ParsedPattern(NamedTuple):
+    shape: _Shape
+    levels: tuple[str, ...]  # without a final `#`
+    named: tuple[int, ...]  # the positions of the named levels
+
+
+def _parse(pattern: str) -> _ParsedPattern:
     levels = pattern.split("/")
     open_ended = levels[-1] == "#"
     if open_ended:
         levels.pop()
-    fixed = frozenset(position for position, level in enumerate(levels) if not is_wild(level))
-    return _Shape(len(levels), fixed, open_ended), levels
+    fixed = []
+    named = []
+    for position, level in enumerate(levels):
+        if not is_wild(level):
+            fixed.append(position)
+        elif level != "+":
+            named.append(position)
+    shape = _Shape(len(levels), tuple(fixed), open_ended)
+    return _ParsedPattern(shape, tuple(levels), tuple(named))
 
 
-def _pick(levels: list[str], positions: tuple[int, ...]) -> tuple[str, ...]:
+_parse_once = functools.cache(_parse)  # it grows with the config, and not with the traffic
+
+
+def capture(pattern: str, topic: str) -> dict[str, str] | None:
+    """What stands at each named level, or None if the topic does not match."""
+    if pattern == topic and "{" not in pattern:  # a plain topic needs no place in the cache
+        return {}
+    shape, pattern_levels, named = _parse_once(pattern)
+    levels = topic.split("/")
+    if not shape.allows(len(levels)):
+        return None
+    for position in shape.fixed:
+        if levels[position] != pattern_levels[position]:
+            return None
+    captured = {}
+    for position in named:
+        captured[pattern_levels[position]] = levels[position]
+    return captured
+
+
+def match(pattern: str, topic: str) -> str | None:
+    """The level that stands for `{region}`, "" if there is none, or None for another topic."""
+    levels = capture(pattern, topic)
+    if levels is None:
+        return None
+    return levels.get(REGION, "")
+
+
+def specificity(pattern: str) -> tuple[int, bool]:
+    """Higher for a pattern that fewer topics match."""
+    shape = _parse(pattern).shape
+    return len(shape.fixed), not shape.open_ended
+
+
+def overlap(first: str, second: str) -> bool:
+    """Whether any topic matches both patterns."""
+    first_levels = subscription(first).split("/")
+    second_levels = subscription(second).split("/")
+    for first_level, second_level in zip_longest(first_levels, second_levels):
+        if first_level == "#" or second_level == "#":
+            return True
+        if first_level is None or second_level is None:
+            return False
+        if first_level != second_level and "+" not in (first_level, second_level):
+            return False
+    return True
+
+
+def covers(wide: str, narrow: str) -> bool:
+    """Whether every topic of the second pattern matches the first."""
+    return overlap(wide, narrow) and _common_filter(wide, narrow) == subscription(wide)
+
+
+def _common_filter(first: str, second: str) -> str:
+    """The narrowest filter that covers two overlapping patterns."""
+    first_levels = subscription(first).split("/")
+    second_levels = subscription(second).split("/")
+    levels = []
+    for first_level, second_level in zip_longest(first_levels, second_levels):
+        if first_level == "#" or second_level == "#":
+            levels.append("#")
+            break
+        levels.append(first_level if first_level == second_level else "+")
+    return "/".join(levels)
+
+
+def _pick(levels: Sequence[str], positions: tuple[int, ...]) -> tuple[str, ...]:
     return tuple([levels[position] for position in positions])
 
 
-class _Group:
+class _SameShapePatterns:
     """Patterns of one shape, with a hash table for each choice of levels that was asked about."""
 
     def __init__(self) -> None:
-        self._patterns: dict[str, list[str]] = {}  # with their levels
+        self._levels: dict[str, Sequence[str]] = {}  # of each pattern
         self._tables: dict[tuple[int, ...], dict[tuple[str, ...], set[str]]] = {}
 
-    def add(self, pattern: str, levels: list[str]) -> None:
-        self._patterns[pattern] = levels
+    def add(self, pattern: str, levels: Sequence[str]) -> None:
+        self._levels[pattern] = levels
         for positions, table in self._tables.items():
             table.setdefault(_pick(levels, positions), set()).add(pattern)
 
     def remove(self, pattern: str) -> None:
-        levels = self._patterns.pop(pattern)
+        levels = self._levels.pop(pattern)
         for positions, table in self._tables.items():
             key = _pick(levels, positions)
             table[key].remove(pattern)
             if not table[key]:
                 del table[key]
 
-    def agreeing(self, levels: list[str], positions: tuple[int, ...]) -> Iterable[str]:
+    def agreeing(self, levels: Sequence[str], positions: tuple[int, ...]) -> Iterable[str]:
         """The patterns that equal `levels` at these positions."""
         table = self._tables.get(positions)
         if table is None:
             table = {}
-            for pattern, its_levels in self._patterns.items():
-                table.setdefault(_pick(its_levels, positions), set()).add(pattern)
+            for pattern, pattern_levels in self._levels.items():
+                table.setdefault(_pick(pattern_levels, positions), set()).add(pattern)
             self._tables[positions] = table
         return table.get(_pick(levels, positions), ())
 
@@ -183,7 +220,7 @@ class Index(Generic[T]):
     """
 
     def __init__(self) -> None:
-        self._groups: dict[_Shape, _Group] = {}
+        self._groups: dict[_Shape, _SameShapePatterns] = {}
         self._values: dict[str, dict[int, T]] = {}  # by pattern, and then by when they were added
         self._numbers = count()
 
@@ -193,34 +230,40 @@ class Index(Generic[T]):
     def add(self, pattern: str, value: T) -> None:
         if pattern not in self._values:
             self._values[pattern] = {}
-            shape, levels = _parse(pattern)
-            self._groups.setdefault(shape, _Group()).add(pattern, levels)
+            shape, levels, _ = _parse(pattern)
+            self._groups.setdefault(shape, _SameShapePatterns()).add(pattern, levels)
         self._values[pattern][next(self._numbers)] = value
 
     def remove(self, pattern: str) -> None:
         """Remove a pattern that was added, with all its values."""
         del self._values[pattern]
-        shape, _ = _parse(pattern)
-        self._groups[shape].remove(pattern)
+        self._groups[_parse(pattern).shape].remove(pattern)
 
     def matching(self, topic: str) -> list[T]:
         """The values of the patterns that match the topic, in the order of adding."""
-        levels = topic.split("/")
-        # In a topic, even `{region}` is just text.
-        shape = _Shape(len(levels), frozenset(range(len(levels))), open_ended=False)
-        return self._search(shape, levels)
+        levels = topic.split("/")  # not parsed: in a topic, even `{region}` is just text
+        patterns: list[str] = []
+        for shape, group in self._groups.items():
+            if shape.allows(len(levels)):
+                patterns += group.agreeing(levels, shape.fixed)
+        return self._values_of(patterns)
 
     def overlapping(self, pattern: str) -> list[T]:
         """The values of the patterns that share a topic with this one, in the order of adding."""
-        return self._search(*_parse(pattern))
-
-    def _search(self, wanted: _Shape, levels: list[str]) -> list[T]:
-        values: dict[int, T] = {}
+        wanted, levels, _ = _parse(pattern)
+        patterns: list[str] = []
         for shape, group in self._groups.items():
-            if shape.fits(wanted):
-                positions = tuple(shape.fixed & wanted.fixed)
-                for pattern in group.agreeing(levels, positions):
-                    values.update(self._values[pattern])
+            if shape.allows(wanted.length) or wanted.allows(shape.length):
+                fixed_in_both = set(shape.fixed).intersection(wanted.fixed)
+                patterns += group.agreeing(levels, tuple(sorted(fixed_in_both)))
+        return self._values_of(patterns)
+
+    def _values_of(self, patterns: list[str]) -> list[T]:
+        if len(patterns) == 1:  # the usual case, which needs no sorting
+            return list(self._values[patterns[0]].values())
+        values: dict[int, T] = {}
+        for pattern in patterns:
+            values.update(self._values[pattern])
         return [values[number] for number in sorted(values)]
 
 
@@ -233,19 +276,10 @@ def disjoint_filters(patterns: Iterable[str]) -> list[str]:
         while overlapping := filters.overlapping(new):
             for old in overlapping:
                 filters.remove(old)
-                new = _cover(old, new)
+                new = _common_filter(old, new)
         filters.add(new, new)
     ordered = []
     for pattern in wanted:
         # A plain topic that no wildcard covers is a filter of its own.
         ordered += filters.overlapping(pattern) or [pattern]
     return list(dict.fromkeys(ordered))
-
-
-def _cover(first: str, second: str) -> str:
-    levels: list[str] = []
-    for pair in zip_longest(first.split("/"), second.split("/")):
-        if "#" in pair:
-            return "/".join([*levels, "#"])
-        levels.append(pair[0] if pair[0] == pair[1] else "+")
-    return "/".join(levels)

@@ -2,4 +2,7 @@
 
 
 def counted(number: int, noun: str, plural: str = "s") -> str:
-    return f"{number:,} {noun}{'' if number == 1 else plural}"
+    """Such as "1 frame" or "1,200 frames". `plural` is the ending."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {noun}{plural}"
