@@ -1,4 +1,4 @@
-"""What is shipped: the command, the units and the docs."""
+"""What is shipped: the command, the packages and the units."""
 
 import ast
 import graphlib
@@ -11,12 +11,8 @@ from pathlib import Path
 import pytest
 
 from tests.brokers import require
-from tests.unflapd.engine.bench import Bench
-from unflapd.config import load_config
-from unflapd.engine import Alert
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
 def run(*command, **options):
@@ -72,31 +68,3 @@ def test_the_units_are_valid_and_hardened(unit):
     assert "unflap" not in verified.stderr
     report = run(analyze, "security", "--offline=true", unit).stdout
     assert float(re.search(r"exposure level .*: (\d+\.\d)", report)[1]) <= 2.5
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_in_the_docs_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_readmes_config_does_what_it_says(tmp_path):
-    readme = (ROOT / "README.md").read_text()
-    (tmp_path / "unflap.toml").write_text(re.search(r"```toml\n(.*?)```", readme, re.DOTALL)[1])
-    bench = Bench(*load_config(tmp_path / "unflap.toml").sources)
-    motion, radar, plug = (source.topic for source in bench.config.sources)
-    bench.send({"occupancy": True}, {"occupancy": False}, topic=motion).send("ON", topic=radar)
-    bench.send(*({"ENERGY": {"Power": watts}} for watts in (900, 3, 500, 0)), topic=plug, every=240)
-    alerts = bench.wait(600).send("OFF", topic=radar).wait(600).of(Alert)
-    assert [f"{alert.region} {alert.state}" for alert in alerts] == [
-        *("study active", "washer active", "washer idle", "study idle")
-    ]
-    assert f'"{alerts[-1].reason}"' in readme
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_to_headings_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)\)", page.read_text()):
-        text = (page.parent / target if target else page).read_text()
-        headings = re.findall(r"^#+ (.*)", text.lower(), re.MULTILINE)
-        assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]

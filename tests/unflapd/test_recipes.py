@@ -1,11 +1,9 @@
 """Each recipe in `config/` and in the docs, with the traffic of its devices as they ship."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
+from tests.manual.pages import ROOT, blocks_in
 from tests.unflapd.payloads.samples import AMG, CAMERA, MLX, TOF, csv, image
 from tests.unflapd.traffic import (
     HOUR,
@@ -23,9 +21,8 @@ from tests.unflapd.traffic import (
 from unflapd.config import load_config
 from unflapd.engine import Engine
 
-ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "config"
-BLOCKS = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/recipes.md").read_text("utf-8"), re.S)
+RECIPES = [block for block in blocks_in("toml") if block.page.stem in ("recipes", "presence")]
 SEATED = held(range(100, 1700, 170), 90)  # somebody stirs ten times, and the sensor lets go between
 STARTS = range(HOUR, 16 * HOUR, 4 * HOUR)
 WASHES = [(0, 0), *(change for start in STARTS for change in wash(start))]  # of 80 minutes
@@ -36,13 +33,15 @@ def alerts(tmp_path):
     """Play traffic through a file in `config/`, or the docs' example that holds some text."""
 
     def run(recipe, traffic, until):
-        path = FOLDER / recipe
-        if not recipe.endswith(".toml"):
-            (block,) = (block for block in BLOCKS if recipe in block)
-            (path := tmp_path / "example.toml").write_text(block, "utf-8")
-        found, refused = play(load_config(path), traffic, until)
+        if recipe.endswith(".toml"):
+            path = FOLDER / recipe
+        else:
+            (example,) = (block for block in RECIPES if recipe in block.text)
+            path = tmp_path / "example.toml"
+            path.write_text(example.text, "utf-8")
+        by_region, refused = play(load_config(path), traffic, until)
         assert not refused
-        return found
+        return by_region
 
     return run
 
@@ -71,14 +70,14 @@ def test_a_closed_door_keeps_the_bather(alerts):
     door = [(t, not is_open) for t, is_open in [(0, False), *spans((100, 104), (2500, 2504))]]
     traffic = zigbee("Bathroom door", "contact", door, HOUR)
     traffic += zigbee("Bathroom motion", "occupancy", held([101, 250, 2450], 90), HOUR)
-    found = alerts("zigbee2mqtt.toml", traffic, HOUR)
-    assert_episodes(found["bathroom"], (100, 0.1, 2540 + 120, 0.1))
+    by_region = alerts("zigbee2mqtt.toml", traffic, HOUR)
+    assert_episodes(by_region["bathroom"], (100, 0.1, 2540 + 120, 0.1))
 
 
 def test_a_window_alerts_only_when_it_is_left_open(alerts):
     window = [(t, not is_open) for t, is_open in spans((100, 700), (HOUR, 2 * HOUR))]
-    found = alerts("zigbee2mqtt.toml", zigbee("Bathroom window", "contact", window, 9000), 9000)
-    assert_episodes(found["window-left-open"], (HOUR + 20 * MINUTE, 0.1, 2 * HOUR, 0.1))
+    by_region = alerts("zigbee2mqtt.toml", zigbee("Bathroom window", "contact", window, 9000), 9000)
+    assert_episodes(by_region["window-left-open"], (HOUR + 20 * MINUTE, 0.1, 2 * HOUR, 0.1))
 
 
 @pytest.mark.parametrize("recipe", ["unflap.toml", "tele/washer"])
@@ -97,23 +96,25 @@ def test_washes_sampled_every_five_minutes_are_reported_sooner_once_known(recipe
 
 def test_each_run_of_a_dryer_is_one_episode(alerts):
     traffic = shelly("shellyplusplugs-0a1b2c", WASHES, 16 * HOUR)
-    found = alerts("power-meter.toml", traffic, 16 * HOUR)
-    assert_episodes(found["dryer"], *((t, MINUTE, t + 80 * MINUTE, 10 * MINUTE) for t in STARTS))
+    by_region = alerts("power-meter.toml", traffic, 16 * HOUR)
+    assert_episodes(
+        by_region["dryer"], *((t, MINUTE, t + 80 * MINUTE, 10 * MINUTE) for t in STARTS)
+    )
 
 
 def test_one_dark_sample_does_not_turn_the_television_off(alerts):
     watts = [(0, 1), (1000, 90), (2090, 12), (2110, 90), (4000, 1)]
-    found = alerts("power-meter.toml", tasmota("tv", watts, 6000), 6000)
-    assert_episodes(found["tv"], (1000, 300, 4000, 600))
+    by_region = alerts("power-meter.toml", tasmota("tv", watts, 6000), 6000)
+    assert_episodes(by_region["tv"], (1000, 300, 4000, 600))
 
 
 def test_frigate_reports_a_visit_and_not_a_shadow(alerts):
     counts = [(20, 1), (20.6, 0), (300, 1), (320, 0), (328, 2), (360, 0)]
     traffic = [(at, "frigate/porch/person", str(count)) for at, count in counts]
     traffic += on_off("frigate/porch/motion", held([20, 21, 150, 154, *range(300, 361)], 30))
-    found = alerts("frigate.toml", traffic, 600)
-    assert_episodes(found["porch-person"], (302, 0.1, 390, 0.1))
-    assert_episodes(found["porch-motion"], (335, 0.1, 420, 0.1))
+    by_region = alerts("frigate.toml", traffic, 600)
+    assert_episodes(by_region["porch-person"], (302, 0.1, 390, 0.1))
+    assert_episodes(by_region["porch-motion"], (335, 0.1, 420, 0.1))
 
 
 def scores(rate):
@@ -166,60 +167,21 @@ def test_one_class_is_picked_from_a_list_of_detections(alerts):
     ids=["amg8833", "mlx90640", "esp32-camera", "vl53l5cx"],
 )
 def test_a_grid_sees_one_visit(recipe, topic, region, scene, noise, encode, alerts):
-    random, (empty, occupied) = np.random.default_rng(0), scene
+    random = np.random.default_rng(0)
+    empty, occupied = scene
     frames = [(n / 4, occupied if 120 <= n < 200 else empty) for n in range(300)]
     traffic = [(at, topic, encode(random.normal(frame, noise))) for at, frame in frames]
-    found = alerts(recipe, traffic, 75)
-    assert list(found) == [region]
-    assert_episodes(found[region], (30, 4, 50, 20))
-
-
-def test_frost_is_one_episode_however_the_temperature_wavers(alerts):
-    degrees = [6, 3.2, 2.8, 3.1, 1.8, 2.4, 3.5, 2.9, 4.3, 3.6, 5]
-    reports = ({"SHT3X-0x45": {"Temperature": value}} for value in degrees)
-    traffic = [(300 * n, "tele/greenhouse/SENSOR", report) for n, report in enumerate(reports)]
-    assert_episodes(alerts("greenhouse", traffic, 3300)["frost"], (1200, 0.1, 2400, 0.1))
-
-
-@pytest.mark.parametrize("whereabouts", ["not_home", "Work"])  # a person in a zone has its name
-def test_motion_alerts_only_while_nobody_is_home(whereabouts, tmp_path):
-    (block,) = [block for block in BLOCKS if "intruder" in block]
-    (tmp_path / "unflap.toml").write_text(block)
-    traffic = zigbee("Hall motion", "occupancy", spans((100, 190), (90_000, 90_090)))
-    traffic += [(0, "home/presence", "home"), (120, "home/presence", whereabouts)]
-    found, refused = play(load_config(tmp_path / "unflap.toml"), traffic, 100_000)
-    assert (found, refused) == ({"intruder": [("active", 90_000), ("idle", 90_150)]}, [])
-
-
-def test_an_open_window_alerts_only_while_the_heating_is_on(alerts):
-    traffic = zigbee("Study window", "contact", [(0, True), (100, False), (5000, True)])
-    valve = [(0, "idle"), (1000, "heat"), (2000, "idle"), (2300, "heat")]
-    traffic += zigbee("Study valve", "running_state", valve)
-    found = alerts("heating-the-street", traffic, 6000)
-    assert found == {"heating-the-street": [("active", 1120), ("idle", 5000)]}
-
-
-def test_twelve_hours_without_movement_count_from_the_last_sensor(alerts):
-    traffic = on_off("home/hall/motion", spans((0, 90)))
-    traffic += on_off("home/bed/motion", spans((10 * HOUR, 10 * HOUR + 90)))
-    found = alerts("up-and-about", traffic, 30 * HOUR)
-    assert found == {"up-and-about": [("active", 0), ("idle", 22 * HOUR + 1)]}
+    by_region = alerts(recipe, traffic, 75)
+    assert list(by_region) == [region]
+    assert_episodes(by_region[region], (30, 4, 50, 20))
 
 
 def test_a_sensor_that_dies_while_on_does_not_hide_that_nobody_moves(alerts):
     traffic = [(0, "home/hall/motion", "ON"), *on_off("home/bed/motion", spans((HOUR, HOUR + 90)))]
-    found = alerts("up-and-about", traffic, 30 * HOUR)
-    assert found == {"up-and-about": [("active", 0), ("idle", 13 * HOUR + 1)]}
+    by_region = alerts("up-and-about", traffic, 30 * HOUR)
+    assert by_region == {"up-and-about": [("active", 0), ("idle", 13 * HOUR + 1)]}
 
 
 def test_a_leak_stays_an_alarm_when_its_sensor_falls_silent(alerts):
     traffic = zigbee("Cellar leak", "water_leak", [(0, False), (20 * HOUR, True)], 20 * HOUR)
     assert alerts("cellar-leak", traffic, 100 * HOUR) == {"cellar-leak": [("active", 20 * HOUR)]}
-
-
-def test_a_fridge_alerts_on_either_side_of_its_range(alerts):
-    degrees = [(0, 4), (600, 9), (900, 5), (3000, 10), (6000, 4), (9000, 0), (12_000, 3)]
-    assert alerts("fridge-too-warm", zigbee("Fridge", "temperature", degrees), 13_000) == {
-        "fridge-too-warm": [("active", 3900), ("idle", 6000)],
-        "fridge-too-cold": [("active", 9900), ("idle", 12_000)],
-    }

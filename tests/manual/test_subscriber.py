@@ -1,38 +1,33 @@
+"""The manual's subscriber, and its example of an alert, against a real daemon."""
+
 import asyncio
 import json
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 from tests.live import PATIENCE
-
-
-def page(name):
-    return (Path(__file__).parents[3] / "docs" / name).read_text("utf-8")
-
-
-def block(language):
-    return re.search(f"```{language}\n(.*?)```", page("alerts.md"), re.DOTALL)[1]
+from tests.manual.pages import blocks_in
 
 
 async def test_the_subscriber_prints_each_alert_once(broker, daemons, peers):
-    code = block("python").replace("1883", str(broker.port))
-    assert len(code.splitlines()) <= 10
+    (subscriber,) = blocks_in("python")
+    (alert_block,) = (block for block in blocks_in("json") if block.page.name == "topics.md")
+    code = subscriber.text.replace("1883", str(broker.port))
+    alert = json.loads(alert_block.text)
     await daemons(broker.url, '[[source]]\nmodel = "score"').start()
-    peer, example = await peers(broker.port), json.loads(block("json"))
-    peer.publish("unflap/lobby/alert", example, retain=True)  # its echo shows a subscription
+    peer = await peers(broker.port)
+    peer.publish("unflap/lobby/alert", alert, retain=True)  # its echo shows a subscription
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-c", code, stdout=subprocess.PIPE
     )
     try:
         async with asyncio.timeout(PATIENCE):
             assert await process.stdout.readline() == b"lobby is active\n"
-            peer.publish("unflap/lobby/alert", example)
+            peer.publish("unflap/lobby/alert", alert)
             peer.send("hall", 1, 1, 1, 0, 0, 0)
             assert await process.stdout.readline() == b"hall is active\n"
             assert await process.stdout.readline() == b"hall is idle\n"
     finally:
         process.kill()
         await process.wait()
-    assert (await peer.expect("unflap/hall/alert"))[0].keys() == example.keys()
+    assert (await peer.expect("unflap/hall/alert"))[0].keys() == alert.keys()
