@@ -23,9 +23,11 @@ def forms() -> list[tuple[str, bytes, Source, Shape | None]]:
     grids = random.normal(0.3, 0.2, (64, 12, 12))
     thermal = random.normal(21, 0.3, (24, 32))
     scene = Image.fromarray(random.integers(0, 256, (60, 80, 3), np.uint8)).resize((640, 480))
-    jpeg, png, npy = io.BytesIO(), io.BytesIO(), io.BytesIO()
+    jpeg = io.BytesIO()
     scene.save(jpeg, "JPEG")
+    png = io.BytesIO()
     scene.resize((32, 24)).save(png, "PNG")
+    npy = io.BytesIO()
     np.save(npy, thermal)
 
     def as_json(document: object) -> bytes:
@@ -73,6 +75,8 @@ def measure() -> list[tuple[str, float]]:
     for name, payload, source, shape in forms():
         names = {"read": Reader(source, shape).read, "payload": payload}
         timer = timeit.Timer("read(payload)", timer=time.process_time, globals=names)
-        number = max(1, round(ROUND_SECONDS / max(min(timer.repeat(3, 1)), 1e-6)))
-        results.append((name, min(timer.repeat(ROUNDS, number)) / number * 1e6))
+        estimate = max(min(timer.repeat(3, 1)), 1e-6)
+        reads = max(1, round(ROUND_SECONDS / estimate))
+        best_round = min(timer.repeat(ROUNDS, reads))
+        results.append((name, best_round / reads * 1e6))
     return results

@@ -1,9 +1,12 @@
 """From the bytes of a message to frames. `docs/payloads.md` lists every form that is read.
 
-`reader` finds the observation, `documents`, `text` and `binary` turn it into numbers, and `layout`
-gives those their shape. `quick` is a short cut through all that for the plainest messages.
-`selection` runs a source's `select`, and `units` reads a number that comes with its unit.
-`times` reads the time that a device puts on a reading.
+`reader` leads a payload through the steps:
+
+1. `documents` parses JSON.
+2. `picking` finds the observation in it, with `selection` for a source's `select`.
+3. `lists`, `text`, `units`, `words` and `binary` turn the observation into numbers.
+4. `layout` gives those their shape, and `batches` joins several frames.
+5. `marks` reads `seq`, `ts` and `end`, and `times` says what time a `ts` stands for.
 """
 
 from unflapd.payloads.reader import Reader

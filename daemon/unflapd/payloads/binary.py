@@ -4,7 +4,7 @@ import binascii
 import io
 import math
 import warnings
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -15,6 +15,9 @@ from unflap.arrays import Shape, describe_shape
 from unflapd.config.limits import MAX_FRAME_VALUES
 from unflapd.payloads.messages import Refusal
 from unflapd.payloads.refusals import check_limit, quote
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 JPEG = b"\xff\xd8\xff"
 PNG = b"\x89PNG\r\n\x1a\n"
@@ -59,49 +62,75 @@ def read_raw(data: bytes, dtype: np.dtype[Any], shape: Shape) -> NDArray[Any]:
     return np.ndarray((count, *shape), dtype, data)
 
 
+def read_npy_header(file: IO[bytes]) -> tuple[Shape, bool, np.dtype[Any]]:
+    """The array's shape, whether it is in Fortran order, and its type."""
+    if npy.read_magic(file) == (1, 0):
+        return npy.read_array_header_1_0(file)
+    return npy.read_array_header_2_0(file)
+
+
 def read_npy(data: bytes) -> NDArray[Any]:
     # Not np.load, which allocates whatever the header claims before it reads.
     file = io.BytesIO(data)
     try:
         with warnings.catch_warnings(action="ignore"):
-            first = npy.read_magic(file) == (1, 0)
-            read_header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
-            shape, fortran, dtype = read_header(file)
+            shape, fortran_order, dtype = read_npy_header(file)
         if not (_is_number(dtype) or dtype.kind == "b"):
             raise ValueError(f"it holds {dtype.name}, not numbers")
         if len(shape) > _MAX_AXES:
             raise ValueError(f"it has {len(shape)} axes, not 2 or 3")
         values = np.frombuffer(data, dtype, offset=file.tell())
-        return values.reshape(shape, order="F" if fortran else "C")
+        if fortran_order:
+            return values.reshape(shape, order="F")
+        return values.reshape(shape)
     except Exception as error:  # the header is Python source, and its parser raises many kinds
         raise Refusal("bytes", f"cannot read the .npy array: {quote(error)}") from None
 
 
 def read_image(data: bytes, shape: Shape | None, max_pixels: int, shrink: bool) -> NDArray[Any]:
     """A grey image, resized to `shape`. With `shrink`, one too large for a frame is made to fit."""
-    from PIL import Image, JpegImagePlugin, PngImagePlugin
+    from PIL.JpegImagePlugin import JpegImageFile
+    from PIL.PngImagePlugin import PngImageFile
 
-    jpeg = data.startswith(JPEG)
-    plugin = JpegImagePlugin.JpegImageFile if jpeg else PngImagePlugin.PngImageFile
+    image_file: type[JpegImageFile | PngImageFile] = PngImageFile
+    if data.startswith(JPEG):
+        image_file = JpegImageFile
     try:
         # Pillow warns of odd metadata, which a camera would repeat with every frame.
-        with warnings.catch_warnings(action="ignore"), plugin(io.BytesIO(data)) as image:
+        with warnings.catch_warnings(action="ignore"), image_file(io.BytesIO(data)) as image:
             width, height = image.size
             check_limit(width * height, max_pixels, f"pixels in a {height}x{width} image")
             if shape is None:
-                step = math.ceil(math.sqrt(width * height / MAX_FRAME_VALUES)) if shrink else 1
-                shape = (max(height // step, 1), max(width // step, 1))
-                check_limit(math.prod(shape), MAX_FRAME_VALUES, "values in an image with no shape")
-            size = (shape[1], shape[0])
-            drafted = image.draft("L", size)  # JPEG: decode at down to an eighth, without colour
-            grey = image if image.mode in ("L", "I;16") else image.convert("L")
-            box = drafted[1] if drafted else None
-            return np.asarray(grey.convert("F").resize(size, Image.Resampling.BOX, box))
+                shape = _frame_shape(height, width, shrink)
+            return _grey_pixels(image, shape)
     except Refusal:
         raise
     except Exception as error:  # Pillow raises many kinds for a damaged file
-        name = "JPEG" if jpeg else "PNG"
-        raise Refusal("image", f"the {name} is damaged or cut short: {quote(error)}") from None
+        cause = f"the {image_file.format} is damaged or cut short: {quote(error)}"
+        raise Refusal("image", cause) from None
+
+
+def _frame_shape(height: int, width: int, shrink: bool) -> Shape:
+    if shrink:
+        factor = math.ceil(math.sqrt(width * height / MAX_FRAME_VALUES))
+        height = max(height // factor, 1)
+        width = max(width // factor, 1)
+    check_limit(height * width, MAX_FRAME_VALUES, "values in an image with no shape")
+    return (height, width)
+
+
+def _grey_pixels(image: "Image", shape: Shape) -> NDArray[Any]:
+    from PIL.Image import Resampling
+
+    height, width = shape
+    box = None
+    # A JPEG can be decoded at down to an eighth of its size, and without its colours.
+    draft = image.draft("L", (width, height))
+    if draft:
+        _, box = draft
+    if image.mode not in ("L", "I;16"):
+        image = image.convert("L")
+    return np.asarray(image.convert("F").resize((width, height), Resampling.BOX, box))
 
 
 def _is_number(dtype: np.dtype[Any]) -> bool:

@@ -1,5 +1,6 @@
 """What comes in: messages, the frames that they hold, and the passing of time."""
 
+import math
 from typing import Any
 
 import msgspec
@@ -55,13 +56,16 @@ class Frames(msgspec.Struct, gc=False):
 
     @property
     def missing(self) -> bool:
-        first = self.values.item(0)
-        return first != first and bool(np.isnan(self.values).all())
+        # The first value settles it for nearly every frame.
+        return math.isnan(self.values.item(0)) and bool(np.isnan(self.values).all())
 
     def part(self, places: slice) -> "Frames":
-        marks = self.marks and self.marks[places]
-        costs = None if self.costs is None else self.costs[places]
-        return Frames(self.values[places], marks, self.on_off, costs, self.jpeg)
+        part = Frames(self.values[places], on_off=self.on_off, jpeg=self.jpeg)
+        if self.marks is not None:
+            part.marks = self.marks[places]
+        if self.costs is not None:
+            part.costs = self.costs[places]
+        return part
 
 
 class Refusal(InputError):
@@ -69,4 +73,4 @@ class Refusal(InputError):
 
     def __init__(self, kind: str, reason: str) -> None:
         super().__init__(reason)
-        self.kind = kind  # one of a few fixed words, so that it can label a metric
+        self.kind = kind  # one of a few fixed words, so that metrics can count by it

@@ -58,7 +58,8 @@ def _check_calls(node: Any) -> None:
     if not isinstance(node, dict):
         return
     if node["type"] == "function_expression":
-        name, given = node["value"], len(node["children"])
+        name = node["value"]
+        given = len(node["children"])
         if name not in Functions.FUNCTION_TABLE:
             raise ValueError(f"there is no function {name}()")
         wanted = Functions.FUNCTION_TABLE[name]["signature"]
@@ -101,7 +102,8 @@ class _FaultFinder(TreeInterpreter):
             return _not_comparable(*operands)
         if node["value"] in ("min_by", "max_by"):
             # They compare their keys without checking that those are of one type.
-            keys = [operands[1].visit(operands[1].expression, item) for item in operands[0]]
+            items, key_of = operands
+            keys = [key_of.visit(key_of.expression, item) for item in items]
             for key in keys:
                 if isinstance(key, str) != isinstance(keys[0], str):
                     return _not_comparable(keys[0], key)

@@ -24,6 +24,10 @@ _WITH_UNIT = re.compile(rf"(?!0x){NUMBER.pattern} ?(?:[^\W\d_]|[°%/]){{1,8}}")
 _WORD = re.compile(r"[^\W\d_][\w .-]*")
 
 
+def is_number(text: str) -> bool:
+    return len(text) <= MAX_DIGITS and NUMBER.fullmatch(text) is not None
+
+
 def read_numbers(text: str) -> Floats:
     """A number, a flat list, or a grid with a row in each line or pair of brackets."""
     if len(text) > MAX_DIGITS and text.isdecimal():
@@ -32,29 +36,27 @@ def read_numbers(text: str) -> Floats:
         raise Refusal("text", "numpy left out values as it printed; send array.tolist() as JSON")
     if ";" in text:
         text = _without_semicolons(text)
-    if _ROWS.fullmatch(text):
-        lines = _ROW.findall(text)
-    elif flat := _ROW.fullmatch(text):
-        lines = [flat[1]]
-    elif text.startswith("["):
-        raise Refusal("text", f"the brackets in {quote(text)} do not make a list or a grid")
-    else:
-        lines = text.splitlines()
+    lines = _split_lines(text)
     check_limit(len(lines), MAX_FRAME_VALUES, "lines of text")
-    rows = [row for line in lines if (row := _cells(line))]
-    check_limit(sum(map(len, rows)), MAX_FRAME_VALUES, "values in a frame")
-    cells = [cell for row in rows for cell in row]
+
+    cells: list[str] = []
+    widths = []
+    for line in lines:
+        row = _split_cells(line)
+        if row:
+            cells += row
+            widths.append(len(row))
+    check_limit(len(cells), MAX_FRAME_VALUES, "values in a frame")
     try:
         values = np.fromiter(map(float, cells), np.float64, len(cells))
     except ValueError:
         values = np.fromiter(map(read_number, cells), np.float64, len(cells))
     if "_" in text:  # float() reads 1_2 as 12
         raise _not_a_number(next(cell for cell in cells if "_" in cell))
-    widths = [len(row) for row in rows]
+
     if len(set(widths)) == 1:
-        return values.reshape(len(rows), -1).squeeze()
-    wrapped = len(set(widths[:-1])) == 1 and widths[-1] < widths[0] and text[0] != "["
-    if rows and not wrapped:
+        return values.reshape(len(widths), -1).squeeze()
+    if widths and (text.startswith("[") or not _is_one_wrapped_list(widths)):
         raise Refusal("shape", "the rows of the grid differ in length")
     return values
 
@@ -77,7 +79,7 @@ def read_number(cell: str) -> float:
 
 
 def _without_semicolons(text: str) -> str:
-    """They end rows of values with commas between, or else stand between decimal commas."""
+    """A semicolon ends a row in `1,2,3;4,5,6`, but a number in `1,5;2,5`."""
     if _TWO_COMMAS.search(text):
         return text.replace(";", "\n")
     if "," in text and "." in text:
@@ -85,7 +87,20 @@ def _without_semicolons(text: str) -> str:
     return text.replace(",", ".").replace(";", ",")
 
 
-def _cells(line: str) -> list[str]:
+def _split_lines(text: str) -> list[str]:
+    if not text.startswith("["):
+        return text.splitlines()
+    if _ROWS.fullmatch(text) or _ROW.fullmatch(text):
+        return _ROW.findall(text)
+    raise Refusal("text", f"the brackets in {quote(text)} do not make a list or a grid")
+
+
+def _is_one_wrapped_list(widths: list[int]) -> bool:
+    """Whether the lines are equally long, apart from a shorter last one."""
+    return len(set(widths[:-1])) == 1 and widths[-1] < widths[0]
+
+
+def _split_cells(line: str) -> list[str]:
     if not line.strip(", \t"):
         return []
     if "," in line:

@@ -16,7 +16,7 @@ from unflapd.payloads.refusals import quote
 from unflapd.payloads.text import NUMBER
 
 
-class _Unit(NamedTuple):
+class _Scale(NamedTuple):
     base: str  # units with the same base can be converted
     size: Decimal  # in that base
 
@@ -34,7 +34,7 @@ _MULTIPLES = {
     "ppb": ("ppm", "1e-3"),
     "bar": ("Pa", "1e5"),
 }
-# Those that need no setting. No two may measure the same thing, except that no device goes over
+# The units that need no setting. No two may measure the same thing, except that no device goes over
 # from °C to °F as its reading grows. Durations have none, since "45s" may be followed by "2m".
 _USUAL = frozenset((
     "W", "Wh", "VA", "var", "V", "A", "Ah", "J", "Hz", "Ω", "hPa", "lx", "B", "bit/s",
@@ -57,24 +57,24 @@ _WITH_COMMA = re.compile(r"[-+]?[\d.]++(?:,[\d.]++)++\s*+(?P<unit>.+)")
 _HEXADECIMAL = re.compile(r"[0-9]+[a-f]+", re.IGNORECASE)
 
 
-def _table() -> dict[str, _Unit]:
+def _all_units() -> dict[str, _Scale]:
     units = {}
     for base in _TAKE_PREFIXES:
-        units[base] = _Unit(base, Decimal(1))
+        units[base] = _Scale(base, Decimal(1))
         for prefix, size in _PREFIXES.items():
-            units[prefix + base] = _Unit(base, Decimal(size))
+            units[prefix + base] = _Scale(base, Decimal(size))
     for symbol, (base, size) in _MULTIPLES.items():
-        units[symbol] = _Unit(base, Decimal(size))
+        units[symbol] = _Scale(base, Decimal(size))
     for symbol in _USUAL:
-        units.setdefault(symbol, _Unit(symbol, Decimal(1)))
+        units.setdefault(symbol, _Scale(symbol, Decimal(1)))
     return units
 
 
-_UNITS = _table()
+_UNITS = _all_units()
 
 
 def unit_of(source: Source) -> str | None:
-    """The unit of its thresholds. One that is guessed from a field's name is too unsure."""
+    """The unit of a source's thresholds. One that is guessed from a field's name is too unsure."""
     if source.unit:
         return source.unit
     if source.model == CYCLE:

@@ -15,9 +15,9 @@ NO_STATE = frozenset(("", "nan", "null", "n/a", "#n/a", "na", "ovf", "unknown", 
 # Where a number is expected, these are missing too. Among words, "none" is a state like any other.
 MISSING = NO_STATE | {"none", "-", "?"}
 # "ready" is the Homie convention's.
-ONLINE = frozenset(("online", "connected", "available", "alive", "ready", "up", "1")) | {
-    word for word, state in SWITCHES.items() if state
-}
+ONLINE = frozenset(
+    ("online", "connected", "available", "alive", "ready", "up", "1", "on", "true", "yes")
+)
 
 # Where a JSON object has that word; the first that is there counts. `state` is zigbee2mqtt's.
 # Z-Wave JS UI has `value`, beside a `status` that says "Asleep" of a healthy node.
@@ -28,8 +28,12 @@ _LONGEST_AVAILABILITY = 1000
 
 def word_of(value: object) -> str:
     """One spelling for a JSON value or a setting: `"ON "` is `on`, `true` `true`, and 2.0 `2`."""
-    word = "" if value is None else str(value).strip().casefold()
-    return word.removesuffix(".0") if word[:1].isdecimal() else word
+    if value is None:
+        return ""
+    word = str(value).strip().casefold()
+    if word[:1].isdecimal():
+        return word.removesuffix(".0")
+    return word
 
 
 def says_online(payload: bytes) -> bool:
@@ -38,12 +42,18 @@ def says_online(payload: bytes) -> bool:
     Any word outside ONLINE is offline, such as Frigate's `stopped`. What is no word is refused.
     """
     text = payload[:_LONGEST_AVAILABILITY].decode(errors="replace").strip('\ufeff\0 \t\r\n"')
-    try:
-        document = msgspec.json.decode(text, type=dict)
-    except (msgspec.DecodeError, RecursionError):
-        document = {}
-    values = (document[key] for key in AVAILABILITY_KEYS if key in document)
-    word = word_of(next(values, text))
+    word = word_of(_availability_in(text))
     if not word or word[0] in "{[" or not word.isprintable():
         raise Refusal("availability", f"expected online or offline, found {quote(text)}")
     return word in ONLINE
+
+
+def _availability_in(text: str) -> object:
+    try:
+        document = msgspec.json.decode(text, type=dict)
+    except (msgspec.DecodeError, RecursionError):
+        return text
+    for key in AVAILABILITY_KEYS:
+        if key in document:
+            return document[key]
+    return text

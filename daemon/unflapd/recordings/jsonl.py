@@ -14,7 +14,8 @@ from unflap import InputError
 from unflapd.config.topics import named_levels
 from unflapd.payloads import documents
 from unflapd.payloads.messages import Frames, Message, Refusal
-from unflapd.payloads.reader import OBSERVATION_KEYS, parse
+from unflapd.payloads.picking import OBSERVATION_KEYS
+from unflapd.payloads.reader import parse
 from unflapd.recordings import columns, times
 from unflapd.recordings.capture import is_capture, parse_lines, read_capture
 from unflapd.recordings.cells import is_class
