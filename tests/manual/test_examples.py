@@ -73,12 +73,12 @@ def describe(events):
             outcomes.append(f"{round(event.decided - MONDAY)} s => {words}")
         elif isinstance(event, Availability) and not event.online:
             outcomes.append(f"{round(event.time - MONDAY)} s => {event.region} is offline")
-    return "\n".join(outcomes)
+    return outcomes
 
 
 @pytest.mark.parametrize("example", blocks_in("timeline"), ids=str)
 def test_a_timeline_raises_the_alerts_that_it_shows(example, folder):
-    """Two spaces part the columns. A line is a time, and then a message, an outcome or nothing."""
+    """Two spaces separate the columns. After its time, a line has a message, an alert or nothing."""
     engine = Engine(load_config(folder / "unflap.toml"))
     events = []
     shown = []
@@ -93,7 +93,10 @@ def test_a_timeline_raises_the_alerts_that_it_shows(example, folder):
             shown.append(f"{seconds} s {columns[0]}")
     end = seconds + 0.5
     events += engine.process([Time(MONDAY + end, end)])
-    assert_shown("\n".join(shown), describe(events))
+    outcomes = describe(events)
+    assert len(outcomes) == len(shown), outcomes
+    for shown_line, outcome in zip(shown, outcomes, strict=True):
+        assert_shown(shown_line, outcome)
 
 
 @pytest.mark.parametrize("example", blocks_in("console"), ids=str)
