@@ -19,7 +19,9 @@ from unflapd.payloads.messages import Message
 from unflapd.recordings.capture import capture_line, opening_line
 
 USUAL = 6_000  # ten minutes at 10 frames/s
-START, INTERVAL, VISIT = 1.7e9, 0.1, 100
+START = 1.7e9
+INTERVAL = 0.1  # seconds between frames
+VISIT = 100  # frames
 HEADER = ("Form", "Command", f"{USUAL:,} frames", f"{10 * USUAL:,} frames")
 
 # A child's peak memory starts from its parent's, so a small go-between starts the command.
@@ -43,9 +45,8 @@ def scene(count: int) -> tuple[Floats, Ints]:
 
 
 def timed(frames: Floats, labels: Ints) -> Iterator[tuple[float, Floats, int]]:
-    return zip(
-        (START + INTERVAL * np.arange(len(frames))).tolist(), frames, labels.tolist(), strict=True
-    )
+    times = START + INTERVAL * np.arange(len(frames))
+    return zip(times.tolist(), frames, labels.tolist(), strict=True)
 
 
 def write_npz(stem: Path, frames: Floats, labels: Ints) -> Arguments:
@@ -123,9 +124,8 @@ def measure() -> list[tuple[str, ...]]:
         model = folder / "model.json"
         run_all(write_npz(folder / "warm-up", *scene(10 * VISIT)), model)  # fills numba's cache
         for form, write in FORMS.items():
-            usual, large = (
-                run_all(write(folder / f"{write.__name__}-{count}", *scene(count)), model)
-                for count in (USUAL, 10 * USUAL)
-            )
-            rows += [(form, command, usual[command], large[command]) for command in usual]
+            usual = run_all(write(folder / f"{write.__name__}-usual", *scene(USUAL)), model)
+            large = run_all(write(folder / f"{write.__name__}-large", *scene(10 * USUAL)), model)
+            for command in usual:
+                rows.append((form, command, usual[command], large[command]))
     return rows

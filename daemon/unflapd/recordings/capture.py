@@ -21,12 +21,12 @@ from unflapd.recordings.files import error_at, open_bytes
 FORMAT = "unflap-capture"
 VERSION = 1
 _MAX_TEXT = 2**20
-_JUMP = 1.0  # seconds of the time against the clock
+_LEAST_JUMP = 1.0  # seconds by which the time and the clock must part to mean an interruption
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
 
 
-class _Line(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+class _CaptureLine(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     format: str | None = None
     version: int | None = None
     time: Seconds
@@ -39,16 +39,18 @@ class _Line(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     waited: Seconds = 0.0
 
 
-_decode = msgspec.json.Decoder(_Line).decode
+_decode = msgspec.json.Decoder(_CaptureLine).decode
 
 
-def parse_lines(texts: list[str]) -> list[_Line] | None:
+def parse_lines(texts: list[str]) -> list[_CaptureLine] | None:
     """Lines as unflap writes them are decoded in one step. None if any needs a closer look."""
     try:
         lines = list(map(_decode, texts))
     except (ValueError, RecursionError):
         return None
-    return None if any(map(attrgetter("version"), lines)) else lines
+    if any(map(attrgetter("version"), lines)):
+        return None
+    return lines
 
 
 def starts_capture(path: Path) -> bool:
@@ -57,43 +59,49 @@ def starts_capture(path: Path) -> bool:
 
 
 def opening_line(time: float) -> bytes:
-    return msgspec.json.encode(_Line(format=FORMAT, version=VERSION, time=time, clock=0.0)) + b"\n"
+    line = _CaptureLine(format=FORMAT, version=VERSION, time=time, clock=0.0)
+    return msgspec.json.encode(line) + b"\n"
 
 
 def capture_line(item: Message | Time) -> bytes:
-    line = _Line(time=item.time, clock=item.clock)
+    line = _CaptureLine(time=item.time, clock=item.clock)
     if isinstance(item, Message):
-        line.topic, line.retained = item.topic, item.retained
-        line.qos, line.waited = item.qos, item.waited
+        line.topic = item.topic
+        line.retained = item.retained
+        line.qos = item.qos
+        line.waited = item.waited
         # One byte past the limit is refused just as the whole would be.
         line.base64 = item.payload[: MAX_PAYLOAD_BYTES + 1]
         if len(item.payload) <= _MAX_TEXT:
             with suppress(UnicodeDecodeError):
-                line.text, line.base64 = item.payload.decode(), None
+                line.text = item.payload.decode()
+                line.base64 = None
     return msgspec.json.encode(line) + b"\n"
 
 
 def is_capture(first: Any) -> bool:
     """Whether the first line is a capture's. One cut from a longer capture has no opening."""
-    return isinstance(first, dict) and (
-        first.get("format") == FORMAT
-        or {"time", "clock"} <= first.keys() <= {*_Line.__struct_fields__}
-    )
+    if not isinstance(first, dict):
+        return False
+    if first.get("format") == FORMAT:
+        return True
+    return {"time", "clock"} <= first.keys() <= set(_CaptureLine.__struct_fields__)
 
 
 def read_capture(path: Path, lines: Iterable[tuple[int, Any]]) -> Iterator[Message | Time]:
     """`lines` are numbered, and are from `parse_lines` or plain JSON."""
-    last: _Line | None = None
-    for number, parsed in lines:
+    last: _CaptureLine | None = None
+    for number, line in lines:
         try:
-            line = parsed if type(parsed) is _Line else _converted(parsed)
+            if type(line) is not _CaptureLine:
+                line = _converted(line)
             if last:
                 if line.clock < last.clock:
                     raise InputError(
                         "the clock goes back; give separate captures as separate files"
                     )
                 jump = (line.time - last.time) - (line.clock - last.clock)
-                if abs(jump) > _JUMP:
+                if abs(jump) > _LEAST_JUMP:
                     yield _interruption(last, line, jump)
             last = line
             yield _item(line)
@@ -101,7 +109,7 @@ def read_capture(path: Path, lines: Iterable[tuple[int, Any]]) -> Iterator[Messa
             raise error_at(path, number, error) from None
 
 
-def _interruption(before: _Line, after: _Line, jump: float) -> Time:
+def _interruption(before: _CaptureLine, after: _CaptureLine, jump: float) -> Time:
     """The time has run on while the clock stood, so nobody was listening. Or it was set back."""
     if jump < 0:
         return Time(before.time + jump, before.clock, step=jump)
@@ -110,17 +118,19 @@ def _interruption(before: _Line, after: _Line, jump: float) -> Time:
     return Time(before.time + jump, before.clock, connected=True, away=jump)
 
 
-def _converted(document: Any) -> _Line:
+def _converted(document: Any) -> _CaptureLine:
     if isinstance(document, dict) and document.get("version", VERSION) != VERSION:
         raise InputError(
             f"this is a version {document['version']!r} capture, "
             f"and this unflap reads version {VERSION}"
         )
-    return msgspec.convert(document, _Line, strict=False)
+    return msgspec.convert(document, _CaptureLine, strict=False)
 
 
-def _item(line: _Line) -> Message | Time:
-    payload = line.base64 if line.text is None else line.text.encode()
+def _item(line: _CaptureLine) -> Message | Time:
+    payload = line.base64
+    if line.text is not None:
+        payload = line.text.encode()
     if line.topic is None and payload is None:
         return Time(line.time, line.clock)
     if line.topic is None or payload is None:

@@ -13,8 +13,9 @@ from unflapd.hass.messages import Translator
 from unflapd.hass.states import State
 from unflapd.payloads.messages import Message, Time
 from unflapd.recordings import columns
-from unflapd.recordings.files import RecordingFile, blaming
+from unflapd.recordings.files import blaming
 from unflapd.recordings.items import Item
+from unflapd.recordings.recording_file import RecordingFile
 from unflapd.recordings.sheet import Sheet
 from unflapd.recordings.time_columns import Times
 
@@ -24,7 +25,7 @@ def read_entities(recording: RecordingFile, sheet: Sheet, times: Times) -> Itera
     wanted = {source.topic for source in sources if recording.is_wanted(source.topic)}
     if not wanted:
         return
-    states, end = _states(recording, sheet, times, wanted)
+    states, end = _read_states(recording, sheet, times, wanted)
     lacking = columns.listed(sorted(wanted - {state.entity for state in states}))
     if not states:
         raise InputError(f"it has none of the entities that the config reads: {lacking}")
@@ -35,29 +36,38 @@ def read_entities(recording: RecordingFile, sheet: Sheet, times: Times) -> Itera
     start = states[0].time
     begun = set()
     for state in states:
-        # An export opens with how each entity stood, which is no trigger.
-        translate = translator.change if state.entity in begun else translator.standing
-        begun.add(state.entity)
-        for topic, payload in translate(state):
+        if state.entity in begun:
+            messages = translator.change(state)
+        else:
+            # An export opens with how each entity stood, which is no trigger.
+            messages = translator.standing(state)
+            begun.add(state.entity)
+        for topic, payload in messages:
             yield Message(topic, payload, state.time, state.time - start)
     yield Time(end, end - start)
     yield End(wait_from=end)  # it ends with its last change, whose wait must run as in any table
 
 
-def _states(
+def _read_states(
     recording: RecordingFile, sheet: Sheet, times: Times, wanted: set[str]
 ) -> tuple[list[State], float]:
     """Those of the wanted entities in order of time, and when the export ends."""
-    names = [columns.fold(name).removeprefix("attributes.") for name in sheet.names]
+    names = [columns.normalize(name).removeprefix("attributes.") for name in sheet.names]
     states = []
     end = -math.inf
-    for number, cells in sheet.rows(recording.progress):
-        row = {name: cell.strip() for name, cell in zip(names, cells, strict=False) if cell.strip()}
-        with blaming(sheet.path, number):
-            time = times.read([cells]).item()
+    for row in sheet.rows(recording.progress):
+        with blaming(sheet.path, row.line):
+            time = times.read([row.cells]).item()
             if math.isnan(time):
                 raise InputError("the state has no time")
         end = max(end, time)
-        if (entity := row.pop("entity_id", "")) in wanted:
-            states.append(State(entity, time, row.pop("state", "unknown"), row))
+
+        attributes = {}
+        for name, cell in zip(names, row.cells, strict=False):
+            if cell.strip():
+                attributes[name] = cell.strip()
+        entity = attributes.pop("entity_id", "")
+        value = attributes.pop("state", "unknown")
+        if entity in wanted:
+            states.append(State(entity, time, value, attributes))
     return sorted(states, key=attrgetter("time")), end

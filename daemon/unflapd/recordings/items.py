@@ -1,20 +1,23 @@
 """What is asked of a recording, what it yields, and how single frames are gathered into chunks."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from unflap.arrays import Floats, Ints, Shape, describe_shape
 from unflapd.config import Source
 from unflapd.config.topics import REGION, named_levels
 from unflapd.engine import End
-from unflapd.payloads.batches import join
+from unflapd.payloads.batches import is_shapeless, join
 from unflapd.payloads.messages import Frames, Message, Refusal, Time
+from unflapd.recordings.truth import UNLABELLED
 
 CHUNK_FRAMES = 2**13
 CHUNK_VALUES = 2**18
-Piece = tuple[Frames, Sequence[int] | None, float]  # frames, their labels, and their time or NaN
 
 
 class Selection(NamedTuple):
@@ -26,12 +29,13 @@ class Selection(NamedTuple):
     by: tuple[str, ...] | None = None  # the columns that make a region's name
     time: str | None = None  # a column, perhaps with its unit: `uptime:ms`
     only: tuple[str, ...] | None = None  # patterns for the series or topics that are read
-    topic: str | None = None  # columns that are named like its levels fill them
+    topic: str | None = None  # columns that are named like its topic levels fill them
     entity_sources: tuple[Source, ...] = ()  # they take the states of Home Assistant's export
 
     def for_source(self, source: Source) -> "Selection":
-        is_plain = named_levels(source.topic) == [REGION] and source.region is None
-        return self._replace(topic=None if is_plain else source.topic)
+        if named_levels(source.topic) == [REGION] and source.region is None:
+            return self._replace(topic=None)  # the topic says no more than the region's name
+        return self._replace(topic=source.topic)
 
 
 class Chunk(NamedTuple):
@@ -51,63 +55,73 @@ def frames_per_chunk(values_per_frame: int) -> int:
     return max(1, min(CHUNK_FRAMES, CHUNK_VALUES // max(1, values_per_frame)))
 
 
+class _Piece(msgspec.Struct, gc=False):
+    frames: Frames
+    truth: Sequence[int] | None  # a label's index for each frame
+    time: float  # NaN if it has none
+
+
 class Gatherer:
     """Collects frames that are read one at a time."""
 
     def __init__(self) -> None:
-        self._pieces: dict[str, list[Piece]] = {}
+        self._pieces: dict[str, list[_Piece]] = defaultdict(list)
         self._shapes: dict[str, Shape] = {}
-        self._latest: dict[str, float] = {}
-        self._frames = self._values = 0
+        self._last_times: dict[str, float] = {}
+        self._frame_count = 0
+        self._value_count = 0
 
     @property
-    def full(self) -> bool:
-        return self._frames >= CHUNK_FRAMES or self._values >= CHUNK_VALUES
+    def is_full(self) -> bool:
+        return self._frame_count >= CHUNK_FRAMES or self._value_count >= CHUNK_VALUES
 
     def add(
-        self, region: str, frames: Frames, labels: Sequence[int] | None, time: float = np.nan
+        self, region: str, frames: Frames, truth: Sequence[int] | None, time: float = math.nan
     ) -> None:
-        if region not in self._pieces:
-            self._pieces[region] = []
-        found = frames.values.shape[1:]
-        # A frame with no observation has no shape of its own.
-        if found != self._shapes.get(region) and (found or not np.isnan(frames.values).all()):
-            shape = self._shapes.setdefault(region, found)
-            if found != shape:
-                cause = f"found {describe_shape(found)} after {describe_shape(shape)}"
+        shape = frames.values.shape[1:]
+        if shape != self._shapes.get(region) and not is_shapeless(frames):
+            first_shape = self._shapes.setdefault(region, shape)
+            if shape != first_shape:
+                cause = f"found {describe_shape(shape)} after {describe_shape(first_shape)}"
                 raise Refusal("shape", cause)
-        self._pieces[region].append((frames, labels, time))
-        self._frames += len(frames.values)
-        self._values += frames.values.size
+        self._pieces[region].append(_Piece(frames, truth, time))
+        self._frame_count += len(frames.values)
+        self._value_count += frames.values.size
 
     def take(self) -> Iterator[Chunk]:
-        taken, self._pieces = self._pieces, {}
-        self._frames = self._values = 0
-        return (self._chunk(region, pieces) for region, pieces in taken.items())
+        for region, pieces in self._pieces.items():
+            yield self._chunk(region, pieces)
+        self._pieces.clear()
+        self._frame_count = 0
+        self._value_count = 0
 
-    def _chunk(self, region: str, pieces: list[Piece]) -> Chunk:
-        parts, labels, times = zip(*pieces, strict=True)
-        counts = [len(part.values) for part in parts]
-        frames = join(list(parts))
-        if frames.values.ndim == 1 and (shape := self._shapes.get(region)):
-            frames.values = np.full((sum(counts), *shape), np.nan)
-        known = None
-        if any(labels):
-            pairs = zip(labels, counts, strict=True)
-            known = np.array([x for own, count in pairs for x in own or [-1] * count], np.int64)
-        filled = fill_times(np.repeat(times, counts), self._latest.get(region, np.nan))
-        if filled is not None:
-            self._latest[region] = filled[-1]
-        return Chunk(region, frames, known, filled)
+    def _chunk(self, region: str, pieces: list[_Piece]) -> Chunk:
+        frames = join([piece.frames for piece in pieces])
+        shape = self._shapes.get(region)
+        if shape and frames.values.ndim == 1:  # all of this chunk is missing
+            frames.values = np.full((len(frames.values), *shape), np.nan)
+
+        truth: list[int] = []
+        written_times = []
+        for piece in pieces:
+            count = len(piece.frames.values)
+            truth += piece.truth or [UNLABELLED] * count
+            written_times += [piece.time] * count
+        times = fill_times(np.array(written_times), self._last_times.get(region, math.nan))
+        if times is not None:
+            self._last_times[region] = times[-1]
+        if any(piece.truth for piece in pieces):
+            return Chunk(region, frames, np.array(truth, np.int64), times)
+        return Chunk(region, frames, None, times)
 
 
 def fill_times(times: Floats, previous: float) -> Floats | None:
-    """A frame with no time takes that of the one before it, or at the start of the first."""
-    known = np.isfinite(times)
-    if known.all():
+    """A frame with no time takes that of the one before it, or at the start that of the first."""
+    has_time = np.isfinite(times)
+    if has_time.all():
         return times
     if np.isnan(previous):
-        if not known.any():
+        if not has_time.any():
             return None
-        previous = times[known][0]
-    return np.append(previous, times[known]).take(np.cumsum(known))
+        previous = times[has_time][0]
+    return np.append(previous, times[has_time]).take(np.cumsum(has_time))

@@ -14,6 +14,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
@@ -25,12 +26,13 @@ from unflapd.payloads.messages import Message, Time
 from unflapd.payloads.words import ONLINE
 from unflapd.recordings import columns, times
 from unflapd.recordings.cells import Kind, kind_of
-from unflapd.recordings.files import RecordingFile, error_at
+from unflapd.recordings.files import error_at
+from unflapd.recordings.images import SUFFIXES as IMAGE_SUFFIXES
 from unflapd.recordings.items import Item
+from unflapd.recordings.recording_file import RecordingFile
 
 UNTIMED_STEP = 1.0  # seconds between a topic's messages, in a log without times
-_JITTER = 1.0
-_TIME_KEYS = ("tst", *columns.TIME_KEYS)
+_JITTER = 1.0  # seconds by which times may go back without a note
 _FIRST_ENTRIES = 20  # a device that has just started logs some without a time
 _MOST_SET_BACK = 2 * 3600  # a time of day that goes back further is on the next day
 
@@ -39,7 +41,13 @@ _STAMP = (
     r"|(?:\d{1,4}[-/.]\d\d?[-/.]\d{2,4},?[T _]|[A-Z][a-z]{2} +\d\d? )?"
     r"\d\d?[-:]\d\d[-:]\d\d(?:[.,]\d+)?(?: [AP]M)?Z?(?: ?[-+]\d\d:?\d\d)?"
 )
-_LINE = re.compile(rf"(?:\[?({_STAMP})\]?:?[ \t]+(?:[-:|] )?)?([^\s,;\"\[{{]+)([ \t].*)?")
+_LINE = re.compile(
+    rf"(?:\[?(?P<stamp>{_STAMP})\]?:?[ \t]+(?:[-:|] )?)?"
+    r'(?P<first_word>[^\s,;"\[{]+)(?P<rest>[ \t].*)?'
+)
+_BEFORE_JSON = re.compile(r'(?P<topic>[^"{\[]+?) (?P<payload>\{.*)')
+_ANY_STAMP = re.compile(_STAMP)
+_COUNT = re.compile(r"\d+(\.\d+)?")
 _PUBLISH = "MQTT publish: topic '"
 _TASMOTA = re.compile(rf"\s*(?:({_STAMP})\S* )?(?:MQT|RSL): (\S.{{0,200}}?) = (.*)")
 _TASMOTA_DATE = re.compile(r'"Time":"(2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d)')
@@ -48,7 +56,7 @@ _YEARLESS = re.compile(r"([A-Z][a-z]{2}) +(\d\d?) (.*)")  # as `ts` and syslog w
 
 
 @dataclass
-class _Entry:
+class _LoggedMessage:
     line: int
     stamp: str | None
     topic: str
@@ -67,27 +75,41 @@ def log_reader(lines: Sequence[str]) -> Callable[[RecordingFile], Iterator[Item]
         return lambda recording: _messages(recording, _zigbee2mqtt(recording))
     if any(map(_TASMOTA.match, copied)):
         return lambda recording: _messages(recording, _tasmota(recording), _tasmota_start(lines))
-    found = [_LINE.fullmatch(line.rstrip()) for line in lines if not _CHATTER.match(line)]
-    if not found or not found[0]:
-        return None
-    topics = [
-        bool(line and line[3] and _is_topic(line[2]) and not _is_header(line[2])) for line in found
-    ]
-    # Topics of one level look like a table's first column, but a table would have a header.
-    pairs = [bool(each and _is_name(each[2]) and _is_reading(each[3] or "x")) for each in found]
-    if all(pairs) or (any(topics) and (pairs[0] or topics[0])):
+    if _is_subscriber_log(lines):
         return lambda recording: _messages(recording, _subscriber(recording))
     return None
+
+
+def _is_subscriber_log(lines: Sequence[str]) -> bool:
+    matches = []
+    for line in lines:
+        if not _CHATTER.match(line):
+            matches.append(_LINE.fullmatch(line.rstrip()))
+    if not matches:
+        return False
+    # A topic without a slash looks like a table's first column, but a table would have a header.
+    if all(map(_has_name_and_reading, matches)):
+        return True
+    starts_as_log = _has_name_and_reading(matches[0]) or _has_topic_and_payload(matches[0])
+    return starts_as_log and any(map(_has_topic_and_payload, matches))
+
+
+def _has_name_and_reading(line: re.Match[str] | None) -> bool:
+    if not line or not line["rest"]:
+        return False
+    return _is_name(line["first_word"]) and _is_reading(line["rest"])
+
+
+def _has_topic_and_payload(line: re.Match[str] | None) -> bool:
+    if not line or not line["rest"]:
+        return False
+    is_header = "date" in columns.words(line["first_word"])  # such as `Date/Time`
+    return _is_topic(line["first_word"]) and not is_header
 
 
 def _plain_spaces(line: str) -> str:
     """A log that was copied from a web page may have no-break spaces."""
     return line.replace("\N{NO-BREAK SPACE}", " ")
-
-
-def _is_header(word: str) -> bool:
-    """Such as `Date/Time`."""
-    return "date" in columns.words(word)
 
 
 def is_message(document: Any) -> bool:
@@ -96,93 +118,122 @@ def is_message(document: Any) -> bool:
 
 def read_json_log(recording: RecordingFile, parsed: Iterable[tuple[int, Any]]) -> Iterator[Item]:
     """The lines of `mosquitto_sub -F %j` or `%J`."""
+    return _messages(recording, _json_log(recording, parsed))
 
-    def entry(number: int, line: Any) -> _Entry:
+
+def _json_log(
+    recording: RecordingFile, parsed: Iterable[tuple[int, Any]]
+) -> Iterator[_LoggedMessage]:
+    for number, line in parsed:
         if not is_message(line) or not isinstance(line["topic"], str):
             raise error_at(recording.path, number, "a message needs a topic and a payload")
-        folded = {key.lower(): value for key, value in line.items()}
-        stamp = next((str(folded[key]) for key in _TIME_KEYS if folded.get(key) is not None), None)
-        payload = "" if line["payload"] is None else line["payload"]
-        text = payload if isinstance(payload, str) else msgspec.json.encode(payload).decode()
-        retained, qos = bool(line.get("retain")), int(line.get("qos") != 0)
-        return _Entry(number, stamp, line["topic"], text, retained, qos)
+        stamp = None
+        time_key = columns.time_key(tuple(line))
+        if time_key and line[time_key] is not None:
+            stamp = str(line[time_key])
+        payload = line["payload"]
+        if payload is None:
+            payload = ""
+        elif not isinstance(payload, str):
+            payload = msgspec.json.encode(payload).decode()
+        entry = _LoggedMessage(number, stamp, line["topic"], payload, bool(line.get("retain")))
+        if line.get("qos") == 0:
+            entry.qos = 0
+        yield entry
 
-    return _messages(recording, (entry(*each) for each in parsed))
 
-
-def _zigbee2mqtt(recording: RecordingFile) -> Iterator[_Entry]:
+def _zigbee2mqtt(recording: RecordingFile) -> Iterator[_LoggedMessage]:
     for number, line in enumerate(recording.lines(), 1):
         start, _, publish = _plain_spaces(line).partition(_PUBLISH)
-        topic, found, rest = publish.partition("', payload '")
-        payload, closed, _ = rest.rpartition("'")
-        if found and closed:
-            stamp = re.search(_STAMP, start)
-            yield _Entry(number, stamp and stamp[0], topic, payload)
+        topic, _, rest = publish.partition("', payload '")
+        payload, closing_quote, _ = rest.rpartition("'")
+        if closing_quote:
+            stamp = _ANY_STAMP.search(start)
+            yield _LoggedMessage(number, stamp[0] if stamp else None, topic, payload)
         elif publish:
             recording.note(f"skipped line {number}, which is cut off")
 
 
-def _tasmota(recording: RecordingFile) -> Iterator[_Entry]:
+def _tasmota(recording: RecordingFile) -> Iterator[_LoggedMessage]:
     """Its console gives only the time of day, but most payloads have the date."""
-    last_stamp = ""
+    last_time_of_day = ""
     for number, line in enumerate(recording.lines(), 1):
-        if published := _TASMOTA.match(_plain_spaces(line)):
-            stamp, topic, payload = published.groups()
-            if dated := _TASMOTA_DATE.search(payload):
-                stamp = dated[1]
-            elif stamp and stamp.startswith("00:00:") and not re.match("23:|00:00", last_stamp):
+        published = _TASMOTA.match(_plain_spaces(line))
+        if not published:
+            continue
+        stamp, topic, payload = published.groups()
+        dated = _TASMOTA_DATE.search(payload)
+        if dated:
+            stamp = dated[1]
+        elif stamp and stamp.startswith("00:00:"):
+            is_near_midnight = last_time_of_day.startswith(("23:", "00:00"))
+            if not is_near_midnight:
                 stamp = None  # it has restarted, and does not know the time yet
-            last_stamp = (stamp or last_stamp).rpartition("T")[2]
-            # The mark asks the broker to retain it. The message itself is new.
-            yield _Entry(number, stamp, topic, payload.rstrip().removesuffix(" (retained)"))
+        if stamp:
+            _, _, last_time_of_day = stamp.rpartition("T")
+        # "(retained)" asks the broker to retain it. The message itself is new.
+        yield _LoggedMessage(number, stamp, topic, payload.rstrip().removesuffix(" (retained)"))
 
 
 def _tasmota_start(lines: Sequence[str]) -> float:
     """A time somewhat before the first line's."""
     dated = _TASMOTA_DATE.search("".join(lines))
-    return times.epoch(dated[1], True) - times.DAY / 2 if dated else 0.0
+    if not dated:
+        return 0.0
+    return times.unambiguous_epoch(dated[1]) - times.DAY / 2
 
 
-def _subscriber(recording: RecordingFile) -> Iterator[_Entry]:
+def _subscriber(recording: RecordingFile) -> Iterator[_LoggedMessage]:
     """The lines of `mosquitto_sub -v`. One that starts with no topic continues a payload."""
     entry = None
     for number, line in enumerate(recording.lines(), 1):
         if not line.strip() or _CHATTER.match(line):
             continue
-        found = _LINE.fullmatch(line.rstrip())
-        if found and (found[1] or _is_topic(found[2]) or (_is_name(found[2]) and found[3])):
+        parts = _LINE.fullmatch(line.rstrip())
+        if parts and _starts_a_message(parts):
             if entry:
                 yield entry
-            entry = _Entry(number, found[1], *_split(found[2] + (found[3] or "")))
+            topic, payload = _split(parts["first_word"] + (parts["rest"] or ""))
+            entry = _LoggedMessage(number, parts["stamp"], topic, payload)
         elif entry and len(entry.payload) <= MAX_PAYLOAD_BYTES:
             entry.payload += "\n" + line.rstrip("\n")
     if entry:
         yield entry
 
 
+def _starts_a_message(line: re.Match[str]) -> bool:
+    if line["stamp"] or _is_topic(line["first_word"]):
+        return True
+    return _is_name(line["first_word"]) and bool(line["rest"])
+
+
 def _split(text: str) -> tuple[str, str]:
     """A topic runs up to a tab or a JSON object, or over words that are followed by a reading."""
+    before_json = "{" in text and _BEFORE_JSON.fullmatch(text)
     if "\t" in text:
         topic, _, payload = text.partition("\t")
-    elif found := re.fullmatch(r'([^"{\[]+?) (\{.*)', text):
-        topic, payload = found.groups()
+    elif before_json:
+        topic, payload = before_json.groups()
     else:
         topic, _, payload = text.partition(" ")
-        words, _, last = payload.rpartition(" ")
-        if _is_name(words) and ("/" in words or _is_reading(last)):
-            topic, payload = f"{topic} {words}", last
-    return topic, "" if payload == "(null)" else payload.strip()
+        words, _, last_word = payload.rpartition(" ")
+        if _is_name(words) and ("/" in words or _is_reading(last_word)):
+            topic = f"{topic} {words}"
+            payload = last_word
+    if payload == "(null)":  # as mosquitto_sub prints an empty payload
+        return topic, ""
+    return topic, payload.strip()
 
 
 def _is_name(text: str) -> bool:
     return text[:1].isalpha() and kind_of(text.split()[0]) is Kind.TEXT
 
 
+@lru_cache(1024)
 def _is_topic(text: str) -> bool:
-    is_file = text.lower().endswith((".png", ".jpg", ".jpeg"))
-    return (
-        "/" in text and not is_file and any(map(str.isalpha, text)) and kind_of(text) is Kind.TEXT
-    )
+    if "/" not in text or text.lower().endswith(IMAGE_SUFFIXES):
+        return False
+    return any(map(str.isalpha, text)) and kind_of(text) is Kind.TEXT
 
 
 def _is_reading(text: str) -> bool:
@@ -193,7 +244,7 @@ def _is_reading(text: str) -> bool:
 
 
 def _messages(
-    recording: RecordingFile, entries: Iterable[_Entry], time: float = 0.0
+    recording: RecordingFile, entries: Iterable[_LoggedMessage], time: float = 0.0
 ) -> Iterator[Item]:
     """`time` is some hours before the first message, if its date is known from elsewhere."""
     entries = iter(entries)
@@ -203,7 +254,8 @@ def _messages(
     if first is None:
         yield from _a_step_apart(recording, entries)
         return
-    start = time = _time_of(first, recording, time)
+    start = _time_of(first, recording, time)
+    time = start
     clock = 0.0
     for entry in entries:
         time = _time_of(entry, recording, time)
@@ -214,7 +266,7 @@ def _messages(
     yield Time(time, clock)
 
 
-def _a_step_apart(recording: RecordingFile, entries: Iterable[_Entry]) -> Iterator[Item]:
+def _a_step_apart(recording: RecordingFile, entries: Iterable[_LoggedMessage]) -> Iterator[Item]:
     counts = Counter[str]()
     clock = 0.0
     for entry in entries:
@@ -229,25 +281,28 @@ def _a_step_apart(recording: RecordingFile, entries: Iterable[_Entry]) -> Iterat
         yield Time(clock + UNTIMED_STEP, clock + UNTIMED_STEP)
 
 
-def _time_of(entry: _Entry, recording: RecordingFile, previous: float) -> float:
+def _time_of(entry: _LoggedMessage, recording: RecordingFile, previous: float) -> float:
     if not entry.stamp:
         return previous
     try:
-        return times.second_time_round(_seconds(entry.stamp, recording, previous), previous)
+        seconds = _seconds(entry.stamp, recording, previous)
+        return times.second_time_round(seconds, previous)
     except InputError as error:
         raise error_at(recording.path, entry.line, error) from None
 
 
 def _seconds(stamp: str, recording: RecordingFile, previous: float) -> float:
-    if re.fullmatch(r"\d+(\.\d+)?", stamp):
-        return times.checked(times.from_count(float(stamp)))
-    if yearless := _YEARLESS.fullmatch(stamp):
-        return times.before(recording.path.stat().st_mtime, *yearless.groups())
-    if not times.has_date(stamp):
-        seconds = times.epoch(stamp.replace("-", ":", 2), True)
-        return times.next_at(seconds, max(previous - _MOST_SET_BACK, 0))
     # Mosquitto 2.0 writes both a Z and the offset of its local time.
-    stamp = re.sub(r"Z(?=[-+])", "", stamp)
-    if times.is_ambiguous(stamp):
-        raise InputError(f"{stamp} could be day/month or month/day; write it like 2024-01-31")
-    return times.epoch(stamp, times.day_comes_first([stamp]) is not False)
+    stamp = stamp.replace("Z+", "+").replace("Z-", "-")
+    seconds = times.from_iso(stamp)
+    if seconds is not None:
+        return seconds
+    if _COUNT.fullmatch(stamp):
+        return times.checked(times.from_count(float(stamp)))
+    yearless = _YEARLESS.fullmatch(stamp)
+    if yearless:
+        return times.guess_year(recording.path.stat().st_mtime, *yearless.groups())
+    if times.has_date(stamp):
+        return times.unambiguous_epoch(stamp)
+    time_of_day = times.epoch(stamp.replace("-", ":", 2))
+    return times.next_at(time_of_day, max(previous - _MOST_SET_BACK, 0))

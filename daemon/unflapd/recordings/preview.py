@@ -26,15 +26,19 @@ _READINGS = 20
 
 def fitting_model(source: Source, path: Path, selection: Selection) -> str:
     """The source's own model if it can read the file. Else one for grids, or for numbers."""
-    takes = load_model(source.model).scorer.shape
+    model_shape = load_model(source.model).scorer.shape
     shapes = _first_shapes(source, path, selection, None)
-    if takes in shapes:
+    if model_shape in shapes:
         return source.model
-    with suppress(InputError):  # it shrinks images, and folds lists of the right length
-        if source.shape is None and _first_shapes(source, path, selection, takes):
+    with suppress(InputError):  # it shrinks images, and reshapes lists of the right length
+        if source.shape is None and _first_shapes(source, path, selection, model_shape):
             return source.model
-    first = next((shape for shape in shapes if len(shape) != 1), ())
-    return "presence" if first else "score"
+    for shape in shapes:
+        if len(shape) == 0:
+            break
+        if len(shape) == 2:
+            return "presence"
+    return "score"
 
 
 def is_a_switch(source: Source, path: Path, selection: Selection) -> bool:
@@ -48,7 +52,7 @@ def is_a_switch(source: Source, path: Path, selection: Selection) -> bool:
 
 
 def fills_levels(path: Path, source: Source, selection: Selection) -> bool:
-    """Whether it has a column for each named level of the source's topic."""
+    """Whether it has a column for each named level in the source's topic."""
     if selection.for_source(source).topic and topics.named_levels(source.topic):
         with suppress(InputError):
             first = next(iter(_opened(path, source, None, selection)))

@@ -10,14 +10,15 @@ from unflapd.payloads.messages import Message
 from unflapd.recordings import columns, records, times
 from unflapd.recordings.arrays import read_arrays
 from unflapd.recordings.capture import starts_capture
-from unflapd.recordings.files import RecordingFile, blaming, sample, unpacked
+from unflapd.recordings.files import blaming, sample, unpacked
 from unflapd.recordings.images import SUFFIXES, read_images
 from unflapd.recordings.items import Chunk, Item
 from unflapd.recordings.jsonl import read_json_lines, with_columns
 from unflapd.recordings.logs import log_reader
+from unflapd.recordings.recording_file import RecordingFile
 from unflapd.recordings.tables import read_table
 
-_INSTEAD = {
+_ADVICE_BY_SUFFIX = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet"), "save it as CSV"),
     **dict.fromkeys((".tar", ".tgz", ".bz2", ".zip", ".xz", ".zst"), "unpack it first"),
     **dict.fromkeys(SUFFIXES, "give the folder that holds the images"),
@@ -36,16 +37,20 @@ class Recording(RecordingFile):
 
     def __iter__(self) -> Iterator[Item]:
         with blaming(self.path):
-            items = self._format()(self)
+            read = self._choose_reader()
+            items = read(self)
             if self.selection.only:
                 items = self._only_wanted(items)
-            if (first := next(items, None)) is None:
+            first = next(items, None)
+            if first is None:
                 raise InputError("; ".join(["it holds no frames", *self.notes]))
             items = chain([first], items)
             if isinstance(first, Chunk):
-                yield from map(_checked, items)
+                yield from map(_with_checked_times, items)
+            elif self.selection.columns:
+                yield from with_columns(self, items)
             else:
-                yield from with_columns(self, items) if self.selection.columns else items
+                yield from items
         self.progress(1.0)
 
     def _only_wanted(self, items: Iterator[Item]) -> Iterator[Item]:
@@ -54,14 +59,15 @@ class Recording(RecordingFile):
             if not isinstance(item, Chunk | Message):
                 yield item
                 continue
-            place = item.region if isinstance(item, Chunk) else item.topic
-            if self.holds_entities or self.is_wanted(place):  # entities are chosen as they are read
+            destination = item.region if isinstance(item, Chunk) else item.topic
+            # Entities have been chosen already, as they were read.
+            if self.holds_entities or self.is_wanted(destination):
                 has_any = True
                 yield item
         if not has_any:
             raise InputError(f"--only matches none of {columns.listed(self.passed_over, most=30)}")
 
-    def _format(self) -> Callable[[RecordingFile], Iterator[Item]]:
+    def _choose_reader(self) -> Callable[[RecordingFile], Iterator[Item]]:
         path = self.path
         suffix = unpacked(path).suffix.lower()
         if path.is_dir():
@@ -70,8 +76,8 @@ class Recording(RecordingFile):
             raise InputError("a recording is read more than once, so it must be a file, not a pipe")
         if path.suffix.lower() == ".npz":
             return read_arrays
-        if suffix in _INSTEAD:
-            raise InputError(f"{suffix} is not a form of recording; {_INSTEAD[suffix]}")
+        if suffix in _ADVICE_BY_SUFFIX:
+            raise InputError(f"{suffix} is not a form of recording; {_ADVICE_BY_SUFFIX[suffix]}")
         if starts_capture(path):  # it is UTF-8, whatever the files beside it are
             self.selection = self.selection._replace(encoding=None)
         lines = sample(filter(str.strip, self.lines()))
@@ -82,7 +88,7 @@ class Recording(RecordingFile):
         return log_reader(lines) or read_table
 
 
-def _checked(item: Item) -> Item:
+def _with_checked_times(item: Item) -> Item:
     if isinstance(item, Chunk) and item.times is not None:
         times.checked(item.times.min())
         times.checked(item.times.max())

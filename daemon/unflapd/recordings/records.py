@@ -16,7 +16,7 @@ import msgspec
 from unflap import InputError
 from unflapd.recordings import columns
 from unflapd.recordings.files import MAX_LINE
-from unflapd.recordings.splitting import Row
+from unflapd.recordings.splitting import TableRow
 from unflapd.recordings.times import is_time
 
 Record = dict[str, Any]
@@ -29,21 +29,25 @@ def is_document(lines: Iterable[str]) -> bool:
     return bool(_records(lines))
 
 
-def split_records(lines: Iterable[str]) -> Iterator[Row]:
+def split_records(lines: Iterable[str]) -> Iterator[TableRow]:
     """A header, and then the records, which are numbered from 1 in place of lines."""
-    records = [dict(_cells(record)) for record in _records(lines)]
+    records = list(map(_flattened, _records(lines)))
     names = list(dict.fromkeys(chain.from_iterable(records)))
-    yield 0, names
+    yield TableRow(0, names)
     for number, record in enumerate(records, 1):
-        yield number, [record.get(name, "") for name in names]
+        yield TableRow(number, [_cell(record.get(name)) for name in names])
 
 
 def _records(lines: Iterable[str]) -> list[Record]:
     document = _parse(lines)
-    if isinstance(document, dict) and "frames" not in document:  # which is a batch's key
-        lists = [records for records in map(_timed_records, document.values()) if records]
-        return lists[0] if len(lists) == 1 else []
-    return _timed_records(document)
+    if not isinstance(document, dict):
+        return _timed_records(document)
+    if "frames" in document:  # it is a payload with several frames
+        return []
+    lists = list(filter(None, map(_timed_records, document.values())))
+    if len(lists) != 1:
+        return []
+    return lists[0]
 
 
 def _parse(lines: Iterable[str]) -> Any:
@@ -52,6 +56,7 @@ def _parse(lines: Iterable[str]) -> Any:
     for line in lines:
         if not text and not _OPENING.match(line):
             return None
+        # JSON Lines show on their second line, so a long file of them is not read to its end.
         is_another_value = line.startswith(("{", "[")) and text[-9:].rstrip().endswith((b"}", b"]"))
         if is_another_value or len(text) > MAX_LINE:
             return None
@@ -65,39 +70,53 @@ def _parse(lines: Iterable[str]) -> Any:
 
 
 def _timed_records(items: Any) -> list[Record]:
-    if not isinstance(items, list) or not items:
+    if not isinstance(items, list):
         return []
-    if all(isinstance(item, list) and _are_timed(item) for item in items):
-        # Home Assistant has a list for each entity, and may name it only in its first state.
-        return [_entity_of(states[0]) | state for states in items for state in states]
-    return items if _are_timed(items) else []
+    if _are_timed(items):
+        return items
+    # Home Assistant has a list for each entity, and may name it only in its first state.
+    records = []
+    for states in items:
+        if not isinstance(states, list) or not _are_timed(states):
+            return []
+        for state in states:
+            records.append(_entity_of(states[0]) | state)
+    return records
 
 
 def _are_timed(items: list[Any]) -> bool:
-    return all(isinstance(item, dict) and _has_time(item) for item in items)
+    return all(map(_is_timed, items))
 
 
-def _has_time(record: Record) -> bool:
-    if any(key.lower() in columns.TIME_KEYS for key in record):
+def _is_timed(record: Any) -> bool:
+    if not isinstance(record, dict):
+        return False
+    if columns.time_key(tuple(record)):
         return True
     return any(isinstance(value, str) and is_time(value) for value in record.values())
 
 
 def _entity_of(state: Record) -> Record:
-    return {"entity_id": state["entity_id"]} if "entity_id" in state else {}
+    if "entity_id" in state:
+        return {"entity_id": state["entity_id"]}
+    return {}
 
 
-def _cells(record: Record) -> Iterator[tuple[str, str]]:
+def _flattened(record: Record) -> Record:
     """What an inner object holds is named by its path, such as `ENERGY.Power`."""
+    flat = {}
     for key, value in record.items():
         if isinstance(value, dict):
             for inner_key, inner_value in value.items():
-                yield f"{key}.{inner_key}", _cell(inner_value)
+                flat[f"{key}.{inner_key}"] = inner_value
         else:
-            yield key, _cell(value)
+            flat[key] = value
+    return flat
 
 
 def _cell(value: Any) -> str:
     if value is None:
         return ""
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    if isinstance(value, str):
+        return value
+    return msgspec.json.encode(value).decode()

@@ -1,23 +1,23 @@
-"""Which columns of a table hold the observation, the label, the region and the time.
+"""Which columns of a table hold the observation, the truth, the region and the time.
 
 A wrong guess gives plausible alerts, and nobody notices. So where the names leave a doubt, the
 table is refused with the option that settles it.
+
+Columns are given out in turn, and each role chooses among those that are still free.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from shlex import quote
 
-import numpy as np
-
 from unflap import InputError
 from unflapd.config.topics import named_levels
-from unflapd.recordings import columns, exports, time_columns
-from unflapd.recordings.cells import FLAGS, Kind, is_class, same_name
-from unflapd.recordings.files import RecordingFile
+from unflapd.recordings import columns, exports, series, time_columns
+from unflapd.recordings.cells import FLAGS, Kind
+from unflapd.recordings.recording_file import RecordingFile
 from unflapd.recordings.sheet import Sheet
 from unflapd.recordings.times import has_clock
+from unflapd.recordings.truth import is_class
 
 FOR_WORDS = "for words list those that mean on: --set 'on=[\"open\"]'"
 
@@ -25,297 +25,359 @@ _COUNTERS = {"#", "id", "index", "row", "record", "no", "no.", "nr", "frame", "s
 _BOXES = {"box", "bbox", "xmin", "x_min", "x1"}
 # These do not say what was measured, so some other column may.
 _BARE_NAMES = {"", "value", "val", "state", "reading", "payload"}
-_LEAST_TURNS = 0.25  # the share of rows in which another sender takes over
 
 
 class Roles:
-    """Columns are known by their places. A column with no name goes by its number."""
+    """`truth` is the index of a column. `region` and `values` are lists of such."""
 
     def __init__(self, sheet: Sheet, recording: RecordingFile) -> None:
         self._sheet = sheet
+        self._kinds = sheet.kinds
         self._selection = recording.selection
         self._reader = recording.reader
-        self.names = [name or str(at + 1) for at, name in enumerate(sheet.names)]
-        # The columns that have no role yet.
+        #: A column with no name goes by its number.
+        self.names = [name or str(number) for number, name in enumerate(sheet.names, 1)]
+        self._normalized = list(map(columns.normalize, sheet.names))
         self._free = list(range(len(self.names)))
         self._state = self._find_state()
         self._confidence = self._find_confidence()
         self.topic: str | None = None  # whose named levels the region's columns fill
 
-        self.label = self._take_named_label()
+        self.truth = self._take_named_truth()
         self.region = self._take(self._find_region())
-        if self.label is None:
-            self.label = self._take_usual_label()
-        asked = self._take_asked_values()
+        if self.truth is None:
+            self.truth = self._take_usual_truth()
+        asked_values = self._take_asked_values()
         self.times = self._take_times()
-        self.values = asked or self._take(self._find_values())
+        self.values = asked_values or self._take(self._find_values())
+
         #: An export of states, which may mix numbers and words.
         self.holds_states = self.values == [self._state]
         #: Those of a hub's entities, each of which stands until the next.
         self.holds_entities = self.holds_states and "_value" not in self.names
-        self.other_readings = [at for at in self._free if self._is_reading(at)]
+        self.other_readings = list(filter(self._is_reading, self._free))
         if self._selection.by is None and self._free:
             self._check_one_series()
-        if not asked:
+        if not asked_values:
             self._note_values()
         if self.times is None:
-            recording.time_advice = self._time_advice()
+            recording.time_advice = self._advise_on_unread_times() or self._advise_on_time_unit()
 
-    def _take(self, places: Sequence[int]) -> list[int]:
-        self._free = [at for at in self._free if at not in places]
-        return list(places)
-
-    def _named(self, wanted: Sequence[str]) -> int | None:
-        at = columns.named(self.names, wanted)
-        return at if at in self._free else None
-
-    def listed(self, places: Sequence[int]) -> str:
+    def listed(self, chosen: Sequence[int]) -> str:
         """A column with no name is shown with its first cell."""
-        first_row = self._sheet.sample[0]
-        names = self._sheet.names
-        return columns.listed([names[at] or f"{at + 1} ({first_row[at]})" for at in places])
+        shown = []
+        for column in chosen:
+            first_cell = self._sheet.sample[0][column]
+            shown.append(self._sheet.names[column] or f"{column + 1} ({first_cell})")
+        return columns.listed(shown)
+
+    def _take(self, chosen: Sequence[int]) -> list[int]:
+        taken = set(chosen)
+        self._free = [column for column in self._free if column not in taken]
+        return list(chosen)
+
+    def _free_named(self, wanted: Sequence[str]) -> int | None:
+        column = columns.named(self.names, wanted)
+        if column in self._free:
+            return column
+        return None
+
+    def _free_of_kind(self, kind: Kind) -> list[int]:
+        return [column for column in self._free if self._kinds[column] is kind]
 
     def _find_state(self) -> int | None:
-        has_entities = self._named(["entity_id"]) is not None
-        return self._named(["_value", "state"] if has_entities else ["_value"])
+        """The column of states in an export of InfluxDB or Home Assistant."""
+        names = ["_value"]
+        if self._free_named(["entity_id"]) is not None:
+            names.append("state")
+        return self._free_named(names)
 
     def _find_confidence(self) -> int | None:
         """The column in which a detector says how sure it is. Beside a box, that may be `score`."""
-        boxed = any(columns.fold(name) in _BOXES for name in self.names)
-        at = self._named([*columns.CONFIDENCE_NAMES, *(["score"] if boxed else [])])
-        return at if at is not None and self._sheet.kinds[at] is Kind.NUMBER else None
+        names = list(columns.CONFIDENCE_NAMES)
+        if _BOXES.intersection(self._normalized):
+            names.append("score")
+        column = self._free_named(names)
+        if column is not None and self._kinds[column] is Kind.NUMBER:
+            return column
+        return None
 
-    # The label.
+    # The truth.
 
-    def _take_named_label(self) -> int | None:
+    def _take_named_truth(self) -> int | None:
         if self._selection.label is None:
             return None
-        return self._take([columns.find(self.names, self._selection.label)])[0]
+        column = columns.find(self.names, self._selection.label)
+        self._take([column])
+        return column
 
-    def _take_usual_label(self) -> int | None:
-        at = self._named(columns.LABEL_NAMES)
-        return None if at is None else self._take([at])[0]
+    def _take_usual_truth(self) -> int | None:
+        column = self._free_named(columns.TRUTH_NAMES)
+        if column is not None:
+            self._take([column])
+        return column
 
     # The region.
 
     def _find_region(self) -> list[int]:
         if self._selection.by is not None:
             return [columns.find(self.names, name) for name in self._selection.by]
-        levels = columns.filling(self.names, named_levels(self._selection.topic or ""))
-        if levels and self.label not in levels and self._named(["region"]) in (None, *levels):
-            self.topic = self._selection.topic
-            return levels
+        topic = self._selection.topic
+        for_topic = columns.all_named(self.names, named_levels(topic or ""))
+        if for_topic and self.truth not in for_topic:
+            region = self._free_named(["region"])
+            if region is None or region in for_topic:
+                self.topic = topic
+                return for_topic
         return self._find_sender() + self._find_class()
 
     def _find_sender(self) -> list[int]:
-        at = self._named(columns.REGION_NAMES)
-        if at is not None and self._sheet.kinds[at] is not Kind.EMPTY:
-            return [at]
-        senders = [at for at in self._free if self._names_a(at, columns.SENDER_NAMES)]
-        zones = [at for at in self._free if self._names_a(at, ["zone"])]
-        return senders[:1] + zones[:1]
+        region = self._free_named(columns.REGION_NAMES)
+        if region is not None and self._kinds[region] is not Kind.EMPTY:
+            return [region]
+        return self._first_naming(columns.SENDER_NAMES) + self._first_naming(["zone"])
 
-    def _names_a(self, at: int, wanted: Sequence[str]) -> bool:
-        name = columns.fold(self.names[at])
-        kind = self._sheet.kinds[at]
-        # Numbers under `sensor` are more often its readings.
-        is_numbered = kind is Kind.NUMBER and name != "sensor"
-        return name in wanted and (kind is Kind.TEXT or is_numbered)
+    def _first_naming(self, wanted: Sequence[str]) -> list[int]:
+        """The first free column of such a name that holds names, or none."""
+        for column in self._free:
+            name = self._normalized[column]
+            kind = self._kinds[column]
+            # Numbers under `sensor` are more often its readings.
+            is_numbered = kind is Kind.NUMBER and name != "sensor"
+            if name in wanted and (kind is Kind.TEXT or is_numbered):
+                return [column]
+        return []
 
     def _find_class(self) -> list[int]:
-        for name in columns.CLASS_NAMES if self._confidence is not None else ():
-            at = self._named([name])
-            if at is None or self._sheet.kinds[at] is not Kind.TEXT:
+        if self._confidence is None:
+            return []
+        for name in columns.CLASS_NAMES:
+            column = self._free_named([name])
+            if column is None or self._kinds[column] is not Kind.TEXT:
                 continue
-            if all(map(is_class, {*self._sheet.column(at)} - {""})):
+            classes = set(self._sheet.column(column)) - {""}
+            if all(map(is_class, classes)):
                 self._sheet.note(
-                    f"took column {self.names[at]} for the detector's class, and made a region of "
-                    f"each; if it holds the true state, give --label {quote(self.names[at])}"
+                    f"took column {self.names[column]} for the detector's class, and made a region "
+                    f"of each; if it holds the true state, give --label {quote(self.names[column])}"
                 )
-                return [at]
+                return [column]
         return []
 
     def _check_one_series(self) -> None:
         """Refuse rows that another column may tell apart, rather than run them together."""
+        regions = series.group(self._sheet, self.region)
+        for column in self._free:
+            if not self._tells_series_apart(column, regions):
+                continue
+            examples = columns.listed(list(dict.fromkeys(self._sheet.column(column))))
+            region_names = [self.names[region] for region in self.region]
+            together = ",".join(region_names) or "none"
+            apart = ",".join([*region_names, self.names[column]])
+            raise InputError(
+                f"column {self.names[column]} ({examples}) may tell several series apart; "
+                f"give --by {apart!r} for a region each, or --by {together!r} to run them together"
+            )
+
+    def _tells_series_apart(self, column: int, regions: list[series.Series]) -> bool:
         sheet = self._sheet
-        regions = self._series(self.region)
-        is_tangled = self.times is not None and not self._is_in_order(regions)
-        is_bare = all(columns.fold(sheet.names[at]) in _BARE_NAMES for at in self.values)
-        for at in self._free:
-            cells = sheet.column(at)
-            is_words = sheet.kinds[at] is Kind.TEXT and all(cells)
-            is_numbering = all(map(str.isdecimal, cells)) and 2 * len({*cells}) <= len(cells)
-            if not (is_words or is_numbering):
-                continue
-            series = self._series([*self.region, at])
-            if not len(regions) < len(series) < len(cells):
-                continue
-            names_the_value = is_bare and is_words and at < self.values[0]
-            names_senders = not self._is_reading(at) and self._takes_turns(cells)
-            if names_the_value or names_senders or (is_tangled and self._is_in_order(series)):
-                before = ",".join(self.names[place] for place in self.region)
-                after = ",".join(self.names[place] for place in [*self.region, at])
-                raise InputError(
-                    f"column {self.names[at]} ({columns.listed(list(dict.fromkeys(cells)))}) may "
-                    f"tell several series apart; give --by {after!r} for a region each, "
-                    f"or --by {before or 'none'!r} to run them together"
-                )
-
-    def _takes_turns(self, cells: list[str]) -> bool:
-        """Senders interrupt each other all the time, whereas a mode or a status lasts."""
-        if self.times is None:
-            return False  # the rows may be shuffled
-        changes = sum(earlier != later for earlier, later in pairwise(cells))
-        return changes > len({*cells}) and changes >= _LEAST_TURNS * len(cells)
-
-    def _series(self, places: list[int]) -> list[list[list[str]]]:
-        """The sample's rows, grouped by these columns."""
-        groups = defaultdict(list)
-        for cells in self._sheet.sample:
-            groups[tuple(same_name(cells[at]) for at in places)].append(cells)
-        return list(groups.values())
-
-    def _is_in_order(self, series: list[list[list[str]]]) -> bool:
-        """Whether the times of each series run one way, and none comes twice."""
-        if self.times is None:
+        if not series.may_hold_names(sheet, column):
             return False
-        for rows in series:
-            try:
-                steps = np.diff(self.times.read(rows))
-            except InputError:
-                return False  # the converter names the line
-            if not ((steps > 0).all() or (steps < 0).all()):
-                return False
-        return True
+        groups = series.group(sheet, [*self.region, column])
+        if not len(regions) < len(groups) < len(sheet.sample):
+            return False
+
+        names = sheet.column(column)
+        is_words = self._kinds[column] is Kind.TEXT and all(names)
+        if is_words and column < self.values[0] and all(map(self._has_bare_name, self.values)):
+            return True  # it says what the value is of
+        if self.times is None:
+            return False  # the rows may be shuffled, so their order says nothing
+        if not self._is_reading(column) and series.take_turns(names):
+            return True
+        is_tangled = not series.are_in_order(regions, self.times)
+        return is_tangled and series.are_in_order(groups, self.times)
 
     # The time.
 
     def _take_times(self) -> time_columns.Times | None:
-        sheet = self._sheet
-        candidates = [at for at in self._free if at != self._state]
-        self._time_places = [at for at in candidates if time_columns.is_time(sheet, at)]
-        if self._selection.time:
-            name, unit = time_columns.split_unit(self._selection.time)
-            at = columns.find(self.names, name)
-            self._take([at, *self._time_places])
-            return time_columns.chosen_times(sheet, at, unit)
-        return time_columns.find_times(sheet, self._take(self._time_places))
+        self._time_columns = []
+        for column in self._free:
+            if column != self._state and time_columns.is_time(self._sheet, column):
+                self._time_columns.append(column)
+        self._take(self._time_columns)
+        if not self._selection.time:
+            return time_columns.find_times(self._sheet, self._time_columns)
+        name, unit = time_columns.split_unit(self._selection.time)
+        column = columns.find(self.names, name)
+        self._take([column])
+        return time_columns.chosen_times(self._sheet, column, unit)
 
-    def _time_advice(self) -> str | None:
-        sheet = self._sheet
-        for at in self._free:
-            if sheet.kinds[at] is not Kind.TEXT:
-                continue
-            is_named_time = columns.fold(self.names[at]) in columns.TIME_WORDS
-            if is_named_time or all(map(has_clock, sheet.column(at))):
-                example = max(sheet.column(at), key=len)[:40]
+    def _advise_on_unread_times(self) -> str | None:
+        for column in self._free_of_kind(Kind.TEXT):
+            cells = self._sheet.column(column)
+            if self._normalized[column] in columns.TIME_WORDS or all(map(has_clock, cells)):
+                example = max(cells, key=len)[:40]
                 advice = f"ignored times like {example!r}; write them like 2024-01-31 14:05:00"
-                sheet.note(advice)
+                self._sheet.note(advice)
                 return advice
-        rising = [at for at in self.other_readings if time_columns.rises(sheet, at)]
-        for at in self._time_places + rising:
-            name = self.names[at]
-            remedy = time_columns.ask_unit(name)
-            if time_columns.may_count_days(sheet, at):
-                remedy = f"if they are a spreadsheet's dates, name it Date, and otherwise {remedy}"
-            advice = f"column {name} may hold the times, but has no unit; {remedy}"
-            if at in self._time_places:
-                sheet.note(advice)
-            return advice
         return None
+
+    def _advise_on_time_unit(self) -> str | None:
+        if self._time_columns:
+            advice = self._ask_for_time_unit(self._time_columns[0])
+            self._sheet.note(advice)
+            return advice
+        # A column that merely rises is worth mentioning only to a source that needs times.
+        for column in self.other_readings:
+            if time_columns.rises(self._sheet, column):
+                return self._ask_for_time_unit(column)
+        return None
+
+    def _ask_for_time_unit(self, column: int) -> str:
+        name = self.names[column]
+        remedy = time_columns.ask_unit(name)
+        if time_columns.may_count_days(self._sheet, column):
+            remedy = f"if they are a spreadsheet's dates, name it Date, and otherwise {remedy}"
+        return f"column {name} may hold the times, but has no unit; {remedy}"
 
     # The observation.
 
     def _take_asked_values(self) -> list[int]:
         """By `--columns`, or by the names of the source's classes."""
-        if self._selection.columns:
-            values = columns.select(self.names, self._selection.columns)
-            if self.label in values:
-                name = self.names[self.label]
-                raise InputError(f"{name} holds the labels; leave it out of --columns")
-            return self._take(values)
-        return self._take(columns.filling(self.names, self._reader.labels))
+        if not self._selection.columns:
+            return self._take(columns.all_named(self.names, self._reader.labels))
+        values = columns.select(self.names, self._selection.columns)
+        if self.truth in values:
+            name = self.names[self.truth]
+            raise InputError(f"{name} holds the labels; leave it out of --columns")
+        return self._take(values)
 
     def _find_values(self) -> list[int]:
-        sheet = self._sheet
-        for at in (self._state, self._confidence):
-            if at in self._free:
-                return [at]
-        words = [at for at in self._free if sheet.kinds[at] is Kind.TEXT]
-        if sheet.may_be_a_log and len(words) > 1:
+        for column in (self._state, self._confidence):
+            if column in self._free:
+                return [column]
+        words = self._free_of_kind(Kind.TEXT)
+        if self._sheet.may_be_a_log and len(words) > 1:
             self._check_one_wording(words)
         if self._reader.reads_words and words:
-            switches = [at for at in self._free if sheet.kinds[at] is Kind.FLAG]
-            return self._only([[at] for at in words + switches])
-        rest = [at for at in self._free if not self._counts_rows(at)]
-        lists = [[at] for at in rest if sheet.kinds[at] is Kind.LIST]
-        grids = columns.families(sheet.names, [at for at in rest if at not in words])
-        usual = [[at] for at in rest if columns.fold(self.names[at]) in columns.OBSERVATION_NAMES]
-        if choices := lists + grids or usual:
-            return self._only(choices)
-        numeric = [at for at in rest if self._is_reading(at)]
-        if not numeric:
+            return self._only_choice(_singly(words + self._free_of_kind(Kind.FLAG)))
+
+        choices = self._find_lists_and_grids() or self._find_usual_values()
+        if not choices:
+            states = list(filter(self._may_hold_states, words))
+            choices = [self._find_readings(), *_singly(states)]
+        return self._only_choice(choices)
+
+    def _find_lists_and_grids(self) -> list[list[int]]:
+        lists = []
+        figures = []
+        for column in self._free:
+            kind = self._kinds[column]
+            if kind is Kind.TEXT or self._identifies_rows(column):
+                continue
+            figures.append(column)
+            if kind is Kind.LIST:
+                lists.append([column])
+        return lists + columns.grids(self._sheet.names, figures)
+
+    def _find_usual_values(self) -> list[list[int]]:
+        choices = []
+        for column in self._free:
+            is_usual = self._normalized[column] in columns.OBSERVATION_NAMES
+            if is_usual and not self._identifies_rows(column):
+                choices.append([column])
+        return choices
+
+    def _find_readings(self) -> list[int]:
+        readings = list(filter(self._is_reading, self._free))
+        if not readings:
             advice = f"choose from {columns.listed(self.names)} with --columns, and {FOR_WORDS}"
-            if not sheet.headed:
+            if not self._sheet.has_header:
                 advice += f". If it is a log: {exports.KNOWN_FORMS}"
             raise InputError(f"no column holds numbers, on or off; {advice}")
-        *others, last = numeric
+        *others, last = readings
         # Learning from the answer would look perfect and mean nothing.
-        if self.label is None and self._is_binary(last) and not all(map(self._is_binary, others)):
+        if self.truth is None and self._is_binary(last) and not all(map(self._is_binary, others)):
             raise InputError(
-                f"the observation could be any of {self.listed(numeric)}; choose with --columns, "
+                f"the observation could be any of {self.listed(readings)}; choose with --columns, "
                 f"or give --label {quote(self.names[last])} if that is the true state"
             )
-        states = [[at] for at in words if columns.fold(self.names[at]) in _BARE_NAMES]
-        return self._only([numeric, *states])
+        return readings
 
     def _check_one_wording(self, words: list[int]) -> None:
         """In a log, the same place in a line may mean something else from line to line."""
-        if any(len({*self._sheet.column(at)}) > 1 for at in words):
-            cells = enumerate(self._sheet.sample[0], 1)
-            numbered = columns.listed([f"{number}: {cell}" for number, cell in cells], most=20)
-            raise InputError(
-                f"this looks like a log of an unknown kind; {exports.KNOWN_FORMS}. To read its "
-                f"words as columns ({numbered}), give --columns for the reading and --by for "
-                "the region"
-            )
+        if all(len(set(self._sheet.column(column))) == 1 for column in words):
+            return
+        numbered = [f"{number}: {cell}" for number, cell in enumerate(self._sheet.sample[0], 1)]
+        raise InputError(
+            f"this looks like a log of an unknown kind; {exports.KNOWN_FORMS}. To read its "
+            f"words as columns ({columns.listed(numbered, most=20)}), give --columns for the "
+            "reading and --by for the region"
+        )
 
-    def _only(self, choices: list[list[int]]) -> list[int]:
+    def _only_choice(self, choices: list[list[int]]) -> list[int]:
         if len(choices) == 1:
             return choices[0]
         options = []
-        for places in choices[:4]:
-            ends = dict.fromkeys((self.names[places[0]], self.names[places[-1]]))
-            options.append("..".join(ends))
+        for choice in choices[:4]:
+            option = self.names[choice[0]]
+            if len(choice) > 1:
+                option += f"..{self.names[choice[-1]]}"
+            options.append(option)
         raise InputError(f"the observation could be {' or '.join(options)}; choose with --columns")
 
-    def _is_reading(self, at: int) -> bool:
-        return self._sheet.kinds[at] in (Kind.NUMBER, Kind.FLAG) and not self._counts_rows(at)
+    def _has_bare_name(self, column: int) -> bool:
+        return self._normalized[column] in _BARE_NAMES
 
-    def _is_binary(self, at: int) -> bool:
-        cells = {cell.lower().removesuffix(".0") for cell in self._sheet.column(at)}
+    def _may_hold_states(self, column: int) -> bool:
+        """Words under `state` may be the reading. Words with no name are more often a remark."""
+        return bool(self._normalized[column]) and self._has_bare_name(column)
+
+    def _is_reading(self, column: int) -> bool:
+        return self._kinds[column] in (Kind.NUMBER, Kind.FLAG) and not self._identifies_rows(column)
+
+    def _is_binary(self, column: int) -> bool:
+        cells = {cell.lower().removesuffix(".0") for cell in self._sheet.column(column)}
         return cells <= {"0", "1", "-1", "", *FLAGS}
 
-    def _counts_rows(self, at: int) -> bool:
-        """Or identifies something else, like `entry_id`."""
+    def _identifies_rows(self, column: int) -> bool:
+        """Whether it holds row numbers, or ids such as `entry_id`."""
         sheet = self._sheet
-        name = columns.fold(sheet.names[at])
+        name = self._normalized[column]
         if name in _COUNTERS or name.endswith("_id"):
-            return sheet.kinds[at] is not Kind.LIST and sheet.names[at] != "NO"  # nitric oxide
-        if at or len(sheet.names) == 1 or sheet.kinds[at] is not Kind.NUMBER:
+            is_nitric_oxide = sheet.names[column] == "NO"
+            return self._kinds[column] is not Kind.LIST and not is_nitric_oxide
+        if column != 0 or len(self.names) == 1 or self._kinds[column] is not Kind.NUMBER:
             return False
-        if sheet.headed and not name:
+        if sheet.has_header and not name:
             return True
-        cells = sheet.column(at)
-        enough = len(cells) > (3 if cells[0] in ("0", "1") else 20)
-        whole = enough and all(cell.isdecimal() and len(cell) < 20 for cell in cells)
-        return whole and all(int(b) == int(a) + 1 for a, b in pairwise(cells))
+        return _are_row_numbers(sheet.column(column))
 
     def _note_values(self) -> None:
-        sheet = self._sheet
         if len(self.names) == 1:
             return
-        plural = "s" if len(self.values) > 1 else ""
-        text = f"took the observation from column{plural} {self.listed(self.values)}"
-        left_out = [at for at in self._free if sheet.names[at] or sheet.kinds[at] is Kind.TEXT]
-        sheet.note(f"{text}; left out {self.listed(left_out)}" if left_out else text)
+        noun = "columns" if len(self.values) > 1 else "column"
+        note = f"took the observation from {noun} {self.listed(self.values)}"
+        left_out = []
+        for column in self._free:
+            if self._sheet.names[column] or self._kinds[column] is Kind.TEXT:
+                left_out.append(column)
+        if left_out:
+            note += f"; left out {self.listed(left_out)}"
+        self._sheet.note(note)
+
+
+def _singly(candidates: list[int]) -> list[list[int]]:
+    """A choice of one column for each."""
+    return [[column] for column in candidates]
+
+
+def _are_row_numbers(cells: list[str]) -> bool:
+    # A reading may go up by ones for a while, but seldom from 0 or 1.
+    too_few = 3 if cells[0] in ("0", "1") else 20
+    if len(cells) <= too_few:
+        return False
+    if not all(cell.isdecimal() and len(cell) < 20 for cell in cells):
+        return False
+    return all(later == earlier + 1 for earlier, later in pairwise(map(int, cells)))
