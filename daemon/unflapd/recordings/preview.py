@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from unflap import InputError, load_model
 from unflap.arrays import Shape
@@ -42,13 +43,24 @@ def fitting_model(source: Source, path: Path, selection: Selection) -> str:
 
 
 def is_a_switch(source: Source, path: Path, selection: Selection) -> bool:
-    """Whether it is a table of words such as on and off, or of entities' states, with times."""
-    with suppress(InputError):
+    """Whether it is a table with times of on and off, of only 0 and 1, or of entities' states."""
+    has_readings = False
+    try:
         recording = _opened(path, source, (), selection)
         for item in islice(recording, _ITEMS):
-            if isinstance(item, Chunk) and not item.frames.missing:
-                return (item.frames.on_off or recording.holds_entities) and item.times is not None
-    return False
+            if not isinstance(item, Chunk) or item.frames.missing:
+                continue
+            if item.times is None:
+                return False
+            if item.frames.on_off or recording.holds_entities:
+                return True
+            values = item.frames.values
+            if not np.isin(values[~np.isnan(values)], (0, 1)).all():
+                return False
+            has_readings = True
+    except InputError:
+        return False  # it is reported when the file is read in earnest
+    return has_readings
 
 
 def fills_levels(path: Path, source: Source, selection: Selection) -> bool:

@@ -239,3 +239,10 @@ def test_any_text_gives_frames_or_a_refusal(tmp_path_factory, pieces, start):
     path.write_text(start + "".join(pieces), "utf-8")
     with suppress(InputError):
         assert not np.isinf(read(path).values).any()
+
+
+def test_a_last_line_that_is_cut_off_does_not_move_times_of_day(saved):
+    rows = "".join(f"{hour:02}:00:00,{hour}.5\n" for hour in range(1, 23))
+    table = read(saved(f"time,watts\n{rows}23:00:00,1e"))
+    assert "cut off" in table.notes
+    assert table.times == [3600 * hour for hour in range(1, 23)]

@@ -23,8 +23,9 @@ def visits(on, off, header="time,state,label"):
     Path("a.csv").write_text("\n".join([header, *lines]))
 
 
-def test_words_with_times_count_seconds_and_a_note_says_so():
-    visits("on", "off")
+@pytest.mark.parametrize(("on", "off"), [("on", "off"), (1, 0)])
+def test_switches_with_times_count_seconds_and_a_note_says_so(on, off):
+    visits(on, off)
     replayed = unflap("replay a.csv --json")
     tuned = unflap("tune a.csv --json")
     assert replayed.json()["online"]["event_f1"] == tuned.json()["untuned"]["event_f1"] == 1
@@ -36,7 +37,6 @@ def test_words_with_times_count_seconds_and_a_note_says_so():
     ("table", "options"),
     [
         ((0.9, 0.1), ""),
-        ((1, 0), ""),
         (("on", "off", "state,label"), ""),
         (("on", "off"), "--penalty 0.9"),
     ],
