@@ -23,7 +23,7 @@ from unflap.scorers.score import Score
 Evidence: TypeAlias = tuple[float, ...]  # all 0 for a reading that counts for no side
 
 NO_LABEL = -1
-LONE_SHARE = 1 - 1e-5  # of a change is the most that one sample makes, so that it takes a second
+LONE_SHARE = 1 - 1e-5  # the most of a change that one sample makes, so that a change takes two
 _BAND_EDGE = 1 + 1e-9  # 0.8 is within 0.1 of 0.7, though not in binary
 
 
@@ -71,8 +71,12 @@ class Delays(NamedTuple):
 
         The longest delays are those among a region's inputs, if it has several.
         """
-        recover_after = min(on_after, off_after if longest_off is None else longest_off)
-        forget_after = min(off_after, on_after if longest_on is None else longest_on)
+        if longest_on is None:
+            longest_on = on_after
+        if longest_off is None:
+            longest_off = off_after
+        recover_after = min(on_after, longest_off)
+        forget_after = min(off_after, longest_on)
         return cls(
             float(on_after), float(off_after), float(recover_after), float(forget_after), idle
         )
@@ -98,15 +102,18 @@ def strength(score: float, weighing: Weighing) -> float:
         return -1.0  # or a count would never clear a threshold of 0
     if not abs(over) > weighing.hysteresis * _BAND_EDGE:
         return 0.0
+    if weighing.sharp:
+        return 1.0 if (over > 0) == (weighing.scale > 0) else -1.0
     share = 2 * over / weighing.scale
     if share > 0:
-        return 1.0 if weighing.sharp or share > 1 else share
+        return share if share < 1 else 1.0
     share /= weighing.sure_off
-    return -1.0 if weighing.sharp or share < -1 else share
+    return share if share > -1 else -1.0
 
 
 @inlined
 def fill_evidence(scores: Any, weighing: Weighing, evidence: Any) -> None:
+    """How far each label is behind in one reading, from 0 to 1."""
     if len(scores) == 1:
         lead = strength(scores[0], weighing)
         evidence[0] = lead if lead > 0 else 0.0
@@ -119,23 +126,23 @@ def fill_evidence(scores: Any, weighing: Weighing, evidence: Any) -> None:
             best = evidence[label]
     for label in range(len(evidence)):
         behind = best - evidence[label]
-        if (
-            best == -math.inf
-            or evidence[label] == best
-            or behind <= weighing.hysteresis * _BAND_EDGE
-        ):
+        is_missing = best == -math.inf
+        if is_missing or evidence[label] == best or behind <= weighing.hysteresis * _BAND_EDGE:
             evidence[label] = 0.0
         elif behind < abs(weighing.scale):
             evidence[label] = behind / abs(weighing.scale)
-        else:  # or it has no number
+        else:  # it is far behind, or its score is NaN
             evidence[label] = 1.0
 
 
 @inlined
 def fill_rates(evidence: Any, delays: Delays, rested: int, rates: Any) -> None:
-    """`rested` is the label on which the decoder last came to rest."""
-    if delays.idle != NO_LABEL and evidence[delays.idle] == 0:
-        delay = delays.forget_after if rested == delays.idle else delays.off_after
+    """How fast each label's cost grows. `rested` is where the decoder last came to rest."""
+    speaks_for_idle = delays.idle != NO_LABEL and evidence[delays.idle] == 0
+    if speaks_for_idle and rested == delays.idle:
+        delay = delays.forget_after
+    elif speaks_for_idle:
+        delay = delays.off_after
     elif rested != NO_LABEL and evidence[rested] == 0:
         delay = delays.recover_after
     else:
@@ -169,7 +176,9 @@ def lone_span(rates: Any) -> float:
     for label in range(len(rates)):
         if rates[label] > fastest:
             fastest = rates[label]
-    return LONE_SHARE / fastest if 0 < fastest < math.inf else math.inf
+    if 0 < fastest < math.inf:
+        return LONE_SHARE / fastest
+    return math.inf
 
 
 def evidence_of(scores: list[float], weighing: Weighing) -> Evidence:

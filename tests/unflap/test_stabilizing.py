@@ -359,3 +359,39 @@ def test_labels_for_scores_cannot_name_off_second():
     with pytest.raises(InputError, match="the name for off comes first"):
         stabilize([False, True, True], labels=["on", "off"])
     assert stabilize(["off", "on"], labels=["on", "off"], on_after=0).tolist() == ["off", "on"]
+
+
+@pytest.mark.parametrize("words", [("off", "on"), ("OFF", "ON"), ("No", "Yes")])
+@pytest.mark.parametrize("options", [{}, {"on_after": 2}, {"off_after": 2}, {"on_after": 5}])
+@pytest.mark.parametrize("readings", ["0111011000", "11", "00", "1110"])
+def test_words_for_off_and_on_are_decided_as_flags_are(words, options, readings):
+    flags = [digit == "1" for digit in readings]
+    spoken = [words[flag] for flag in flags]
+    assert stabilize(spoken, **options).tolist() == [
+        words[flag] for flag in stabilize(flags, **options).tolist()
+    ]
+    assert list(map(Stabilizer(**options).update, spoken)) == [
+        words[label] for label in map(Stabilizer(**options).update, flags)
+    ]
+
+
+def test_other_labels_may_name_the_result_of_a_switch():
+    options = {"on_after": 0, "labels": ["empty", "busy"]}
+    words = ["on", "unavailable", "off"]
+    assert stabilize(words, **options).tolist() == ["busy", "busy", "empty"]
+    assert list(map(Stabilizer(**options).update, words)) == ["busy", "busy", "empty"]
+
+
+def test_a_loop_starts_from_off_wherever_that_stands_among_the_labels():
+    assert Stabilizer(labels=["heat", "cool", "off"]).label == "off"
+
+
+@pytest.mark.parametrize("unit", ["D", "s", "10ms", "ns"])
+@pytest.mark.parametrize("place", range(3))
+def test_a_missing_datetime_is_refused(unit, place):
+    times = np.array(["2026-01-01", "2026-01-02", "2026-01-04"], f"datetime64[{unit}]")
+    assert text(stabilize([1, 0, 0], times, off_after="2d")) == "100"
+    assert text(stabilize([1, 0, 0], times, off_after="49h")) == "111"
+    times[place] = "NaT"
+    with pytest.raises(InputError, match="in order"):
+        stabilize([1, 0, 0], times, off_after="2d")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unflap.arrays import Flags, Floats, Ints
-from unflap.compiled import bare_kernel, on_stack, specialised
+from unflap.compiled import bare_kernel, inlined, on_stack, specialised
 from unflap.decoding.kernels import Pointers, first_minimum, trace
 from unflap.decoding.timed import DECISIVE, PENALTY, TOLERANCE
 from unflap.evidence import (
@@ -45,8 +45,8 @@ def certain_labels(
     path = np.empty(len(scores), np.int64)
     if not len(scores):
         return path
-    unwanted = Decoded(path, path[:0], np.empty(0))
-    back = _run(scores, seconds, opens, _NO_FLAGS, weighing, delays, unwanted)
+    undated = Decoded(path, np.empty(0, np.int64), np.empty(0))
+    back = _run(scores, seconds, opens, _NO_FLAGS, weighing, delays, undated)
     starts = np.flatnonzero(opens) if len(opens) else _ONE_START
     _drop_uncertain(back, starts, delays.idle, path)
     path[-1] = back[-1, 0]
@@ -69,8 +69,8 @@ def decode_sequences(
     count = len(scores)
     decoded = Decoded(np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count))
     back = _run(scores, seconds, opens, samples, weighing, delays, decoded)
-    lasts = np.flatnonzero(opens[1:])
-    back[lasts] = decoded.labels[lasts, np.newaxis]
+    last_rows = np.flatnonzero(opens[1:])
+    back[last_rows] = decoded.labels[last_rows, np.newaxis]
     trace(back, decoded.labels, 0)
     return decoded
 
@@ -94,6 +94,8 @@ def _run(
 
 @specialised
 def _forward(fixed_width: int) -> Any:
+    """The kernel for readings of `fixed_width` numbers, or with 0 for any width."""
+
     def forward(
         scores: Floats,
         seconds: Floats,
@@ -113,74 +115,129 @@ def _forward(fixed_width: int) -> Any:
         evidence = on_stack(labels, np.float64)
         rates = on_stack(labels, np.float64)
         costs = on_stack(labels, np.float64)
-        before = on_stack(labels, np.float64)
-        leader = first_open = 0
-        rested = side = NO_LABEL
-        allowance = math.inf  # seconds for which the standing reading may still count
-        ended = True
-        for row in range(len(scores)):
-            if ended:
-                rested = delays.idle
-                side = NO_LABEL
-                allowance = math.inf
-                for label in range(labels):
-                    costs[label] = 0.0 if rested in (label, NO_LABEL) else PENALTY
-
-            for column in range(width):
-                reading[column] = scores[row, column]
-            fill_evidence(reading, weighing, evidence)
-            fill_rates(evidence, delays, rested, rates)
-            duration = seconds[row] if len(seconds) else 1.0
-            if len(samples):
-                if samples[row]:
-                    earlier_side = side
-                    side = side_of(evidence)
-                    is_lone = side != earlier_side and side != rested
-                    allowance = lone_span(rates) if is_lone else math.inf
-                duration = min(duration, allowance)
-                allowance -= duration
-
+        costs_before = on_stack(labels, np.float64)
+        leader = 0
+        first_undecided = 0
+        start = 0
+        while start < len(scores):
+            stop = _end_of_sequence(opens, start, len(scores))
+            rested = delays.idle
+            is_resting = False
+            side = NO_LABEL
+            allowance = math.inf  # seconds for which the standing reading may still count
             for label in range(labels):
-                before[label] = costs[label]
-                grown = rates[label] * duration  # NaN where an instant is enough
-                costs[label] += grown if grown < DECISIVE else DECISIVE
-            leader, low = first_minimum(costs)
-            ended = len(opens) > 0 and (row + 1 == len(opens) or opens[row + 1])
-            survivors = 0
-            for label in range(labels):
-                behind = costs[label] - low
-                survives = behind < PENALTY - TOLERANCE
-                survivors += int(survives)
-                costs[label] = behind if behind < PENALTY else PENALTY
-                back[row, label] = label if survives else leader
-            if ended:
-                leaders[row] = leader
+                costs[label] = 0.0 if rested in (label, NO_LABEL) else PENALTY
 
-            if len(decided_in) and (survivors == 1 or ended):
-                wait = 0.0
-                if survivors == 1 and leader != rested:
+            for row in range(np.uint64(start), np.uint64(stop)):  # unsigned: no check for index < 0
+                for column in range(width):
+                    reading[column] = scores[row, column]
+                fill_evidence(reading, weighing, evidence)
+
+                # Most readings agree with the label at rest, and leave all costs as they are.
+                if is_resting and side_of(evidence) == rested:
                     for label in range(labels):
-                        if rates[label] > 0:
-                            to_go = PENALTY - before[label] + before[leader]
-                            wait = max(wait, to_go / rates[label])
-                for open_row in range(first_open, row + 1):
-                    decided_in[open_row] = row
-                    decided_after[open_row] = wait
-                first_open = row + 1
-            if survivors == 1:
+                        back[row, label] = rested
+                    if len(samples) and samples[row]:
+                        side = rested
+                        allowance = math.inf
+                    if len(decided_in):
+                        decided_in[row] = row
+                        decided_after[row] = 0.0
+                        first_undecided += 1
+                    continue
+
+                fill_rates(evidence, delays, rested, rates)
+                duration = seconds[row] if len(seconds) else 1.0
+                if len(samples):
+                    if samples[row]:
+                        earlier_side = side
+                        side = side_of(evidence)
+                        is_lone = side != earlier_side and side != rested
+                        allowance = lone_span(rates) if is_lone else math.inf
+                    duration = min(duration, allowance)
+                    allowance -= duration
+
+                for label in range(labels):
+                    costs_before[label] = costs[label]
+                leader, survivors, is_resting = _step(costs, rates, duration, back[row])
+                if survivors > 1:
+                    continue
+                if len(decided_in):
+                    wait = 0.0
+                    if leader != rested:
+                        wait = _seconds_to_win(leader, costs_before, rates)
+                    first_undecided = _date(decided_in, decided_after, first_undecided, row, wait)
                 rested = leader
+
+            leaders[stop - 1] = leader
+            if len(decided_in):
+                first_undecided = _date(decided_in, decided_after, first_undecided, stop - 1, 0.0)
+            start = stop
         return leader
 
     return forward
+
+
+@inlined
+def _end_of_sequence(opens: Flags, start: int, count: int) -> int:
+    for row in range(start + 1, len(opens)):
+        if opens[row]:
+            return row
+    return count
+
+
+@inlined
+def _step(costs: Floats, rates: Floats, seconds: float, back: Pointers) -> tuple[int, int, bool]:
+    """Add a reading's costs, and note which label each one comes from.
+
+    Returns the cheapest label, the number of survivors, and whether all others are a whole penalty
+    behind. A label that is behind by a hair less is no survivor, but keeps its cost, or readings
+    that each count for less than `TOLERANCE` would never add up.
+    """
+    for label in range(len(costs)):
+        added = rates[label] * seconds  # NaN where an instant is enough
+        costs[label] += added if added < DECISIVE else DECISIVE
+    leader, lowest = first_minimum(costs)
+    survivors = 0
+    within_penalty = 0
+    for label in range(len(costs)):
+        behind = costs[label] - lowest
+        survives = behind < PENALTY - TOLERANCE
+        survivors += int(survives)
+        within_penalty += int(behind < PENALTY)
+        costs[label] = behind if behind < PENALTY else PENALTY
+        back[label] = label if survives else leader
+    return leader, survivors, within_penalty == 1
+
+
+@inlined
+def _seconds_to_win(leader: int, costs: Floats, rates: Floats) -> float:
+    """Until every other label is a whole penalty behind `leader`."""
+    seconds = 0.0
+    for label in range(len(costs)):
+        if rates[label] > 0:
+            to_go = PENALTY - costs[label] + costs[leader]
+            seconds = max(seconds, to_go / rates[label])
+    return seconds
+
+
+@inlined
+def _date(decided_in: Ints, decided_after: Floats, first: int, last: int, seconds: float) -> int:
+    """The rows from `first` to `last` were decided `seconds` into `last`. Returns the next row."""
+    stop = np.int64(last) + 1
+    for row in range(first, stop):
+        decided_in[row] = last
+        decided_after[row] = seconds
+    return stop  # type: ignore[return-value]
 
 
 @bare_kernel
 def _drop_uncertain(back: Pointers, starts: Ints, idle: int, leaders: Ints) -> None:
     """Let each sequence go on to its end in the last label on which all survivors agree."""
     survivors = on_stack(back.shape[1], np.int64)
-    for sequence in range(len(starts)):
+    stop = len(back)
+    for sequence in range(len(starts) - 1, -1, -1):
         start = starts[sequence]
-        stop = starts[sequence + 1] if sequence + 1 < len(starts) else len(back)
         for label in range(len(survivors)):
             survivors[label] = label
         row = stop
@@ -200,3 +257,4 @@ def _drop_uncertain(back: Pointers, starts: Ints, idle: int, leaders: Ints) -> N
         for later_row in range(row, stop):
             for label in range(len(survivors)):
                 back[later_row, label] = certain
+        stop = start

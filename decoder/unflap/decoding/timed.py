@@ -33,6 +33,8 @@ Path = tuple[tuple[int, Any], ...]  # undecided changes: each a label, and its s
 
 TOLERANCE = 1e-6  # 3 s and 2 s must add up to a delay of 5 s, whatever the rounding
 DECISIVE = 4 * PENALTY  # a stretch that costs more than this changes nothing further
+_NEARLY_PENALTY = PENALTY - TOLERANCE
+_NEARLY_ZERO = TOLERANCE**2
 
 
 class Change(NamedTuple):
@@ -47,7 +49,7 @@ class TimedDecoder(msgspec.Struct, gc=False):
 
     costs: list[float]  # of each label's survivor, above the cheapest: from 0 to PENALTY
     label: int  # the last one decided, or NO_LABEL
-    rested: int  # the last one to have had no rival. With two labels, that is `label`
+    rested: int  # the last one to have been the only survivor. With two labels, that is `label`
     rates: Rates
     stamp: Any = None  # the caller's, for the present stretch
     paths: list[Path] = []  # each label's survivor; empty at rest, when nothing is undecided
@@ -57,7 +59,10 @@ class TimedDecoder(msgspec.Struct, gc=False):
     @classmethod
     def start(cls, labels: int, label: int = 0) -> Self:
         """At rest on `label`. With NO_LABEL, the first label is free."""
-        costs = [0.0 if label in (each, NO_LABEL) else PENALTY for each in range(labels)]
+        costs = [0.0] * labels
+        if label != NO_LABEL:
+            costs = [PENALTY] * labels
+            costs[label] = 0.0
         return cls(costs, label, label, (0.0,) * labels)
 
     def reach(self, clock: float) -> list[Change]:
@@ -83,18 +88,21 @@ class TimedDecoder(msgspec.Struct, gc=False):
         self.rates = rates
         self.stamp = stamp
         was_resting = not self.paths
-        if self.label == NO_LABEL and was_resting:
-            self.paths = [((each, stamp),) for each in range(len(rates))]
-        elif was_resting:
-            if not rates[self.label]:
+        if was_resting:
+            if self.label == NO_LABEL:
+                self.paths = [((label, stamp),) for label in range(len(rates))]
+            elif rates[self.label]:
+                self.paths = [()] * len(rates)
+            else:
                 return []
-            self.paths = [()] * len(rates)
-        self._branch()
+        may_switch = max(self.costs) >= _NEARLY_PENALTY
+        if may_switch:
+            self._branch()
         changes = []
         instant = rates.count(math.inf)  # an infinite rate needs no time
         if instant == len(rates) - 1:
             changes = self._follow(rates.index(0.0), forced=False)
-        elif instant or not was_resting:
+        elif instant or (may_switch and not was_resting):
             changes = self._step(0.0)
         self._schedule()
         return changes
@@ -110,19 +118,25 @@ class TimedDecoder(msgspec.Struct, gc=False):
     def level(self) -> float:
         """From 0, at rest on the first of two labels, to 1, at rest on the second.
 
-        With more labels, it is how far the nearest rival has come towards replacing `label`.
+        With more labels, it is how far the nearest other one has come towards replacing `label`.
         """
         costs = self.costs
         if len(costs) == 2:
             return costs[0] - costs[1] + PENALTY
-        own = max(self.label, 0)
-        return costs[own] - min(costs[:own] + costs[own + 1 :]) + PENALTY
+        current = max(self.label, 0)
+        other_costs = costs[:current] + costs[current + 1 :]
+        return costs[current] - min(other_costs) + PENALTY
 
     @property
     def open_stamps(self) -> list[Any]:
         """The stretches with which the undecided changes began."""
-        alive = zip(self.paths, self.costs, self.rates, strict=False)
-        return [path[0][1] for path, cost, rate in alive if path and (cost < PENALTY or not rate)]
+        stamps = []
+        for path, cost, rate in zip(self.paths, self.costs, self.rates, strict=False):
+            is_alive = cost < PENALTY or not rate
+            if path and is_alive:
+                _, stamp = path[0]
+                stamps.append(stamp)
+        return stamps
 
     def _branch(self) -> None:
         """A label that is a whole penalty behind may switch from the cheapest, as of now."""
@@ -137,56 +151,79 @@ class TimedDecoder(msgspec.Struct, gc=False):
         rates = self.rates
         paths = self.paths
         leader = 0
+        lowest = math.inf
+        leading_rate = math.inf
         for label, rate in enumerate(rates):
-            costs[label] += DECISIVE if rate == math.inf else rate * seconds
-            if (costs[label], rate) < (costs[leader], rates[leader]):
+            cost = costs[label] + (DECISIVE if rate == math.inf else rate * seconds)
+            costs[label] = cost
+            if cost < lowest or (cost == lowest and rate < leading_rate):
                 leader = label
-        low = costs[leader]
-        leading_rate = rates[leader]
+                lowest = cost
+                leading_rate = rate
         survivors = 0
         for label, rate in enumerate(rates):
-            cost = costs[label] - low
-            if cost >= PENALTY or (cost >= PENALTY - TOLERANCE and rate >= leading_rate):
+            cost = costs[label] - lowest
+            if cost >= _NEARLY_PENALTY and (cost >= PENALTY or rate >= leading_rate):
                 costs[label] = PENALTY
                 paths[label] = (*paths[leader], (label, self.stamp))
             else:
-                costs[label] = cost if cost > TOLERANCE**2 else 0.0
+                costs[label] = cost if cost > _NEARLY_ZERO else 0.0
                 survivors += 1
         if survivors == 1 and not leading_rate:
             return self._follow(leader, forced=False)
         if len(paths[leader]) > MAX_OPEN_CHANGES:
             return self._follow(leader, forced=True)
+        return self._decide_shared_changes()
+
+    def _decide_shared_changes(self) -> list[Change]:
+        """The changes with which all survivors begin are certain."""
         changes = []
-        while paths[leader] and all(path[:1] == paths[leader][:1] for path in paths):
-            self.label, stamp = paths[leader][0]
+        while () not in self.paths:
+            first_change = self.paths[0][0]
+            if any(path[0] != first_change for path in self.paths):
+                break
+            self.label, stamp = first_change
             changes.append(Change(self.label, stamp, self.clock))
-            paths = self.paths = [path[1:] for path in paths]
+            self.paths = [path[1:] for path in self.paths]
         return changes
 
     def _schedule(self) -> None:
-        self.due = math.inf
-        if self.paths:
-            # Always later than now, however little is left and however large the clock.
-            self.due = max(self.clock + self._wait(), math.nextafter(self.clock, math.inf))
+        if not self.paths:
+            self.due = math.inf
+            return
+        self.due = self.clock + self._wait()
+        if self.due <= self.clock:  # a tiny wait is lost in a large clock, and `reach` would spin
+            self.due = math.nextafter(self.clock, math.inf)
 
     def _wait(self) -> float:
         """Seconds until some label falls a whole penalty behind another."""
+        costs = self.costs
+        rates = self.rates
         wait = math.inf
-        labels = list(zip(self.costs, self.rates))  # noqa: B905 - `strict` doubles its cost
-        _, leading_rate = min(labels)
-        for cost, rate in labels:
-            if rate and (cost < PENALTY or rate < leading_rate):
-                for other_cost, other_rate in labels:
-                    if other_rate < rate:
-                        until_behind = (PENALTY - cost + other_cost) / (rate - other_rate)
-                        if until_behind < wait:
-                            wait = until_behind
+        for label, rate in enumerate(rates):
+            if not rate:
+                continue
+            cost = costs[label]
+            if cost >= PENALTY and rate >= self._leading_rate():  # it has fallen behind already
+                continue
+            for other, other_rate in enumerate(rates):
+                if other_rate < rate:
+                    until_behind = (PENALTY - cost + costs[other]) / (rate - other_rate)
+                    if until_behind < wait:
+                        wait = until_behind
         return wait
+
+    def _leading_rate(self) -> float:
+        _, rate = min(zip(self.costs, self.rates, strict=True))
+        return rate
 
     def _follow(self, leader: int, forced: bool) -> list[Change]:
         """Decide one survivor's changes, and drop the others."""
-        changes = [Change(label, stamp, self.clock, forced) for label, stamp in self.paths[leader]]
-        self.label = self.rested = leader
+        changes = []
+        for label, stamp in self.paths[leader]:
+            changes.append(Change(label, stamp, self.clock, forced))
+        self.label = leader
+        self.rested = leader
         self.costs = [PENALTY] * len(self.costs)
         self.costs[leader] = 0.0
         self.paths = []
@@ -212,16 +249,18 @@ def cheapest_path(costs: Floats, start: Sequence[float], prefer: Ints | None = N
     path = viterbi(table, Transitions.of(PENALTY, table.shape[1]))
     if prefer is None or not len(prefer):
         return path[1:]
-    first = table[0] + PENALTY * (np.arange(table.shape[1]) != prefer[0])
-    other = np.r_[first.argmin(), prefer]
-    edges = np.flatnonzero(np.diff(np.r_[False, path != other, False]))
+    first_costs = table[0] + PENALTY * (np.arange(table.shape[1]) != prefer[0])
+    preferred = np.r_[first_costs.argmin(), prefer]
+    edges = np.flatnonzero(np.diff(np.r_[False, path != preferred, False]))
     for begin, end in edges.reshape(-1, 2).tolist():
-        around = slice(max(begin - 1, 0), end + 1)
-        own, rival = (
-            table[np.arange(begin, end), labels[begin:end]].sum()
-            + PENALTY * np.count_nonzero(np.diff(labels[around]))
-            for labels in (path, other)
-        )
-        if rival <= own + 2 * TOLERANCE * (end - begin):
-            path[begin:end] = other[begin:end]
+        extra_cost = _span_cost(table, preferred, begin, end) - _span_cost(table, path, begin, end)
+        if extra_cost <= 2 * TOLERANCE * (end - begin):
+            path[begin:end] = preferred[begin:end]
     return path[1:]
+
+
+def _span_cost(costs: Floats, path: Ints, begin: int, end: int) -> float:
+    """Of the path's rows from `begin` up to `end`, with the changes into and out of them."""
+    with_neighbours = path[max(begin - 1, 0) : end + 1]
+    changes = np.count_nonzero(np.diff(with_neighbours))
+    return float(costs[np.arange(begin, end), path[begin:end]].sum() + PENALTY * changes)

@@ -11,7 +11,7 @@ from unflap.arrays import Floats, Ints
 from unflap.errors import InputError
 
 MAX_STATES = 65_535  # a backpointer is 16 bits
-_ROUNDED = 0.02  # how far from 1 the sum of printed probabilities may be
+ROUNDED = 0.02  # how far from 1 the sum of printed probabilities may be
 _ENOUGH = 1000  # rows, to tell probabilities from costs
 
 
@@ -38,7 +38,7 @@ def probabilities_in(table: Floats) -> str | None:
     alike. Squared errors add up to 1 only for a sure score, and -log p never does.
     """
     first = table[0].tolist()
-    if abs(sum(first if max(first) > 0 else map(math.exp, first)) - 1) > _ROUNDED:  # the usual case
+    if abs(sum(first if max(first) > 0 else map(math.exp, first)) - 1) > ROUNDED:  # the usual case
         return None
     rows = table[:_ENOUGH]
     rows = rows[~np.isnan(rows).any(axis=1)]
@@ -48,7 +48,7 @@ def probabilities_in(table: Floats) -> str | None:
         return None
     sums = rows.sum(axis=1)
     unsure = logs or rows.shape[1] > 2 or (sums - rows.max(axis=1) >= 0.001).any()
-    if unsure and (abs(sums - 1) <= _ROUNDED).all():
+    if unsure and (abs(sums - 1) <= ROUNDED).all():
         return "log probabilities" if logs else "probabilities"
     return None
 

@@ -14,24 +14,10 @@ from unflap.arrays import Flags, Floats, Ints
 from unflap.compiled import bare_kernel
 from unflap.errors import InputError
 from unflap.evidence import Weighing, strength
-from unflap.stabilizing.readings import (
-    as_stamps,
-    as_table,
-    check_aligned,
-    durations,
-    in_seconds,
-    index_of_times,
-    is_pandas,
-)
+from unflap.stabilizing.readings import as_table, check_aligned, is_pandas
 from unflap.stabilizing.series import decode, named
-from unflap.stabilizing.settings import (
-    Settings,
-    checked,
-    has_delays,
-    name_labels,
-    off_label,
-    read_rule,
-)
+from unflap.stabilizing.settings import CheckedSettings, Settings
+from unflap.stabilizing.times import as_stamps, in_seconds, index_of_times, pauses
 
 _NO_ROW = -1
 
@@ -65,96 +51,121 @@ def episodes(
 
     Each series' last reading stands `until` this time, so that a delay can run out after it.
     """
-    given = checked(settings)
-    keys = {} if by is None else {"id": by}
+    checked = CheckedSettings.of(settings)
+    id_columns = {} if by is None else {"id": by}
     if is_pandas(values):
-        values, times, keys = _take_named(values, times, by)
-    table = as_table(values, given)
+        values, times, id_columns = _take_named(values, times, by)
+    table = as_table(values, checked)
     count, width = table.shape
-    ids = _number_ids(keys, count)
+    ids = _number_ids(id_columns, count)
     if times is None:
         if until is not None:
             raise InputError("`until` needs times")
         order = _by_id(ids)
-        opens = _changes(ids[order])
+        opens = _run_starts(ids[order])
         seconds = None
     else:
         stamps = as_stamps(times, count)
         if not np.isfinite(stamps).all():
             raise InputError("a time is missing; drop those rows")
-        rows = _without_repeats(ids, stamps, table, given)
+        rows = _without_repeats(ids, stamps, table, checked)
         order, opens, seconds = _in_order_of_time(rows, ids, stamps)
         if until is not None and count:
-            lasts = np.roll(opens, -1)
-            seconds[lasts] = _seconds_until(until, times, stamps[order[lasts]] - stamps[0])
-    path = decode(table.take(order, axis=0), seconds, given, opens)
+            is_last = np.roll(opens, -1)
+            seconds[is_last] = _seconds_until(until, times, stamps[order[is_last]] - stamps[0])
+    path = decode(table.take(order, axis=0), seconds, checked, opens)
 
-    firsts = np.flatnonzero(opens | _changes(path))
-    afters = np.append(np.where(opens[firsts], _NO_ROW, order[firsts])[1:], _NO_ROW)[: len(firsts)]
-    is_on = path[firsts] != off_label(given, name_labels(given, width), width)
-    starts = order[firsts[is_on]]
-    ends = afters[is_on]
-    labels = named(path[firsts[is_on]], given)
+    # A run ends with the first row of the next, unless that belongs to another series.
+    run_starts = np.flatnonzero(opens | _run_starts(path))
+    first_rows = order[run_starts]
+    next_rows = np.full(len(run_starts), _NO_ROW)
+    next_rows[:-1] = np.where(opens[run_starts], _NO_ROW, first_rows)[1:]
+    is_on = path[run_starts] != checked.off_label(width)
+    starts = first_rows[is_on]
+    ends = next_rows[is_on]
+    labels = named(path[run_starts[is_on]], checked)
+
+    if times is None:
+        times = values.index if is_pandas(values) else range(count)
     if is_pandas(values):
-        return _as_frame(keys, values.index if times is None else times, starts, ends, labels)
-    return _as_list(by, range(count) if times is None else times, starts, ends, labels)
+        return _as_frame(id_columns, times, starts, ends, labels)
+    return _as_list(by, times, starts, ends, labels)
+
+
+class _NamedColumns:
+    """The columns and index levels of a pandas object. A column that is taken is no reading."""
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+        self.columns = list(data.columns) if data.ndim == 2 else []
+        self.levels = list(data.index.names)
+
+    def is_column(self, key: Any) -> bool:
+        return is_pandas(key) or key in self.columns + self.levels
+
+    def take(self, name: str) -> Any:
+        if name in self.columns:
+            self.columns.remove(name)
+            return self._data[name]
+        if name in self.levels:
+            return self._data.index.get_level_values(name)
+        names = [other for other in self.columns + self.levels if other is not None]
+        raise InputError(f"no column or level of the index is named {name!r}; there are {names}")
+
+    def take_ids(self, by: Any) -> dict[Any, Any]:
+        """The columns of ids, by the names that they get in the result."""
+        if by is None:
+            return {}
+        if isinstance(by, str):
+            return {by: self.take(by)}
+        if is_pandas(by) and by.ndim == 2:
+            return dict(by.items())
+        if isinstance(by, list | tuple) and by and all(map(self.is_column, by)):
+            id_columns: dict[Any, Any] = {}
+            for key in by:
+                column = key if is_pandas(key) else self.take(key)
+                id_columns[column.name or f"id{len(id_columns)}"] = column
+            return id_columns
+        return {getattr(by, "name", None) or "id": by}
 
 
 def _take_named(data: Any, times: Any, by: Any) -> tuple[Any, Any, dict[Any, Any]]:
-    """The readings, the times and the columns of ids. What is named is no reading."""
-    columns = list(data.columns) if data.ndim == 2 else []
-    levels = list(data.index.names)
-
-    def take(name: str) -> Any:
-        if name in columns:
-            columns.remove(name)
-            return data[name]
-        if name in levels:
-            return data.index.get_level_values(name)
-        known = [other for other in (*columns, *levels) if other is not None]
-        raise InputError(f"no column or level of the index is named {name!r}; there are {known}")
-
-    def is_column(key: Any) -> bool:
-        return is_pandas(key) or key in columns + levels
-
-    keys = {}
-    if isinstance(by, str):
-        keys[by] = take(by)
-    elif is_pandas(by) and by.ndim == 2:
-        keys = dict(by.items())
-    elif isinstance(by, list | tuple) and by and all(map(is_column, by)):
-        for key in by:
-            column = key if is_pandas(key) else take(key)
-            keys[column.name or f"id{len(keys)}"] = column
-    elif by is not None:
-        keys[getattr(by, "name", None) or "id"] = by
-    for column in (times, *keys.values()):
+    """The readings, the times and the columns of ids in a pandas object."""
+    table = _NamedColumns(data)
+    id_columns = table.take_ids(by)
+    for column in (times, *id_columns.values()):
         check_aligned(data, column)
-    if taken := keys.keys() & Episode._fields:
-        raise InputError(f"the result has a column {taken.pop()!r} of its own; rename the ids")
+    clashes = id_columns.keys() & Episode._fields
+    if clashes:
+        raise InputError(f"the result has a column {clashes.pop()!r} of its own; rename the ids")
 
     if isinstance(times, str):
-        times = take(times)
+        times = table.take(times)
     elif times is None:
-        others = [level for level in levels if level not in keys]
-        if len(others) == 1 < len(levels):
-            data = data.set_axis(data.index.get_level_values(others[0]))
+        other_levels = [level for level in table.levels if level not in id_columns]
+        if len(table.levels) > 1 and len(other_levels) == 1:
+            data = data.set_axis(data.index.get_level_values(other_levels[0]))
         times = index_of_times(data)
 
-    if data.ndim == 2:
-        data = data[columns[0]] if len(columns) == 1 else data[columns]
-    return data, times, keys
+    if len(table.columns) == 1:
+        data = data[table.columns[0]]
+    elif data.ndim == 2:
+        data = data[table.columns]
+    return data, times, id_columns
 
 
-def _number_ids(keys: dict[Any, Any], count: int) -> Ints:
+def _number_ids(id_columns: dict[Any, Any], count: int) -> Ints:
     """Each row's series, numbered as they first appear."""
     ids = np.zeros(count, np.int64)
-    for place, key in enumerate(keys.values()):
-        is_table = is_pandas(key) and key.ndim == 2
-        if is_table or isinstance(key, str) or not hasattr(key, "__len__") or len(key) != count:
+    for place, column in enumerate(id_columns.values()):
+        is_table = is_pandas(column) and column.ndim == 2
+        is_column = hasattr(column, "__len__") and not is_table and not isinstance(column, str)
+        if not is_column or len(column) != count:
             raise InputError(f"`by` must give an id for each of the {count} readings")
-        numbers = _factorize(key)
-        ids = _factorize(ids * count + numbers) if place else numbers
+        numbers = _factorize(column)
+        if place > 0:
+            numbers = _factorize(ids * count + numbers)
+        ids = numbers
     return ids
 
 
@@ -170,40 +181,45 @@ def _factorize(ids: Any) -> Ints:
         if getattr(ids.dtype, "storage", None) == "python":
             ids = np.asarray(ids)  # pandas would copy its text first, which takes as long again
         numbers = sys.modules["pandas"].factorize(ids)[0]
-        has_gap = bool((numbers < 0).any())
+        has_missing = bool((numbers < 0).any())
     else:
         items = ids.tolist() if isinstance(ids, np.ndarray) else ids
         try:
-            known = {item: number for number, item in enumerate(dict.fromkeys(items))}
+            number_of = {item: number for number, item in enumerate(dict.fromkeys(items))}
         except TypeError as error:
             raise InputError(f"`by` must hold names, numbers or tuples: {error}") from None
-        numbers = np.fromiter(map(known.__getitem__, items), np.int64, len(items))
-        has_gap = any(item is None or item != item for item in known)
-    if has_gap:
+        numbers = np.fromiter(map(number_of.__getitem__, items), np.int64, len(items))
+        has_missing = any(item is None or item != item for item in number_of)
+    if has_missing:
         raise InputError("`by` has a missing id; drop those rows, or give them one")
     return numbers
 
 
-def _changes(numbers: Ints) -> Flags:
+def _run_starts(numbers: Ints) -> Flags:
     """Where each run of equal numbers begins."""
     begins = np.ones(len(numbers), np.bool_)
     begins[1:] = numbers[1:] != numbers[:-1]
     return begins
 
 
-def _without_repeats(ids: Ints, stamps: NDArray[Any], table: Floats, given: dict[str, Any]) -> Ints:
+def _without_repeats(
+    ids: Ints, stamps: NDArray[Any], table: Floats, settings: CheckedSettings
+) -> Ints:
     """The rows that matter. A score stands until the next, so an equal one adds nothing."""
     count, width = table.shape
-    if width == 1 and has_delays(given) and not given.get("log"):
-        weighing, _ = read_rule(given, name_labels(given, width), width, timed=True)
-        clock = stamps.view(np.int64) if stamps.dtype.kind in "mM" else stamps
-        is_needed = np.empty(count, np.bool_)
-        last_rows = np.full(ids.max(initial=-1) + 1, _NO_ROW)
-        strengths = np.full(len(last_rows), np.nan)
-        if _mark_news(ids, clock, table, weighing, is_needed, last_rows, strengths):
-            is_needed[last_rows] = True  # they say for how long the ones before them stood
-            return np.flatnonzero(is_needed)
-    return np.arange(count)
+    if width > 1 or not settings.has_delays or settings.log:
+        return np.arange(count)
+    if stamps.dtype.kind in "mM":
+        stamps = stamps.view(np.int64)
+    weighing = settings.weighing(width)
+    is_needed = np.empty(count, np.bool_)
+    last_rows = np.full(ids.max(initial=-1) + 1, _NO_ROW)
+    strengths = np.full(len(last_rows), np.nan)
+    is_in_order = _mark_news(ids, stamps, table, weighing, is_needed, last_rows, strengths)
+    if not is_in_order:
+        return np.arange(count)
+    is_needed[last_rows] = True  # they say for how long the ones before them stood
+    return np.flatnonzero(is_needed)
 
 
 @bare_kernel
@@ -222,9 +238,9 @@ def _mark_news(
         last = last_rows[series]
         if last != _NO_ROW and clock[row] < clock[last]:
             return False
-        worth = strength(scores[row, 0], weighing)
-        is_news[row] = worth != strengths[series]
-        strengths[series] = worth
+        row_strength = strength(scores[row, 0], weighing)
+        is_news[row] = row_strength != strengths[series]
+        strengths[series] = row_strength
         last_rows[series] = row
     return True
 
@@ -232,15 +248,15 @@ def _mark_news(
 def _in_order_of_time(rows: Ints, ids: Ints, stamps: NDArray[Any]) -> tuple[Ints, Flags, Floats]:
     """These rows by id and time, where each id opens, and the seconds for which each row stands."""
     order = rows[_by_id(ids[rows])]
-    opens = _changes(ids[order])
-    lasts = np.roll(opens, -1)
-    seconds = durations(stamps[order])
-    seconds[lasts] = 0.0
+    opens = _run_starts(ids[order])
+    is_last = np.roll(opens, -1)
+    seconds = pauses(stamps[order])
+    seconds[is_last] = 0.0
     if (seconds < 0).any():
         by_time = rows[np.argsort(stamps[rows], kind="stable")]
         order = by_time[_by_id(ids[by_time])]
-        seconds = durations(stamps[order])
-        seconds[lasts] = 0.0
+        seconds = pauses(stamps[order])
+        seconds[is_last] = 0.0
     return order, opens, seconds
 
 
@@ -254,14 +270,14 @@ def _seconds_until(until: Any, times: Any, offsets: NDArray[Any]) -> Floats:
 
 
 def _as_frame(
-    keys: dict[Any, Any], times: Any, starts: Ints, ends: Ints, labels: NDArray[Any]
+    id_columns: dict[Any, Any], times: Any, starts: Ints, ends: Ints, labels: NDArray[Any]
 ) -> Any:
     pandas = sys.modules["pandas"]
 
     def as_array(column: Any) -> Any:
         return pandas.Index(column, tupleize_cols=False).array
 
-    columns = {name: as_array(key).take(starts) for name, key in keys.items()}
+    columns = {name: as_array(ids).take(starts) for name, ids in id_columns.items()}
     moments = as_array(times)
     columns["start"] = moments.take(starts)
     if moments.dtype.kind in "iu":

@@ -15,23 +15,10 @@ from unflap.arrays import Flags, Floats, Ints
 from unflap.decoding.offline import viterbi
 from unflap.decoding.series import certain_labels
 from unflap.errors import InputError
-from unflap.stabilizing.readings import (
-    as_stamps,
-    as_table,
-    check_aligned,
-    durations,
-    index_of_times,
-    is_pandas,
-)
-from unflap.stabilizing.settings import (
-    Markov,
-    Settings,
-    checked,
-    from_logs,
-    has_delays,
-    name_labels,
-    read_rule,
-)
+from unflap.stabilizing.markov import Markov
+from unflap.stabilizing.readings import as_table, check_aligned, from_logs, is_pandas
+from unflap.stabilizing.settings import CheckedSettings, Settings
+from unflap.stabilizing.times import as_stamps, index_of_times, pauses
 
 _ONE_SERIES = np.empty(0, np.bool_)
 
@@ -44,14 +31,16 @@ def stabilize(readings: ArrayLike, times: Any = None, **settings: Unpack[Setting
     `on_after` and `off_after` are how long sure readings take to make a change: seconds, "2m" or a
     timedelta, or without times a number of readings. `Settings` lists the rest.
     """
-    given = checked(settings)
+    checked = CheckedSettings.of(settings)
     data: Any = readings
     check_aligned(data, times)
-    table = as_table(data, given)
+    table = as_table(data, checked)
     if times is None and is_pandas(data):
         times = index_of_times(data)
-    seconds = None if times is None else _ordered_durations(times, len(table))
-    labels = named(decode(table, seconds, given), given)
+    seconds = None
+    if times is not None:
+        seconds = _ordered_pauses(times, len(table))
+    labels = named(decode(table, seconds, checked), checked)
     if not is_pandas(data):
         return labels
     name = data.name if data.ndim == 1 else None
@@ -59,39 +48,48 @@ def stabilize(readings: ArrayLike, times: Any = None, **settings: Unpack[Setting
 
 
 def decode(
-    table: Floats, seconds: Floats | None, given: dict[str, Any], opens: Flags = _ONE_SERIES
+    table: Floats, seconds: Floats | None, settings: CheckedSettings, opens: Flags = _ONE_SERIES
 ) -> Ints:
     """Each reading's label, as a number. `opens` marks where each of several series begins."""
-    count, width = table.shape
-    labels = name_labels(given, width)
-    if "transitions" in given:
-        markov = Markov(given, len(labels))
-        bounds = pairwise([0, *np.flatnonzero(opens)[1:], count])
-        costs = (markov.costs(table[start:stop], first=True) for start, stop in bounds)
-        paths = [viterbi(series, markov.transitions) for series in costs]
-        return paths[0] if len(paths) == 1 else np.concatenate(paths)
-    weighing, delays = read_rule(given, labels, width, timed=seconds is not None)
-    if seconds is None or not has_delays(given):
+    if settings.transitions is not None:
+        return _likeliest_paths(table, settings, opens)
+    width = table.shape[1]
+    delays = settings.delays(width, has_times=seconds is not None)
+    weighing = settings.weighing(width)
+    if seconds is None or not settings.has_delays:
         seconds = np.empty(0)
-    if given.get("log"):
+    if settings.log:
         table = from_logs(table)
     return certain_labels(table, seconds, weighing, delays, opens)
 
 
-def named(path: Ints, given: dict[str, Any]) -> NDArray[Any]:
-    if "labels" not in given:
+def _likeliest_paths(table: Floats, settings: CheckedSettings, opens: Flags) -> Ints:
+    count, width = table.shape
+    markov = Markov(settings, len(settings.labels_for(width)))
+    paths = []
+    for start, stop in pairwise([0, *np.flatnonzero(opens)[1:], count]):
+        costs = markov.costs(table[start:stop], is_start=True)
+        paths.append(viterbi(costs, markov.transitions))
+    if len(paths) == 1:
+        return paths[0]
+    return np.concatenate(paths)
+
+
+def named(path: Ints, settings: CheckedSettings) -> NDArray[Any]:
+    """The labels that the path's numbers stand for."""
+    labels = settings.labels
+    if labels is None:
         return path
-    labels = given["labels"]
-    is_mixed = len(set(map(type, labels))) > 1
-    names: NDArray[Any] = np.array(labels, object if is_mixed else None)[path]
+    has_mixed_types = len(set(map(type, labels))) > 1
+    names: NDArray[Any] = np.array(labels, object if has_mixed_types else None)[path]
     return names
 
 
-def _ordered_durations(times: Any, count: int) -> Floats:
-    seconds = durations(as_stamps(times, count))
+def _ordered_pauses(times: Any, count: int) -> Floats:
+    seconds = pauses(as_stamps(times, count))
     if count and not 0 <= seconds.min() <= seconds.max() < np.inf:
-        at = int(np.argmin((seconds >= 0) & (seconds < np.inf)))
-        earlier, later = np.asarray(times)[at : at + 2]
+        row = int(np.argmin((seconds >= 0) & (seconds < np.inf)))
+        earlier, later = np.asarray(times)[row : row + 2]
         raise InputError(
             f"times must be in order, but {later} follows {earlier}; "
             "sort them, or for several ids use unflap.episodes(..., by=)"
