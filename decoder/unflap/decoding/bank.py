@@ -1,5 +1,11 @@
-"""The online decoder for many regions at once."""
+"""The online decoder for many regions at once.
 
+A Python object for each region would cost more time and memory than the decoding itself. So a
+region is one row of a shared array, laid out as `kernels` describes, and one call decodes a batch
+of frames for any mix of regions. Saving a region is a copy of its row.
+"""
+
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +18,10 @@ from unflap.decoding.transitions import Transitions, as_floats
 from unflap.errors import InputError
 
 MAX_LAG = 4096
-_MANY = 64  # states: past this, most share one cost and one predecessor, and are saved as runs
-_AMPLE = 100_000  # decisions: past this, counting the open frames beats reserving room for them
+_MANY_STATES = 64  # past this, most share one cost and one predecessor, and are saved as runs
+_MOST_RESERVED = 100_000  # decisions; past this, counting the open frames beats reserving room
 _NO_LEVELS = np.empty(0)
+_OTHER_DECODER = "the saved state is from a decoder with other states or a longer lag"
 
 
 class Released(NamedTuple):
@@ -29,7 +36,11 @@ class Released(NamedTuple):
 
 
 class DecoderBank:
-    """Fixed-lag Viterbi decoders that share one array, a row for each region."""
+    """A `Decoder` for each of many regions, which are numbered as rows from 0.
+
+    How frames fall into batches never changes a decision. With K states, a region takes about
+    32 + 8K + 2K(lag + 1) bytes. There may be 65,535 states, and a lag of 4,096.
+    """
 
     def __init__(self, transitions: Transitions, lag: int, regions: int = 1) -> None:
         if not isinstance(lag, int | np.integer) or not 0 <= lag <= MAX_LAG:
@@ -42,6 +53,7 @@ class DecoderBank:
         self._words = np.zeros((regions, self._width(self.lag + 1)), np.int64)
         self._is_pair = (self._states, len(transitions.stay)) == (2, 1)
         self._push = kernels.online(2, 1) if self._is_pair else kernels.online()
+        self._resting_rows: dict[int, Ints] = {}  # by label
 
     def __len__(self) -> int:
         return len(self._words)
@@ -63,22 +75,44 @@ class DecoderBank:
         Where `ends[i]` is set, the frame is the last of its sequence. With two states and one
         penalty, `levels` (N,) is filled with how far each frame leaves its region from 0 to 1.
         """
-        rows, costs = np.ascontiguousarray(rows, np.int64), as_floats("costs", costs)
+        rows = np.ascontiguousarray(rows, np.int64)
+        costs = as_floats("costs", costs)
         count = len(rows)
         ends = np.zeros(count, np.bool_) if ends is None else np.ascontiguousarray(ends, np.bool_)
-        if (rows.shape, costs.shape, ends.shape) != ((count,), (count, self._states), (count,)):
+        if rows.shape != (count,) or costs.shape != (count, self._states) or ends.shape != (count,):
             raise InputError(
                 f"rows {rows.shape}, costs {costs.shape} and ends {ends.shape} "
                 f"must be shaped (N,), (N, {self._states}) and (N,)"
             )
-        waiting = count * self.lag  # at most, for the frames that this batch can release
-        if waiting > _AMPLE:
-            waiting = int(self._words[:, OPEN].sum())
-        decisions = np.empty((count + waiting, COLUMNS), np.int64)
+        most_open = count * self.lag  # earlier frames that this batch can release
+        if most_open > _MOST_RESERVED:
+            most_open = int(self._words[:, OPEN].sum())
+        room = np.empty((count + most_open, COLUMNS), np.int64)
         missing = np.empty(count, np.bool_)
         if levels is None or not self._is_pair or levels.shape != (count,):
             levels = _NO_LEVELS
-        return Released(self._decode(rows, costs, ends, missing, decisions, levels), missing)
+        decisions = self.push_unchecked(rows, costs, ends, missing, room, levels)
+        return Released(decisions, missing)
+
+    def push_unchecked(
+        self,
+        rows: Ints,
+        costs: Floats,
+        ends: Flags,
+        missing: Flags,
+        room: Ints,
+        levels: Floats = _NO_LEVELS,
+    ) -> Ints:
+        """`push` for a caller that has checked the shapes, and has `room` for all decisions."""
+        moves = self.transitions
+        written = self._push(
+            rows, costs, ends, self._words, moves.bounds, moves.stay, moves.switch, moves.labels,
+            self.lag, missing, levels, room,
+        )  # fmt: skip
+        if written < 0:
+            self._check(rows.min())
+            self._check(rows.max())
+        return room[:written]
 
     def flush(self, row: int) -> Ints:
         """End a region's sequence, and return the decisions for its open frames."""
@@ -95,77 +129,93 @@ class DecoderBank:
     def running_costs(self, row: int) -> Floats:
         """The cheapest way into each state at the region's next frame."""
         self._check(row)
-        return _entry(self._words[row], self._states).copy()
+        return self._entry(self._words[row]).copy()
 
     def reset(self, row: int, frames: int = 0, label: int = 0) -> None:
         """Start a region afresh, as if `frames` had been decided and the last one was `label`."""
         self._check(row)
         self._words[row] = 0
-        self._words[row, FRAMES], self._words[row, LABEL] = frames, label
+        self._words[row, FRAMES] = frames
+        self._words[row, LABEL] = label
 
     def rest(self, row: int, frames: int, label: int) -> None:
         """The same, in the middle of a sequence: any other label has the price of a change."""
-        self.reset(row, frames, label)
-        moves = self.transitions
-        groups = np.searchsorted(moves.bounds, np.arange(self._states), side="right") - 1
-        own = moves.labels == label
-        origin = groups[own.argmax()]
-        price = (moves.switch[origin, groups] - moves.stay[origin]).clip(min=0)
-        _entry(self._words[row], self._states)[:] = np.where(own, 0.0, price)
+        self._check(row)
+        if label not in self._resting_rows:
+            self._resting_rows[label] = self._resting_row(label)
+        self._words[row] = self._resting_rows[label]
+        self._words[row, FRAMES] = frames
 
     def save(self, row: int) -> bytes:
         """A region's whole state, for `restore` in a bank with the same transitions and lag."""
         words = self._words[row, : self._width(self.open_frames(row))]
-        return _without_repeats(words) if self._states > _MANY else words.tobytes()
+        if self._states > _MANY_STATES:
+            return _without_repeats(words)
+        return words.tobytes()
 
     def restore(self, row: int, saved: bytes) -> None:
         """Continue a region from what `save` returned."""
-        self._check(row)
-        saved = _with_repeats(saved) if self._states > _MANY else saved
-        words = np.frombuffer(saved, np.int64, len(saved) // 8)
-        waiting = words.item(OPEN) if len(words) > COUNTERS else -1
-        if not 0 <= waiting <= self.lag or len(saved) != 8 * self._width(waiting):
-            raise InputError("the saved state is from a decoder with other states or a longer lag")
-        # The kernels follow these without checking.
-        pointers = self._pointers(words)[: waiting * self._states]
-        if not 0 <= words.item(BEST) < self._states or (waiting and pointers.max() >= self._states):
-            raise InputError("the saved state is damaged: it names a state that does not exist")
-        self._words[row, : len(words)] = words
+        self._load(row, self._read(saved))
 
     def carry(self, row: int, saved: bytes, gain: float) -> None:
         """`restore` from a bank with another lag, and a penalty that was `gain` times smaller.
 
         The running costs grow with the penalty. Open frames beyond the lag are dropped undecided.
         """
-        states = self._states
-        words = np.frombuffer(_with_repeats(saved) if states > _MANY else saved, np.int64).copy()
-        _entry(words, states)[:] *= gain
-        if (excess := words.item(OPEN) - self.lag) > 0:
-            pointers = self._pointers(words)
-            pointers[: self.lag * states] = pointers[excess * states :][: self.lag * states].copy()
-            words[OPEN] = self.lag
-            words = words[: self._width(self.lag)]
-        self.restore(row, _without_repeats(words) if states > _MANY else words.tobytes())
+        words = self._read(saved)
+        if gain != 1:
+            words = words.copy()
+            self._entry(words)[:] *= gain
+        if words.item(OPEN) > self.lag:
+            words = self._within_lag(words)
+        self._load(row, words)
 
-    def _decode(
-        self,
-        rows: Ints,
-        costs: Floats,
-        ends: Flags,
-        missing: Flags,
-        room: Ints,
-        levels: Floats = _NO_LEVELS,
-    ) -> Ints:
-        """`push` for a caller that has checked the shapes, and has room for the results."""
+    def _resting_row(self, label: int) -> Ints:
         moves = self.transitions
-        written = self._push(
-            rows, costs, ends, self._words, moves.bounds, moves.stay, moves.switch, moves.labels,
-            self.lag, missing, levels, room,
-        )  # fmt: skip
-        if written < 0:
-            self._check(rows.min())
-            self._check(rows.max())
-        return room[:written]
+        groups = np.searchsorted(moves.bounds, np.arange(self._states), side="right") - 1
+        has_label = moves.labels == label
+        origin = groups[has_label.argmax()]
+        prices = (moves.switch[origin, groups] - moves.stay[origin]).clip(min=0)
+        words = np.zeros(self._words.shape[1], np.int64)
+        words[LABEL] = label
+        self._entry(words)[:] = np.where(has_label, 0.0, prices)
+        return words
+
+    def _read(self, saved: bytes) -> Ints:
+        """The words of a saved row, which may be read-only."""
+        if self._states > _MANY_STATES:
+            saved = _with_repeats(saved)
+        words = np.frombuffer(saved, np.int64, len(saved) // 8)
+        open_frames = words.item(OPEN) if len(words) > COUNTERS else -1
+        if open_frames < 0 or len(saved) != 8 * self._width(open_frames):
+            raise InputError(_OTHER_DECODER)
+        return words
+
+    def _load(self, row: int, words: Ints) -> None:
+        self._check(row)
+        open_frames = words.item(OPEN)
+        if open_frames > self.lag:
+            raise InputError(_OTHER_DECODER)
+        # The kernels follow these states without checking them.
+        is_damaged = not 0 <= words.item(BEST) < self._states
+        if open_frames:
+            pointers = self._pointers(words)[: open_frames * self._states]
+            is_damaged |= bool(pointers.max() >= self._states)
+        if is_damaged:
+            raise InputError("the saved state is damaged: it names a state that does not exist")
+        self._words[row, : len(words)] = words
+
+    def _within_lag(self, words: Ints) -> Ints:
+        """A copy with only the newest `lag` of the open frames."""
+        dropped = (words.item(OPEN) - self.lag) * self._states
+        remaining = self.lag * self._states
+        shorter = words[: self._width(self.lag)].copy()
+        shorter[OPEN] = self.lag
+        self._pointers(shorter)[:remaining] = self._pointers(words)[dropped : dropped + remaining]
+        return shorter
+
+    def _entry(self, words: Ints) -> Floats:
+        return words[COUNTERS : COUNTERS + self._states].view(np.float64)
 
     def _pointers(self, words: Ints) -> kernels.Pointers:
         return words[COUNTERS + self._states :].view(np.uint16)
@@ -176,26 +226,22 @@ class DecoderBank:
 
     def _width(self, open_frames: int) -> int:
         """The words of a row that are in use."""
-        return COUNTERS + self._states - (-open_frames * self._states // POINTERS_PER_WORD)
-
-
-def _entry(words: Ints, states: int) -> Floats:
-    return words[COUNTERS : COUNTERS + states].view(np.float64)
+        return COUNTERS + self._states + math.ceil(open_frames * self._states / POINTERS_PER_WORD)
 
 
 def _without_repeats(words: Ints) -> bytes:
     """The number of words, a bit for each that differs from the one before, and those words."""
-    fresh = np.ones(len(words), np.bool_)
-    np.not_equal(words[1:], words[:-1], out=fresh[1:])
-    return b"".join((len(words).to_bytes(4), np.packbits(fresh).data, words[fresh].data))
+    differs = np.ones(len(words), np.bool_)
+    np.not_equal(words[1:], words[:-1], out=differs[1:])
+    return b"".join((len(words).to_bytes(4), np.packbits(differs).data, words[differs].data))
 
 
 def _with_repeats(saved: bytes) -> bytes:
     """Empty if `saved` is damaged."""
     count = int.from_bytes(saved[:4])
     start = 4 + (count + 7) // 8
-    fresh = np.unpackbits(np.frombuffer(saved[4:start], np.uint8))[:count]
-    if not fresh[:1].any() or len(saved) != start + 8 * int(fresh.sum()):
+    differs = np.unpackbits(np.frombuffer(saved[4:start], np.uint8))[:count]
+    if not differs[:1].any() or len(saved) != start + 8 * int(differs.sum()):
         return b""
-    words: Ints = np.frombuffer(saved[start:], np.int64)[fresh.cumsum(dtype=np.int64) - 1]
+    words: Ints = np.frombuffer(saved[start:], np.int64)[differs.cumsum(dtype=np.int64) - 1]
     return words.tobytes()

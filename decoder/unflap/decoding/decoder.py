@@ -22,16 +22,28 @@ class Decision(NamedTuple):
 
 
 class Decoder:
-    """Decides each frame as soon as that is certain, and at most `lag` frames later."""
+    """Decides each frame as soon as that is certain, and at most `lag` frames later.
+
+    It keeps the survivors: the paths that could still turn out to be the cheapest. A frame is
+    certain once they all agree on its label. `penalty` and the costs are as for `viterbi`.
+
+    A frame that is still open after `lag` more is forced. It keeps the previous label if any
+    survivor has that label there, and otherwise takes the cheapest survivor's. Always taking the
+    cheapest, as the textbook decoder does, flaps when the evidence does: 90 changes, against 4 here
+    and offline, on 3,000 scores from N(0.5, 0.05) at penalty 1 and lag 8. Forcing leaves the
+    running costs alone, so a wrong guess does not spread.
+
+    A visit to another state takes evidence worth twice the penalty, the price of going there and
+    back. So the penalty sets how soon a change is decided, and the lag does not.
+    """
 
     def __init__(self, states: int, penalty: Penalty, lag: int) -> None:
         self._bank = DecoderBank(Transitions.of(penalty, states), lag)
         self._states = states
-        self._rows, self._ends = np.zeros(1, np.int64), np.zeros(1, np.bool_)
-        self._missing, self._room = (
-            np.empty(1, np.bool_),
-            np.empty((int(lag) + 1, COLUMNS), np.int64),
-        )
+        self._rows = np.zeros(1, np.int64)
+        self._ends = np.zeros(1, np.bool_)
+        self._missing = np.empty(1, np.bool_)
+        self._room = np.empty((int(lag) + 1, COLUMNS), np.int64)
 
     def push(self, costs: ArrayLike) -> list[Decision]:
         """Take one frame's cost for each state, and return the decisions that it released."""
@@ -39,10 +51,16 @@ class Decoder:
         if row.shape != (self._states,):
             raise InputError(f"costs must be {self._states} numbers, found shape {row.shape}")
         batch = row[np.newaxis]
-        return _listed(self._bank._decode(self._rows, batch, self._ends, self._missing, self._room))
+        decisions = self._bank.push_unchecked(
+            self._rows, batch, self._ends, self._missing, self._room
+        )
+        return _listed(decisions)
 
     def flush(self) -> list[Decision]:
-        """End the sequence. The next frame starts a new one."""
+        """End the sequence on its cheapest path.
+
+        The next frame starts a new one, in any state for free, with the last label as the previous.
+        """
         return _listed(self._bank.flush(0))
 
 

@@ -25,7 +25,7 @@ from unflap.compiled import bare_kernel, bare_part, inlined, on_stack, specialis
 Pointers = NDArray[np.uint16]
 Moves = tuple[Ints, Floats, Floats]  # the bounds, stay and switch of `Transitions`
 Work = tuple[Floats, Ints, Floats, Ints, Floats]  # the scratch arrays of `_step`
-Notes = tuple[Pointers, Flags, Pointers, Flags]  # and those of `_survey`
+Survey = tuple[Pointers, Flags, Pointers, Flags]  # and those of `_follow_survivors`
 
 FRAMES, OPEN, BEST, LABEL = range(4)
 COUNTERS = 4
@@ -35,16 +35,17 @@ ROW, FRAME, STATE, DECIDED, DELAY, FORCED, CHANGED = range(7)
 COLUMNS = 7
 
 _FREE = -0.0  # unlike 0.0, adding it compiles to nothing
-_OFFERS_AT_ONCE = 8  # weighed in registers, between loading a target's best and storing it
+_SOURCES_AT_ONCE = 8  # compared in registers, between loading a target's best and storing it
 
 
 @inlined
 def _workspace(states: int, groups: int) -> Work:
-    running = on_stack(states, np.float64)
-    # Each group's cheapest state, and the cheapest state to switch into it from, with their costs.
-    leaders, lows = on_stack(groups, np.int64), on_stack(groups, np.float64)
-    origins, moved = on_stack(groups, np.int64), on_stack(groups, np.float64)
-    return running, leaders, lows, origins, moved
+    running = on_stack(states, np.float64)  # each state's cost, with this frame
+    leaders = on_stack(groups, np.int64)  # each group's cheapest state
+    leader_costs = on_stack(groups, np.float64)
+    origins = on_stack(groups, np.int64)  # the cheapest state to switch into each group from
+    switch_costs = on_stack(groups, np.float64)
+    return running, leaders, leader_costs, origins, switch_costs
 
 
 @inlined
@@ -56,32 +57,39 @@ def _step(
     Returns the cheapest state, and whether the frame was missing.
     """
     bounds, stay, switch = moves
-    running, leaders, lows, origins, moved = work
-    states, groups = len(running), len(leaders)
+    running, leaders, leader_costs, origins, switch_costs = work
+    states = len(running)
+    groups = len(leaders)
     missing = False
     while True:  # a frame that proves unusable is taken again, without its costs
-        broken = False
-        for each in range(states):
-            running[each] = entry[each] + (_FREE if missing else cost[each])
-            broken |= running[each] != running[each]
-        best, low = _lead(running, bounds, leaders, lows)
-        if not (broken | (abs(low) == np.inf)) or missing:
+        has_nan = False
+        for state in range(states):
+            running[state] = entry[state] + (_FREE if missing else cost[state])
+            has_nan |= running[state] != running[state]
+        best, lowest = _find_leaders(running, bounds, leaders, leader_costs)
+        is_unusable = has_nan | (abs(lowest) == np.inf)
+        if missing or not is_unusable:
             break
         missing = True
+
     if groups == 1:  # every path stays or switches, so only the difference counts
-        origins[0], moved[0] = best, switch[0, 0] - stay[0]
+        origins[0] = best
+        switch_costs[0] = switch[0, 0] - stay[0]
     else:
-        _switch(leaders, lows, low, switch, origins, moved)
+        _find_switches(leaders, leader_costs, lowest, switch, origins, switch_costs)
+
     for group in range(groups):
         start, stop = _span(bounds, group, groups, states)
-        upkeep = stay[group] if groups > 1 else _FREE
-        price, origin = moved[group], np.uint64(origins[group])
-        for state in range(np.uint64(start), np.uint64(stop)):  # unsigned: no check for index < 0
-            kept = running[state] - low + upkeep  # taking off `low` lets a stream run for years
-            entry[state] = kept if kept < price else price
+        stay_cost = stay[group] if groups > 1 else _FREE
+        switching = switch_costs[group]
+        origin = np.uint64(origins[group])
+        for target in range(np.uint64(start), np.uint64(stop)):  # unsigned: no check for index < 0
+            # Without taking off `lowest`, the costs of a long stream would lose their precision.
+            staying = running[target] - lowest + stay_cost
+            entry[target] = staying if staying < switching else switching
             # Stay if that is cheaper, or as cheap from a lower state. `or` would be a slow branch.
-            keeps = int(kept < price) + int(kept <= price) + int(state < origin) >= 2
-            pointers[state] = state if keeps else origin
+            votes = int(staying < switching) + int(staying <= switching) + int(target < origin)
+            pointers[target] = target if votes >= 2 else origin
     return best, missing
 
 
@@ -96,47 +104,64 @@ def _span(bounds: Ints, group: int, groups: int, states: int) -> tuple[int, int]
 
 
 @inlined
-def _lead(running: Floats, bounds: Ints, leaders: Ints, lows: Floats) -> tuple[int, float]:
+def _find_leaders(
+    running: Floats, bounds: Ints, leaders: Ints, leader_costs: Floats
+) -> tuple[int, float]:
     """Find each group's cheapest state. Returns the cheapest of all, and its cost."""
     for group in range(len(leaders)):
         start, stop = _span(bounds, group, len(leaders), len(running))
-        member, lows[group] = first_minimum(running[start:stop])
+        member, member_cost = first_minimum(running[start:stop])
         leaders[group] = start + member
-    group, low = first_minimum(lows)
-    return leaders[group], low
+        leader_costs[group] = member_cost
+    group, lowest = first_minimum(leader_costs)
+    return leaders[group], lowest
 
 
 @inlined
 def first_minimum(costs: Floats) -> tuple[int, float]:
     """Its index and its value. Going in pairs halves the comparisons that wait for each other."""
-    best, low = 0, costs[0]
+    best = 0
+    lowest = costs[0]
     for pair in range(len(costs) // 2):
-        rival, other = 2 * pair + 1, min(2 * pair + 2, len(costs) - 1)
-        offer = costs[rival]
-        if costs[other] < offer:
-            rival, offer = other, costs[other]
-        if offer < low:
-            best, low = rival, offer
-    return best, low
+        index = 2 * pair + 1
+        partner = min(index + 1, len(costs) - 1)
+        cost = costs[index]
+        if costs[partner] < cost:
+            index = partner
+            cost = costs[partner]
+        if cost < lowest:
+            best = index
+            lowest = cost
+    return best, lowest
 
 
 @inlined
-def _switch(
-    leaders: Ints, lows: Floats, low: float, switch: Floats, origins: Ints, moved: Floats
+def _find_switches(
+    leaders: Ints,
+    leader_costs: Floats,
+    lowest: float,
+    switch: Floats,
+    origins: Ints,
+    switch_costs: Floats,
 ) -> None:
     """Find the cheapest switch into each group. The loop over targets is the one to vectorise."""
     groups = len(leaders)
     for target in range(groups):
-        origins[target], moved[target] = 0, np.inf
-    for first in range(0, groups, _OFFERS_AT_ONCE):
+        origins[target] = 0
+        switch_costs[target] = np.inf
+    for first in range(0, groups, _SOURCES_AT_ONCE):
         for target in range(groups):
-            origin, price = origins[target], moved[target]
-            for offset in range(_OFFERS_AT_ONCE):
+            origin = origins[target]
+            cheapest = switch_costs[target]
+            for offset in range(_SOURCES_AT_ONCE):
                 source = min(first + offset, groups - 1)
-                leader, offer = leaders[source], lows[source] - low + switch[source, target]
-                if offer < price:
-                    origin, price = leader, offer
-            origins[target], moved[target] = origin, price
+                leader = leaders[source]
+                cost = leader_costs[source] - lowest + switch[source, target]
+                if cost < cheapest:
+                    origin = leader
+                    cheapest = cost
+            origins[target] = origin
+            switch_costs[target] = cheapest
 
 
 @specialised
@@ -146,11 +171,13 @@ def offline(fixed_states: int = 0, fixed_groups: int = 0) -> Callable[..., int]:
     def forward(
         bounds: Ints, stay: Floats, switch: Floats, costs: Floats, carried: Floats, back: Pointers
     ) -> int:
-        states, groups = fixed_states or len(carried), fixed_groups or len(stay)
+        states = fixed_states or len(carried)
+        groups = fixed_groups or len(stay)
         entry = on_stack(states, np.float64)
         for state in range(states):
             entry[state] = carried[state]
-        work, best = _workspace(states, groups), 0
+        work = _workspace(states, groups)
+        best = 0
         for frame in range(len(costs)):
             best, _ = _step(entry, costs[frame], (bounds, stay, switch), back[frame], work)
         for state in range(states):
@@ -163,39 +190,46 @@ def offline(fixed_states: int = 0, fixed_groups: int = 0) -> Callable[..., int]:
 @bare_kernel
 def trace(pointers: Pointers, path: Ints, start: int) -> None:
     """Fill in the frames from `start` that `pointers` covers. The rest of `path` is known."""
-    known = min(len(pointers), len(path) - 1 - start)
-    state = path[start + known]
-    for frame in range(known - 1, -1, -1):
+    count = min(len(pointers), len(path) - 1 - start)
+    state = path[start + count]
+    for frame in range(count - 1, -1, -1):
         if pointers.shape[1] == 2:
             # Read both before the state is known, rather than wait for it.
-            state = (pointers[frame, 0] | pointers[frame, 1] << 1) >> state & 1
+            both = pointers[frame, 0] | (pointers[frame, 1] << 1)
+            state = (both >> state) & 1
         else:
             state = pointers[frame, np.uint64(state)]
         path[start + frame] = state
 
 
 @bare_part
-def _survey(counters: Ints, entry: Floats, pointers: Pointers, labels: Ints, notes: Notes) -> int:
+def _follow_survivors(
+    counters: Ints, entry: Floats, pointers: Pointers, labels: Ints, survey: Survey
+) -> int:
     """Follow the survivors back through the open frames, filling `cheapest` and `agreed`.
 
     Returns a survivor that holds the previous label on the oldest open frame, else the cheapest.
     """
-    survivors, seen, cheapest, agreed = notes
-    states, newest = len(seen), counters[OPEN] - 1
+    survivors, seen, cheapest, agreed = survey
+    states = len(seen)
+    newest = counters[OPEN] - 1
     # The sequence may also end here, so the cheapest state survives even if nothing follows it.
-    survivors[0], seen[counters[BEST]], alive = counters[BEST], True, 1
+    alive = _admit(counters[BEST], survivors, 0, seen)
     back = pointers[newest * states :]
     for state in range(states):
         if entry[state] < np.inf:
             alive = _admit(back[state], survivors, alive, seen)
     for frame in range(newest, -1, -1):
-        same = True
+        all_agree = True
         for index in range(alive):
             seen[survivors[index]] = False
-            same &= labels[survivors[index]] == labels[survivors[0]]
-        cheapest[frame], agreed[frame] = survivors[0], same
+            all_agree &= labels[survivors[index]] == labels[survivors[0]]
+        cheapest[frame] = survivors[0]
+        agreed[frame] = all_agree
         if frame:
-            back, followed, alive = pointers[(frame - 1) * states :], alive, 0
+            back = pointers[(frame - 1) * states :]
+            followed = alive
+            alive = 0
             for index in range(followed):
                 alive = _admit(back[survivors[index]], survivors, alive, seen)
     # Hold the previous label: the cheapest path changes with every wobble around the threshold.
@@ -210,7 +244,8 @@ def _admit(state: int, survivors: Pointers, alive: int, seen: Flags) -> int:
     """List a state among the survivors, once. Returns their number."""
     if seen[state]:
         return alive
-    survivors[alive], seen[state] = state, True
+    survivors[alive] = state
+    seen[state] = True
     return alive + 1
 
 
@@ -233,7 +268,9 @@ def _release(
 @bare_part
 def _finish(row: int, counters: Ints, pointers: Pointers, labels: Ints, decisions: Ints) -> int:
     """End a row's sequence as offline would. Returns the number of decisions written."""
-    states, count, state = len(labels), counters[OPEN], counters[BEST]
+    states = len(labels)
+    count = counters[OPEN]
+    state = counters[BEST]
     for frame in range(count - 1, -1, -1):
         decisions[frame, STATE] = state
         if frame:
@@ -272,22 +309,33 @@ def online(fixed_states: int = 0, fixed_groups: int = 0) -> Callable[..., int]:
         levels: Floats,
         decisions: Ints,
     ) -> int:
-        states, groups = fixed_states or len(labels), fixed_groups or len(stay)
-        moves, work = (bounds, stay, switch), _workspace(states, groups)
-        survivors, seen = on_stack(states, np.uint16), on_stack(states, np.bool_)
-        cheapest, agreed = on_stack(lag + 1, np.uint16), on_stack(lag + 1, np.bool_)
-        for state in range(states):
-            seen[state] = False
         for index in range(len(rows)):
             if not 0 <= rows[index] < len(words):
                 return -1
-        floats, shorts, written = words.view(np.float64), words.view(np.uint16), 0
+        states = fixed_states or len(labels)
+        groups = fixed_groups or len(stay)
+        moves = (bounds, stay, switch)
+        work = _workspace(states, groups)
+        survivors = on_stack(states, np.uint16)
+        seen = on_stack(states, np.bool_)  # which states are among the survivors
+        cheapest = on_stack(lag + 1, np.uint16)  # the cheapest survivor's state at each open frame
+        agreed = on_stack(lag + 1, np.bool_)  # whether all survivors have one label there
+        survey = (survivors, seen, cheapest, agreed)
+        for state in range(states):
+            seen[state] = False
+        floats = words.view(np.float64)
+        shorts = words.view(np.uint16)
+
+        written = 0
         for index in range(len(rows)):
             row = rows[index]
-            counters, entry = words[row], floats[row, COUNTERS:]
+            counters = words[row]
+            entry = floats[row, COUNTERS:]
             pointers = shorts[row, (COUNTERS + states) * POINTERS_PER_WORD :]
             newest = pointers[counters[OPEN] * states :]
-            counters[BEST], missing[index] = _step(entry, costs[index], moves, newest, work)
+            best, is_missing = _step(entry, costs[index], moves, newest, work)
+            missing[index] = is_missing
+            counters[BEST] = best
             counters[FRAMES] += 1
             counters[OPEN] += 1
             if len(levels):
@@ -295,7 +343,7 @@ def online(fixed_states: int = 0, fixed_groups: int = 0) -> Callable[..., int]:
             if ends[index]:
                 written += _finish(row, counters, pointers, labels, decisions[written:])
                 continue
-            held = _survey(counters, entry, pointers, labels, (survivors, seen, cheapest, agreed))
+            held = _follow_survivors(counters, entry, pointers, labels, survey)
             released = 0
             while counters[OPEN] and (agreed[released] or counters[OPEN] > lag):
                 forced = not agreed[released]

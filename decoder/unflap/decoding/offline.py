@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from unflap.arrays import Ints
+from unflap.arrays import Floats, Ints
 from unflap.decoding import kernels
 from unflap.decoding.transitions import Penalty, Transitions, as_costs, as_floats, probabilities_in
 from unflap.errors import InputError
@@ -18,27 +18,36 @@ def viterbi(costs: ArrayLike, penalty: Penalty) -> Ints:
     """The states, shaped (T,), of the cheapest path through `costs`, shaped (T, K).
 
     `penalty` is the cost of any change, or a (K, K) matrix indexed [from, to]. The first state is
-    free, and ties go to the lowest state. A frame that has a NaN or -inf cost, or would leave no
-    path of finite cost, counts as missing: it costs the same in every state.
+    free, and ties go to the lowest state. A cost of inf rules out a state or a move. A frame that
+    has a NaN or -inf cost, or would leave no path of finite cost, counts as missing: it costs the
+    same in every state.
 
-    Lower costs are likelier. For scores or probabilities, use `stabilize`.
+    Lower costs are likelier. For scores or probabilities, use `stabilize`: as costs they would give
+    the least likely path, so rows that add up to 1 are refused unless `penalty` is `Transitions`.
     """
     table = as_floats("costs", costs)
     if table.ndim != 2:
         raise InputError(f"costs must be shaped (frames, states), found {table.shape}")
     frames, states = table.shape
-    if frames > 2 and not isinstance(penalty, Transitions) and (kind := probabilities_in(table)):
-        raise InputError(
-            f"these look like {kind}, and as costs they would give the least likely path. Use "
-            "unflap.stabilize. If they are costs, give the penalty as unflap.Transitions.of(...)"
-        )
+    if frames > 2 and not isinstance(penalty, Transitions):
+        _refuse_probabilities(table)
     plan = _constant_plan if isinstance(penalty, (float, int)) else _plan
-    path, back = np.empty(frames, np.int64), np.empty(table.shape, np.uint16)
     forward = plan(penalty, states)
+    path = np.empty(frames, np.int64)
+    back = np.empty(table.shape, np.uint16)
     if frames:
         path[-1] = forward(table, np.zeros(states), back)
         kernels.trace(back, path, 0)
     return path
+
+
+def _refuse_probabilities(table: Floats) -> None:
+    kind = probabilities_in(table)
+    if kind:
+        raise InputError(
+            f"these look like {kind}, and as costs they would give the least likely path. Use "
+            "unflap.stabilize. If they are costs, give the penalty as unflap.Transitions.of(...)"
+        )
 
 
 class OfflineDecoder:
@@ -48,7 +57,8 @@ class OfflineDecoder:
         self._forward = _plan(transitions, transitions.states)
         self._entry = np.zeros(transitions.states)
         self._pieces: list[kernels.Pointers] = []
-        self._frames = self._best = 0
+        self._frames = 0
+        self._best = 0
 
     def push(self, costs: ArrayLike) -> None:
         """Take the next N frames' costs, shaped (N, K)."""
@@ -61,7 +71,8 @@ class OfflineDecoder:
 
     def path(self) -> Ints:
         """The states, shaped (T,), of the cheapest path through all frames so far."""
-        path, start = np.empty(self._frames, np.int64), self._frames
+        path = np.empty(self._frames, np.int64)
+        start = self._frames
         if start:
             path[-1] = self._best
         for pointers in reversed(self._pieces):

@@ -3,6 +3,10 @@
 `viterbi` cannot give quite the same. It breaks ties towards the lowest state, and whole seconds
 make ties common: five seconds of "on" must be enough for a delay of five. It also needs all costs
 beforehand, and here the rates depend on the label that is already certain.
+
+Most scores speak for the label at rest, and change no cost. Evidence is monotonic in the score, so
+a score between two that spoke for a label does so too. The kernel keeps each label's range, and
+passes over such scores without weighing them.
 """
 
 import math
@@ -116,36 +120,26 @@ def _forward(fixed_width: int) -> Any:
         rates = on_stack(labels, np.float64)
         costs = on_stack(labels, np.float64)
         costs_before = on_stack(labels, np.float64)
+        lowest = on_stack(labels, np.float64)  # of the scores that have spoken for each label
+        highest = on_stack(labels, np.float64)
+        for label in range(labels):
+            lowest[label] = math.inf
+            highest[label] = -math.inf
         leader = 0
-        first_undecided = 0
-        start = 0
-        while start < len(scores):
-            stop = _end_of_sequence(opens, start, len(scores))
+        row = 0
+        while row < len(scores):
+            stop = _end_of_sequence(opens, row, len(scores))
+            first_open = row
             rested = delays.idle
-            is_resting = False
             side = NO_LABEL
             allowance = math.inf  # seconds for which the standing reading may still count
             for label in range(labels):
                 costs[label] = 0.0 if rested in (label, NO_LABEL) else PENALTY
 
-            for row in range(np.uint64(start), np.uint64(stop)):  # unsigned: no check for index < 0
+            while row < stop:
                 for column in range(width):
                     reading[column] = scores[row, column]
                 fill_evidence(reading, weighing, evidence)
-
-                # Most readings agree with the label at rest, and leave all costs as they are.
-                if is_resting and side_of(evidence) == rested:
-                    for label in range(labels):
-                        back[row, label] = rested
-                    if len(samples) and samples[row]:
-                        side = rested
-                        allowance = math.inf
-                    if len(decided_in):
-                        decided_in[row] = row
-                        decided_after[row] = 0.0
-                        first_undecided += 1
-                    continue
-
                 fill_rates(evidence, delays, rested, rates)
                 duration = seconds[row] if len(seconds) else 1.0
                 if len(samples):
@@ -159,23 +153,47 @@ def _forward(fixed_width: int) -> Any:
 
                 for label in range(labels):
                     costs_before[label] = costs[label]
-                leader, survivors, is_resting = _step(costs, rates, duration, back[row])
+                leader, survivors, is_at_rest = _step(costs, rates, duration, back[row])
+                row += 1
                 if survivors > 1:
                     continue
                 if len(decided_in):
-                    wait = 0.0
-                    if leader != rested:
-                        wait = _seconds_to_win(leader, costs_before, rates)
-                    first_undecided = _date(decided_in, decided_after, first_undecided, row, wait)
+                    wait = 0.0 if leader == rested else _seconds_to_win(leader, costs_before, rates)
+                    _date(decided_in, decided_after, first_open, row, wait)
                 rested = leader
+                first_open = row
+
+                if width == 1 and is_at_rest and side_of(evidence) == rested:
+                    lowest[rested] = min(lowest[rested], reading[0])
+                    highest[rested] = max(highest[rested], reading[0])
+                    row = _rest(scores, row, stop, lowest[rested], highest[rested], rested, back)
+                    if len(decided_in):
+                        for passed in range(first_open, row):
+                            _date(decided_in, decided_after, passed, passed + 1, 0.0)
+                            if len(samples) and samples[passed]:
+                                side = rested
+                                allowance = math.inf
+                    first_open = row
 
             leaders[stop - 1] = leader
             if len(decided_in):
-                first_undecided = _date(decided_in, decided_after, first_undecided, stop - 1, 0.0)
-            start = stop
+                _date(decided_in, decided_after, first_open, stop, 0.0)
         return leader
 
     return forward
+
+
+@inlined
+def _rest(
+    scores: Floats, start: int, stop: int, lowest: float, highest: float, label: int, back: Pointers
+) -> int:
+    """Stay on `label` while the scores are within the range. Returns the row that ends it."""
+    for row in range(np.uint64(start), np.uint64(stop)):  # unsigned: no check for index < 0
+        if not lowest <= scores[row, 0] <= highest:
+            return np.int64(row)  # type: ignore[return-value]
+        back[row, 0] = label
+        back[row, 1] = label
+    return stop
 
 
 @inlined
@@ -222,13 +240,11 @@ def _seconds_to_win(leader: int, costs: Floats, rates: Floats) -> float:
 
 
 @inlined
-def _date(decided_in: Ints, decided_after: Floats, first: int, last: int, seconds: float) -> int:
-    """The rows from `first` to `last` were decided `seconds` into `last`. Returns the next row."""
-    stop = np.int64(last) + 1
-    for row in range(first, stop):
-        decided_in[row] = last
+def _date(decided_in: Ints, decided_after: Floats, start: int, stop: int, seconds: float) -> None:
+    """The rows from `start` up to `stop` were decided `seconds` into the last of them."""
+    for row in range(start, stop):
+        decided_in[row] = stop - 1
         decided_after[row] = seconds
-    return stop  # type: ignore[return-value]
 
 
 @bare_kernel

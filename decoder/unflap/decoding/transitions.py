@@ -12,7 +12,7 @@ from unflap.errors import InputError
 
 MAX_STATES = 65_535  # a backpointer is 16 bits
 ROUNDED = 0.02  # how far from 1 the sum of printed probabilities may be
-_ENOUGH = 1000  # rows, to tell probabilities from costs
+_PROBED_ROWS = 1000  # enough to tell probabilities from costs
 
 
 def as_floats(name: str, numbers: ArrayLike) -> Floats:
@@ -34,23 +34,31 @@ def as_costs(costs: ArrayLike, states: int) -> Floats:
 def probabilities_in(table: Floats) -> str | None:
     """What the rows seem to be, if they add up to 1 or their exponentials do.
 
-    Costs that can be taken for neither pass: those of sure scores, [0, 1], and those that are all
-    alike. Squared errors add up to 1 only for a sure score, and -log p never does.
+    Rows that are all alike pass as costs. So do rows of [0, 1] and [1, 0], which are the squared
+    errors of sure scores. No other squared errors add up to 1, and -log p never does.
     """
-    first = table[0].tolist()
-    if abs(sum(first if max(first) > 0 else map(math.exp, first)) - 1) > ROUNDED:  # the usual case
+    first_row = table[0].tolist()
+    if max(first_row) <= 0:
+        first_row = map(math.exp, first_row)
+    if abs(sum(first_row) - 1) > ROUNDED:  # the usual case
         return None
-    rows = table[:_ENOUGH]
+
+    rows = table[:_PROBED_ROWS]
     rows = rows[~np.isnan(rows).any(axis=1)]
-    logs = bool((rows <= 0).all())
-    rows = np.exp(rows) if logs else rows
+    are_logs = bool((rows <= 0).all())
+    if are_logs:
+        rows = np.exp(rows)
     if not rows.size or rows.min() < 0 or rows.max() > 1 or rows.min() == rows.max():
         return None
     sums = rows.sum(axis=1)
-    unsure = logs or rows.shape[1] > 2 or (sums - rows.max(axis=1) >= 0.001).any()
-    if unsure and (abs(sums - 1) <= ROUNDED).all():
-        return "log probabilities" if logs else "probabilities"
-    return None
+    if (abs(sums - 1) > ROUNDED).any():
+        return None
+    if are_logs:
+        return "log probabilities"
+    are_sure_scores = rows.shape[1] <= 2 and (sums - rows.max(axis=1) < 0.001).all()
+    if are_sure_scores:
+        return None
+    return "probabilities"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +66,8 @@ class Transitions:
     """K states in G consecutive groups, so that a step costs O(K + G²).
 
     A constant penalty is one group. A full matrix is K groups of one state. Build one with `of` or
-    `grouped`, which check what the kernels rely on.
+    `grouped`, which check what the kernels rely on. A number, its matrix and its groups find
+    equally cheap paths, but may pick different ones among those that differ only by rounding.
     """
 
     bounds: Ints  # (G + 1,): group g holds the states from bounds[g] up to bounds[g + 1]
@@ -79,11 +88,13 @@ class Transitions:
         if sizes.ndim != 1 or sizes.dtype.kind not in "iu" or (sizes < 1).any():
             raise InputError(f"sizes must be whole numbers from 1 up, found {sizes}")
         bounds = np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
-        stay, switch = as_floats("stay", stay).copy(), as_floats("switch", switch).copy()
-        states, groups = int(bounds[-1]), len(bounds) - 1
+        stay = as_floats("stay", stay).copy()
+        switch = as_floats("switch", switch).copy()
+        states = int(bounds[-1])
+        groups = len(sizes)
         _check_states(states)
         labels = np.arange(states) if labels is None else np.array(labels, np.int64)
-        if (stay.shape, switch.shape, labels.shape) != ((groups,), (groups, groups), (states,)):
+        if stay.shape != (groups,) or switch.shape != (groups, groups) or labels.shape != (states,):
             raise InputError(
                 f"{states} states in {groups} groups do not fit stay {stay.shape}, "
                 f"switch {switch.shape} and labels {labels.shape}"
@@ -115,7 +126,8 @@ class Transitions:
             raise InputError(
                 f"penalty must be a number or a ({states}, {states}) matrix, found {matrix.shape}"
             )
-        if (kind := probabilities_in(matrix) or probabilities_in(matrix.T)) and matrix.trace():
+        kind = probabilities_in(matrix) or probabilities_in(matrix.T)
+        if kind and matrix.trace():  # costs such as [[0, 1], [1, 0]] add up to 1 too
             raise InputError(
                 f"penalty holds costs, where lower is likelier, but this matrix holds {kind}. Use "
                 "unflap.stabilize(probabilities, transitions=matrix), or pass -log of probabilities"

@@ -30,6 +30,12 @@ def stabilize(readings: ArrayLike, times: Any = None, **settings: Unpack[Setting
     where one is missing. `times` are seconds or datetimes, and default to a pandas index of times.
     `on_after` and `off_after` are how long sure readings take to make a change: seconds, "2m" or a
     timedelta, or without times a number of readings. `Settings` lists the rest.
+
+    Words for off and on count as False and True do. Readings that could mean two things raise
+    `InputError`, which names the setting that tells them apart.
+
+    With `transitions`, the readings are likelihoods, and the result is the likeliest path. A
+    likelihood of 0 counts as a thousandth of the next lowest; with `log`, -inf is taken literally.
     """
     checked = CheckedSettings.of(settings)
     data: Any = readings

@@ -45,6 +45,7 @@ class Stabilizer:
     """`stabilize` for a loop, with the same settings. `update` returns the label so far.
 
     After each call, `changes` lists what that call decided, and `label` is the current label.
+    With `transitions`, a reading waits for at most 256 more before it is decided.
     """
 
     def __init__(self, **settings: Unpack[Settings]) -> None:

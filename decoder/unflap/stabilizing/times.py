@@ -94,7 +94,7 @@ def _ticks_per_second(stamps: NDArray[Any]) -> float | None:
 def in_seconds(spans: NDArray[Any]) -> Floats:
     """Of differences between stamps."""
     if spans.dtype.kind == "m":
-        return spans / np.timedelta64(1, "s")
+        spans = spans / np.timedelta64(1, "s")
     return spans
 
 

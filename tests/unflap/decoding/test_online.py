@@ -191,3 +191,16 @@ def test_ten_million_frames_leave_memory_flat_and_the_result_exact():
         memory.append(process.memory_info().rss)
     assert decisions[-1, FRAME] == 10_000_000 - 1
     assert memory[-1] - memory[9] < 8_000_000  # less than a byte for each frame between
+
+
+@pytest.mark.parametrize(("lag", "gain"), [(8, 1), (8, 2), (2, 1), (0, 2)])
+def test_a_carried_region_keeps_its_newest_open_frames_and_scales_its_costs(lag, gain):
+    old = DecoderBank(Transitions.of(1, 2), lag=8)
+    old.rest(0, frames=10, label=1)
+    old.push([0] * 5, [[0, 0.125]] * 5)
+    new = DecoderBank(Transitions.of(gain, 2), lag)
+    new.carry(0, old.save(0), gain)
+    assert new.running_costs(0).tolist() == [0.375 * gain, 0]
+    decisions = new.flush(0)
+    assert decisions[:, FRAME].tolist() == list(range(15 - min(lag, 5), 15))
+    assert decisions[:, DECIDED].all()
