@@ -5,16 +5,21 @@ fall into batches never changes a decision. That is why a replay says something 
 Import from this module only; the others are the engine's insides.
 
     items, events, trace   what goes in, what comes out, and what lay behind it
-    engine                 the one way in; `routes` say where a topic leads
+    engine                 the one way in, and the `timers`
+    intake                 reads a message, and follows its `routes` to the inputs that it is for
     registry               makes regions and inputs, within the limits, and forgets them
     feed                   a source, ready to work
     region                 what a region has published. Only regions raise events
     frame_region           one that counts frames, as a row of a `pipeline`
     timed_region           one that counts seconds: `inputs` give `votes` to its `level`
     hold, conditions       what keeps such a region from clearing, and from starting
-    liveness, lateness     whether a reading still counts, and for how long one that came late did
+    meters, cycle          readings that depend on earlier ones
+    liveness, devices      whether a reading still counts
+    lateness, catching_up  for how long one that came late did
+    reasons                all of that, in words
     rewinding              takes some regions through a past that was recorded elsewhere
     stored, migration      the stored form, and earlier ones
+    saving, loading        to that form and back; `restoring` fits it to a config that has changed
 """
 
 from unflapd.engine.engine import Engine

@@ -25,10 +25,10 @@ class Command(msgspec.Struct, forbid_unknown_fields=True):
 def check(regions: Mapping[str, Region[Any]], name: str, payload: bytes) -> Command:
     """The command, if the region can obey all of it."""
     command = _parse(payload)
-    if (region := regions.get(name)) is None:
-        raise Refusal(
-            "command", f"there is no region {name[:40]!r}; one begins with its first reading"
-        )
+    region = regions.get(name)
+    if region is None:
+        reason = f"there is no region {name[:40]!r}; one begins with its first reading"
+        raise Refusal("command", reason)
     if command.mute is not None:
         _mute_seconds(command.mute)
     if command.wrong is True and region.last_alert is None:
@@ -40,15 +40,19 @@ def check(regions: Mapping[str, Region[Any]], name: str, payload: bytes) -> Comm
 
 def obey(regions: Mapping[str, Region[Any]], name: str, message: Message) -> None:
     command = check(regions, name, message.payload)
-    region, time, clock = regions[name], message.time, message.clock
-    disputed = region.last_alert if command.wrong is True else command.wrong
+    region = regions[name]
+    # Chosen first, since the rest of the command may raise another alert.
+    wrong_alert = region.last_alert if command.wrong is True else command.wrong
     if command.mute is not None:
         seconds = _mute_seconds(command.mute)
-        region.mute(time + seconds if seconds else None, time, clock)
+        until = None
+        if seconds:
+            until = message.time + seconds
+        region.mute(until, message.time, message.clock)
     if command.relearn:
-        region.relearn(time, clock)
-    if disputed:
-        region.emit(Disputed(name, disputed, time))
+        region.relearn(message.time, message.clock)
+    if wrong_alert:
+        region.emit(Disputed(name, wrong_alert, message.time))
 
 
 def _parse(payload: bytes) -> Command:

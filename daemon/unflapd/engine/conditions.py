@@ -21,9 +21,10 @@ def unmet(inputs: list[TimedInput]) -> str | None:
     return None
 
 
-def why_offline(inputs: list[TimedInput], feeds: list[Feed]) -> str:
+def why_unready(inputs: list[TimedInput], feeds: list[Feed]) -> str:
     """Or nothing, if the region has all that it needs."""
-    if name := unheard(inputs, feeds):
+    name = unheard(inputs, feeds)
+    if name:
         return f"it waits for a first reading of its condition {name}"
     if not any(input.health is LIVE for input in without_conditions(inputs)):
         return "no input but its condition is live"

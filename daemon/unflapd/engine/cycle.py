@@ -15,23 +15,25 @@ import msgspec
 from unflap.evidence import Delays, strength
 from unflapd.config.duration import say_duration
 from unflapd.engine.feed import Feed
-from unflapd.engine.runs import (
+from unflapd.engine.power_runs import (
     LONGEST_PAUSE,
     SHORT_PAUSE,
     START,
     Machine,
     Pause,
-    Run,
+    PowerRun,
     alike,
     cycles_of,
 )
 from unflapd.text.phrases import counted
 
-PATIENCE = 1800.0  # with a machine of no stated kind
-_PATIENCE_BY_KIND = {"washer": 300.0, "dryer": 300.0, "dishwasher": 900.0}
-_PATIENCE_WHEN_OFF = 300.0
-_LEAST_WAIT = 150.0
-_MARGIN = 1.2
+# Where cycles are not known to end.
+DEFAULT_WAIT = 1800.0  # with a machine of no stated kind
+_WAIT_BY_KIND = {"washer": 300.0, "dryer": 300.0, "dishwasher": 900.0}
+_WAIT_WHEN_OFF = 300.0
+
+_LEAST_WAIT = 150.0  # at a usual end
+_MARGIN = 1.2  # by which a wait outlasts a pause
 _FORGET_AFTER = 300.0  # of quiet, which undo the bursts of a cycle that has not started yet
 
 # As shares of the threshold, so that they suit a meter that counts in kW: 1 W and 400 W by default.
@@ -55,17 +57,19 @@ class _Wait(NamedTuple):
 
 
 class Cycle(msgspec.Struct, gc=False):
-    runs: list[Run] = []
+    runs: list[PowerRun] = []
     watts: float = 0.0
     clock: float | None = None  # of that reading
     spacings: list[int] = []  # seconds between the last readings
     # For the present quiet spell: while it draws a little, and while it is switched off.
-    waits: tuple[float, float] = (PATIENCE, _PATIENCE_WHEN_OFF)
+    waits: tuple[float, float] = (DEFAULT_WAIT, _WAIT_WHEN_OFF)
 
     def add(self, feed: Feed, watts: float, clock: float) -> None:
         was_on = self.clock is not None and strength(self.watts, feed.weighing) > 0
         is_on = strength(watts, feed.weighing) > 0
-        spacing = 0 if self.clock is None else round(clock - self.clock)
+        spacing = 0
+        if self.clock is not None:
+            spacing = round(clock - self.clock)
         if spacing:  # or else it is a duplicate
             self.spacings = [*self.spacings, spacing][-_KEPT_SPACINGS:]
         self.watts = watts
@@ -90,7 +94,10 @@ class Cycle(msgspec.Struct, gc=False):
 
     def forget(self, feed: Feed, running: bool) -> None:
         """All but the run that is under way."""
-        self.runs = self.runs[-1:] if running else []
+        if running:
+            self.runs = self.runs[-1:]
+        else:
+            self.runs = []
         self._set_waits(feed)
 
     def explain_wait(self, feed: Feed) -> str:
@@ -103,17 +110,21 @@ class Cycle(msgspec.Struct, gc=False):
     def describe(self, feed: Feed, running: bool) -> list[str]:
         """What it has learnt, in sentences."""
         cycles = cycles_of(self.runs, _machine(feed))
-        finished = _latest_whole(cycles[:-1] if running else cycles)
-        sentences = _describe_cycles(finished)
+        if running:
+            cycles = cycles[:-1]
+        sentences = _describe_cycles(_latest_whole(cycles))
         if running and strength(self.watts, feed.weighing) <= 0:
             wait = say_duration(self._present_wait(feed))
             sentences.append(f"It waits {wait} here, since {self.explain_wait(feed)}.")
         return sentences
 
     def _resume(self, clock: float) -> None:
-        quiet = clock - self.runs[-1].stop if self.runs else math.inf
+        """Power is drawn again: in a new run, or after a pause of the last one."""
+        quiet = math.inf
+        if self.runs:
+            quiet = clock - self.runs[-1].stop
         if quiet > SHORT_PAUSE:
-            self.runs = [*self.runs, Run(clock, clock)][-_KEPT_RUNS:]
+            self.runs = [*self.runs, PowerRun(clock, clock)][-_KEPT_RUNS:]
         elif quiet >= _SHORTEST_PAUSE:
             run = self.runs[-1]
             run.pauses.append(Pause(round(run.length), round(quiet)))
@@ -128,8 +139,8 @@ class Cycle(msgspec.Struct, gc=False):
         spacings = sorted(self.spacings)
         half = _KEPT_SPACINGS // 2
         for shortest, longest in zip(spacings, spacings[half - 1 :], strict=False):
-            if alike(shortest, longest, share=0):
-                return shortest if shortest <= _SLOWEST_REPORTS else 0
+            if shortest <= _SLOWEST_REPORTS and alike(shortest, longest, share=0):
+                return shortest
         return 0
 
     # The wait.
@@ -145,10 +156,14 @@ class Cycle(msgspec.Struct, gc=False):
         self.waits = while_quiet.seconds, while_off.seconds
 
     def _wait(self, feed: Feed, is_off: bool) -> _Wait:
-        """The longest of the waits that there is a reason for."""
+        """The longest of the waits that there is a reason for.
+
+        A cycle is at a usual end if two of the last ten with a similar peak were as long, to
+        within a tenth. One is enough if both have dried and then drained.
+        """
         machine = _machine(feed)
         if not self.runs:
-            return _patience(machine, is_off)
+            return _default_wait(machine, is_off)
         *earlier, current = cycles_of(self.runs, machine)
         finished = _latest_whole(earlier)
         peers = [cycle for cycle in finished if _have_similar_peaks(cycle, current)]
@@ -165,12 +180,14 @@ class Cycle(msgspec.Struct, gc=False):
         if is_usual_end:
             reason = f"{counted(endings, 'cycle')} ended at this point before"
             waits = [_Wait(_LEAST_WAIT, reason)]
-            pauses = [pause for cycle in finished for pause in _yet_to_come(cycle, current)]
+            pauses = []
+            for cycle in finished:
+                pauses += _yet_to_come(cycle, current)
         else:
-            waits = [_patience(machine, is_off)]
+            waits = [_default_wait(machine, is_off)]
             if may_dry and _may_be_dishwasher(machine, peers):
                 waits.append(self._drying_time(machine))
-            pauses = [pause for cycle in (*finished, current) for pause in cycle.pauses]
+            pauses = _pauses_of([*finished, current])
             for pause in pauses:
                 if pause.length <= SHORT_PAUSE:  # a soak comes sooner or later with the load
                     longest = pause.length + spacing  # it may have begun just after a report
@@ -184,9 +201,12 @@ class Cycle(msgspec.Struct, gc=False):
 
     def _drying_time(self, machine: Machine) -> _Wait:
         """What is left of it. It began when the last real run stopped, whatever pump ran since."""
-        began = max((run.stop for run in self.runs if not run.is_brief), default=-math.inf)
+        stops = [run.stop for run in self.runs if not run.is_brief]
+        began = max(stops, default=-math.inf)
         seconds = LONGEST_PAUSE - (self.runs[-1].stop - began)
-        subject = "it" if machine.kind else "it has no `kind`, and a dishwasher"
+        subject = "it"
+        if not machine.kind:
+            subject = "it has no `kind`, and a dishwasher"
         return _Wait(seconds, f"{subject} may dry for {say_duration(LONGEST_PAUSE)} after heating")
 
 
@@ -195,14 +215,14 @@ def _machine(feed: Feed) -> Machine:
     return Machine(feed.source.kind, heater)
 
 
-def _patience(machine: Machine, is_off: bool) -> _Wait:
+def _default_wait(machine: Machine, is_off: bool) -> _Wait:
     """The wait at a point where cycles are not known to end."""
     unusual = "this is not yet a usual end"
     if machine.kind:
-        return _Wait(_PATIENCE_BY_KIND[machine.kind], f"{unusual}, and a {machine.kind} may pause")
+        return _Wait(_WAIT_BY_KIND[machine.kind], f"{unusual}, and a {machine.kind} may pause")
     if is_off:
-        return _Wait(_PATIENCE_WHEN_OFF, f"{unusual}, but it seems to be switched off")
-    return _Wait(PATIENCE, f"{unusual}, and it still draws a little")
+        return _Wait(_WAIT_WHEN_OFF, f"{unusual}, but it seems to be switched off")
+    return _Wait(DEFAULT_WAIT, f"{unusual}, and it still draws a little")
 
 
 def _outlast(seconds: float, reason: str) -> _Wait:
@@ -210,7 +230,7 @@ def _outlast(seconds: float, reason: str) -> _Wait:
     return _Wait(_MARGIN * seconds + 30, reason.format(say_duration(seconds)))
 
 
-def _yet_to_come(earlier: Run, current: Run) -> list[Pause]:
+def _yet_to_come(earlier: PowerRun, current: PowerRun) -> list[Pause]:
     """The pauses of an earlier cycle, less those that the current one has had already."""
     pauses = list(earlier.pauses)
     for past in current.pauses:
@@ -221,36 +241,45 @@ def _yet_to_come(earlier: Run, current: Run) -> list[Pause]:
     return pauses
 
 
-def _may_be_dishwasher(machine: Machine, peers: list[Run]) -> bool:
+def _may_be_dishwasher(machine: Machine, peers: list[PowerRun]) -> bool:
     """A machine of no stated kind may be, until two such cycles have had no long pause."""
     if machine.kind:
         return machine.kind == "dishwasher"
-    has_dried = any(pause.length > SHORT_PAUSE for cycle in peers for pause in cycle.pauses)
+    has_dried = any(pause.length > SHORT_PAUSE for pause in _pauses_of(peers))
     return has_dried or len(peers) < 2
 
 
-def _have_similar_peaks(first: Run, second: Run) -> bool:
+def _have_similar_peaks(first: PowerRun, second: PowerRun) -> bool:
     """A cold rinse says nothing about where a hot wash ends."""
     return first.peak / _PEAK_FACTOR <= second.peak <= first.peak * _PEAK_FACTOR
 
 
-def _end_alike(first: Run, second: Run) -> bool:
+def _end_alike(first: PowerRun, second: PowerRun) -> bool:
     """Where one programme ends with its last drain, another may only begin to dry."""
     return alike(first.length, second.length) and first.ends_with_drain == second.ends_with_drain
 
 
-def _latest_whole(cycles: list[Run]) -> list[Run]:
+def _pauses_of(cycles: list[PowerRun]) -> list[Pause]:
+    pauses = []
+    for cycle in cycles:
+        pauses += cycle.pauses
+    return pauses
+
+
+def _latest_whole(cycles: list[PowerRun]) -> list[PowerRun]:
     return [cycle for cycle in cycles if not cycle.is_brief][-_KEPT_CYCLES:]
 
 
-def _describe_cycles(cycles: list[Run]) -> list[str]:
+def _describe_cycles(cycles: list[PowerRun]) -> list[str]:
     if not cycles:
         return ["It has seen no whole cycle yet."]
     shortest = say_duration(min(cycle.length for cycle in cycles))
     longest = say_duration(max(cycle.length for cycle in cycles))
-    lengths = shortest if shortest == longest else f"{shortest} to {longest}"
+    lengths = shortest
+    if longest != shortest:
+        lengths += f" to {longest}"
     sentences = [f"It knows {counted(len(cycles), 'cycle')}, of {lengths}."]
-    pauses = [pause for cycle in cycles for pause in cycle.pauses]
+    pauses = _pauses_of(cycles)
     if pauses:
         pause = max(pauses, key=lambda pause: pause.length)
         length = say_duration(pause.length)

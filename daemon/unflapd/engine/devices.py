@@ -15,10 +15,12 @@ from unflapd.engine.inputs import Input, TimedInput
 from unflapd.engine.region import Region
 from unflapd.payloads.messages import Message
 
-_DEVICE = "#device "
+_KEY_PREFIX = "#device "
 
 
-class Word(enum.IntEnum):
+class DeviceStatus(enum.IntEnum):
+    """The numbers are stored."""
+
     OFFLINE = 0
     ONLINE = 1
     WAS_OFFLINE = 2  # before the daemon was away
@@ -26,24 +28,51 @@ class Word(enum.IntEnum):
 
 class Devices:
     def __init__(self, limit: int) -> None:
-        self._said: dict[str, Word] = {}
+        """`limit` bounds the topics that are remembered although they speak for no input yet."""
+        self._statuses: dict[str, DeviceStatus] = {}
         self._inputs: dict[str, dict[Input, Region[Any]]] = {}
-        self._changed: set[str] = set()
+        self._unsaved: set[str] = set()
         self._limit = limit
 
-    def is_offline(self, topics: tuple[str, ...], old: bool) -> bool:
-        """Whether one of these topics says so. An `old` reading proves no return."""
+    def is_offline(self, topics: tuple[str, ...], retained: bool) -> bool:
+        """Whether one of these topics says so. A `retained` reading proves no return."""
         for topic in topics:
-            word = self._said.get(topic)
-            if word is Word.OFFLINE or (old and word is Word.WAS_OFFLINE):
+            status = self._statuses.get(topic)
+            if status is DeviceStatus.OFFLINE:
+                return True
+            if status is DeviceStatus.WAS_OFFLINE and retained:
                 return True
         return False
 
+    def hear(self, topic: str, online: bool, message: Message) -> list[tuple[Region[Any], Input]]:
+        """Returns the inputs whose device has gone, or is back."""
+        before = self._statuses.get(topic)
+        if online and before is DeviceStatus.ONLINE:
+            return []
+        if message.stale and before is not None:
+            return []
+        if len(self._statuses) < self._limit or topic in self._inputs:
+            self._statuses[topic] = DeviceStatus(online)
+            self._unsaved.add(topic)
+
+        was_offline = before in (DeviceStatus.OFFLINE, DeviceStatus.WAS_OFFLINE)
+        repeats_offline = message.retained and was_offline and not online
+        affected = []
+        for input, region in self._inputs.get(topic, {}).items():
+            input.liveness.vouched = self._vouches_for(input)
+            if repeats_offline and not isinstance(input, TimedInput):
+                continue  # a frame may have brought it back since
+            if online and self.is_offline(input.availability_topics, retained=True):
+                continue  # by another of its topics
+            affected.append((region, input))
+        return affected
+
     def resume(self) -> None:
-        for topic, word in self._said.items():
-            if word is Word.OFFLINE:
-                self._said[topic] = Word.WAS_OFFLINE
-                self._changed.add(topic)
+        """The daemon has been away."""
+        for topic, status in self._statuses.items():
+            if status is DeviceStatus.OFFLINE:
+                self._statuses[topic] = DeviceStatus.WAS_OFFLINE
+                self._unsaved.add(topic)
 
     def attach(self, region: Region[Any], input: Input) -> None:
         for topic in input.availability_topics:
@@ -55,46 +84,33 @@ class Devices:
             del self._inputs[topic][input]
             if not self._inputs[topic]:
                 del self._inputs[topic]
-                self._said.pop(topic, None)
-                self._changed.add(topic)
-
-    def hear(self, topic: str, online: bool, message: Message) -> list[tuple[Region[Any], Input]]:
-        """Returns the inputs whose device has gone, or is back."""
-        known = self._said.get(topic)
-        if (online and known is Word.ONLINE) or (message.stale and known is not None):
-            return []
-        if len(self._said) < self._limit or topic in self._inputs:
-            self._said[topic] = Word(online)
-            self._changed.add(topic)
-        # A frame brings its input back. A repeat of the retained "offline" must not undo that.
-        is_repeat = message.retained and not online and known not in (None, Word.ONLINE)
-        affected = []
-        for input, region in self._inputs.get(topic, {}).items():
-            input.liveness.vouched = self._vouches_for(input)
-            if is_repeat and not isinstance(input, TimedInput):
-                continue
-            if not (online and self.is_offline(input.availability_topics, old=True)):
-                affected.append((region, input))
-        return affected
+                self._statuses.pop(topic, None)
+                self._unsaved.add(topic)
 
     def _vouches_for(self, input: Input) -> bool:
         for topic in input.availability_topics:
             # zigbee2mqtt's bridge is online whether or not a sensor's battery is dead.
-            if self._said.get(topic) is Word.ONLINE and not topic.endswith("/bridge/state"):
+            is_bridge = topic.endswith("/bridge/state")
+            if self._statuses.get(topic) is DeviceStatus.ONLINE and not is_bridge:
                 return True
         return False
 
-    def records(self) -> dict[str, bytes]:
-        return {_DEVICE + topic: bytes([word]) for topic, word in self._said.items()}
+    # Storing.
 
-    def changes(self) -> dict[str, bytes | None]:
+    def snapshot(self) -> dict[str, bytes]:
+        return {_KEY_PREFIX + topic: bytes([status]) for topic, status in self._statuses.items()}
+
+    def checkpoint(self) -> dict[str, bytes | None]:
         changes: dict[str, bytes | None] = {}
-        for topic in self._changed:
-            changes[_DEVICE + topic] = bytes([self._said[topic]]) if topic in self._said else None
-        self._changed.clear()
+        for topic in self._unsaved:
+            if topic in self._statuses:
+                changes[_KEY_PREFIX + topic] = bytes([self._statuses[topic]])
+            else:
+                changes[_KEY_PREFIX + topic] = None
+        self._unsaved.clear()
         return changes
 
     def restore(self, records: Mapping[str, bytes]) -> None:
         for key, record in records.items():
-            if key.startswith(_DEVICE):
-                self._said[key.removeprefix(_DEVICE)] = Word(record[0])
+            if key.startswith(_KEY_PREFIX):
+                self._statuses[key.removeprefix(_KEY_PREFIX)] = DeviceStatus(record[0])

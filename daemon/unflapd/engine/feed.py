@@ -1,4 +1,8 @@
-"""A configured source, ready to work: how it reads a payload, and how its readings count."""
+"""A configured source, ready to work: how it reads a payload, and how its readings count.
+
+A `Source` holds what the user wrote. A `Feed` holds what follows from that and from the model,
+with every default filled in, so that no other module needs to know a default.
+"""
 
 import math
 import re
@@ -33,12 +37,15 @@ def fingerprint(value: object) -> str:
 
 
 def states_key(labels: Sequence[str], state_labels: Sequence[int]) -> str:
+    """Equal for models whose decoders mean the same by their numbers."""
     return fingerprint([labels, state_labels])[:_KEY_LENGTH]
 
 
 def input_name(topic: str, selector: str) -> str:
     """It tells two fields of one topic apart."""
-    return f"{topic} ({selector})" if selector else topic
+    if not selector:
+        return topic
+    return f"{topic} ({selector})"
 
 
 class Feed:
@@ -54,15 +61,21 @@ class Feed:
         self.states = states_key(self.labels, model.transitions.labels.tolist())
         self.selector = source.selector
         self.unit = source.unit or self._usual_unit()
-        self.shape = () if source.by_label else scorer.shape  # of a reading, if it is fixed
-        self.reader = Reader(source, None if source.zones else self.shape, scorer.columns)
+        self.shape = scorer.shape  # of a reading, if it is fixed
+        if source.by_label:
+            self.shape = ()
+        payload_shape = None if source.zones else self.shape
+        self.reader = Reader(source, payload_shape, scorer.columns)
         self.is_score = isinstance(scorer, Score)
         self.reads_scores = reads_scores(model)
-        for shape in self._configured_shapes():
+        self._configured_shapes = self._find_configured_shapes()
+        for shape in self._configured_shapes:
             self.check(shape)
 
         # Among classes without `idle`, no label is the resting one and none means "on".
-        self.idle = self.labels.index(IDLE) if IDLE in self.labels else NO_LABEL
+        self.idle = NO_LABEL
+        if IDLE in self.labels:
+            self.idle = self.labels.index(IDLE)
         self.binary = len(self.labels) == 2 and (source.model != CLASSES or self.idle == 0)
         if self.binary:
             self.idle = 0
@@ -71,23 +84,29 @@ class Feed:
                 raise InputError(f"`{key}` is about on and off: it needs two labels, idle first")
 
         # The rest is for regions that count seconds.
-        self.reports = source.reports or ("changes" if self.reads_scores else "samples")
+        usual_reports = "changes" if self.reads_scores else "samples"
+        self.reports = source.reports or usual_reports
         self.is_door = source.role == "door"
         self.is_condition = source.role == "condition"
-        self.pulses = self.is_door or self.reports == "triggers"
+        self.pulses = self.is_door or self.reports == "triggers"  # a reading counts for a moment
+        self.may_be_retained = self.reports == "changes" and not (source.by_label or source.entity)
         self.weighing = Weighing.of(model, source.hysteresis or 0.0, source.scale is not None)
-        self.on_after = self._delay(source.on_after, source.on_after)
-        self.off_after = self._delay(source.off_after, source.on_after)
+        self.on_after = self._delay(source.on_after)
+        self.off_after = self._delay(source.off_after)
 
-    def _delay(self, given: float | None, on_after: float | None) -> float:
+    def _delay(self, given: float | None) -> float:
         source = self.source
         if given is not None:
             return float(given)
         if not source.has_time_settings:
             return USUAL_DELAY
         if source.model == CLASSES and source.off_after is None:
-            return USUAL_DELAY if on_after is None else float(on_after)
-        return INSTANT if self.reports == "samples" else 0.0
+            if source.on_after is None:
+                return USUAL_DELAY
+            return float(source.on_after)
+        if self.reports == "samples":
+            return INSTANT
+        return 0.0
 
     def _usual_unit(self) -> str:
         if self.source.model == CYCLE:
@@ -103,11 +122,16 @@ class Feed:
     def regions_for(self, topic: str) -> list[str]:
         """Those that a topic speaks for through this source."""
         levels = topics.capture(self.source.topic, self.source.main_topic(topic))
-        return [] if levels is None else self.source.regions(levels)
+        if levels is None:
+            return []
+        return self.source.regions(levels)
 
     def may_name(self, name: str) -> bool:
-        for template in self.source.regions(dict.fromkeys(self.source.naming_levels, "+")):
-            if re.fullmatch(".+".join(map(re.escape, template.split("+"))), name):
+        """Whether any topic could lead to a region of this name."""
+        wildcards = dict.fromkeys(self.source.naming_levels, "+")
+        for template in self.source.regions(wildcards):
+            fixed_parts = map(re.escape, template.split("+"))
+            if re.fullmatch(".+".join(fixed_parts), name):
                 return True
         return False
 
@@ -116,23 +140,31 @@ class Feed:
 
     # Its frames.
 
-    def _configured_shapes(self) -> list[Shape]:
-        if self.source.zones:
-            if self.source.shape:
-                self.cut(Frames(np.empty((0, *self.source.shape))))
-            return [box[2:] for box in self.source.zones.values()]
-        return [] if self.source.shape is None else [self.source.shape]
+    def _find_configured_shapes(self) -> list[Shape]:
+        """Of each zone, or else of the whole frame if the config gives that."""
+        source = self.source
+        if source.zones:
+            if source.shape:
+                self.cut(Frames(np.empty((0, *source.shape))))  # refuses a zone that does not fit
+            return [(height, width) for _, _, height, width in source.zones.values()]
+        if source.shape is None:
+            return []
+        return [source.shape]
 
     @property
     def likely_shape(self) -> Shape:
         """A shape that the model takes, before any frame has come."""
-        shapes = (self.shape, *self._configured_shapes(), _ANY_GRID)
-        return next(shape for shape in shapes if shape is not None)
+        if self.shape is not None:
+            return self.shape
+        if self._configured_shapes:
+            return self._configured_shapes[0]
+        return _ANY_GRID
 
     def fixed_shape(self, zone: int) -> Shape | None:
         """The shape that the config or the model gives this zone's frames, if either does."""
-        shapes = self._configured_shapes()
-        return shapes[zone] if shapes else self.shape
+        if self._configured_shapes:
+            return self._configured_shapes[zone]
+        return self.shape
 
     def check(self, shape: Shape) -> None:
         try:
@@ -154,13 +186,18 @@ class Feed:
 
     def pixels(self, shape: Shape) -> int:
         """Of the background that frames of this shape take."""
-        return math.prod(shape) if self.model.scorer.memory_size(shape) else 0
+        if not self.model.scorer.memory_size(shape):
+            return 0
+        return math.prod(shape)
 
-    @property
+    @cached_property
     def learns(self) -> bool:
+        """Whether it has anything for `relearn` to drop."""
         if self.source.model == CYCLE or self.source.house:
             return True
         return self.pixels(self.likely_shape) > 0
+
+    # Fingerprints. They are stored, so what goes into them must not change.
 
     @cached_property
     def meanings(self) -> list[str]:
@@ -169,8 +206,9 @@ class Feed:
         scorer = self.model.scorer
         how = source.encoding, source.dtype, source.on, source.labels, source.by_label
         what = scorer.kind, source.model == CYCLE, not source.change_over
+        boxes_by_zone = [[box] for box in source.zones.values()]
         meanings = []
-        for boxes in [[box] for box in source.zones.values()] or [[]]:
+        for boxes in boxes_by_zone or [[]]:
             where = source.field, source.select, scorer.columns, boxes
             meanings.append(fingerprint([where, how, what])[:_KEY_LENGTH])
         return meanings
@@ -183,6 +221,8 @@ class Feed:
             return ""
         scorer = self.model.replace(penalty=0, lag=0).to_json()
         return fingerprint([scorer, source.mask, source.valid_range, source.zones])
+
+    # Its readings, in words.
 
     def phrase(self, label: int, on_off: bool = False) -> str:
         """What a reading that speaks for this label is like, such as "under 10 W"."""
@@ -206,18 +246,30 @@ class Feed:
         if not self.is_score:
             return f"looks {name}"
         is_high = bool(label) == (self.weighing.scale > 0)
-        if source.on:
-            words = " or ".join(source.on)
-            return words if is_high else f"other than {words}"
-        if on_off:
-            key = (source.field or "").rpartition(".")[2]
-            return f"{key} {'on' if is_high else 'off'}".lstrip()
+        if source.on or on_off:
+            return self._phrase_of_word(is_high)
+        return self._phrase_of_number(is_high)
+
+    def _phrase_of_word(self, is_on: bool) -> str:
+        source = self.source
+        words = " or ".join(source.on)
+        if words and is_on:
+            return words
+        if words:
+            return f"other than {words}"
+        key = (source.field or "").rpartition(".")[2]
+        word = "on" if is_on else "off"
+        return f"{key} {word}".lstrip()
+
+    def _phrase_of_number(self, is_high: bool) -> str:
+        threshold = self.weighing.threshold
+        hysteresis = self.weighing.hysteresis
         if is_high:
-            amount = f"above {self.weighing.threshold + self.weighing.hysteresis:g} {self.unit}"
-        elif self.weighing.threshold == self.weighing.hysteresis == 0:
+            amount = f"above {threshold + hysteresis:g} {self.unit}"
+        elif threshold == 0 and hysteresis == 0:
             amount = f"at or under 0 {self.unit}"
         else:
-            amount = f"under {self.weighing.threshold - self.weighing.hysteresis:g} {self.unit}"
-        if source.change_over:
-            amount = f"a rise in {say_duration(source.change_over)} {amount}"
+            amount = f"under {threshold - hysteresis:g} {self.unit}"
+        if self.source.change_over:
+            amount = f"a rise in {say_duration(self.source.change_over)} {amount}"
         return amount.rstrip()

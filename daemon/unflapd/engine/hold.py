@@ -18,7 +18,7 @@ from unflapd.config.duration import say_duration
 from unflapd.engine.events import LIVE
 from unflapd.engine.feed import Feed
 from unflapd.engine.inputs import TimedInput
-from unflapd.engine.sightings import Sightings
+from unflapd.engine.sightings import Sighting, Sightings
 
 # After a door has closed, a sensor may still turn on, or stay on, for somebody who has just left.
 _MAY_TURN_ON = 30.0
@@ -70,42 +70,53 @@ class Hold:
         for input in self.room.inputs:
             if input.feed.is_condition:
                 continue
-            sightings = input.sightings = input.sightings or Sightings()
+            if input.sightings is None:
+                input.sightings = Sightings()
+            saw = input.sightings.began is not None
             sees = input.health is LIVE and input.says_on
-            has_news |= sees != (sightings.began is not None)
             if sees:
-                self._see(input, sightings, now)
-            elif sightings.began is not None:
-                # What has not even made the room active was no person.
-                if self.room.is_occupied and sightings.counts_from <= now:
-                    sightings.is_whole &= input.health is LIVE and not input.outage
-                    sightings.end(sightings.began, now)
-                sightings.began = None
-            if not sees:
-                sightings.is_whole = input.health is LIVE
+                self._see(input, input.sightings, now)
+            else:
+                self._see_nobody(input, input.sightings, now)
+            if sees != saw:
+                has_news = True
         return has_news
 
     def _see(self, input: TimedInput, sightings: Sightings, now: float) -> None:
         if sightings.began is None:
             self._note_stay(now)
-            sightings.is_whole &= not input.outage
+            if input.outage:
+                sightings.is_whole = False
             sightings.counts_from = input.since
             if self.room.is_occupied and not input.feed.pulses and input.feed.source.can_start:
                 sightings.counts_from += input.delays.on_after
         sightings.began = input.since
 
+    def _see_nobody(self, input: TimedInput, sightings: Sightings, now: float) -> None:
+        # What has not even made the room active was no person.
+        was_person = self.room.is_occupied and sightings.counts_from <= now
+        if sightings.began is not None and was_person:
+            if input.health is not LIVE or input.outage:
+                sightings.is_whole = False
+            sightings.end(sightings.began, now)
+        sightings.began = None
+        sightings.is_whole = input.health is LIVE
+
     def find(self, now: float) -> Held | None:
-        """The one that lasts longest."""
+        """The hold that lasts longest."""
         if self.limit == 0:
             return None
-        holds = [held for held in (self._by_door(now), self._by_house(now)) if held]
+        holds = filter(None, (self._by_door(now), self._by_house(now)))
         return max(holds, key=lambda held: held.until, default=None)
 
     @property
     def limit(self) -> float | None:
-        """The `hold_for` that the user has set."""
-        limits = [feed.source.hold_for for feed in self.room.feeds]
-        return min((limit for limit in limits if limit is not None), default=None)
+        """The `hold_for` that the user has set. At 0 the room is a way out of its house."""
+        limits = []
+        for feed in self.room.feeds:
+            if feed.source.hold_for is not None:
+                limits.append(feed.source.hold_for)
+        return min(limits, default=None)
 
     def describe(self, input: TimedInput) -> list[str]:
         """What has been learnt, in sentences."""
@@ -123,7 +134,7 @@ class Hold:
 
     def relearn(self) -> None:
         self.stays = {}
-        for sightings in self._of_people():
+        for sightings in self._sightings_of_people():
             sightings.lengths = []
 
     # A door.
@@ -133,16 +144,16 @@ class Hold:
         if not doors or not all(door.counts and door.side == 0 for door in doors):
             return None
         closed = max(door.since for door in doors)
-        signs = []
+        last_sign = -math.inf
         for input in self.room.inputs:
-            if input not in doors and input.sightings and (latest := input.sightings.latest(now)):
-                began, ended = latest
-                if began > closed + _MAY_TURN_ON or ended >= closed + _MAY_STAY_ON:
-                    signs.append(ended)
-        if not signs:
+            if input.feed.is_door or input.sightings is None:
+                continue
+            sighting = input.sightings.latest(now)
+            if sighting and _shows_somebody_inside(sighting, closed):
+                last_sign = max(last_sign, sighting.ended)
+        if last_sign == -math.inf:
             return None
-        limit = _DOOR_LIMIT if self.limit is None else self.limit
-        return Held("door", max(signs), max(signs) + limit)
+        return Held("door", last_sign, last_sign + (self.limit or _DOOR_LIMIT))
 
     # A house.
 
@@ -165,7 +176,8 @@ class Hold:
             return self.limit
         if len(self.stays) < 2:
             return _HOUSE_LIMIT
-        return min(_STAY_MARGIN * sorted(self.stays.values())[-2], _LONGEST_STAY)
+        second_longest = sorted(self.stays.values())[-2]
+        return min(_STAY_MARGIN * second_longest, _LONGEST_STAY)
 
     def _note_stay(self, now: float) -> None:
         """Without a front door, a long stay in the hall is somebody who has been out."""
@@ -182,26 +194,40 @@ class Hold:
             del self.stays[min(self.stays)]
 
     def _last_movement(self, now: float) -> float:
-        movements = [sightings.last_movement(now) for sightings in self._of_people()]
+        movements = [sightings.last_movement(now) for sightings in self._sightings_of_people()]
         return max(movements, default=-math.inf)
 
     def _seen_elsewhere(self, house: House, moved: float) -> tuple[float, str]:
         """When and where another room first shows a later movement, as things stand."""
         first = math.inf, ""
-        onsets = [sightings.last[0] for sightings in self._of_people() if sightings.last]
-        onset = max(onsets, default=-math.inf)
+        onset = -math.inf
+        for sightings in self._sightings_of_people():
+            if sightings.last:
+                onset = max(onset, sightings.last.began)
         for other in house.values():
             if other is self or other.room.is_behind:
                 continue
             shift = other.room.ahead - self.room.ahead
-            for sightings in other._of_people():
-                shows = sightings.shows_exit if other.limit == 0 else sightings.shows_movement
-                seen_at = shows(moved + shift, onset + shift) - shift
+            for sightings in other._sightings_of_people():
+                if other.limit == 0:
+                    seen_at = sightings.shows_exit(moved + shift, onset + shift) - shift
+                else:
+                    seen_at = sightings.shows_movement(moved + shift, onset + shift) - shift
+                # A sighting that is going on counts only once it has made its room active.
                 if seen_at == -math.inf or other.room.is_occupied:
                     first = min(first, (seen_at, other.room.name))
         return first
 
-    def _of_people(self) -> list[Sightings]:
+    def _sightings_of_people(self) -> list[Sightings]:
         """An input that only keeps a room, such as a television, is on with nobody near it."""
-        starters = (input for input in self.room.inputs if input.feed.source.can_start)
-        return [input.sightings for input in starters if input.sightings]
+        sightings = []
+        for input in self.room.inputs:
+            if input.sightings and input.feed.source.can_start:
+                sightings.append(input.sightings)
+        return sightings
+
+
+def _shows_somebody_inside(sighting: Sighting, door_closed: float) -> bool:
+    turned_on_later = sighting.began > door_closed + _MAY_TURN_ON
+    stayed_on = sighting.ended >= door_closed + _MAY_STAY_ON
+    return turned_on_later or stayed_on

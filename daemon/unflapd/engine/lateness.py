@@ -32,20 +32,17 @@ class Lateness:
         without a time.
         """
         counted = pause + ahead - self.ahead
-        # The clock stands still through an outage, so with no pause it is still the same one.
-        outage = max(waited if pause else waited - self.waited, self.away)
+        outage = self._new_outage(waited, pause)
         passed = pause + outage
-        spacing = guess if waited else 0.0
-        if sent is not None and self.sent is not None:
-            spacing = sent - self.sent
+        spacing = self._spacing(sent, waited, guess)
         self.sent = sent
         self.waited = waited
         self.away = 0.0
-        if spacing < 0:
+        if spacing < 0:  # the device's clock has been set back
             self.budget = 0.0
             return 0.0
 
-        if passed > TOGETHER:
+        if passed > TOGETHER:  # it begins a burst, or comes alone
             # What the last burst left over was the time for which its last reading stood.
             spacing = min(spacing, max(self.budget, passed))
             self.budget = max(passed - spacing, 0.0)
@@ -55,14 +52,32 @@ class Lateness:
                 return 0.0  # this one is fresh, so others may have been missed in the outage
         else:
             spacing = min(spacing, self.budget + passed)
-            self.budget = max(self.budget + min(passed - spacing, 0.0), 0.0)
+            spent = max(spacing - passed, 0.0)
+            self.budget = max(self.budget - spent, 0.0)
         owed = spacing - counted - self.overcounted
         self.overcounted = max(-owed, 0.0)
         return max(owed, 0.0)
 
+    def _new_outage(self, waited: float, pause: float) -> float:
+        """Seconds for which the clock has stood still since the last reading."""
+        if not pause:  # so this one was queued in the same outage as the last
+            waited -= self.waited
+        return max(waited, self.away)
+
+    def _spacing(self, sent: float | None, waited: float, guess: float) -> float:
+        """How long after the last reading this one seems to have been taken."""
+        if sent is not None and self.sent is not None:
+            return sent - self.sent
+        if waited:
+            return guess
+        return 0.0
+
     def date(self, time: float) -> float:
         """When the last reading was taken, if it came at `time`. Its own time must be plausible."""
-        earliest = time - TOGETHER - (self.span if self.budget > TOGETHER else self.budget)
+        greatest_age = self.budget
+        if self.budget > TOGETHER:
+            greatest_age = self.span
+        earliest = time - TOGETHER - greatest_age
         if self.sent is not None and earliest <= self.sent < time - TOGETHER:
             return self.sent
         return time

@@ -1,12 +1,15 @@
 """Whether an input's reading still counts. It stands until the next, unless it is *lost*:
 
 - its device has said that it is offline for over `GRACE`;
-- only missing values have come for `MISSING_PATIENCE`;
+- only missing values have come for `MISSING_TIMEOUT`;
 - `stale_after` has passed, which for regular readings is ten times their longest recent pause;
 - it came at QoS 0, and the daemon has been away for so long that the next may have been missed.
 
 An input that has a rhythm and falls far out of it is *silent*. That is reported, and changes no
 evidence: "the pump has not run for two days" must still fire.
+
+It has a rhythm once it has been heard for ten times its longest pause. The longest is taken over
+the last one or two periods of a day or more, so a burst of readings does not shorten it.
 
 Each cause is a deadline on the engine's clock, so the health follows from the clock alone.
 """
@@ -18,13 +21,13 @@ from unflapd.config.duration import say_duration
 from unflapd.engine.events import LIVE, Health
 
 GRACE = 10.0
-MISSING_PATIENCE = 300.0
-LONG_ABSENCE = 300.0
+MISSING_TIMEOUT = 300.0
+LONG_ABSENCE = 300.0  # of the daemon
 LEAST_SILENCE = 25 * 3600.0  # many battery sensors report once a day
-LEAST_PATIENCE = 60.0
-FIRST_PATIENCE = 3600.0  # until a pause is known
+LEAST_TIMEOUT = 60.0  # of regular readings that have no `stale_after`
+FIRST_TIMEOUT = 3600.0  # until a pause is known
 
-_PAUSES = 10
+_PAUSES = 10  # times the longest pause make a timeout, a silence and a rhythm
 _RECENT = 86400.0  # a pause is remembered for this long, and for ten times its own length
 _CONFIRMATION = 1.0  # for the retained messages; the clock stands still until they are in
 
@@ -66,7 +69,7 @@ class Liveness:
 
     def _learn(self, pause: float, clock: float) -> None:
         # A spell in which it was dead counts only in part, or the next would go unnoticed for long.
-        pause = min(pause, self._patience, self._longest_silence)
+        pause = min(pause, self._timeout, self._longest_silence)
         if clock >= self._period_ends:
             self.older_pause = self.newer_pause
             self.newer_pause = 0.0
@@ -89,6 +92,10 @@ class Liveness:
         self.missing_since -= seconds
         self.unconfirmed_at -= seconds
 
+    def drop_reading(self) -> None:
+        """It is lost until the next reading."""
+        self.dropped_at = -math.inf
+
     def hear_missing(self, clock: float) -> None:
         self.missing_since = min(self.missing_since, clock)
 
@@ -100,7 +107,7 @@ class Liveness:
         was_lost = clock > self.offline_since + GRACE
         is_fresh = self.heard is not None and clock <= self.heard + GRACE
         if was_lost and needs_reading and not is_fresh:
-            self.dropped_at = -math.inf
+            self.drop_reading()
         self.offline_since = math.inf
 
     def doubt(self, clock: float) -> None:
@@ -118,9 +125,9 @@ class Liveness:
         if self.heard is None:
             return Health.LOST, False, math.inf
         lost_at = min(
-            self.heard + self._patience,
+            self.heard + self._timeout,
             self.offline_since + GRACE,
-            self.missing_since + MISSING_PATIENCE,
+            self.missing_since + MISSING_TIMEOUT,
             self.dropped_at,
             self.unconfirmed_at,
         )
@@ -154,14 +161,15 @@ class Liveness:
         return self.period_began + max(_RECENT, _PAUSES * self._longest_pause)
 
     @property
-    def _patience(self) -> float:
+    def _timeout(self) -> float:
+        """The pause after which its reading no longer counts."""
         if self.stale_after is not None:
             return self.stale_after
         if not self.is_regular:
             return math.inf
         if not self._longest_pause:
-            return FIRST_PATIENCE
-        return max(LEAST_PATIENCE, _PAUSES * self._longest_pause)
+            return FIRST_TIMEOUT
+        return max(LEAST_TIMEOUT, _PAUSES * self._longest_pause)
 
     @property
     def _has_rhythm(self) -> bool:
@@ -170,6 +178,7 @@ class Liveness:
 
     @property
     def _longest_silence(self) -> float:
+        """The pause after which it is reported as silent."""
         if self.vouched or not self._has_rhythm:
             return math.inf
         return max(LEAST_SILENCE, _PAUSES * self._longest_pause)

@@ -11,17 +11,19 @@ from unflap.evidence import NO_LABEL
 from unflapd.config import topics
 from unflapd.engine import stored
 from unflapd.engine.feed import Feed, fingerprint, states_key
-from unflapd.engine.liveness import MISSING_PATIENCE
+from unflapd.engine.liveness import MISSING_TIMEOUT
 
 _LAYOUT = "#layout "
-_LIST_OF_THREE, _LIST_OF_FIVE = 0x93, 0x95  # in MessagePack. Format 2 is a map
+# A record's first byte, in MessagePack. Those of format 2 are maps, whose first byte is lower.
+_FORMAT_1_START = 0x93  # a list of three
+_FORMAT_3_START = 0x95  # a list of five
 
 
 def read(records: Mapping[str, bytes], name: str, feeds: list[Feed]) -> stored.Record:
     record = records[name]
-    if record[0] == _LIST_OF_THREE:
+    if record[0] == _FORMAT_1_START:
         return _from_format_2(_from_format_1(records, name, feeds))
-    if record[0] < _LIST_OF_FIVE:
+    if record[0] < _FORMAT_3_START:
         return _from_format_2(msgspec.msgpack.decode(record, type=_Record2))
     return stored.decode(record)
 
@@ -144,45 +146,57 @@ def _from_format_2(old: _Record2) -> stored.Record:
         region.last_alert,
         region.muted_until,
     )
-    # Format 1 did not say what a wildcard stood for. Its next message makes the input anew.
-    known = [pair for pair in old.inputs if not {"+", "#"} & set(pair[0].topic.split("/"))]
-    inputs = [_input(input, memory) for input, memory in known]
+    inputs = []
+    for input, memory in old.inputs:
+        # Format 1 did not say what a wildcard stood for. Its next message makes the input anew.
+        if {"+", "#"}.isdisjoint(input.topic.split("/")):
+            inputs.append(_input(input, memory))
     decoder: stored.Row | stored.Level | None = None
-    if row := old.by_frame:
-        undecided = [
-            frame and (frame[0], frame[1].seq, frame[1].ts, frame[1].end) for frame in row.undecided
-        ]
-        decoder = stored.Row(row.decoder, row.penalty, undecided, row.first_evidence)
+    if old.by_frame:
+        decoder = _row(old.by_frame)
     elif old.by_time:
         decoder = _level(old.by_time)
     return stored.Record(stored.FORMAT, region.states, published, inputs, decoder)
 
 
 def _input(old: _Input2, memory: bytes) -> stored.Input:
+    reading = stored.Reading(old.value, old.on_off, _evidence(old.evidence), old.since)
+    reading.meter = _meter(old.meter)
+    reading.outdated = old.outdated
+    reading.until = old.until
+    input = stored.Input(old.topic, old.meaning, old.shape, _liveness(old), reading, memory)
+    if old.seq is not None:
+        input.numbering = old.seq, old.recent_frames, old.recent_messages
+    return input
+
+
+def _liveness(old: _Input2) -> stored.Liveness:
     heard = old.heard or 0.0
     pause = old.interval or 0.0
     liveness = stored.Liveness(
-        None if old.heard is None and old.status == "waiting" else heard,
+        heard,
         first_heard=heard,
         last_pause=pause,
         newer_pause=pause,
         older_pause=0.0,
         period_began=heard,
         lossy=old.lossy,
-        offline_since=old.left if old.status == "away" else math.inf,
-        dropped_at=-math.inf if old.status == "waiting" else math.inf,
-        missing_since=old.doubted - MISSING_PATIENCE,
+        missing_since=old.doubted - MISSING_TIMEOUT,
     )
-    evidence = old.evidence
-    if isinstance(evidence, float):  # a strength
-        evidence = max(evidence, 0.0), max(-evidence, 0.0)
-    evidence = evidence and tuple(min(cost, 1.0) for cost in evidence)
-    reading = stored.Reading(
-        old.value, old.on_off, evidence, old.since, _meter(old.meter), None, old.outdated
-    )
-    reading.until = old.until
-    numbering = None if old.seq is None else (old.seq, old.recent_frames, old.recent_messages)
-    return stored.Input(old.topic, old.meaning, old.shape, liveness, reading, memory, numbering)
+    if old.status == "away":
+        liveness.offline_since = old.left
+    if old.status == "waiting":
+        liveness.heard = old.heard
+        liveness.dropped_at = -math.inf
+    return liveness
+
+
+def _evidence(old: float | tuple[float, ...] | None) -> tuple[float, ...] | None:
+    if old is None:
+        return None
+    if not isinstance(old, tuple):  # a strength
+        old = max(old, 0.0), max(-old, 0.0)
+    return tuple(min(cost, 1.0) for cost in old)
 
 
 def _meter(old: _Rise2 | _Nearest2 | _Cycle2 | None) -> Any:
@@ -196,12 +210,25 @@ def _meter(old: _Rise2 | _Nearest2 | _Cycle2 | None) -> Any:
     return None
 
 
+def _row(old: _Row2) -> stored.Row:
+    undecided: list[stored.OpenFrame | None] = []
+    for frame in old.undecided:
+        if frame is None:
+            undecided.append(None)
+        else:
+            time, mark = frame
+            undecided.append((time, mark.seq, mark.ts, mark.end))
+    return stored.Row(old.decoder, old.penalty, undecided, old.first_evidence)
+
+
 def _level(old: _ByTime2) -> stored.Level:
     decoder = old.decoder
     label = NO_LABEL if decoder.label is None else decoder.label
     motion = None
     if decoder.paths:
-        pending = _pending(old.challenge, decoder) if old.challenge else None
+        pending = None
+        if old.challenge:
+            pending = _pending(old.challenge, decoder)
         motion = stored.Motion(
             decoder.costs,
             label,
@@ -212,7 +239,9 @@ def _level(old: _ByTime2) -> stored.Level:
             pending,
             old.overtaken,
         )
-    return stored.Level(label, decoder.rates, motion, 0.0, old.inside_until, 0.0, old.reported)
+    return stored.Level(
+        label, decoder.rates, motion, inside_until=old.inside_until, reported=old.reported
+    )
 
 
 def _pending(old: _Challenge2, decoder: _Decoder2) -> stored.Pending:
@@ -300,6 +329,8 @@ def _meaning(old: _Region1, layout: _Layout1, feeds: list[Feed]) -> str:
         where = source.topic, source.region, source.field, feed.model.scorer.columns
         how = source.encoding, source.dtype, source.valid_range, source.mask
         if fingerprint([where, how, sorted(source.zones.items())]) == layout.reading:
-            names = [f"{old.device}-{zone}" for zone in source.zones]
-            return feed.meanings[names.index(old.name) if names else 0]
+            if not source.zones:
+                return feed.meanings[0]
+            zone = source.regions_of(old.device).index(old.name)
+            return feed.meanings[zone]
     return ""

@@ -2,12 +2,13 @@
 
 One compiled call for a batch costs little more than one for a frame. So the regions that share a
 source and a shape each have a row in shared arrays, and their frames queue here until the engine
-has read all that has arrived. A pipeline returns what it found; it does not know what a region is.
+has read all that has arrived. A pipeline returns its results; it does not know what a region is.
 """
 
 from collections import defaultdict
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,9 +18,13 @@ from unflapd.engine.feed import Feed
 from unflapd.payloads.messages import Frames, Mark
 
 Owner = TypeVar("Owner")
-Stamp: TypeAlias = tuple[float, Mark]  # a frame's arrival time, and what its sender said
 
 _BATCH_VALUES = 2**18  # run what is queued before it outgrows the processor's cache
+
+
+class FrameStamp(msgspec.Struct, frozen=True, gc=False):
+    time: float  # at which the frame arrived
+    mark: Mark
 
 
 class Batch(Generic[Owner]):
@@ -36,7 +41,7 @@ class Batch(Generic[Owner]):
     def __init__(self) -> None:
         self.owners: dict[int, Owner] = {}  # by row
         self.rows: list[int] = []
-        self.stamps: list[Stamp] = []
+        self.stamps: list[FrameStamp] = []
         self.clocks: list[float] = []
         self.values: list[NDArray[np.floating[Any]]] = []
         self.given_costs: list[Floats] = []  # where the frames were scored before
@@ -48,8 +53,8 @@ class Batch(Generic[Owner]):
     def places(self, row: int) -> list[int]:
         """Where a row's frames are."""
         if not self._places:
-            for place, owner in enumerate(self.rows):
-                self._places[owner].append(place)
+            for place, its_row in enumerate(self.rows):
+                self._places[its_row].append(place)
         return self._places[row]
 
 
@@ -66,11 +71,14 @@ class Pipeline(Generic[Owner]):
 
     def admit(self) -> int:
         """A fresh row."""
-        row = self._free.pop() if self._free else self.in_use
+        row = self.in_use
+        if self._free:
+            row = self._free.pop()
         self.in_use += 1
         if row == len(self.bank):
             self.bank.grow(row + row // 2 + 1)
-            self.memory = np.pad(self.memory, ((0, len(self.bank) - row), (0, 0)))
+            new_rows = len(self.bank) - row
+            self.memory = np.pad(self.memory, ((0, new_rows), (0, 0)))
         self.memory[row] = 0
         return row
 
@@ -79,17 +87,18 @@ class Pipeline(Generic[Owner]):
         self.in_use -= 1
         self._free.append(row)
 
-    def takes(self, frames: Frames) -> bool:
+    def can_queue(self, frames: Frames) -> bool:
         """Whether they can join the batch, whose frames are all scored in one way."""
         batch = self.batch
         if not batch.rows:
             return True
-        return frames.jpeg == batch.jpeg and (frames.costs is not None) == bool(batch.given_costs)
+        are_scored = frames.costs is not None
+        return frames.jpeg == batch.jpeg and are_scored == bool(batch.given_costs)
 
-    def add(
-        self, owner: Owner, row: int, frames: Frames, stamps: list[Stamp], clocks: list[float]
+    def queue(
+        self, owner: Owner, row: int, frames: Frames, stamps: list[FrameStamp], clocks: list[float]
     ) -> bool:
-        """Queue a row's next frames. Returns whether it is time to run them."""
+        """Add a row's next frames. Returns whether the batch is full."""
         batch = self.batch
         if frames.costs is not None:
             batch.given_costs.append(frames.costs)
@@ -133,10 +142,10 @@ class Pipeline(Generic[Owner]):
         except Exception:
             costs = np.full((len(rows), model.transitions.states), np.nan)
         for place in range(len(rows)):
-            one = slice(place, place + 1)
+            alone = slice(place, place + 1)
+            frame = batch.frames[alone]
             try:
-                frame = batch.frames[one]
-                costs[one] = model.scorer.costs(frame, rows[one], clocks[one], self.memory)
+                costs[alone] = model.scorer.costs(frame, rows[alone], clocks[alone], self.memory)
             except Exception as error:
                 batch.failures.append((place, error))
         return costs

@@ -12,45 +12,47 @@ stands still, or a delay would run out in the present while the reading that end
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from unflapd.engine.context import Context
 from unflapd.engine.items import Pause, Rewind
-from unflapd.engine.output import Output
 from unflapd.engine.region import Region
 
 
 class Rewinding:
-    def __init__(self, regions: Mapping[str, Region[Any]], output: Output) -> None:
+    def __init__(self, regions: Mapping[str, Region[Any]], context: Context) -> None:
         self._regions = regions
-        self._output = output
-        self._followed = 0.0  # the clock up to which the paused regions have been kept young
+        self._context = context
+        self._followed_to = 0.0  # the clock up to which `follow` has made up for passing time
 
     def rewind(self, item: Rewind) -> float:
         """Returns the clock to go on from."""
-        output = self._output
+        context = self._context
         self.follow(item.clock)
-        output.rewound = frozenset(item.regions)
-        output.paused -= output.rewound
+        context.rewound = frozenset(item.regions)
+        context.frozen -= context.rewound
         clock = item.clock - item.seconds
         for region in self._existing(item.regions):
             region.age(item.seconds)
-            output.timers.set(region.name, clock)
+            context.timers.set(region.name, clock)
         return clock
 
-    def pause(self, item: Pause) -> None:
-        output = self._output
+    def freeze(self, item: Pause) -> None:
+        context = self._context
         self.follow(item.clock)
         # Their timers may have been passed over, and a house may have missed a room's movement.
-        for region in self._existing(sorted(output.paused | (output.rewound or frozenset()))):
+        out_of_step = context.frozen.union(context.rewound or ())
+        for region in self._existing(sorted(out_of_step)):
             for room in region.whole_house():
-                output.timers.set(room.name, item.clock)
-        output.rewound = None
-        output.paused = frozenset(item.regions)
+                context.timers.set(room.name, item.clock)
+        context.rewound = None
+        context.frozen = frozenset(item.regions)
 
     def follow(self, clock: float) -> None:
-        """The clock has moved on, and for the paused regions no time has passed."""
-        if self._output.rewound is None:
-            for region in self._existing(self._output.paused):
-                region.age(self._followed - clock)
-            self._followed = clock
+        """The clock has moved on, and for the frozen regions no time has passed."""
+        if self._context.rewound is not None:
+            return
+        for region in self._existing(self._context.frozen):
+            region.age(self._followed_to - clock)
+        self._followed_to = clock
 
     def _existing(self, names: Iterable[str]) -> list[Region[Any]]:
         return [self._regions[name] for name in names if name in self._regions]

@@ -46,5 +46,7 @@ class Stats:
 
     def count_alert(self, is_clearing: bool, delay: float) -> None:
         self.alerts += 1
-        delays = self.clearings if is_clearing else self.onsets
-        delays.add(delay)
+        if is_clearing:
+            self.clearings.add(delay)
+        else:
+            self.onsets.add(delay)

@@ -1,6 +1,6 @@
 """The stored form, format 3: one record for each region, and a few others.
 
-These types are the format, and the working types are not: `saving` and `restoring` copy between
+These types are the format, and the working types are not: `saving` and `loading` copy between
 them. Fields go by position, so add one at the end, with a default. Any other change takes a new
 format, and a step in `migration`.
 """
@@ -82,7 +82,7 @@ class Cycle(Stored, tag="cycle"):
     watts: float
     clock: float | None
     spacings: list[int]
-    seconds_off: float  # unused
+    unused: float
     waits: tuple[float, float]
 
 

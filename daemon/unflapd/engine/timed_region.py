@@ -1,55 +1,75 @@
 """A region that counts seconds: its inputs vote, and the vote moves its level.
 
-It has a clock of its own, `now`, which is the engine's plus all that late readings have been
-credited. Delays, triggers and meters follow that clock, so they need not know of lateness.
+Whatever happens, be it a reading, a timer or a command, ends in the same update:
+
+1. check the inputs' health;
+2. let the level run up to now at the old rates, which may decide a change;
+3. weigh the inputs and take their vote, which gives the rates from here on;
+4. set a timer for the next moment at which any of that changes by itself.
+
+Three kinds of time meet here. `time` is the system's, and is only ever shown. `clock` is the
+engine's, which timers and health follow. `now` is the region's own clock: the engine's plus all
+that late readings have been credited. Delays, triggers and meters follow that one, so they need not
+know of lateness.
 """
 
 import math
 from collections.abc import Sequence
 from typing import Self
 
+import msgspec
+
 from unflap.arrays import Floats, Shape
-from unflap.decoding.timed import Change, Rates, TimedDecoder
+from unflap.decoding.timed import Rates, TimedDecoder
 from unflap.evidence import NO_LABEL, Evidence, side_of, strength
-from unflapd.config.duration import say_duration
 from unflapd.engine import conditions, reasons, votes
 from unflapd.engine.catching_up import catch_up
+from unflapd.engine.context import Context
 from unflapd.engine.cycle import Cycle
+from unflapd.engine.delivery import Delivery
 from unflapd.engine.events import LIVE, Decided, Event, InputHealth, Missed
 from unflapd.engine.feed import Feed
 from unflapd.engine.hold import Held, Hold
-from unflapd.engine.inputs import TimedInput, value_of
-from unflapd.engine.items import Arrival
-from unflapd.engine.level import NO_CAUSE, Cause, Decision, Level, Outcome
+from unflapd.engine.inputs import ON_SIDE, TimedInput
+from unflapd.engine.level import NO_CAUSE, Cause, CompletedChange, Level, Outcome, Stamp
 from unflapd.engine.liveness import LONG_ABSENCE
 from unflapd.engine.meters import Rise
-from unflapd.engine.output import MOST_TURNED, Output
-from unflapd.engine.region import Region
+from unflapd.engine.region import Region, Transition
 from unflapd.engine.trace import Flag, costs_by_label
 from unflapd.engine.tracer import Tracer
-from unflapd.payloads import seconds_of
-from unflapd.payloads.messages import UNMARKED, Frames, Mark
+from unflapd.payloads.messages import UNMARKED, Mark
 
 
 class TimedRegion(Region[TimedInput]):
     __slots__ = (
-        *("agree", "ahead", "backlog_until", "guessed", "has_conditions", "held_until", "hold"),
-        *("level", "reported", "still", "tracer"),
+        "agree",
+        "ahead",
+        "backlog_until",
+        "has_conditions",
+        "held_until",
+        "hold",
+        "is_guessing",
+        "level",
+        "no_rates",
+        "reported",
+        "tracer",
     )
 
-    def __init__(self, name: str, feeds: list[Feed], output: Output, clock: float) -> None:
-        super().__init__(name, feeds, output, clock)
+    def __init__(self, name: str, feeds: list[Feed], context: Context, clock: float) -> None:
+        super().__init__(name, feeds, context, clock)
         self.agree = 1
         self.has_conditions = any(feed.is_condition for feed in feeds)
         self.hold: Hold | None = None
         self.held_until = math.inf  # while it is held
-        self.still: Rates = (0.0,) * len(self.labels)
+        self.no_rates: Rates = (0.0,) * len(self.labels)  # which leave the level where it is
         self.level = Level(TimedDecoder.start(len(self.labels), feeds[0].idle))
         self.ahead = max(0.0, -clock)  # of the engine's clock, which a rewind may set below 0
         self.backlog_until = -math.inf  # on the engine's clock, which stands still during a backlog
-        self.guessed = False  # the change that is on its way has been credited a guess
+        self.is_guessing = False  # it is being put ahead by a guess; see `catching_up`
         self.reported = 0  # readings whose decision has gone out, where the source asks for them
-        self.tracer = output.trace and Tracer(output.trace, name, self.labels)
+        self.tracer: Tracer | None = None
+        if context.trace:
+            self.tracer = Tracer(context.trace, name, self.labels)
 
     # Inputs come and go.
 
@@ -59,205 +79,126 @@ class TimedRegion(Region[TimedInput]):
         input = TimedInput(feed, topic, zone, shape)
         input.liveness.is_regular = feed.reports == "samples" or feed.source.by_label
         self._join(input)
-        self.agree = max(each.source.agree or 1 for each in self.feeds)
-        self.has_conditions |= feed.is_condition
-        if self.hold is None and (self.house or any(feed.is_door for feed in self.feeds)):
-            self.hold = Hold(self)
-        if self.hold and self.house:
-            self.hold.house = self.output.houses.setdefault(self.house, {})
-            self.hold.house[self.name] = self.hold
-        votes.set_delays(self.inputs, self.feeds)
+        self._follow_settings()
         return input
 
-    @property
-    def house(self) -> str | None:
-        return next((feed.source.house for feed in self.feeds if feed.source.house), None)
-
-    def whole_house(self) -> Sequence[Self]:
-        """The regions of its house, or else only itself."""
-        if self.hold and self.hold.house:
-            return [hold.room for hold in self.hold.house.values()]  # type: ignore[misc]
-        return [self]
-
-    def leave(self) -> None:
-        if self.hold and self.hold.house:
-            del self.hold.house[self.name]
-
-    def lack(self) -> str:
-        return conditions.why_offline(self.inputs, self.feeds) if self.has_conditions else ""
+    def _follow_settings(self) -> None:
+        """Some hold for the whole region, whichever of its sources has them."""
+        house = None
+        has_door = False
+        for feed in self.feeds:
+            self.agree = max(self.agree, feed.source.agree or 1)
+            self.has_conditions |= feed.is_condition
+            has_door |= feed.is_door
+            house = house or feed.source.house
+        if self.hold is None and (house or has_door):
+            self.hold = Hold(self)
+        if self.hold and house:
+            self.hold.house = self.context.houses.setdefault(house, {})
+            self.hold.house[self.name] = self.hold
+        votes.set_delays(self.inputs, self.feeds)
 
     def relies_on(self, input: TimedInput) -> bool:
         return input.counts and input.evidence is not None
 
     def reshape(self, input: TimedInput, shape: Shape) -> None:
         input.shape = shape
-        input.memory = input.picture = input.channel = None
+        input.memory = None
+        input.picture = None
+        input.channel = None
         input.forget_reading()
 
     # Readings.
 
-    def take_repeat(self, input: TimedInput, arrival: Arrival, frames: Frames) -> bool:
-        """Most readings only repeat the last, and then only the input's liveness moves on.
+    def take(self, input: TimedInput, delivery: Delivery) -> None:
+        self.context.unsaved.add(self.name)
+        marks = delivery.frames.marks
+        if marks is not None:
+            frames = self._without_duplicates(input, delivery.frames, marks)
+            delivery = msgspec.structs.replace(delivery, frames=frames)
+            for part in delivery.by_own_times(input.feed):
+                self._take_reading(input, part)
+        elif input.repeatable is not None and _is_repeat(input, delivery):
+            self._take_repeat(input, delivery)
+        else:
+            self._take_reading(input, delivery)
 
-        Returns whether this one did. Ask only if the input is `repeatable`.
-        """
-        values = frames.values
-        if frames.marks or arrival.waited or arrival.retained or values.shape != (1,):
-            return False
-        value = values.item()
-        if value != input.value:
-            if value != value or strength(value, input.feed.weighing) != input.repeatable:
-                return False
-            input.value = value
-        output = self.output
-        output.changed.add(self.name)
-        output.stats.frames += 1
+    def _take_repeat(self, input: TimedInput, delivery: Delivery) -> None:
+        """Most readings say what the last did, and then only the input's liveness moves on."""
+        arrival = delivery.arrival
+        input.value = delivery.frames.values.item()
+        input.liveness.lossy = not arrival.qos
+        self.context.stats.frames += 1
         self.frames += 1
-        liveness = input.liveness
-        liveness.lossy = not arrival.qos
-        if tracer := self.tracer:
-            if tracer.trace.keeps_series:
-                self._trace(tracer, input, arrival, frames, input.topic)
-            if tracer.trace.keeps_frames:
-                now = arrival.clock + self.ahead
-                tracer.add_frames(arrival.time, now, self.frames - 1, frames, input.feed)
-        if liveness.hear(arrival.clock):
-            input.check_at = -math.inf
+        if self.tracer:
+            self._trace(self.tracer, input, delivery, None, 0, arrival.time)
+        if input.liveness.hear(arrival.clock):
+            input.recheck()
             self.update(arrival.time, arrival.clock)
-        return True
 
-    def take(
-        self,
-        input: TimedInput,
-        arrival: Arrival,
-        frames: Frames,
-        topic: str,
-        label: int,
-        offline: bool,
-        followed: bool,
-    ) -> None:
-        self.output.changed.add(self.name)
-        if frames.marks is None:
-            self._take_part(input, arrival, frames, None, topic, label, offline, followed)
-            return
-        frames = self._without_duplicates(input, frames, frames.marks)
-        parts = _by_own_times(frames, input.feed)
-        for place, (part, sent) in enumerate(parts, 1):
-            is_followed = followed and place == len(parts)
-            self._take_part(input, arrival, part, sent, topic, label, offline, is_followed)
-
-    def _take_part(
-        self,
-        input: TimedInput,
-        arrival: Arrival,
-        frames: Frames,
-        sent: float | None,
-        topic: str,
-        label: int,
-        offline: bool,
-        followed: bool,
-    ) -> None:
-        """`sent` is the device's time for these frames."""
-        output = self.output
-        feed = input.feed
-        clock = arrival.clock
-        dated = arrival.time
+    def _take_reading(self, input: TimedInput, delivery: Delivery) -> None:
+        arrival = delivery.arrival
+        frames = delivery.frames
         count = len(frames.values)
-        flags = Flag.FOLLOWED if followed else 0
+        dated = arrival.time
         costs = None
+        flags = 0
+
         if frames.costs is None and frames.missing:
             if arrival.stale:
                 return
-            output.stats.missing += count
-            input.liveness.hear_missing(clock)
-            input.check_at = -math.inf
-            flags |= Flag.BLANK
+            self.context.stats.missing += count
+            input.liveness.hear_missing(arrival.clock)
+            input.recheck()
+            flags = Flag.BLANK
         else:
-            if not feed.reads_scores:
-                costs = input.score(frames, clock)
+            if not input.feed.reads_scores:
+                costs = input.score(frames, arrival.clock)
             evidence = input.judge(frames, costs)
-            if arrival.retained and not self._is_news(input, arrival, frames, evidence, label):
-                count = 0
-                flags |= Flag.IGNORED
+            if not arrival.retained:
+                dated = catch_up(self, input, delivery, evidence)
+                self._read(input, delivery, evidence)
+            elif input.is_news(delivery, evidence):
+                self._read(input, delivery, evidence)
             else:
-                may_be_late = sent is not None or arrival.waited or input.outage or input.lateness
-                if may_be_late and not arrival.retained:
-                    dated = catch_up(self, input, arrival, sent, evidence, count)
-                self._read(input, arrival, frames, evidence, topic, label, offline)
-        output.stats.frames += count
+                count = 0
+                flags = Flag.IGNORED
+        self.context.stats.frames += count
         self.frames += count
 
-        mark = frames.marks[-1] if frames.marks and count else UNMARKED
-        if mark.end or not followed:  # half a message could raise an alert by itself
-            self._update(arrival.time, clock, mark, dated)
-        if tracer := self.tracer:
-            if tracer.trace.keeps_series:
-                self._trace(tracer, input, arrival, frames, topic, sent, costs, flags)
-            if tracer.trace.keeps_frames and count and not flags & Flag.BLANK:
-                tracer.add_frames(dated, clock + self.ahead, self.frames - 1, frames, feed)
+        mark = UNMARKED
+        if frames.marks and count:
+            mark = frames.marks[-1]
+        if mark.end or not delivery.is_followed:
+            self._update(arrival.time, arrival.clock, mark, dated)
+        if self.tracer:
+            self._trace(self.tracer, input, delivery, costs, flags, dated)
         if mark.end:
-            self._end_sequence(arrival.time, clock)
+            self._end_sequence(arrival.time, arrival.clock)
 
-    def _is_news(
-        self,
-        input: TimedInput,
-        arrival: Arrival,
-        frames: Frames,
-        evidence: Evidence | None,
-        label: int,
-    ) -> bool:
-        is_plain = input.feed.binary and not (input.meter or input.feed.pulses)
-        is_on = is_plain and evidence is not None and side_of(evidence) == 1
-        input.check_at = -math.inf
-        return input.is_news(value_of(frames), label, arrival.stale, is_on)
-
-    def _read(
-        self,
-        input: TimedInput,
-        arrival: Arrival,
-        frames: Frames,
-        evidence: Evidence | None,
-        topic: str,
-        label: int,
-        offline: bool,
-    ) -> None:
-        now = arrival.clock + self.ahead
+    def _read(self, input: TimedInput, delivery: Delivery, evidence: Evidence | None) -> None:
         feed = input.feed
-        liveness = input.liveness
+        now = delivery.arrival.clock + self.ahead
         had_reading = input.value is not None
-        turned = input.read(frames, evidence, label, now, self.level.decoder.rested)
-        input.weigh_at = -math.inf
-        if liveness.hear(arrival.clock, arrival.waited > 0) or input.health is not LIVE:
-            input.check_at = -math.inf
-        liveness.lossy = not (arrival.qos or arrival.retained)
-        if not offline:
-            liveness.offline_since = math.inf
-        elif liveness.offline_since == math.inf:  # a bridge may repeat a reading from its cache
-            liveness.offline_since = -math.inf
-            input.check_at = -math.inf
-        if not turned:
+        has_turned = input.read(delivery, evidence, now, self.level.decoder.rested)
+        if not has_turned:
             return
+        if had_reading and feed.may_be_retained:
+            self.context.note_turned_topic(delivery.topic)
 
-        input.outage = 0.0 if arrival.retained else arrival.waited
-        if input.lateness:
-            input.lateness.overcounted = 0.0
-        turned_on = (feed.pulses or input.side == 1) and not (offline or feed.is_condition)
-        if turned_on and self.agree == 1:
+        # A dead radar that was on gives way at the next visit.
+        has_turned_on = feed.pulses or input.side == ON_SIDE
+        is_enough = self.agree == 1 and not (feed.is_condition or delivery.device_is_offline)
+        if has_turned_on and is_enough:
             for other in self.inputs:
                 if other is not input and other.health is not LIVE:
                     other.gave_way = True
-        may_be_retained = feed.reports == "changes" and not (
-            feed.source.by_label or feed.source.entity
-        )
-        turned_topics = self.output.turned
-        if had_reading and may_be_retained and len(turned_topics) < MOST_TURNED:
-            turned_topics[topic] = None
 
     def _end_sequence(self, time: float, clock: float) -> None:
         """Decide what is open. The last readings do not stand."""
         now = clock + self.ahead
-        self._act(self.level.reach(now), time)
-        self._act(self.level.flush(), time)
+        self._act_on(self.level.reach(now), time)
+        self._act_on(self.level.flush(), time)
         if self.tracer:
             self.tracer.end_run(self.level.decoder, now, self.frames, was_ended=True)
         for input in self.inputs:
@@ -268,38 +209,45 @@ class TimedRegion(Region[TimedInput]):
         self,
         tracer: Tracer,
         input: TimedInput,
-        arrival: Arrival,
-        frames: Frames,
-        topic: str,
-        sent: float | None = None,
-        costs: Floats | None = None,
-        flags: int = 0,
+        delivery: Delivery,
+        costs: Floats | None,
+        flags: int,
+        dated: float,
     ) -> None:
-        is_shared = len(self.inputs) > 1 or input.feed.source.by_label
-        level = math.nan
-        if costs is not None:
-            costs = costs_by_label(input.feed, costs)
-            if not (is_shared or self.level.decoder.paths):
-                level = self.level.decoder.label
-        channel = self._channel(input, topic, timed=True)
-        tracer.add_reading(channel, arrival, frames, costs, sent, level, flags, is_shared)
+        feed = input.feed
+        if tracer.trace.keeps_series:
+            is_shared = len(self.inputs) > 1 or feed.source.by_label
+            level = math.nan
+            if costs is not None:
+                costs = costs_by_label(feed, costs)
+                if not (is_shared or self.level.decoder.paths):
+                    level = self.level.decoder.label
+            channel = self._channel(input, delivery.topic, True)
+            tracer.add_reading(channel, delivery, costs, level, flags, is_shared)
+        if tracer.trace.keeps_frames and not flags & (Flag.BLANK | Flag.IGNORED):
+            now = delivery.arrival.clock + self.ahead
+            tracer.add_frames(dated, now, self.frames - 1, delivery.frames, feed)
 
-    # Time.
+    # The update.
 
     def update(self, time: float, clock: float) -> None:
         self._update(time, clock, UNMARKED, time)
 
     def _update(self, time: float, clock: float, mark: Mark, dated: float) -> None:
-        check_at = self._check(time, clock)
+        wake_at = self._check(time, clock)
         if len(self.inputs) > 1:
             self._report_health(time, clock)
+
         now = clock + self.ahead
-        if self.ahead and (moment := self.next_moment()) - self.ahead <= clock:
-            now = max(now, moment)  # its timer has come, however the sums round
+        if self.ahead:
+            moment = self.next_moment()
+            if moment - self.ahead <= clock:
+                now = max(now, moment)  # its timer has come, however the sums round
         self.decode(time, clock, now, mark, dated)
-        if clock < self.backlog_until < check_at:
-            check_at = self.backlog_until
-        self.output.timers.set(self.name, min(check_at, self.next_moment() - self.ahead))
+
+        if clock < self.backlog_until < wake_at:
+            wake_at = self.backlog_until
+        self.context.timers.set(self.name, min(wake_at, self.next_moment() - self.ahead))
 
     def next_moment(self) -> float:
         """When the level or an input next changes by itself, on the region's clock."""
@@ -311,74 +259,157 @@ class TimedRegion(Region[TimedInput]):
                 moment = input.weigh_at
         return moment
 
-    def _report_health(self, time: float, clock: float) -> None:
-        for input in self.inputs:
-            if input.health is LIVE:
-                input.gave_way = False
-            if input.health is not input.reported:
-                input.reported = input.health
-                self.emit(self._health(input, time, clock))
-
-    def _health(self, input: TimedInput, time: float, clock: float) -> InputHealth:
-        return InputHealth(self.name, input.name, input.health, time, input.trouble(clock))
-
     def decode(self, time: float, clock: float, now: float, mark: Mark, dated: float) -> None:
         """Begin a new stretch at the inputs' present vote. What begins now is dated to `dated`."""
-        level = self.level
-        decoder = level.decoder
+        decoder = self.level.decoder
         tracer = self.tracer
-        frame = max(self.frames - 1, 0)
-        if tracer and not tracer.steps:
-            tracer.begin(self.inputs, decoder, dated, now, frame)
-        stamp = dated, frame, mark.seq, mark.ts, tracer.steps if tracer else 0
+        frame = self.last_frame
         label_before = decoder.label
-        has_moved = decoder.due <= now
-        if has_moved:
-            self._act(level.reach(now), time)
+        step = 0
+        if tracer:
+            if not tracer.steps:
+                tracer.begin_run(self.inputs, decoder, dated, now, frame)
+            step = tracer.steps
+
+        was_due = decoder.due <= now
+        if was_due:
+            self._act_on(self.level.reach(now), time)
         for input in self.inputs:
             if input.weigh_at <= now:
                 input.weigh(now)
-        has_news = self.hold is not None and self.hold.watch(now)
-
-        rates, cause = self._vote(clock, now)
-        if rates != decoder.rates or (level.pending and cause != level.pending.cause):
-            rested = decoder.rested
-            if decoder.paths:
-                has_moved = True
-                self._act(level.reach(now), time)
-                if decoder.rested != rested:  # it was within rounding of its end
-                    rates, cause = self._vote(clock, now)
-            decoder.clock = max(decoder.clock, now)
-            has_moved |= decoder.label == NO_LABEL or rates[decoder.label] > 0
-            self._act(level.push(rates, cause, stamp), time)
-        if tracer and has_moved:
+        has_new_sightings = self.hold is not None and self.hold.watch(now)
+        stamp = Stamp(dated, frame, mark.seq, mark.ts, step)
+        has_new_slope = self._follow_vote(time, clock, now, stamp)
+        if tracer and (was_due or has_new_slope):
             tracer.add_stretch(decoder, dated, now, frame)
 
         if self.state is None and self._has_first_state():
-            self.announce(self.labels[decoder.label], dated, frame, mark, time, "")
+            self.announce(Transition(self.labels[decoder.label], dated, frame, mark, time, ""))
         if self.feeds[0].source.decisions:
-            opened = (open_stamp[1] for open_stamp in decoder.open_stamps)
-            self._report_readings(min(opened, default=self.frames))
+            open_frames = [stamp.frame for stamp in decoder.open_stamps]
+            self._report_decisions(min(open_frames, default=self.frames))
         if tracer and tracer.trace.keeps_frames:
             tracer.note_inputs(self.inputs, dated, now, frame)
-        if self.hold and (has_news or decoder.label != label_before):
-            self._tell_house(time, clock, dated)
+        if self.hold and (has_new_sightings or decoder.label != label_before):
+            self._update_held_rooms(time, clock, dated)
 
-    def _tell_house(self, time: float, clock: float, dated: float) -> None:
-        """A room that is held may have been waiting for this."""
-        for room in self.whole_house():
-            is_held = room.held_until < math.inf
-            if is_held and room is not self and not self.output.stands_still(room.name):
-                room._update(time, clock, UNMARKED, dated)
+    def _follow_vote(self, time: float, clock: float, now: float, stamp: Stamp) -> bool:
+        """Give the level the rates that hold from now on. Returns whether that alters its path."""
+        level = self.level
+        decoder = level.decoder
+        rates, cause = self._vote(clock, now)
+        has_new_cause = level.pending is not None and cause != level.pending.cause
+        if rates == decoder.rates and not has_new_cause:
+            return False
 
-    @property
-    def is_behind(self) -> bool:
-        """It waits in its past while the present goes on, so its movements only seem recent."""
-        return self.output.rewound is None and self.name in self.output.paused
+        was_moving = bool(decoder.paths)
+        if was_moving:
+            rested_before = decoder.rested
+            self._act_on(level.reach(now), time)
+            if decoder.rested != rested_before:  # it was within rounding of its end
+                rates, cause = self._vote(clock, now)
+        decoder.clock = max(decoder.clock, now)
+        will_move = level.would_move(rates)
+        self._act_on(level.push(rates, cause, stamp), time)
+        return was_moving or will_move
 
-    @property
-    def is_occupied(self) -> bool:
-        return self.level.decoder.label == 1
+    def _vote(self, clock: float, now: float) -> tuple[Rates, Cause]:
+        decoder = self.level.decoder
+        idle = self.feeds[0].idle
+        is_idle = idle != NO_LABEL and decoder.label == idle
+        self.held_until = math.inf
+        # Only an idle region follows a backlog, so one outage makes at most one episode.
+        waits_for_backlog = clock < self.backlog_until and not is_idle
+        if waits_for_backlog or not self.inputs:
+            return self.no_rates, NO_CAUSE
+
+        voters = self.inputs
+        if self.has_conditions:
+            voters = conditions.without_conditions(self.inputs)
+            unmet = conditions.unmet(self.inputs)
+            if unmet:
+                return votes.all_off(voters, decoder.rested), Cause(idle, unmet)
+            if conditions.unheard(self.inputs, self.feeds):
+                return self.no_rates, NO_CAUSE
+
+        rates, decider = votes.vote(voters, self.agree, decoder.rested)
+        if rates:
+            label = side_of(rates)
+        elif decider and decider.standing is None:  # a lone sample that waits for a second one
+            label = decider.side
+        else:
+            label = NO_LABEL
+        if label == NO_LABEL:
+            return self.no_rates, NO_CAUSE
+
+        if label == idle and not is_idle:
+            held = self._find_hold(now)
+            if held and now < held.until:
+                self.held_until = held.until
+                return self.no_rates, NO_CAUSE
+            if rates and len(self.feeds) > 1 and self.agree == 1 and self.feeds[0].binary:
+                rates = votes.no_quicker_than_slowest(rates, voters, self.feeds)
+
+        # It takes all inputs to clear a region, and several to agree.
+        cause = Cause(label)
+        if decider and len(self.inputs) > 1 and label != idle and self.agree == 1:
+            cause = Cause(label, decider.name)
+        return rates or self.no_rates, cause
+
+    # Events.
+
+    def _act_on(self, outcome: Outcome, time: float) -> None:
+        changes, news = outcome
+        if changes and self.tracer:
+            self.tracer.add_changes(changes)
+        if isinstance(news, CompletedChange):
+            self._announce_change(news, time)
+        elif news:
+            reason = reasons.of_near_miss(self.inputs, self.agree, news)
+            self.emit(Missed(self.name, news.time, news.peak_time, reason))
+
+    def _announce_change(self, change: CompletedChange, time: float) -> None:
+        stamp = change.stamp
+        if self.feeds[0].source.decisions:
+            self._report_decisions(stamp.frame)
+        state = self.labels[change.label]
+        if state == self.state:
+            return
+
+        began = stamp.time
+        if self.state is not None:
+            began = max(began, self.since)
+            time = max(time, began)  # an entity's past may come after a topic's present
+        input = self._input_behind(change.account.cause)
+        reason = self._reason_for(change, input, began)
+        mark = Mark(stamp.seq, stamp.ts)
+        delay = max(self.last_frame - stamp.frame, 0)
+        transition = Transition(state, began, stamp.frame, mark, time, reason, delay, change.forced)
+        transition.picture = input.picture
+        self.announce(transition)
+
+    def _input_behind(self, cause: Cause) -> TimedInput:
+        """The one that it names, or else the first."""
+        if cause.input:
+            for input in self.inputs:
+                if input.name == cause.input:
+                    return input
+        return self.inputs[0]
+
+    def _reason_for(self, change: CompletedChange, input: TimedInput, began: float) -> str:
+        account = change.account
+        if self.is_guessing:
+            reason = reasons.of_guess(self.inputs, self.agree, account)
+        else:
+            reason = reasons.of_change(self.inputs, self.agree, account)
+        if change.label != 0:
+            return reason
+        if self.hold and not account.cause.input:
+            reason += reasons.of_release(self.hold.find(self.level.decoder.clock), account)
+        if isinstance(input.meter, Cycle) and self.state is not None:
+            why_that_wait = input.meter.explain_wait(input.feed)
+            reason = reasons.of_finish(began - self.since, reason, why_that_wait)
+        return reason
 
     def _has_first_state(self) -> bool:
         decoder = self.level.decoder
@@ -386,104 +417,68 @@ class TimedRegion(Region[TimedInput]):
             return False
         return any(input.evidence is not None for input in self.inputs)
 
-    def _vote(self, clock: float, now: float) -> tuple[Rates, Cause]:
-        decoder = self.level.decoder
-        idle = self.feeds[0].idle
-        is_idle = decoder.label == idle != NO_LABEL
-        self.held_until = math.inf
-        inputs = self.inputs
-        if not inputs or (clock < self.backlog_until and not is_idle):
-            return self.still, NO_CAUSE
-        if self.has_conditions:
-            inputs = conditions.without_conditions(inputs)
-            if unmet := conditions.unmet(self.inputs):
-                return votes.all_off(inputs, decoder.rested), (idle, unmet)
-            if conditions.unheard(self.inputs, self.feeds):
-                return self.still, NO_CAUSE
-        rates, decider = votes.vote(inputs, self.agree, decoder.rested)
-        if rates:
-            label = side_of(rates)
-            is_clearing = label == idle and not is_idle and self.feeds[0].binary
-            if is_clearing and len(self.feeds) > 1 == self.agree:
-                rates = votes.no_quicker_than_slowest(rates, inputs, self.feeds)
-        else:  # a lone sample that waits for a second one still speaks
-            rates = self.still
-            label = decider.side if decider and decider.standing is None else NO_LABEL
-        if label == NO_LABEL:
-            return self.still, NO_CAUSE
-        if label == idle and not is_idle and (held := self._held(now)) and now < held.until:
-            self.held_until = held.until
-            return self.still, NO_CAUSE
-        # It takes all inputs to clear a region, and several to agree.
-        if decider is None or len(self.inputs) == 1 or label == idle or self.agree > 1:
-            return rates, (label, "")
-        return rates, (label, decider.name)
-
-    def _held(self, now: float) -> Held | None:
-        return self.hold.find(now) if self.hold else None
-
-    def _act(self, result: tuple[list[Change], Outcome | None], time: float) -> None:
-        changes, outcome = result
-        if changes and self.tracer:
-            self.tracer.add_changes(changes)
-        if isinstance(outcome, Decision):
-            self._announce(outcome, time)
-        elif outcome:
-            reason = reasons.of_near_miss(self.inputs, self.agree, outcome)
-            self.emit(Missed(self.name, outcome.time, outcome.peak_time, reason))
-
-    def _announce(self, decision: Decision, time: float) -> None:
-        label, (began, frame, seq, ts, _), forced, account = decision
-        if self.feeds[0].source.decisions:
-            self._report_readings(frame)
-        state = self.labels[label]
-        if state == self.state:
+    def _report_decisions(self, up_to: int) -> None:
+        """The readings before this frame belong to the published state."""
+        if self.state is None:
             return
-        explain = reasons.of_guess if self.guessed else reasons.of_change
-        reason = explain(self.inputs, self.agree, account)
-        if self.hold and not (label or account.cause[1]):
-            reason += reasons.of_release(self._held(self.level.decoder.clock), account)
-        cause = self.inputs[0]
-        if name := account.cause[1]:
-            cause = next((input for input in self.inputs if input.name == name), cause)
-        if self.state is not None:
-            began = max(began, self.since)
-            time = max(time, began)  # an entity's past may come after a topic's present
-            if type(cause.meter) is Cycle and not label:
-                reason = f"finished after {say_duration(began - self.since)}: {reason}"
-                reason += f", since {cause.meter.explain_wait(cause.feed)}"
-        mark = UNMARKED if seq is None and ts is None else Mark(seq, ts)
-        delay = max(self.frames - 1 - frame, 0)
-        self.announce(state, began, frame, mark, time, reason, delay, forced, None, cause.picture)
+        for frame in range(self.reported, up_to):
+            self.emit(Decided(self.name, frame, self.state, self.last_frame - frame, False))
+        self.reported = max(self.reported, up_to)
 
-    def _report_readings(self, up_to: int) -> None:
-        if self.state is not None:
-            for frame in range(self.reported, up_to):
-                self.emit(Decided(self.name, frame, self.state, self.frames - 1 - frame, False))
-            self.reported = max(self.reported, up_to)
+    def _report_health(self, time: float, clock: float) -> None:
+        for input in self.inputs:
+            if input.health is LIVE:
+                input.gave_way = False
+            if input.health is not input.reported:
+                input.reported = input.health
+                self.emit(self._health_event(input, time, clock))
+
+    def _health_event(self, input: TimedInput, time: float, clock: float) -> InputHealth:
+        return InputHealth(self.name, input.name, input.health, time, input.why_not_live(clock))
+
+    # Its house.
+
+    def whole_house(self) -> Sequence[Self]:
+        if self.hold and self.hold.house:
+            return [hold.room for hold in self.hold.house.values()]  # type: ignore[misc]
+        return [self]
+
+    def leave_house(self) -> None:
+        if self.hold and self.hold.house:
+            del self.hold.house[self.name]
+
+    @property
+    def is_behind(self) -> bool:
+        """It waits in its past while the present goes on, so its movements only seem recent."""
+        return self.context.rewound is None and self.name in self.context.frozen
+
+    @property
+    def is_occupied(self) -> bool:
+        return self.level.decoder.label == ON_SIDE
+
+    def _find_hold(self, now: float) -> Held | None:
+        if self.hold is None:
+            return None
+        return self.hold.find(now)
+
+    def _update_held_rooms(self, time: float, clock: float, dated: float) -> None:
+        """They may have been waiting for somebody to turn up here."""
+        for room in self.whole_house():
+            is_held = room.held_until < math.inf
+            if is_held and room is not self and not self.context.stands_still(room.name):
+                room._update(time, clock, UNMARKED, dated)
 
     # What happens to it.
 
     def resume(self, time: float, clock: float, away: float) -> None:
-        is_affected = self.muted_until is not None
+        needs_update = self.muted_until is not None
         for input in self.inputs:
-            if away > LONG_ABSENCE and input.liveness.lossy and input.feed.reports != "triggers":
-                input.liveness.doubt(clock)
-                input.check_at = -math.inf
-                is_affected = True
-            if isinstance(input.meter, Rise) and away > (input.feed.source.change_over or 0.0):
-                input.meter.interrupted = is_affected = True
-            if input.sightings and input.sightings.began is not None:
-                input.sightings.is_whole = False
-                is_affected = True
-            if input.lateness:
-                input.lateness.away = max(input.lateness.away, away)
-                is_affected = True
-        if is_affected:
+            needs_update |= _resume_input(input, clock, away)
+        if needs_update:
             self.update(time, clock)
-        if self.tracer and self.tracer.steps:  # or what follows would be dated as if it had not
-            frame = max(self.frames - 1, 0)
-            self.tracer.add_pause(self.level.decoder, time, clock + self.ahead, frame)
+        if self.tracer and self.tracer.steps:
+            now = clock + self.ahead
+            self.tracer.add_resumption(self.level.decoder, time, now, self.last_frame)
 
     def step_time(self, seconds: float) -> None:
         super().step_time(seconds)
@@ -504,35 +499,11 @@ class TimedRegion(Region[TimedInput]):
         votes.set_delays(self.inputs, self.feeds)
         self.update(time, clock)
 
-    def learnt(self, input: TimedInput) -> list[str]:
-        if isinstance(input.meter, Cycle):
-            return input.meter.describe(input.feed, self.active)
-        return self.hold.describe(input) if self.hold else []
-
-    def explain(self, clock: float) -> str:
-        now = clock + self.ahead
-        parts = [self._explain_state(now), *reasons.of_condition_waits(self.inputs, now)]
-        return "; ".join(filter(None, parts))
-
-    def _explain_state(self, now: float) -> str:
-        if self.held_until < math.inf and (held := self._held(now)):
-            return reasons.of_hold(held, now)
-        if waiting := reasons.of_wait(self.inputs, self.agree, self.level, now):
-            return waiting
-        if lacking := conditions.unmet(self.inputs) or conditions.unheard(self.inputs, self.feeds):
-            return reasons.of_condition(self.inputs, lacking)
-        if not self.feeds[0].binary:
-            return self.reason
-        inputs_on = reasons.of_inputs_on(self.inputs, now)
-        if self.is_occupied:
-            return inputs_on or self.reason
-        if inputs_on:
-            return f"{inputs_on}, which is not enough to start it"
-        return reasons.of_inputs_off(self.inputs, now) or self.reason
-
     def restart(self, clock: float) -> None:
         self.release(clock)
-        label = self.feeds[0].idle if self.state is None else self.published_label
+        label = self.feeds[0].idle
+        if self.state is not None:
+            label = self.published_label
         self.level = Level(TimedDecoder.start(len(self.labels), label))
         self.reported = self.frames
         for input in self.inputs:
@@ -543,7 +514,9 @@ class TimedRegion(Region[TimedInput]):
             now = clock + self.ahead
             self.tracer.end_run(self.level.decoder, now, self.frames, was_ended=False)
 
-    def due(self) -> float:
+    # How it stands.
+
+    def decision_due(self) -> float:
         """When the change that is on its way is decided if nothing comes, on the engine's clock."""
         if all(input.feed.reports == "samples" for input in self.inputs):
             return math.inf  # a sample says nothing of the time after the last one
@@ -552,15 +525,68 @@ class TimedRegion(Region[TimedInput]):
     def current(self, clock: float) -> list[Event]:
         standing = super().current(clock)
         if len(self.inputs) > 1:
-            standing += [self._health(input, 0.0, clock) for input in self.inputs]
+            for input in self.inputs:
+                standing.append(self._health_event(input, 0.0, clock))
         return standing
 
+    def why_unready(self) -> str:
+        if not self.has_conditions:
+            return ""
+        return conditions.why_unready(self.inputs, self.feeds)
 
-def _by_own_times(frames: Frames, feed: Feed) -> list[tuple[Frames, float | None]]:
-    """The frames of a message with their time, or one by one if they have several times."""
-    marks = frames.marks or []
-    declared = feed.source.time_field is not None
-    times = [seconds_of(mark.ts, declared) for mark in marks]
-    if len(set(times)) == 1:
-        return [(frames, times[0])]
-    return [(frames.part(slice(place, place + 1)), sent) for place, sent in enumerate(times)]
+    def describe_learnt(self, input: TimedInput) -> list[str]:
+        if isinstance(input.meter, Cycle):
+            return input.meter.describe(input.feed, self.active)
+        if self.hold:
+            return self.hold.describe(input)
+        return []
+
+    def explain(self, clock: float) -> str:
+        now = clock + self.ahead
+        parts = [self._explain_state(now), *reasons.of_condition_waits(self.inputs, now)]
+        return "; ".join(filter(None, parts))
+
+    def _explain_state(self, now: float) -> str:
+        if self.held_until < math.inf and (held := self._find_hold(now)):
+            return reasons.of_hold(held, now)
+        wait = reasons.of_wait(self.inputs, self.agree, self.level, now)
+        if wait:
+            return wait
+        condition = conditions.unmet(self.inputs) or conditions.unheard(self.inputs, self.feeds)
+        if condition:
+            return reasons.of_condition(self.inputs, condition)
+        if not self.feeds[0].binary:
+            return self.reason
+        return reasons.of_inputs(self.inputs, self.is_occupied, now) or self.reason
+
+
+def _is_repeat(input: TimedInput, delivery: Delivery) -> bool:
+    """Whether it is one fresh number, exactly as strong as the standing one."""
+    arrival = delivery.arrival
+    values = delivery.frames.values
+    if arrival.waited or arrival.retained or delivery.is_followed or values.shape != (1,):
+        return False
+    value = values.item()
+    if value == input.value:
+        return True
+    return not math.isnan(value) and strength(value, input.feed.weighing) == input.repeatable
+
+
+def _resume_input(input: TimedInput, clock: float, away: float) -> bool:
+    """It may have missed something while the daemon was away. Returns whether that matters."""
+    feed = input.feed
+    matters = False
+    if away > LONG_ABSENCE and input.liveness.lossy and feed.reports != "triggers":
+        input.liveness.doubt(clock)
+        input.recheck()
+        matters = True
+    if isinstance(input.meter, Rise) and away > (feed.source.change_over or 0.0):
+        input.meter.interrupted = True
+        matters = True
+    if input.sightings and input.sightings.began is not None:
+        input.sightings.is_whole = False
+        matters = True
+    if input.lateness:
+        input.lateness.away = max(input.lateness.away, away)
+        matters = True
+    return matters

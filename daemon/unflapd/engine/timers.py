@@ -15,7 +15,7 @@ class Timers:
     def __init__(self) -> None:
         self.due = math.inf
         self._heap: list[tuple[float, str]] = []
-        self._wakes: dict[str, float] = {}
+        self._wakes: dict[str, float] = {}  # the entry that counts, by name
 
     def set(self, name: str, wake: float) -> None:
         """Wake the region by then."""
@@ -24,7 +24,7 @@ class Timers:
             heapq.heappush(self._heap, (wake, name))
             if len(self._heap) > 2 * len(self._wakes) + _SLACK:
                 self._heap = sorted((wake, name) for name, wake in self._wakes.items())
-            self.due = self._heap[0][0]
+            self._find_due()
 
     def cancel(self, name: str) -> None:
         self._wakes.pop(name, None)
@@ -33,7 +33,12 @@ class Timers:
         """In order, and including those that are set meanwhile."""
         while self.due <= clock:
             wake, name = heapq.heappop(self._heap)
-            self.due = self._heap[0][0] if self._heap else math.inf
+            self._find_due()
             if self._wakes.get(name) == wake:
                 del self._wakes[name]
                 yield wake, name
+
+    def _find_due(self) -> None:
+        self.due = math.inf
+        if self._heap:
+            self.due, _ = self._heap[0]

@@ -31,6 +31,7 @@ from unflapd.engine.items import Note
 from unflapd.engine.stats import Stats
 
 Rows: TypeAlias = NDArray[Any]  # of `row_type`
+ChannelKind: TypeAlias = Literal["number", "label", "evidence", "level"]
 
 PICTURE_SIDE = 64
 
@@ -74,7 +75,7 @@ class Channel(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     """
 
     region: str
-    kind: Literal["number", "label", "evidence", "level"]
+    kind: ChannelKind
     labels: tuple[str, ...]
     timed: bool
     topic: str = ""
@@ -88,7 +89,9 @@ class Channel(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
 
     @property
     def width(self) -> int:
-        return 1 if self.kind == "number" else len(self.labels)
+        if self.kind == "number":
+            return 1
+        return len(self.labels)
 
 
 @dataclass(eq=False)
@@ -169,9 +172,12 @@ class Trace:
     def cut(self) -> "Trace":
         """Take out the series, notes and events so far, as a trace of their own."""
         part = Trace()
-        part.series, self.series = self.series, part.series
-        part.notes, self.notes = self.notes, part.notes
-        part.events, self.events = self.events, part.events
+        part.series = self.series
+        part.notes = self.notes
+        part.events = self.events
+        self.series = defaultdict(bytearray)
+        self.notes = []
+        self.events = []
         return part
 
     def extend(self, later: "Trace") -> None:
@@ -190,7 +196,11 @@ def costs_by_label(feed: Feed, costs: Floats) -> Floats:
 
 def thin_grid(frame: Floats) -> Floats:
     """At most `PICTURE_SIDE` values along each axis."""
-    return frame[tuple(slice(None, None, math.ceil(side / PICTURE_SIDE)) for side in frame.shape)]
+    slices = []
+    for side in frame.shape:
+        step = math.ceil(side / PICTURE_SIDE)
+        slices.append(slice(None, None, step))
+    return frame[tuple(slices)]
 
 
 def _with_small_picture(alert: Alert, picture: Floats) -> Alert:

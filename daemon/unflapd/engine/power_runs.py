@@ -15,6 +15,7 @@ LONGEST_PAUSE = 3600.0
 SHORTEST_CYCLE = 330.0  # more than one report of Tasmota, which stands for 300 s
 START = 60.0  # seconds of power that make a cycle; a pump or a lamp alone takes less
 _SHORTEST_DRYING = 300.0
+_JITTER = 20.0  # seconds by which two timings of the same thing may differ, however short it is
 
 
 class Pause(NamedTuple):
@@ -22,7 +23,7 @@ class Pause(NamedTuple):
     length: int
 
 
-class Run(msgspec.Struct, gc=False):
+class PowerRun(msgspec.Struct, gc=False):
     """Power with no long pause in it, or several such runs that were joined into a cycle."""
 
     start: float
@@ -58,12 +59,12 @@ class Machine(NamedTuple):
     def is_laundry(self) -> bool:
         return self.kind in ("washer", "dryer")
 
-    def may_dry_after(self, cycle: Run) -> bool:
+    def may_dry_after(self, cycle: PowerRun) -> bool:
         """Dishes dry by the heat of the last rinse, with next to no power, before a last drain."""
         return not self.is_laundry and not cycle.is_brief and cycle.peak >= self.heater
 
 
-class _Gap(NamedTuple):
+class _Break(NamedTuple):
     """The quiet between two runs."""
 
     after: float  # the length of the run before it
@@ -72,23 +73,25 @@ class _Gap(NamedTuple):
 
 def alike(first: float, second: float, share: float = 0.1, slack: float = 0.0) -> bool:
     """Whether two spans of seconds are about the same."""
-    return abs(first - second) <= share * max(first, second) + slack + 20
+    return abs(first - second) <= share * max(first, second) + slack + _JITTER
 
 
-def cycles_of(runs: list[Run], machine: Machine) -> list[Run]:
-    """The runs, joined across the gaps that are pauses."""
-    gaps = [_Gap(before.length, after.start - before.stop) for before, after in pairwise(runs)]
+def cycles_of(runs: list[PowerRun], machine: Machine) -> list[PowerRun]:
+    """The runs, joined across the breaks that are pauses."""
+    breaks = []
+    for before, after in pairwise(runs):
+        breaks.append(_Break(before.length, after.start - before.stop))
     cycles = runs[:1]
     for place, run in enumerate(runs[1:]):
-        gap = gaps[place]
+        quiet = breaks[place]
         is_tumbling = machine.is_laundry and run.length < START
         is_drain = run.is_brief and machine.may_dry_after(cycles[-1])
-        if gap.length > LONGEST_PAUSE or is_tumbling:
+        if quiet.length > LONGEST_PAUSE or is_tumbling:
             is_pause = False
-        elif is_drain and not _is_disproved(gap, gaps[place + 1 :]):
+        elif is_drain and not _is_disproved(quiet, breaks[place + 1 :]):
             is_pause = True
         else:
-            is_pause = _has_come_twice(gap, gaps, run)
+            is_pause = _has_come_twice(quiet, breaks, run)
         if is_pause:
             cycles[-1] = _joined(cycles[-1], run)
         else:
@@ -96,22 +99,26 @@ def cycles_of(runs: list[Run], machine: Machine) -> list[Run]:
     return cycles
 
 
-def _is_disproved(gap: _Gap, later_gaps: list[_Gap]) -> bool:
+def _is_disproved(quiet: _Break, later_breaks: list[_Break]) -> bool:
     """What looked like a last drain may have been somebody at the door. Two more cycles tell."""
-    return sum(alike(gap.after, later.after) for later in later_gaps) >= 2
+    return sum(alike(quiet.after, later.after) for later in later_breaks) >= 2
 
 
-def _has_come_twice(gap: _Gap, gaps: list[_Gap], next_run: Run) -> bool:
+def _has_come_twice(quiet: _Break, breaks: list[_Break], next_run: PowerRun) -> bool:
     """Timers repeat, and people do not."""
     # Nobody loads a machine for a brief run, so the pause before one may vary more.
     share = 0.25 if next_run.is_brief else 0.03
-    at_this_point = [other for other in gaps if alike(gap.after, other.after)]
-    return sum(alike(gap.length, other.length, share) for other in at_this_point) >= 2
+    times = 0
+    for other in breaks:
+        if alike(quiet.after, other.after) and alike(quiet.length, other.length, share):
+            times += 1
+    return times >= 2
 
 
-def _joined(cycle: Run, run: Run) -> Run:
-    pauses = [*cycle.pauses, Pause(round(cycle.length), round(run.start - cycle.stop))]
+def _joined(cycle: PowerRun, run: PowerRun) -> PowerRun:
+    between = Pause(round(cycle.length), round(run.start - cycle.stop))
+    pauses = [*cycle.pauses, between]
     shift = round(run.start - cycle.start)
     for pause in run.pauses:
         pauses.append(Pause(pause.at + shift, pause.length))
-    return Run(cycle.start, run.stop, pauses, max(cycle.peak, run.peak))
+    return PowerRun(cycle.start, run.stop, pauses, max(cycle.peak, run.peak))
