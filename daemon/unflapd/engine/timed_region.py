@@ -127,6 +127,8 @@ class TimedRegion(Region[TimedInput]):
         """Most readings say what the last did, and then only the input's liveness moves on."""
         arrival = delivery.arrival
         input.value = delivery.frames.values.item()
+        input.on_off = delivery.frames.on_off
+        input.lateness = None
         input.liveness.lossy = not arrival.qos
         self.context.stats.frames += 1
         self.frames += 1
