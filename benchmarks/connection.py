@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.rig import BROKER_SETTINGS, Rig, daemon, messages
 from tests.brokers import MOSQUITTOS, BrokerProcess
 from unflapd.config import Broker
-from unflapd.mqtt.connection import open_connection
+from unflapd.mqtt.handshake import open_connection
 from unflapd.mqtt.packets import Received
 from unflapd.runtime.loop import run_loop
 

@@ -9,7 +9,8 @@ import msgspec
 from unflapd.cluster.plan import Plan
 from unflapd.config import Broker
 from unflapd.mqtt.client import BrokerError, connect, keep_connected
-from unflapd.mqtt.connection import Connection, open_connection
+from unflapd.mqtt.connection import Connection
+from unflapd.mqtt.handshake import open_connection
 from unflapd.mqtt.requests import Denials
 from unflapd.runtime.publications import OFFLINE
 from unflapd.text import log

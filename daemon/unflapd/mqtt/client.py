@@ -24,9 +24,13 @@ MOST_FILTERS = 8  # in one SUBSCRIBE; AWS IoT takes no more
 _REFUSED_LOGIN = (134, 135)  # bad user name or password; not authorized
 REFUSED = 0x80  # reason codes from here up are failures
 
-_FIRST_DELAY, _LONGEST_DELAY = 0.1, 10.0
+# Seconds before the next attempt to connect.
+_FIRST_DELAY = 0.1
+_LONGEST_DELAY = 10.0
+# A broker that accepts us and then hangs up may mind one topic. It takes several connections to
+# find out which (see `requests.py`), and all other alerts wait meanwhile.
 _LONGEST_DELAY_AFTER_A_CUT = 1.0
-_STABLE = 10.0  # seconds, after which a connection has proved itself
+_STABLE = 10.0  # a connection that held for this many seconds starts the delays afresh
 
 # aiomqtt and paho would only repeat, line by line, what the errors below say once.
 _silent = logging.Logger("mqtt", logging.CRITICAL + 1)
@@ -50,8 +54,12 @@ class Backoff:
 
     def delay(self, lasted: float) -> float:
         """`lasted` is how long the connection held, or 0 if there was none."""
-        longest = _LONGEST_DELAY_AFTER_A_CUT if lasted else _LONGEST_DELAY
-        self._limit = _FIRST_DELAY if lasted > _STABLE else min(2 * self._limit, longest)
+        if lasted > _STABLE:
+            self._limit = _FIRST_DELAY
+        elif lasted:
+            self._limit = min(2 * self._limit, _LONGEST_DELAY_AFTER_A_CUT)
+        else:
+            self._limit = min(2 * self._limit, _LONGEST_DELAY)
         # Jitter, so that a broker's clients do not all come back at the same moment.
         return random.uniform(self._limit / 2, self._limit)
 
@@ -65,15 +73,16 @@ async def keep_connected(
 
     `complain` hears of each cause once in an outage, and may raise to give up.
     """
-    backoff, said = Backoff(), set[str]()
+    backoff = Backoff()
+    reported_causes: set[str] = set()
     while True:
         try:
             return await visit()
         except BrokerError as error:
             if error.lasted > _LONGEST_DELAY_AFTER_A_CUT:
-                said.clear()
-            if str(error) not in said:
-                said.add(str(error))
+                reported_causes.clear()
+            if str(error) not in reported_causes:
+                reported_causes.add(str(error))
                 complain(error)
             delay = _FIRST_DELAY if isinstance(error, Reconnect) else backoff.delay(error.lasted)
         await pause(delay)
@@ -84,16 +93,18 @@ def make_client(broker: Broker, **options: Any) -> aiomqtt.Client:
     if broker.url == EMBEDDED:
         raise InputError("this command needs the URL of a running broker")
     address = broker.address
-    websocket = address.scheme.startswith("ws")
-    versions = aiomqtt.ProtocolVersion
+    if address.scheme.startswith("ws"):
+        options["transport"] = "websockets"
+        options["websocket_path"] = address.path or None
+    protocol = aiomqtt.ProtocolVersion.V311
+    if broker.protocol == "5":
+        protocol = aiomqtt.ProtocolVersion.V5
     return aiomqtt.Client(
         address.hostname or "",
         broker.port,
         username=broker.username,
         password=password(broker),
-        protocol=versions.V5 if broker.protocol == "5" else versions.V311,
-        transport="websockets" if websocket else "tcp",
-        websocket_path=address.path if websocket and address.path else None,
+        protocol=protocol,
         tls_context=tls_context(broker),
         keepalive=KEEPALIVE,
         socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
@@ -111,6 +122,7 @@ async def connect(broker: Broker, **options: Any) -> AsyncIterator[aiomqtt.Clien
 
 @contextlib.asynccontextmanager
 async def connected(client: aiomqtt.Client, broker: Broker) -> AsyncIterator[aiomqtt.Client]:
+    """Connect the client. Failures come out as BrokerError, with how long it `lasted`."""
     began = None
     try:
         try:
@@ -125,19 +137,23 @@ async def connected(client: aiomqtt.Client, broker: Broker) -> AsyncIterator[aio
                 raise BrokerError(f"{broker.url} refused the login {who}") from error
             raise BrokerError(f"cannot connect to {broker.url}: {error}") from error
     except BrokerError as error:
-        error.lasted = 0.0 if began is None else time.monotonic() - began
+        if began is not None:
+            error.lasted = time.monotonic() - began
         raise
 
 
 async def subscribe(client: aiomqtt.Client, filters: Sequence[str]) -> None:
     """Subscribe at QoS 1. Raises BrokerError if the broker refuses any."""
     for group in in_groups(filters):
-        for each, granted in zip(group, await ask_for(client, group, 1), strict=True):
-            if granted >= REFUSED:
-                raise BrokerError(f"the broker refused the subscription to {each!r}; check its ACL")
+        codes = await send_subscribe(client, group, 1)
+        for topic, code in zip(group, codes, strict=True):
+            if code >= REFUSED:
+                raise BrokerError(
+                    f"the broker refused the subscription to {topic!r}; check its ACL"
+                )
 
 
-async def ask_for(
+async def send_subscribe(
     client: aiomqtt.Client,
     filters: Sequence[str],
     qos: int,
@@ -147,7 +163,13 @@ async def ask_for(
     """Send one SUBSCRIBE. Returns the reason code for each filter: its QoS, or a refusal."""
     wanted = [(topic_filter, qos) for topic_filter in filters]
     answers = await client.subscribe(wanted, timeout=timeout, properties=properties)
-    return [each if isinstance(each, int) else each.value for each in answers]
+    codes = []
+    for answer in answers:
+        if isinstance(answer, int):
+            codes.append(answer)
+        else:
+            codes.append(answer.value)
+    return codes
 
 
 def in_groups(filters: Sequence[str], size: int = MOST_FILTERS) -> list[list[str]]:

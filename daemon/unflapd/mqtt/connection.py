@@ -12,35 +12,27 @@ pyproject.toml bounds the versions of both libraries, and test_connection.py tri
 """
 
 import asyncio
-import contextlib
-import functools
 import io
 import math
-import secrets
 import socket
 import time
 from bisect import bisect
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
 import aiomqtt
-import msgspec
 from paho.mqtt.enums import MQTTErrorCode, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
-from unflapd.config import Broker
 from unflapd.mqtt.client import (
     MOST_FILTERS,
     REFUSED,
-    BrokerError,
     Reconnect,
-    ask_for,
-    connected,
     in_groups,
-    make_client,
+    send_subscribe,
 )
 from unflapd.mqtt.pacing import Pacing
 from unflapd.mqtt.packets import PROBE, REGULAR, Received, read_publish
@@ -50,52 +42,59 @@ from unflapd.text import log
 # Unconfirmed publishes. So many, because their confirmations may wait behind a backlog of frames.
 _OUT_WINDOW = 30_000
 _WINDOWS_AHEAD = 8  # under MQTT 5, so many of the broker's windows stand ready to be sent
-# Unacknowledged frames, under MQTT 5. A stock Mosquitto lets 1,000 packets wait for our socket, and
-# sends any more a connection later. So the wide window is only for those who ask for it.
-_IN_WINDOW, _WIDE_IN_WINDOW = 100, 1000
 MAX_INBOX_BYTES = 32 * 2**20
-_BATCH_MESSAGES, _BATCH_BYTES = 256, 2**20
+_MAX_QOS0_INBOX_BYTES = MAX_INBOX_BYTES // 2  # so that QoS 0 messages cannot crowd out the others
+_MESSAGE_OVERHEAD = 400  # bytes that a message takes in memory, beside its payload
+_BATCH_MESSAGES = 256
+_BATCH_BYTES = 2**20
 _CHUNK_BYTES = 2**18  # read or written at a time
-_MESSAGE_OVERHEAD = 400  # bytes
 _QUICK_ACK = getattr(socket, "TCP_QUICKACK", 0)  # Linux has it
 _CLOSED = "the broker closed it"
-_NEVER_EXPIRES = 2**32 - 1
-_HUNG_UP, _WRONG_VERSION, _NO_RETAIN, _NO_QOS = 0x80, 0x84, 0x9A, 0x9B  # in answer to a CONNECT
-_SILENT = -1
-_MQTT5_UNKNOWN = (_WRONG_VERSION, _HUNG_UP, _SILENT)  # as NATS, RabbitMQ 3 and amqtt answer it
-_PATIENCE, _FIRST_PATIENCE = 10.0, 3.0  # seconds for an answer; and for one that may never come
+HUNG_UP = 0x80  # "unspecified error", which is also how paho reports a closed socket
 
 
 class Connection:
     """One connection. It calls `wake` whenever there is news. Its owner calls `check` often."""
 
     def __init__(self, client: aiomqtt.Client, wake: Callable[[], None], denials: Denials) -> None:
-        self.client, self.denials = client, denials
-        self.session_present = False
+        self.client = client
+        self.denials = denials
+        self._wake = wake
+        self._loop = asyncio.get_running_loop()
+
+        # What the broker's answer to the CONNECT says.
         self.is_mqtt5 = client._client.protocol == MQTTProtocolVersion.MQTTv5
+        self.session_present = False
         self.window = _OUT_WINDOW
+        self._accepted = False
+        self._has_identifiers = False  # for subscriptions
+        self.lost: str | None = None  # why the connection has ended
+
+        # Incoming messages.
         self.inbox: list[Received] = []
         self.inbox_bytes = 0
         self.unacknowledged = 0  # QoS 1 messages that have been in the inbox
-        self._intercept: Callable[[Received], bool] | None = None
-        self.requests = Requests(denials, self._send_publish)
-        self.confirmed, self.refused = self.requests.confirmed, self.requests.refused
         self.dropped = 0  # QoS 0 messages that found the inbox full
         self.overrun = False  # QoS 1 messages found the inbox full; it takes a new connection
         self.hurried = True  # read at once, however small the batches
-        self._wake, self._loop = wake, asyncio.get_running_loop()
-        self._taking = False
         self.pacing = Pacing()
         self._resting: asyncio.TimerHandle | None = None
-        self._received, self._unsent = io.BytesIO(), bytearray()
+        self._intercept: Callable[[Received], bool] | None = None
+        self._taking = False  # the owner has taken a batch since the last read
         self._has_read = False  # since the last flush
-        self._accepted = False
-        self._has_identifiers = False  # for subscriptions
-        self._lost: str | None = None  # why the connection has ended
+        self._received = io.BytesIO()
+
+        # Outgoing messages.
+        self.requests = Requests(denials, self._send_publish)
+        self.confirmed = self.requests.confirmed
+        self.refused = self.requests.refused
+        self._unsent = bytearray()
+
         self._paho = paho = client._client
         self._tell_connected: Any = paho.on_connect
         self._tell_disconnected: Any = paho.on_disconnect
-        paho.on_connect, paho.on_disconnect = self._on_connect, self._on_disconnect
+        paho.on_connect = self._on_connect
+        paho.on_disconnect = self._on_disconnect
         paho.manual_ack_set(True)
         paho.disable_logger()
         paho._handle_publish = self._on_message  # type: ignore[method-assign]
@@ -106,18 +105,21 @@ class Connection:
         self._intercept = deal_with
         early = self.inbox  # read while aiomqtt was still connecting
         self.inbox = []
-        self.inbox_bytes = self.unacknowledged = 0
+        self.inbox_bytes = 0
+        self.unacknowledged = 0
         for message in early:
             self._receive(message)
 
     def take(self) -> list[Received]:
         """A batch of the oldest messages. Unless acknowledged, they come again after a crash."""
-        count, size = min(len(self.inbox), _BATCH_MESSAGES), self.inbox_bytes
+        count = min(len(self.inbox), _BATCH_MESSAGES)
+        size = self.inbox_bytes
         if count < len(self.inbox) or size > _BATCH_BYTES:
-            sizes = [*accumulate(map(_weight, self.inbox[:count]))]
+            sizes = [*accumulate(map(_size, self.inbox[:count]))]
             count = min(count, bisect(sizes, _BATCH_BYTES) + 1)
             size = sizes[count - 1]
-        taken, self.inbox = self.inbox[:count], self.inbox[count:]
+        taken = self.inbox[:count]
+        self.inbox = self.inbox[count:]
         self.inbox_bytes -= size
         self._taking = True
         if taken:
@@ -144,27 +146,31 @@ class Connection:
 
         A `probe` only asks for retained values, of topics that another subscription covers.
         """
-        denials, granted = self.denials, []
+        denials = self.denials
         identifier = PROBE if probe else REGULAR
-        allowed = [each for each in filters if denials.allows(subscribing(each))]
-        suspect = any(subscribing(each) in denials.suspects for each in allowed)
-        for group in in_groups(allowed, 1 if suspect else MOST_FILTERS):
-            codes = await self._ask_for(group, qos, identifier, suspect)
-            for each, code in zip(group, codes, strict=True):
+        allowed = [topic for topic in filters if denials.allows(subscribing(topic))]
+        has_suspect = any(subscribing(topic) in denials.suspects for topic in allowed)
+        group_size = 1 if has_suspect else MOST_FILTERS
+        granted = []
+        for group in in_groups(allowed, group_size):
+            codes = await self._send_subscribe(group, qos, identifier, has_suspect)
+            for topic, code in zip(group, codes, strict=True):
                 if code >= REFUSED:
-                    denials.refused(subscribing(each), each, code)
+                    denials.refused(subscribing(topic), topic, code)
                     continue
-                denials.granted(subscribing(each))
-                granted.append(each)
+                denials.granted(subscribing(topic))
+                granted.append(topic)
                 if code < qos:
-                    log.warning("the broker grants only QoS 0, so a crash loses frames", topic=each)
+                    log.warning(
+                        "the broker grants only QoS 0, so a crash loses frames", topic=topic
+                    )
         return granted
 
     async def unsubscribe(self, filters: Sequence[str]) -> None:
         for group in in_groups(filters):
             await self.client.unsubscribe(group, timeout=math.inf)
 
-    async def _ask_for(
+    async def _send_subscribe(
         self, filters: list[str], qos: int, identifier: int, suspect: bool
     ) -> list[int]:
         requests = self.requests
@@ -177,24 +183,28 @@ class Connection:
         while requests.paused and requests.awaited:
             await asyncio.sleep(0.01)
         requests.filters = filters
-        # `check` has the patience.
-        codes = await ask_for(self.client, filters, qos, math.inf, properties)
-        requests.filters, requests.paused, requests.answered = [], False, True
+        # No timeout here: `check` knows when an answer is overdue.
+        codes = await send_subscribe(self.client, filters, qos, math.inf, properties)
+        requests.filters = []
+        requests.paused = False
+        requests.answered = True
         requests.release()
         self._wake()
         return codes
 
     def check(self) -> None:
         """Raise if the connection is gone, or of no more use."""
-        if self._lost:
-            raise aiomqtt.MqttError(self._lost)
+        if self.lost:
+            raise aiomqtt.MqttError(self.lost)
         if self.overrun and not self.inbox and not self.requests.awaited:
             raise Reconnect("more unacknowledged messages arrived than can be held")
         self.requests.check(self._loop.time())
 
     def flush(self) -> None:
         """Write what paho has queued, in one piece."""
-        sock, has_read, self._has_read = self._paho.socket(), self._has_read, False
+        has_read = self._has_read
+        self._has_read = False
+        sock = self._paho.socket()
         if sock is None:
             return
         if not (self._unsent or self._paho.want_write()):
@@ -206,23 +216,30 @@ class Connection:
         try:
             if not self._unsent:  # else paho's queue holds the rest, and nothing is copied twice
                 self._paho.loop_write()
-            while self._unsent and (sent := self._send(bytes(self._unsent[:_CHUNK_BYTES]))):
+            while self._unsent:
+                sent = self._send(bytes(self._unsent[:_CHUNK_BYTES]))
+                if not sent:
+                    break
                 del self._unsent[:sent]
         except BlockingIOError:
             pass
         except OSError as error:
-            self._drop(str(error))
+            self.drop(str(error))
             return
         if self._unsent or self._paho.want_write():
             self._loop.add_writer(self._descriptor, self._on_writable)
 
-    def _take_over(self) -> None:
+    def take_over_socket(self) -> None:
         """Replace aiomqtt's socket callbacks, once it has connected."""
-        paho, sock = self._paho, self._paho.socket()
+        paho = self._paho
+        sock = paho.socket()
         self.check()
         assert sock is not None
-        self._descriptor, self._recv, self._send = sock.fileno(), paho._sock_recv, paho._sock_send
-        paho._sock_recv, paho._sock_send = self._from_buffer, self._to_buffer  # type: ignore[method-assign,assignment]
+        self._descriptor = sock.fileno()
+        self._recv = paho._sock_recv
+        self._send = paho._sock_send
+        paho._sock_recv = self._from_buffer  # type: ignore[method-assign,assignment]
+        paho._sock_send = self._to_buffer  # type: ignore[method-assign,assignment]
         paho.on_socket_register_write = lambda *_: self._loop.call_soon(self.flush)  # type: ignore[assignment]
         paho.on_socket_unregister_write = None
         tell_closed: Any = paho.on_socket_close
@@ -234,17 +251,17 @@ class Connection:
         paho.on_socket_close = on_close
         self._loop.add_reader(self._descriptor, self._on_readable)
 
-    def _hand_back(self) -> None:
+    def hand_back_socket(self) -> None:
         """Stop buffering, so that aiomqtt's DISCONNECT is sent before the socket closes."""
         self.flush()
         self._paho._sock_send = self._send  # type: ignore[method-assign]
 
-    def _drop(self, reason: str) -> None:
+    def drop(self, reason: str) -> None:
         """Close the socket without a DISCONNECT, so that the broker publishes the will."""
-        self._lost = self._lost or reason
+        self.lost = self.lost or reason
         if self._paho.socket() is not None:
             # paho closes the socket once it believes that it has sent one.
-            self._paho._sock_send = len  # type: ignore[method-assign,assignment]
+            self._paho._sock_send = _discard_bytes  # type: ignore[method-assign,assignment]
             self._paho.on_socket_register_write = None  # aiomqtt would watch a closed socket
             self._paho.disconnect()
             self._paho.loop_write()
@@ -273,11 +290,11 @@ class Connection:
             try:
                 self._read()
             except Exception as error:  # paho passes on whatever a broken stream makes it raise
-                self._drop(str(error))
+                self.drop(str(error))
         self._taking = False
         # Each answer lets a publish go. The owner need not hear of them until the queue is short.
         queued = self.requests.queued
-        if self.inbox or self._lost or queued < self.requests.window:
+        if self.inbox or self.lost or queued < self.requests.window:
             self._wake()
         if self._paho.socket() is None:
             return
@@ -318,22 +335,27 @@ class Connection:
         qos = message.qos
         if self._intercept and self._intercept(message):
             return
-        if self.overrun or self.inbox_bytes >= MAX_INBOX_BYTES / (1 if qos else 2):
-            self.overrun |= qos > 0
-            self.dropped += qos == 0
-        else:
-            self.inbox_bytes += _weight(message)
+        limit = MAX_INBOX_BYTES if qos else _MAX_QOS0_INBOX_BYTES
+        if self.inbox_bytes < limit and not self.overrun:
+            self.inbox_bytes += _size(message)
             self.inbox.append(message)
             self.unacknowledged += qos
+        elif qos:
+            self.overrun = True
+        else:
+            self.dropped += 1
 
     def _on_confirmation(self, _: str) -> MQTTErrorCode:
         puback = self._paho._in_packet["packet"]  # the packet id, then perhaps a reason code
-        code = puback[2] if len(puback) > 2 and puback[2] >= REFUSED else 0
-        self.requests.confirm(int.from_bytes(puback[:2]), code)
+        refusal = 0
+        if len(puback) > 2 and puback[2] >= REFUSED:
+            refusal = puback[2]
+        self.requests.confirm(int.from_bytes(puback[:2]), refusal)
         return MQTTErrorCode.MQTT_ERR_SUCCESS
 
     def _on_connect(self, paho: Any, data: Any, flags: Any, reason: Any, properties: Any) -> None:
-        self._accepted, self.session_present = not reason.is_failure, flags.session_present
+        self._accepted = not reason.is_failure
+        self.session_present = flags.session_present
         self.requests.window = getattr(properties, "ReceiveMaximum", _OUT_WINDOW)
         self.window = min(_OUT_WINDOW, _WINDOWS_AHEAD * self.requests.window)
         offers_identifiers = getattr(properties, "SubscriptionIdentifierAvailable", True)
@@ -341,10 +363,12 @@ class Connection:
         self._tell_connected(paho, data, flags, reason, properties)
 
     def _on_disconnect(self, paho: Any, data: Any, flags: Any, reason: Any, _: Any) -> None:
-        told = flags.is_disconnect_packet_from_server or reason.value != _HUNG_UP
-        self._lost = self._lost or (str(reason) if told else _CLOSED)
+        cause = _CLOSED
+        if flags.is_disconnect_packet_from_server or reason.value != HUNG_UP:
+            cause = str(reason)
+        self.lost = self.lost or cause
         if not self._accepted:  # aiomqtt would go on waiting, and then say "Operation timed out"
-            hung_up = ReasonCode(PacketTypes.CONNACK, identifier=_HUNG_UP)
+            hung_up = ReasonCode(PacketTypes.CONNACK, identifier=HUNG_UP)
             self._tell_connected(paho, data, flags, hung_up, None)
         # To aiomqtt every end is a clean one. It is `check` that raises.
         clean = ReasonCode(PacketTypes.DISCONNECT, identifier=0)
@@ -352,126 +376,10 @@ class Connection:
         self._wake()
 
 
-def _weight(message: Received) -> int:
+def _size(message: Received) -> int:
     return len(message.payload) + _MESSAGE_OVERHEAD
 
 
-@contextlib.asynccontextmanager
-async def open_connection(
-    broker: Broker,
-    client_id: str,
-    will: aiomqtt.Will | None,
-    wake: Callable[[], None],
-    durable: bool,
-    denials: Denials | None = None,
-) -> AsyncIterator[Connection]:
-    """Unless `durable`, the broker keeps no session.
-
-    Unless `broker` names a protocol, every connection tries MQTT 5 first: only there does a broker
-    say which publishes it refuses. A session carries over from one protocol to the other.
-    """
-    denials = Denials() if denials is None else denials
-    window = _WIDE_IN_WINDOW if broker.protocol == "5" else _IN_WINDOW
-    attempt = functools.partial(_open, client_id, will, wake, durable, denials, window=window)
-    async with contextlib.AsyncExitStack() as stack:
-        connection = None
-        if broker.protocol is None:
-            broker = _speaking("5", broker)
-            try:
-                connection = await stack.enter_async_context(attempt(broker, _FIRST_PATIENCE))
-            except BrokerError as error:
-                if _answer_in(error) not in (*_MQTT5_UNKNOWN, _NO_RETAIN, _NO_QOS):
-                    raise
-                if await _lacks_mqtt5(broker):
-                    broker = _speaking("3.1.1", broker)
-        try:
-            connection = connection or await stack.enter_async_context(attempt(broker, _PATIENCE))
-        except BrokerError as error:
-            if will and _answer_in(error) in (_HUNG_UP, _NO_RETAIN, _NO_QOS):
-                raise BrokerError(await _explain_hang_up(broker, will)) from None
-            raise
-        yield connection
-
-
-@contextlib.asynccontextmanager
-async def _open(
-    client_id: str,
-    will: aiomqtt.Will | None,
-    wake: Callable[[], None],
-    durable: bool,
-    denials: Denials,
-    broker: Broker,
-    patience: float,
-    window: int = _IN_WINDOW,
-) -> AsyncIterator[Connection]:
-    session: dict[str, Any] = {"clean_session": not durable}
-    if broker.protocol == "5":
-        properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        properties.SessionExpiryInterval = _NEVER_EXPIRES if durable else 0
-        properties.ReceiveMaximum = window
-        session = {"clean_start": not durable, "properties": properties}
-    client = make_client(broker, identifier=client_id, will=will, timeout=patience, **session)
-    connection = Connection(client, wake, denials)
-    try:
-        async with connected(client, broker):
-            client.timeout = _PATIENCE
-            connection._take_over()
-            try:
-                yield connection
-            except BaseException as error:
-                failed = isinstance(error, aiomqtt.MqttError | BrokerError)
-                if failed and not isinstance(error, Reconnect):
-                    connection.requests.lost(hung_up=connection._lost is not None)
-                connection._drop("given up")
-                raise
-            connection._hand_back()
-    finally:
-        connection._drop("closed")
-
-
-def _speaking(protocol: str, broker: Broker) -> Broker:
-    return msgspec.structs.replace(broker, protocol=protocol)
-
-
-def _answer_in(error: BrokerError) -> int | None:
-    """What the broker said to a CONNECT, or None if it could not be reached."""
-    cause = error.__cause__
-    if isinstance(cause, aiomqtt.MqttCodeError):
-        return cause.rc.value if isinstance(cause.rc, ReasonCode) else cause.rc
-    timed_out = cause is not None and isinstance(cause.__context__, TimeoutError)
-    return _SILENT if timed_out else None
-
-
-async def _knock(
-    broker: Broker, will: aiomqtt.Will | None = None, patience: float = _PATIENCE
-) -> int | None:
-    """Connect under another name, and leave. Returns the answer, which is 0 for a welcome."""
-    client_id = f"unflap-{secrets.token_hex(8)}"
-    try:
-        async with _open(client_id, will, lambda: None, False, Denials(), broker, patience):
-            return 0
-    except BrokerError as error:
-        return _answer_in(error)
-
-
-async def _lacks_mqtt5(broker: Broker) -> bool:
-    """One that is busy or restarting fails in the same ways, so first see it answer in 3.1.1."""
-    began = time.monotonic()
-    if await _knock(_speaking("3.1.1", broker)) in (None, _HUNG_UP, _SILENT):
-        return False
-    patience = 1 + 4 * (time.monotonic() - began)
-    return await _knock(_speaking("5", broker), patience=patience) in _MQTT5_UNKNOWN
-
-
-async def _explain_hang_up(broker: Broker, will: aiomqtt.Will) -> str:
-    """Find what a broker minds about a CONNECT, by asking for less."""
-    trials = {
-        "hung up before it answered; check the port, and mqtt:// against mqtts://": None,
-        f"does not let us publish on {will.topic!r}; check its ACL": aiomqtt.Will(will.topic),
-        "does not support QoS 1, which unflap needs": aiomqtt.Will(will.topic, qos=1),
-        "does not support retained messages, which unflap needs": will,
-    }
-    for cause, lesser in trials.items():
-        if await _knock(broker, lesser) != 0:
-            return f"cannot connect to {broker.url}: it {cause}"
-    return f"cannot connect to {broker.url}: it hung up; it may refuse our client_id or a session"
+def _discard_bytes(data: bytes) -> int:
+    """Stands in for the socket's `send`."""
+    return len(data)

@@ -15,7 +15,9 @@ class _Broker(Broker):  # type: ignore[misc]
         self, subscription: tuple[str, int], session: object
     ) -> None:
         # amqtt 0.12 greets a new client with the retained messages of everyone's subscriptions.
-        if any(owner is session for owner, _ in self.subscriptions.get(subscription[0], ())):
+        topic_filter, _ = subscription
+        subscribers = self.subscriptions.get(topic_filter, ())
+        if any(subscriber is session for subscriber, _ in subscribers):
             await super()._publish_retained_messages_for_subscription(subscription, session)
 
 

@@ -11,9 +11,11 @@ from paho.mqtt.properties import Properties, VariableByteIntegers
 
 # Subscription identifiers. Under MQTT 5 a broker may send a copy for each subscription that
 # matches, and a probe overlaps with the subscription of its source.
-REGULAR, PROBE = 1, 2
+REGULAR = 1
+PROBE = 2
 
-_DUP, _RETAIN = 0b1000, 0b0001
+_DUP = 0b1000
+_RETAIN = 0b0001
 _SUBSCRIPTION_IDENTIFIER = 0x0B
 _ONLY_REGULAR = bytes([2, _SUBSCRIPTION_IDENTIFIER, REGULAR])  # with the properties' length
 _PROBE_PROPERTY = bytes([_SUBSCRIPTION_IDENTIFIER, PROBE])

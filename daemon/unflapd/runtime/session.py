@@ -23,7 +23,8 @@ import aiomqtt
 
 from unflapd.config import Config, Source, topics
 from unflapd.mqtt.client import Reconnect
-from unflapd.mqtt.connection import Connection, open_connection
+from unflapd.mqtt.connection import Connection
+from unflapd.mqtt.handshake import open_connection
 from unflapd.mqtt.packets import Received
 from unflapd.mqtt.requests import Denials, publishing, subscribing
 from unflapd.payloads.messages import Message

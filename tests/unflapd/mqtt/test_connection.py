@@ -12,13 +12,13 @@ from tests.live import until
 from tests.logs import capture_logs
 from unflapd.config import Broker
 from unflapd.mqtt.client import Backoff, BrokerError, connect, keep_connected, subscribe
-from unflapd.mqtt.connection import open_connection
+from unflapd.mqtt.handshake import open_connection
 from unflapd.mqtt.pacing import Pacing
 
 PROTOCOLS = pytest.mark.parametrize("protocol", ["3.1.1", None])
 
 
-def wire_to(broker, protocol=None, will=None):
+def connection_to(broker, protocol=None, will=None):
     return open_connection(
         Broker(url=broker.url, protocol=protocol), "connection", will, lambda: None, True
     )
@@ -30,7 +30,7 @@ async def test_what_was_not_acknowledged_comes_again_marked_as_such(
 ):
     broker = each_mosquitto()
     peer = await peers(broker.port)
-    async with wire_to(broker, protocol) as connection:
+    async with connection_to(broker, protocol) as connection:
         await connection.subscribe(["küche/+"], 1)
         for payload in (b"\x00\xff", b"second"):
             peer.publish("küche/a", payload)
@@ -39,14 +39,14 @@ async def test_what_was_not_acknowledged_comes_again_marked_as_such(
         assert (first.topic, first.payload, first.qos) == ("küche/a", b"\x00\xff", 1)
         assert not (first.dup or first.retain)
         connection.acknowledge([first])
-    async with wire_to(broker, protocol) as connection:
+    async with connection_to(broker, protocol) as connection:
         (again,) = await until(connection.take)
         assert connection.session_present
         assert (again.payload, again.mid, again.dup) == (b"second", second.mid, True)
 
 
 async def test_messages_that_came_early_are_intercepted_too(mosquitto):
-    async with wire_to(mosquitto()) as connection:
+    async with connection_to(mosquitto()) as connection:
         await connection.subscribe(["+"], 1)
         for topic in ("ours", "theirs"):
             connection.publish(topic, b"")
@@ -61,7 +61,7 @@ async def test_messages_that_came_early_are_intercepted_too(mosquitto):
 async def test_a_publish_is_confirmed_or_refused(mosquitto, peers, tmp_path):
     (tmp_path / "acl").write_text("topic readwrite unflap/open\n")
     broker = mosquitto(f"acl_file {tmp_path / 'acl'}")
-    async with wire_to(broker) as connection:
+    async with connection_to(broker) as connection:
         taken = connection.publish("unflap/open", b"kept", retain=True)
         refused = connection.publish("unflap/shut", b"")
         await until(lambda: connection.confirmed == {taken, refused})
@@ -72,7 +72,7 @@ async def test_a_publish_is_confirmed_or_refused(mosquitto, peers, tmp_path):
 @pytest.mark.slow
 async def test_a_broker_that_meets_mqtt_5_with_silence_is_spoken_to_in_3_1_1(tmp_path):
     with BrokerProcess(None, tmp_path) as amqtt:
-        async with wire_to(amqtt) as connection:
+        async with connection_to(amqtt) as connection:
             assert not connection.is_mqtt5
             assert await connection.subscribe(["a"], 1) == ["a"]
 
@@ -82,13 +82,13 @@ async def test_a_broker_that_is_slow_to_answer_is_still_spoken_to_in_mqtt_5(mosq
     broker = mosquitto()
     broker.process.send_signal(signal.SIGSTOP)
     asyncio.get_running_loop().call_later(4, broker.process.send_signal, signal.SIGCONT)
-    async with wire_to(broker) as connection:
+    async with connection_to(broker) as connection:
         assert connection.is_mqtt5
 
 
 async def test_a_batch_leaves_in_one_system_call(mosquitto, monkeypatch):
     calls, send = [], socket.socket.send
-    async with wire_to(mosquitto(), "3.1.1") as connection:
+    async with connection_to(mosquitto(), "3.1.1") as connection:
         monkeypatch.setattr(socket.socket, "send", lambda *it: calls.append(1) or send(*it))
         for _ in range(50):
             connection.publish("a", b"x")
@@ -100,7 +100,7 @@ async def test_a_batch_leaves_in_one_system_call(mosquitto, monkeypatch):
 async def test_a_batch_is_read_in_one_system_call(mosquitto, peers, monkeypatch):
     broker, calls, recv = mosquitto("set_tcp_nodelay true"), [], socket.socket.recv
     peer = await peers(broker.port, ["a"])
-    async with wire_to(broker) as connection:
+    async with connection_to(broker) as connection:
         await connection.subscribe(["a"], 0)
         for _ in range(50):
             last = peer.publish("a", "x")
@@ -114,17 +114,17 @@ async def test_a_batch_is_read_in_one_system_call(mosquitto, peers, monkeypatch)
 async def test_the_will_goes_out_after_a_failure_and_not_after_a_goodbye(mosquitto, peers):
     broker = mosquitto()
     peer = await peers(broker.port)
-    async with wire_to(broker, will=aiomqtt.Will("unflap/will", "goodbye", 1)):
+    async with connection_to(broker, will=aiomqtt.Will("unflap/will", "goodbye", 1)):
         pass
     with pytest.raises(ZeroDivisionError):
-        async with wire_to(broker, will=aiomqtt.Will("unflap/will", "failure", 1)):
+        async with connection_to(broker, will=aiomqtt.Will("unflap/will", "failure", 1)):
             raise ZeroDivisionError
     assert await peer.expect("unflap/will") == ["failure"]
 
 
 async def test_a_subscribe_holds_at_most_eight_filters(mosquitto):
     broker, filters = mosquitto("log_type all"), [f"topic/{number}" for number in range(17)]
-    async with wire_to(broker) as connection, connect(Broker(url=broker.url)) as client:
+    async with connection_to(broker) as connection, connect(Broker(url=broker.url)) as client:
         assert await connection.subscribe(filters, 1) == filters
         await subscribe(client, filters)
     assert broker.log().count("Received SUBSCRIBE") == 6
@@ -132,7 +132,7 @@ async def test_a_subscribe_holds_at_most_eight_filters(mosquitto):
 
 async def test_a_grant_of_qos_0_is_logged(mosquitto):
     with capture_logs() as logs:
-        async with wire_to(mosquitto("max_qos 0")) as connection:
+        async with connection_to(mosquitto("max_qos 0")) as connection:
             await connection.subscribe(["frames"], 1)
     assert [(each["topic"], "only QoS 0" in each["event"]) for each in logs] == [("frames", True)]
 
@@ -144,7 +144,7 @@ async def test_a_grant_of_qos_0_is_logged(mosquitto):
 async def test_a_broker_that_lacks_what_we_need_is_named_so(mosquitto, protocol, setting, lack):
     will = aiomqtt.Will("unflap/status", "offline", qos=1, retain=True)
     with pytest.raises(BrokerError, match=f"does not support {lack}"):
-        async with wire_to(mosquitto(setting), protocol, will):
+        async with connection_to(mosquitto(setting), protocol, will):
             pass
 
 

@@ -103,7 +103,8 @@ def test_connections_that_are_cut_now_and_then_deny_nothing():
 def test_only_a_broker_that_works_and_hangs_up_is_asked_ever_more_seldom(answers, hung_up, pause):
     denials = Denials()
     for _ in range(10):
-        denials.denied = {request: (0.0, last) for request, (_, last) in denials.denied.items()}
+        for request, denial in denials.denied.items():
+            denials.denied[request] = denial._replace(until=0.0)
         requests, _ = connection(denials)
         requests.answered = answers
         requests.publish(1, "a", b"", False)

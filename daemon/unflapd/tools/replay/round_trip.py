@@ -19,7 +19,8 @@ from unflapd.config import Broker, Config, Source
 from unflapd.config.duration import Duration
 from unflapd.engine import Alert, Engine
 from unflapd.mqtt.client import BrokerError, subscribe
-from unflapd.mqtt.connection import Connection, open_connection
+from unflapd.mqtt.connection import Connection
+from unflapd.mqtt.handshake import open_connection
 from unflapd.payloads.messages import Mark
 from unflapd.runtime.daemon import Daemon
 from unflapd.runtime.loop import Alarm
