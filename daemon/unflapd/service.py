@@ -38,7 +38,10 @@ def check(config: Config) -> Engine:
     if config.http.listen:
         read_token(config.http)
     engine = Engine(config)
-    check_targets(config, {label for feed in engine.feeds for label in feed.model.scorer.labels})
+    labels: set[str] = set()
+    for feed in engine.feeds:
+        labels.update(feed.model.scorer.labels)
+    check_targets(config, labels)
     return engine
 
 
@@ -67,10 +70,13 @@ async def open_services(
     reloader: Reloader | None = None,
 ) -> AsyncIterator[str | None]:
     """Enter it before the runtime runs. Yields the URL of the page, if there is one."""
-    config, url = runtime.config, None
+    config = runtime.config
+    url = None
     async with contextlib.AsyncExitStack() as stack:
         root = history_folder(config)
-        folders = [root / f"partition-{number}" for number in partitions] or [root]
+        folders = [root]
+        if partitions:
+            folders = [root / f"partition-{number}" for number in partitions]
         recorders = []
         followers: list[Callable[[Config], None]] = []
         for processor, folder in zip(runtime.processors, folders, strict=True):
@@ -80,7 +86,8 @@ async def open_services(
         targets = {}
         if notify:
             notifications = Notifications(config, runtime.processors)
-            followers.append((await stack.enter_async_context(notifications)).reload)
+            await stack.enter_async_context(notifications)
+            followers.append(notifications.reload)
             targets = notifications.targets
         if config.http.listen:
             from unflapd.web.past import Past
@@ -91,7 +98,8 @@ async def open_services(
             url = await stack.enter_async_context(server.serve())
             log.info("serving", url=url)
         if reloader:
-            stack.callback(asyncio.create_task(reloader.follow(runtime, followers)).cancel)
+            following = asyncio.create_task(reloader.follow(runtime, followers))
+            stack.callback(following.cancel)
         yield url
 
 

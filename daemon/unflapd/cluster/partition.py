@@ -13,7 +13,7 @@ from unflapd.cluster.plan import Plan
 from unflapd.config import topics
 from unflapd.engine import Rejected, region_names
 from unflapd.payloads.messages import Message
-from unflapd.runtime.outbox import Sender
+from unflapd.runtime.outbox import Publisher
 from unflapd.runtime.processor import Processor
 
 _RENEWAL = LEASE / 3  # an idle partition commits this often, which also tells if it was replaced
@@ -88,15 +88,15 @@ class Partition:
         processor.committed(changes)
         await self.consumer.acknowledge()
 
-    def deliver(self, sender: Sender | None, now: float) -> None:
+    def deliver(self, publisher: Publisher | None, now: float) -> None:
         """Let out what has been committed, unless this worker may have been replaced."""
         processor = self.processor
-        if sender:
-            processor.collect(sender)
+        if publisher:
+            processor.collect(publisher)
         if self.journal.leased(now):
             processor.mark_durable()  # the replicas have every commit
-            if sender:
-                processor.send(sender)
+            if publisher:
+                processor.send(publisher)
 
     def _release_retained(
         self, retained: dict[str, bytes | None], messages: list[Message]

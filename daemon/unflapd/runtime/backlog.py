@@ -5,9 +5,10 @@ longer than our window. For each of those past the window, it withholds a QoS 1 
 next connection: an ON would then come behind its own OFF. And if they fill the window, it sends
 nothing at QoS 1 at all. Our own last will is such a message.
 
-The first shows as a gap in the packet ids, and the second as a stall. On either, the session takes
-no more QoS 1 messages and connects again, and the broker then sends them in order. A gap may also
-be a message that was dropped for good. So if a new connection does not fill it, gaps are let pass.
+The first shows as a skipped packet id, and the second as a stall. On either, the session takes no
+more QoS 1 messages and connects again, and the broker then sends them in order. A skipped id may
+also be a message that was dropped for good. So if a new connection does not begin with it, the
+check ends.
 """
 
 import secrets
@@ -18,30 +19,33 @@ _LAST_ID = 0xFFFF
 _REUSED = 1000  # an id that steps back by less shows a broker that reuses them
 
 
-class Backlog:
+class BacklogCheck:
     def __init__(self) -> None:
         self.end = b""  # the payload of the echo that we put at the end of the queue
         self.is_watched = False
-        self.has_gap = False
+        self.has_skipped = False
         self._next_id: int | None = None  # None until a QoS 1 message has come
         self._has_qos0 = False
         self._sought: int | None = None  # the id that the connection before this one skipped
-        self._is_retry = self._will_retry = False
+        self._is_retry = False
+        self._will_retry = False
 
     def connected(self, session_present: bool) -> None:
         self.end = secrets.token_hex(8).encode()
         self.is_watched = session_present
         self._is_retry = self._will_retry
-        self._sought = self._next_id if self._will_retry else None
+        self._sought = self._next_id if self._is_retry else None
         self._next_id = None
-        self.has_gap = self._has_qos0 = self._will_retry = False
+        self.has_skipped = False
+        self._has_qos0 = False
+        self._will_retry = False
 
     def admits(self, message: Received) -> bool:
         """Call it for each message while `is_watched`. One that is refused stays at the broker."""
         if not message.qos:
             self._has_qos0 |= not message.retain
             return True
-        if self.has_gap:
+        if self.has_skipped:
             return False
         packet_id = message.mid
         if self._next_id is None:
@@ -49,7 +53,7 @@ class Backlog:
         elif 0 < (self._next_id - packet_id) % _LAST_ID < _REUSED:
             self.is_watched = False
         elif packet_id != self._next_id:
-            self.has_gap = True
+            self.has_skipped = True
             return False
         self._next_id = packet_id % _LAST_ID + 1
         if message.payload == self.end:

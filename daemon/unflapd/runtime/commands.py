@@ -8,8 +8,8 @@ from collections.abc import Callable
 from unflapd.payloads.messages import Message
 from unflapd.runtime.processor import Processor
 
-_PATIENCE = 5.0
-_LOOK = 0.05
+_TIMEOUT = 5.0
+_POLL_SPACING = 0.05
 
 
 class CommandError(Exception):
@@ -24,10 +24,10 @@ async def obey_and_store(
     processor.take([Message(topic, payload, now, processor.uptime.clock)])
     stored = asyncio.Event()
     processor.when_durable(stored.set)
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT
     while not stored.is_set():
         if time.monotonic() > deadline:
             raise CommandError("it holds for now, but is not stored yet, so a restart may undo it")
         store()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(stored.wait(), _LOOK)
+            await asyncio.wait_for(stored.wait(), _POLL_SPACING)

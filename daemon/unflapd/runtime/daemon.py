@@ -14,10 +14,11 @@ from unflapd.mqtt.client import BrokerError, Reconnect, keep_connected
 from unflapd.mqtt.connection import MAX_INBOX_BYTES, Connection
 from unflapd.mqtt.packets import Received
 from unflapd.payloads.messages import Message
-from unflapd.runtime.clock import LONGEST_NAP, SHORTEST_NAP, Listening
+from unflapd.runtime.clock import LONGEST_NAP, SHORTEST_NAP
 from unflapd.runtime.commands import CommandError, obey_and_store
 from unflapd.runtime.commits import CommitScheduler
 from unflapd.runtime.homeassistant import BIRTH_TOPIC
+from unflapd.runtime.listening import Listening
 from unflapd.runtime.logs import EventLog
 from unflapd.runtime.loop import Alarm
 from unflapd.runtime.outbox import CROWDED
@@ -29,7 +30,7 @@ from unflapd.runtime.store import Store
 from unflapd.runtime.systemd import Systemd
 from unflapd.text import log
 
-_FAREWELL = 3.0  # how long a stop waits for the outbox to empty
+_DRAIN_TIMEOUT = 3.0  # how long a stop waits for the outbox to empty
 
 
 class Daemon:
@@ -37,7 +38,9 @@ class Daemon:
         """Unless `durable`, the broker keeps no session for it."""
         self.config = config
         self.ready = asyncio.Event()  # set while connected and subscribed
-        self._alarm, self._systemd, self._event_log = Alarm(), Systemd(), EventLog()
+        self._alarm = Alarm()
+        self._systemd = Systemd()
+        self._event_log = EventLog()
         self._stopping = False
         self._connecting: asyncio.Task[None] | None = None
         self._unacknowledged: list[Received] = []
@@ -53,7 +56,8 @@ class Daemon:
         return self.processor.engine
 
     def status(self) -> Status:
-        error, outbox = str(self.commits.error or ""), self.processor.outbox
+        error = str(self.commits.error or "")
+        outbox = self.processor.outbox
         faults = (*self._session.faults, *outbox.faults, *self.processor.faults)
         return Status(self.ready.is_set(), error, len(outbox), faults)
 
@@ -89,7 +93,7 @@ class Daemon:
         self._session.restore()
         self._systemd.send("READY=1")
         self._connecting = asyncio.create_task(
-            keep_connected(self._connect, self._complain, self._pause)
+            keep_connected(self._connect, self._complain, self._wait_offline)
         )
         try:
             await self._connecting
@@ -106,9 +110,12 @@ class Daemon:
             log.error("no broker; retrying", reason=str(error))
             self._systemd.send(f"STATUS={error}")
 
-    async def _pause(self, seconds: float) -> None:
+    async def _wait_offline(self, seconds: float) -> None:
         end = time.monotonic() + seconds
-        while not self._stopping and (now := time.monotonic()) < end:
+        while not self._stopping:
+            now = time.monotonic()
+            if now >= end:
+                return
             self.commits.commit_if_due(now, 0)
             self._housekeep(now)
             await self._nap(end - now)
@@ -119,7 +126,7 @@ class Daemon:
     async def _connect(self) -> None:
         # Not before the client id is stored, or the broker would keep an orphan session.
         while not (self._stopping or self.commits.commit(time.monotonic())):
-            await self._pause(LONGEST_NAP)
+            await self._wait_offline(LONGEST_NAP)
         if self._stopping:
             return
         began = time.monotonic()
@@ -131,7 +138,7 @@ class Daemon:
             self.processor.connected()
             try:
                 await self._serve(connection, round_trip)
-                await self._say_farewell(connection)
+                await self._shut_down(connection)
             finally:
                 self.ready.clear()
 
@@ -143,7 +150,9 @@ class Daemon:
                 self._send_echo(connection, self._listening.connected(now, round_trip))
                 self._systemd.send(f"STATUS=connected to {self.config.broker.url}")
                 self.ready.set()
-            messages = self._take_batch(connection, now) if self._may_take(connection) else []
+            messages = []
+            if self._may_take(connection):
+                messages = self._take_batch(connection, now)
             self._session.tend(messages, now)
             self._deliver(connection, now)
             if connection.inbox and self._may_take(connection):
@@ -153,44 +162,55 @@ class Daemon:
     def _may_take(self, connection: Connection) -> bool:
         if self.commits.error is not None or len(self.processor.outbox) >= CROWDED:
             return False
-        # Acknowledgements would bring on the backlog, and the answers that we need behind it.
+        # During the set-up, acknowledgements would bring on the backlog, and the answers to our
+        # subscriptions would wait behind it.
         if not self._session.may_publish:
             return connection.inbox_bytes > MAX_INBOX_BYTES / 8
-        # With nothing to take, it moves the clock on, which must wait until nothing is missing.
-        is_missing = connection.overrun or self._session.backlog.has_gap
-        return bool(connection.inbox) or (self.ready.is_set() and not is_missing)
+        if connection.inbox:
+            return True
+        # An empty batch moves the clock on, which must wait while the broker withholds messages.
+        is_withheld = connection.overrun or self._session.backlog.has_skipped
+        return self.ready.is_set() and not is_withheld
 
     def _take_batch(self, connection: Connection, now: float) -> list[Message]:
-        listening, uptime, session = self._listening, self.processor.uptime, self._session
+        """Process what has arrived. Returns those messages that were for the engine."""
         arrived = connection.take()
-        if echo := listening.update(now, len(arrived)):
+        if echo := self._listening.update(now, len(arrived)):
             self._send_echo(connection, echo)
-        connection.hurried = listening.behind
+        connection.hurried = self._listening.behind
         wall = self.processor.now()
-        clock = uptime.clock
-        waited = uptime.waited
-        messages = []
-        for each in arrived:
-            topic, retained = each.topic, each.retain
-            is_echo = topic == session.echo_topic
-            if each.qos:
-                self._unacknowledged.append(each)
-                if not self._receipts.is_new(each, unique=is_echo or retained):
-                    self.engine.stats.duplicates += not is_echo
-                    continue
-            if is_echo:
-                listening.echoed(each.payload, now)
-            elif topic == BIRTH_TOPIC and self.config.home_assistant:
-                session.hear_birth(each)
-            elif not each.is_copy:
-                stale = retained and (session.marker.may_be_old(topic) or topic in session.probed)
-                message = Message(
-                    topic, each.payload, wall, clock, retained, waited, each.qos, stale
-                )
-                messages.append(message)
+        messages = self._sort_out(arrived, now, wall)
         self.processor.process(messages, wall)
         if messages:
-            listening.worked(now, time.monotonic())
+            self._listening.worked(now, time.monotonic())
+        return messages
+
+    def _sort_out(self, arrived: list[Received], now: float, wall: float) -> list[Message]:
+        """Deal with duplicates, echoes and Home Assistant's birth. Returns the other messages."""
+        session = self._session
+        clock = self.processor.uptime.clock
+        waited = self.processor.uptime.waited
+        messages = []
+        for packet in arrived:
+            topic = packet.topic
+            retained = packet.retain
+            is_echo = topic == session.echo_topic
+            if packet.qos:
+                self._unacknowledged.append(packet)
+                if not self._receipts.is_new(packet, unique=is_echo or retained):
+                    if not is_echo:
+                        self.engine.stats.duplicates += 1
+                    continue
+            if is_echo:
+                self._listening.echoed(packet.payload, now)
+            elif topic == BIRTH_TOPIC and self.config.home_assistant:
+                session.hear_birth(packet)
+            elif not packet.is_copy:
+                stale = retained and (session.marker.may_be_old(topic) or topic in session.probed)
+                message = Message(
+                    topic, packet.payload, wall, clock, retained, waited, packet.qos, stale
+                )
+                messages.append(message)
         return messages
 
     def _send_echo(self, connection: Connection, token: bytes) -> None:
@@ -210,8 +230,7 @@ class Daemon:
         self._housekeep(now)
         if connection.dropped:
             self.engine.stats.refusals["overload"] += connection.dropped
-            if self._event_log.allows("overload"):
-                log.warning("too far behind; dropped QoS 0 messages", count=connection.dropped)
+            self._event_log.write_overload(connection.dropped)
             connection.dropped = 0
 
     def _commit(self, now: float) -> bool:
@@ -227,14 +246,14 @@ class Daemon:
         if not self.commits.hung(now):
             self._systemd.progress(now)
 
-    async def _say_farewell(self, connection: Connection) -> None:
+    async def _shut_down(self, connection: Connection) -> None:
         self.commits.commit(time.monotonic(), final=True)
         await self._drain(connection)
         self._session.say_offline()
         await self._drain(connection)
 
     async def _drain(self, connection: Connection) -> None:
-        end = time.monotonic() + _FAREWELL
+        end = time.monotonic() + _DRAIN_TIMEOUT
         while (now := time.monotonic()) < end:
             connection.check()
             self._deliver(connection, now)

@@ -53,7 +53,8 @@ def config_topic(prefix: str, region: str) -> str:
 
 
 def discovery(prefix: str, status: str, region: Appeared) -> dict[str, object]:
-    identifier, topic = _identifier(prefix, region.region), f"{prefix}/{region.region}"
+    identifier = _identifier(prefix, region.region)
+    topic = f"{prefix}/{region.region}"
     state = {
         "unique_id": identifier,
         "name": None,  # it goes by the device's name
@@ -110,4 +111,5 @@ def _state_entity(region: Appeared) -> dict[str, object]:
 def _identifier(prefix: str, region: str) -> str:
     """Only a few characters are allowed. The digest keeps `a b` and `a.b` apart."""
     path = f"{prefix}/{region}"
-    return f"{re.sub(r'[^a-zA-Z0-9_-]', '_', path)[:64]}_{xxh3_64_hexdigest(path.encode())}"
+    readable = re.sub(r"[^a-zA-Z0-9_-]", "_", path)[:64]
+    return f"{readable}_{xxh3_64_hexdigest(path.encode())}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from unflapd.engine import Alert, Availability, Event, Forgotten, Gap, InputHealth, Rejected
-from unflapd.runtime.clock import RateLimit
+from unflapd.runtime.rate_limit import RateLimit
 from unflapd.text import log
 
 
@@ -14,14 +14,21 @@ class EventLog:
         self._limit = RateLimit()
         self.allows = self._limit.allows
 
+    def write_overload(self, dropped: int) -> None:
+        if self.allows("overload"):
+            log.warning("too far behind; dropped QoS 0 messages", count=dropped)
+
     def write(self, events: Iterable[Event]) -> None:
         for event in events:
             match event:
                 case Alert(region=region) if self.allows("alert", region):
                     log.info("alert", region=region, state=event.state, frame=event.frame)
                 case Availability(region, online) if self.allows("availability", region):
-                    cause = {"reason": event.reason} if event.reason else {}
-                    log.info("online" if online else "offline", region=region, **cause)
+                    availability = "online" if online else "offline"
+                    if event.reason:
+                        log.info(availability, region=region, reason=event.reason)
+                    else:
+                        log.info(availability, region=region)
                 case InputHealth(region, input, health) if self.allows("input", region):
                     log.info(f"input {health}", region=region, input=input, reason=event.reason)
                 case Forgotten(region) if self.allows("forgotten", region):

@@ -73,11 +73,14 @@ def stop_signal() -> asyncio.Event:
 
 def reload_signal() -> asyncio.Event:
     """Set by SIGHUP."""
-    return _signalled(*([] if sys.platform == "win32" else [signal.SIGHUP]))
+    if sys.platform == "win32":
+        return asyncio.Event()
+    return _signalled(signal.SIGHUP)
 
 
 def _signalled(*numbers: int) -> asyncio.Event:
-    loop, event = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    event = asyncio.Event()
 
     def handle(*_: object) -> None:
         if not loop.is_closed():
@@ -106,7 +109,8 @@ class Alarm:
         if self._timer is None or due < self._due:
             if self._timer:
                 self._timer.cancel()
-            self._timer, self._due = self._loop.call_later(most, self._expire), due
+            self._timer = self._loop.call_later(most, self._expire)
+            self._due = due
         if self._event.is_set():
             await asyncio.sleep(0)  # let the socket and the web page have their turn
         else:

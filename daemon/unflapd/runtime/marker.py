@@ -20,8 +20,11 @@ import msgspec
 from unflapd.runtime.processor import Processor
 from unflapd.text import log
 
-_BURST, _PER_SECOND = 20, 1.0  # so it follows sparse messages at once, and a stream cheaply
-_RIVAL_CALL, _RIVAL_GONE = 10.0, 30.0  # seconds
+# Markers follow sparse messages at once, and a stream only once a second.
+_BURST = 20
+_PER_SECOND = 1.0
+_SPACING_WHILE_SHARED = 10.0  # seconds, so that the other daemon knows that we are still here
+_OTHER_GONE = 30.0  # seconds without a marker of the other daemon
 
 
 class _Payload(msgspec.Struct, frozen=True):
@@ -35,18 +38,21 @@ class _Payload(msgspec.Struct, frozen=True):
 class Marker:
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
-        self._process, self._count = secrets.token_hex(4), 0
+        self._process = secrets.token_hex(4)
+        self._count = 0  # of the markers that this process has sent
+        self.has_come_back = False  # on this connection
+        self.due = False
+        self._allowance = float(_BURST)
+        self._sent_at = 0.0
         self._broker_went_back = False
         self._steady_topics: set[str] = set()  # since the save that it went back to
-        self.answers = False  # it has come back on this connection
-        self.due = False
-        self._allowance, self._sent = float(_BURST), 0.0
-        self._rival_seen: float | None = None
+        self._other_seen_at: float | None = None
 
     def restore(self, store_id: str, new_store: bool) -> None:
         """The processor must commit before the first marker is sent."""
         processor = self._processor
-        self._store_id, self._start = store_id, processor.recall("starts", 0) + 1
+        self._store_id = store_id
+        self._start = processor.recall("starts", 0) + 1
         self._heard = tuple(processor.recall("marker", [0, 0]))  # the last that came back
         self.store_is_behind = processor.recall("store is behind", new_store)
         processor.note("starts", self._start)
@@ -57,26 +63,31 @@ class Marker:
         self._processor.note("store is behind", False)
 
     @property
-    def has_rival(self) -> bool:
-        return self._rival_seen is not None
+    def sees_other_daemon(self) -> bool:
+        return self._other_seen_at is not None
 
     def may_be_old(self, topic: str) -> bool:
         """Whether the broker may have forgotten a later value than the one that it retains."""
         return self._broker_went_back and topic not in self._steady_topics
 
     def connected(self) -> None:
-        self._broker_went_back = self.answers = self.due = False
+        self._broker_went_back = False
+        self.has_come_back = False
+        self.due = False
 
     def next(self, now: float) -> bytes | None:
         """The payload to publish, if it is due and there have not been too many."""
-        if self._rival_seen is not None:
-            self.due |= now - self._sent > _RIVAL_CALL
-            if now - self._rival_seen > _RIVAL_GONE:
-                self.rival_left()
-        allowance = min(self._allowance + (now - self._sent) * _PER_SECOND, _BURST)
+        if self._other_seen_at is not None:
+            if now - self._sent_at > _SPACING_WHILE_SHARED:
+                self.due = True
+            if now - self._other_seen_at > _OTHER_GONE:
+                self.other_daemon_left()
+        allowance = min(self._allowance + (now - self._sent_at) * _PER_SECOND, _BURST)
         if not self.due or allowance < 1:
             return None
-        self._allowance, self._sent, self.due = allowance - 1, now, False
+        self._allowance = allowance - 1
+        self._sent_at = now
+        self.due = False
         self._count += 1
         position = self._start, self._count
         clock = self._processor.uptime.clock
@@ -87,32 +98,38 @@ class Marker:
             marker = msgspec.json.decode(payload, type=_Payload)
         except (ValueError, RecursionError):
             return
-        ours = marker.process == self._process
-        earlier = marker.store == self._store_id and marker.position[0] < self._start
-        if not retained:
-            if ours:
-                self.answers, self._heard = True, max(self._heard, marker.position)
-                self._processor.note("marker", self._heard)
-            elif self.answers:  # what comes before our own was only queued
-                self._meet_rival()
-        elif ours or earlier:
+        if retained:
+            self._hear_retained(marker)
+        elif marker.process == self._process:
+            self.has_come_back = True
+            self._heard = max(self._heard, marker.position)
+            self._processor.note("marker", self._heard)
+        elif self.has_come_back:  # what comes before our own was only queued
+            self._meet_other_daemon()
+
+    def other_daemon_left(self) -> None:
+        if self._other_seen_at is not None:
+            log.info("the other daemon has gone")
+        self._other_seen_at = None
+
+    def _hear_retained(self, marker: _Payload) -> None:
+        start, _ = marker.position
+        is_of_our_store = marker.store == self._store_id
+        if marker.process == self._process or (is_of_our_store and start < self._start):
             if marker.position < self._heard:
                 self._broker_went_back = True
                 self._steady_topics = self._processor.engine.steady_topics(marker.clock)
                 log.warning("the broker has gone back in time; some retained values do not count")
         elif self._count:
-            self._meet_rival()
-        elif marker.store == self._store_id:
+            self._meet_other_daemon()
+        elif is_of_our_store:
             self.store_is_behind = True
 
-    def rival_left(self) -> None:
-        if self._rival_seen is not None:
-            log.info("the other daemon has gone")
-        self._rival_seen = None
-
-    def _meet_rival(self) -> None:
-        if self._rival_seen is None:
-            words = "another daemon uses this prefix, so alerts come twice; stop one, or change it"
-            log.error(words, prefix=self._processor.topics.prefix)
+    def _meet_other_daemon(self) -> None:
+        if self._other_seen_at is None:
+            log.error(
+                "another daemon uses this prefix, so alerts come twice; stop one, or change it",
+                prefix=self._processor.topics.prefix,
+            )
             self.due = True  # so that it learns of us
-        self._rival_seen = time.monotonic()
+        self._other_seen_at = time.monotonic()

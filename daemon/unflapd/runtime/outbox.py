@@ -18,16 +18,18 @@ from unflapd.text import log
 
 CROWDED = 50_000  # with this many waiting, no more frames are taken
 MOST_REFUSED = 1000  # alerts that are kept for one topic
-_REFRESHING = 1000  # in flight; a refresh must not make alerts wait behind it
+_BACKGROUND_WINDOW = 1000  # for refreshes and retries, so that new alerts never wait long
 _REFUSED_KEY = "#refused "
-_RETRY = 1.0
+_RETRY = 1.0  # seconds between rounds of refused alerts
 _NOT_SENT = 0  # in place of a packet id
 
 
-class Sender(Protocol):
-    window: int
-    confirmed: set[int]
-    refused: set[int]
+class Publisher(Protocol):
+    """What the outbox needs of a connection."""
+
+    window: int  # how many publishes may be unanswered
+    confirmed: set[int]  # the packet ids that the broker has answered
+    refused: set[int]  # those among them that it did not take
 
     def publish(self, topic: str, payload: bytes, retain: bool = False) -> int: ...
 
@@ -35,7 +37,8 @@ class Sender(Protocol):
 class Outbox:
     def __init__(self, stored: Iterable[Publication] = ()) -> None:
         self._waiting: deque[Publication] = deque()
-        self._sent: deque[tuple[int, Publication | None]] = deque()  # by packet id; None: unstored
+        # Packet ids, each with its publication if that is in the store.
+        self._sent: deque[tuple[int, Publication | None]] = deque()
         # Yields each region's retained topics as they stand. It is only asked while nothing
         # waits, so it never overtakes a change.
         self.refresh: Iterator[list[Publication]] = iter(())
@@ -58,8 +61,10 @@ class Outbox:
 
     @property
     def faults(self) -> list[str]:
-        topic = next(iter(self.refused), None)
-        return [f"the broker refuses the alerts on {topic!r}"] if topic else []
+        if not self.refused:
+            return []
+        first_topic = next(iter(self.refused))
+        return [f"the broker refuses the alerts on {first_topic!r}"]
 
     def add(self, publications: Iterable[Publication]) -> None:
         for publication in publications:
@@ -69,99 +74,122 @@ class Outbox:
                 self._last_alert = self.added
 
     def restore_refused(self, records: Mapping[str, bytes]) -> None:
-        self.refused = {
-            key.removeprefix(_REFUSED_KEY): msgspec.msgpack.decode(record, type=list[Publication])
-            for key, record in records.items()
-            if key.startswith(_REFUSED_KEY)
-        }
+        for key, record in records.items():
+            if key.startswith(_REFUSED_KEY):
+                topic = key.removeprefix(_REFUSED_KEY)
+                self.refused[topic] = msgspec.msgpack.decode(record, type=list[Publication])
 
     def refused_records(self) -> dict[str, bytes | None]:
         """What must be stored together with the count that `collect` returned."""
-        changed, self._changed = self._changed, set()
-        alerts = {_REFUSED_KEY + topic: self.refused.get(topic) for topic in changed}
-        return {key: msgspec.msgpack.encode(each) if each else None for key, each in alerts.items()}
+        records: dict[str, bytes | None] = {}
+        for topic in self._changed:
+            if topic in self.refused:
+                records[_REFUSED_KEY + topic] = msgspec.msgpack.encode(self.refused[topic])
+            else:
+                records[_REFUSED_KEY + topic] = None
+        self._changed.clear()
+        return records
 
     def restart(self) -> None:
         """On a new connection, send again what was not confirmed."""
-        self._waiting.extendleft(each for _, each in reversed(self._sent) if each)
+        for _, publication in reversed(self._sent):
+            if publication:
+                self._waiting.appendleft(publication)
         self._sent.clear()
         self._retrying.clear()
 
-    def collect(self, sender: Sender) -> int:
+    def collect(self, publisher: Publisher) -> int:
         """Drop what the broker has answered. Returns how many of those were stored."""
-        delivered, sent, confirmed = 0, self._sent, sender.confirmed
-        while sent and (sent[0][0] in confirmed or sent[0][0] == _NOT_SENT):
-            packet_id, stored = sent.popleft()
-            taken = _was_taken(sender, packet_id)
+        delivered = 0
+        while self._sent:
+            packet_id, stored = self._sent[0]
+            if packet_id != _NOT_SENT and packet_id not in publisher.confirmed:
+                break
+            self._sent.popleft()
+            taken = _was_taken(publisher, packet_id)
             if stored:
                 delivered += 1
                 if stored.alert and (not taken or stored.topic in self.refused):
-                    self._keep(stored)
+                    self._set_aside(stored)
         if self._retrying:
-            self._collect_retries(sender)
+            self._collect_retries(publisher)
         return delivered
 
-    def send_now(self, sender: Sender, unstored: Publication) -> int:
+    def send_now(self, publisher: Publisher, unstored: Publication) -> int:
         """Pass the queue, with a message that is of no use after this connection."""
-        packet_id = sender.publish(unstored.topic, unstored.payload, unstored.retain)
+        packet_id = publisher.publish(unstored.topic, unstored.payload, unstored.retain)
         self._sent.append((packet_id, None))
         return packet_id
 
-    def send(self, sender: Sender) -> None:
+    def send(self, publisher: Publisher) -> None:
         """Send whatever may go. All changes to the engine must have been committed."""
-        waiting, sent = self._waiting, self._sent
         if self.refused:
-            self._retry(sender)
-        while len(sent) + len(self._retrying) < sender.window:
-            if waiting:
-                if waiting[0].alert and self.added - len(waiting) >= self.synced:
+            self._retry(publisher)
+        while len(self._sent) + len(self._retrying) < publisher.window:
+            if not self._waiting:
+                if not self._send_refresh(publisher):
                     return
-                each = waiting.popleft()
-                if each.topic in self.refused:
-                    sent.append((_NOT_SENT, each))
-                else:
-                    sent.append((sender.publish(each.topic, each.payload, each.retain), each))
-            elif len(sent) < _REFRESHING and (fresh := next(self.refresh, None)) is not None:
-                for each in fresh:
-                    self.send_now(sender, each)
-            else:
-                return
+                continue
+            publication = self._waiting[0]
+            if publication.alert and self.added - len(self._waiting) >= self.synced:
+                return  # a power cut could still undo it
+            self._waiting.popleft()
+            packet_id = _NOT_SENT
+            if publication.topic not in self.refused:  # or it would overtake earlier alerts
+                packet_id = publisher.publish(
+                    publication.topic, publication.payload, publication.retain
+                )
+            self._sent.append((packet_id, publication))
 
-    def _keep(self, alert: Publication) -> None:
-        kept = self.refused.setdefault(alert.topic, [])
-        kept.append(alert)
-        if len(kept) > MOST_REFUSED:
-            del kept[0]
+    def _send_refresh(self, publisher: Publisher) -> bool:
+        """Send the next region's retained topics. Returns False if there is no region or room."""
+        if len(self._sent) >= _BACKGROUND_WINDOW:
+            return False
+        publications = next(self.refresh, None)
+        if publications is None:
+            return False
+        for publication in publications:
+            self.send_now(publisher, publication)
+        return True
+
+    def _set_aside(self, alert: Publication) -> None:
+        alerts = self.refused.setdefault(alert.topic, [])
+        alerts.append(alert)
+        if len(alerts) > MOST_REFUSED:
+            del alerts[0]
             log.error("too many refused alerts; dropped the oldest", topic=alert.topic)
         self._changed.add(alert.topic)
 
-    def _retry(self, sender: Sender) -> None:
+    def _retry(self, publisher: Publisher) -> None:
         """Offer the oldest alert of each topic, in rounds."""
         now = time.monotonic()
         if now >= self._next_round and not (self._to_retry or self._retrying):
-            self._to_retry, self._next_round = deque(self.refused), now + _RETRY
-        room = sender.window - len(self._sent)
-        while self._to_retry and len(self._retrying) < min(room, _REFRESHING):
-            alert = self.refused[self._to_retry.popleft()][0]
-            self._retrying[sender.publish(alert.topic, alert.payload)] = alert
+            self._to_retry = deque(self.refused)
+            self._next_round = now + _RETRY
+        room = min(publisher.window - len(self._sent), _BACKGROUND_WINDOW)
+        while self._to_retry and len(self._retrying) < room:
+            topic = self._to_retry.popleft()
+            alert = self.refused[topic][0]
+            packet_id = publisher.publish(topic, alert.payload)
+            self._retrying[packet_id] = alert
 
-    def _collect_retries(self, sender: Sender) -> None:
-        for packet_id in self._retrying.keys() & sender.confirmed:
+    def _collect_retries(self, publisher: Publisher) -> None:
+        for packet_id in self._retrying.keys() & publisher.confirmed:
             alert = self._retrying.pop(packet_id)
-            kept = self.refused[alert.topic]
-            if _was_taken(sender, packet_id) and kept[0] is alert:
-                del kept[0]
+            alerts = self.refused[alert.topic]
+            if _was_taken(publisher, packet_id) and alerts[0] is alert:
+                del alerts[0]
                 self._changed.add(alert.topic)
-                if kept:
+                if alerts:
                     self._to_retry.append(alert.topic)
                 else:
                     del self.refused[alert.topic]
 
 
-def _was_taken(sender: Sender, packet_id: int) -> bool:
-    """Whether the broker took a message that it has answered. The sender then forgets it."""
-    sender.confirmed.discard(packet_id)
-    if packet_id in sender.refused:
-        sender.refused.remove(packet_id)
+def _was_taken(publisher: Publisher, packet_id: int) -> bool:
+    """Whether the broker took a message that it has answered. The publisher then forgets it."""
+    publisher.confirmed.discard(packet_id)
+    if packet_id in publisher.refused:
+        publisher.refused.remove(packet_id)
         return False
     return packet_id != _NOT_SENT

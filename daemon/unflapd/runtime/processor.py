@@ -31,9 +31,10 @@ from unflapd.engine import (
     region_names,
 )
 from unflapd.payloads.messages import Message, Time
-from unflapd.runtime.clock import RateLimit, Uptime, WallClock
-from unflapd.runtime.outbox import Outbox, Sender
+from unflapd.runtime.clock import Uptime, WallClock
+from unflapd.runtime.outbox import Outbox, Publisher
 from unflapd.runtime.publications import Publication, Topics
+from unflapd.runtime.rate_limit import RateLimit
 from unflapd.text import log
 
 Note = TypeVar("Note")
@@ -61,7 +62,8 @@ class Changes(msgspec.Struct, array_like=True, gc=False):
         self.outgoing += later.outgoing
         self.delivered += later.delivered
         if later.new_session:
-            self.receipts, self.new_session = [], True
+            self.receipts = []
+            self.new_session = True
         self.receipts += later.receipts
 
     @property
@@ -71,7 +73,8 @@ class Changes(msgspec.Struct, array_like=True, gc=False):
 
     def remainder(self) -> "Changes":
         """What is still needed of all changes so far, apart from their records."""
-        return Changes({}, self.outgoing[self.delivered :], 0, self.receipts[-KEPT_RECEIPTS:])
+        undelivered = self.outgoing[self.delivered :]
+        return Changes(outgoing=undelivered, receipts=self.receipts[-KEPT_RECEIPTS:])
 
 
 class SyncPoint(NamedTuple):
@@ -89,8 +92,18 @@ class Status(NamedTuple):
 
     @property
     def problems(self) -> list[str]:
-        found = [*self.faults] if self.connected else ["not connected to the broker", *self.faults]
-        return [*found, f"the store fails: {self.store_error}"] if self.store_error else found
+        problems = []
+        if not self.connected:
+            problems.append("not connected to the broker")
+        problems += self.faults
+        if self.store_error:
+            problems.append(f"the store fails: {self.store_error}")
+        return problems
+
+
+class _Waiter(NamedTuple):
+    commit: int  # the one that must be durable
+    callback: Callable[[], None]
 
 
 class _RetainedState(msgspec.Struct):
@@ -104,8 +117,13 @@ class Processor:
         self, engine: Engine, topics: Topics, wake: Callable[[], None] = lambda: None
     ) -> None:
         """`wake` rouses the owner's loop, when there is work that no message brought."""
-        self.engine, self.topics = engine, topics
-        self.uptime, self.outbox, self.pending = Uptime(), Outbox(), Changes()
+        self.engine = engine
+        self.topics = topics
+        self.wake = wake
+        self.uptime = Uptime()
+        self.outbox = Outbox()
+        self.pending = Changes()  # since the last checkpoint
+
         # The hooks. Add to them before `restore`, which may already raise alerts.
         self.on_restore: list[Callable[[Mapping[str, bytes]], None]] = []  # all stored records
         self.on_start: list[Callable[[], None]] = []  # once the engine has been restored
@@ -115,6 +133,7 @@ class Processor:
         self.on_adoption: list[Callable[[], None]] = []
         self.listeners: list[Callable[[list[Event]], None]] = []  # before the events' commit
         self.on_commit: list[Callable[[], None]] = []  # after it, before anything is published
+
         self.trace: Trace | None = None  # for its engines, if it is set before `restore`
         self.watched: dict[str, Message | None] = {}  # the last message on each of these topics
         self.faults: list[str] = []  # what keeps readings away that do not come from the broker
@@ -122,13 +141,14 @@ class Processor:
         self.in_past: set[str] = set()  # regions that have yet to catch up, and so cannot adopt
         self.postponed: dict[str, _RetainedState] = {}  # what they are to adopt then
         self.restored = False
+
         self._wall_clock = WallClock()
-        self.wake = wake
         self._limit = RateLimit()
         self._notes: dict[str, bytes] = {}
         self._submitted: list[tuple[str, bytes]] = []
-        self._checkpoints = self._commits = 0
-        self._waiters: deque[tuple[int, Callable[[], None]]] = deque()  # by the commit they need
+        self._checkpoints = 0  # how many have been handed over
+        self._commits = 0  # how many of those have been stored
+        self._waiters: deque[_Waiter] = deque()
 
     def restore(
         self, records: Mapping[str, bytes], outgoing: Sequence[Publication], written: float
@@ -140,25 +160,23 @@ class Processor:
         self.outbox.add(outgoing)
         self.outbox.restore_refused(records)
         self._change_topics(self.recall("topics", self.topics), self.topics, region_names(records))
-        for hook in self.on_restore:
-            self._confine(hook, records)
+        self._run_hooks(self.on_restore, records)
         self.engine.carry_on(self.engine.stats, self.trace)
         now, _ = self._wall_clock.read()
         step = self._wall_clock.step_since(self.recall("boot", ("", 0.0)))
         stopped_for = now - step - self.recall("last live", written)
-        step += min(round(stopped_for), 0)
+        if stopped_for < 0:  # the time was set back across a reboot
+            step += round(stopped_for)
         self._give(Snapshot(records, now - step))
         self.uptime.restore(self.engine.clock, stopped_for)
         if step:
             self._give(Time(now, self.engine.clock, step=step))
-        for started in self.on_start:
-            self._confine(started)
+        self._run_hooks(self.on_start)
 
     def connected(self) -> None:
         """Call it on every connection to the broker, before that connection's messages."""
         self.outbox.restart()
-        for hook in self.on_connect:
-            self._confine(hook)
+        self._run_hooks(self.on_connect)
         # A broker can come back with its sessions but with older retained topics.
         self.refresh()
         self.resume()
@@ -185,8 +203,7 @@ class Processor:
         self.engine = engine
         self._change_topics(self.topics, topics, old.regions)
         self.announce(events)
-        for hook in self.on_reload:
-            self._confine(hook)
+        self._run_hooks(self.on_reload)
         self.refresh()  # a region may have a new name in Home Assistant
         self.wake()
 
@@ -220,17 +237,17 @@ class Processor:
 
     def process(self, messages: list[Message], wall: float) -> None:
         """Take a batch, which may be empty. `wall` is from `now`."""
-        for hook in self.on_batch:
-            self._confine(hook)
+        self._run_hooks(self.on_batch)
         clock = self.uptime.clock
         if self._submitted:
-            messages = [*messages, *(Message(*each, wall, clock) for each in self._submitted)]
+            messages = list(messages)
+            for topic, payload in self._submitted:
+                messages.append(Message(topic, payload, wall, clock))
             self._submitted = []
         if messages:
             self.announce(self.engine.process(messages))
-            for message in messages if self.watched else ():
-                if message.topic in self.watched:
-                    self.watched[message.topic] = message
+            if self.watched:
+                self._keep_watched(messages)
         elif clock >= min(self.engine.due, self.engine.clock + _CLOCK_STEP):
             self._give(Time(wall, clock))
 
@@ -248,17 +265,20 @@ class Processor:
         return self.engine.due - self.uptime.clock
 
     def current(self) -> Iterator[list[Event]]:
-        """How each region stands. One in its first week stands in the past, and says nothing."""
-        return map(self._audible, self.engine.current())
+        """How each region stands. One that is still reading its first week has no events."""
+        return map(self._without_quiet, self.engine.current())
 
     def announce(self, events: list[Event]) -> None:
         """Tell the listeners of the engine's events, and publish them after the next commit."""
-        events = self._audible(events)
-        if events:
-            for listener in self.listeners:
-                self._confine(listener, events)
-            wanted = [each for each in events if type(each) is not Rejected or self._allows(each)]
-            self.pending.outgoing += self._render(wanted)
+        events = self._without_quiet(events)
+        if not events:
+            return
+        self._run_hooks(self.listeners, events)
+        to_publish = []
+        for event in events:
+            if type(event) is not Rejected or self._allows(event):
+                to_publish.append(event)
+        self.pending.outgoing += self._render(to_publish)
 
     def keep(self, key: str, value: bytes | None) -> None:
         """Store a record with the next commit, or delete it. `key` starts with `#`."""
@@ -266,23 +286,27 @@ class Processor:
 
     def note(self, name: str, value: object) -> None:
         """Keep a small value for `recall`, if it has changed."""
-        key, note = _NOTE + name, msgspec.msgpack.encode(value)
+        key = _NOTE + name
+        note = msgspec.msgpack.encode(value)
         if self._notes.get(key) != note:
-            self._notes[key] = self.pending.records[key] = note
+            self._notes[key] = note
+            self.pending.records[key] = note
 
     def recall(self, name: str, default: Note) -> Note:
         note = self._notes.get(_NOTE + name)
-        return default if note is None else msgspec.msgpack.decode(note, type=type(default))
+        if note is None:
+            return default
+        return msgspec.msgpack.decode(note, type=type(default))
 
     def when_durable(self, callback: Callable[[], None]) -> None:
         """Call back once nothing so far can be undone, even by a power cut. It hurries that."""
-        self._waiters.append((self._checkpoints + 1, callback))
+        self._waiters.append(_Waiter(self._checkpoints + 1, callback))
         self.wake()
 
     @property
     def urgent(self) -> bool:
         """Whether something waits for the next commit, other than an acknowledgement."""
-        waiting = bool(self._waiters) and self._waiters[-1][0] > self._checkpoints
+        waiting = bool(self._waiters) and self._waiters[-1].commit > self._checkpoints
         return waiting or bool(self.pending.outgoing)
 
     def checkpoint(self) -> Changes:
@@ -295,7 +319,8 @@ class Processor:
         if self.pending.records:
             self.note("last live", now - self.uptime.away)
             self.note("boot", self._wall_clock.origin)
-        changes, self.pending = self.pending, Changes()
+        changes = self.pending
+        self.pending = Changes()
         self._checkpoints += 1
         return changes
 
@@ -303,13 +328,12 @@ class Processor:
         """Every checkpoint so far has been stored. `changes` are those since the last call."""
         self._commits = self._checkpoints
         self.outbox.add(changes.outgoing)
-        for hook in self.on_commit:
-            self._confine(hook)
+        self._run_hooks(self.on_commit)
 
     @property
     def needs_sync(self) -> bool:
         """Whether something waits for a commit to reach the disk."""
-        waiting = bool(self._waiters) and self._waiters[0][0] <= self._commits
+        waiting = bool(self._waiters) and self._waiters[0].commit <= self._commits
         return waiting or self.outbox.needs_sync
 
     @property
@@ -322,39 +346,43 @@ class Processor:
         if point is None:
             point = self.sync_point
         self.outbox.synced = point.publications
-        while self._waiters and self._waiters[0][0] <= point.commits:
-            self._confine(self._waiters.popleft()[1])
+        while self._waiters and self._waiters[0].commit <= point.commits:
+            self._run_hooks([self._waiters.popleft().callback])
 
-    def collect(self, sender: Sender) -> None:
+    def collect(self, publisher: Publisher) -> None:
         """Let what the broker has confirmed leave the store, with the next commit."""
-        self.pending.delivered += self.outbox.collect(sender)
+        self.pending.delivered += self.outbox.collect(publisher)
         self.pending.records.update(self.outbox.refused_records())
 
-    def send(self, sender: Sender) -> None:
+    def send(self, publisher: Publisher) -> None:
         # A refresh reads the engine, and must not tell of a change that is not stored yet.
         if not self.pending.outgoing and self._commits == self._checkpoints:
-            self.outbox.send(sender)
+            self.outbox.send(publisher)
 
     def _adopt(self, region: str, retained: _RetainedState) -> None:
-        known = self.engine.regions.get(region)
+        current = self.engine.regions.get(region)
         since = retained.since.timestamp()
-        if retained.state != IDLE or (known and known.since < since):
+        if retained.state != IDLE or (current and current.since < since):
             state = retained.state, since, retained.episode
             self._give(Adoption(self.now(), self.uptime.clock, region, *state))
-            for hook in self.on_adoption:
-                self._confine(hook)
+            self._run_hooks(self.on_adoption)
+
+    def _keep_watched(self, messages: list[Message]) -> None:
+        for message in messages:
+            if message.topic in self.watched:
+                self.watched[message.topic] = message
 
     def _give(self, item: Item) -> None:
         self.announce(self.engine.process([item]))
 
-    def _audible(self, events: list[Event]) -> list[Event]:
+    def _without_quiet(self, events: list[Event]) -> list[Event]:
         if not self.quiet:
             return events
-        audible = []
+        remaining = []
         for event in events:
             if type(event) is Rejected or getattr(event, "region", None) not in self.quiet:
-                audible.append(event)
-        return audible
+                remaining.append(event)
+        return remaining
 
     def _change_topics(self, earlier: Topics, topics: Topics, regions: Iterable[str]) -> None:
         self.topics = topics
@@ -370,16 +398,20 @@ class Processor:
         try:
             return self.topics.render(events)
         except Exception as error:
-            if len(events) > 1:
-                return [each for event in events for each in self._render([event])]
-            self._report(f"publishing {type(events[0]).__name__}", error)
-            return []
+            if len(events) == 1:
+                self._report(f"publishing {type(events[0]).__name__}", error)
+                return []
+        publications = []
+        for event in events:  # one by one, so that only the faulty event is lost
+            publications += self._render([event])
+        return publications
 
-    def _confine(self, hook: Callable[..., None], *arguments: object) -> None:
-        try:
-            hook(*arguments)
-        except Exception as error:
-            self._report(getattr(hook, "__qualname__", "a hook"), error)
+    def _run_hooks(self, hooks: Iterable[Callable[..., None]], *arguments: object) -> None:
+        for hook in hooks:
+            try:
+                hook(*arguments)
+            except Exception as error:
+                self._report(getattr(hook, "__qualname__", "a hook"), error)
 
     def _report(self, during: str, error: Exception) -> None:
         self.engine.stats.refusals["internal"] += 1

@@ -20,7 +20,8 @@ from unflapd.engine import (
 from unflapd.runtime.homeassistant import config_topic, discovery
 from unflapd.text.times import timestamp
 
-ONLINE, OFFLINE = b"online", b"offline"
+ONLINE = b"online"
+OFFLINE = b"offline"
 
 _json = msgspec.json.Encoder().encode
 
@@ -81,45 +82,53 @@ class Topics(msgspec.Struct, frozen=True):
         return cls(config.prefix, f"{config.prefix}/status", config.home_assistant)
 
     def render(self, events: Iterable[Event]) -> list[Publication]:
-        prefix, found = self.prefix, []
+        prefix = self.prefix
+        publications = []
         for event in events:
             match event:
                 case Alert():
                     payload = _json(alert_document(event))
-                    found.append(Publication(f"{prefix}/{event.region}/alert", payload, alert=True))
+                    topic = f"{prefix}/{event.region}/alert"
+                    publications.append(Publication(topic, payload, alert=True))
                 case State(region):
                     payload = _json(state_document(event))
-                    found.append(Publication(f"{prefix}/{region}/state", payload, retain=True))
+                    topic = f"{prefix}/{region}/state"
+                    publications.append(Publication(topic, payload, retain=True))
                 case Decided(region, frame, state, delay, forced):
                     verdict = {"frame": frame, "state": state, "delay": delay, "forced": forced}
-                    found.append(Publication(f"{prefix}/{region}/decision", _json(verdict)))
+                    publications.append(Publication(f"{prefix}/{region}/decision", _json(verdict)))
                 case Availability(region, online):
                     topic = f"{prefix}/{region}/availability"
-                    found.append(Publication(topic, ONLINE if online else OFFLINE, retain=True))
+                    payload = ONLINE if online else OFFLINE
+                    publications.append(Publication(topic, payload, retain=True))
                 case Appeared(region) if self.home_assistant:
                     payload = _json(discovery(prefix, self.status, event))
-                    found.append(Publication(config_topic(prefix, region), payload, retain=True))
+                    topic = config_topic(prefix, region)
+                    publications.append(Publication(topic, payload, retain=True))
                 case Forgotten(region):
-                    found += _cleared(self.retained(region))
+                    publications += _cleared(self.retained(region))
                 case Rejected(topic, reason):
                     payload = _json({"topic": topic, "reason": reason})
-                    found.append(Publication(f"{prefix}/rejected", payload))
-        return found
+                    publications.append(Publication(f"{prefix}/rejected", payload))
+        return publications
 
     def retained(self, region: str) -> list[str]:
-        own = [f"{self.prefix}/{region}/{leaf}" for leaf in ("state", "availability")]
-        return [config_topic(self.prefix, region), *own] if self.home_assistant else own
+        topics = [f"{self.prefix}/{region}/state", f"{self.prefix}/{region}/availability"]
+        if self.home_assistant:
+            return [config_topic(self.prefix, region), *topics]
+        return topics
 
     def replacing(self, earlier: Self, regions: Iterable[str]) -> list[Publication]:
         """Clear the retained topics that only the `earlier` settings had."""
         if earlier == self:
             return []
-        return _cleared(
-            topic
-            for region in regions
-            for topic in earlier.retained(region)
-            if topic not in self.retained(region)
-        )
+        left_behind = []
+        for region in regions:
+            still_used = self.retained(region)
+            for topic in earlier.retained(region):
+                if topic not in still_used:
+                    left_behind.append(topic)
+        return _cleared(left_behind)
 
 
 def _cleared(topics: Iterable[str]) -> list[Publication]:

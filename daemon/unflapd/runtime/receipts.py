@@ -22,7 +22,7 @@ class Receipts:
     def __init__(self, processor: Processor, stored: Iterable[int]) -> None:
         self._processor = processor
         self._order = deque(stored)
-        self._known = set(self._order)
+        self._lookup = set(self._order)  # the same receipts
         self._previous_id: int | None = None  # on this connection
 
     def connected(self, session_present: bool) -> None:
@@ -35,30 +35,34 @@ class Receipts:
 
         `unique` says that no other message has its payload, so that a match proves the numbering.
         """
-        packet_id, order = message.mid, self._order
+        packet_id = message.mid
+        order = self._order
         digest = xxh3_64_intdigest(message.payload, xxh3_64_intdigest(message.topic.encode()))
         receipt = digest & ~_ID_MASK | packet_id
-        previous_id, self._previous_id = self._previous_id, packet_id
+        previous_id = self._previous_id
+        self._previous_id = packet_id
         if previous_id is None:
-            rising = packet_id != 1 or (unique and receipt in self._known)
+            # A first id of 1 may mean that the broker numbers each connection anew.
+            rising = packet_id != 1 or (unique and receipt in self._lookup)
         else:
             rising = _follows(packet_id, previous_id)
-        if rising and message.dup and receipt in self._known:
+        if rising and message.dup and receipt in self._lookup:
             return False
         if order and not (rising and _follows(packet_id, order[-1])):
             self._forget()
         order.append(receipt)
-        self._known.add(receipt)
+        self._lookup.add(receipt)
         if len(order) > KEPT_RECEIPTS:
-            self._known.discard(order.popleft())
+            self._lookup.discard(order.popleft())
         self._processor.pending.receipts.append(receipt)
         return True
 
     def _forget(self) -> None:
         self._order.clear()
-        self._known.clear()
+        self._lookup.clear()
         pending = self._processor.pending
-        pending.receipts, pending.new_session = [], True
+        pending.receipts = []
+        pending.new_session = True
 
 
 def _follows(packet_id: int, earlier: int) -> bool:

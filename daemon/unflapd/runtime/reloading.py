@@ -62,7 +62,8 @@ class Reloader:
         """Until cancelled. `followers` get the new config once the engines have it."""
         self._runtime = runtime
         self._followers = followers
-        while await self._hangup.wait():
+        while True:
+            await self._hangup.wait()
             async with self.lock:
                 self._hangup.clear()
                 with contextlib.suppress(InputError):

@@ -10,11 +10,14 @@ class Systemd:
     """Does nothing unless systemd started this process."""
 
     def __init__(self) -> None:
-        address = os.environ.get("NOTIFY_SOCKET", "")
-        self._address = "\0" + address[1:] if address.startswith("@") else address
+        self._address = os.environ.get("NOTIFY_SOCKET", "")
+        if self._address.startswith("@"):  # an abstract socket
+            self._address = "\0" + self._address[1:]
         period = float(os.environ.get("WATCHDOG_USEC", "inf")) / 1e6
         self._spacing = period / 4
-        self._due = -math.inf if period < math.inf else math.inf
+        self._due = math.inf
+        if math.isfinite(period):
+            self._due = -math.inf
 
     def send(self, *assignments: str) -> None:
         if self._address:

@@ -10,7 +10,7 @@ from tests.brokers import ROOMY
 from tests.live import until
 from tests.unflapd.runtime.test_daemon import SCORES, barrier, states
 from unflapd.mqtt.packets import Received
-from unflapd.runtime.backlog import Backlog
+from unflapd.runtime.backlog import BacklogCheck
 
 SHIPPED = (Path(__file__).parents[3] / "config/mosquitto.conf").read_text().splitlines()
 OF_0_2_0 = [ROOMY, "queue_qos0_messages true"]
@@ -99,11 +99,11 @@ def admitted(backlog, *packet_ids):
 
 @pytest.mark.parametrize("packet_ids", [[65534, 65535, 1, 2], [1, 2, 3, 1, 4, 2], [7, 7, 9]])
 def test_ids_that_wrap_around_or_are_reused_are_no_gap(packet_ids):
-    assert admitted(Backlog(), *packet_ids) == packet_ids
+    assert admitted(BacklogCheck(), *packet_ids) == packet_ids
 
 
 def test_gaps_are_minded_for_as_long_as_a_new_connection_fills_them():
-    backlog = Backlog()
+    backlog = BacklogCheck()
     assert admitted(backlog, 1, 2, 4, 5) == [1, 2]
     backlog.retry()
     assert admitted(backlog, 3, 4, 5, 7, 9) == [3, 4, 5]

@@ -1,6 +1,7 @@
 import pytest
 
-from unflapd.runtime.clock import Listening, Uptime
+from unflapd.runtime.clock import Uptime
+from unflapd.runtime.listening import Listening
 
 
 def caught_up():
