@@ -21,15 +21,22 @@ from unflapd.runtime.store import Store, StoreError
 from unflapd.text import log
 
 _PAGE = 4096
-_COMMIT_SPACING, _LARGE_COMMIT_SPACING = 1.0, 2.0  # after one of less than a page, and of more
-_SYNC_SPACING, _SMALL_SYNC_SPACING = 1.0, 15.0
+
+# Seconds until the next commit, unless something waits for it.
+_COMMIT_SPACING = 1.0
+_LARGE_COMMIT_SPACING = 2.0  # after one of a page or more
+_RETRY = 0.5  # after one that failed
+
+# Seconds between syncs, unless something waits for one. A power cut costs this much evidence.
+_SYNC_SPACING = 1.0
+_SMALL_SYNC_SPACING = 15.0
 _SMALL_SYNC = 16 * _PAGE
-_RETRY = 0.5
-_HUNG = 60.0
+_HUNG = 60.0  # seconds for a sync, after which systemd's watchdog is no longer fed
 
 _MOST_HELD = 16  # a stock Mosquitto sends 20 messages ahead of the acknowledgements
-_TRIAL = 0.3
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 600.0
+_TRIAL = 0.3  # seconds for which acknowledgements are held, to see if more messages come
+_FIRST_TRIAL_SPACING = 1.0
+_LONGEST_TRIAL_SPACING = 600.0
 
 
 class Window:
@@ -40,35 +47,45 @@ class Window:
     """
 
     def __init__(self) -> None:
-        self.size = self._held = self._batch = 0
+        self.size = 0
+        self._held = 0
+        self._batch = 0  # how many came last time, and so may come next
         self._trial_ends: float | None = None
-        self._next_trial, self._pause = -math.inf, _FIRST_PAUSE
+        self._next_trial = -math.inf
+        self._trial_spacing = _FIRST_TRIAL_SPACING
 
     def deadline(self, now: float, held: int) -> float:
         """When this many acknowledgements must go out, at the latest."""
         if held > self._held:
-            self._batch, self._trial_ends = held - self._held, None
+            self._batch = held - self._held
+            self._trial_ends = None
         if held > self.size:
-            self.size, self._pause = held, _FIRST_PAUSE
+            self.size = held
+            self._trial_spacing = _FIRST_TRIAL_SPACING
         self._held = held
         needed = held + self._batch
         if not held or needed <= min(self.size, _MOST_HELD):
             return math.inf
         if needed > _MOST_HELD or now < self._next_trial:
             return now
-        self._trial_ends = self._trial_ends or now + _TRIAL
+        if self._trial_ends is None:
+            self._trial_ends = now + _TRIAL
         return self._trial_ends
 
     def released(self, now: float) -> None:
-        if self._trial_ends and now >= self._trial_ends:
-            self._next_trial = now + self._pause
-            self._pause = min(4 * self._pause, _LONGEST_PAUSE)
-        self._held, self._trial_ends = 0, None
+        """The acknowledgements have gone out. After a trial in vain, the next one waits longer."""
+        if self._trial_ends is not None and now >= self._trial_ends:
+            self._next_trial = now + self._trial_spacing
+            self._trial_spacing = min(4 * self._trial_spacing, _LONGEST_TRIAL_SPACING)
+        self._held = 0
+        self._trial_ends = None
 
 
 class CommitScheduler:
     def __init__(self, store: Store, processor: Processor, wake: Callable[[], None]) -> None:
-        self._store, self._processor, self._wake = store, processor, wake
+        self._store = store
+        self._processor = processor
+        self._wake = wake
         self.due = math.inf  # when to ask `commit_if_due` again, at the latest
         self.error: StoreError | None = None
         self.window = Window()
@@ -92,10 +109,12 @@ class CommitScheduler:
             if self._processor.urgent or self._processor.pending.delivered:
                 return self.commit(now)
             self.due = min(self.due, self.window.deadline(now, unacknowledged))
-        return now >= self.due and self.commit(now)
+        if now < self.due:
+            return False
+        return self.commit(now)
 
     def commit(self, now: float, final: bool = False) -> bool:
-        """Whether all that was processed is now stored."""
+        """Whether all that was processed is now stored. After a `final` one, none is put off."""
         self._unstored.merge(self._processor.checkpoint())
         try:
             written = self._store.commit(self._unstored)
@@ -104,27 +123,35 @@ class CommitScheduler:
             return False
         if self.error:
             log.info("the store works again")
+            self.error = None
+        changes = self._unstored
+        self._unstored = Changes()
         if written:
-            if not self._unstored.is_only_time:  # that alone is not worth a sync
+            if not changes.is_only_time:  # that alone is not worth a sync
                 self._unsynced += written
-            spacing = _COMMIT_SPACING if written < _PAGE else _LARGE_COMMIT_SPACING
-            self._next_commit = now if final else now + spacing
-        stored, self._unstored = self._unstored, Changes()
-        self.error, self.due = None, math.inf
+            if final:
+                self._next_commit = now
+            elif written < _PAGE:
+                self._next_commit = now + _COMMIT_SPACING
+            else:
+                self._next_commit = now + _LARGE_COMMIT_SPACING
+        self.due = math.inf
         self.window.released(now)
-        self._processor.committed(stored)
+        self._processor.committed(changes)
         return True
 
-    def poll(self, now: float) -> None:
+    def sync_if_due(self, now: float) -> None:
         """Start a sync if something waits for one, or if it is time."""
+        if self._sync or self.error:
+            return
         spacing = _SMALL_SYNC_SPACING if self._unsynced < _SMALL_SYNC else _SYNC_SPACING
-        routine = self._unsynced and now - self._sync_began >= spacing
-        if (routine or self._processor.needs_sync) and not (self._sync or self.error):
-            self._unsynced, self._sync_began = 0, now
-            self._sync = asyncio.get_running_loop().run_in_executor(None, self._store.sync)
-            self._sync.add_done_callback(
-                functools.partial(self._synced, self._processor.sync_point)
-            )
+        is_time = self._unsynced > 0 and now - self._sync_began >= spacing
+        if not (is_time or self._processor.needs_sync):
+            return
+        self._unsynced = 0
+        self._sync_began = now
+        self._sync = asyncio.get_running_loop().run_in_executor(None, self._store.sync)
+        self._sync.add_done_callback(functools.partial(self._synced, self._processor.sync_point))
 
     def hung(self, now: float) -> bool:
         return self._sync is not None and now - self._sync_began > _HUNG
@@ -155,4 +182,5 @@ class CommitScheduler:
         if str(error) != str(self.error):
             log.error("frames wait at the broker until the store works", reason=str(error))
         self.error = error
-        self.due = self._next_commit = now + _RETRY
+        self._next_commit = now + _RETRY
+        self.due = self._next_commit

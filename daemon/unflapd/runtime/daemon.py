@@ -72,7 +72,7 @@ class Daemon:
         now = time.monotonic()
         if self.processor.urgent:
             self.commits.commit(now)
-        self.commits.poll(now)
+        self.commits.sync_if_due(now)
 
     def reconfigure(self, config: Config) -> None:
         """Follow a config with the same prefix and broker, without giving up the connection."""
@@ -241,7 +241,7 @@ class Daemon:
         return self.commits.commit_if_due(now, held)
 
     def _housekeep(self, now: float) -> None:
-        self.commits.poll(now)
+        self.commits.sync_if_due(now)
         self._event_log.renew(now)
         if not self.commits.hung(now):
             self._systemd.progress(now)

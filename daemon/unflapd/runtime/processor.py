@@ -9,6 +9,8 @@ The processor does no I/O. Its owner calls `restore` once, and then in a loop `p
 an error in one of those is logged and goes no further.
 """
 
+import contextlib
+import gc
 import time
 import traceback
 from collections import deque
@@ -167,11 +169,12 @@ class Processor:
         stopped_for = now - step - self.recall("last live", written)
         if stopped_for < 0:  # the time was set back across a reboot
             step += round(stopped_for)
-        self._give(Snapshot(records, now - step))
-        self.uptime.restore(self.engine.clock, stopped_for)
-        if step:
-            self._give(Time(now, self.engine.clock, step=step))
-        self._run_hooks(self.on_start)
+        with _garbage_collection_paused():
+            self._give(Snapshot(records, now - step))
+            self.uptime.restore(self.engine.clock, stopped_for)
+            if step:
+                self._give(Time(now, self.engine.clock, step=step))
+            self._run_hooks(self.on_start)
 
     def connected(self) -> None:
         """Call it on every connection to the broker, before that connection's messages."""
@@ -199,7 +202,8 @@ class Processor:
         now = self.now()
         self.pending.records.update(old.checkpoint())
         engine.carry_on(old.stats, self.trace)
-        events = engine.process([Snapshot(old.snapshot(), now)])
+        with _garbage_collection_paused():
+            events = engine.process([Snapshot(old.snapshot(), now)])
         self.engine = engine
         self._change_topics(self.topics, topics, old.regions)
         self.announce(events)
@@ -420,3 +424,13 @@ class Processor:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{frame.filename}:{frame.lineno}"
             log.error("unexpected error; going on", during=during, error=repr(error), at=where)
+
+
+@contextlib.contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Restoring makes a great many objects and no garbage. Collections would only slow it."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -38,7 +38,8 @@ async def reachable(broker: Broker, preferred_port: int = 0) -> AsyncIterator[Br
 
 
 async def run_until(stopped: asyncio.Event, daemon: Daemon) -> None:
-    gc.freeze()  # numba leaves a great many objects that every full collection would visit
+    # Or every full collection would visit all of numba's objects, and all restored regions.
+    daemon.processor.on_start.append(gc.freeze)
     stopping = asyncio.create_task(stopped.wait())
     stopping.add_done_callback(lambda _: daemon.stop())
     await daemon.run()

@@ -1,14 +1,18 @@
 """The state folder: an SQLite database, and a log of the commits since it was last written.
 
 A commit is a few hundred bytes, and SQLite would write several pages for it: enough to wear out an
-SD card. So a commit is appended to the log, with a checksum, and kept in memory. Now and then the
-log is folded into the database in one transaction, and is then written again from its start. A
-commit's number seeds its checksum, so reading ends at a torn entry or at one of an earlier round.
+SD card. So a commit is appended to the log, with a checksum, and kept in memory. Now and then a
+checkpoint moves the log into the database in one transaction, and the log is written again from its
+start. A commit's number seeds its checksum, so reading ends at a torn entry or at one of an earlier
+round.
 
-Folding is also the cure for whatever makes the log untrustworthy. After a failed sync Linux may
-have dropped the pages, and a second sync would report success all the same. The files may have
-been deleted. An earlier process may have met either. In each case the next commit folds what is in
-memory, and begins a new log.
+A damaged log therefore looks like a short one. To tell them apart, a file beside it holds the sync
+watermark: the number of a recent commit that is known to have reached the disk.
+
+A checkpoint is also the cure for whatever makes the log untrustworthy. After a failed sync Linux
+may have dropped the pages, and a second sync would report success all the same. The files may have
+been deleted. An earlier process may have met either. In each case the next commit checkpoints what
+is in memory, and begins a new log.
 """
 
 import contextlib
@@ -19,6 +23,7 @@ import struct
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -37,21 +42,26 @@ _PRAGMAS = ("locking_mode = EXCLUSIVE", "journal_mode = WAL", "synchronous = FUL
 _SCHEMA = (
     "CREATE TABLE IF NOT EXISTS records "
     "(key TEXT PRIMARY KEY, value BLOB NOT NULL, digest BLOB NOT NULL)",
-    # One row: the number of the last fold, with the outbox and the receipts as they stood.
+    # One row: the number of the last checkpoint, with the outbox and the receipts as they stood.
     "CREATE TABLE IF NOT EXISTS journal "
     "(id INTEGER PRIMARY KEY, changes BLOB NOT NULL, digest BLOB NOT NULL)",
     f"PRAGMA application_id = {_APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+_PUT_RECORD = (
+    "INSERT INTO records VALUES (?, ?, ?) "
+    "ON CONFLICT (key) DO UPDATE SET value = excluded.value, digest = excluded.digest"
+)
 _HEADER = struct.Struct("<Q8s")  # of an entry in the log: its length and its checksum
-_SHORTEST_LOG, _LONGEST_LOG = 8 * 2**20, 32 * 2**20
-_LOOK_SPACING = 0.1
+_SHORTEST_LOG = 8 * 2**20
+_LONGEST_LOG = 32 * 2**20
+_LOOK_SPACING = 0.1  # seconds between looks at whether the files are still there
+_WATERMARK_SPACING = 300.0  # seconds; each write costs a page of its own
 _NOTHING = Changes()
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Changes).decode
 _sync = getattr(os, "fdatasync", os.fsync)
-_WITNESS_SPACING = 300.0  # seconds; each write costs a page of its own
 
 
 class StoreError(OSError):
@@ -60,22 +70,22 @@ class StoreError(OSError):
 
 class Store:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.path = folder, folder / "state.db"
+        self.folder = folder
+        self.path = folder / "state.db"
         self._log_path = folder / "state.log"
-        # A damaged log looks like a short one. So the number of a recent commit that reached
-        # the disk is kept beside it.
-        self._witness_path = folder / "state.synced"
-        self._witnessed = -math.inf
+        self._watermark_path = folder / "state.synced"
+        self._watermark_written = -math.inf
         self.last_written = time.time()  # by an earlier process
         self._lock = FileLock(folder / "lock", timeout=1)
         self._files = contextlib.ExitStack()
         self._database: sqlite3.Connection | None = None
         self._opened: dict[Path, os.stat_result] = {}
-        self._looked = 0.0
-        self._trusted = False  # the log holds every commit since the last fold
-        self._unfolded = Changes()
-        self._number = 0  # of the last commit or fold
-        self._log_bytes = self._log_records = 0
+        self._looked_at = 0.0
+        self._trusted = False  # the log holds every commit since the last checkpoint
+        self._logged = Changes()  # all commits in the log, merged
+        self._number = 0  # of the last commit or checkpoint
+        self._log_bytes = 0
+        self._log_records = 0
         try:
             self._take_lock()
             self._stored = self._read()
@@ -92,8 +102,9 @@ class Store:
 
     def load(self) -> tuple[dict[str, bytes], Changes]:
         """Hand over the stored records, and the outbox and receipts. Call it once."""
-        records, self._stored = self._stored, {}
-        return records, self._unfolded.remainder()
+        records = self._stored
+        self._stored = {}
+        return records, self._logged.remainder()
 
     def commit(self, changes: Changes) -> int:
         """Returns the bytes written. A crash cannot undo it, but until `sync` a power cut can."""
@@ -104,8 +115,10 @@ class Store:
                 self._trusted = False
                 raise OSError("its files were deleted or moved")
             elif self._log_bytes > self._longest_log:
-                self._fold()
-            return 0 if changes == _NOTHING else self._append(changes)
+                self._checkpoint()
+            if changes == _NOTHING:
+                return 0
+            return self._append(changes)
         except (OSError, sqlite3.Error) as error:
             raise StoreError(f"cannot write the state in {self.folder}: {error}") from None
 
@@ -116,16 +129,16 @@ class Store:
                 raise OSError("it must be written again first")
             covered = self._number
             _sync(self._log)
-            if time.monotonic() - self._witnessed >= _WITNESS_SPACING:
-                self._witnessed = time.monotonic()
-                self._witness.seek(0)
-                self._witness.write(covered.to_bytes(8))
+            if time.monotonic() - self._watermark_written >= _WATERMARK_SPACING:
+                self._watermark_written = time.monotonic()
+                self._watermark.seek(0)
+                self._watermark.write(covered.to_bytes(8))
         except (OSError, ValueError) as error:  # the second, if the files were closed meanwhile
             self._trusted = False
             raise StoreError(f"cannot sync the state in {self.folder}: {error}") from None
 
     def abandon_log(self) -> None:
-        """Make the next commit fold it."""
+        """Make the next commit begin with a checkpoint."""
         self._trusted = False
 
     def close(self) -> None:
@@ -143,46 +156,57 @@ class Store:
         """All records, checked."""
         records: dict[str, bytes] = {}
         if not self.path.exists():
-            for path in (self._log_path, self._witness_path):
+            for path in (self._log_path, self._watermark_path):
                 path.unlink(missing_ok=True)
             return records
         self._opened[self.path] = self.path.stat()
         self.last_written = max(path.stat().st_mtime for path in self.folder.glob("state.*"))
         if self.path.stat().st_size:
-            # Read-only, because closing a connection that may write makes a checkpoint.
+            # Read-only, because closing a connection that may write changes the files.
             with contextlib.closing(connect_read_only(self.path)) as database:
                 records = self._read_database(database)
         for changes in self._read_log():
-            self._unfolded.merge(changes)
-        if int.from_bytes(_content(self._witness_path)) > self._number:
+            self._logged.merge(changes)
+        if int.from_bytes(_content(self._watermark_path)) > self._number:
             raise self._damaged("commits that had reached the disk are missing")
-        latest = records | self._unfolded.records
-        return {key: value for key, value in latest.items() if value is not None}
+        for key, value in self._logged.records.items():
+            if value is None:
+                records.pop(key, None)
+            else:
+                records[key] = value
+        return records
 
     def _read_database(self, database: sqlite3.Connection) -> dict[str, bytes]:
-        query = database.execute
-        if not query("SELECT count(*) FROM sqlite_master").fetchone()[0]:
+        def ask(question: str) -> Any:
+            return database.execute(question).fetchone()[0]
+
+        if not ask("SELECT count(*) FROM sqlite_master"):
             return {}  # the daemon stopped before it had made the tables
-        if query("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+        if ask("PRAGMA application_id") != _APPLICATION_ID:
             raise self._damaged("it is another program's database")
-        if (version := query("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
+        version = ask("PRAGMA user_version")
+        if version > FORMAT_VERSION:
             raise InputError(f"{self.path} has format {version}; upgrade unflap to open it")
-        if (verdict := query("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+        verdict = ask("PRAGMA quick_check(1)")
+        if verdict != "ok":
             raise self._damaged(verdict.splitlines()[-1])
-        for self._number, entry, digest in query("SELECT * FROM journal ORDER BY id"):
-            self._unfolded.merge(_decode(self._checked(entry, digest)))
-        rows = query("SELECT key, value, digest FROM records")
+        for number, entry, digest in database.execute("SELECT * FROM journal ORDER BY id"):
+            self._number = number
+            self._logged.merge(_decode(self._checked(entry, digest)))
+        rows = database.execute("SELECT key, value, digest FROM records")
         return {key: self._checked(value, digest) for key, value, digest in rows}
 
     def _read_log(self) -> Iterator[Changes]:
-        log, start = memoryview(_content(self._log_path)), _HEADER.size
-        while start <= len(log):
-            length, digest = _HEADER.unpack_from(log, start - _HEADER.size)
-            entry = log[start : start + length]
+        content = memoryview(_content(self._log_path))
+        position = 0
+        while position + _HEADER.size <= len(content):
+            length, digest = _HEADER.unpack_from(content, position)
+            position += _HEADER.size
+            entry = content[position : position + length]
             if xxh3_64_digest(entry, self._number + 1) != digest:
                 return
             self._number += 1
-            start += length + _HEADER.size
+            position += length
             yield _decode(entry)
 
     def _checked(self, value: object, digest: object) -> bytes:
@@ -200,9 +224,9 @@ class Store:
     def _has_lost_files(self) -> bool:
         """Looking costs more than a commit does, so it is only done now and then."""
         now = time.monotonic()
-        if now - self._looked < _LOOK_SPACING:
+        if now - self._looked_at < _LOOK_SPACING:
             return False
-        self._looked = now
+        self._looked_at = now
         return not all(map(self._is_ours, self._opened))
 
     def _is_ours(self, path: Path) -> bool:
@@ -212,17 +236,17 @@ class Store:
             return False
 
     def _start_afresh(self) -> None:
-        """Fold, into a new database if ours is gone, and begin a new log."""
+        """Checkpoint, into a new database if ours is gone, and begin a new log."""
         if not self._is_ours(self.path):
             self._rescue()
             self._take_lock()
             if self.path.exists():
                 raise OSError("another database has taken its place; restart unflap to use that")
         self._files.close()
-        self._fold()
+        self._checkpoint()
         self._log_path.unlink(missing_ok=True)
         self._log = self._files.enter_context(self._log_path.open("xb", buffering=0))
-        self._witness = self._files.enter_context(self._witness_path.open("wb", buffering=0))
+        self._watermark = self._files.enter_context(self._watermark_path.open("wb", buffering=0))
         self._opened[self._log_path] = self._log_path.stat()
         _sync_folder(self.folder)
         self._trusted = True
@@ -231,7 +255,7 @@ class Store:
         """Read the records of a deleted database, which is still open."""
         if self._database:
             records = dict(self._database.execute("SELECT key, value FROM records"))
-            self._unfolded.records = records | self._unfolded.records
+            self._logged.records = records | self._logged.records
             self._database.close()
             self._database = None
 
@@ -243,36 +267,42 @@ class Store:
         while written < len(data):  # on a full disk, the write after a short one raises
             written += self._log.write(data[written:])
         self._number += 1
-        self._unfolded.merge(changes)
+        self._logged.merge(changes)
         self._log_bytes += written
         self._log_records += len(changes.records)
         return written
 
     @property
     def _longest_log(self) -> int:
-        """Folding pays once most of the log has been superseded."""
-        superseded = self._log_records >= 4 * len(self._unfolded.records)
+        """A checkpoint pays once most of the log has been superseded."""
+        superseded = self._log_records >= 4 * len(self._logged.records)
         return _SHORTEST_LOG if superseded else _LONGEST_LOG
 
-    def _fold(self) -> None:
-        records, remainder = self._unfolded.records, self._unfolded.remainder()
-        entry, database = _encode(remainder), self._database or self._connect()
+    def _checkpoint(self) -> None:
+        rows = []
+        deleted_keys = []
+        for key, value in self._logged.records.items():
+            if value:
+                rows.append((key, value, xxh3_64_digest(value)))
+            else:
+                deleted_keys.append((key,))
+        remainder = self._logged.remainder()
+        entry = _encode(remainder)
+        journal_row = self._number + 1, entry, xxh3_64_digest(entry)
+
+        database = self._database or self._connect()
         with database:
             database.execute("BEGIN")
             for statement in _SCHEMA:
                 database.execute(statement)
-            database.executemany(
-                "INSERT INTO records VALUES (?, ?, ?) "
-                "ON CONFLICT (key) DO UPDATE SET value = excluded.value, digest = excluded.digest",
-                ((key, value, xxh3_64_digest(value)) for key, value in records.items() if value),
-            )
-            gone = ((key,) for key, value in records.items() if not value)
-            database.executemany("DELETE FROM records WHERE key = ?", gone)
+            database.executemany(_PUT_RECORD, rows)
+            database.executemany("DELETE FROM records WHERE key = ?", deleted_keys)
             database.execute("DELETE FROM journal")
-            row = self._number + 1, entry, xxh3_64_digest(entry)
-            database.execute("INSERT INTO journal VALUES (?, ?, ?)", row)
+            database.execute("INSERT INTO journal VALUES (?, ?, ?)", journal_row)
         self._number += 1
-        self._unfolded, self._log_bytes, self._log_records = remainder, 0, 0
+        self._logged = remainder
+        self._log_bytes = 0
+        self._log_records = 0
 
     def _connect(self) -> sqlite3.Connection:
         with contextlib.ExitStack() as failing:
@@ -287,7 +317,9 @@ class Store:
 
 
 def _content(path: Path) -> bytes:
-    return path.read_bytes() if path.exists() else b""
+    if not path.exists():
+        return b""
+    return path.read_bytes()
 
 
 def _sync_folder(folder: Path) -> None:

@@ -36,7 +36,7 @@ def fill(folder):
     return folder / "state.db"
 
 
-def test_what_was_committed_comes_back_across_folds(tmp_path):
+def test_what_was_committed_comes_back_across_checkpoints(tmp_path):
     chance = random.Random(0)
     records, outbox, receipts = {}, [], []
     for _ in range(6):
@@ -160,7 +160,7 @@ def test_what_a_failed_sync_may_have_dropped_is_written_again(tmp_path, monkeypa
 def test_state_that_is_deleted_is_noticed_and_written_again(tmp_path, lose):
     folder, alert = tmp_path / "state", Publication("alert", b"unsent")
     with opened(folder) as store:
-        store.commit(Changes({"folded": b"1"}, [alert]))
+        store.commit(Changes({"older": b"1"}, [alert]))
     with opened(folder) as store:
         store.commit(Changes({"logged": b"2"}))
         lose(folder)
@@ -169,7 +169,7 @@ def test_state_that_is_deleted_is_noticed_and_written_again(tmp_path, lose):
         store.commit(Changes({"later": b"3"}))
     with opened(folder) as store:
         records, remainder = store.load()
-    assert records == {"folded": b"1", "logged": b"2", "later": b"3"}
+    assert records == {"older": b"1", "logged": b"2", "later": b"3"}
     assert remainder.outgoing == [alert]
 
 
