@@ -14,7 +14,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from unflapd.cluster.link import Link
+from unflapd.cluster.link import NatsLink
 from unflapd.cluster.partitioning import to_subject, to_topic
 from unflapd.cluster.plan import MAX_MESSAGE_BYTES, Plan
 from unflapd.cluster.streams import GATEWAY_PREFIX, GATEWAY_STREAM, consumer_name, ensure_consumer
@@ -29,7 +29,13 @@ _MESSAGE_OVERHEAD = 200
 _PULL = msgspec.json.encode(
     {"batch": BATCH, "max_bytes": 2 * MAX_MESSAGE_BYTES, "expires": int(_PULL_SECONDS * 1e9)}
 )
-_EXPIRED, _REFUSED_FOR_SIZE = b"NATS/1.0 408", b"NATS/1.0 409 Message Size"
+_EXPIRED = b"NATS/1.0 408"
+_REFUSED_FOR_SIZE = b"NATS/1.0 409 Message Size"
+# A reply subject:
+# $JS.ACK.[domain.account.]stream.consumer.attempt.seq.delivery.time.backlog[.more]
+_SHORT_REPLY_DOTS = 8
+_SHORT_REPLY_FIELDS = slice(4, 9)
+_LONG_REPLY_FIELDS = slice(6, 11)
 
 
 class Position(msgspec.Struct):
@@ -38,17 +44,21 @@ class Position(msgspec.Struct):
 
 
 class Consumer:
-    def __init__(self, link: Link, plan: Plan, number: int, wake: Callable[[], None]) -> None:
+    def __init__(self, link: NatsLink, plan: Plan, number: int, wake: Callable[[], None]) -> None:
         self.position = Position()
         self.backlog = 0  # messages that wait at the servers
         self.dropped = 0  # QoS 0 messages that found no room
         self.unacknowledged: list[bytes] = []  # the reply subjects of what has been taken
-        self._link, self._plan, self._number, self._wake = link, plan, number, wake
+        self._link = link
+        self._plan = plan
+        self._number = number
+        self._wake = wake
         self._prefix = to_subject(plan.inbound(number) + "#").removesuffix(">")
-        self._inbox, self._dots = link.new_inbox(), False
+        self._inbox = link.new_inbox()
+        self._dots = False  # whether the servers carry dots in topics
         self._pull = f"$JS.API.CONSUMER.MSG.NEXT.{GATEWAY_STREAM}.{consumer_name(plan, number)}"
-        self._stored: list[tuple[bytes, bytes, bytes]] = []
-        self._unstored: list[tuple[bytes, bytes]] = []
+        self._stored: list[tuple[bytes, bytes, bytes]] = []  # QoS 1: subject, reply subject, data
+        self._unstored: list[tuple[bytes, bytes]] = []  # QoS 0: subject, data
         self._unstored_bytes = 0
         self._delivery: int | None = None  # the consumer's count, while nothing has been missed
         self._awaited = 0  # messages that the open pull may still bring
@@ -62,7 +72,8 @@ class Consumer:
         return self._caught_up_at is not None
 
     async def open(self, position: Position) -> None:
-        self.position, self._dots = position, self._link.carries_dots
+        self.position = position
+        self._dots = self._link.carries_dots
         self._stranded = await self._attach()
         await self._link.tap(self._inbox, self._on_stored)
         await self._link.tap(self._prefix + ">", self._on_published)
@@ -72,68 +83,87 @@ class Consumer:
         now = time.monotonic()
         overdue = self._awaited > 0 and now - self._pulled > _OVERDUE
         if overdue:
-            self._awaited, self._delivery = 0, None
-        if interrupted := overdue or uptime.stalled(now):
+            self._awaited = 0
+            self._delivery = None
+        interrupted = overdue or uptime.stalled(now)
+        if interrupted:
             await self._attach()
             now = time.monotonic()
         if self._awaited <= 0:
-            self._awaited, self._pulled = BATCH, now
+            self._awaited = BATCH
+            self._pulled = now
             await self._link.publish(self._pull, _PULL, self._inbox)
-        uptime.tick(now, live=not (interrupted or self.catching_up or self.backlog >= BATCH))
+        is_behind = self.catching_up or self.backlog >= BATCH
+        uptime.tick(now, live=not (interrupted or is_behind))
 
     async def take(self, uptime: Uptime) -> list[Message]:
         """What has arrived. It comes again after a crash, unless its position was committed."""
         messages: list[Message] = []
         if self._stranded > self.position.seq:
             await self._read_up_to(self._stranded + 1, messages, uptime)
-        stored, self._stored, self._stranded = self._stored, [], 0
-        if stored:
+        self._stranded = 0
+        if self._stored:
+            stored = self._stored
+            self._stored = []
             await self._add_in_order(stored, messages, uptime)
-        unstored, self._unstored, self._unstored_bytes = self._unstored, [], 0
-        wall, skip = round(time.time(), 3), len(self._prefix.encode())
-        for subject, data in unstored:
+        wall = round(time.time(), 3)
+        skip = len(self._prefix.encode())
+        for subject, data in self._unstored:
             topic = to_topic(subject[skip:].decode(errors="replace"), self._dots)
             messages.append(Message(topic, data, wall, uptime.clock, qos=0))
+        self._unstored = []
+        self._unstored_bytes = 0
         return messages
 
     async def acknowledge(self) -> None:
         """Let the servers drop what has been taken. Its position must have been committed."""
-        taken, self.unacknowledged = self.unacknowledged, []
-        for reply in taken:
+        replies = self.unacknowledged
+        self.unacknowledged = []
+        for reply in replies:
             if self._link.is_connected:  # a lost acknowledgement only makes its message come again
                 await self._link.publish(reply.decode())
 
     async def _attach(self) -> int:
         """Find out how much is waiting. Returns the last position that the consumer gave out."""
         consumer = await ensure_consumer(self._link, self._plan, self._number)
-        stream, given = consumer.config.description or "", consumer.delivered
-        assert given and consumer.config.opt_start_seq
-        known = self.position.seq if stream == self.position.stream else 0
-        self.position = Position(stream, max(known, consumer.config.opt_start_seq - 1))
+        stream = consumer.config.description or ""
+        delivered = consumer.delivered
+        assert delivered and consumer.config.opt_start_seq
+        seq = consumer.config.opt_start_seq - 1
+        if stream == self.position.stream:
+            seq = max(seq, self.position.seq)
+        self.position = Position(stream, seq)
         self.backlog = consumer.num_pending or 0
-        self._caught_up_at = given.consumer_seq + self.backlog if self.backlog else None
-        return given.stream_seq
+        self._caught_up_at = None
+        if self.backlog:
+            self._caught_up_at = delivered.consumer_seq + self.backlog
+        return delivered.stream_seq
 
     async def _add_in_order(
         self, stored: list[tuple[bytes, bytes, bytes]], messages: list[Message], uptime: Uptime
     ) -> None:
-        position, dots, clock, waited = self.position, self._dots, uptime.clock, uptime.waited
+        position = self.position
+        clock = uptime.clock
+        waited = uptime.waited
         skip = len((GATEWAY_PREFIX + self._prefix).encode())
-        # $JS.ACK.[domain.account.]stream.consumer.attempt.seq.delivery.time.backlog[.more]
-        fields = slice(4, 9) if stored[0][1].count(b".") == 8 else slice(6, 11)
+        _, first_reply, _ = stored[0]
+        fields = _LONG_REPLY_FIELDS
+        if first_reply.count(b".") == _SHORT_REPLY_DOTS:
+            fields = _SHORT_REPLY_FIELDS
         for subject, reply, data in stored:
             attempt, seq_text, delivery_text, nanoseconds, backlog = reply.split(b".")[fields]
-            seq, delivery = int(seq_text), int(delivery_text)
+            seq = int(seq_text)
+            delivery = int(delivery_text)
             unbroken = self._delivery == delivery - 1
             self._delivery = delivery if unbroken else None
             if seq > position.seq:
-                if not (unbroken and attempt == b"1"):
+                if not (unbroken and attempt == b"1"):  # something may have gone elsewhere
                     if not await self._read_up_to(seq, messages, uptime):
                         self._delivery = None
                         continue
                     if attempt == b"1":
                         self._delivery = delivery
-                topic = to_topic(subject[skip:].decode(errors="replace"), dots)
+                topic = to_topic(subject[skip:].decode(errors="replace"), self._dots)
                 arrived = round(int(nanoseconds) / 1e9, 3)
                 messages.append(Message(topic, data, arrived, clock, False, waited))
                 position.seq = seq
@@ -144,31 +174,37 @@ class Consumer:
 
     async def _read_up_to(self, seq: int, messages: list[Message], uptime: Uptime) -> bool:
         """Add what lies between the position and `seq`. False if the leader lacks it as yet."""
-        link, position, prefix = self._link, self.position, GATEWAY_PREFIX + self._prefix
-        while found := await link.persist(
-            lambda: link.next_stored(GATEWAY_STREAM, prefix + ">", position.seq)
-        ):
-            if found.seq >= seq:
+        link = self._link
+        position = self.position
+        prefix = GATEWAY_PREFIX + self._prefix
+        while True:
+            stored = await link.retry(
+                lambda: link.next_stored(GATEWAY_STREAM, prefix + ">", position.seq)
+            )
+            if stored is None:
+                return False
+            if stored.seq >= seq:
                 return True
-            topic = to_topic(found.subject.removeprefix(prefix), self._dots)
-            sent = found.time.timestamp()
-            messages.append(Message(topic, found.data, sent, uptime.clock, False, uptime.waited))
-            position.seq = found.seq
-        return False
+            topic = to_topic(stored.subject.removeprefix(prefix), self._dots)
+            sent = stored.time.timestamp()
+            messages.append(Message(topic, stored.data, sent, uptime.clock, False, uptime.waited))
+            position.seq = stored.seq
 
     def _on_stored(self, subject: bytes, reply: bytes, data: bytes, headers: bytes | None) -> None:
         if reply:
             self._stored.append((subject, reply, data))
             self._awaited -= 1
             if len(self._stored) > 1 and self._awaited:
-                return
+                return  # the first one has woken the loop
         elif headers and headers.startswith(_REFUSED_FOR_SIZE):
             self._awaited = 0
         elif headers and headers.startswith(_EXPIRED):
             self._awaited = 0
             # Not the end of a pull from before an outage, which says nothing about the present.
-            if not self._stored and _PULL_SECONDS / 2 < time.monotonic() - self._pulled < _OVERDUE:
-                self.backlog, self._caught_up_at = 0, None
+            age = time.monotonic() - self._pulled
+            if not self._stored and _PULL_SECONDS / 2 < age < _OVERDUE:
+                self.backlog = 0
+                self._caught_up_at = None
         else:
             return  # no leader; the pull will be overdue
         self._wake()

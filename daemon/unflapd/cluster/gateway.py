@@ -21,12 +21,13 @@ class Gateway:
         # A replacement has the same client id, so the server hangs up on the one that it replaces.
         self._client_id = f"{plan.name}_worker_{index}"
         self._will = aiomqtt.Will(status, OFFLINE, qos=1, retain=True)
-        self._wake, self._denials = wake, Denials()
+        self._wake = wake
+        self._denials = Denials()
         first = index % len(plan.brokers)
         brokers = [msgspec.structs.replace(broker, protocol="3.1.1") for broker in plan.brokers]
         self._brokers: Iterator[Broker] = itertools.cycle(brokers[first:] + brokers[:first])
 
-    async def knock(self, waiting: Callable[[], None]) -> None:
+    async def make_streams(self, waiting: Callable[[], None]) -> None:
         """Connect as nobody, and leave. The gateway creates its streams for its first client."""
 
         async def visit() -> None:

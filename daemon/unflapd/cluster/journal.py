@@ -21,17 +21,18 @@ from nats.js.api import Header
 from nats.js.errors import APIError
 
 from unflap import InputError
-from unflapd.cluster.link import Link, Stored
+from unflapd.cluster.link import NatsLink, StreamMessage
 from unflapd.runtime.processor import Changes
 from unflapd.text import log
 
 FORMAT_VERSION = 3  # 1 and 2 differ only in their records, which their owners convert
 LEASE = 3.0  # an owner publishes for this long after a commit, and its successor waits as long
 
-_SETTLING = (0.1, 0.3)  # seconds between claims; at random, so that one of two rivals gets ahead
+_SETTLING = (0.1, 0.3)  # seconds between claims; at random, so that one of two claimants gets ahead
 _PART_BYTES = 2**19
 _ENTRY_COST = 2**12  # reading an entry takes as long as this many more bytes would
-_SHORTEST_LOG, _GROWTH = 2**20, 4
+_SHORTEST_LOG = 2**20
+_GROWTH = 4  # the log may grow to this many times the whole state
 _WRONG_LAST_SEQUENCE = (10071, 10164)
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -45,7 +46,7 @@ class _Gone(Exception):
     """Someone has purged the subject, or deleted the stream."""
 
 
-class Entry(msgspec.Struct, array_like=True):
+class JournalEntry(msgspec.Struct, array_like=True):
     version: int
     writer: str
     number: int = 0  # counts on from one owner to the next; 0 in a claim
@@ -60,8 +61,10 @@ class _Versioned(msgspec.Struct, array_like=True):
 
 
 class Journal:
-    def __init__(self, link: Link, stream: str, subject: str) -> None:
-        self._link, self._stream, self._subject = link, stream, subject
+    def __init__(self, link: NatsLink, stream: str, subject: str) -> None:
+        self._link = link
+        self._stream = stream
+        self._subject = subject
         self._writer = secrets.token_hex(8)
         self._last = 0  # the position of our latest entry in the stream
         self._number = 0
@@ -78,11 +81,11 @@ class Journal:
     async def claim(self) -> Changes:
         """Take the partition over. Returns its records and its outbox."""
         link = self._link
-        if first := await link.persist(lambda: self._next(0)):
+        if first := await link.retry(lambda: self._next(0)):
             self._decode(first)  # before the claim, so that an older unflap stops no newer one
         await self._fence()
         claimed = time.monotonic()
-        await link.persist(self._load)
+        await link.retry(self._load)
         if self._number:
             self._predecessor_gone = claimed + LEASE
         return self._whole()
@@ -95,18 +98,22 @@ class Journal:
                 return await self._write(changes)
             except _Gone:
                 log.error("the state was deleted; writing it again", journal=self._subject)
-                self._last = self._room = 0
+                self._last = 0
+                self._room = 0
 
     async def _write(self, changes: Changes) -> None:
-        began, whole = time.monotonic(), self._room <= 0
+        began = time.monotonic()
+        start = self._last
+        whole = self._room <= 0
         if whole:
-            self._state = changes = self._whole()
-        data, start = _encode(changes), self._last
+            changes = self._whole()
+            self._state = changes
+        data = _encode(changes)
         parts = range(0, len(data), _PART_BYTES)
         for part, offset in enumerate(parts):
             piece = data[offset : offset + _PART_BYTES]
             self._number += 1
-            entry = Entry(
+            entry = JournalEntry(
                 FORMAT_VERSION, self._writer, self._number, whole, part, len(parts), piece
             )
             await self._append(entry)
@@ -115,23 +122,26 @@ class Journal:
         if whole:
             self._room = max(_SHORTEST_LOG, _GROWTH * len(data))
         if whole and start:  # the servers take "up to 1" for "everything"
-            await self._link.persist(
+            await self._link.retry(
                 lambda: self._link.js.purge_stream(self._stream, start + 1, self._subject)
             )
 
     async def _fence(self) -> None:
         """Claim until nothing has come between two claims. Then nothing else is on its way."""
-        link, claim = self._link, _encode(Entry(FORMAT_VERSION, self._writer))
+        link = self._link
+        claim = _encode(JournalEntry(FORMAT_VERSION, self._writer))
 
-        async def stake() -> int:
-            return (await link.persist(lambda: link.js.publish(self._subject, claim))).seq
+        async def write_claim() -> int:
+            answer = await link.retry(lambda: link.js.publish(self._subject, claim))
+            return answer.seq
 
-        self._last = await stake()
+        self._last = await write_claim()
         while True:
             await asyncio.sleep(random.uniform(*_SETTLING))
-            earlier, self._last = self._last, await stake()
-            found = await link.persist(functools.partial(self._next, earlier))
-            if found and found.seq == self._last:
+            earlier = self._last
+            self._last = await write_claim()
+            stored = await link.retry(functools.partial(self._next, earlier))
+            if stored and stored.seq == self._last:
                 return
 
     def _whole(self) -> Changes:
@@ -139,11 +149,11 @@ class Journal:
         whole.records = {key: value for key, value in self._state.records.items() if value}
         return whole
 
-    async def _append(self, entry: Entry) -> None:
-        while not await self._link.persist(lambda: self._offer(entry)):
+    async def _append(self, entry: JournalEntry) -> None:
+        while not await self._link.retry(lambda: self._offer(entry)):
             pass
 
-    async def _offer(self, entry: Entry) -> bool:
+    async def _offer(self, entry: JournalEntry) -> bool:
         """Whether the entry is stored. It may be offered any number of times."""
         payload = _encode(entry)
         condition = {Header.EXPECTED_LAST_SUBJECT_SEQUENCE.value: str(self._last)}
@@ -153,14 +163,16 @@ class Journal:
             if error.err_code not in _WRONG_LAST_SEQUENCE:
                 raise
             # An attempt of our own that timed out may have arrived after all.
-            if (found := await self._next(self._last)) is None:
+            stored = await self._next(self._last)
+            if stored is None:
                 if self._last and await self._next(0) is None:
                     raise _Gone from None
                 raise
-            other = self._decode(found)
-            if other.writer != self._writer and not 0 < other.number < entry.number:
+            other = self._decode(stored)
+            is_predecessors = 0 < other.number < entry.number  # it landed just behind our claim
+            if other.writer != self._writer and not is_predecessors:
                 raise Replaced(self._subject) from None
-            self._last = found.seq
+            self._last = stored.seq
             return other.number == entry.number
         self._last = answer.seq
         return True
@@ -168,35 +180,45 @@ class Journal:
     async def _load(self) -> None:
         """Read up to our claim."""
         state: Changes | None = Changes()  # None from a hole to the next whole commit
-        position, number, pieces = 0, 0, list[bytes]()
+        position = 0
+        number = 0
+        pieces: list[bytes] = []  # of the commit that is being read
         while position < self._last:
-            if (found := await self._next(position)) is None:
+            stored = await self._next(position)
+            if stored is None:
                 raise TimeoutError("the stream's leader is behind")
-            if found.seq > self._last:
+            if stored.seq > self._last:
                 raise Replaced(self._subject)
-            position, entry = found.seq, self._decode(found)
+            position = stored.seq
+            entry = self._decode(stored)
             if entry.number <= number:
-                continue
-            self.last_written = found.time.timestamp()
+                continue  # a claim, or an entry that landed twice
+            self.last_written = stored.time.timestamp()
             if entry.number > number + 1:
-                state, pieces = None, []
-            number, pieces = entry.number, [*pieces, entry.data] if entry.part else [entry.data]
+                state = None
+                pieces = []
+            number = entry.number
+            if entry.part == 0:
+                pieces = []
+            pieces.append(entry.data)
             if len(pieces) == entry.part + 1 == entry.parts:
-                state = Changes() if entry.whole else state
+                if entry.whole:
+                    state = Changes()
                 if state is not None:
                     state.merge(msgspec.msgpack.decode(b"".join(pieces), type=Changes))
         if state is None:
             raise self._damaged("an entry is missing")
-        self._state, self._number = state, number
+        self._state = state
+        self._number = number
 
-    async def _next(self, after: int) -> Stored | None:
+    async def _next(self, after: int) -> StreamMessage | None:
         return await self._link.next_stored(self._stream, self._subject, after)
 
-    def _decode(self, stored: Stored) -> Entry:
+    def _decode(self, stored: StreamMessage) -> JournalEntry:
         try:
             version = msgspec.msgpack.decode(stored.data, type=_Versioned).version
             if version <= FORMAT_VERSION:
-                return msgspec.msgpack.decode(stored.data, type=Entry)
+                return msgspec.msgpack.decode(stored.data, type=JournalEntry)
         except msgspec.DecodeError as error:
             raise self._damaged(error) from None
         raise InputError(f"{self._subject} has format {version}; upgrade unflap to open it")

@@ -23,9 +23,8 @@ from unflapd.runtime.systemd import Systemd
 from unflapd.text import log
 
 Result = TypeVar("Result")
-Tap: TypeAlias = Callable[
-    [bytes, bytes, bytes, bytes | None], None
-]  # subject, reply, data, headers
+# Takes the subject, the reply subject, the data and the headers.
+Tap: TypeAlias = Callable[[bytes, bytes, bytes, bytes | None], None]
 
 TIMEOUT = 2.0
 FAILURES = (nats.errors.Error, TimeoutError)
@@ -33,7 +32,7 @@ _REPEAT = 30.0  # seconds before the same complaint is logged again
 _NO_MESSAGE = 10037
 
 
-class Stored(msgspec.Struct):
+class StreamMessage(msgspec.Struct):
     """A message in a stream."""
 
     subject: str
@@ -42,12 +41,12 @@ class Stored(msgspec.Struct):
     data: bytes = b""
 
 
-class _Found(msgspec.Struct):
-    message: Stored | None = None
+class _MessageLookup(msgspec.Struct):
+    message: StreamMessage | None = None
     error: dict[str, int | str] = {}
 
 
-class Link(Client):
+class NatsLink(Client):
     def __init__(self) -> None:
         super().__init__()
         self.js = self.jetstream(timeout=TIMEOUT)
@@ -64,18 +63,19 @@ class Link(Client):
 
     async def tap(self, subject: str, take: Tap) -> None:
         """Subscribe, for messages as they were sent."""
-        self._taps[(await self.subscribe(subject))._id] = take
+        subscription = await self.subscribe(subject)
+        self._taps[subscription._id] = take
 
-    async def next_stored(self, stream: str, subject: str, after: int) -> Stored | None:
+    async def next_stored(self, stream: str, subject: str, after: int) -> StreamMessage | None:
         """The first message on `subject` past that position, from the stream's leader."""
         question = msgspec.json.encode({"seq": after + 1, "next_by_subj": subject})
         answer = await self.request(f"$JS.API.STREAM.MSG.GET.{stream}", question, TIMEOUT)
-        found = msgspec.json.decode(answer.data.decode(errors="replace"), type=_Found)
-        if found.error and found.error.get("err_code") != _NO_MESSAGE:
-            APIError.from_error(found.error)
-        return found.message
+        lookup = msgspec.json.decode(answer.data.decode(errors="replace"), type=_MessageLookup)
+        if lookup.error and lookup.error.get("err_code") != _NO_MESSAGE:
+            APIError.from_error(lookup.error)
+        return lookup.message
 
-    async def persist(self, attempt: Callable[[], Awaitable[Result]]) -> Result:
+    async def retry(self, attempt: Callable[[], Awaitable[Result]]) -> Result:
         """Try until the servers answer. An election takes them some seconds."""
         backoff = Backoff()
         while True:
@@ -94,7 +94,9 @@ class Link(Client):
             raise ConnectionError(f"NATS closed the connection for good: {self.last_error}")
 
     async def complain(self, error: Exception) -> str:
-        reason, now = str(error) or type(error).__name__, time.monotonic()
+        """Log it, unless that was done a short while ago. Returns the reason."""
+        reason = str(error) or type(error).__name__
+        now = time.monotonic()
         self.systemd.progress(now)  # waiting for the servers is no hang
         self._complained = {key: at for key, at in self._complained.items() if now - at < _REPEAT}
         if reason not in self._complained:
@@ -112,7 +114,7 @@ class Link(Client):
 
 
 @contextlib.asynccontextmanager
-async def open_link(plan: Plan, link: Link) -> AsyncIterator[None]:
+async def open_link(plan: Plan, link: NatsLink) -> AsyncIterator[None]:
     """Waits for a server, and from then on moves to another whenever it loses one."""
     broker = plan.config.broker
 

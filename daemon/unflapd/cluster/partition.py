@@ -8,7 +8,7 @@ import msgspec
 from unflap import InputError
 from unflapd.cluster.consumer import Consumer, Position
 from unflapd.cluster.journal import LEASE, Journal
-from unflapd.cluster.link import Link
+from unflapd.cluster.link import NatsLink
 from unflapd.cluster.plan import Plan
 from unflapd.config import topics
 from unflapd.engine import Rejected, region_names
@@ -21,13 +21,20 @@ _RENEWAL = LEASE / 3  # an idle partition commits this often, which also tells i
 
 class Partition:
     def __init__(
-        self, number: int, plan: Plan, processor: Processor, link: Link, wake: Callable[[], None]
+        self,
+        number: int,
+        plan: Plan,
+        processor: Processor,
+        link: NatsLink,
+        wake: Callable[[], None],
     ) -> None:
-        self.number, self.processor = number, processor
+        self.number = number
+        self.processor = processor
         self.journal = Journal(link, plan.name, plan.journal(number))
         self.consumer = Consumer(link, plan, number, wake)
         self.follow(plan)
-        # Retained messages wait here for the consumer to catch up. None: the topic has newer word.
+        # Retained messages wait here for the consumer to catch up. None marks a topic on which
+        # a newer message has come.
         self.retained: dict[str, bytes | None] | None = None
         self.retained_complete = False
         self.needs_states = False  # the journal is new, so the retained states may know more
@@ -39,7 +46,8 @@ class Partition:
             self._strays.add(pattern, name)
 
     async def claim(self) -> None:
-        stored, processor = await self.journal.claim(), self.processor
+        processor = self.processor
+        stored = await self.journal.claim()
         records = {key: value for key, value in stored.records.items() if value}
         if "#settings" in records:
             processor.pending.records.update(_notes_of_format_1(records))
@@ -54,12 +62,13 @@ class Partition:
 
     def adopt(self, states: Mapping[str, bytes]) -> None:
         """Take the regions' retained states, which may show episodes of a journal that was lost."""
-        if self.needs_states:
-            for region, payload in states.items():
-                if min(self._plan.partitioning.of_region(region), default=0) == self.number:
-                    self.processor.adopt(region, payload)
-            self.needs_states = False
-            self.processor.note("store is behind", False)
+        if not self.needs_states:
+            return
+        for region, payload in states.items():
+            if min(self._plan.partitioning.of_region(region), default=0) == self.number:
+                self.processor.adopt(region, payload)
+        self.needs_states = False
+        self.processor.note("store is behind", False)
 
     async def step(self) -> int:
         """Decode what has arrived. Returns how many messages that was."""
@@ -72,7 +81,7 @@ class Partition:
         if self.retained is not None:
             messages += self._release_retained(self.retained, messages)
         if self._strays:
-            messages = list(filter(self._is_welcome, messages))
+            messages = list(filter(self._admit, messages))
         self.processor.process(messages, now)
         return len(messages)
 
@@ -101,15 +110,18 @@ class Partition:
     def _release_retained(
         self, retained: dict[str, bytes | None], messages: list[Message]
     ) -> list[Message]:
-        retained.update((message.topic, None) for message in messages)
+        for message in messages:
+            retained[message.topic] = None
         if self.consumer.catching_up or not self.retained_complete:
             return []
-        self.retained, wall, clock = None, time.time(), self.processor.uptime.clock
-        return [
-            Message(topic, payload, wall, clock, retained=True)
-            for topic, payload in retained.items()
-            if payload is not None
-        ]
+        self.retained = None
+        wall = time.time()
+        clock = self.processor.uptime.clock
+        released = []
+        for topic, payload in retained.items():
+            if payload is not None:
+                released.append(Message(topic, payload, wall, clock, retained=True))
+        return released
 
     def _refuse_moves(self, regions: Iterable[str]) -> None:
         for name in regions:
@@ -120,7 +132,8 @@ class Partition:
                     "Run the workers once without their source, so that they forget them"
                 )
 
-    def _is_welcome(self, message: Message) -> bool:
+    def _admit(self, message: Message) -> bool:
+        """Refuses a message that would start a second region of another partition's name."""
         names = self._strays.matching(message.topic)
         if not names:
             return True

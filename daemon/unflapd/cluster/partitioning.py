@@ -20,24 +20,36 @@ from unflapd.config import Source, topics
 Levels: TypeAlias = dict[str, str]
 
 _WILDCARDS = {"+": "*", "#": ">"}
-_FNV_OFFSET, _FNV_PRIME = 0x811C9DC5, 0x01000193
+_FNV_OFFSET = 0x811C9DC5
+_FNV_PRIME = 0x01000193
 
 
 def to_subject(topic: str) -> str:
     """The NATS subject of a topic or a filter. An empty level becomes `/`, and a dot `//`."""
-    return ".".join(
-        _WILDCARDS.get(level) or level.replace(".", "//") or "/" for level in topic.split("/")
-    )
+    tokens = []
+    for level in topic.split("/"):
+        if level in _WILDCARDS:
+            tokens.append(_WILDCARDS[level])
+        elif level:
+            tokens.append(level.replace(".", "//"))
+        else:
+            tokens.append("/")
+    return ".".join(tokens)
 
 
 def to_topic(subject: str, dots: bool) -> str:
     """Without `dots`, which servers before 2.10 refuse, no topic comes out with one."""
     if "/" not in subject:
         return subject.replace(".", "/")
-    return "/".join(
-        "" if token == "/" else token.replace("//", ".") if dots else token
-        for token in subject.split(".")
-    )
+    levels = []
+    for token in subject.split("."):
+        if token == "/":
+            levels.append("")
+        elif dots:
+            levels.append(token.replace("//", "."))
+        else:
+            levels.append(token)
+    return "/".join(levels)
 
 
 class _Names:
@@ -118,7 +130,7 @@ class Partitioning:
         """The partitions to which some source sends a region of this name."""
         numbers = set()
         for kind in self._names.giving(name):
-            numbers |= self._of(kind[0], name)
+            numbers |= self._destinations(kind[0], name)
         return numbers
 
     def strays(self, partition: int) -> Iterator[tuple[str, str]]:
@@ -133,7 +145,7 @@ class Partitioning:
         for kind in self._names.giving(name):
             if not self.hashed(kind[0]):
                 continue
-            for levels in _readings(kind[0], name):
+            for levels in _levels_giving(kind[0], name):
                 if self._hash(kind[0], levels) == partition:
                     for spread in kind:
                         yield topics.fill(spread.topic, levels), name
@@ -149,7 +161,7 @@ class Partitioning:
             for name in fixed.regions({}):
                 for kind in spread.giving(name):
                     if _may_join(fixed, kind[0]):
-                        numbers |= self._of(kind[0], name)
+                        numbers |= self._destinations(kind[0], name)
             if numbers:
                 self._homes[id(fixed)] = min(numbers)
         self._names = self._by_name(self._sources)
@@ -165,29 +177,35 @@ class Partitioning:
     def _by_topic(self) -> topics.Index[Source]:
         """For each filter, the first source with each rule for it."""
         index = topics.Index[Source]()
-        seen = set()
+        indexed = set()
         for source in self._sources:
             for pattern in source.patterns:
                 key = topics.subscription(pattern), self._rule(source, pattern)
-                if key not in seen:
-                    seen.add(key)
+                if key not in indexed:
+                    indexed.add(key)
                     index.add(pattern, source)
         return index
 
-    def _of(self, source: Source, name: str) -> set[int]:
-        return {
-            self._hash(source, levels) if self.hashed(source) else self.home(source)
-            for levels in _readings(source, name)
-        }
+    def _destinations(self, source: Source, name: str) -> set[int]:
+        """The partitions to which this source sends a region of this name."""
+        numbers = set()
+        for levels in _levels_giving(source, name):
+            if self.hashed(source):
+                numbers.add(self._hash(source, levels))
+            else:
+                numbers.add(self.home(source))
+        return numbers
 
     def _hash(self, source: Source, levels: Levels) -> int:
         """What the servers' `partition` function gives: 32-bit FNV-1a of the joined tokens."""
+        tokens = [to_subject(levels[name]) for name in self.hashed(source)]
         value = _FNV_OFFSET
-        for byte in "".join(to_subject(levels[name]) for name in self.hashed(source)).encode():
+        for byte in "".join(tokens).encode():
             value = (value ^ byte) * _FNV_PRIME % 2**32
         return value % self._partitions
 
     def _clashing(self) -> Iterator[Source]:
+        """Sources that would send one topic, or one region, to different partitions."""
         by_topic = self._by_topic()
         for first in self._sources:
             neighbours = []
@@ -201,38 +219,52 @@ class Partitioning:
                     yield second
 
     def _split_a_topic(self, first: Source, second: Source) -> bool:
-        return any(
-            topics.overlap(mine, theirs) and self._rule(first, mine) != self._rule(second, theirs)
-            for mine, theirs in product(first.patterns, second.patterns)
-        )
+        for mine, theirs in product(first.patterns, second.patterns):
+            if not topics.overlap(mine, theirs):
+                continue
+            if self._rule(first, mine) != self._rule(second, theirs):
+                return True
+        return False
 
     def _rule(self, source: Source, pattern: str) -> tuple[int, ...] | int:
         """The positions of the levels that are hashed, or else the partition."""
+        hashed = self.hashed(source)
+        if not hashed:
+            return self.home(source)
         levels = pattern.split("/")
-        return tuple(levels.index(name) for name in self.hashed(source)) or self.home(source)
+        return tuple(levels.index(name) for name in hashed)
 
     def _split_a_region(self, first: Source, second: Source) -> bool:
         if first is second or not _may_join(first, second):
             return False
         if not first.naming_levels:
-            return any(self._of(second, name) - {self.home(first)} for name in first.regions({}))
+            return any(
+                self._destinations(second, name) - {self.home(first)} for name in first.regions({})
+            )
         if not second.naming_levels or not (self.hashed(first) or self.hashed(second)):
             return False
-        pairs = product(self._templates(first), self._templates(second))
-        return any(mine != theirs and _may_coincide(mine, theirs) for mine, theirs in pairs)
+        for mine, theirs in product(self._templates(first), self._templates(second)):
+            if mine != theirs and _may_coincide(mine, theirs):
+                return True
+        return False
 
     def _templates(self, source: Source) -> list[str]:
         """Its regions' names, written so that equal ones go to the same partitions."""
-        hashed = self.hashed(source)
-        return source.regions(
-            {name: "{hashed}" if name in hashed else "{any}" for name in source.naming_levels}
-        )
+        placeholders = dict.fromkeys(source.naming_levels, "{any}")
+        for name in self.hashed(source):
+            placeholders[name] = "{hashed}"
+        return source.regions(placeholders)
 
 
 def _common_levels(source: Source) -> list[str]:
     """The levels of its regions' names that each of its topics has."""
-    names = topics.named_levels(source.template) if source.naming_levels else []
-    return [name for name in names if all(name in pattern for pattern in source.patterns)]
+    if not source.naming_levels:
+        return []
+    common = []
+    for name in topics.named_levels(source.template):
+        if all(name in pattern for pattern in source.patterns):
+            common.append(name)
+    return common
 
 
 def _may_join(first: Source, second: Source) -> bool:
@@ -255,12 +287,14 @@ def _ends(source: Source) -> Iterator[tuple[str, str]]:
 
 def _may_coincide(first: str, second: str) -> bool:
     """Whether two templates can give one name."""
-    (start, *_, end), (other_start, *_, other_end) = map(topics.NAMED.split, (first, second))
-    starts = start.startswith(other_start) or other_start.startswith(start)
-    return starts and (end.endswith(other_end) or other_end.endswith(end))
+    start, *_, end = topics.NAMED.split(first)
+    other_start, *_, other_end = topics.NAMED.split(second)
+    starts_agree = start.startswith(other_start) or other_start.startswith(start)
+    ends_agree = end.endswith(other_end) or other_end.endswith(end)
+    return starts_agree and ends_agree
 
 
-def _readings(source: Source, name: str) -> Iterator[Levels]:
+def _levels_giving(source: Source, name: str) -> Iterator[Levels]:
     """Each way in which the source's named levels could give this region."""
     for template in source.regions({}):
         if source.naming_levels:

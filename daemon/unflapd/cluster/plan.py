@@ -2,7 +2,6 @@
 
 import json
 import re
-from itertools import count
 
 from xxhash import xxh3_64_hexdigest
 
@@ -21,7 +20,8 @@ class Plan:
     def __init__(self, config: Config) -> None:
         if config.cluster is None:
             raise InputError('the config needs [cluster], with servers = ["nats://host:4222"]')
-        self.config, self.cluster = config, config.cluster
+        self.config = config
+        self.cluster = config.cluster
         self.brokers = self.cluster.brokers(config.broker)
         if config.broker.protocol == "5":
             raise InputError('the gateway of NATS speaks MQTT 3.1.1 only; remove protocol = "5"')
@@ -36,13 +36,12 @@ class Plan:
         self.name = f"{readable}_{xxh3_64_hexdigest(config.prefix.encode())[:6]}"
         self.probe = f"$UNFLAP.{self.name}.probe"
         self.partitioning = Partitioning(config.sources, self.cluster.partitions)
-        self._mappings = dict(
-            self._mapping(source, variant)
-            for source in config.sources
-            for pattern in source.patterns
-            # In MQTT, `a/#` matches `a` too.
-            for variant in (pattern, pattern.removesuffix("/#"))
-        )
+        self._mappings: dict[str, str] = {}
+        for source in config.sources:
+            for pattern in source.patterns:
+                self._add_mapping(source, pattern)
+                if pattern.endswith("/#"):  # in MQTT, `a/#` matches `a` too
+                    self._add_mapping(source, pattern.removesuffix("/#"))
         # Where the servers send the probe tells a worker which mappings they have.
         self.probe_target = f"{self.probe}.{fingerprint(sorted(self._mappings.items()))}"
 
@@ -67,21 +66,17 @@ class Plan:
                 raise InputError(f"the dot in {text!r} needs nats-server 2.10 or later")
 
     def server_config(self) -> str:
+        lines = ["# From `unflap cluster-config`. Include it in the config of every server."]
+        for source in self.partitioning.pinned:
+            lines.append(f"# {_quoted(source.topic)} is not spread: it stays in partition 0.")
+        lines.append(f"max_payload: {MAX_MESSAGE_BYTES}")
+        lines.append(f"max_pending: {_MAX_PENDING}")
+        lines.append("mappings {")
         mappings = {self.probe: self.probe_target, **self._mappings}
-        return "\n".join(
-            [
-                "# From `unflap cluster-config`. Include it in the config of every server.",
-                *(
-                    f"# {_quoted(source.topic)} is not spread: it stays in partition 0."
-                    for source in self.partitioning.pinned
-                ),
-                f"max_payload: {MAX_MESSAGE_BYTES}",
-                f"max_pending: {_MAX_PENDING}",
-                "mappings {",
-                *(f"  {_quoted(key)}: {_quoted(value)}" for key, value in mappings.items()),
-                "}",
-            ]
-        )
+        for subject, target in mappings.items():
+            lines.append(f"  {_quoted(subject)}: {_quoted(target)}")
+        lines.append("}")
+        return "\n".join(lines)
 
     def _texts(self) -> list[str]:
         texts = [self.config.prefix]
@@ -89,24 +84,32 @@ class Plan:
             texts += [*source.patterns, *source.zones, source.region or ""]
         return texts
 
-    def _mapping(self, source: Source, pattern: str) -> tuple[str, str]:
+    def _add_mapping(self, source: Source, pattern: str) -> None:
         levels = pattern.split("/")
         if topics.is_wild(levels[0]) and topics.is_wild(levels[-1]):
             raise InputError(
                 f"topic {pattern!r} would also catch the traffic of NATS itself; "
                 "it must start or end with a fixed level"
             )
-        numbers, counter = {}, count(1)
+        wildcard_numbers = {}
+        number = 0
         for position, level in enumerate(levels):
             if topics.is_wild(level) and level != "#":
-                numbers[level] = number = next(counter)
-                levels[position] = f"{{{{wildcard({number})}}}}"
-        if hashed := ",".join(str(numbers[name]) for name in self.partitioning.hashed(source)):
-            partition = f"{{{{partition({self.cluster.partitions},{hashed})}}}}"
+                number += 1
+                wildcard_numbers[level] = number
+                levels[position] = _function("wildcard", number)
+        hashed = [wildcard_numbers[name] for name in self.partitioning.hashed(source)]
+        if hashed:
+            partition = _function("partition", self.cluster.partitions, *hashed)
         else:
             partition = str(self.partitioning.home(source))
-        target = self.inbound(partition) + "/".join(levels)
-        return to_subject(topics.subscription(pattern)), to_subject(target)
+        subject = to_subject(topics.subscription(pattern))
+        self._mappings[subject] = to_subject(self.inbound(partition) + "/".join(levels))
+
+
+def _function(name: str, *arguments: int) -> str:
+    """A call in the servers' mapping language, such as `{{partition(16,1)}}`."""
+    return "{{" + name + "(" + ",".join(map(str, arguments)) + ")}}"
 
 
 def _quoted(text: str) -> str:

@@ -5,7 +5,7 @@ import contextlib
 import gc
 from collections.abc import Callable
 
-from unflapd.cluster.link import Link, open_link
+from unflapd.cluster.link import NatsLink, open_link
 from unflapd.cluster.plan import Plan
 from unflapd.cluster.worker import Worker
 from unflapd.config import Config
@@ -19,7 +19,9 @@ _GRACE = 5.0  # for a stop. Being cut short loses nothing, but may repeat an ale
 
 async def serve(load: Callable[[], Config], index: int, workers: int) -> None:
     """Run until SIGTERM or SIGINT. `load` reads the config, again at SIGHUP. Raises Replaced."""
-    stopped, reloader, link = stop_signal(), Reloader(load, check), Link()
+    stopped = stop_signal()
+    reloader = Reloader(load, check)
+    link = NatsLink()
     plan = Plan(reloader.first)
     share = plan.share(index, workers)
     engines = engines_like(check(plan.config), len(share))

@@ -1,17 +1,25 @@
-"""A worker: its partitions take their steps together, and share one MQTT connection."""
+"""A worker: its partitions take their steps together, and share one MQTT connection.
+
+Frames come over NATS, but alerts must go out through the MQTT gateway, which alone can retain a
+message and publish a last will. So there are two tasks. One runs the rounds: step each partition,
+commit, deliver. The other holds the connection to a gateway, and lends it to the rounds.
+
+The gateway may lose retained messages in an election, and its stream does not say which messages
+were retained. So after each election or reconnection the worker *resyncs*: it publishes its
+retained topics again, and reads those of the sources.
+"""
 
 import asyncio
 import contextlib
 import math
 import random
 import time
-from itertools import chain
 
 import msgspec
 
 from unflap import InputError
 from unflapd.cluster.gateway import Gateway
-from unflapd.cluster.link import FAILURES, Link
+from unflapd.cluster.link import FAILURES, NatsLink
 from unflapd.cluster.partition import Partition
 from unflapd.cluster.plan import Plan
 from unflapd.cluster.streams import RETAINED_STREAM, ensure_journals, prepare, replicate_retained
@@ -29,36 +37,41 @@ from unflapd.runtime.publications import OFFLINE, ONLINE, Publication, Topics
 from unflapd.text import log
 
 _LONGEST_NAP = 0.25
-_REST, _LONGEST_REST = 0.01, 0.1  # for each partition that had messages, and in all
+_REST = 0.01  # seconds in which frames gather, for each partition that had some
+_LONGEST_REST = 0.1
 _WINDOW = 32  # for each partition. The gateway takes one message at a time in any case.
-_PATIENCE = 60.0  # with a subscription, which waits its turn behind them
-_WATCH, _UPKEEP = 0.05, 2.0
-_FAREWELL = 3.0  # how long a stop waits for the outboxes to empty
+_SUBSCRIBE_TIMEOUT = 60.0  # a subscription waits its turn behind those messages
+_POLL_SPACING = 0.05
+_REPAIR_SPACING = 2.0  # seconds between looks at the streams
+_DRAIN_TIMEOUT = 3.0  # how long a stop waits for the outboxes to empty
 # The gateway acknowledges a retained message even when it could not store it.
 _RETAINED_LOST = f"$JS.EVENT.ADVISORY.STREAM.LEADER_ELECTED.{RETAINED_STREAM}"
 
 
 class Worker:
-    def __init__(self, plan: Plan, index: int, engines: dict[int, Engine], link: Link) -> None:
+    def __init__(self, plan: Plan, index: int, engines: dict[int, Engine], link: NatsLink) -> None:
         """`engines` has one for each of this worker's partitions."""
         self.config = config = plan.config
-        self._plan, self._link = plan, link
+        self._plan = plan
+        self._link = link
         self._topics = Topics(
             config.prefix, f"{config.prefix}/status/{index}", config.home_assistant
         )
-        self._alarm, self._event_log = Alarm(), EventLog()
+        self._alarm = Alarm()
+        self._event_log = EventLog()
         self._gateway = Gateway(plan, index, self._topics.status, self._alarm.ring)
-        wake = self._alarm.ring
-        self.processors = [Processor(engine, self._topics, wake) for engine in engines.values()]
-        self.partitions = [
-            Partition(number, plan, processor, link, wake)
-            for number, processor in zip(engines, self.processors, strict=True)
-        ]
-        for processor in self.processors:
+        self.processors: list[Processor] = []
+        self.partitions: list[Partition] = []
+        self._inbound: dict[str, Partition] = {}  # by the start of their topics
+        for number, engine in engines.items():
+            processor = Processor(engine, self._topics, self._alarm.ring)
             self._log_when_committed(processor)
-        self._inbound = {plan.inbound(each.number): each for each in self.partitions}
+            partition = Partition(number, plan, processor, link, self._alarm.ring)
+            self.processors.append(processor)
+            self.partitions.append(partition)
+            self._inbound[plan.inbound(number)] = partition
         self._connection: Connection | None = None
-        self._own = Outbox()  # for the status
+        self._status_outbox = Outbox()
         self._resync_due = math.inf  # when to make up for retained topics that were missed
         self._states: dict[str, bytes] = {}  # retained, by region
         link.on_reconnect = self._reconnected
@@ -79,8 +92,10 @@ class Worker:
     def status(self) -> Status:
         waiting = sum(len(processor.outbox) for processor in self.processors)
         connected = self._connection is not None and self._link.is_connected
-        faults = tuple(fault for each in self.processors for fault in each.outbox.faults)
-        return Status(connected, self._link.trouble, waiting, faults)
+        faults = []
+        for processor in self.processors:
+            faults += processor.outbox.faults
+        return Status(connected, self._link.trouble, waiting, tuple(faults))
 
     def _submit(self, topic: str, payload: bytes) -> None:
         """Take a command from the broker, if its region is ours or would be."""
@@ -107,7 +122,8 @@ class Worker:
                 "the sources' topics have changed: give the servers the new output of "
                 "`unflap cluster-config`, reload them, and restart the workers"
             )
-        self.config, self._plan = config, plan
+        self.config = config
+        self._plan = plan
         self._topics = msgspec.structs.replace(self._topics, home_assistant=config.home_assistant)
         for partition in self.partitions:
             partition.follow(plan)
@@ -116,12 +132,14 @@ class Worker:
     async def run(self, stopped: asyncio.Event) -> None:
         """Raises Replaced. However it ends, the last will turns the status offline."""
         link = self._link
-        await self._gateway.knock(lambda: link.systemd.progress(time.monotonic()))
+        await self._gateway.make_streams(lambda: link.systemd.progress(time.monotonic()))
         await prepare(link, self._plan)
         await asyncio.gather(*(partition.claim() for partition in self.partitions))
         await link.tap(_RETAINED_LOST, lambda *_: self._resync_soon())
-        publishing = asyncio.create_task(self._gateway.stay_connected(self._leased, self._attend))
-        upkeep = asyncio.create_task(self._keep_streams())
+        publishing = asyncio.create_task(
+            self._gateway.stay_connected(self._until_leased, self._lend_connection)
+        )
+        repairing = asyncio.create_task(self._repair_streams())
         try:
             while not stopped.is_set():
                 if publishing.done():
@@ -129,15 +147,15 @@ class Worker:
                 await self._round()
             await self._drain()
         finally:
-            await asyncio.gather(cancel(publishing), cancel(upkeep))
+            await asyncio.gather(cancel(publishing), cancel(repairing))
 
-    async def _keep_streams(self) -> None:
+    async def _repair_streams(self) -> None:
         while True:
             with contextlib.suppress(*FAILURES, InputError):
                 if self._link.trouble:
                     await ensure_journals(self._link, self._plan)
                 await replicate_retained(self._link, self._plan)
-            await asyncio.sleep(_UPKEEP)
+            await asyncio.sleep(_REPAIR_SPACING)
 
     def _reconnected(self) -> None:
         self._resync_soon()
@@ -148,25 +166,35 @@ class Worker:
     async def _round(self) -> None:
         began = time.monotonic()
         self._link.check()
-        counts = []
+        busy_partitions = 0
         if self.status().outbox < CROWDED:
-            counts = [await partition.step() for partition in self.partitions]
+            for partition in self.partitions:
+                if await partition.step():
+                    busy_partitions += 1
         now = time.monotonic()
-        if commits := [each.commit() for each in self.partitions if each.must_commit(now)]:
-            await asyncio.gather(*commits)
+        due = [partition for partition in self.partitions if partition.must_commit(now)]
+        if due:
+            await asyncio.gather(*(partition.commit() for partition in due))
         self._deliver()
         self._housekeep(now)
-        busy = sum(map(bool, counts)) or self.status().outbox > 0
-        if busy and not any(each.consumer.backlog for each in self.partitions):
-            # A commit costs as much as dozens of frames, so let some gather. This blocks on
-            # purpose: they gather in the socket, rather than each waking the loop.
-            rest = min(_REST * busy, _LONGEST_REST)
-            time.sleep(max(0.0, began + rest - time.monotonic()))
+        self._let_frames_gather(began, busy_partitions)
         until_due = min(processor.until_due for processor in self.processors)
         await self._alarm.sleep(min(max(until_due, SHORTEST_NAP), _LONGEST_NAP))
 
+    def _let_frames_gather(self, round_began: float, busy_partitions: int) -> None:
+        """A commit costs as much as dozens of frames.
+
+        This blocks on purpose: frames gather in the socket, rather than each waking the loop.
+        """
+        if not (busy_partitions or self.status().outbox):
+            return
+        if any(partition.consumer.backlog for partition in self.partitions):
+            return
+        rest = min(_REST * max(busy_partitions, 1), _LONGEST_REST)
+        time.sleep(max(0.0, round_began + rest - time.monotonic()))
+
     async def _drain(self) -> None:
-        end = time.monotonic() + _FAREWELL
+        end = time.monotonic() + _DRAIN_TIMEOUT
         while self._connection and self.status().outbox and time.monotonic() < end:
             await self._alarm.sleep(_LONGEST_NAP)
             self._deliver()
@@ -175,8 +203,9 @@ class Worker:
     def _deliver(self) -> None:
         for partition in self.partitions:
             partition.deliver(self._connection, time.monotonic())
-        if connection := self._connection:
-            self._own.collect(connection)
+        connection = self._connection
+        if connection:
+            self._status_outbox.collect(connection)
             self._hear(connection)
             connection.flush()
 
@@ -184,23 +213,23 @@ class Worker:
         self._link.systemd.progress(now)
         self._event_log.renew(now)
         for partition in self.partitions:
-            if dropped := partition.consumer.dropped:
+            dropped = partition.consumer.dropped
+            if dropped:
                 partition.consumer.dropped = 0
                 partition.processor.engine.stats.refusals["overload"] += dropped
-                if self._event_log.allows("overload"):
-                    log.warning("too far behind; dropped QoS 0 messages", count=dropped)
+                self._event_log.write_overload(dropped)
 
     def _is_leased(self) -> bool:
         return all(partition.journal.leased(time.monotonic()) for partition in self.partitions)
 
-    async def _leased(self) -> None:
+    async def _until_leased(self) -> None:
         while not self._is_leased():
-            await asyncio.sleep(_WATCH)
+            await asyncio.sleep(_POLL_SPACING)
 
-    async def _attend(self, connection: Connection) -> None:
+    async def _lend_connection(self, connection: Connection) -> None:
         """Lend a connection to the rounds for as long as it lasts."""
         connection.window = _WINDOW
-        self._own = Outbox()
+        self._status_outbox = Outbox()
         for processor in self.processors:
             processor.outbox.restart()
         self._connection = connection
@@ -208,7 +237,7 @@ class Worker:
         syncing = asyncio.create_task(self._stay_in_sync(connection))
         try:
             while not syncing.done():
-                await asyncio.sleep(_WATCH)
+                await asyncio.sleep(_POLL_SPACING)
                 connection.check()
             syncing.result()
         finally:
@@ -233,38 +262,51 @@ class Worker:
         """Publish the retained topics again, and read those of the sources."""
         self._resync_due = math.inf
         for partition in self.partitions:
-            partition.retained, partition.retained_complete = {}, False
+            partition.retained = {}
+            partition.retained_complete = False
         # A broker sends what it has retained upon a subscription, so a moment's is enough.
         subscriptions = self._plan.config.subscriptions
-        filters = [start + each for start in self._inbound for each in subscriptions]
+        filters = []
+        for start in self._inbound:
+            filters += [start + topic for topic in subscriptions]
         if any(partition.needs_states for partition in self.partitions):
             filters.append(f"{self.config.prefix}/+/state")
-        births = [BIRTH_TOPIC] if self._topics.home_assistant else []
-        await connection.client.subscribe(
-            [(each, 0) for each in filters + births], timeout=_PATIENCE
-        )
-        await connection.client.unsubscribe(filters, timeout=_PATIENCE)
-        await self._leased()
+        wanted = [(topic, 0) for topic in filters]
+        if self._topics.home_assistant:
+            wanted.append((BIRTH_TOPIC, 0))  # this one stays
+        await connection.client.subscribe(wanted, timeout=_SUBSCRIBE_TIMEOUT)
+        await connection.client.unsubscribe(filters, timeout=_SUBSCRIBE_TIMEOUT)
+        await self._until_leased()
         self._hear(connection)
         for partition in self.partitions:
             partition.adopt(self._states)
             partition.retained_complete = True
             partition.processor.refresh()
         self._states = {}
-        self._own.send_now(connection, Publication(self._topics.status, ONLINE, retain=True))
+        self._status_outbox.send_now(
+            connection, Publication(self._topics.status, ONLINE, retain=True)
+        )
 
     def _hear(self, connection: Connection) -> None:
-        for message in chain.from_iterable(iter(connection.take, [])):
-            topic, payload = message.topic, message.payload
-            if not message.retain:
-                # Home Assistant has started, or the will of a predecessor came late.
-                if (topic, payload) in ((BIRTH_TOPIC, ONLINE), (self._topics.status, OFFLINE)):
-                    self._resync_soon()
-                elif topics.overlap(self.config.command_topic, topic):
-                    self._submit(topic, payload)
-                continue
-            if region := topics.match(f"{self.config.prefix}/{topics.REGION}/state", topic):
-                self._states[region] = payload
-            for start, partition in self._inbound.items():
-                if topic.startswith(start) and partition.retained is not None:
-                    partition.retained.setdefault(topic.removeprefix(start), payload)
+        while messages := connection.take():
+            for message in messages:
+                if message.retain:
+                    self._hear_retained(message.topic, message.payload)
+                else:
+                    self._hear_live(message.topic, message.payload)
+
+    def _hear_live(self, topic: str, payload: bytes) -> None:
+        is_birth = topic == BIRTH_TOPIC and payload == ONLINE
+        is_late_will = topic == self._topics.status and payload == OFFLINE  # of a predecessor
+        if is_birth or is_late_will:
+            self._resync_soon()
+        elif topics.overlap(self.config.command_topic, topic):
+            self._submit(topic, payload)
+
+    def _hear_retained(self, topic: str, payload: bytes) -> None:
+        region = topics.match(f"{self.config.prefix}/{topics.REGION}/state", topic)
+        if region:
+            self._states[region] = payload
+        for start, partition in self._inbound.items():
+            if topic.startswith(start) and partition.retained is not None:
+                partition.retained.setdefault(topic.removeprefix(start), payload)

@@ -13,7 +13,7 @@ from tests.live import until
 from tests.unflapd.cluster.servers import Cluster
 from unflap import InputError
 from unflapd.cluster.journal import LEASE, Journal, Replaced
-from unflapd.cluster.link import Link, open_link
+from unflapd.cluster.link import NatsLink, open_link
 from unflapd.runtime.processor import Changes
 from unflapd.runtime.publications import Publication
 
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.cluster
 @pytest.fixture
 async def link(tmp_path):
     with Cluster(tmp_path, size=1) as cluster:
-        async with open_link(cluster.plan, link := Link()):
+        async with open_link(cluster.plan, link := NatsLink()):
             await link.js.add_stream(name="state", subjects=["state.*"])
             yield link
 
@@ -143,8 +143,8 @@ async def test_a_takeover_from_a_busy_owner_misses_no_commit(tmp_path):
         return number
 
     with Cluster(tmp_path) as cluster:
-        async with open_link(cluster.plan, link := Link()):
-            await link.persist(
+        async with open_link(cluster.plan, link := NatsLink()):
+            await link.retry(
                 lambda: link.js.add_stream(name="state", subjects=["state.*"], num_replicas=3)
             )
             journal, number = (await claimed(link))[0], 0

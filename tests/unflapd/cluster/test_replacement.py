@@ -6,7 +6,7 @@ from tests.live import PATIENCE, until
 from tests.logs import capture_logs
 from tests.unflapd.cluster.servers import Cluster
 from unflapd.cluster.journal import Replaced
-from unflapd.cluster.link import Link, open_link
+from unflapd.cluster.link import NatsLink, open_link
 from unflapd.cluster.streams import prepare
 from unflapd.cluster.worker import Worker
 from unflapd.engine import Engine
@@ -26,7 +26,7 @@ async def test_a_replaced_worker_logs_no_gap_for_what_its_successor_took(tmp_pat
                 await asyncio.sleep(0.05)
 
     with Cluster(tmp_path, '[[source]]\nmodel = "score"', "partitions = 1", size=1) as cluster:
-        plan, link = cluster.plan, Link()
+        plan, link = cluster.plan, NatsLink()
         peer = await peers(cluster.servers[0].mqtt_port)
         (partition,) = Worker(plan, 0, {0: Engine(plan.config)}, link).partitions
         async with open_link(plan, link):
