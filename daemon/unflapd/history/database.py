@@ -1,11 +1,7 @@
-"""The history's tables, and all that changes them.
+"""All that changes the history's tables. `schema` describes them.
 
-The history is a row of *parts*, each a few hours or megabytes long. The oldest go first, whole.
-Events get a row each, for anyone to query. Readings are too many for that, and a row in each
-input's place would rewrite a page for each of them at every commit. So the open part's readings
-are appended to `recent`, all inputs together, and are sorted into `blocks` when it closes.
-
-The upper half of a `key` is the row's part, so a part is a range of rows and needs no index.
+It runs in the writer's thread, and lets every error through: the writer then closes it, so nothing
+that it holds in memory has to be rolled back.
 """
 
 import contextlib
@@ -18,104 +14,58 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
 
-from unflap import InputError
 from unflapd.engine import Channel, Rewind, Trace, row_type
-from unflapd.history import packing, records
+from unflapd.history import packing, records, schema, spool
 from unflapd.history.corrections import MAX_CORRECTIONS, StoredCorrection
 from unflapd.history.records import EventRow, StoredNote
-
-FORMAT_VERSION = 2  # format 1 was a folder of files
-FILE_NAME = "history.db"
-PART = 2**32  # keys in a part
-FIRST_PART = 2**26  # imported parts come before it
+from unflapd.history.schema import FIRST_PART, KEYS_A_PART, PackedTrace, compress
+from unflapd.history.spool import Piece
+from unflapd.sqlite import connect_read_only
 
 _PAGE = 512  # a commit writes each page that it touches whole
 _LONGEST_LOG = 2**22
+_LARGEST_SPOOL = 2**18  # bytes before compression. Every reader decodes all of it
+_COMMIT_SPACING = 900.0
 _SPARE_DISK = 2**27  # with less free than this, the history stops growing
 _CHECK_SPACING = 10.0
 _TRUSTED = 86400.0  # seconds of running, after which the system's time is believed
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE parts (
-    id INTEGER PRIMARY KEY,
-    start REAL NOT NULL,
-    end REAL,  -- null while it is open
-    start_clock REAL NOT NULL,
-    end_clock REAL,
-    running REAL NOT NULL,  -- seconds that the daemon had run in all, at its start
-    settings TEXT,  -- a fingerprint of the sources
-    has_snapshot INTEGER NOT NULL,
-    notes BLOB,
-    snapshot BLOB  -- the engine's records at its start
-);
-CREATE TABLE recent (
-    id INTEGER PRIMARY KEY, time REAL NOT NULL, clock REAL NOT NULL, content BLOB NOT NULL
-);
-CREATE TABLE channels (
-    id INTEGER PRIMARY KEY, region TEXT NOT NULL, description TEXT NOT NULL,
-    UNIQUE (region, description)
-);
-CREATE TABLE blocks (
-    key INTEGER PRIMARY KEY, channel INTEGER NOT NULL, count INTEGER NOT NULL, content BLOB NOT NULL
-);
-CREATE INDEX blocks_by_channel ON blocks (channel);
-CREATE TABLE events (
-    key INTEGER PRIMARY KEY, kind TEXT NOT NULL, region TEXT, time REAL NOT NULL, until REAL,
-    state TEXT, reason TEXT NOT NULL, subject TEXT, amount REAL, id TEXT, episode TEXT,
-    previous TEXT, muted INTEGER, forced INTEGER, frame INTEGER, seq INTEGER, ts, picture BLOB
-);
-CREATE INDEX events_by_region ON events (region);
-CREATE TABLE labels (
-    id TEXT PRIMARY KEY, region TEXT NOT NULL, kind TEXT NOT NULL, start REAL NOT NULL,
-    end REAL NOT NULL, state TEXT, alert TEXT
-);
-CREATE VIEW alerts AS
-    SELECT id, episode, region, state, previous, time, until AS decided, amount AS lasted, reason,
-        muted, forced, frame, seq, ts,
-        EXISTS (SELECT 1 FROM labels WHERE labels.id = 'wrong-' || events.id) AS wrong
-    FROM events WHERE kind = 'alert';
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
-_ADD_EVENT = f"INSERT INTO events VALUES (?{', ?' * len(EventRow._fields)})"
-
-Piece = tuple[dict[int, bytes], list[StoredNote]]  # a row of `recent`: packed rows by channel
-
-_decode_piece = msgspec.msgpack.Decoder(Piece).decode
+_EVENT_BYTES = 200
 
 
-def compress(value: object) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode(value), 1)
+class Opening(NamedTuple):
+    """How a part begins."""
+
+    time: float
+    clock: float
+    settings: str | None  # a fingerprint of the sources
+    snapshot: Mapping[str, bytes] | None
 
 
-def decompress(content: bytes) -> Any:
-    return msgspec.msgpack.decode(zlib.decompress(content))
+def largest_part(limit: float) -> float:
+    """In bytes of rows, before they are packed."""
+    return min(2**23, limit / 8)
 
 
-def read_piece(content: bytes) -> Piece:
-    return _decode_piece(zlib.decompress(content))
-
-
-def check_format(connection: sqlite3.Connection, name: object) -> bool:
-    """Whether it has the tables yet."""
-    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
-    if version > FORMAT_VERSION:
-        raise InputError(f"{name} has format {version}; upgrade unflap to read it")
-    return version > 0
+def rough_size(series: Iterable[bytes | bytearray], events: list[EventRow]) -> int:
+    """Of a piece, in bytes. Even an empty one takes some room."""
+    size = sum(map(len, series)) + _EVENT_BYTES * (len(events) + 1)
+    return size + sum(len(event.picture) for event in events if event.picture)
 
 
 class Database:
-    def __init__(self, path: Path | None, keep: float, limit: float) -> None:
-        """Keep `keep` seconds in at most `limit` bytes, in memory if there is no `path`."""
+    def __init__(self, path: Path | None, retention: float, limit: float) -> None:
+        """Hold `retention` seconds in at most `limit` bytes, in memory if there is no `path`."""
         self._path = path
-        self._keep = keep
+        self._retention = retention
         self._limit = limit
-        self._channels: dict[Channel, int] = {}  # that the open part has used
+        self._channel_ids: dict[Channel, int] = {}  # that the open part has used
+        self._pending: list[Piece] = []  # spooled, and not yet committed
+        self._pending_size = 0
+        self._committed_at = -math.inf
         self._checked_at = -math.inf
         if path:
             os.close(os.open(path, os.O_CREAT, 0o600))
@@ -128,9 +78,9 @@ class Database:
             raise
 
     def _set_up(self) -> None:
-        has_tables = check_format(self._connection, self._path)
+        has_tables = schema.has_tables(self._connection, self._path)
         longest_log = int(min(_LONGEST_LOG, self._limit / 16))
-        # Only a checkpoint is synced. A power cut loses the last commits, and damages nothing.
+        # With NORMAL, a power cut loses the last commits, and damages nothing.
         self._connection.executescript(f"""
             PRAGMA page_size = {_PAGE};
             PRAGMA journal_mode = WAL;
@@ -141,116 +91,159 @@ class Database:
             PRAGMA journal_size_limit = {longest_log};
         """)
         if not has_tables:
-            self._connection.executescript(_SCHEMA)
-        self._file = self._path and self._path.stat()
+            self._connection.executescript(schema.TABLES)
+        self._stamp = spool.current_stamp(self._connection)
+        if self._path:
+            self._opened_file = self._path.stat()
+            self._pending += spool.pieces_after(self._stamp, spool.read(self._path))
+            self.commit_spool()
+            spool.delete(self._path)  # a torn piece would hide all that were appended behind it
 
     def close(self) -> None:
         self._connection.close()
 
-    def copy(self) -> bytes:
+    def serialize(self) -> bytes:
         return self._connection.serialize()
 
     def sync(self) -> None:
-        """Put all commits so far on the disk."""
+        """Put everything so far on the disk."""
+        self.commit_spool()
         self._execute("PRAGMA wal_checkpoint")
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        if self._path and self._file and not os.path.samestat(self._path.stat(), self._file):
-            raise OSError("its file was replaced")
+        self._check_identity()
         with self._connection:
             self._execute("BEGIN IMMEDIATE")
             yield
 
     # The open part.
 
-    def begin_part(
-        self, time: float, clock: float, settings: str, snapshot: Mapping[str, bytes] | None
-    ) -> None:
+    def begin_part(self, opening: Opening) -> None:
         self._check_room()
+        self.commit_spool()
         with self.transaction():
             self._close_part()
-            part = FIRST_PART
-            running = 0.0
-            last = (
+            newest = self._execute(
                 "SELECT id, running + end_clock - start_clock FROM parts ORDER BY id DESC LIMIT 1"
             )
-            for last_part, running in self._execute(last):  # noqa: B007
-                part = max(part, last_part + 1)
-            self._add_part(part, time, clock, running, settings, snapshot)
-            self._expire(time, running)
-        self._channels.clear()
-        if self._pragma("page_count") * _PAGE > self._limit > self._used:  # the limit was lowered
+            last_part, running = newest.fetchone() or (0, 0.0)
+            self._add_part(max(last_part + 1, FIRST_PART), running, opening)
+            self._expire(opening.time, running)
+        self._stamp = spool.current_stamp(self._connection)
+        self._committed_at = opening.time
+        self._channel_ids.clear()
+        if self._file_size > self._limit > self._used_size:  # the limit was lowered
             self._execute("VACUUM")
             self.sync()
 
     def append(self, trace: Trace, events: list[EventRow], time: float, clock: float) -> None:
-        """The trace's series and notes, up to that moment."""
+        """The trace's series and notes, and the events, up to that moment."""
+        self._check_identity()
         self._check_room()
         if abs(time - self._checked_at) >= _CHECK_SPACING:
             self._checked_at = time
-            self._check_file()
-        series = {}
-        with self.transaction():
-            for channel, rows in trace.series.items():
-                series[self._channel_id(channel)] = packing.pack(channel, rows)
-            notes = [records.pack_note(order, note) for order, note in trace.notes]
-            piece = compress((series, notes))
-            self._execute("INSERT INTO recent VALUES (NULL, ?, ?, ?)", (time, clock, piece))
-            self._append_events(events)
-            # A part that holds an earlier time must be found by whoever looks for that time.
-            rewinds = [note.since for _, note in trace.notes if type(note) is Rewind]
-            if rewinds:
-                earlier = "UPDATE parts SET start = ?1 WHERE end IS NULL AND start > ?1"
-                self._execute(earlier, (min(rewinds),))
+            self._check_for_damage()
+        piece = Piece(time, clock, self._pack(trace), events)
+        self._pending_size += rough_size(piece.trace.series.values(), events)
+        is_large = self._pending_size > min(_LARGEST_SPOOL, self._limit / 32)
+        is_due = abs(time - self._committed_at) >= _COMMIT_SPACING
+        rewinds = [note.since for _, note in trace.notes if type(note) is Rewind]
+        if self._path is None or is_large or is_due or rewinds:
+            self._commit([*self._pending, piece], earliest=min(rewinds, default=math.inf))
+        else:
+            spool.append(self._path, self._stamp, piece)
+            self._pending.append(piece)
 
-    def _check_file(self) -> None:
-        """Its own connection has the pages in memory, and would go on writing to a ruin."""
-        if self._path:
-            address = f"{self._path.absolute().as_uri()}?mode=ro"
-            with contextlib.closing(sqlite3.connect(address, uri=True, timeout=1)) as reader:
-                for table in ("parts", "recent", "channels", "blocks", "events", "labels"):
-                    reader.execute(f"SELECT max(rowid) FROM {table}").fetchone()
+    def commit_spool(self) -> None:
+        if self._pending:
+            self._commit(self._pending)
 
     def add_missing(self, alerts: Iterable[EventRow]) -> None:
         """Those of these alerts that it does not have."""
+        self.commit_spool()
         by_region = defaultdict(list)
         for alert in alerts:
             by_region[alert.region].append(alert)
         latest = "SELECT id FROM events WHERE region = ? AND id NOT NULL ORDER BY key DESC LIMIT ?"
         missing = []
         with self.transaction():
-            for region, own in by_region.items():
-                known = {id for (id,) in self._execute(latest, (region, 2 * len(own) + 100))}
-                missing += [alert for alert in own if alert.id not in known]
+            for region, region_alerts in by_region.items():
+                rows = self._execute(latest, (region, 2 * len(region_alerts) + 100))
+                stored_ids = {id for (id,) in rows}
+                missing += [alert for alert in region_alerts if alert.id not in stored_ids]
             self._append_events(sorted(missing, key=attrgetter("until")))
 
-    def _append_events(self, events: list[EventRow]) -> None:
-        (part,) = self._execute("SELECT max(id) FROM parts").fetchone()
-        (last_key,) = self._execute("SELECT ifnull(max(key), 0) FROM events").fetchone()
-        self._add_events(max(part * PART, last_key + 1), events)
+    def _pack(self, trace: Trace) -> PackedTrace:
+        if trace.series.keys() - self._channel_ids.keys():
+            with self.transaction():  # a reader must know a channel before it meets its readings
+                self._add_channels(trace.series)
+        series = {}
+        for channel, rows in trace.series.items():
+            series[self._channel_ids[channel]] = packing.pack(channel, rows)
+        return PackedTrace(series, _pack_notes(trace))
+
+    def _commit(self, pieces: list[Piece], earliest: float = math.inf) -> None:
+        """As one row of `recent`. `earliest` is the time to which a region was rewound."""
+        last = pieces[-1]
+        content = compress(self._joined([piece.trace for piece in pieces]))
+        events = []
+        for piece in pieces:
+            events += piece.events
+        if self._pending:  # or a power cut could undo the commit, but not the spool's deletion
+            self._execute("PRAGMA synchronous = FULL")
+        with self.transaction():
+            row = last.time, last.clock, content
+            self._execute("INSERT INTO recent VALUES (NULL, ?, ?, ?)", row)
+            self._append_events(events)
+            # A part that holds an earlier time must be found by whoever looks for that time.
+            self._execute(
+                "UPDATE parts SET start = ?1 WHERE end IS NULL AND start > ?1", (earliest,)
+            )
+        if self._pending and self._path:
+            self._execute("PRAGMA synchronous = NORMAL")
+            spool.delete(self._path)
+        self._stamp = spool.current_stamp(self._connection)
+        self._committed_at = last.time
+        self._pending = []
+        self._pending_size = 0
+
+    def _joined(self, traces: list[PackedTrace]) -> PackedTrace:
+        if len(traces) == 1:
+            return traces[0]
+        packed_series, notes = _gather(traces)
+        series = {}
+        for channel_id, channel, rows in self._unpacked(packed_series):
+            series[channel_id] = packing.pack(channel, rows)
+        return PackedTrace(series, notes)
 
     def _close_part(self) -> None:
-        found = self._execute("SELECT id, start, start_clock FROM parts WHERE end IS NULL")
-        for part, end, end_clock in found.fetchall():
-            pieces = defaultdict(list)
-            notes = []
-            for time, clock, content in self._execute("SELECT time, clock, content FROM recent"):
-                end = max(end, time)
-                end_clock = max(end_clock, clock)
-                with contextlib.suppress(zlib.error, ValueError):  # damage costs only that piece
-                    series, own_notes = read_piece(content)
-                    notes += own_notes
-                    for channel_id, packed in series.items():
-                        pieces[channel_id].append(packed)
-            while pieces:
-                channel_id, packed_pieces = pieces.popitem()
-                described = "SELECT region, description FROM channels WHERE id = ?"
-                channel = records.read_channel(*self._execute(described, (channel_id,)).fetchone())
-                rows = b"".join([packing.unpack(channel, packed) for packed in packed_pieces])
+        open_parts = self._execute("SELECT id, start, start_clock FROM parts WHERE end IS NULL")
+        for part, start, start_clock in open_parts.fetchall():
+            packed_series, notes = _gather(self._recent_traces())
+            for channel_id, channel, rows in self._unpacked(packed_series):
                 self._add_block(part, channel_id, channel, rows)
-            self._end_part(part, end, end_clock, notes)
+            latest = "SELECT ifnull(max(time), ?), ifnull(max(clock), ?) FROM recent"
+            end, end_clock = self._execute(latest, (start, start_clock)).fetchone()
+            self._end_part(part, max(start, end), max(start_clock, end_clock), notes)
         self._execute("DELETE FROM recent")
+
+    def _recent_traces(self) -> Iterator[PackedTrace]:
+        for (content,) in self._execute("SELECT content FROM recent"):
+            with contextlib.suppress(zlib.error, ValueError):  # damage costs only that row
+                yield schema.read_packed_trace(content)
+
+    def _unpacked(self, series: dict[int, list[bytes]]) -> Iterator[tuple[int, Channel, bytes]]:
+        """Each channel's id, the channel and its rows. It empties `series`, to save memory."""
+        query = "SELECT region, description FROM channels WHERE id = ?"
+        for channel_id in list(series):
+            packed_rows = series.pop(channel_id)
+            described = self._execute(query, (channel_id,)).fetchone()
+            if described is None:
+                continue  # a power cut has undone its commit, and left its readings in the spool
+            channel = records.read_channel(*described)
+            rows = b"".join([packing.unpack(channel, packed) for packed in packed_rows])
+            yield channel_id, channel, rows
 
     # Imported parts.
 
@@ -260,41 +253,53 @@ class Database:
     def import_part(
         self,
         part: int,
-        span: tuple[float, float],
-        clocks: tuple[float, float],
-        settings: str | None,
-        snapshot: Mapping[str, bytes] | None,
+        opening: Opening,
+        end: float,
+        end_clock: float,
         trace: Trace,
         events: Iterable[EventRow],
     ) -> None:
         """A whole one. They come newest first, and their age is told by their times."""
-        later = "SELECT running, start FROM parts WHERE id > ? AND id < ? ORDER BY id LIMIT 1"
+        query = "SELECT running, start FROM parts WHERE id > ? AND id < ? ORDER BY id LIMIT 1"
         with self.transaction():
-            running, start = self._execute(later, (part, FIRST_PART)).fetchone() or (0.0, span[1])
-            running -= max(start - span[0], 0.0)
-            self._add_part(part, span[0], clocks[0], running, settings, snapshot)
+            next_part = self._execute(query, (part, FIRST_PART)).fetchone()
+            next_running, next_start = next_part or (0.0, end)
+            running = next_running - max(next_start - opening.time, 0.0)
+            self._add_part(part, running, opening)
+            self._add_channels(trace.series)
             for channel, rows in trace.series.items():
-                self._add_block(part, self._channel_id(channel), channel, rows)
-            self._add_events(part * PART, events)
-            notes = [records.pack_note(order, note) for order, note in trace.notes]
-            self._end_part(part, span[1], clocks[1], notes)
+                self._add_block(part, self._channel_ids[channel], channel, rows)
+            schema.insert_events(self._connection, "events", part * KEYS_A_PART, events)
+            self._end_part(part, end, end_clock, _pack_notes(trace))
 
-    # Labels.
+    # Corrections. They are somebody's work, so they are synced at once.
 
-    def add_corrections(self, labels: Iterable[StoredCorrection]) -> None:
+    def add_corrections(self, corrections: Iterable[StoredCorrection]) -> None:
+        insert = "INSERT OR IGNORE INTO labels VALUES (?, ?, ?, ?, ?, ?, ?)"
+        newest = "SELECT rowid FROM labels ORDER BY rowid DESC LIMIT ?"
         with self.transaction():
-            rows = map(msgspec.structs.astuple, labels)
-            self._connection.executemany(
-                "INSERT OR IGNORE INTO labels VALUES (?,?,?,?,?,?,?)", rows
-            )
-            newest = "SELECT rowid FROM labels ORDER BY rowid DESC LIMIT ?"
+            self._connection.executemany(insert, map(msgspec.structs.astuple, corrections))
             self._execute(f"DELETE FROM labels WHERE rowid NOT IN ({newest})", (MAX_CORRECTIONS,))
         self.sync()
 
-    def remove_correction(self, label_id: str) -> None:
+    def remove_correction(self, correction_id: str) -> None:
         with self.transaction():
-            self._execute("DELETE FROM labels WHERE id = ?", (label_id,))
+            self._execute("DELETE FROM labels WHERE id = ?", (correction_id,))
         self.sync()
+
+    # Trouble with the file.
+
+    def _check_identity(self) -> None:
+        if self._path and not os.path.samestat(self._path.stat(), self._opened_file):
+            raise OSError("its file was replaced")
+
+    def _check_for_damage(self) -> None:
+        """Through a new connection: this one has the pages in memory, and would not notice."""
+        if self._path is None:
+            return
+        with contextlib.closing(connect_read_only(self._path, timeout=1)) as reader:
+            for table in ("parts", "recent", "channels", "blocks", "events", "labels"):
+                reader.execute(f"SELECT max(rowid) FROM {table}").fetchone()
 
     # The limits.
 
@@ -302,60 +307,60 @@ class Database:
         """The log cannot begin anew while another program reads, and would grow without end."""
         if self._path is None:
             return
-        log = Path(f"{self._path}-wal").stat().st_size
-        if self._path.stat().st_size + log > self._limit - largest_part(self._limit) / 2:
+        log_size = Path(f"{self._path}-wal").stat().st_size
+        size = self._path.stat().st_size + log_size + self._pending_size
+        if size > self._limit - largest_part(self._limit) / 2:
             is_held, _, _ = self._execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
             if is_held:
                 raise OSError("it is full, and another program is still reading it")
 
     def _expire(self, time: float, running: float) -> None:
-        """Delete the oldest parts, leaving room for the open one and for the log."""
+        """Delete the oldest parts, leaving room for the open one, the log and the spool."""
         room = self._limit - 2 * largest_part(self._limit)
         if self._path and shutil.disk_usage(self._path).free < _SPARE_DISK:
             # The state needs the disk more, so the file must do with the size that it has.
-            size = self._pragma("page_count") * _PAGE
-            room = min(room, max(size - largest_part(self._limit), 2**20))
-        oldest = self._trusted_time(time, running) - self._keep
+            room = min(room, max(self._file_size - largest_part(self._limit), 2**20))
+        oldest_time = self._trusted_time(time, running) - self._retention
+        oldest_running = running - self._retention
         closed = "SELECT id, end, running + end_clock - start_clock FROM parts WHERE end NOT NULL"
-        last_end = None
-        for part, end, ran in self._execute(closed).fetchall():
-            if self._used <= room and end >= oldest and ran >= running - self._keep:
+        deleted_until = None
+        for part, end, end_running in self._execute(closed).fetchall():
+            if self._used_size <= room and end >= oldest_time and end_running >= oldest_running:
                 break
             for table in ("events", "blocks"):
-                self._execute(f"DELETE FROM {table} WHERE key < ?", ((part + 1) * PART,))
+                self._execute(f"DELETE FROM {table} WHERE key < ?", ((part + 1) * KEYS_A_PART,))
             self._execute("DELETE FROM parts WHERE id = ?", (part,))
-            last_end = end
-        if last_end is not None:
-            self._execute("DELETE FROM labels WHERE end < ?", (min(last_end, time),))
+            deleted_until = end
+        if deleted_until is not None:
+            self._execute("DELETE FROM labels WHERE end < ?", (min(deleted_until, time),))
             unused = "NOT EXISTS (SELECT 1 FROM blocks WHERE channel = channels.id)"
             self._execute(f"DELETE FROM channels WHERE {unused}")
 
     def _trusted_time(self, time: float, running: float) -> float:
         """The time as it follows from a while ago. One start far ahead must not delete it all."""
-        earlier = "SELECT start - running FROM parts WHERE running <= ? ORDER BY id DESC LIMIT 1"
-        found = self._execute(earlier, (running - min(_TRUSTED, self._keep / 2),)).fetchone()
-        return min(time, found[0] + running) if found else 0.0
+        a_while_ago = running - min(_TRUSTED, self._retention / 2)
+        query = "SELECT start - running FROM parts WHERE running <= ? ORDER BY id DESC LIMIT 1"
+        for (offset,) in self._execute(query, (a_while_ago,)).fetchall():
+            return float(min(time, running + offset))
+        return 0.0
 
     @property
-    def _used(self) -> int:
-        return (self._pragma("page_count") - self._pragma("freelist_count")) * _PAGE
+    def _file_size(self) -> int:
+        return self._pragma("page_count") * _PAGE
+
+    @property
+    def _used_size(self) -> int:
+        return self._file_size - self._pragma("freelist_count") * _PAGE
 
     def _pragma(self, name: str) -> int:
         return int(self._execute(f"PRAGMA {name}").fetchone()[0])
 
     # Rows.
 
-    def _add_part(
-        self,
-        part: int,
-        time: float,
-        clock: float,
-        running: float,
-        settings: str | None,
-        snapshot: Mapping[str, bytes] | None,
-    ) -> None:
-        packed = None if snapshot is None else compress(snapshot)
-        row = part, time, clock, running, settings, packed is not None, packed
+    def _add_part(self, part: int, running: float, opening: Opening) -> None:
+        has_snapshot = opening.snapshot is not None
+        snapshot = compress(opening.snapshot) if has_snapshot else None
+        row = part, opening.time, opening.clock, running, opening.settings, has_snapshot, snapshot
         self._execute("INSERT INTO parts VALUES (?, ?, NULL, ?, NULL, ?, ?, ?, NULL, ?)", row)
 
     def _end_part(self, part: int, time: float, clock: float, notes: list[StoredNote]) -> None:
@@ -365,23 +370,34 @@ class Database:
     def _add_block(
         self, part: int, channel_id: int, channel: Channel, rows: bytes | bytearray
     ) -> None:
+        key = part * KEYS_A_PART + channel_id
         count = len(rows) // row_type(channel.width).itemsize
-        row = part * PART + channel_id, channel_id, count, packing.pack(channel, rows, alone=True)
-        self._execute("INSERT INTO blocks VALUES (?, ?, ?, ?)", row)
+        content = packing.pack(channel, rows, alone=True)
+        self._execute("INSERT INTO blocks VALUES (?, ?, ?, ?)", (key, channel_id, count, content))
 
-    def _add_events(self, key: int, events: Iterable[EventRow]) -> None:
-        rows = [(own_key, *event) for own_key, event in enumerate(events, key)]
-        self._connection.executemany(_ADD_EVENT, rows)
+    def _append_events(self, events: list[EventRow]) -> None:
+        first_key = schema.next_event_key(self._connection)
+        schema.insert_events(self._connection, "events", first_key, events)
 
-    def _channel_id(self, channel: Channel) -> int:
-        if channel not in self._channels:
-            key = channel.region, records.describe_channel(channel)
-            self._execute("INSERT OR IGNORE INTO channels VALUES (NULL, ?, ?)", key)
-            found = "SELECT id FROM channels WHERE region = ? AND description = ?"
-            self._channels[channel] = self._execute(found, key).fetchone()[0]
-        return self._channels[channel]
+    def _add_channels(self, channels: Iterable[Channel]) -> None:
+        query = "SELECT id FROM channels WHERE region = ? AND description = ?"
+        for channel in channels:
+            if channel not in self._channel_ids:
+                key = channel.region, records.describe_channel(channel)
+                self._execute("INSERT OR IGNORE INTO channels VALUES (NULL, ?, ?)", key)
+                (self._channel_ids[channel],) = self._execute(query, key).fetchone()
 
 
-def largest_part(limit: float) -> float:
-    """In bytes of rows, before they are packed."""
-    return min(2**23, limit / 8)
+def _pack_notes(trace: Trace) -> list[StoredNote]:
+    return [records.pack_note(order, note) for order, note in trace.notes]
+
+
+def _gather(traces: Iterable[PackedTrace]) -> tuple[dict[int, list[bytes]], list[StoredNote]]:
+    """Their packed rows by channel, and their notes."""
+    series = defaultdict(list)
+    notes = []
+    for trace in traces:
+        notes += trace.notes
+        for channel_id, packed in trace.series.items():
+            series[channel_id].append(packed)
+    return series, notes

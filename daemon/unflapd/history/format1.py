@@ -18,9 +18,9 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from unflapd.engine import Channel, Flag, Trace, row_type
+from unflapd.engine import Channel, Flag, Rows, Trace, row_type
 from unflapd.history.corrections import StoredCorrection
-from unflapd.history.database import Database
+from unflapd.history.database import Database, Opening
 from unflapd.history.records import EventRow
 from unflapd.payloads.messages import Message, Time
 from unflapd.text import log
@@ -28,7 +28,7 @@ from unflapd.text import log
 _HEADER = b"unflap history \1"
 _BLOCK = struct.Struct("<II")
 _NAME = re.compile(r"(\d+)(?:\.journal|-(\d+)-(\d+)\.segment)")
-_LABELS = "labels.json"
+_CORRECTIONS = "labels.json"
 _TIMER = 1  # in a row of the level: it changed without a reading. Other flags are as today
 _DAMAGE = (ValueError, zlib.error, struct.error, LookupError)
 
@@ -36,7 +36,7 @@ _decode = msgspec.msgpack.decode
 
 
 @dataclass
-class _Contents:
+class _OldFile:
     """Entries, notes and pictures are lists of fields by position, the first two after a tag."""
 
     times: list[float] = field(default_factory=list)
@@ -47,7 +47,7 @@ class _Contents:
     snapshot: dict[str, bytes] | None = None
 
 
-class _LabelFile(msgspec.Struct):
+class _CorrectionFile(msgspec.Struct):
     labels: list[StoredCorrection]
 
 
@@ -79,15 +79,14 @@ def copy_into(folder: Path, database: Database) -> list[str]:
 
 def _import(folder: Path, database: Database) -> Iterator[tuple[list[Path], str]]:
     """Yields the files that it is done with, and a complaint if they could not be read."""
-    labels = folder / _LABELS
+    path = folder / _CORRECTIONS
     try:
-        if labels.exists():
-            database.add_corrections(
-                msgspec.json.decode(labels.read_bytes(), type=_LabelFile).labels
-            )
-            yield [labels], ""
+        if path.exists():
+            stored = msgspec.json.decode(path.read_bytes(), type=_CorrectionFile)
+            database.add_corrections(stored.labels)
+            yield [path], ""
     except msgspec.DecodeError as error:
-        yield [labels], f"skipped {labels}: {error}"
+        yield [path], f"skipped {path}: {error}"
     for number, paths in sorted(_files(folder).items(), reverse=True):
         try:
             if not database.has_part(number):
@@ -109,8 +108,9 @@ def _files(folder: Path) -> dict[int, list[Path]]:
 def _import_file(number: int, path: Path, database: Database) -> None:
     content = path.read_bytes()
     if not _HEADER.startswith(content[: len(_HEADER)]):
-        raise ValueError
-    contents = _read_journal(content) if path.suffix == ".journal" else _read_segment(path, content)
+        raise ValueError("not a history file")
+    is_journal = path.suffix == ".journal"
+    contents = _read_journal(content) if is_journal else _read_segment(path, content)
     if not contents.times:
         return
     trace = Trace()
@@ -119,9 +119,10 @@ def _import_file(number: int, path: Path, database: Database) -> None:
     _add_series(contents, trace)
     snapshot = contents.snapshot
     settings = snapshot.pop("#settings").decode() if snapshot else None
-    span = min(contents.times), max(contents.times)
-    clocks = contents.notes[0][3], contents.notes[-1][3]
-    database.import_part(number, span, clocks, settings, snapshot, trace, events)
+    _, _, _, start_clock, *_ = contents.notes[0]
+    _, _, _, end_clock, *_ = contents.notes[-1]
+    opening = Opening(min(contents.times), start_clock, settings, snapshot)
+    database.import_part(number, opening, max(contents.times), end_clock, trace, events)
 
 
 def _blocks(content: bytes) -> Iterator[tuple[bytes, int]]:
@@ -136,8 +137,8 @@ def _blocks(content: bytes) -> Iterator[tuple[bytes, int]]:
         start += length + _BLOCK.size
 
 
-def _read_journal(content: bytes) -> _Contents:
-    contents = _Contents()
+def _read_journal(content: bytes) -> _OldFile:
+    contents = _OldFile()
     for block, _ in _blocks(content):
         time, clock, tables, entries, notes, pictures, snapshot = _decode(block)
         contents.times.append(time)
@@ -151,10 +152,10 @@ def _read_journal(content: bytes) -> _Contents:
     return contents
 
 
-def _read_segment(path: Path, content: bytes) -> _Contents:
+def _read_segment(path: Path, content: bytes) -> _OldFile:
     _, start, end = path.stem.split("-")
-    contents = _Contents([int(start) / 1000, int(end) / 1000])
-    index, first = list(_blocks(content))[0]  # noqa: RUF015 - none is damage, and an IndexError
+    contents = _OldFile([int(start) / 1000, int(end) / 1000])
+    index, first = next(_blocks(content), (b"", 0))  # an empty index fails to decode, as damage
     for name, (place, length) in _decode(index).items():
         part = _decode(zlib.decompress(content[first + place : first + place + length]))
         kind = name.partition(" ")[0]
@@ -175,33 +176,62 @@ def _row_type(width: int) -> np.dtype[Any]:
     return np.dtype([*head, ("waited", "<f4"), ("flags", "u1"), ("values", "<f8", (width,))])
 
 
-def _event_rows(contents: _Contents) -> list[EventRow]:
-    pictures = {alert: msgspec.msgpack.encode(rest) for _, alert, _, *rest in contents.pictures}
+def _event_rows(contents: _OldFile) -> list[EventRow]:
+    pictures = {}
+    for _, alert_id, _, *picture in contents.pictures:
+        pictures[alert_id] = msgspec.msgpack.encode(picture)
     rows = []
-    known = set()  # alerts, of which one whose write seemed to fail was written again
+    alert_ids = set()
     for tag, region, *fields in contents.entries:
-        if tag == "alert" and fields[0] not in known:
-            id, episode, state, previous, time, decided, lasted, reason = fields[:8]
-            forced, muted, frame, _, seq, ts = fields[8:]
-            about = id, episode, previous, muted, forced, frame, seq, ts, pictures.get(id)
-            rows.append(EventRow(tag, region, time, decided, state, reason, None, lasted, *about))
-            known.add(id)
+        if tag == "alert":
+            alert = _alert_row(region, fields)
+            if alert.id not in alert_ids:  # one whose write seemed to fail was written again
+                alert_ids.add(alert.id)
+                rows.append(alert._replace(picture=pictures.get(alert.id)))
         elif tag == "state":
-            rows.append(EventRow(tag, region, fields[0], state=fields[1]))
+            time, state, *_ = fields
+            rows.append(EventRow(tag, region, time, state=state))
         elif tag == "online":
-            rows.append(EventRow("online" if fields[1] else "offline", region, fields[0]))
+            time, is_online, *_ = fields
+            rows.append(EventRow("online" if is_online else "offline", region, time))
         elif tag == "near miss":
-            rows.append(EventRow(tag, region, fields[0], fields[1], reason=fields[2]))
+            time, until, reason, *_ = fields
+            rows.append(EventRow(tag, region, time, until, reason=reason))
         elif tag == "refusal":
             time, topic, reason, count = fields
-            rows.append(EventRow(tag, region or None, time, None, None, reason, topic, count))
+            rows.append(
+                EventRow(tag, region or None, time, reason=reason, subject=topic, amount=count)
+            )
     for tag, _, time, _, *fields in contents.notes:
         if tag == "restart":
-            rows.append(EventRow(tag, None, time, reason=fields[0], amount=fields[1]))
+            reason, away, *_ = fields
+            rows.append(EventRow(tag, None, time, reason=reason, amount=away))
     return rows
 
 
-def _add_notes(contents: _Contents, trace: Trace) -> None:
+def _alert_row(region: str, fields: list[Any]) -> EventRow:
+    id, episode, state, previous, time, decided, lasted, reason = fields[:8]
+    forced, muted, frame, _, seq, ts = fields[8:]
+    return EventRow(
+        "alert",
+        region,
+        time,
+        until=decided,
+        state=state,
+        reason=reason,
+        amount=lasted,
+        id=id,
+        episode=episode,
+        previous=previous,
+        muted=muted,
+        forced=forced,
+        frame=frame,
+        seq=seq,
+        ts=ts,
+    )
+
+
+def _add_notes(contents: _OldFile, trace: Trace) -> None:
     for tag, order, time, clock, *fields in contents.notes[1:-1]:
         if tag == "message":
             topic, payload, flags, waited = fields
@@ -210,34 +240,46 @@ def _add_notes(contents: _Contents, trace: Trace) -> None:
             trace.notes.append((order, message))
         elif tag == "tick":
             trace.notes.append((order, Time(time, clock)))
-        elif fields[0] in ("connected", "reconnected"):
-            trace.notes.append((order, Time(time, clock, connected=True, away=max(fields[1], 0))))
+        else:
+            reason, away, *_ = fields
+            if reason in ("connected", "reconnected"):
+                trace.notes.append((order, Time(time, clock, connected=True, away=max(away, 0))))
 
 
-_KINDS: dict[str, Any] = {"on_off": "number"}  # now a flag of each row
-
-
-def _add_series(contents: _Contents, trace: Trace) -> None:
+def _channels(contents: _OldFile) -> dict[int, Channel]:
     channels = {}
     for tag, region, *fields in contents.entries:
         if tag == "channel":
             number, kind, _, topic, selector, scoring, shape, labels, timed = fields[:9]
-            kind = _KINDS.get(kind, kind)
-            about = tuple(labels), timed, topic, selector, scoring, tuple(shape)
-            channels[number] = Channel(region, kind, *about)
+            if kind == "on_off":
+                kind = "number"  # it is now a flag of each row
+            channels[number] = Channel(
+                region, kind, tuple(labels), timed, topic, selector, scoring, tuple(shape)
+            )
+    return channels
+
+
+def _by_input(table: Rows) -> list[Rows]:
+    if not len(table):
+        return []
+    table = table[np.argsort(table["input"], kind="stable")]
+    return np.split(table, np.flatnonzero(np.diff(table["input"])) + 1)
+
+
+def _add_series(contents: _OldFile, trace: Trace) -> None:
+    channels = _channels(contents)
     for table in contents.tables:
-        table = table[np.argsort(table["input"], kind="stable")]
-        for old in (
-            np.split(table, np.flatnonzero(np.diff(table["input"])) + 1) if len(table) else ()
-        ):
-            channel = channels[int(old["input"][0])]
+        for old_rows in _by_input(table):
+            channel = channels[int(old_rows["input"][0])]
             if channel.kind == "level":
-                timers = old[old["flags"] == _TIMER][["order", "time", "clock"]].tolist()
-                trace.notes += [(order, Time(time, clock)) for order, time, clock in timers]
-            if old["values"].shape[1] != channel.width:
+                timers = old_rows[old_rows["flags"] == _TIMER]
+                for order, time, clock in timers[["order", "time", "clock"]].tolist():
+                    trace.notes.append((order, Time(time, clock)))
+            if old_rows["values"].shape[1] != channel.width:
                 continue  # the level among more than two labels, which was never shown
-            rows = np.empty(len(old), row_type(channel.width))
+            rows = np.empty(len(old_rows), row_type(channel.width))
             for name in ("order", "time", "clock", "waited", "flags", "values"):
-                rows[name] = old[name]
-            rows["sent"] = rows["level"] = np.nan
+                rows[name] = old_rows[name]
+            rows["sent"] = np.nan
+            rows["level"] = np.nan
             trace.series[channel] += rows.tobytes()

@@ -19,12 +19,16 @@ from unflapd.engine import Channel, Flag, Rows, row_type
 
 _FEW_ROWS = 32  # are quicker to handle as they are
 _MOST_ROWS = 4096  # at once, since the work on them takes ten times their memory
-_PLAIN, _COMPRESSED, _PACKED = b"\1", b"\2", b"\3"  # zeros are what damage leaves
+# The first byte says which form follows. None is zero, because that is what damage leaves.
+_PLAIN = b"\1"
+_COMPRESSED = b"\2"
+_PACKED = b"\3"  # then a CRC-32, and a list of `_Block`
 _SCALE = 1e6
 _LEVELS = 250
 _ROUGH = np.int64(-1 << 45)  # keeps a float's sign, its exponent and seven bits more
 _NUMBERS = ("order", "time", "clock", "waited", "sent", "level", "flags")
-_TIME, _CLOCK = 1, 2
+_TIME = _NUMBERS.index("time")
+_CLOCK = _NUMBERS.index("clock")
 
 
 class _Block(msgspec.Struct, array_like=True):
@@ -42,7 +46,9 @@ def pack(channel: Channel, content: bytes | bytearray, alone: bool = False) -> b
     """Unless it is to be stored `alone`, a few rows are left for the caller to compress."""
     kind = row_type(channel.width)
     if len(content) < _FEW_ROWS * kind.itemsize:
-        return _COMPRESSED + zlib.compress(content, 1) if alone else _PLAIN + content
+        if alone:
+            return _COMPRESSED + zlib.compress(content, 1)
+        return _PLAIN + content
     rows = np.frombuffer(content, kind)
     starts = range(0, len(rows), _MOST_ROWS)
     blocks = [_pack_block(channel, rows[start : start + _MOST_ROWS]) for start in starts]
@@ -52,19 +58,23 @@ def pack(channel: Channel, content: bytes | bytearray, alone: bool = False) -> b
 
 def unpack(channel: Channel, packed: bytes) -> bytes:
     """Raises ValueError or zlib.error if it is damaged."""
-    if packed[:1] == _PLAIN:
+    form = packed[:1]
+    if form == _PLAIN:
         return packed[1:]
-    if packed[:1] == _COMPRESSED:
+    if form == _COMPRESSED:
         return zlib.decompress(packed[1:])
-    if zlib.crc32(packed[5:]).to_bytes(4) != packed[1:5]:
+    checksum = packed[1:5]
+    blocks = packed[5:]
+    if zlib.crc32(blocks).to_bytes(4) != checksum:
         raise ValueError("a block of readings is damaged")
-    return b"".join([_unpack_block(channel, block) for block in _decode(packed[5:])])
+    return b"".join([_unpack_block(channel, block) for block in _decode(blocks)])
 
 
 def _pack_block(channel: Channel, rows: Rows) -> _Block:
     columns = np.vstack([*(rows[name] for name in _NUMBERS), rows["values"].T])
     _round(channel, rows, columns)
 
+    # Each number becomes a word of 64 bits, in which as few bytes as possible ever change.
     with np.errstate(all="ignore"):
         whole = np.rint(columns * _SCALE)
         is_decimal = ((whole / _SCALE == columns) & (np.abs(whole) < 2**60)).all(axis=1)
@@ -77,15 +87,17 @@ def _pack_block(channel: Channel, rows: Rows) -> _Block:
     signless = (steps << 1) ^ (steps >> 63)  # 0, -1, 1, -2 become 0, 1, 2, 3
     words = np.where(is_decimal[:, np.newaxis], signless, columns.view(np.int64))
 
+    # A plane is one byte of one column, for all rows.
     planes = np.ascontiguousarray(words.T, "<i8").view(np.uint8).T
     varies = (planes != planes[:, :1]).any(axis=1)
     compressor = zlib.compressobj(wbits=-15, strategy=zlib.Z_RLE)
     pieces = [compressor.compress(planes[:, 0].tobytes())]
     for plane in planes[varies]:  # each gets a code of its own
-        pieces += compressor.compress(plane.tobytes()), compressor.flush(zlib.Z_BLOCK)
+        pieces.append(compressor.compress(plane.tobytes()))
+        pieces.append(compressor.flush(zlib.Z_BLOCK))
     pieces.append(compressor.flush())
     firsts = whole[:, 0].tolist()
-    units = (units * is_decimal).tolist()
+    units = np.where(is_decimal, units, 0).tolist()
     return _Block(len(rows), firsts, units, np.packbits(varies).tobytes(), b"".join(pieces))
 
 
@@ -112,12 +124,14 @@ def _unpack_block(channel: Channel, block: _Block) -> bytes:
 
 
 def _round(channel: Channel, rows: Rows, columns: Floats) -> None:
+    """The two losses. A level at rest stays exactly 0 or 1, and no other becomes so."""
     levels = rows["level"]
     rests = (levels == 0) | (levels == 1)
     rounded = np.rint(levels * _LEVELS).clip(1, _LEVELS - 1) / _LEVELS
     columns[_NUMBERS.index("level")] = np.where(rests, levels, rounded)
     if channel.kind == "evidence":
-        stays = rests[1:] & (levels[1:] == levels[:-1]) & (rows["flags"][:-1] & Flag.END == 0)
+        continues = rows["flags"][:-1] & Flag.END == 0
+        stays = rests[1:] & (levels[1:] == levels[:-1]) & continues
         costs = columns[len(_NUMBERS) :, 1:]
         with np.errstate(invalid="ignore"):
             behind = costs - costs.min(axis=0)

@@ -56,33 +56,48 @@ class EventRow(NamedTuple):
     picture: bytes | None = None
 
 
+class StoredPicture(NamedTuple):
+    values: Floats
+    shape: list[int]  # of the frame that they were thinned from
+    box: list[int] | None  # in that frame
+    time: float
+
+
 def alert_row(alert: Alert) -> EventRow:
     """Its picture is left to `pack_picture`."""
     return EventRow(
         "alert",
         alert.region,
         alert.time,
-        alert.decided,
-        alert.state,
-        alert.reason,
-        None,
-        alert.lasted,
-        alert.id,
-        alert.episode,
-        alert.previous,
-        alert.muted,
-        alert.forced,
-        alert.frame,
-        alert.mark.seq,
-        alert.mark.ts,
+        until=alert.decided,
+        state=alert.state,
+        reason=alert.reason,
+        amount=alert.lasted,
+        id=alert.id,
+        episode=alert.episode,
+        previous=alert.previous,
+        muted=alert.muted,
+        forced=alert.forced,
+        frame=alert.frame,
+        seq=alert.mark.seq,
+        ts=alert.mark.ts,
+    )
+
+
+def refusal_row(refusal: Rejected) -> EventRow:
+    return EventRow(
+        "refusal",
+        refusal.region,
+        refusal.time,
+        reason=refusal.reason,
+        subject=refusal.topic,
+        amount=refusal.count,
     )
 
 
 def event_row(event: Event) -> EventRow | None:
-    """None for what the history does not keep."""
+    """Of any event but an alert or a refusal. None for what the history does not store."""
     match event:
-        case Alert():
-            return alert_row(event)
         case State(region, state, since):
             return EventRow("state", region, since, state=state)
         case Forgotten(region, time):
@@ -90,11 +105,9 @@ def event_row(event: Event) -> EventRow | None:
         case Availability(region, online, time, reason):
             return EventRow("online" if online else "offline", region, time, reason=reason)
         case InputHealth(region, input, health, time, reason):
-            return EventRow("input", region, time, None, health.value, reason, input)
+            return EventRow("input", region, time, state=health.value, reason=reason, subject=input)
         case Missed(region, time, until, reason):
             return EventRow("near miss", region, time, until, reason=reason)
-        case Rejected(topic, reason, time, region, count):
-            return EventRow("refusal", region, time, None, None, reason, topic, count)
         case Restart(time, reason, away):
             return EventRow("restart", None, time, reason=reason, amount=away)
     return None
@@ -106,6 +119,8 @@ def read_event(row: tuple[Any, ...]) -> Event:
     if kind == "alert":
         id, episode, previous, muted, forced, frame, seq, ts, has_picture = of_alert
         picture = UNREAD_PICTURE if has_picture else None
+        delay = 0  # in frames. It is not stored, and nor is the box, which goes with the picture
+        box = None
         return Alert(
             id,
             episode,
@@ -115,17 +130,19 @@ def read_event(row: tuple[Any, ...]) -> Event:
             frame,
             Mark(seq, ts),
             time,
-            0,
+            delay,
             bool(forced),
-            None,
+            box,
             until,
             amount,
             reason,
             bool(muted),
             picture,
         )
+    if kind == "state" and state is None:
+        return Forgotten(region, time)
     if kind == "state":
-        return Forgotten(region, time) if state is None else State(region, state, time)
+        return State(region, state, time)
     if kind == "input":
         return InputHealth(region, subject, Health(state), time, reason)
     if kind == "near miss":
@@ -143,10 +160,10 @@ def pack_picture(frame: Floats, box: tuple[int, ...] | None) -> bytes:
     return msgspec.msgpack.encode([frame.shape, thinned.shape, thinned.tobytes(), box])
 
 
-def unpack_picture(packed: bytes) -> tuple[Floats, list[int], list[int] | None]:
-    """Its values, the shape of the frame that they were thinned from, and the box in that."""
-    shape, thinned, values, box = msgspec.msgpack.decode(packed)
-    return np.frombuffer(values, "<f4").astype(np.float64).reshape(thinned), shape, box
+def unpack_picture(packed: bytes, time: float) -> StoredPicture:
+    shape, thinned_shape, content, box = msgspec.msgpack.decode(packed)
+    values = np.frombuffer(content, "<f4").astype(np.float64).reshape(thinned_shape)
+    return StoredPicture(values, shape, box, time)
 
 
 def pack_note(order: int, note: Note) -> StoredNote:
@@ -192,14 +209,14 @@ def describe_channel(channel: Channel) -> str:
 
 
 def read_channel(region: str, description: str) -> Channel:
-    found = msgspec.json.decode(description)
+    fields = msgspec.json.decode(description)
     return Channel(
         region,
-        found["kind"],
-        tuple(found["labels"]),
-        found["timed"],
-        found["topic"],
-        found["selector"],
-        found["scoring"],
-        tuple(found["shape"]),
+        fields["kind"],
+        tuple(fields["labels"]),
+        fields["timed"],
+        fields["topic"],
+        fields["selector"],
+        fields["scoring"],
+        tuple(fields["shape"]),
     )

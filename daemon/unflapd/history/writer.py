@@ -17,12 +17,13 @@ from typing import Any, TypeVar
 
 from unflapd.history import format1
 from unflapd.history.corrections import StoredCorrection
-from unflapd.history.database import FILE_NAME, Database
+from unflapd.history.database import Database
+from unflapd.history.schema import FILE_NAME
 from unflapd.text import log
 
 Result = TypeVar("Result")
 
-_PATIENCE = 0.05  # seconds for which an alert may wait for its write
+_ALERT_WAIT = 0.05  # seconds for which an alert may wait for its write
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _Job = tuple[Callable[[Database], Any], Future[Any]]
@@ -30,16 +31,18 @@ _Job = tuple[Callable[[Database], Any], Future[Any]]
 
 class Writer:
     def __init__(
-        self, folder: Path | None, keep: float, limit: float, after: "Writer | None" = None
+        self, folder: Path | None, retention: float, limit: float, after: "Writer | None" = None
     ) -> None:
         """Without a `folder`, it keeps the history in memory. It begins once `after` is done."""
-        self.path = folder and folder / FILE_NAME
+        self.path = folder / FILE_NAME if folder else None
         self.failed = False
         self._is_slow = False  # its latest job has taken longer than an alert may wait
-        self._limits = keep, limit
+        self._retention = retention
+        self._limit = limit
         self._database: Database | None = None
         self._imports: Iterator[None] | None = None  # is worked on between jobs
-        self._is_damaged = self._has_complained = False
+        self._is_damaged = False
+        self._has_complained = False
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         # Unlike an executor's thread, this one cannot hold up an exit.
         self._thread = threading.Thread(target=self._run, args=[after], name="history", daemon=True)
@@ -53,7 +56,7 @@ class Writer:
     def wait_briefly(self, job: Future[None]) -> None:
         """Not at all if the disk is known to be slow."""
         try:
-            job.result(0 if self._is_slow else _PATIENCE)
+            job.result(0 if self._is_slow else _ALERT_WAIT)
         except OSError:  # or a timeout
             self._is_slow = True
 
@@ -67,6 +70,7 @@ class Writer:
             log.error("cannot write the history; alerts go on", reason=reason)
 
     def close(self, patience: float | None) -> None:
+        """Wait for the remaining jobs for at most `patience` seconds."""
         self._jobs.put(None)
         self._thread.join(patience)
 
@@ -76,7 +80,10 @@ class Writer:
         while True:
             while self._imports and self._jobs.empty():
                 self._import_some(self._imports)
-            if (job := self._jobs.get()) is None:
+            job = self._jobs.get()
+            if job is None:
+                if self._database:  # so that a stopped daemon's history is one plain file
+                    self._do(Database.commit_spool, Future())
                 self._close_database()
                 return
             work, future = job
@@ -88,14 +95,15 @@ class Writer:
         try:
             if self.failed:
                 raise OSError("it cannot be written just now")
-            future.set_result(work(self._database or self._open()))
+            database = self._database or self._open()
+            future.set_result(work(database))
             if self._has_complained:
                 self._has_complained = False
                 log.info("the history is written again", file=str(self.path))
         except Exception as error:
             self._give_up(error)
             future.set_exception(OSError(str(error)))
-        self._is_slow = time.monotonic() - began > _PATIENCE
+        self._is_slow = time.monotonic() - began > _ALERT_WAIT
 
     def _import_some(self, imports: Iterator[None]) -> None:
         try:
@@ -106,7 +114,9 @@ class Writer:
             self._give_up(error)
 
     def _give_up(self, error: Exception) -> None:
-        self._is_damaged |= getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE
+        primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if primary_code in _DAMAGE:
+            self._is_damaged = True
         self._close_database()
         self.fail(str(error))
 
@@ -118,7 +128,8 @@ class Writer:
             if self._is_damaged:
                 rescued = _set_aside(self.path)
                 self._is_damaged = False
-        self._database = database = Database(self.path, *self._limits)
+        database = Database(self.path, self._retention, self._limit)
+        self._database = database
         if rescued:
             database.add_corrections(rescued)
         if self.path:
@@ -134,13 +145,13 @@ class Writer:
 
 
 def _set_aside(path: Path) -> list[StoredCorrection]:
-    """Returns its labels, if they can still be read: unlike the rest, they were somebody's work."""
-    labels = []
+    """Returns its corrections, if they can be read: unlike the rest, they are somebody's work."""
+    corrections = []
     with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(path)) as damaged:
-        labels = [StoredCorrection(*row) for row in damaged.execute("SELECT * FROM labels")]
+        corrections = [StoredCorrection(*row) for row in damaged.execute("SELECT * FROM labels")]
     aside = path.with_name(f"damaged-{path.name}")
-    for suffix in ("", "-wal", "-shm"):
+    for suffix in ("", "-wal", "-shm", "-spool"):
         with contextlib.suppress(FileNotFoundError):
             Path(f"{path}{suffix}").replace(f"{aside}{suffix}")
     log.error("the history was damaged, and begins anew", kept_as=str(aside))
-    return labels
+    return corrections

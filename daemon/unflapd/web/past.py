@@ -18,7 +18,6 @@ from unflapd.history.database import Database
 from unflapd.history.documents import alert_document, refusal_document
 from unflapd.history.reading import History, Location, Part
 from unflapd.history.recorder import Recorder
-from unflapd.history.records import unpack_picture
 from unflapd.payloads.messages import Time
 from unflapd.replay.playback import Sources
 from unflapd.web import what_if
@@ -100,8 +99,10 @@ class Past:
 
     async def picture(self, region: str, alert_id: str) -> Document | None:
         recorder = self._recorder(region)
-        found = await self._read(recorder, lambda history: history.picture(region, alert_id))
-        return picture_document(*unpack_picture(found[0]), found[1]) if found else None
+        picture = await self._read(recorder, lambda history: history.picture(region, alert_id))
+        if picture is None:
+            return None
+        return picture_document(picture.values, picture.shape, picture.box, picture.time)
 
     async def what_if(self, region: str, start: float, end: float, typed: Typed) -> Document:
         view = _view(start, end, 600)
@@ -175,7 +176,7 @@ async def _locate(recorder: Recorder) -> Location:
     """The history, with all that the recorder has heard. If that cannot be written, without it."""
     recorder.flush()
     if recorder.writer.path is None:
-        return await _write(recorder, Database.copy)
+        return await _write(recorder, Database.serialize)
     with contextlib.suppress(OSError):  # or a timeout
         await asyncio.wait_for(_write(recorder, lambda _: None), _PATIENCE)
     return recorder.writer.path

@@ -6,9 +6,10 @@ import time
 
 from unflapd.config import load_config
 from unflapd.engine import Alert, Engine, Snapshot
-from unflapd.history.database import FILE_NAME
+from unflapd.history.database import Database
 from unflapd.history.reading import History
 from unflapd.history.recorder import Recorder, history_folder
+from unflapd.history.schema import FILE_NAME
 from unflapd.payloads.messages import Message, Time
 from unflapd.replay import replay
 from unflapd.replay.playback import Playback
@@ -112,6 +113,11 @@ class House:
         """Once the writer has done, or failed to do, all that it was given."""
         with contextlib.suppress(OSError):
             self.recorder.wait()
+        return self
+
+    def committed(self):
+        """Once all is in the database itself, where plain SQL finds it."""
+        self.written().recorder.writer.submit(Database.commit_spool).result()
         return self
 
     def listed(self):

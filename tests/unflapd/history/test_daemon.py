@@ -11,6 +11,7 @@ import pytest
 from tests.live import until
 from tests.unflapd.cluster.test_worker import one_server, with_an_active_region
 from tests.unflapd.entry_point import unflap
+from unflapd.history.reading import History
 
 CONFIG = """
 state_dir = "state"
@@ -22,7 +23,8 @@ off_after = "200ms"
 
 
 async def test_after_a_kill_every_published_alert_is_listed_and_replayed(broker, daemons, peers):
-    daemon, peer = daemons(broker.url, CONFIG), await peers(broker.port)
+    daemon = daemons(broker.url, CONFIG)
+    peer = await peers(broker.port)
     for round_ in range(2):
         await daemon.start()
         for count, word in enumerate(["ON", "OFF"], 2 * round_ + 1):
@@ -33,11 +35,17 @@ async def test_after_a_kill_every_published_alert_is_listed_and_replayed(broker,
         peer.publish(f"motion/room{round_}", "ON")
         await peer.expect(f"unflap/room{round_}/alert")
         daemon.stop(signal.SIGKILL)
-    seen = {a["id"]: a for t, own in peer.seen.items() if t.endswith("alert") for a in own}
+    seen = {}
+    for topic, payloads in peer.seen.items():
+        if topic.endswith("alert"):
+            seen |= {alert["id"]: alert for alert in payloads}
     events = unflap("history --json --config", daemon.config).json()["events"]
     keys = "region", "state", "time", "decided", "reason"
-    kept = {each["id"]: [each[key] for key in keys] for each in events if each["kind"] == "alert"}
-    assert kept == {alert["id"]: [alert[key] for key in keys] for alert in seen.values()}
+    recorded = {}
+    for event in events:
+        if event["kind"] == "alert":
+            recorded[event["id"]] = [event[key] for key in keys]
+    assert recorded == {alert["id"]: [alert[key] for key in keys] for alert in seen.values()}
     difference = unflap("replay --history 1h --json --config", daemon.config).json()["difference"]
     assert difference == {"come": [], "go": [], "move": [], "same": len(seen)}
     for path in (folder := daemon.state / "history", *folder.iterdir()):
@@ -57,6 +65,11 @@ def connect(daemon):
 def in_the_view(daemon):
     with connect(daemon) as reader:
         return [id for (id,) in reader.execute("SELECT id FROM alerts")]
+
+
+def listed_ids(daemon):
+    with History(daemon.state / "history/history.db") as history:
+        return [alert.id for alert in history.alerts(history.parts, None)]
 
 
 async def flap(peer, alerts):
@@ -84,12 +97,13 @@ async def test_kills_lose_no_alert_even_while_another_program_holds_the_history(
                 connection.execute(statement)
             await flap(peer, chance.randrange(5, 60))
             if round_ == 1 and "IMMEDIATE" in other:  # until now it was slow, and then it fails
+                peer.publish("motion/attic", "ON")  # a new input, which the spool cannot take
                 await daemon.expect_log("cannot write the history")
                 await flap(peer, 20)
             await asyncio.sleep(chance.uniform(0, 0.005))
             daemon.stop(signal.SIGKILL)
     await daemon.start()
-    await until(lambda: sorted(published(peer)) == sorted(in_the_view(daemon)), "the same ids", 30)
+    await until(lambda: sorted(published(peer)) == sorted(listed_ids(daemon)), "the same ids", 30)
 
 
 @pytest.mark.slow
@@ -106,7 +120,8 @@ async def test_a_damaged_history_holds_up_no_alert_and_loses_none(broker, daemon
 
 
 async def test_a_history_that_cannot_be_written_holds_up_no_alert(broker, daemons, peers):
-    daemon, peer = daemons(broker.url, CONFIG), await peers(broker.port)
+    daemon = daemons(broker.url, CONFIG)
+    peer = await peers(broker.port)
     daemon.state.mkdir()
     (daemon.state / "history").touch()
     await daemon.start()

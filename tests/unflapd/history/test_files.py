@@ -7,11 +7,13 @@ import sqlite3
 import subprocess
 import threading
 from concurrent.futures import Future
+from pathlib import Path
 
 import pytest
 
 from tests.unflapd.entry_point import unflap
 from tests.unflapd.history.house import DAY, WASHER, alerts_in, ids, wash
+from unflapd.history import spool
 from unflapd.history.database import Database
 from unflapd.history.reading import History
 from unflapd.payloads.messages import Message, Time
@@ -24,7 +26,7 @@ def connect(house):
 
 
 def size(house):
-    files = house.database, house.database.with_name("history.db-wal")
+    files = [Path(f"{house.database}{suffix}") for suffix in ("", "-wal", "-spool")]
     return sum(path.stat().st_size for path in files if path.exists())
 
 
@@ -133,7 +135,7 @@ def test_plain_sqlite_tells_which_regions_alerted_most_this_week(houses):
         WHERE state != 'idle' AND time > unixepoch('now', '-7 days')
         GROUP BY region ORDER BY alerts DESC
     """
-    with connect(house.written()) as reader:
+    with connect(house.committed()) as reader:
         assert reader.execute(query).fetchall() == [("hall", 3), ("yard", 2)]
 
 
@@ -145,6 +147,77 @@ async def test_the_view_has_all_that_was_published_and_what_was_marked_wrong(was
         rows = reader.execute(f"SELECT {', '.join(keys)} FROM alerts").fetchall()
         assert rows == [tuple(getattr(alert, key) for key in keys) for alert in washer.alerts]
         assert reader.execute("SELECT wrong FROM alerts").fetchall() == [(0,), (1,)]
+
+
+# The spool.
+
+
+def count_rows(house, table):
+    with connect(house.written()) as reader:
+        return reader.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+
+def alert_twice(house):
+    return house.hold("plug", 900, 200).hold("plug", 1, 400).written()
+
+
+def test_alerts_are_listed_at_once_but_committed_only_every_quarter_of_an_hour(houses):
+    house = alert_twice(houses())
+    assert len(house.alerts) == 2
+    assert house.listed() == ids(house.alerts)
+    assert count_rows(house, "recent") == count_rows(house, "alerts") == 0
+    house.wait(300)
+    assert count_rows(house, "recent") == 1
+    assert count_rows(house, "alerts") == 2
+    assert house.listed() == ids(house.alerts)
+
+
+def test_a_stopped_daemon_leaves_everything_in_the_database(houses):
+    house = alert_twice(houses())
+    house.stop()
+    assert [path.name for path in house.folder.iterdir()] == ["history.db"]
+    assert house.listed() == ids(house.alerts)
+
+
+def test_a_spool_that_outlives_its_commit_is_not_taken_twice(houses):
+    house = alert_twice(houses())
+    spooled = spool.read(house.database)
+    house.stop()
+    spool.path_beside(house.database).write_bytes(spooled)
+    assert house.listed() == ids(house.alerts)
+    house.start()
+    assert alert_twice(house).listed() == ids(house.alerts)
+
+
+def test_a_spool_that_was_cut_anywhere_keeps_what_came_before(houses, tmp_path):
+    house = alert_twice(houses())
+    house.recorder.writer.submit(lambda database: database._execute("PRAGMA wal_checkpoint"))
+    spooled = spool.read(house.written().database)
+    counts = []
+    for cut in [*range(0, len(spooled), 97), len(spooled)]:
+        copy = tmp_path / f"{cut}.db"
+        subprocess.run(["cp", house.database, copy], check=True)  # this process holds locks on it
+        spool.path_beside(copy).write_bytes(spooled[:cut] + bytes(9))
+        with History(copy) as history:
+            before_a_start = list(history.alerts(history.parts, None))
+        Database(copy, DAY, 1e6).close()
+        with History(copy) as history:
+            assert list(history.alerts(history.parts, None)) == before_a_start
+        counts.append(len(before_a_start))
+    assert counts == sorted(counts)
+    assert {*counts} == {0, 1, 2}
+
+
+def test_a_spool_whose_channels_a_power_cut_has_undone_still_gives_its_alerts(houses, tmp_path):
+    house = alert_twice(houses())
+    copy = tmp_path / "copy.db"
+    with History(house.database) as history:
+        history.copy_to(copy)
+    with contextlib.closing(sqlite3.connect(copy, isolation_level=None)) as other:
+        other.execute("DELETE FROM channels")
+    Database(copy, DAY, 1e6).close()
+    with History(copy) as history:
+        assert ids(history.alerts(history.parts, None)) == ids(house.alerts)
 
 
 # Trouble.
@@ -188,7 +261,7 @@ def test_damage_under_a_running_daemon_is_noticed_without_a_restart(houses):
     assert (house.folder / "damaged-history.db").exists()
 
 
-async def test_labels_are_rescued_from_a_damaged_file(washer):
+async def test_corrections_are_rescued_from_a_damaged_file(washer):
     await washer.past.mark_missed("washer", washer.began + 600, washer.began + 625)
     washer.stop()
     with connect(washer) as other:
@@ -200,13 +273,13 @@ async def test_labels_are_rescued_from_a_damaged_file(washer):
         file.write(b"\xff" * 512)
     washer.start()
     with History(washer.written().wait(20).written().database) as history:
-        assert [label.kind for label in history.stored_corrections()] == ["missed"]
+        assert [correction.kind for correction in history.stored_corrections()] == ["missed"]
 
 
 def test_a_log_that_was_cut_anywhere_keeps_what_came_before(houses, tmp_path):
     house = houses()
     house.recorder.writer.submit(Database.sync).result()
-    house.hold("plug", 900, 200).hold("plug", 1, 400).written()
+    house.hold("plug", 900, 200).committed().hold("plug", 1, 400).committed()
     log = house.database.with_name("history.db-wal").read_bytes()
     counts = []
     for cut in [*range(0, len(log), 701), len(log)]:
@@ -237,6 +310,7 @@ async def test_after_a_full_disk_it_goes_on_and_shows_the_gap(houses, monkeypatc
     house = wash(houses(), 1).written()
     with monkeypatch.context() as patch:
         patch.setattr(Database, "transaction", full)
+        patch.setattr(spool, "append", full)
         house.hold("plug", 900, 200).written().hold("plug", 1, 400).written()
     wash(house.wait(20), 1)
     drawn = await house.past.timeline("washer", house.began, house.time)

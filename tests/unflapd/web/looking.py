@@ -16,7 +16,7 @@ PAINTED = """(canvas, colour) => {
     const hex = (at) => "#" + [...row.slice(at, at + 3)].map((part) => part.toString(16).padStart(2, 0)).join("");
     const wanted = getComputedStyle(canvas).getPropertyValue(colour);
     return [...row.keys()].filter((at) => at % 4 === 0 && hex(at) === wanted).length / (row.length / 4);
-}"""
+}"""  # noqa: E501
 
 
 def shown(time):
@@ -27,7 +27,7 @@ def shown(time):
 
 def labels(daemon):
     with History(daemon.state / "history" / "history.db") as history:
-        return [(label.kind, label.start, label.end) for label in history.stored_corrections()]
+        return [(mark.kind, mark.start, mark.end) for mark in history.stored_corrections()]
 
 
 def fact(page, term):
