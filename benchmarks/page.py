@@ -19,15 +19,15 @@ def open_page(port):
     """Ask for what the page asks for while it shows a grid's last ten minutes, and as often."""
     closed = threading.Event()
 
-    def poll(path, usual_pause):
+    def poll(path, pause):
         while True:
             now = time.time()
             query = f"region=r0&start={now - 600}&end={now}"
             with urlopen(f"http://{LOOPBACK}:{port}/api/{path}?{query}") as response:
                 if not json.load(response):
                     raise RuntimeError(f"the page was sent no {path}")
-                if closed.wait(max(usual_pause, float(response.headers["Unflap-Pause"]))):
-                    return
+            if closed.wait(pause):
+                return
 
     with ThreadPoolExecutor(4) as threads:
         polls = threads.map(poll, ("overview", "region", "timeline", "recent"), (1, 0.25, 1, 5))
@@ -35,7 +35,7 @@ def open_page(port):
             yield
         finally:
             closed.set()
-        list(polls)
+        list(polls)  # raises their errors
 
 
 def measure(count=6000, regions=1000, rounds=5) -> list[tuple[str, float, float, float]]:
@@ -59,11 +59,15 @@ def measure(count=6000, regions=1000, rounds=5) -> list[tuple[str, float, float,
                 action()
             return [rig.cpu() - earlier for rig, earlier in zip(rigs, before, strict=True)]
 
+        def stream_to(rig):
+            rig.send(stream)
+            rig.settle()
+
         def stream_to_all():
-            list(threads.map(lambda rig: (rig.send(stream), rig.settle()), rigs))
+            list(threads.map(stream_to, rigs))
 
         busy = [spent(stream_to_all) for _ in range(rounds)]
-        costs = [statistics.median(each) / count * 1e6 for each in zip(*busy, strict=True)]
+        costs = [statistics.median(seconds) / count * 1e6 for seconds in zip(*busy, strict=True)]
         shares = [seconds / 10 for seconds in spent(lambda: time.sleep(10))]
         for rig in rigs:
             rig.check_log()

@@ -95,7 +95,9 @@ class Database:
         self._stamp = spool.current_stamp(self._connection)
         if self._path:
             self._opened_file = self._path.stat()
-            self._pending += spool.pieces_after(self._stamp, spool.read(self._path))
+            for piece in spool.pieces_after(self._stamp, spool.read(self._path)):
+                self._pending.append(piece)
+                self._pending_size += rough_size(piece.trace.series.values(), piece.events)
             self.commit_spool()
             spool.delete(self._path)  # a torn piece would hide all that were appended behind it
 
@@ -120,8 +122,8 @@ class Database:
     # The open part.
 
     def begin_part(self, opening: Opening) -> None:
-        self._check_room()
         self.commit_spool()
+        self._check_room()
         with self.transaction():
             self._close_part()
             newest = self._execute(
@@ -146,7 +148,7 @@ class Database:
             self._check_for_damage()
         piece = Piece(time, clock, self._pack(trace), events)
         self._pending_size += rough_size(piece.trace.series.values(), events)
-        is_large = self._pending_size > min(_LARGEST_SPOOL, self._limit / 32)
+        is_large = self._pending_size > min(_LARGEST_SPOOL, self._limit / 64)
         is_due = abs(time - self._committed_at) >= _COMMIT_SPACING
         rewinds = [note.since for _, note in trace.notes if type(note) is Rewind]
         if self._path is None or is_large or is_due or rewinds:
@@ -157,6 +159,7 @@ class Database:
 
     def commit_spool(self) -> None:
         if self._pending:
+            self._check_room()
             self._commit(self._pending)
 
     def add_missing(self, alerts: Iterable[EventRow]) -> None:
@@ -308,7 +311,8 @@ class Database:
         if self._path is None:
             return
         log_size = Path(f"{self._path}-wal").stat().st_size
-        size = self._path.stat().st_size + log_size + self._pending_size
+        next_commit = 3 * self._pending_size  # at worst, since it writes whole pages
+        size = self._path.stat().st_size + log_size + next_commit
         if size > self._limit - largest_part(self._limit) / 2:
             is_held, _, _ = self._execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
             if is_held:

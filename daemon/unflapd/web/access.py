@@ -23,8 +23,10 @@ def read_token(http: Http) -> str | None:
     if _INGRESS in os.environ:
         return None
     if http.token_file:
-        token, origin = read_secret(http.token_file, "token_file"), f"token_file {http.token_file}"
-    elif token := os.environ.get(_VARIABLE, ""):
+        token = read_secret(http.token_file, "token_file")
+        origin = f"token_file {http.token_file}"
+    elif os.environ.get(_VARIABLE):
+        token = os.environ[_VARIABLE]
         origin = _VARIABLE
     elif is_loopback(http.address[0]):
         return None
@@ -41,7 +43,9 @@ def read_token(http: Http) -> str | None:
 def refusal(peer: str | None, host_header: str, token: str | None) -> str:
     """Why a request from this IP address gets no answer at all, or else nothing."""
     if _INGRESS in os.environ:
-        return "" if peer == os.environ[_INGRESS] else "open unflap in Home Assistant's sidebar"
+        if peer == os.environ[_INGRESS]:
+            return ""
+        return "open unflap in Home Assistant's sidebar"
     if token is None and not names_loopback(host_header):
         return "use localhost or 127.0.0.1, or set a token"
     return ""
@@ -68,7 +72,7 @@ def presents(token: str, authorization: str) -> bool:
     try:
         offered = value.encode()
         if scheme.lower() == "basic":
-            offered = base64.b64decode(offered).partition(b":")[2]
+            _user, _, offered = base64.b64decode(offered).partition(b":")
     except ValueError:
         return False
     return hmac.compare_digest(offered, token.encode())
@@ -82,5 +86,7 @@ def is_cross_site(headers: Mapping[str, str]) -> bool:
     if site := headers.get("Sec-Fetch-Site"):
         return site != "same-origin"
     origin = headers.get("Origin")
-    own = (headers.get("Host"), headers.get("X-Forwarded-Host"))
-    return origin is not None and origin.partition("://")[2] not in own
+    if origin is None:
+        return False
+    _, _, origin_host = origin.partition("://")
+    return origin_host not in (headers.get("Host"), headers.get("X-Forwarded-Host"))

@@ -1,15 +1,14 @@
 """Apply and Undo: writes the settings of "what if" to the config file, and has it reloaded.
 
 The file is changed only while it says what the daemon runs, so that Apply neither overwrites an
-edit nor puts one into effect. It is written in place, which keeps its owner, its mode and its
-links, and works where the file alone is mounted or writable. A copy is made first, since a power
-cut could tear it.
+edit nor puts one into effect.
+
+`config.editing` does the writing. It is imported where it is used, because it loads tomlkit, which
+a daemon whose settings nobody tries should not pay for.
 """
 
 import asyncio
-import os
 import secrets
-import stat
 import tomllib
 from collections import deque
 from pathlib import Path
@@ -17,12 +16,13 @@ from typing import NamedTuple
 
 from unflap import InputError
 from unflapd.config import Config
+from unflapd.config.loading import BYTE_ORDER_MARK, read_config
 from unflapd.engine import Engine, fingerprint
+from unflapd.history.documents import Document
 from unflapd.runtime.reloading import Reloader
 from unflapd.text import log
 from unflapd.web.present import Present
 from unflapd.web.settings import Revision, Typed, revise, revised_config
-from unflapd.web.view import Document
 
 COPY_NAME = "config-before-apply.toml"  # in the state folder
 
@@ -34,8 +34,8 @@ _NO_FILE = "this process does not write its config"
 class _Applied(NamedTuple):
     id: str
     description: str
-    before: bytes
-    after: bytes
+    before: str
+    after: str
     config: Config  # that came of it
 
 
@@ -47,14 +47,15 @@ class Editor:
         self._applied: deque[_Applied] = deque(maxlen=_MOST_UNDOS)
 
     def status(self) -> Document:
-        reloader = self._reloader
+        status: Document = {"failure": "", "reloads": 0, "can_reload": False, "applied": None}
+        if self._reloader:
+            status["failure"] = self._reloader.failure
+            status["reloads"] = self._reloader.reloads
+            status["can_reload"] = self._reloader.path is not None
         last = self._last_applied()
-        return {
-            "failure": reloader.failure if reloader else "",
-            "reloads": reloader.reloads if reloader else 0,
-            "can_reload": bool(reloader and reloader.path),
-            "applied": last and {"id": last.id, "description": last.description},
-        }
+        if last:
+            status["applied"] = {"id": last.id, "description": last.description}
+        return status
 
     async def preview(self, region: str, typed: Typed) -> Document:
         """What Apply would write and whom that concerns, or what keeps it from writing."""
@@ -116,20 +117,17 @@ class Editor:
             return self._applied[-1]
         return None
 
-    def _read(self) -> bytes:
+    def _read(self) -> str:
         """The file, if it says what the daemon runs. Its comments may have changed."""
         reloader, path = self._file()
-        try:
-            content = path.read_bytes()
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        text = read_config(path)
         if reloader.load() != reloader.current:
             raise InputError(f"{path} has been edited since it was loaded; reload it first")
-        return content
+        return text
 
     def _draft(self, revisions: list[Revision]) -> tuple[list[str], str]:
         """The sources' tables as they would read, and what keeps Apply from writing them."""
-        from unflapd.config.editing import edit_source, write_source
+        from unflapd.config.editing import check_writable, edit_source, write_source
 
         try:
             _, tables = _edit(self._read(), revisions)
@@ -137,15 +135,20 @@ class Editor:
             tables = [edit_source(write_source(source), 0, {}).table for _, source in revisions]
             return tables, str(error)
         _, path = self._file()
-        return tables, "" if _is_writable(path) else _read_only(path)
+        try:
+            check_writable(path)
+        except InputError as error:
+            return tables, str(error)
+        return tables, ""
 
     def _sharing(self, region: str, revision: Revision) -> Document:
+        """The other regions that the revised source feeds."""
         feed = revision.feed
-        others = [
-            other.name
-            for other in self._present.regions()
-            if other.name != region and any(own.index == feed.index for own in other.feeds)
-        ]
+        others = []
+        for other in self._present.regions():
+            source_indexes = [other_feed.index for other_feed in other.feeds]
+            if other.name != region and feed.index in source_indexes:
+                others.append(other.name)
         return {
             "source": feed.input_name(feed.source.topic),
             "others": sorted(others)[:_NAMED_REGIONS],
@@ -158,74 +161,30 @@ def _version(engine: Engine) -> str:
     return fingerprint(engine.config.sources)
 
 
-def _edit(content: bytes, revisions: list[Revision]) -> tuple[bytes, list[str]]:
+def _edit(text: str, revisions: list[Revision]) -> tuple[str, list[str]]:
     """The file with these revisions, and the tables in it that have changed."""
     from unflapd.config.editing import edit_source, write_source
 
-    text = content.decode()
-    if revisions and "source" not in tomllib.loads(content.decode("utf-8-sig")):
+    if revisions and "source" not in tomllib.loads(text.removeprefix(BYTE_ORDER_MARK)):
         text += "\n" + write_source(revisions[0].feed.source)  # the default one
     tables = {}
     for revision in revisions:
         text, table = edit_source(text, revision.feed.index, revision.settings)
         is_array = not table.lstrip().startswith("[")  # which holds all sources
-        tables[0 if is_array else revision.feed.index] = table
-    return text.encode(), list(tables.values())
+        place = 0 if is_array else revision.feed.index
+        tables[place] = table
+    return text, list(tables.values())
 
 
-async def _switch(reloader: Reloader, path: Path, before: bytes, after: bytes) -> None:
+async def _switch(reloader: Reloader, path: Path, before: str, after: str) -> None:
     """Write the file and reload it. If it does not load, it is put back."""
+    from unflapd.config.editing import rewrite_config
+
     copy = reloader.current.state_folder / COPY_NAME
-    await asyncio.to_thread(_overwrite, path, before, after, copy)
+    await asyncio.to_thread(rewrite_config, path, before, after, copy)
     try:
         await reloader.reload()
     except InputError as error:
-        await asyncio.to_thread(_overwrite, path, after, before, None)
+        await asyncio.to_thread(rewrite_config, path, after, before)
         reloader.failure = ""
         raise InputError(f"{path} is as it was, since it would not reload: {error}") from None
-
-
-def _overwrite(path: Path, before: bytes, after: bytes, copy: Path | None) -> None:
-    try:
-        if not _is_writable(path):
-            raise InputError(_read_only(path))
-        with path.open("r+b", buffering=0) as file:
-            if file.read() != before:
-                raise InputError(f"{path} has been edited meanwhile, so it is left as it is")
-            if copy:
-                _write_privately(copy, before)
-            try:
-                _fill(file.fileno(), after)
-            except OSError:  # a full disk still has room for what was there
-                _fill(file.fileno(), before)
-                raise
-    except OSError as error:
-        raise InputError(f"cannot write {error.filename or path}: {error.strerror}") from None
-
-
-def _write_privately(path: Path, content: bytes) -> None:
-    """A config may hold secrets."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-    try:
-        _fill(descriptor, content)
-    finally:
-        os.close(descriptor)
-
-
-def _fill(descriptor: int, content: bytes) -> None:
-    """The file is never empty on the way."""
-    with open(descriptor, "wb", closefd=False) as file:
-        file.seek(0)
-        file.write(content)
-        file.truncate()
-    os.fsync(descriptor)
-
-
-def _is_writable(path: Path) -> bool:
-    """Root could write any file, but one that nobody may write is meant to stay as it is."""
-    anyone = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
-    return os.access(path, os.W_OK) and bool(path.stat().st_mode & anyone)
-
-
-def _read_only(path: Path) -> str:
-    return f"unflap may not write {path}"

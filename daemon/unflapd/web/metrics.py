@@ -38,7 +38,9 @@ class Figures(Collector):
     ) -> None:
         self._stats = [engine.stats for engine in present.engines]
         self._regions = list(present.regions())
-        self._status, self._targets, self._most_regions = status, targets, most_regions
+        self._status = status
+        self._targets = targets
+        self._most_regions = most_regions
 
     def encode(self, accept: str) -> tuple[bytes, str]:
         """The body and its content type."""
@@ -51,28 +53,38 @@ class Figures(Collector):
     def collect(self) -> Iterator[Metric]:
         status = self._status
         yield from _totals(self._stats)
+        yield _decision_delays(self._stats)
         yield _alert_delays(self._stats)
         counts = collections.Counter(map(group_of, self._regions))
         regions = Gauge("unflap_regions", "Regions, by how they stand.", labels=["status"])
-        yield _filled(regions, ((group, counts[group]) for group in GROUPS))
+        for group in GROUPS:
+            regions.add_metric([group], counts[group])
+        yield regions
         yield Gauge("unflap_outbox_messages", "Messages that await the broker.", status.outbox)
         yield Gauge("unflap_connected", "1 while connected and subscribed.", status.connected)
         yield Gauge("unflap_store_healthy", "1 while the store works.", not status.store_error)
-        yield from _each_target([target.status() for target in self._targets])
+        yield from _target_metrics([target.status() for target in self._targets])
         if self._most_regions:
-            yield from _each_region(self._regions, self._most_regions)
+            yield from _region_metrics(self._regions, self._most_regions)
 
 
 def _totals(parts: Sequence[Stats]) -> Iterator[Metric]:
     for field, (name, meaning) in _COUNTERS.items():
         yield Counter(name, meaning, sum(getattr(stats, field) for stats in parts))
-    reasons = sum((stats.refusals for stats in parts), collections.Counter[str]())
+    counts = collections.Counter[str]()
+    for stats in parts:
+        counts += stats.refusals
     refusals = Counter("unflap_refusals", "Messages refused.", labels=["reason"])
-    yield _filled(refusals, sorted(reasons.items()))
+    for reason, count in sorted(counts.items()):
+        refusals.add_metric([reason], count)
+    yield refusals
+
+
+def _decision_delays(parts: Sequence[Stats]) -> Metric:
     delays = np.sum([stats.delays for stats in parts], axis=0)
     within = delays.cumsum()
     buckets = [(f"{bound:.1f}", float(within[bound])) for bound in _DELAY_BUCKETS]
-    yield Histogram(
+    return Histogram(
         "unflap_decision_delay_frames",
         "How many frames each decision waited, in regions that count frames.",
         buckets=[*buckets, ("+Inf", float(within[-1]))],
@@ -95,7 +107,7 @@ def _alert_delays(parts: Sequence[Stats]) -> Metric:
     return histogram
 
 
-def _each_target(targets: Sequence[TargetStatus]) -> Iterator[Metric]:
+def _target_metrics(targets: Sequence[TargetStatus]) -> Iterator[Metric]:
     labels = ["target"]
     waiting = Gauge("unflap_notifications_waiting", "Yet to be sent.", labels=labels)
     failing = Gauge("unflap_notify_target_failing", "1 while it fails.", labels=labels)
@@ -109,7 +121,7 @@ def _each_target(targets: Sequence[TargetStatus]) -> Iterator[Metric]:
     yield from (waiting, failing, failures, dropped)
 
 
-def _each_region(regions: Sequence[RegionView], most: int) -> Iterator[Metric]:
+def _region_metrics(regions: Sequence[RegionView], most: int) -> Iterator[Metric]:
     """The first by name, so that a restart does not change which they are."""
     state = Gauge("unflap_region_state", "1 for the published state.", labels=["region", "state"])
     online = Gauge("unflap_region_online", "1 while an input counts.", labels=["region"])
@@ -125,9 +137,3 @@ def _each_region(regions: Sequence[RegionView], most: int) -> Iterator[Metric]:
     yield from (state, online, since, frames)
     omitted = max(len(regions) - most, 0)
     yield Gauge("unflap_regions_omitted", "Regions beyond region_metrics.", omitted)
-
-
-def _filled(metric: Counter | Gauge, values: Iterable[tuple[str, float]]) -> Metric:
-    for label, value in values:
-        metric.add_metric([label], value)
-    return metric

@@ -1,4 +1,4 @@
-"""The spells in which the daemon heard or recorded nothing, and why.
+"""The gaps in which the daemon heard or recorded nothing, and why.
 
 A connection says only for how long nothing was heard before it. The starts and stops in that time
 tell which part of it the daemon was not running, and which part it had no broker.
@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from unflapd.engine import Restart
-from unflapd.web.view import Band, Document, View
+from unflapd.history.documents import Document
+from unflapd.web.view import Band, View
 
 _NOTABLE = 2.0  # seconds
 _CAUSES = {
@@ -25,13 +26,13 @@ _time = attrgetter("time")
 
 class Outages:
     def __init__(self) -> None:
-        self._ends: list[Restart] = []
-        self._turns: list[Restart] = []  # starts and stops
-        self._now = math.inf  # while one lasts
+        self._ends: list[Restart] = []  # each says how long its outage was
+        self._starts_and_stops: list[Restart] = []
+        self._now = math.inf  # unless an outage is still open
 
     def add(self, restart: Restart) -> None:
         if restart.reason in ("started", "stopped"):
-            self._turns.append(restart)
+            self._starts_and_stops.append(restart)
         elif restart.away > _NOTABLE:
             self._ends.append(restart)
 
@@ -40,30 +41,33 @@ class Outages:
         self.add(Restart(now, "reconnected", now - start))
 
     def gaps(self, view: View) -> list[Document]:
-        self._turns.sort(key=_time)
+        self._starts_and_stops.sort(key=_time)
         by_reason = defaultdict(list)
         for end in self._ends:
-            for band in self._spells(end):
+            for band in self._split_by_reason(end):
                 if band.end - band.start > _NOTABLE and view.overlaps(band.start, band.end):
                     by_reason[str(band.what)].append(band)
         gaps = []
         for reason, bands in by_reason.items():
             bands.sort()
-            own = view.gaps(bands)
-            own[0]["since"] = bands[0].start
-            own[-1]["open"] = bands[-1].end >= min(view.end, self._now)
-            gaps += [gap | {"cause": _CAUSES[reason]} for gap in own]
+            drawn = view.gaps(bands)
+            drawn[0]["since"] = bands[0].start
+            drawn[-1]["open"] = bands[-1].end >= min(view.end, self._now)
+            gaps += [gap | {"cause": _CAUSES[reason]} for gap in drawn]
         return gaps
 
-    def _spells(self, end: Restart) -> Iterator[Band]:
+    def _split_by_reason(self, end: Restart) -> Iterator[Band]:
         start = end.time - end.away
         if end.reason == "recording":
             yield Band(start, end.time, "not recorded")
             return
-        first = bisect_right(self._turns, start, key=_time)
-        stop = bisect_right(self._turns, end.time, key=_time)
-        for turn in self._turns[first:stop]:
-            yield Band(start, turn.time, "not running" if turn.reason == "started" else "no broker")
-            start = turn.time
-        was_running = first < stop or end.reason == "reconnected"
-        yield Band(start, end.time, "no broker" if was_running else "not listening")
+        first = bisect_right(self._starts_and_stops, start, key=_time)
+        stop = bisect_right(self._starts_and_stops, end.time, key=_time)
+        for restart in self._starts_and_stops[first:stop]:
+            reason = "not running" if restart.reason == "started" else "no broker"
+            yield Band(start, restart.time, reason)
+            start = restart.time
+        if first < stop or end.reason == "reconnected":
+            yield Band(start, end.time, "no broker")
+        else:
+            yield Band(start, end.time, "not listening")

@@ -14,13 +14,22 @@ from string import Template
 
 import msgspec
 
-_VIEWER = ("text.js", "picture.js", "painter.js", "lanes.js", "timeline.js", "viewer.js")
+# The scripts of both pages. They share one scope, and each may use what comes before it.
+_VIEWER = (
+    "text.js",
+    "elements.js",
+    "address.js",
+    "picture.js",
+    "painter.js",
+    "lanes.js",
+    "timeline.js",
+    "viewer.js",
+)
 
 
 def live_page() -> str:
-    return _render(
-        "live", _read(*_VIEWER, "actions.js", "whatif.js", "live.js"), "connect-src 'self'"
-    )
+    script = _read(*_VIEWER, "actions.js", "whatif.js", "live.js")
+    return _render("live", script, "connect-src 'self'")
 
 
 def write_report(document: Mapping[str, object], path: Path) -> None:
@@ -45,7 +54,8 @@ def _render(mode: str, script: str, connections: str, data: str = "") -> str:
 
 
 def _read(*names: str) -> str:
-    return "".join((files(__package__) / "viewer" / name).read_text("utf-8") for name in names)
+    folder = files(__package__) / "viewer"
+    return "".join((folder / name).read_text("utf-8") for name in names)
 
 
 def _digest(text: str) -> str:

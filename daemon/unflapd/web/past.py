@@ -1,4 +1,8 @@
-"""The history as the page uses it, without holding up the daemon's loop."""
+"""The history as the page uses it, without holding up the daemon's loop.
+
+Each question first has the recorder hand over what it has heard, so the page shows the present.
+It is then answered in a thread, on a connection of its own.
+"""
 
 import asyncio
 import contextlib
@@ -15,7 +19,7 @@ from unflap.scorers.base import IDLE
 from unflapd.engine import Feed, State
 from unflapd.history.corrections import StoredCorrection
 from unflapd.history.database import Database
-from unflapd.history.documents import alert_document, refusal_document
+from unflapd.history.documents import Document, alert_document, refusal_document
 from unflapd.history.reading import History, Location, Part
 from unflapd.history.recorder import Recorder
 from unflapd.payloads.messages import Time
@@ -23,22 +27,23 @@ from unflapd.replay.playback import Sources
 from unflapd.web import what_if
 from unflapd.web.settings import Typed, revise, revised_config
 from unflapd.web.timeline import Drawing, picture_document
-from unflapd.web.view import LISTED, Document, View
+from unflapd.web.view import LISTED, View
 
 Result = TypeVar("Result")
 
-_PATIENCE = 2.0  # seconds, for the writer to catch up before its file is read
+_WRITER_WAIT = 2.0  # seconds, for the writer to catch up before its file is read
+_USUAL_POINTS = 600
 _MOST_POINTS = 4000
 _LATEST_TIME = 1e11
 _LONG_SPAN = 2 * 86400
 
 
 class Past:
-    """Reads in a thread. A worker has a recorder for each of its partitions."""
+    """A worker has a recorder for each of its partitions."""
 
     def __init__(self, *recorders: Recorder) -> None:
         self._recorders = recorders
-        # One of each at a time.
+        # One at a time, so that many viewers cannot take many times the memory.
         self._reading = asyncio.Lock()
         self._trying = asyncio.Lock()
 
@@ -47,7 +52,7 @@ class Past:
         region: str,
         start: float,
         end: float,
-        points: int = 600,
+        points: int = _USUAL_POINTS,
         exact_at: float | None = None,
         outage: tuple[float, float] | None = None,
     ) -> Document | None:
@@ -57,7 +62,9 @@ class Past:
         feeds = recorder.engine.feeds
         now = outage[1] if outage else recorder.time
         live = recorder.engine.regions.get(region)
-        standing = [State(region, live.state, live.since)] if live and live.state else []
+        standing = []
+        if live and live.state:
+            standing.append(State(region, live.state, live.since))
 
         def draw(history: History) -> Document | None:
             if not (live or history.channels(region)):
@@ -83,10 +90,10 @@ class Past:
         refusals: list[Document] = []
 
         def read(history: History) -> None:
-            wrong = {label.alert for label in history.stored_corrections()}
-            own_alerts, own_refusals = history.latest(limit)
-            alerts.extend(alert_document(alert, wrong) for alert in own_alerts)
-            refusals.extend(map(refusal_document, own_refusals))
+            wrong_ids = {correction.alert for correction in history.stored_corrections()}
+            latest_alerts, latest_refusals = history.latest(limit)
+            alerts.extend(alert_document(alert, wrong_ids) for alert in latest_alerts)
+            refusals.extend(map(refusal_document, latest_refusals))
 
         for recorder in self._recorders:
             await self._read(recorder, read)
@@ -105,7 +112,7 @@ class Past:
         return picture_document(picture.values, picture.shape, picture.box, picture.time)
 
     async def what_if(self, region: str, start: float, end: float, typed: Typed) -> Document:
-        view = _view(start, end, 600)
+        view = _view(start, end, _USUAL_POINTS)
         recorder = self._recorder(region)
         engine = recorder.engine
         config = what_if.for_engine(revised_config(engine.config, revise(engine, typed)))
@@ -117,12 +124,12 @@ class Past:
 
     async def mark_wrong(self, region: str, alert_id: str) -> Document:
         recorder = self._recorder(region)
-        found = await self._read(recorder, lambda history: history.alert(region, alert_id))
-        if not found:
+        alerts = await self._read(recorder, lambda history: history.alert(region, alert_id))
+        if alerts is None:
             raise InputError(f"the history has no alert {alert_id!r} of {region!r}")
-        label = StoredCorrection.wrong(region, alert_id, found[0].decided)
-        await _write(recorder, lambda database: database.add_corrections([label]))
-        return asdict(label.spanning(*found, recorder.time))
+        correction = StoredCorrection.wrong(region, alert_id, alerts.alert.decided)
+        await _write(recorder, lambda database: database.add_corrections([correction]))
+        return asdict(correction.spanning(alerts.alert, alerts.following, recorder.time))
 
     async def mark_missed(
         self, region: str, start: float, end: float, state: str | None = None
@@ -133,7 +140,8 @@ class Past:
             raise InputError(f"there is no region {region!r}")
         labels = recorder.engine.regions[region].labels
         others = [label for label in labels if label != IDLE]
-        state = others[0] if state is None and len(others) == 1 else state
+        if state is None and len(others) == 1:
+            state = others[0]
         if state not in labels:
             raise InputError(f"the state must be one of {', '.join(labels)}")
         now = max(recorder.time, time.time())
@@ -144,20 +152,21 @@ class Past:
         end = min(end, now)
         if not await self._read(recorder, lambda history: history.between(0, end)):
             raise InputError("the history does not reach back to that time")
-        label = StoredCorrection(
-            f"missed-{start:.3f}-{end:.3f}-{region}", region, "missed", start, end, state
-        )
-        await _write(recorder, lambda database: database.add_corrections([label]))
-        return asdict(label)
+        correction_id = f"missed-{start:.3f}-{end:.3f}-{region}"
+        correction = StoredCorrection(correction_id, region, "missed", start, end, state)
+        await _write(recorder, lambda database: database.add_corrections([correction]))
+        return asdict(correction)
 
-    async def unmark(self, label_id: str) -> None:
+    async def unmark(self, correction_id: str) -> None:
         for recorder in self._recorders:
-            await _write(recorder, lambda database: database.remove_correction(label_id))
+            await _write(recorder, lambda database: database.remove_correction(correction_id))
 
     def _recorder(self, region: str) -> Recorder:
-        """The one whose engine has the region."""
-        owners = (each for each in self._recorders if region in each.engine.regions)
-        return next(owners, self._recorders[0])
+        """The one whose engine has the region, or else any."""
+        for recorder in self._recorders:
+            if region in recorder.engine.regions:
+                return recorder
+        return self._recorders[0]
 
     async def _read(self, recorder: Recorder, question: Callable[[History], Result]) -> Result:
         def read(location: Location) -> Result:
@@ -178,7 +187,7 @@ async def _locate(recorder: Recorder) -> Location:
     if recorder.writer.path is None:
         return await _write(recorder, Database.serialize)
     with contextlib.suppress(OSError):  # or a timeout
-        await asyncio.wait_for(_write(recorder, lambda _: None), _PATIENCE)
+        await asyncio.wait_for(_write(recorder, lambda _: None), _WRITER_WAIT)
     return recorder.writer.path
 
 
@@ -194,6 +203,7 @@ def _draw(history: History, region: str, view: View, feeds: Sequence[Feed]) -> D
         if part.end < following.start:
             drawing.add_stop(part.end)
 
+    # How things stood before the span, then the span, then the alert that may be dated into it.
     sources = Sources(feeds)
     for channel, rows in history.last_readings(inside[0], region).items():
         if channel.kind == "level" or sources.find(channel):
@@ -209,12 +219,16 @@ def _draw(history: History, region: str, view: View, feeds: Sequence[Feed]) -> D
 def _with_whole_outages(parts: list[Part], inside: list[Part]) -> list[Part]:
     """With their neighbours, up to one on each side in which the daemon listened."""
     first = max(parts.index(inside[0]) - 1, 0)
-    while first > 0 and parts[first].end_clock == parts[first].start_clock:
+    while first > 0 and not _has_listened(parts[first]):
         first -= 1
     last = parts.index(inside[-1]) + 1
-    while last < len(parts) and parts[last].end_clock == parts[last].start_clock:
+    while last < len(parts) and not _has_listened(parts[last]):
         last += 1
     return parts[first : last + 1]
+
+
+def _has_listened(part: Part) -> bool:
+    return part.end_clock != part.start_clock
 
 
 def _view(start: float, end: float, points: int, exact_at: float | None = None) -> View:

@@ -9,19 +9,18 @@ import contextlib
 import heapq
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from unflap.arrays import Floats
 from unflap.scorers.base import IDLE
 from unflapd.config import Config
 from unflapd.config.source import UNTRAINED
 from unflapd.engine import Engine, Health, InputView, RegionView, thin_grid
+from unflapd.history.documents import Document
 from unflapd.payloads.messages import Refusal
 from unflapd.runtime.processor import Processor, Status
 
-Document = dict[str, Any]
-
-LISTED = 100
+LISTED = 100  # regions, or inputs of one
 GROUPS = ("active", "idle", "undecided", "offline")
 _WATCH = 10.0  # seconds for which a look keeps a region's frames coming
 _LONGEST_VECTOR = 64
@@ -66,33 +65,41 @@ class Present:
             yield from engine.regions.values()
 
     def owner(self, name: str) -> Processor | None:
-        return next((each for each in self._processors if name in each.engine.regions), None)
+        for processor in self._processors:
+            if name in processor.engine.regions:
+                return processor
+        return None
 
     def overview(self, now: float, search: str = "", group: str = "") -> Document:
         """The regions whose name or title holds `search`, in one of `GROUPS` or else in all."""
-        wanted, engines = search.strip().casefold(), self.engines
-        groups: dict[str, list[RegionView]] = {name: [] for name in GROUPS}
-        active, exact = 0, []
+        wanted = search.strip().casefold()
+        matches: dict[str, list[RegionView]] = {name: [] for name in GROUPS}
+        listed = {}  # an exact match comes first
+        active = 0
         for region in self.regions():
-            own, name = group_of(region), region.name.casefold()
-            active += own == "active"
+            region_group = group_of(region)
+            if region_group == "active":
+                active += 1
+            name = region.name.casefold()
             if wanted in name or wanted in (region.title or "").casefold():
-                groups[own].append(region)
-                if wanted == name and group in ("", own):
-                    exact.append(region)
-        listed = {region.name: region for region in exact}
-        for members in [groups[group]] if group in groups else groups.values():
-            for region in _first(LISTED - len(listed), members):
+                matches[region_group].append(region)
+                if wanted == name and group in ("", region_group):
+                    listed[region.name] = region
+        shown_groups = [group] if group in GROUPS else GROUPS
+        for shown_group in shown_groups:
+            for region in _first(LISTED - len(listed), matches[shown_group]):
                 listed[region.name] = region
+
+        engines = self.engines
+        happenings = sum(engine.stats.alerts + engine.stats.refusals.total() for engine in engines)
         return {
             "now": now,
             "total": sum(len(engine.regions) for engine in engines),
             "active": active,
-            "counts": {name: len(members) for name, members in groups.items()},
+            "counts": {name: len(members) for name, members in matches.items()},
             "regions": [self._row(region) for region in listed.values()],
             "topics": [source.topic for source in engines[0].config.sources[:3]],
-            # When this changes, the page asks for the latest alerts and refusals.
-            "happenings": sum(each.stats.alerts + each.stats.refusals.total() for each in engines),
+            "happenings": happenings,  # when it changes, the page asks for the latest of them
         }
 
     def _row(self, region: RegionView) -> Document:
@@ -101,20 +108,23 @@ class Present:
         return _summary(region) | {"troubles": sorted(healths - {Health.LIVE})}
 
     def region(self, name: str, now: float) -> Document | None:
-        if (processor := self.owner(name)) is None:
+        processor = self.owner(name)
+        if processor is None:
             return None
         region = processor.engine.regions[name]
         clock = processor.uptime.clock
         inputs = region.view_inputs(clock)
-        framed = (input for input in inputs if input.shape and not input.feed.source.labels)
-        pictured = next(framed, None)
+        pictured = next(filter(_has_pictures, inputs), None)
+        learnt: list[str] = []
+        for input in inputs:
+            learnt += input.learnt
         return _summary(region) | {
             "now": now,
             "because": region.explain(clock),
             "readings": region.frames,
-            "models": list(dict.fromkeys(_model(input) for input in inputs)),
+            "models": list(dict.fromkeys(map(_model, inputs))),
             "learns": any(input.feed.learns for input in inputs),
-            "learnt": [sentence for input in inputs for sentence in input.learnt],
+            "learnt": learnt,
             "inputs": _health(region, inputs, clock),
             "pictured": pictured is not None,
             "picture": pictured and self._look(processor, pictured),
@@ -136,7 +146,9 @@ class Present:
                 if frames.values.ndim > 1 and not frames.missing:  # or the picture would blink
                     self._frames[input.topic] = frames.values[-1]
         frame = self._frames.get(input.topic)
-        return None if frame is None else _picture(input, frame)
+        if frame is None:
+            return None
+        return _picture(input, frame)
 
     def _look_away(self, processor: Processor, topic: str) -> None:
         del self._looks[processor, topic]
@@ -145,7 +157,9 @@ class Present:
 
 
 def _summary(region: RegionView) -> Document:
-    since = region.since if region.online and region.state is not None else region.online_since
+    since = region.online_since
+    if region.online and region.state is not None:
+        since = region.since
     return {
         "name": region.name,
         "title": region.title,
@@ -176,8 +190,8 @@ def _health(region: RegionView, inputs: list[InputView], clock: float) -> list[D
 
 def _first(count: int, regions: Iterable[RegionView]) -> list[RegionView]:
     """By name, with room-2 before room-10. Of very many, the shortest names stand for all."""
-    shortest = heapq.nsmallest(count, regions, key=lambda each: (len(each.name), each.name))
-    return sorted(shortest, key=lambda each: _NUMBER.sub(_padded, each.name.casefold()))
+    shortest = heapq.nsmallest(count, regions, key=lambda region: (len(region.name), region.name))
+    return sorted(shortest, key=lambda region: _NUMBER.sub(_padded, region.name.casefold()))
 
 
 def _padded(number: re.Match[str]) -> str:
@@ -186,16 +200,25 @@ def _padded(number: re.Match[str]) -> str:
 
 def _model(input: InputView) -> str:
     feed = input.feed
-    return feed.source.model if feed.source.model in UNTRAINED else feed.model.scorer.kind
+    if feed.source.model in UNTRAINED:
+        return feed.source.model
+    return feed.model.scorer.kind
+
+
+def _has_pictures(input: InputView) -> bool:
+    return bool(input.shape) and not input.feed.source.labels
 
 
 def _picture(input: InputView, frame: Floats) -> Document:
     feed = input.feed
-    zones = enumerate(feed.source.zones.items())
+    values = frame[:_LONGEST_VECTOR] if frame.ndim == 1 else thin_grid(frame)
+    zones = []
+    for index, (name, box) in enumerate(feed.source.zones.items()):
+        zones.append({"name": name, "box": box, "own": index == input.zone})
     return {
-        "values": (frame[:_LONGEST_VECTOR] if frame.ndim == 1 else thin_grid(frame)).tolist(),
+        "values": values.tolist(),
         "shape": frame.shape,
         "columns": feed.model.scorer.columns,
         "mask": feed.source.mask,
-        "zones": [{"name": name, "box": box, "own": at == input.zone} for at, (name, box) in zones],
+        "zones": zones,
     }

@@ -30,6 +30,7 @@ from unflapd.engine import (
     row_type,
     thin_grid,
 )
+from unflapd.history.documents import Document
 from unflapd.payloads.messages import Time
 from unflapd.text.phrases import counted
 from unflapd.tools.replay import wording
@@ -37,7 +38,7 @@ from unflapd.tools.replay.rerun import undecided
 from unflapd.tools.replay.result import Result, by_region
 from unflapd.tools.replay.review import Finding, Review
 from unflapd.web.timeline import Drawing, picture_document
-from unflapd.web.view import Band, Changes, Document, View
+from unflapd.web.view import Band, StepFunction, View
 
 _LISTED = 20_000  # of each kind, in each region
 _COARSE_POINTS = 60_000  # shared among the regions
@@ -52,7 +53,7 @@ def document(
 ) -> Document:
     """`columns` are the names that the recording has for the values of a vector."""
     traces = dict.fromkeys(review.track.trace for review in result.reviews.values())
-    contents = {trace: _Contents(trace) for trace in traces}
+    indexes = {trace: _TraceIndex(trace) for trace in traces}
     pictures = _pictures(result.alerts)
     baseline_alerts = by_region(result.baseline.alerts if result.baseline else [])
     refusals = defaultdict(list)
@@ -65,11 +66,11 @@ def document(
     timelines = []
     for name, review in result.reviews.items():
         share = 1 / len(result.reviews)
-        region = _Region(review, contents[review.track.trace], refusals[name], columns, share)
+        region = _RegionReport(review, indexes[review.track.trace], refusals[name], columns, share)
         refusals[name] = region.refusals
         findings[name] += region.decoder_findings()
         timeline = region.timeline(findings[name])
-        timeline["rivals"] = region.rivals(result, baseline_alerts[name])
+        timeline["comparisons"] = region.comparisons(result, baseline_alerts[name])
         for alert in timeline["alerts"]:
             alert["picture"] = alert["id"] in pictures
         timelines.append(timeline)
@@ -92,11 +93,11 @@ def document(
 
 def _findings(result: Result) -> Iterator[Finding]:
     yield from result.errors
-    for mark, is_mended in result.corrections:
+    for correction, is_mended in result.corrections:
         kind = "mended" if is_mended else "not mended"
-        end = min(mark.end, result.coverage.end) if result.coverage else mark.end
-        reason = f"you said that {wording.correction(mark)}"
-        yield Finding(kind, mark.region, mark.start, end, reason)
+        end = min(correction.end, result.coverage.end) if result.coverage else correction.end
+        reason = f"you said that {wording.correction(correction)}"
+        yield Finding(kind, correction.region, correction.start, end, reason)
     for kind, alert, detail in wording.changes(result):
         placed = alert if result.has_times(alert.region) else _by_frame(alert)
         reason = f"{alert.state} alert: {detail}"
@@ -132,12 +133,12 @@ def _pictures(alerts: list[Alert]) -> dict[str, Document]:
             room -= values.size
             if room < 0:
                 break
-            about = alert.picture.shape, alert.box, alert.decided
-            pictures[alert.id] = picture_document(values, *about)
+            shape = alert.picture.shape
+            pictures[alert.id] = picture_document(values, shape, alert.box, alert.decided)
     return pictures
 
 
-class _Contents:
+class _TraceIndex:
     """A trace by region, without the alerts and refusals, which the result has."""
 
     def __init__(self, trace: Trace) -> None:
@@ -149,33 +150,34 @@ class _Contents:
         for event in trace.events:
             if isinstance(event, Availability | InputHealth | Missed):
                 self.events[event.region].append(event)
-        self.outages = [
-            Restart(note.time, "connected", note.away)
-            for _, note in trace.notes
-            if type(note) is Time and note.away
-        ]
+        self.outages = []
+        for _, note in trace.notes:
+            if type(note) is Time and note.away:
+                self.outages.append(Restart(note.time, "connected", note.away))
 
 
-class _Region:
+class _RegionReport:
     """Draws one region, along its times or its frame numbers."""
 
     def __init__(
         self,
         review: Review,
-        contents: _Contents,
+        index: _TraceIndex,
         refusals: list[Rejected],
         columns: Sequence[str] | None,
         share: float,
     ) -> None:
         """`share` is the region's, of the points in the file."""
         self._review = review
-        self._contents = contents
+        self._index = index
         self._compared = review.compared
         self._track = review.track
         self._columns = review.track.model.scorer.columns or columns
         self._decided = max(len(review.online) - undecided(review.track), 0)  # rows
         self._has_evidence = ~np.isnan(review.compared.column("margin"))
-        self._is_missing = ~self._has_evidence & (not review.compared.timed)
+        self._is_missing = ~self._has_evidence
+        if review.compared.timed:  # its readings stand, so a row without a new one lacks nothing
+            self._is_missing[:] = False
         self._is_informed = np.logical_or.accumulate(~self._is_missing)
         self._alerts = review.alerts
         self.refusals = refusals
@@ -202,12 +204,12 @@ class _Region:
         offline = self._compared.column("offline")
         forced = self._compared.column("forced")
         for first, stop, _ in episodes((online != offline).astype(np.int64)).tolist():
-            said = f"online says {names[online[first]]} and offline {names[offline[first]]}"
+            difference = f"online says {names[online[first]]} and offline {names[offline[first]]}"
             cause = "it was not forced, which is a bug"
             if forced[first:stop].all():
                 lag = counted(self._track.model.lag, "frame")
                 cause = f"it was forced when the lag of {lag} ran out"
-            yield review.finding("mismatch", first, stop, f"{said}: {cause}")
+            yield review.finding("mismatch", first, stop, f"{difference}: {cause}")
         decided = self._decided
         before = online[decided - 1] if decided else 0
         for first, stop, label in episodes(online[decided:], None).tolist():
@@ -222,7 +224,7 @@ class _Region:
         edges = np.union1d(view.edges, self._times_around(findings))
         drawn = self._draw(replace(view, edges=edges))
         is_decided = np.arange(len(online)) < self._decided
-        missing = (Band(*band[:2], "missing") for band in self._bands(online, self._is_missing))
+        missing = [band._replace(what="missing") for band in self._bands(online, self._is_missing)]
         return drawn | {
             "region": review.region,
             "axis": "time" if review.by_time else "frame",
@@ -236,7 +238,7 @@ class _Region:
             "ends": review.edges[:-1][review.opens][1:].tolist(),
         }
 
-    def rivals(self, result: Result, baseline_alerts: list[Alert]) -> list[Document]:
+    def comparisons(self, result: Result, baseline_alerts: list[Alert]) -> list[Document]:
         """The lanes to hold the replay's against."""
         review = self._review
         alone = self._bands(self._compared.column("independent"), self._has_evidence)
@@ -247,7 +249,8 @@ class _Region:
         if review.is_labelled and not result.coverage:
             truth = self._bands(review.truth, review.truth >= 0)
             lanes.append(("Truth", self._view.bands(truth)))
-        if baseline := result.baseline:
+        baseline = result.baseline
+        if baseline:
             name = f"With {PurePath(baseline.config).name}" if baseline.config else "Published"
             lanes.append((name, self._view.bands(self._states_of(baseline_alerts))))
         return [{"name": name, "bands": bands} for name, bands in lanes]
@@ -256,9 +259,12 @@ class _Region:
         """Both began alike, so either's first alert says in which state."""
         review = self._review
         either = alerts or review.alerts
-        states = Changes()
-        opening = either[0].previous if either else self._compared.names[review.online[0]]
-        states.add(-np.inf, opening or (IDLE if IDLE in self._compared.names else None))
+        names = self._compared.names
+        opening = either[0].previous if either else names[review.online[0]]
+        if not opening and IDLE in names:
+            opening = IDLE
+        states = StepFunction()
+        states.add(-np.inf, opening)
         for alert in alerts:
             states.add(review.place(alert)[0], alert.state)
         return states.bands(self._view.end)
@@ -267,11 +273,12 @@ class _Region:
         """Of the readings that are left whole."""
         times = self._review.edges[:-1]
         if self._track.timed:  # one of its rows may last through many readings
-            trace = self._contents.trace
-            channels = self._contents.channels[self._track.run.region]
+            trace = self._index.trace
+            channels = self._index.channels[self._track.run.region]
             times = np.unique(np.concatenate([trace.rows(channel)["time"] for channel in channels]))
         moments = [alert.time for alert in self._alerts]
-        moments += [end for finding in findings for end in (finding.start, finding.end)]
+        for finding in findings:
+            moments += [finding.start, finding.end]
         rows = np.unique(np.searchsorted(times, moments))[:_LISTED]
         reach = int(np.clip(self._fine_points / max(2 * len(rows), 1), 2, _AROUND))
         near = np.add.outer(rows, np.arange(-reach, reach + 1))
@@ -285,13 +292,13 @@ class _Region:
 
     def _draw(self, view: View) -> Document:
         track = self._track
-        contents = self._contents
+        index = self._index
         region = track.run.region
-        drawing = Drawing(region, view, track.feeds, own=track.feed)
+        drawing = Drawing(region, view, track.feeds, fallback=track.feed)
         frame = self._compared.sequences[0].track.run.first_frame
         columns: list[str] = []
-        for channel in contents.channels[region]:
-            rows = contents.trace.rows(channel)
+        for channel in index.channels[region]:
+            rows = index.trace.rows(channel)
             if not self._review.by_time:
                 rows = rows.copy()
                 rows["time"] = frame + np.arange(len(rows))
@@ -302,7 +309,7 @@ class _Region:
                 if channel.kind == "evidence":
                     columns.append(name)
         if self._review.by_time:
-            drawing.add_events([*contents.outages, *contents.events[region]])
+            drawing.add_events([*index.outages, *index.events[region]])
         drawing.add_events([*self.refusals, *self._alerts])
         drawn = drawing.document()
         for input in drawn["inputs"]:
@@ -313,7 +320,8 @@ class _Region:
     def _readings_by_column(self, channel: Channel, rows: Rows) -> Iterator[tuple[str, Rows]]:
         """Of a vector, whose own lane has only its evidence or its likeliest class."""
         track = self._track
-        if len(self._contents.channels[channel.region]) > 1 + track.timed:
+        most_channels = 2 if track.timed else 1  # one input's, and the level's
+        if len(self._index.channels[channel.region]) > most_channels:
             return  # the frames of several inputs cannot be told apart
         if channel.kind == "label":
             names: Sequence[str] = channel.labels
@@ -338,8 +346,13 @@ class _Region:
         if len(channel.shape) != 1 or not track.trace.keeps_frames:
             return None
         if isinstance(track.run, TimedRun):
-            readings = [row for row in track.run.readings if row[3] is not None]
-            return np.array([row[0] for row in readings]), np.array([row[3] for row in readings])
+            times = []
+            vectors = []
+            for time, _, _, vector in track.run.readings:
+                if vector is not None:
+                    times.append(time)
+                    vectors.append(vector)
+            return np.array(times), np.array(vectors)
         if not self._review.by_time:
             return track.first_frame + np.arange(float(track.length)), track.values
         return track.times, track.values

@@ -19,14 +19,14 @@ class Line:
 
     def __init__(self, edges: Floats) -> None:
         self._edges = edges
-        self._parts: list[Points] = [np.empty((0, 6))]
+        self._batches: list[Points] = [np.empty((0, 6))]
         self._count = 0  # since they were last summed up
 
     def add(self, points: Points) -> None:
-        self._parts.append(points)
+        self._batches.append(points)
         self._count += len(points)
         if self._count > 2 * len(self._edges) + _POINTS_AT_ONCE:
-            self._parts = [_summed_up(self._in_span(after=1), self._edges)]
+            self._batches = [_summed_up(self._in_span(after=1), self._edges)]
             self._count = 0
 
     def document(self, after: int = 0) -> dict[str, Any]:
@@ -41,7 +41,7 @@ class Line:
         return document
 
     def _in_span(self, after: int) -> Points:
-        points = np.concatenate(self._parts)
+        points = np.concatenate(self._batches)
         if (np.diff(points[:, TIME]) < 0).any():  # the system's time was set back
             points = points[np.argsort(points[:, TIME], kind="stable")]
         first, stop = np.searchsorted(points[:, TIME], self._edges[[0, -1]], "right")
@@ -71,13 +71,15 @@ def level_points(rows: Rows, next_time: float, next_clock: float) -> Points:
     """The corners of a level that moves at each row's slope while the clock runs, up to 0 or 1."""
     times = rows["time"]
     levels, slopes = rows["values"].T
+    # An outage takes time but no clock, and the level stands still in it.
     running = np.diff(rows["clock"], append=next_clock).clip(min=0)
     lengths = np.diff(times, append=next_time).clip(min=0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        to_rest = ((slopes > 0) - levels) / slopes
+        to_rest = (np.where(slopes > 0, 1, 0) - levels) / slopes
     moving = np.where(slopes == 0, 0, np.minimum(to_rest, np.minimum(lengths, running)))
     reached = (levels + slopes * moving).clip(0, 1)
 
+    # Three corners for each row: its start, where the level stops moving, and its end.
     corner_times = np.column_stack([times, times + moving, times + lengths]).ravel()
     corners = np.column_stack([levels, reached, reached]).ravel()
     differs = np.ones(len(corners), np.bool_)

@@ -1,7 +1,7 @@
 """The HTTP server: the page, the documents that it asks for, its actions, and the probes.
 
-It shares the daemon's thread, so it never waits for a disk, and it rations its own time: each
-answer tells the page how long to pause, so that all viewers together take a small share of a core.
+It shares the daemon's thread, so it never waits for a disk. Every request passes `_guard`, which
+checks who asks and turns errors into answers. A request's arguments are decoded into a struct.
 """
 
 import contextlib
@@ -21,6 +21,7 @@ from unflap import InputError
 from unflapd.config import Config, topics
 from unflapd.notify.target import Target
 from unflapd.runtime.commands import CommandError
+from unflapd.runtime.processor import Processor
 from unflapd.runtime.reloading import Reloader
 from unflapd.web import access
 from unflapd.web.applying import Editor
@@ -29,11 +30,9 @@ from unflapd.web.past import Past
 from unflapd.web.present import Present, Served
 
 Arguments = TypeVar("Arguments")
-Time = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
-Changes = dict[int, dict[str, str | float | None]]  # of settings, by source
+_UnixTime = Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+_TypedSettings = dict[int, dict[str, str | float | None]]  # by source
 
-_SHARE = 0.03  # of a core
-_LONGEST_PAUSE = 5.0
 _LARGEST_BODY = 2**16
 _HEADERS = {
     "Content-Security-Policy": "frame-ancestors 'self'",  # the rest of the policy is in the page
@@ -43,9 +42,15 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 
-# aiohttp quotes a malformed request in its log, and that may hold the token.
+
+def _is_safe_to_log(record: logging.LogRecord) -> bool:
+    """aiohttp quotes a malformed request in its log, and that may hold the token."""
+    _, error, _ = record.exc_info or (None, None, None)
+    return not isinstance(error, HttpProcessingError)
+
+
 _log = logging.Logger("http", logging.ERROR)
-_log.addFilter(lambda it: not (it.exc_info and isinstance(it.exc_info[1], HttpProcessingError)))
+_log.addFilter(_is_safe_to_log)
 
 
 class _Listing(msgspec.Struct):
@@ -63,24 +68,24 @@ class _AboutAlert(_About):
 
 
 class _AboutSpan(_About):
-    start: Time
-    end: Time
+    start: _UnixTime
+    end: _UnixTime
     points: int = 600  # of a timeline
-    at: Time | None = None  # where a timeline's values are read
-    changes: Changes = {}
+    at: _UnixTime | None = None  # where a timeline's values are read
+    changes: _TypedSettings = {}
     state: str | None = None  # that was missed
 
 
-class _Order(_About):
+class _Command(_About):
     command: msgspec.Raw
 
 
-class _AboutLabel(msgspec.Struct):
-    label: str
+class _AboutCorrection(msgspec.Struct):
+    id: str = msgspec.field(name="label")
 
 
 class _Application(msgspec.Struct):
-    changes: Changes
+    changes: _TypedSettings
     version: str
 
 
@@ -98,15 +103,17 @@ class Server:
         targets: Mapping[str, Target],
         reloader: Reloader | None = None,
     ) -> None:
-        self._runtime, self._past, self._targets = runtime, past, targets
+        self._runtime = runtime
+        self._past = past
+        self._targets = targets
         self._present = Present(runtime.processors)
         self._editor = Editor(self._present, reloader)
-        self._rested = 0.0  # when the time that the viewers have taken is paid off
         self.reload(runtime.config)
 
     def reload(self, config: Config) -> None:
         """Take a new token or cap. A new address needs a restart."""
-        self._config, self._token = config, access.read_token(config.http)
+        self._token = access.read_token(config.http)
+        self._config = config
 
     @contextlib.asynccontextmanager
     async def serve(self) -> AsyncIterator[str]:
@@ -123,49 +130,50 @@ class Server:
             try:
                 await web.TCPSite(runner, host, port).start()
             except OSError as error:
-                # For a name that does not resolve, the number is negative and not the system's.
-                own = error.errno and error.errno > 0
-                reason = os.strerror(error.errno or 0) if own else error.strerror
-                raise InputError(f"cannot listen on {self._config.http.listen}: {reason}") from None
-            yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/"
+                listen = self._config.http.listen
+                raise InputError(f"cannot listen on {listen}: {_reason(error)}") from None
+            _, bound_port, *_ = runner.addresses[0]
+            if ":" in host:
+                host = f"[{host}]"
+            yield f"http://{host}:{bound_port}/"
         finally:
             await runner.cleanup()
 
     def _routes(self) -> list[web.RouteDef]:
-        past, get, post = self._past, self._get, self._post
+        past = self._past
         editor = self._editor
         return [
             web.get("/", self._page),
             web.get("/metrics", self._metrics),
             web.get("/healthz", self._health),
-            get("overview", _Listing, self._overview),
-            get("region", _About, self._region),
-            get("recent", _Listing, lambda it: past.recent(limit=it.limit)),
-            get("picture", _AboutAlert, lambda it: past.picture(it.region, it.alert)),
-            get("timeline", _AboutSpan, self._timeline),
-            post("what-if", _AboutSpan, self._what_if),
-            # A page that is closed must not stop these halfway.
-            post("apply", _Application, lambda it: shield(editor.apply(it.changes, it.version))),
-            post("undo", _AboutApplied, lambda it: shield(editor.undo(it.applied))),
-            post("reload", dict, lambda _: shield(editor.reload())),
-            post("missed", _AboutSpan, lambda it: past.mark_missed(*_span(it), it.state)),
-            post("wrong", _AboutAlert, lambda it: past.mark_wrong(it.region, it.alert)),
-            post("unmark", _AboutLabel, lambda it: past.unmark(it.label)),
-            post("command", _Order, self._command),
+            _get("overview", _Listing, self._overview),
+            _get("region", _About, self._region),
+            _get("recent", _Listing, lambda listing: past.recent(listing.limit)),
+            _get("picture", _AboutAlert, lambda about: past.picture(about.region, about.alert)),
+            _get("timeline", _AboutSpan, self._timeline),
+            _post("what-if", _AboutSpan, self._what_if),
+            _post("missed", _AboutSpan, self._mark_missed),
+            _post("wrong", _AboutAlert, lambda about: past.mark_wrong(about.region, about.alert)),
+            _post("unmark", _AboutCorrection, lambda correction: past.unmark(correction.id)),
+            _post("command", _Command, self._command),
+            # Shielded, because a page that is closed must not stop these halfway.
+            _post("apply", _Application, self._apply),
+            _post("undo", _AboutApplied, lambda about: shield(editor.undo(about.applied))),
+            _post("reload", dict, lambda _: shield(editor.reload())),
         ]
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         headers = request.headers
-        if refusal := access.refusal(request.remote, headers.get("Host", ""), self._token):
+        refusal = access.refusal(request.remote, headers.get("Host", ""), self._token)
+        if refusal:
             raise web.HTTPForbidden(text=f"{refusal}\n")
         if request.path != "/healthz" and not self._admits(request):
-            # The page's own requests get no challenge, or the browser would ask again and again.
-            own = request.path.startswith("/api/")
-            raise web.HTTPUnauthorized(
-                text="give the token as the password, or as a bearer token\n",
-                headers={} if own else {"WWW-Authenticate": 'Basic realm="unflap"'},
-            )
+            challenge = {"WWW-Authenticate": 'Basic realm="unflap"'}
+            if request.path.startswith("/api/"):
+                challenge = {}  # or the browser would ask for the password at every poll
+            text = "give the token as the password, or as a bearer token\n"
+            raise web.HTTPUnauthorized(text=text, headers=challenge)
         if request.method == "POST" and access.is_cross_site(headers):
             raise web.HTTPForbidden(text="another website may not do this\n")
         try:
@@ -178,35 +186,6 @@ class Server:
     def _admits(self, request: web.Request) -> bool:
         offered = request.headers.get("Authorization", "")
         return self._token is None or access.presents(self._token, offered)
-
-    def _get(
-        self, name: str, kind: type[Arguments], answer: Callable[[Arguments], Awaitable[Any]]
-    ) -> web.RouteDef:
-        async def handle(request: web.Request) -> web.Response:
-            began = time.process_time()
-            response = _json(await answer(msgspec.convert(dict(request.query), kind, strict=False)))
-            response.headers["Unflap-Pause"] = f"{self._charge(time.process_time() - began):.2f}"
-            return response
-
-        return web.get(f"/api/{name}", handle)
-
-    def _post(
-        self, name: str, kind: type[Arguments], act: Callable[[Arguments], Awaitable[Any]]
-    ) -> web.RouteDef:
-        async def handle(request: web.Request) -> web.Response:
-            # No browser sends this type to another site without that site's leave.
-            if request.content_type != "application/json":
-                raise web.HTTPUnsupportedMediaType(text="send application/json\n")
-            return _json(await act(msgspec.json.decode(await request.read(), type=kind)))
-
-        return web.post(f"/api/{name}", handle)
-
-    def _charge(self, seconds: float) -> float:
-        """Count this much CPU time. Returns how long the viewer should now pause."""
-        now = time.monotonic()
-        pause = min(max(self._rested - now, 0) + seconds / _SHARE, _LONGEST_PAUSE)
-        self._rested = now + pause
-        return pause
 
     async def _page(self, _: web.Request) -> web.Response:
         return web.Response(text=live_page(), content_type="text/html")
@@ -221,7 +200,8 @@ class Server:
 
     async def _health(self, request: web.Request) -> web.Response:
         """A probe without the token learns whether all is well, and no more."""
-        if not (problems := self._runtime.status().problems):
+        problems = self._runtime.status().problems
+        if not problems:
             return web.Response(text="ok\n")
         text = "\n".join(problems) if self._admits(request) else "not ok"
         return web.Response(status=503, text=f"{text}\n")
@@ -240,29 +220,65 @@ class Server:
     async def _timeline(self, about: _AboutSpan) -> object:
         outage = None
         if not self._runtime.status().connected:
-            owner = self._present.owner(about.region) or self._runtime.processors[0]
             now = time.time()
-            outage = now - owner.uptime.away, now
-        return await self._past.timeline(*_span(about), about.points, about.at, outage)
+            outage = now - self._processor(about.region).uptime.away, now
+        span = about.region, about.start, about.end
+        return await self._past.timeline(*span, about.points, about.at, outage)
 
     async def _what_if(self, about: _AboutSpan) -> object:
         preview = await self._editor.preview(about.region, about.changes)
-        return await self._past.what_if(*_span(about), about.changes) | preview
+        outcome = await self._past.what_if(about.region, about.start, about.end, about.changes)
+        return outcome | preview
 
-    async def _command(self, order: _Order) -> None:
+    async def _mark_missed(self, about: _AboutSpan) -> object:
+        return await self._past.mark_missed(about.region, about.start, about.end, about.state)
+
+    async def _apply(self, application: _Application) -> None:
+        await shield(self._editor.apply(application.changes, application.version))
+
+    async def _command(self, request: _Command) -> None:
         """It answers once the command has been obeyed and stored."""
-        payload = bytes(order.command)
-        owner = self._present.owner(order.region) or self._runtime.processors[0]
-        owner.engine.check_command(order.region, payload)
-        topic = topics.fill(self._config.command_topic, {topics.REGION: order.region})
+        payload = bytes(request.command)
+        self._processor(request.region).engine.check_command(request.region, payload)
+        topic = topics.fill(self._config.command_topic, {topics.REGION: request.region})
         try:
             await self._runtime.obey(topic, payload)
         except CommandError as error:
             raise web.HTTPServiceUnavailable(text=f"{error}\n") from None
 
+    def _processor(self, region: str) -> Processor:
+        """The one that has the region, or else any."""
+        return self._present.owner(region) or self._runtime.processors[0]
 
-def _span(about: _AboutSpan) -> tuple[str, float, float]:
-    return about.region, about.start, about.end
+
+def _get(
+    name: str, kind: type[Arguments], answer: Callable[[Arguments], Awaitable[Any]]
+) -> web.RouteDef:
+    async def handle(request: web.Request) -> web.Response:
+        arguments = msgspec.convert(dict(request.query), kind, strict=False)
+        return _json(await answer(arguments))
+
+    return web.get(f"/api/{name}", handle)
+
+
+def _post(
+    name: str, kind: type[Arguments], act: Callable[[Arguments], Awaitable[Any]]
+) -> web.RouteDef:
+    async def handle(request: web.Request) -> web.Response:
+        # No browser sends this type to another site unless that site allows it.
+        if request.content_type != "application/json":
+            raise web.HTTPUnsupportedMediaType(text="send application/json\n")
+        arguments = msgspec.json.decode(await request.read(), type=kind)
+        return _json(await act(arguments))
+
+    return web.post(f"/api/{name}", handle)
+
+
+def _reason(error: OSError) -> str | None:
+    """For a name that does not resolve, the number is negative and not the system's."""
+    if error.errno and error.errno > 0:
+        return os.strerror(error.errno)
+    return error.strerror
 
 
 def _json(document: object) -> web.Response:

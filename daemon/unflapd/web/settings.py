@@ -29,19 +29,19 @@ class Revision(NamedTuple):
     @property
     def settings(self) -> dict[str, Any]:
         """Those that differ, as a file writes them. None for one that is no longer set."""
-        return {
-            key: _written(getattr(self.source, key))
-            for key in _KEYS
-            if getattr(self.source, key) != getattr(self.feed.source, key)
-        }
+        settings = {}
+        for key in _KEYS:
+            value = getattr(self.source, key)
+            if value != getattr(self.feed.source, key):
+                settings[key] = _written(value)
+        return settings
 
     def describe(self) -> str:
         before = shown_settings(self.feed)
-        changes = [
-            f"{key} from {_said(before.get(key))} to {_said(value)}"
-            for key, value in self.settings.items()
-            if value != before.get(key)
-        ]
+        changes = []
+        for key, value in self.settings.items():
+            if value != before.get(key):
+                changes.append(f"{key} from {_in_words(before.get(key))} to {_in_words(value)}")
         return f"{self.feed.input_name(self.source.topic)}: {', '.join(changes)}"
 
 
@@ -53,8 +53,10 @@ def shown_settings(feed: Feed) -> dict[str, Any]:
         values["penalty"] = float(feed.model.penalty)
         values["lag"] = feed.model.lag
     else:
+        # Where no setting of time is written, the feed has the usual delays.
+        holder = source if source.has_time_settings else feed
         for key in ("on_after", "off_after"):
-            delay = getattr(source if source.has_time_settings else feed, key)
+            delay = getattr(holder, key)
             values[key] = None if delay is None else write_duration(delay)
     if feed.is_door or source.house:
         values["hold_for"] = _written(source.hold_for)
@@ -71,12 +73,16 @@ def revise(engine: Engine, typed: Typed) -> list[Revision]:
     for index, fields in typed.items():
         if index not in range(len(engine.feeds)):
             raise InputError(f"there is no source {index!r}")
-        if unknown := fields.keys() - {*_KEYS}:
+        unknown = fields.keys() - set(_KEYS)
+        if unknown:
             raise InputError(f"{min(unknown)!r} is none of {', '.join(_KEYS)}")
         feed = engine.feeds[index]
         shown = shown_settings(feed)
-        values = {key: _read(key, text, feed.unit) for key, text in fields.items()}
-        changes = {key: value for key, value in values.items() if value != shown.get(key)}
+        changes = {}
+        for key, text in fields.items():
+            value = _read(key, text, feed.unit)
+            if value != shown.get(key):
+                changes[key] = value
         if changes.keys() & DELAYS and not feed.source.has_time_settings:
             # The usual delays hold only while no setting of time is written.
             changes = {key: shown[key] for key in DELAYS if key in shown} | changes
@@ -119,5 +125,5 @@ def _written(value: object) -> object:
     return value
 
 
-def _said(value: object) -> str:
+def _in_words(value: object) -> str:
     return "not set" if value is None else str(_written(value))

@@ -1,4 +1,9 @@
-"""Draws one region's trace as the document that the page shows, a piece at a time."""
+"""Draws one region's trace as the document that the page shows, a piece at a time.
+
+A month of a busy region does not fit into memory, so nothing here holds all that it is given:
+readings are thinned as they come, and events are sampled. The live page, "what if" and the report
+all draw through it.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -27,19 +32,18 @@ from unflapd.engine import (
     Trace,
 )
 from unflapd.history.corrections import StoredCorrection
-from unflapd.history.documents import alert_document, is_worth_listing, refusal_document
+from unflapd.history.documents import Document, alert_document, is_worth_listing, refusal_document
 from unflapd.history.reading import without_repeats
 from unflapd.replay.playback import Sources
-from unflapd.text.phrases import counted
 from unflapd.web import series
+from unflapd.web.level import LevelLine
 from unflapd.web.outages import Outages
 from unflapd.web.series import Line
 from unflapd.web.settings import shown_settings
-from unflapd.web.view import Changes, Document, Sample, View
+from unflapd.web.view import Sample, StepFunction, View
 
 _MOST_INPUTS = 64
 _ROWS_AT_ONCE = 4096
-_LONGEST_RISE = 10_000  # frames of a near miss
 
 
 class _Input(NamedTuple):
@@ -52,21 +56,19 @@ class _Input(NamedTuple):
 
 class Drawing:
     def __init__(
-        self, region: str, view: View, feeds: Sequence[Feed], own: Feed | None = None
+        self, region: str, view: View, feeds: Sequence[Feed], fallback: Feed | None = None
     ) -> None:
-        """`own` is the source of inputs whose topic leads to none, as with the rows of a table."""
+        """`fallback` is the source of inputs whose topic leads to none, such as a table's rows."""
         self._region = region
         self._view = view
         self._sources = Sources(feeds)
-        self._own = own
+        self._fallback = fallback
         self._inputs: dict[str, _Input] = {}  # by the name of the lane
         self._switches: set[str] = set()  # inputs that send words for on and off
-        self._level: Line | None = None
-        self._last_level: Rows | None = None  # is drawn once the next row says where it ends
-        self._rise: Rows | None = None  # the frames since the level was last at rest
-        self._states = Changes()
-        self._offline = Changes()
-        self._silences: dict[str, Changes] = {}  # by input
+        self._level = LevelLine(view)
+        self._states = StepFunction()
+        self._offline = StepFunction()
+        self._silences: dict[str, StepFunction] = {}  # by input
         self._outages = Outages()
         self._alerts = Sample[Alert](view)
         self._near_misses = Sample[Missed](view)
@@ -85,14 +87,18 @@ class Drawing:
         if not len(rows):
             return
         if channel.kind == "level":
-            self._add_stretches(rows)
+            self._level.add_stretches(rows)
             return
         input = self._input(channel)
         if (rows["flags"] & Flag.ON_OFF).any():
             self._switches.add(input.name)
         input.line.add(series.reading_points(channel, rows))
         if not channel.timed and len(channel.labels) == 2:
-            self._add_frame_levels(input, rows[~np.isnan(rows["level"])])
+            for excursion in self._level.add_frames(rows):
+                if input.feed:
+                    reason = excursion.shortfall(input.feed)
+                    miss = Missed(self._region, excursion.start, excursion.end, reason)
+                    self._near_misses.add(miss.time, miss)
 
     def add_events(self, events: Iterable[Event]) -> None:
         """The region's own, and restarts."""
@@ -109,11 +115,13 @@ class Drawing:
                     self._states.add(since, state)
                 case Forgotten(time=time):
                     self._states.add(time, None)
-                case Availability(online=online, time=time, reason=reason):
-                    self._offline.add(time, None if online else "offline", reason)
+                case Availability(online=True, time=time):
+                    self._offline.add(time, None)
+                case Availability(online=False, time=time, reason=reason):
+                    self._offline.add(time, "offline", reason)
                 case InputHealth(input=name, health=health, time=time, reason=reason):
-                    silences = self._silences.setdefault(name, Changes())
-                    silences.add(time, None if health is Health.LIVE else health.value, reason)
+                    trouble = None if health is Health.LIVE else health.value
+                    self._silences.setdefault(name, StepFunction()).add(time, trouble, reason)
                 case Missed(time=time, until=until) if view.overlaps(time, until):
                     self._near_misses.add(time, event)
                 case Rejected(time=time) if view.overlaps(time, time):
@@ -133,15 +141,18 @@ class Drawing:
     def has_state(self) -> bool:
         return bool(self._states)
 
-    def document(self, now: float = math.inf, marks: Sequence[StoredCorrection] = ()) -> Document:
+    def document(
+        self, now: float = math.inf, corrections: Sequence[StoredCorrection] = ()
+    ) -> Document:
         """Ends the drawing."""
         view = self._view
-        wrong = {mark.alert for mark in marks}
-        # A mark that lies in the future could never be brought into view.
-        marks = [mark for mark in marks if view.overlaps(mark.start, mark.end) or mark.start > now]
+        wrong_ids = {correction.alert for correction in corrections}
+        marks = []
+        for correction in corrections:
+            # One that lies in the future could never be brought into view.
+            if view.overlaps(correction.start, correction.end) or correction.start > now:
+                marks.append(msgspec.structs.asdict(correction))
         now = min(now, view.end)
-        if self._last_level is not None:
-            self._draw_level(series.level_points(self._last_level, now, math.inf))
         inputs = list(self._inputs.values())[-_MOST_INPUTS:]
         feeds = sorted({input.feed for input in inputs if input.feed}, key=attrgetter("index"))
         return {
@@ -153,29 +164,15 @@ class Drawing:
             "labels": inputs[-1].channel.labels if inputs else [],
             "timed": any(input.channel.timed for input in inputs),
             "inputs": [self._input_document(input, now) for input in inputs],
-            "level": self._level and self._level.document(after=1),
-            "settings": [
-                {
-                    "source": feed.index,
-                    "topic": feed.input_name(feed.source.topic),
-                    "values": shown_settings(feed),
-                }
-                for feed in feeds
-                if feed.reads_scores or feed.scoring  # or else "what if" could only refuse
-            ],
+            "level": self._level.document(now),
+            "settings": _settings_documents(feeds),
             "states": view.bands(self._states.bands(now)),
             "gaps": self._gaps(now, feeds),
-            "alerts": [alert_document(alert, wrong) for alert in self._alerts.items()],
-            "near_misses": [
-                {"start": miss.time, "end": miss.until, "reason": miss.reason}
-                for miss in self._near_misses.items()
-            ],
+            "alerts": [alert_document(alert, wrong_ids) for alert in self._alerts.items()],
+            "near_misses": list(map(_near_miss_document, self._near_misses.items())),
             "refusals": [refusal_document(refusal) for refusal in self._refusals.items()],
-            "restarts": [
-                {"time": restart.time, "reason": restart.reason}
-                for restart in self._restarts.items()
-            ],
-            "marks": [msgspec.structs.asdict(mark) for mark in marks],
+            "restarts": list(map(_restart_document, self._restarts.items())),
+            "marks": marks,
             "totals": {
                 "alerts": self._alerts.total,
                 "near_misses": self._near_misses.total,
@@ -205,71 +202,77 @@ class Drawing:
         input_name = channel.input_name
         if feed:
             input_name = feed.input_name(feed.source.input_topic(channel.topic))
-        name = channel.input_name if feed and feed.source.by_label else input_name
+        name = input_name
+        if feed and feed.source.by_label:
+            name = channel.input_name
         input = self._inputs.get(name)
         line = Line(self._view.edges)
         if input and (input.channel.kind, input.channel.width) == (channel.kind, channel.width):
             line = input.line  # its model may have changed, but not what a point means
-        self._inputs[name] = _Input(name, input_name, channel, feed or self._own, line)
+        self._inputs[name] = _Input(name, input_name, channel, feed or self._fallback, line)
         return self._inputs[name]
 
     def _input_document(self, input: _Input, now: float) -> Document:
         """Its threshold is today's."""
-        name, input_name, channel, feed, line = input
-        kind: str = "label" if channel.kind == "evidence" and channel.width > 2 else channel.kind
-        if kind == "number" and name in self._switches:
-            kind = "on_off"
-        threshold = 0.0 if kind == "evidence" else None
-        # With `change_over`, the threshold is for the rise and not for the reading.
-        if kind == "number" and feed and feed.is_score and not feed.source.change_over:
-            threshold = feed.weighing.threshold
-        silences = self._silences.get(input_name)
-        return line.document() | {
-            "name": name,
-            "source": feed and feed.index,
-            "role": feed and feed.source.role,
+        channel = input.channel
+        feed = input.feed
+        kind = self._kind_of_lane(input)
+        document = input.line.document() | {
+            "name": input.name,
+            "source": None,
+            "role": None,
             "kind": kind,
-            "unit": feed.unit if feed and kind == "number" else "",
-            "threshold": threshold,
-            "hysteresis": feed.source.hysteresis if feed and threshold is not None else None,
-            "invert": bool(feed and feed.source.invert),
-            "stepped": channel.timed and not (feed and feed.reports == "triggers"),
-            "gaps": silences.gaps(self._view, now) if silences else [],
+            "unit": "",
+            "threshold": None,
+            "hysteresis": None,
+            "invert": False,
+            "stepped": channel.timed,
+            "gaps": [],
         }
+        if kind == "evidence":
+            document["threshold"] = 0.0
+        if input.input_name in self._silences:
+            document["gaps"] = self._silences[input.input_name].gaps(self._view, now)
+        if feed is None:
+            return document
 
-    # The level.
+        document["source"] = feed.index
+        document["role"] = feed.source.role
+        document["invert"] = bool(feed.source.invert)
+        document["stepped"] = channel.timed and feed.reports != "triggers"
+        if kind == "number":
+            document["unit"] = feed.unit
+            # With `change_over`, the threshold is for the rise and not for the reading.
+            if feed.is_score and not feed.source.change_over:
+                document["threshold"] = feed.weighing.threshold
+        if document["threshold"] is not None:
+            document["hysteresis"] = feed.source.hysteresis
+        return document
 
-    def _draw_level(self, points: series.Points) -> None:
-        self._level = self._level or Line(self._view.edges)
-        self._level.add(points)
+    def _kind_of_lane(self, input: _Input) -> str:
+        channel = input.channel
+        if channel.kind == "evidence" and channel.width > 2:
+            return "label"
+        if channel.kind == "number" and input.name in self._switches:
+            return "on_off"
+        return channel.kind
 
-    def _add_stretches(self, rows: Rows) -> None:
-        if self._last_level is not None:
-            rows = np.concatenate([self._last_level, rows])
-        self._last_level = rows[-1:].copy()
-        if len(rows) > 1:
-            self._draw_level(series.level_points(rows[:-1], rows["time"][-1], rows["clock"][-1]))
 
-    def _add_frame_levels(self, input: _Input, rows: Rows) -> None:
-        """A near miss is a rise from one end that falls back before it reaches the other."""
-        if not len(rows):
-            return
-        self._draw_level(series.points_of(rows["time"], rows["level"].round(3)))
-        if self._rise is not None and self._rise.dtype == rows.dtype:
-            rows = np.concatenate([self._rise, rows])
-        levels = rows["level"]
-        rests = np.flatnonzero((levels == 0) | (levels == 1))
-        self._rise = rows[rests[-1] :][-_LONGEST_RISE:].copy() if len(rests) else None
-        sequences = np.cumsum(rows["flags"] & Flag.END > 0)
-        left, back = rests[:-1], rests[1:]
-        falls_back = (back > left + 1) & (levels[left] == levels[back])
-        falls_back &= sequences[back - 1] == np.r_[0, sequences][left]
-        for first, stop in zip(left[falls_back].tolist(), back[falls_back].tolist(), strict=True):
-            start = rows["time"].item(first + 1)
-            end = rows["time"].item(stop)
-            if input.feed and self._view.overlaps(start, end):
-                reason = _shortfall(input.feed, levels[first:stop].tolist())
-                self._near_misses.add(start, Missed(self._region, start, end, reason))
+def _settings_documents(feeds: list[Feed]) -> list[Document]:
+    documents = []
+    for feed in feeds:
+        if feed.reads_scores or feed.scoring:  # or else "what if" could only refuse
+            topic = feed.input_name(feed.source.topic)
+            documents.append({"source": feed.index, "topic": topic, "values": shown_settings(feed)})
+    return documents
+
+
+def _near_miss_document(miss: Missed) -> Document:
+    return {"start": miss.time, "end": miss.until, "reason": miss.reason}
+
+
+def _restart_document(restart: Restart) -> Document:
+    return {"time": restart.time, "reason": restart.reason}
 
 
 def picture_document(
@@ -279,13 +282,3 @@ def picture_document(
     largest = float(np.abs(values[np.isfinite(values)]).max(initial=1e-30))
     rounded = values.round(5 - math.ceil(math.log10(largest))).tolist()
     return {"values": rounded, "shape": shape, "box": box, "time": time}
-
-
-def _shortfall(feed: Feed, levels: list[float]) -> str:
-    """`levels` begin with the last at rest."""
-    distances = [abs(level - levels[0]) for level in levels]
-    peak = max(distances)
-    frames = distances.index(peak)
-    needed = max(math.ceil(min(frames / peak, 1e9)), frames + 1)
-    seen = feed.phrase(int(not levels[0]))
-    return f"{seen} for {counted(frames, 'frame')}; it needs {needed} like that"

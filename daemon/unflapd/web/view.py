@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, pairwise
 from operator import itemgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from unflap.arrays import Floats
 from unflap.scorers.base import IDLE
+from unflapd.history.documents import Document
 
-Document = dict[str, Any]
 Item = TypeVar("Item")
 
 LISTED = 500  # the most things of one kind that the page is given at once
@@ -24,6 +24,11 @@ class Band(NamedTuple):
     start: float
     end: float
     what: str | None  # a state, or the reason for a gap
+
+
+class _MergedBand(NamedTuple):
+    band: Band
+    changes: int  # that it hides
 
 
 @dataclass(frozen=True)
@@ -46,37 +51,38 @@ class View:
         return end >= self.start and start <= self.end
 
     def bands(self, bands: Iterable[Band]) -> list[Document]:
-        return [
-            {"start": start, "end": end, "state": state, "changes": changes}
-            for (start, end, state), changes in self._merged(bands)
-        ]
+        documents = []
+        for (start, end, state), changes in self._merged(bands):
+            documents.append({"start": start, "end": end, "state": state, "changes": changes})
+        return documents
 
-    def gaps(self, *kinds: Iterable[Band]) -> list[Document]:
-        merged = sorted(band for bands in kinds for band, _ in self._merged(bands))
+    def gaps(self, bands: Iterable[Band]) -> list[Document]:
+        merged = sorted(band for band, _ in self._merged(bands))
         return [{"start": start, "end": end, "reason": reason} for start, end, reason in merged]
 
-    def _merged(self, bands: Iterable[Band]) -> list[tuple[Band, int]]:
+    def _merged(self, bands: Iterable[Band]) -> list[_MergedBand]:
         """Cut to the view. Neighbours too short to draw become one, which is not idle."""
         inside = (band for band in bands if self.overlaps(band.start, band.end))
         firsts = list(islice(inside, self.listed + 1))
         shortest = self.shortest if len(firsts) > self.listed else 0
-        merged: list[tuple[Band, int]] = []
-        open_until = -math.inf
+        merged: list[_MergedBand] = []
+        open_until = -math.inf  # a short band that starts before this joins the last one
         for start, end, what in chain(firsts, inside):
             start = max(start, self.start)
             end = min(end, self.end)
             is_short = end - start < shortest
             if is_short and start < open_until:
                 last, changes = merged[-1]
-                what = last.what if what in (IDLE, None) else what
-                merged[-1] = Band(last.start, end, what), changes + 1
+                if what in (IDLE, None):
+                    what = last.what
+                merged[-1] = _MergedBand(Band(last.start, end, what), changes + 1)
             else:
-                merged.append((Band(start, end, what), 0))
+                merged.append(_MergedBand(Band(start, end, what), 0))
                 open_until = start + shortest if is_short else -math.inf
         return merged
 
 
-class Changes:
+class StepFunction:
     """Something that holds from each change until the next."""
 
     def __init__(self) -> None:
@@ -100,13 +106,15 @@ class Changes:
             yield Band(start, max(start, stop), value)
 
     def gaps(self, view: View, now: float) -> list[Document]:
-        """The spells in which it has a value, each with its cause and its start before the view."""
+        """The times in which it has a value, each with its cause and its start before the view."""
         gaps = view.gaps(band for band in self.bands(now) if band.what)
         for gap in gaps:
             since = gap["start"]
             if since == view.start:
                 since = max(time for time in self._times if time <= view.start)
-            gap |= {"since": since, "cause": self._causes.get(since, ""), "open": gap["end"] >= now}
+            gap["since"] = since
+            gap["cause"] = self._causes.get(since, "")
+            gap["open"] = gap["end"] >= now
         return gaps
 
 
@@ -116,23 +124,24 @@ class Sample(Generic[Item]):
     def __init__(self, view: View) -> None:
         self.total = 0
         self._view = view
-        self._kept: list[tuple[float, Item]] = []
+        self._timed_items: list[tuple[float, Item]] = []
         self._taken: Counter[int] = Counter()  # in each bucket, once there are too many
 
     def add(self, time: float, item: Item) -> None:
         self.total += 1
         if self.total <= self._view.listed:
-            self._kept.append((time, item))
+            self._timed_items.append((time, item))
             return
         if not self._taken:
-            self._kept = [pair for pair in self._kept if self._has_room(pair[0])]
-        if self._has_room(time):
-            self._kept.append((time, item))
+            self._timed_items = [(at, old) for at, old in self._timed_items if self._take_place(at)]
+        if self._take_place(time):
+            self._timed_items.append((time, item))
 
     def items(self) -> list[Item]:
-        return [item for _, item in sorted(self._kept, key=itemgetter(0))]
+        return [item for _, item in sorted(self._timed_items, key=itemgetter(0))]
 
-    def _has_room(self, time: float) -> bool:
+    def _take_place(self, time: float) -> bool:
+        """Whether the bucket of that time had one left. Each has two."""
         view = self._view
         buckets = view.listed // 2
         bucket = int(buckets * (time - view.start) / (view.end - view.start))

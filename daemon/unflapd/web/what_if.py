@@ -1,4 +1,10 @@
-"""A region's past under other settings."""
+"""A region's past under other settings.
+
+The history is played through a new engine, and its alerts are compared with those that were
+published. That can take many seconds of pure Python, so it runs in a process of its own: a thread
+would take turns with the daemon's loop. Both streams of alerts are compared as they come, so a
+week of them needs little memory.
+"""
 
 import pickle
 import sys
@@ -11,7 +17,7 @@ from unflap import InputError
 from unflap.compiled import never_compile
 from unflapd.config import Config
 from unflapd.engine import Alert, Engine
-from unflapd.history.documents import alert_document
+from unflapd.history.documents import Document, alert_document
 from unflapd.history.reading import History, Location
 from unflapd.payloads.messages import Time
 from unflapd.replay import replay_in_pieces
@@ -19,7 +25,7 @@ from unflapd.replay.differences import Change, compare_alerts
 from unflapd.replay.playback import Playback
 from unflapd.runtime.loop import run_process
 from unflapd.web import timeline
-from unflapd.web.view import Document, Sample, View
+from unflapd.web.view import Sample, View
 
 _MOST_READINGS = 1_000_000
 
@@ -43,7 +49,6 @@ def for_engine(config: Config) -> Config:
 
 
 async def ask(question: Question) -> Document:
-    """In a process of its own, because a thread would take turns with the daemon's loop."""
     command = sys.executable, "-P", "-c", f"from {__name__} import main; main()"
     child = await run_process(command, pickle.dumps(question))
     if child.returncode:
@@ -76,23 +81,33 @@ def answer(question: Question) -> Document:
             )
         if playback.parts:
             drawing.add_events(history.standing(playback.parts[0], region))
-        alerts = playback.published(), new_alerts(playback)
-        for change in compare_alerts(*alerts, view.start, view.end):
+        published = playback.published()
+        for change in compare_alerts(published, new_alerts(playback), view.start, view.end):
             changes[change.kind].add(change.alert.time, change)
 
     drawn = drawing.document(present.time)
-    totals = {kind: changes[kind].total for kind in ("come", "go", "move")}
-    return {key: drawn[key] for key in ("alerts", "states", "level", "near_misses")} | {
+    return {
+        "alerts": drawn["alerts"],
+        "states": drawn["states"],
+        "level": drawn["level"],
+        "near_misses": drawn["near_misses"],
         "come": [alert_document(change.alert) for change in changes["come"].items()],
         "go": [alert_document(change.alert) for change in changes["go"].items()],
-        "move": [
-            {"before": alert_document(before), "after": after and alert_document(after)}
-            for _, before, after in changes["move"].items()
-        ],
+        "move": [_move_document(change) for change in changes["move"].items()],
         "same": changes["same"].total,
-        "totals": {"alerts": drawn["totals"]["alerts"], **totals},
+        "totals": {
+            "alerts": drawn["totals"]["alerts"],
+            "come": changes["come"].total,
+            "go": changes["go"].total,
+            "move": changes["move"].total,
+        },
         "notes": playback.notes,
     }
+
+
+def _move_document(change: Change) -> Document:
+    assert change.after is not None
+    return {"before": alert_document(change.alert), "after": alert_document(change.after)}
 
 
 def main() -> None:

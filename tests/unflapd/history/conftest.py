@@ -4,7 +4,9 @@ from tests.unflapd.history.house import House
 
 
 @pytest.fixture
-def houses(tmp_path):
+def houses(tmp_path, monkeypatch):
+    # Simulated days come faster than they are written, and the page would not wait for them.
+    monkeypatch.setattr("unflapd.web.past._WRITER_WAIT", 120)
     made = []
 
     def make(*settings, **options):

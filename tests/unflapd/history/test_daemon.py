@@ -30,10 +30,12 @@ async def test_after_a_kill_every_published_alert_is_listed_and_replayed(broker,
         for count, word in enumerate(["ON", "OFF"], 2 * round_ + 1):
             peer.publish("motion/hall", word)
             alerts = await peer.expect("unflap/hall/alert", count)
+        await until_recorded(daemon, peer)
         listed = await asyncio.to_thread(unflap, "history --json --config", daemon.config)
         assert alerts[-1]["id"] in listed.out  # beside the running daemon
         peer.publish(f"motion/room{round_}", "ON")
         await peer.expect(f"unflap/room{round_}/alert")
+        await until_recorded(daemon, peer)
         daemon.stop(signal.SIGKILL)
     seen = {}
     for topic, payloads in peer.seen.items():
@@ -70,6 +72,11 @@ def in_the_view(daemon):
 def listed_ids(daemon):
     with History(daemon.state / "history/history.db") as history:
         return [alert.id for alert in history.alerts(history.parts, None)]
+
+
+async def until_recorded(daemon, peer):
+    """On a busy machine, an alert can be published a little before it is written."""
+    await until(lambda: published(peer) <= set(listed_ids(daemon)), "the alerts in the history", 30)
 
 
 async def flap(peer, alerts):

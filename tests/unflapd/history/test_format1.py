@@ -10,7 +10,7 @@ import pytest
 
 from tests.live import until
 from tests.unflapd.entry_point import unflap
-from unflapd.history import format1
+from unflapd.history import format1, schema
 from unflapd.history.database import Database
 from unflapd.history.reading import History
 
@@ -89,7 +89,8 @@ def test_the_commands_say_what_the_release_said(folder, steps):
     before = old_files(folder)
     assert in_order(run("history --json").json()["events"]) == in_order(LISTED)
     summary = replayed(folder, UPGRADED)
-    summary["alerts_by_region"] = {name: own["alerts"] for name, own in summary["regions"].items()}
+    regions = summary["regions"]
+    summary["alerts_by_region"] = {name: regions[name]["alerts"] for name in regions}
     for key in ("alerts", "mismatches", "alerts_by_region"):
         assert summary[key] == REPLAYED[key]
     assert_only_cycles_move(summary["difference"])
@@ -120,8 +121,9 @@ def test_an_import_that_is_killed_at_any_step_ends_as_one_that_is_not(
 
         return stepping
 
-    for name in ("add_corrections", "_add_part", "_add_events", "_end_part", "sync"):
+    for name in ("add_corrections", "_add_part", "_end_part", "sync"):
         monkeypatch.setattr(Database, name, mortal(getattr(Database, name)))
+    monkeypatch.setattr(schema, "insert_events", mortal(schema.insert_events))
     monkeypatch.setattr(Path, "unlink", mortal(Path.unlink))
     for fatal in itertools.count(1):
         copy = shutil.copytree(folder, tmp_path / str(fatal))

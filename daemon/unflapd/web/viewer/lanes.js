@@ -8,17 +8,25 @@ const MANY_INPUTS = 6; // would push the published state off the screen
 function heights(inputs, view, height) {
   const [input] = inputs;
   const band = input.hysteresis ?? 0;
-  let [low, high] = [(input.threshold ?? Infinity) - band, (input.threshold ?? -Infinity) + band];
-  for (const each of inputs) {
-    const [first, last] = visible(each, view);
+  let low = (input.threshold ?? Infinity) - band;
+  let high = (input.threshold ?? -Infinity) + band;
+  for (const series of inputs) {
+    const [first, last] = visible(series, view);
     for (let at = first; at <= last; at++) {
-      low = Math.min(low, each.low[at] ?? low);
-      high = Math.max(high, each.high[at] ?? high);
+      low = Math.min(low, series.low[at] ?? low);
+      high = Math.max(high, series.high[at] ?? high);
     }
   }
-  if (!(low <= high)) [low, high] = [0, 1];
+  const hasValues = low <= high;
+  if (!hasValues) {
+    low = 0;
+    high = 1;
+  }
   if (low > 0 && low < high / 20) low = 0;
-  if (low === high) [low, high] = [low - 1, high + 1];
+  if (low === high) {
+    low -= 1;
+    high += 1;
+  }
   const knee = (input.threshold ?? low) - low;
   const logarithmic = knee > 0 && knee < (high - low) / 12;
   const warp = (value) => (logarithmic ? Math.asinh((value - low) / knee) : value - low);
@@ -45,7 +53,8 @@ function reading(input, value, labels) {
 
 /** A point that sums up several readings never reads as if it were one. */
 function readingAt(input, at, labels) {
-  const [low, high] = [input.low[at], input.high[at]].map((value) => reading(input, value, labels));
+  const low = reading(input, input.low[at], labels);
+  const high = reading(input, input.high[at], labels);
   if (low === high) return low;
   const among = `in ${counted(input.count[at], "reading")}`;
   if (input.kind === "label") return `several labels ${among}`;
@@ -58,10 +67,8 @@ function isThinned(series, view) {
 }
 
 function inputLane(input, doc, trial) {
-  const plain = isOnOff(input);
-  const spoken = plain ? { ...input, kind: "on_off" } : input;
-  const { threshold, unit } = input;
-  const tried = Number.parseFloat(trial?.changes[input.source]?.threshold);
+  const isSwitch = isOnOff(input);
+  const asRead = isSwitch ? { ...input, kind: "on_off" } : input;
   const lane = {
     name: input.name,
     series: input,
@@ -70,68 +77,78 @@ function inputLane(input, doc, trial) {
     read(time) {
       const at = indexAt(input.t, time);
       if (at < 0) return "";
-      const value = readingAt(spoken, at, doc.labels);
+      const value = readingAt(asRead, at, doc.labels);
       const gap = spanAt(input.gaps, time) ?? spanAt(doc.gaps, time);
       return gap && gap.reason !== value ? `${gap.reason} (last: ${value})` : value;
     },
   };
   if (input.kind === "label") {
-    const band = (start, at) => ({
-      start,
-      end: input.t[at + 1] ?? doc.end,
-      state: doc.labels[input.last[at]] ?? null,
-      changes: input.low[at] !== input.high[at],
-    });
-    return {
-      ...lane,
-      draw: (paint) => paint.bands(input.t.map(band), doc.labels, paint.colours.rival),
-    };
+    lane.draw = (paint) => drawLabels(paint, input, doc);
+    return lane;
   }
-  const stepped = plain || input.stepped || doc.axis === "frame";
-  const trace = (paint, y, base) =>
-    doc.timed && !input.stepped
-      ? paint.spikes(input, y, base)
-      : paint.paths(input, y, base, stepped, doc.end);
-  const alike = doc.inputs.filter(
-    ({ source, kind }) => source === input.source && kind === input.kind,
-  );
-  if (input.kind === "evidence") lane.note = "evidence";
-  else if (plain && input.invert) lane.note = "counts when off";
-  else if (!plain && threshold !== null) {
-    lane.note = `on ${input.invert ? "under" : "above"} ${quantity(threshold, unit)}`;
-    if (input.hysteresis) lane.note += ` ± ${input.hysteresis}`;
+  lane.note = [input.role, thresholdNote(input, isSwitch)].filter(Boolean).join(", ");
+  if (isSwitch) {
+    lane.draw = (paint) => drawSwitch(paint, input, doc);
+  } else {
+    lane.height = clamp(200 / doc.inputs.length, 48, 120);
+    lane.draw = (paint) => drawNumbers(paint, input, doc, trial);
   }
-  if (input.role) lane.note = [input.role, lane.note].filter(Boolean).join(", ");
-  if (!plain) lane.height = clamp(200 / doc.inputs.length, 48, 120);
-  lane.draw = (paint) => {
-    const { active, soft, focus, text } = paint.colours;
-    if (plain) {
-      const y = (value) => (Boolean(value) === input.invert ? paint.height - 2 : 3);
-      return paint.shade(trace(paint, y, paint.height - 2), paint.colours.rival, 0.45);
-    }
-    // Without a threshold, it is the greatest of several that counts, so they share a scale.
-    const { y, low, high } = heights(
-      threshold === null ? alike : [input],
-      paint.view,
-      paint.height,
-    );
-    const cut = y(threshold ?? high);
-    const paths = trace(paint, y, threshold === null ? y(low) : cut);
-    const [above, below] = [
-      [0, cut],
-      [cut, paint.height],
-    ];
-    paint.shade(paths, soft, 0.07, ...(input.invert ? above : below));
-    paint.shade(paths, active, 0.2, ...(input.invert ? below : above));
-    if (input.hysteresis) {
-      const top = y(threshold + input.hysteresis);
-      paint.box(soft, GUTTER, top, paint.width, y(threshold - input.hysteresis) - top, 0.15);
-    }
-    if (threshold !== null) paint.rule(cut, text, [4, 3]);
-    if (Number.isFinite(tried) && input.kind === "number") paint.rule(y(tried), focus, [4, 3]);
-    paint.scale([threshold ?? high, high, low], y);
-  };
   return lane;
+}
+
+function thresholdNote({ kind, invert, threshold, unit, hysteresis }, isSwitch) {
+  if (kind === "evidence") return "evidence";
+  if (isSwitch) return invert ? "counts when off" : "";
+  if (threshold === null) return "";
+  const note = `on ${invert ? "under" : "above"} ${quantity(threshold, unit)}`;
+  return hysteresis ? `${note} ± ${hysteresis}` : note;
+}
+
+/** `y` gives a value's height, and the area is filled towards the height `base`. */
+function readingPaths(paint, input, doc, y, base) {
+  const isTrigger = doc.timed && !input.stepped;
+  if (isTrigger) return paint.spikes(input, y, base);
+  const stepped = input.stepped || doc.axis === "frame" || isOnOff(input);
+  return paint.paths(input, y, base, stepped, doc.end);
+}
+
+function drawLabels(paint, input, doc) {
+  const bands = input.t.map((start, at) => ({
+    start,
+    end: input.t[at + 1] ?? doc.end,
+    state: doc.labels[input.last[at]] ?? null,
+    changes: input.low[at] !== input.high[at],
+  }));
+  paint.bands(bands, doc.labels, paint.colours.comparison);
+}
+
+function drawSwitch(paint, input, doc) {
+  const bottom = paint.height - 2;
+  const y = (value) => (Boolean(value) === input.invert ? bottom : 3);
+  paint.shade(readingPaths(paint, input, doc, y, bottom), paint.colours.comparison, 0.45);
+}
+
+function drawNumbers(paint, input, doc, trial) {
+  const { active, soft, focus, text } = paint.colours;
+  const { threshold, hysteresis } = input;
+  // Without a threshold, it is the greatest of several that counts, so they share a scale.
+  const isAlike = ({ source, kind }) => source === input.source && kind === input.kind;
+  const onOneScale = threshold === null ? doc.inputs.filter(isAlike) : [input];
+  const { y, low, high } = heights(onOneScale, paint.view, paint.height);
+  const cut = y(threshold ?? high);
+  const paths = readingPaths(paint, input, doc, y, y(threshold ?? low));
+  const above = [0, cut];
+  const below = [cut, paint.height];
+  paint.shade(paths, soft, 0.07, ...(input.invert ? above : below));
+  paint.shade(paths, active, 0.2, ...(input.invert ? below : above));
+  if (hysteresis) {
+    const top = y(threshold + hysteresis);
+    paint.box(soft, GUTTER, top, paint.width, y(threshold - hysteresis) - top, 0.15);
+  }
+  if (threshold !== null) paint.rule(cut, text, [4, 3]);
+  const tried = Number.parseFloat(trial?.changes[input.source]?.threshold);
+  if (Number.isFinite(tried) && input.kind === "number") paint.rule(y(tried), focus, [4, 3]);
+  paint.scale([threshold ?? high, high, low], y);
 }
 
 function levelLane(doc, trial) {
@@ -177,11 +194,12 @@ function publishedLane(doc, events) {
   const undecided = doc.undecided ?? [];
   return {
     ...lane,
-    own: true,
+    isPublished: true,
     below: 14,
     read(time) {
-      const gap = spanAt(doc.gaps, time)?.reason;
-      return gap ?? (spanAt(undecided, time) ? "not yet decided" : lane.read(time));
+      const gap = spanAt(doc.gaps, time);
+      if (gap) return gap.reason;
+      return spanAt(undecided, time) ? "not yet decided" : lane.read(time);
     },
     draw(paint) {
       lane.draw(paint);
@@ -194,12 +212,12 @@ function publishedLane(doc, events) {
 }
 
 function lanesOf(doc, events, trial) {
-  const rival = ({ name, bands }) => bandLane(name, bands, doc.labels, "rival");
+  const comparison = ({ name, bands }) => bandLane(name, bands, doc.labels, "comparison");
   const byName = (a, b) => a.name.localeCompare(b.name, [], { numeric: true });
   const inputs = doc.inputs.map((input) => inputLane(input, doc, trial)).sort(byName);
   const outcomes = [
     doc.level && levelLane(doc, trial),
-    ...(doc.rivals ?? []).map(rival),
+    ...(doc.comparisons ?? []).map(comparison),
     publishedLane(doc, events),
     trial && bandLane("What if", trial.states, doc.labels, "focus"),
   ].filter(Boolean);

@@ -1,7 +1,7 @@
 // The live page: it asks the daemon for what is on the screen, and for nothing while it is hidden.
 "use strict";
 
-const PATIENCE = 10_000; // milliseconds for an answer
+const TIMEOUT = 10_000; // milliseconds for an answer
 const SPANS = [
   [MINUTE, "1 min"],
   [10 * MINUTE, "10 min"],
@@ -18,21 +18,24 @@ const GROUPS = {
   undecided: "Undecided",
   offline: "Offline",
 };
+const HISTORY_IS_OFF =
+  'History is off, so only about the last hour is kept, in memory. Set history = "30d" to keep more.';
 const RANGE_MEMORY = 200; // pictures over which the colour scale is taken, so that it is steady
 
-// `now` is the daemon's time, which may not be this machine's. `rest` is the pause that it asks for.
 const live = {
-  now: 0,
-  rest: 0,
+  now: 0, // the daemon's time, which may not be this machine's
   paused: false,
-  trouble: null,
-  problems: [],
+  trouble: null, // the error of the last poll of the overview
+  problems: [], // that the daemon reports
   config: {},
-  first: "",
+  first: "", // the region that a wide screen opens until one is chosen
+  showsOlder: false, // in the list of all regions' alerts
+  // Of the open region.
   region: null,
-  ranges: [],
+  usual: undefined, // the span of its first view
+  counts: [], // of its readings, each with its time
+  ranges: [], // of its latest pictures
   onsetRange: null,
-  older: false,
 };
 
 const openName = () => address.get("region") || (wide.matches ? live.first : "");
@@ -46,17 +49,14 @@ class Refused extends Error {
 
 async function request(path, options) {
   // Not relative to the address, which `fetch` refuses if it holds a password.
-  const response = await fetch(
-    new URL(`api/${path}`, location.origin + location.pathname),
-    options,
-  );
+  const url = new URL(`api/${path}`, location.origin + location.pathname);
+  const response = await fetch(url, options);
   if (!response.ok) throw new Refused(response.status, await response.text());
-  live.rest = Number(response.headers.get("Unflap-Pause"));
   return response.json();
 }
 
 const get = (path, query) =>
-  request(`${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(PATIENCE) });
+  request(`${path}?${new URLSearchParams(query)}`, { signal: AbortSignal.timeout(TIMEOUT) });
 
 function post(path, body) {
   const headers = { "Content-Type": "application/json" };
@@ -70,7 +70,10 @@ class Poll {
    * time, or 0 if the answer has raised another question, which is asked even while paused.
    */
   constructor(path, query, show, fail) {
-    Object.assign(this, { path, query, show, fail });
+    this.path = path;
+    this.query = query;
+    this.show = show;
+    this.fail = fail;
   }
 
   /** Ask at once, if the question has changed. */
@@ -80,35 +83,41 @@ class Poll {
 
   async run() {
     clearTimeout(this.timer);
-    this.again = this.asking;
+    this.isWantedAgain = this.isAsking; // one request at a time, and the next right after it
     const query = this.query();
-    if (this.asking || !query || document.hidden) return;
+    if (this.isAsking || !query || document.hidden) return;
     this.asked = JSON.stringify(query);
-    const subject = openName();
-    let pause = 1;
-    this.asking = true;
+    const region = openName();
+    this.isAsking = true;
     const [outcome] = await Promise.allSettled([get(this.path, query)]);
-    this.asking = false;
+    this.isAsking = false;
+
+    let seconds = 1;
     if (outcome.status === "rejected") this.fail?.(outcome.reason);
-    else if (subject === openName()) pause = this.show(outcome.value, query);
-    if (this.again || !pause) this.run();
-    else this.timer = setTimeout(() => live.paused || this.run(), 1000 * Math.max(pause, live.rest));
+    else if (region === openName()) seconds = this.show(outcome.value, query);
+    if (this.isWantedAgain || seconds === 0) this.run();
+    else this.timer = setTimeout(() => this.runUnlessPaused(), 1000 * seconds);
+  }
+
+  runUnlessPaused() {
+    if (!live.paused) this.run();
   }
 }
 
 function showLink() {
   const { trouble, problems, paused, now } = live;
-  let [words, banner] = ["Live", ""];
+  let words = "Live";
+  let banner = "";
   if (trouble?.status === 401) {
-    [words, banner] = [
-      "Signed out",
-      "The daemon no longer accepts this token. Reload the page to enter the new one.",
-    ];
+    words = "Signed out";
+    banner = "The daemon no longer accepts this token. Reload the page to enter the new one.";
   } else if (trouble) {
-    const age = now ? ` What is shown is from ${dateAndTime(now)}.` : "";
-    [words, banner] = ["Disconnected", `Lost the daemon; trying again.${age}`];
+    words = "Disconnected";
+    banner = "Lost the daemon; trying again.";
+    if (now) banner += ` What is shown is from ${dateAndTime(now)}.`;
   } else if (problems.length) {
-    [words, banner] = ["In trouble", `The daemon is up, but: ${problems.join("; ")}.`];
+    words = "In trouble";
+    banner = `The daemon is up, but: ${problems.join("; ")}.`;
   } else if (live.config.failure) {
     words = "Not reloaded";
   }
@@ -136,9 +145,10 @@ function rate({ now, readings }) {
   live.counts = [...live.counts.filter(([time]) => time > now - MINUTE), [now, readings]];
   const [[then, before]] = live.counts;
   if (now - then < 2 || readings - before < 3) return "";
-  const each = (readings - before) / (now - then);
-  const [size, unit] = each >= 0.5 ? [1, "second"] : [MINUTE, "minute"];
-  return `${whole(+(each * size).toPrecision(2))} a ${unit}`;
+  const perSecond = (readings - before) / (now - then);
+  const rounded = (number) => whole(+number.toPrecision(2));
+  if (perSecond >= 0.5) return `${rounded(perSecond)} a second`;
+  return `${rounded(perSecond * MINUTE)} a minute`;
 }
 
 function regionRow(region) {
@@ -161,91 +171,94 @@ function regionRow(region) {
   };
 }
 
-function showOverview(overview) {
-  const { regions, counts, now, targets, config, active } = overview;
-  const problems = [...overview.problems, ...targets.filter(({ error }) => error).map(failingTarget)];
-  const started = !live.now || live.trouble;
-  const reloaded = config.reloads !== live.config.reloads;
-  Object.assign(live, { now: live.paused ? live.now : now, problems, config, trouble: null });
+/** The tabs of the groups, and the regions in the chosen one. */
+function showRegions({ regions, counts, total, topics }) {
   const group = address.get("group");
-  const matching = (name) => counts[name] ?? Object.values(counts).reduce((a, b) => a + b);
-  const offered = Object.entries(GROUPS).filter(
-    ([name]) => name !== "undecided" || counts.undecided || name === group,
-  );
-  const tabs = offered.map(([name, words]) => [name, words, matching(name)]);
+  const matching = (name) => counts[name] ?? sum(Object.values(counts));
+  const tabs = [];
+  for (const [name, words] of Object.entries(GROUPS)) {
+    const isNeeded = name !== "undecided" || counts.undecided || name === group;
+    if (isNeeded) tabs.push([name, words, matching(name)]);
+  }
   fillTabs(byId("groups"), tabs, group, (name) => address.set({ group: name }));
-  const chosen = !live.first && regions.length > 0;
-  if (chosen) live.first = regions[0].name;
   fillList(byId("regions"), regions.map(regionRow));
   let more = "";
-  if (!overview.total) more = `No readings yet. Listening on ${overview.topics.join(", ")}`;
+  if (!total) more = `No readings yet. Listening on ${topics.join(", ")}`;
   else if (!regions.length) more = "No region matches.";
   else if (regions.length < matching(group)) {
     more = `Showing ${regions.length} of ${whole(matching(group))}. Search to find the others.`;
   }
   say("more", more);
+}
+
+function showOverview(overview) {
+  const { regions, now, targets, config, active } = overview;
+  const hasConnected = !live.now || live.trouble;
+  const hasReloaded = config.reloads !== live.config.reloads;
+  const hasFirstRegion = !live.first && regions.length > 0;
+  const failing = targets.filter(({ error }) => error);
+  if (!live.paused) live.now = now;
+  if (hasFirstRegion) live.first = regions[0].name;
+  live.problems = [...overview.problems, ...failing.map(failingTarget)];
+  live.config = config;
+  live.trouble = null;
+
+  showRegions(overview);
   document.title = active ? `(${whole(active)}) unflap` : "unflap";
   showLink();
   showDropped(targets);
   showConfig(config);
-  if (started || chosen) navigate();
-  if (reloaded) polls.timeline.run(); // it has the settings
+  if (hasConnected || hasFirstRegion) navigate();
+  if (hasReloaded) polls.timeline.run(); // it has the settings
   if (overview.happenings !== live.happenings) polls.recent.run();
   live.happenings = overview.happenings;
   return 1;
 }
 
+/** A view that would reach into the future keeps up with the present instead. */
+function eventLink(region, pick, span) {
+  const view = around(span, AXES.date);
+  if (view.end <= live.now) return regionLink(region, { pick, ...view });
+  return regionLink(region, { pick, span: Math.max(view.span, 2 * (live.now - span.start)) });
+}
+
+function alertRow(alert) {
+  const { id, region, title, time, decided, reason } = alert;
+  return {
+    key: id,
+    href: eventLink(region, id, { start: time, end: decided ?? time }),
+    current: id === address.get("pick"),
+    cells: recentCells(title ?? region, stateBadge(alert), dateAndTime(time), reason),
+  };
+}
+
+function refusalRow(refusal) {
+  const { region, time, topic } = refusal;
+  const badge = tag("refused", "bad");
+  return {
+    key: `${time} ${topic}`,
+    href: region ? eventLink(region, `refused@${time}`, { start: time, end: time }) : address.hash,
+    cells: recentCells(region ?? topic, badge, dateAndTime(time), refusalText(refusal)),
+  };
+}
+
 function showRecent({ alerts, refusals }) {
   live.recent = { alerts, refusals };
   const chosen = address.get("list") || "alerts";
-  fillTabs(
-    byId("lists"),
-    [
-      ["alerts", "Alerts"],
-      ["refusals", "Refused", refusals.length],
-    ],
-    chosen,
-    (list) => address.set({ list }),
-  );
-  const link = (region, pick, span) => {
-    const view = around(span, AXES.date);
-    const fresh = view.end > live.now;
-    return regionLink(region, {
-      pick,
-      span: Math.max(view.span, fresh ? 2 * (live.now - span.start) : 0),
-      end: fresh ? "" : view.end,
-    });
-  };
-  const alertRow = (alert) => ({
-    key: alert.id,
-    href: link(alert.region, alert.id, { start: alert.time, end: alert.decided ?? alert.time }),
-    current: alert.id === address.get("pick"),
-    cells: recentCells(alert.title ?? alert.region, stateBadge(alert), dateAndTime(alert.time), alert.reason),
-  });
-  const refusalRow = (refusal) => {
-    const { region, time, topic } = refusal;
-    return {
-      key: `${time} ${topic}`,
-      href: region ? link(region, `refused@${time}`, { start: time, end: time }) : address.hash,
-      cells: recentCells(
-        region ?? topic,
-        tag("refused", "bad"),
-        dateAndTime(time),
-        refusalText(refusal),
-      ),
-    };
-  };
-  const [items, row] =
-    chosen === "alerts"
-      ? [alerts.sort((a, b) => b.time - a.time), alertRow]
-      : [refusals, refusalRow];
-  fillList(byId("recent"), items.map(row));
-  byId("more-recent").hidden = items.length < recentLimit() || recentLimit() >= 500;
-  say("quiet", items.length ? "" : "None so far.");
+  const tabs = [
+    ["alerts", "Alerts"],
+    ["refusals", "Refused", refusals.length],
+  ];
+  fillTabs(byId("lists"), tabs, chosen, (list) => address.set({ list }));
+  alerts.sort((a, b) => b.time - a.time);
+  const rows = chosen === "alerts" ? alerts.map(alertRow) : refusals.map(refusalRow);
+  fillList(byId("recent"), rows);
+  byId("more-recent").hidden = live.showsOlder || rows.length < recentLimit();
+  say("quiet", rows.length ? "" : "None so far.");
   return 5;
 }
 
-const recentLimit = () => (live.older ? 500 : 30);
+const recentLimit = () => (live.showsOlder ? 500 : 30);
 
 /** On the scale of the region's other pictures, or an empty room would look full of noise. */
 function drawSteadily(picture) {
@@ -327,16 +340,10 @@ function showRegion(region) {
 }
 
 function showTimeline(doc, asked) {
-  const known = doc !== null;
-  byId("region").hidden = !known;
-  say("absent", known ? "" : `There is no region named “${openName()}”.`);
-  if (!known) return 1;
-  say(
-    "unkept",
-    doc.kept
-      ? ""
-      : 'History is off, so only about the last hour is kept, in memory. Set history = "30d" to keep more.',
-  );
+  byId("region").hidden = !doc;
+  say("absent", doc ? "" : `There is no region named “${openName()}”.`);
+  if (!doc) return 1;
+  say("unkept", doc.kept ? "" : HISTORY_IS_OFF);
   if (live.usual === undefined) {
     live.usual = usualSpan(doc);
     learnRange(doc);
@@ -347,20 +354,21 @@ function showTimeline(doc, asked) {
   showSettings(doc);
   showSpans();
   if (asked.at !== pickedMoment().at) return 0;
+  if (address.get("end")) return 10; // a span of the past hardly changes
   const { start, end } = viewer.view;
-  return address.get("end") ? 10 : clamp((end - start) / 10_000, 1, 60);
+  return clamp((end - start) / 10_000, 1, 60);
 }
 
 /** So that the readings at the picked event are not thinned. */
 function pickedMoment() {
-  const at = viewer.doc?.region === openName() ? viewer.picked?.moment : undefined;
-  return at === undefined ? {} : { at };
+  if (viewer.doc?.region !== openName() || viewer.picked?.moment === undefined) return {};
+  return { at: viewer.picked.moment };
 }
 
 /** The shortest of the spans that shows the region's last few alerts, or all that is known of it. */
 function usualSpan({ alerts, inputs }) {
-  const since =
-    alerts.at(-4)?.time ?? Math.min(live.now, ...inputs.map(({ t }) => t[0] ?? live.now));
+  const firstReadings = inputs.map(({ t }) => t[0] ?? live.now);
+  const since = alerts.at(-4)?.time ?? Math.min(live.now, ...firstReadings);
   return SPANS.find(([span]) => span >= live.now - since || span === DAY)[0];
 }
 
@@ -373,7 +381,7 @@ function showSpans() {
 
 byId("now").onclick = () => address.set({ end: "" });
 byId("more-recent").onclick = () => {
-  live.older = true;
+  live.showsOlder = true;
   polls.recent.run();
 };
 byId("pause").onclick = () => {
@@ -395,34 +403,25 @@ function complain(error) {
   if (error instanceof Refused && !live.trouble) notice(sentence(error.message), "bad");
 }
 
-const ifOpen = (query) => () =>
-  openName() && live.now ? { region: openName(), ...query() } : null;
+const overviewQuery = () => ({ search: address.get("search"), group: address.get("group") });
+const regionQuery = () => (openName() && live.now ? { region: openName() } : null);
+
+function timelineQuery() {
+  if (!regionQuery()) return null;
+  const points = clamp(byId("timeline").clientWidth || 900, 300, 1500);
+  return { ...regionQuery(), ...viewer.view, ...pickedMoment(), points };
+}
+
+function showTrouble(error) {
+  live.trouble = error;
+  showLink();
+}
+
 const polls = {
-  overview: new Poll(
-    "overview",
-    () => ({ search: address.get("search"), group: address.get("group") }),
-    showOverview,
-    (error) => {
-      live.trouble = error;
-      showLink();
-    },
-  ),
+  overview: new Poll("overview", overviewQuery, showOverview, showTrouble),
   recent: new Poll("recent", () => ({ limit: recentLimit() }), showRecent, complain),
-  region: new Poll(
-    "region",
-    ifOpen(() => ({})),
-    showRegion,
-  ),
-  timeline: new Poll(
-    "timeline",
-    ifOpen(() => ({
-      ...viewer.view,
-      ...pickedMoment(),
-      points: clamp(byId("timeline").clientWidth || 900, 300, 1500),
-    })),
-    showTimeline,
-    complain,
-  ),
+  region: new Poll("region", regionQuery, showRegion),
+  timeline: new Poll("timeline", timelineQuery, showTimeline, complain),
 };
 
 function runAll() {
@@ -432,26 +431,26 @@ function runAll() {
 function navigate() {
   if (live.recent) showRecent(live.recent);
   if (openName() !== live.opened) {
-    Object.assign(live, {
-      opened: openName(),
-      usual: undefined,
-      region: null,
-      ranges: [],
-      counts: [],
-      onsetRange: null,
-    });
+    live.opened = openName();
+    live.usual = undefined;
+    live.counts = [];
+    live.ranges = [];
+    live.onsetRange = null;
     showRegion(null);
     byId("missed-dialog").close(); // or it would mark the region that is now open
     byId("region").classList.add("loading");
   } else if (viewer.doc?.region === openName()) {
     viewer.draw();
     showSpans();
-    return Object.values(polls).forEach((poll) => poll.follow());
+    for (const poll of Object.values(polls)) poll.follow();
+    return;
   }
   runAll();
 }
 
 addEventListener("hashchange", navigate);
 wide.onchange = navigate;
-document.addEventListener("visibilitychange", () => live.paused || runAll());
+document.addEventListener("visibilitychange", () => {
+  if (!live.paused) runAll();
+});
 polls.overview.run();

@@ -9,7 +9,8 @@ const LEAST_SPREAD = 3; // pixels; a narrower summary looks like a line anyway
 
 /** The index of the last of the ascending `times` that is not after `time`, or -1. */
 function indexAt(times, time) {
-  let [low, high] = [0, times.length];
+  let low = 0;
+  let high = times.length;
   while (low < high) {
     const middle = (low + high) >> 1;
     if (times[middle] <= time) low = middle + 1;
@@ -34,7 +35,9 @@ function pointsInView(series, view, pixels) {
   const points = [];
   const [start, final] = visible(series, view);
   for (let at = start; at <= final; at++) {
-    const [t, low, high, last] = [series.t[at], series.low[at], series.high[at], series.last[at]];
+    const t = series.t[at];
+    const low = series.low[at];
+    const high = series.high[at];
     const pixel = Math.floor(((t - view.start) / (view.end - view.start)) * pixels);
     let point = points.at(-1);
     if (point?.pixel !== pixel) {
@@ -45,11 +48,13 @@ function pointsInView(series, view, pixels) {
       point.low = Math.min(point.low ?? low, low);
       point.high = Math.max(point.high ?? high, high);
     }
-    point.last = last;
+    point.last = series.last[at];
     point.summedUntil = isSummary(series, at) ? series.t[at + 1] : undefined;
   }
   return points;
 }
+
+const emptyPaths = () => ({ line: new Path2D(), area: new Path2D(), spread: new Path2D() });
 
 /** One lane's canvas, and what is drawn on it. */
 class Painter {
@@ -58,7 +63,11 @@ class Painter {
     canvas.width = width * devicePixelRatio;
     canvas.height = height * devicePixelRatio;
     canvas.style.height = `${height}px`;
-    Object.assign(this, { width, height, view, colours, pen: canvas.getContext("2d") });
+    this.width = width;
+    this.height = height;
+    this.view = view;
+    this.colours = colours;
+    this.pen = canvas.getContext("2d");
     this.pen.scale(devicePixelRatio, devicePixelRatio);
     this.pen.font = `11px ${colours.font}`;
     this.pen.textBaseline = "middle";
@@ -77,18 +86,21 @@ class Painter {
   }
 
   box(colour, left, top, width, height, alpha = 1) {
-    Object.assign(this.pen, { fillStyle: colour, globalAlpha: alpha });
+    this.pen.fillStyle = colour;
+    this.pen.globalAlpha = alpha;
     this.pen.fillRect(left, top, width, height);
     this.pen.globalAlpha = 1;
   }
 
   text(words, x, y, align, colour = this.colours.soft) {
-    Object.assign(this.pen, { fillStyle: colour, textAlign: align });
+    this.pen.fillStyle = colour;
+    this.pen.textAlign = align;
     this.pen.fillText(words, x, y);
   }
 
   stroke(path, colour, width = 1, dash = []) {
-    Object.assign(this.pen, { strokeStyle: colour, lineWidth: width });
+    this.pen.strokeStyle = colour;
+    this.pen.lineWidth = width;
     this.pen.setLineDash(dash);
     this.pen.stroke(path);
   }
@@ -139,13 +151,8 @@ class Painter {
       const hue = `oklch(0.8 0.11 ${50 + labels.indexOf(band.state) * 137.5})`;
       this.box(plain ? colour : hue, left, 0, width, BAND_HEIGHT, band.changes ? 0.65 : 1);
       if (!band.changes && this.pen.measureText(band.state).width + 12 < width) {
-        this.text(
-          band.state,
-          left + 6,
-          BAND_HEIGHT / 2,
-          "left",
-          plain ? this.colours.card : "#14171c",
-        );
+        const ink = plain ? this.colours.card : "#14171c";
+        this.text(band.state, left + 6, BAND_HEIGHT / 2, "left", ink);
       }
     }
   }
@@ -162,14 +169,15 @@ class Painter {
    */
   paths(series, y, base, stepped, until) {
     const points = pointsInView(series, this.view, this.width - GUTTER);
-    const [line, area, spread] = [new Path2D(), new Path2D(), new Path2D()];
+    const { line, area, spread } = emptyPaths();
     const x = (time) => clamp(this.x(time), -1e6, 1e6);
     points.forEach((point, at) => {
       const { t, first, low, high, last } = point;
       if (low === null) return;
       const next = points[at + 1];
       const left = x(t);
-      const right = Math.max(x(next?.t ?? (stepped ? until : t)), left + 0.5);
+      const finalTime = stepped ? until : t;
+      const right = Math.max(x(next?.t ?? finalTime), left + 0.5);
       if (!at || points[at - 1].last === null) line.moveTo(left, y(first ?? low));
       line.lineTo(left, y(first ?? low));
       if (low < high && this.spreadOf(point)) {
@@ -184,7 +192,8 @@ class Painter {
       line.lineTo(left, y(high));
       if (last === null) return;
       // Unless readings stand, the line slopes to the next one.
-      const [from, to] = [y(last), y(stepped ? last : (next?.first ?? last))];
+      const from = y(last);
+      const to = stepped ? from : y(next?.first ?? last);
       line.lineTo(left, from);
       line.lineTo(right, to);
       area.moveTo(left, base);
@@ -197,11 +206,12 @@ class Painter {
 
   /** For triggers, which count only for a moment. */
   spikes(series, y, base) {
-    const [line, area, spread] = [new Path2D(), new Path2D(), new Path2D()];
+    const { line, area, spread } = emptyPaths();
     for (const point of pointsInView(series, this.view, this.width - GUTTER)) {
       if (point.low === null) continue;
       const heights = [y(point.low), y(point.high), base];
-      const [top, bottom] = [Math.min(...heights), Math.max(...heights)];
+      const top = Math.min(...heights);
+      const bottom = Math.max(...heights);
       const width = this.spreadOf(point);
       if (width) spread.rect(this.x(point.t), top, width, bottom - top);
       else line.addPath(new Path2D(`M${this.x(point.t)} ${top}V${bottom}`));
@@ -211,7 +221,8 @@ class Painter {
 
   shade({ line, area, spread }, colour, alpha, top = 0, bottom = this.height) {
     this.within(GUTTER, top, this.width, bottom - top, () => {
-      Object.assign(this.pen, { fillStyle: colour, globalAlpha: alpha });
+      this.pen.fillStyle = colour;
+      this.pen.globalAlpha = alpha;
       this.pen.fill(area);
       this.pen.globalAlpha = 0.08;
       this.pen.fill(spread);
@@ -244,7 +255,7 @@ class Painter {
     let drawn = "";
     for (const event of events) {
       const x = Math.round(this.x(event.start));
-      if (event.kind === "label" || event.kind === "finding") {
+      if (event.kind === "correction" || event.kind === "finding") {
         const [left, width] = this.across(event);
         this.box(event.isFault ? bad : focus, left, BAND_HEIGHT + 1, Math.max(width, 4), 3);
       }

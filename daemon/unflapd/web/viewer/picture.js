@@ -19,11 +19,14 @@ function heat(share) {
 }
 
 function heatMap(rows, [low, high]) {
-  const canvas = Object.assign(element("canvas"), { width: rows[0].length, height: rows.length });
+  const canvas = element("canvas");
+  canvas.width = rows[0].length;
+  canvas.height = rows.length;
   const image = new ImageData(canvas.width, canvas.height);
   rows.flat().forEach((value, index) => {
-    if (value !== null)
-      image.data.set([...heat((value - low) / (high - low || 1)), 255], 4 * index);
+    if (value === null) return;
+    const share = (value - low) / (high - low || 1);
+    image.data.set([...heat(share), 255], 4 * index);
   });
   canvas.getContext("2d").putImageData(image, 0, 0);
   return canvas;
@@ -56,7 +59,7 @@ function drawPicture(picture, range) {
   };
   const named = (kind, name) => element("div", kind, element("span", "", name));
   place(heatMap(values, range), [0, 0, ...shape]);
-  for (const each of mask) place(named("mask", "mask"), each);
+  for (const masked of mask) place(named("mask", "mask"), masked);
   for (const zone of zones) place(named(zone.own ? "zone own" : "zone", zone.name), zone.box);
   if (box) place(element("div", "box"), box);
   const decimals = clamp(2 - Math.floor(Math.log10(range[1] - range[0] || 1) + 0.7), 0, 20);

@@ -26,9 +26,8 @@ const MEASURES = {
 
 async function unpack() {
   const bytes = Uint8Array.from(atob(byId("data").textContent), (letter) => letter.charCodeAt(0));
-  return new Response(
-    new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")),
-  ).json();
+  const unpacked = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(unpacked).json();
 }
 
 /** In the history, accuracy would only say how like the published alerts they are. */
@@ -40,14 +39,9 @@ function measuresTable(figures, isHistory) {
   const row = (kind, head, cells) =>
     element("tr", "", element("th", "", head), ...cells.map((cell) => element(kind, "", cell)));
   const cells = (verdict) => keys.map((key) => figures[verdict][key].toLocaleString("en"));
-  return [
-    row(
-      "th",
-      "",
-      keys.map((key) => MEASURES[key]),
-    ),
-    ...verdicts.map((verdict) => row("td", VERDICTS[verdict], cells(verdict))),
-  ];
+  const headings = keys.map((key) => MEASURES[key]);
+  const rows = verdicts.map((verdict) => row("td", VERDICTS[verdict], cells(verdict)));
+  return [row("th", "", headings), ...rows];
 }
 
 function showSummary({ title, headline, flawed, details, check, notes, summary }) {
@@ -82,8 +76,6 @@ function alertEntries(doc) {
   }));
 }
 
-const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
-
 class Report {
   constructor(report) {
     this.report = report;
@@ -109,11 +101,16 @@ class Report {
 
   /** Until one is chosen, the region of the first row in the list that matters most. */
   get doc() {
-    this.opening ??= Object.keys(LISTS)
-      .map((list) => this.entries.find((entry) => entry.list === list))
-      .map((entry) => this.regions.get(entry?.region))
-      .find(Boolean);
-    return this.regions.get(address.get("region")) ?? this.opening ?? this.report.regions[0];
+    this.opening ??= this.openingRegion();
+    return this.regions.get(address.get("region")) ?? this.opening;
+  }
+
+  openingRegion() {
+    for (const list of Object.keys(LISTS)) {
+      const first = this.entries.find((entry) => entry.list === list);
+      if (this.regions.has(first?.region)) return this.regions.get(first.region);
+    }
+    return this.report.regions[0];
   }
 
   bounds() {
@@ -127,10 +124,8 @@ class Report {
     const { pictures } = this.report;
     const at = this.doc.alerts.findIndex((alert) => alert.id === id);
     const near = this.doc.alerts.slice(Math.max(at - 4, 0), at + 5);
-    return drawPicture(
-      pictures[id],
-      extent(near.map((alert) => pictures[alert.id]?.values ?? null)),
-    );
+    const range = extent(near.map((alert) => pictures[alert.id]?.values ?? null));
+    return drawPicture(pictures[id], range);
   }
 
   actions = () => [];
@@ -138,10 +133,8 @@ class Report {
   show() {
     const wanted = address.get("search").trim().toLowerCase();
     const matches = (region) => region.toLowerCase().includes(wanted);
-    this.listRegions(
-      this.report.regions.filter((doc) => matches(doc.region)),
-      wanted,
-    );
+    const docs = this.report.regions.filter((doc) => matches(doc.region));
+    this.listRegions(docs, wanted);
     this.listEntries(matches);
     const { doc } = this;
     byId("region").hidden = !doc;
@@ -175,11 +168,12 @@ class Report {
       ],
     });
     fillList(byId("regions"), docs.slice(0, LISTED).map(row));
-    const more =
-      docs.length > LISTED
-        ? `Showing ${LISTED} of ${whole(docs.length)}. Search to find the others.`
-        : "";
-    say("more", docs.length ? more : "No region matches.");
+    let more = "";
+    if (!docs.length) more = "No region matches.";
+    else if (docs.length > LISTED) {
+      more = `Showing ${LISTED} of ${whole(docs.length)}. Search to find the others.`;
+    }
+    say("more", more);
   }
 
   /** The tabs count all that there is, whatever the file has room for. */
@@ -193,14 +187,16 @@ class Report {
     fillTabs(byId("lists"), tabs, chosen, (list) => address.set({ list }));
 
     const entries = this.entries.filter(({ list, region }) => list === chosen && matches(region));
-    fillList(
-      byId("recent"),
-      entries.slice(0, this.limit).map((entry, index) => this.row(entry, index)),
-    );
+    const rows = entries.slice(0, this.limit).map((entry, index) => this.row(entry, index));
+    fillList(byId("recent"), rows);
     byId("more-recent").hidden = entries.length <= this.limit;
     const held = sum(entries.map((entry) => entry.count));
-    const cut = `This file has room for ${whole(held)} of the ${whole(total(chosen))}.`;
-    say("quiet", !entries.length ? "None." : held < total(chosen) ? cut : "");
+    let note = "";
+    if (!entries.length) note = "None.";
+    else if (held < total(chosen)) {
+      note = `This file has room for ${whole(held)} of the ${whole(total(chosen))}.`;
+    }
+    say("quiet", note);
   }
 
   /** A region of which the replay has no readings has no timeline to go to. */

@@ -13,20 +13,18 @@ const COLOURS = [
   "focus",
   "bad",
   "card",
-  "rival",
+  "comparison",
   "level",
 ];
 
 class Timeline {
   /** `on` has `move(view)`, `pick(event)` and `select(span)`. */
   constructor(root, on) {
-    Object.assign(this, {
-      root,
-      on,
-      lanes: [],
-      fingers: new Map(),
-      stack: element("div", "lanes"),
-    });
+    this.root = root;
+    this.on = on;
+    this.lanes = [];
+    this.fingers = new Map(); // by pointer id: where each is, and the time that it touched
+    this.stack = element("div", "lanes");
     this.axis = element("canvas");
     this.cursor = element("div", "cursor", element("span"));
     this.highlight = element("div", "highlight");
@@ -39,12 +37,17 @@ class Timeline {
     root.onpointerdown = (event) => this.press(event);
     root.onpointermove = (event) => this.hover(event);
     root.onpointerup = (event) => this.release(event);
-    root.onpointerleave = root.onpointercancel = (event) => this.leave(event);
+    root.onpointerleave = (event) => this.leave(event);
+    root.onpointercancel = (event) => this.leave(event);
     root.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
   }
 
   show(doc, view, events, marked, trial) {
-    Object.assign(this, { doc, view, events, marked, lanes: lanesOf(doc, events, trial) });
+    this.doc = doc;
+    this.view = view;
+    this.events = events;
+    this.marked = marked;
+    this.lanes = lanesOf(doc, events, trial);
     const names = JSON.stringify(this.lanes.map(({ name, note }) => [name, note]));
     if (names !== this.names) this.stack.replaceChildren(...this.lanes.map(laneElement));
     this.names = names;
@@ -110,9 +113,8 @@ class Timeline {
 
   timeAt(clientX) {
     const { left, width } = this.overlay.getBoundingClientRect();
-    return (
-      this.view.start + clamp((clientX - left) / width, 0, 1) * (this.view.end - this.view.start)
-    );
+    const { start, end } = this.view;
+    return start + clamp((clientX - left) / width, 0, 1) * (end - start);
   }
 
   press(event) {
@@ -129,9 +131,8 @@ class Timeline {
     finger.x = clientX;
     const { left, width } = this.overlay.getBoundingClientRect();
     const [one, other] = this.fingers.values();
-    const span = other
-      ? Math.abs((width * (other.time - one.time)) / (other.x - one.x || 1))
-      : this.view.end - this.view.start;
+    let span = this.view.end - this.view.start;
+    if (other) span = Math.abs((width * (other.time - one.time)) / (other.x - one.x || 1));
     const start = one.time - ((one.x - left) / width) * span;
     this.on.move({ start, end: start + span });
   }
@@ -149,15 +150,21 @@ class Timeline {
 
   release({ clientX }) {
     const { pressed, dragged } = this;
-    this.pressed = this.dragged = undefined;
+    this.endPress();
     if (dragged) this.on.select(dragged);
     else if (pressed) this.on.pick(this.nearest(clientX));
   }
 
   leave({ pointerId }) {
     this.fingers.delete(pointerId);
-    this.pointer = this.pressed = this.dragged = undefined;
+    this.pointer = undefined;
+    this.endPress();
     if (this.doc) this.annotate();
+  }
+
+  endPress() {
+    this.pressed = undefined;
+    this.dragged = undefined;
   }
 
   /** The event that begins near a click, or else the one that lasts through it. */
@@ -168,20 +175,16 @@ class Timeline {
     const events = this.events.filter((event) => event.kind !== "break");
     const close = events.filter((event) => distance(event) <= reach);
     close.sort((a, b) => distance(a) - distance(b));
-    return (
-      close[0] ??
-      events.findLast((event) => event.start <= time && time <= (event.until ?? event.end))
-    );
+    if (close.length) return close[0];
+    return events.findLast((event) => event.start <= time && time <= (event.until ?? event.end));
   }
 
   /** A plain turn of the wheel scrolls the page. A pinch arrives as a turn with Ctrl held. */
   wheel(event) {
     const { start, end } = this.view;
     if (event.ctrlKey || event.metaKey) {
-      const [pivot, factor] = [
-        this.timeAt(event.clientX),
-        Math.exp(clamp(event.deltaY, -50, 50) / 120),
-      ];
+      const pivot = this.timeAt(event.clientX);
+      const factor = Math.exp(clamp(event.deltaY, -50, 50) / 120);
       this.on.move({
         start: pivot - (pivot - start) * factor,
         end: pivot + (end - pivot) * factor,
@@ -189,12 +192,14 @@ class Timeline {
     } else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) {
       const shift = (event.deltaX / this.overlay.clientWidth) * (end - start);
       this.on.move({ start: start + shift, end: end + shift });
-    } else return;
+    } else {
+      return;
+    }
     event.preventDefault();
   }
 }
 
-function laneElement({ name, note, own }) {
+function laneElement({ name, note, isPublished }) {
   const caption = element(
     "div",
     "caption",
@@ -205,5 +210,5 @@ function laneElement({ name, note, own }) {
   );
   const canvas = element("canvas");
   canvas.setAttribute("aria-hidden", true); // the caption and the list of events say the same
-  return element("div", own ? "lane own" : "lane", caption, canvas);
+  return element("div", isPublished ? "lane own" : "lane", caption, canvas);
 }

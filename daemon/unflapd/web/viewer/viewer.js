@@ -3,6 +3,7 @@
 //   bounds()        the span that there is, and `usual`, the length of the first view
 //   picture(id)     a promise of an alert's picture, as elements
 //   actions(event)  buttons for an event or a selected span
+//   follows         whether new events keep coming, so that the newest are listed first
 "use strict";
 
 const LISTED = 100; // rows, before "Show more"
@@ -12,61 +13,58 @@ const KINDS = [
   ["other", "Other"],
 ];
 
-const tag = (words, kind = "") => element("span", `tag ${kind}`, words);
-
-/** Everything on a timeline that can be picked, oldest first. Lanes are read at its `moment`. */
+/**
+ * Everything on a timeline that can be picked, oldest first. An event has a `kind`, a `title`, a
+ * `start`, an `end`, a `text`, and a `key` for the address. Lanes are read at its `moment`.
+ */
 function eventsOf(doc, findings = []) {
+  const events = [];
+  const add = (kind, title, { start, end }, text, more) =>
+    events.push({ kind, title, start, end, text, key: `${title}@${start}`, ...more });
   const instant = (time) => ({ start: time, end: time });
-  const event = (kind, title, span, text, more) => {
-    const { start, end } = span;
-    return { kind, title, start, end, text, key: `${title}@${start}`, ...more };
+  const addGap = ({ reason, start, end, since = start, cause, open }, input = "") => {
+    let text = cause || `no evidence for ${axisOf(doc).length(end - since)}`;
+    if (input) text = `${input}: ${text}`;
+    const key = `${reason} ${input}@${Math.round(10 * since)}`;
+    add("gap", reason, { start: since, end }, text, { key, open });
   };
-  const alert = (each, at) => {
-    const span = { start: each.time, end: Math.max(each.decided ?? 0, each.time) };
-    const until = each.state === "idle" ? span.end : (doc.alerts[at + 1]?.time ?? doc.end);
-    const more = { key: each.id, alert: each, until, moment: span.end };
-    return event("alert", each.state, span, each.reason, more);
-  };
-  // At its very end, the reading that turned it back has come.
-  const nearMiss = (miss) =>
-    event("near", "near miss", miss, miss.reason, {
-      moment: Math.max(miss.end - 1e-3, miss.start),
-    });
-  const gap = ({ reason, start, end, since = start, cause, open }, input = "") => {
-    const text = cause || `no evidence for ${axisOf(doc).length(end - since)}`;
-    return event("gap", reason, { start: since, end }, input ? `${input}: ${text}` : text, {
-      key: `${reason} ${input}@${Math.round(10 * since)}`,
-      open,
-    });
-  };
-  const label = (each) => {
-    const text = `you said that this should have been ${each.state}`;
-    return event("label", `marked ${each.kind}`, each, text, {
-      key: `label ${each.id}`,
-      label: each,
-    });
-  };
-  const finding = (each) =>
-    event("finding", each.kind, each, each.reason, { isFault: each.kind !== "mended" });
-  return [
-    ...doc.alerts.map(alert),
-    ...doc.near_misses.map(nearMiss),
-    ...doc.refusals.map((each) =>
-      event("refusal", "refused", instant(each.time), refusalText(each)),
-    ),
-    ...doc.gaps.map((spell) => gap(spell)),
-    ...doc.inputs.flatMap(({ gaps, name }) => gaps.map((spell) => gap(spell, name))),
-    ...doc.restarts.map((each) =>
-      event("break", each.reason, instant(each.time), `unflap ${each.reason}`),
-    ),
-    ...(doc.ends ?? []).map((time) => event("break", "end", instant(time), "a sequence ends")),
-    ...doc.marks.map(label),
-    ...findings.map(finding),
-  ].sort((a, b) => a.start - b.start);
+
+  doc.alerts.forEach((alert, index) => {
+    const span = { start: alert.time, end: Math.max(alert.decided ?? 0, alert.time) };
+    const nextTime = doc.alerts[index + 1]?.time ?? doc.end;
+    const until = alert.state === "idle" ? span.end : nextTime;
+    add("alert", alert.state, span, alert.reason, { key: alert.id, alert, until, moment: span.end });
+  });
+  for (const miss of doc.near_misses) {
+    // At its very end, the reading that turned it back has come.
+    const moment = Math.max(miss.end - 1e-3, miss.start);
+    add("near", "near miss", miss, miss.reason, { moment });
+  }
+  for (const refusal of doc.refusals) {
+    add("refusal", "refused", instant(refusal.time), refusalText(refusal));
+  }
+  for (const gap of doc.gaps) addGap(gap);
+  for (const input of doc.inputs) {
+    for (const gap of input.gaps) addGap(gap, input.name);
+  }
+  for (const { reason, time } of doc.restarts) {
+    add("break", reason, instant(time), `unflap ${reason}`);
+  }
+  for (const time of doc.ends ?? []) add("break", "end", instant(time), "a sequence ends");
+  for (const correction of doc.marks) {
+    const text = `you said that this should have been ${correction.state}`;
+    const key = `label ${correction.id}`; // as bookmarks have it
+    add("correction", `marked ${correction.kind}`, correction, text, { key, correction });
+  }
+  for (const finding of findings) {
+    add("finding", finding.kind, finding, finding.reason, { isFault: finding.kind !== "mended" });
+  }
+  return events.sort((a, b) => a.start - b.start);
 }
 
 function refusalText({ topic, reason, count }) {
-  return `${count > 1 ? `${whole(count)} messages` : "a message"} on ${topic}: ${reason}`;
+  const messages = count > 1 ? `${whole(count)} messages` : "a message";
+  return `${messages} on ${topic}: ${reason}`;
 }
 
 function eventBadge({ kind, title, alert, isFault }) {
@@ -80,9 +78,16 @@ function around({ start, end }, axis) {
   return { span: +span.toFixed(3), end: +((start + end + span) / 2).toFixed(3) };
 }
 
+function numberInAddress(key) {
+  const text = address.get(key);
+  return text && Number.isFinite(+text) ? +text : null;
+}
+
 class Viewer {
   constructor(source) {
-    Object.assign(this, { source, kind: "", limit: LISTED });
+    this.source = source;
+    this.kind = ""; // of the events that are listed, or all
+    this.limit = LISTED;
     this.timeline = new Timeline(byId("timeline"), {
       move: (view) => this.move(view),
       pick: (event) => this.pick(event),
@@ -124,10 +129,8 @@ class Viewer {
   /** The span that the address names. Without an end, it keeps up with the latest. */
   get view() {
     const bounds = this.source.bounds();
-    const number = (key) =>
-      address.get(key) && Number.isFinite(+address.get(key)) ? +address.get(key) : null;
-    const span = clamp(number("span") ?? bounds.usual, 1e-3, bounds.end - bounds.start);
-    const end = clamp(number("end") ?? bounds.end, bounds.start + span, bounds.end);
+    const span = clamp(numberInAddress("span") ?? bounds.usual, 1e-3, bounds.end - bounds.start);
+    const end = clamp(numberInAddress("end") ?? bounds.end, bounds.start + span, bounds.end);
     return { start: end - span, end };
   }
 
@@ -166,16 +169,22 @@ class Viewer {
 
   /** Pick the next or the previous event in view. */
   step(direction) {
-    const at = this.shown.findIndex((event) => event.key === address.get("pick"));
-    const event = at < 0 ? this.shown.at(direction > 0 ? 0 : -1) : this.shown[at + direction];
+    const index = this.shown.findIndex((event) => event.key === address.get("pick"));
+    let event = this.shown[index + direction];
+    if (index < 0) event = direction > 0 ? this.shown[0] : this.shown.at(-1);
     if (event) this.pick(event);
   }
 
   show(doc, findings) {
     if (doc.region !== this.doc?.region) {
-      Object.assign(this, { selection: null, trial: null, picked: null, kind: "", limit: LISTED });
+      this.selection = null;
+      this.trial = null;
+      this.picked = null;
+      this.kind = "";
+      this.limit = LISTED;
     }
-    Object.assign(this, { doc, events: eventsOf(doc, findings) });
+    this.doc = doc;
+    this.events = eventsOf(doc, findings);
     this.draw();
   }
 
@@ -184,11 +193,10 @@ class Viewer {
     const { doc, view } = this;
     const key = address.get("pick");
     // What was picked stays explained when it has moved out of view.
-    this.picked =
-      this.events.find((event) => event.key === key) ??
-      (this.picked?.key === key ? this.picked : null);
-    // A label that lies in the future could never be brought into view, and so taken back.
-    const isAhead = (event) => event.label && event.start > this.source.bounds().end;
+    if (this.picked?.key !== key) this.picked = null;
+    this.picked = this.events.find((event) => event.key === key) ?? this.picked;
+    // A correction that lies in the future could never be brought into view, and so taken back.
+    const isAhead = (event) => event.correction && event.start > this.source.bounds().end;
     this.shown = this.events.filter((event) => overlaps(event, view) || isAhead(event));
     const marked = this.selection ?? this.picked;
     this.timeline.show(doc, view, this.shown, marked, this.trial);
@@ -196,10 +204,8 @@ class Viewer {
     const zone = axis === AXES.date ? ` ${zoneAt(view.end)}` : "";
     say("viewed", `${capital(axis.at(view.start))} to ${axis.at(view.end)}${zone}`);
     this.list(axis);
-    this.explain(
-      marked ?? this.shown.findLast((event) => event.alert || event.kind === "finding"),
-      axis,
-    );
+    const latest = this.shown.findLast((event) => event.alert || event.kind === "finding");
+    this.explain(marked ?? latest, axis);
   }
 
   list(axis) {
@@ -224,19 +230,17 @@ class Viewer {
     });
     fillList(byId("events"), events.slice(0, this.limit).map(row));
     byId("more-events").hidden = events.length <= this.limit;
-    const { totals, alerts, near_misses, refusals } = this.doc;
-    const unlisted =
-      totals.alerts +
-      totals.near_misses +
-      totals.refusals -
-      alerts.length -
-      near_misses.length -
-      refusals.length;
-    const none = events.length ? "" : "Nothing in this span.";
-    const more = this.source.follows
-      ? `This span has ${whole(unlisted)} more. Zoom in to see them all.`
-      : `The region has ${whole(unlisted)} more, for which this file has no room.`;
-    say("events-note", unlisted > 0 ? more : none);
+    say("events-note", this.listNote(events.length));
+  }
+
+  /** What the list leaves out, or that it is empty. */
+  listNote(rows) {
+    const { totals, alerts, near_misses: nearMisses, refusals } = this.doc;
+    const total = totals.alerts + totals.near_misses + totals.refusals;
+    const unlisted = total - alerts.length - nearMisses.length - refusals.length;
+    if (unlisted <= 0) return rows ? "" : "Nothing in this span.";
+    if (this.source.follows) return `This span has ${whole(unlisted)} more. Zoom in to see them all.`;
+    return `The region has ${whole(unlisted)} more, for which this file has no room.`;
   }
 
   async explain(event, axis) {
@@ -248,15 +252,18 @@ class Viewer {
     byId("why").hidden = !event;
     if (!event) return;
     const { alert } = event;
-    const lasted = `${event.open ? "at least " : ""}${axis.length(event.end - event.start)}`;
-    const length = event.end > event.start && !alert ? `, for ${lasted}` : "";
-    fill(byId("why-title"), eventBadge(event), `${axis.at(event.start)}${length}`);
+    let when = axis.at(event.start);
+    if (event.end > event.start && !alert) {
+      const length = axis.length(event.end - event.start);
+      when += event.open ? `, for at least ${length}` : `, for ${length}`;
+    }
+    fill(byId("why-title"), eventBadge(event), when);
     say("why-reason", sentence(event.text));
     say("why-details", alert ? alertDetails(alert, axis) : "");
-    const zoom = () =>
-      event.kind === "span"
-        ? this.move(event)
-        : address.set({ pick: event.key, ...around(event, axis) });
+    const zoom = () => {
+      if (event.kind === "span") this.move(event);
+      else address.set({ pick: event.key, ...around(event, axis) });
+    };
     byId("why-actions").replaceChildren(...this.source.actions(event), button("Zoom to it", zoom));
     if (focused) byId("why-actions").firstChild.focus();
     if (alert?.picture) {
@@ -269,14 +276,13 @@ class Viewer {
 function alertDetails({ time, decided, lasted, previous, forced, muted, wrong }, axis) {
   const waited = (decided ?? time) - time;
   const how = forced ? "Forced by the lag" : "Decided";
-  return [
-    waited > 0 ? `${how} ${axis.length(waited)} later, at ${axis.at(decided)}.` : `${how} at once.`,
-    previous && lasted ? `It had been ${previous} for ${axis.length(lasted)}.` : "",
-    muted ? "The region was muted, so nobody was notified." : "",
-    wrong ? "You marked it as wrong." : "",
-  ]
-    .join(" ")
-    .trim();
+  const sentences = [];
+  if (waited > 0) sentences.push(`${how} ${axis.length(waited)} later, at ${axis.at(decided)}.`);
+  else sentences.push(`${how} at once.`);
+  if (previous && lasted) sentences.push(`It had been ${previous} for ${axis.length(lasted)}.`);
+  if (muted) sentences.push("The region was muted, so nobody was notified.");
+  if (wrong) sentences.push("You marked it as wrong.");
+  return sentences.join(" ");
 }
 
 const wide = matchMedia("(min-width: 1000px)");
@@ -287,7 +293,7 @@ function turnTo(region) {
   document.body.classList.toggle("chosen", Boolean(region));
   if (!turned || wide.matches) return;
   scrollTo(0, 0);
-  (region ? byId("back") : byId("side")).focus({ preventScroll: true });
+  byId(region ? "back" : "side").focus({ preventScroll: true });
 }
 
 byId("search").oninput = ({ target }) => address.set({ search: target.value });

@@ -16,12 +16,10 @@ function settingsOf({ source, topic, values }, inputs) {
   const applies = ([key]) => !onOff || (key !== "threshold" && key !== "hysteresis");
   const field = ([key, value]) => {
     const input = element("input");
-    Object.assign(input, {
-      name: key,
-      defaultValue: value ?? "",
-      placeholder: "not set",
-      spellcheck: false,
-    });
+    input.name = key;
+    input.defaultValue = value ?? "";
+    input.placeholder = "not set";
+    input.spellcheck = false;
     input.dataset.source = source;
     return element("label", "", element("span", "", SETTINGS[key] ?? key), input);
   };
@@ -38,7 +36,7 @@ function showSettings({ region, settings, inputs }) {
   const signature = JSON.stringify([region, settings]);
   if (byId("settings").dataset.signature === signature) return;
   byId("settings").dataset.signature = signature;
-  byId("settings").replaceChildren(...settings.map((each) => settingsOf(each, inputs)));
+  byId("settings").replaceChildren(...settings.map((source) => settingsOf(source, inputs)));
   byId("what-if").hidden = !settings.length;
   showTrial(null);
 }
@@ -47,8 +45,10 @@ function showSettings({ region, settings, inputs }) {
 function changedSettings() {
   const changes = {};
   for (const { dataset, name, value, defaultValue } of byId("settings").querySelectorAll("input")) {
-    if (value.trim() !== defaultValue)
-      changes[dataset.source] = { ...changes[dataset.source], [name]: value.trim() || null };
+    const text = value.trim();
+    if (text === defaultValue) continue;
+    changes[dataset.source] ??= {};
+    changes[dataset.source][name] = text || null;
   }
   return changes;
 }
@@ -60,18 +60,17 @@ function showTrial(trial, problem = "") {
   byId("trial").hidden = !trial;
   if (!trial) return;
   const { totals, come, go, move, view } = trial;
-  const parts = Object.entries({ come: "would come", go: "would go", move: "would move" })
-    .filter(([key]) => totals[key])
-    .map(([key, words]) => `${whole(totals[key])} ${words}`);
+  const kinds = ["come", "go", "move"].filter((kind) => totals[kind]);
+  const parts = kinds.map((kind) => `${whole(totals[kind])} would ${kind}`);
   const outcome = parts.length ? parts.join(", ") : "nothing would change";
   const total = `${counted(totals.alerts, "alert")} in ${duration(view.end - view.start)}`;
   say("trial-summary", `${capital(outcome)}. That makes ${total}.`);
   say("trial-notes", trial.notes.map(sentence).join(" "));
   const shift = ({ before, after }) => {
     const later = after.decided - before.decided;
-    return later
-      ? `${duration(Math.abs(later))} ${later > 0 ? "later" : "sooner"}`
-      : "dated differently";
+    if (later > 0) return `${duration(later)} later`;
+    if (later < 0) return `${duration(-later)} sooner`;
+    return "dated differently";
   };
   const differences = [
     ...come.map((alert) => [alert, "would come"]),
@@ -127,7 +126,8 @@ async function changeConfig(path, body, done) {
 }
 
 const reloadConfig = once(() => changeConfig("reload", {}, "The config is reloaded."));
-byId("reload").onclick = byId("reload-pasted").onclick = reloadConfig;
+byId("reload").onclick = reloadConfig;
+byId("reload-pasted").onclick = reloadConfig;
 byId("apply").onclick = once(() => {
   const { changes, version } = viewer.trial;
   changeConfig("apply", { changes, version }, "Applied. The config is saved and reloaded.");
@@ -145,7 +145,9 @@ byId("what-if").oninput = offerIfTried;
 
 byId("what-if").onsubmit = async (event) => {
   event.preventDefault();
-  const [region, view, changes] = [openName(), viewer.view, changedSettings()];
+  const region = openName();
+  const { view } = viewer;
+  const changes = changedSettings();
   byId("what-if").setAttribute("aria-busy", true);
   const [outcome] = await Promise.allSettled([post("what-if", { region, ...view, changes })]);
   byId("what-if").setAttribute("aria-busy", false);
