@@ -59,8 +59,9 @@ class ClusterRig(Rig):
 def cost(rig, busy, rate=None):
     """The least CPU microseconds for each frame over some bursts, or in a stream at `rate`."""
     with rig:
-        rig.send(messages(REGIONS, REGIONS, busy))
-        starts = range(REGIONS, REGIONS + BURST * (1 if rate else BURSTS), BURST)
+        warm_up = 12_000  # frames, so that the daemon compiles its kernels
+        rig.send(messages(warm_up, REGIONS, busy))
+        starts = range(warm_up, warm_up + BURST * (1 if rate else BURSTS), BURST)
         return min(
             rig.cost(messages(BURST, REGIONS, busy, start=start), rate, backlog=not rate)
             for start in starts

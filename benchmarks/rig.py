@@ -174,10 +174,13 @@ class Rig:
 
 
 def cost_per_message(
-    consumer, count=10_000, regions=1000, warm_up=1, rate=None, backlog=False, mosquitto=None,
+    consumer, count=10_000, regions=1000, warm_up=12, rate=None, backlog=False, mosquitto=None,
     **traffic,
 ):  # fmt: skip
-    """In steady state: every region has had `warm_up` frames before the measurement starts."""
+    """In steady state: every region has had `warm_up` frames before the measurement starts.
+
+    They must be enough for the daemon to compile its kernels.
+    """
     with Rig(consumer, mosquitto) as rig:
         rig.send(messages(start := warm_up * regions, regions, **traffic))
         return rig.cost(messages(count, regions, start=start, **traffic), rate, backlog)

@@ -57,13 +57,13 @@ def cpu(folder):
 def _cpu(folder, everything):
     train("places", coverage.sequences(coverage.TRAINING)).save(folder / "places.json")
     places = f'[[source]]\nmodel = "{folder / "places.json"}"'
-    thermal = {"shape": THERMAL, "warm_up": 20, "regions": 200}
+    thermal = {"shape": THERMAL, "warm_up": 40, "regions": 200}
     return side_by_side(
         {
             "baseline quiet": (baseline, {}),
             "quiet": (everything, {}),
             "baseline busy": (baseline, {"busy": True}),
-            "busy": (everything, {"busy": True, "warm_up": 6}),
+            "busy": (everything, {"busy": True}),
             "baseline 5000": (baseline, {"rate": 5000}),
             "5000": (everything, {"rate": 5000}),
             "baseline 1000": (baseline, {"rate": 1000, "count": 6000}),
@@ -80,6 +80,8 @@ def latency(consumer, seconds=12, regions=100, rate=1000):
     """The 99th percentile, in ms, from sending a frame that changes a state to its alert."""
     stream = list(messages(seconds * rate, regions, busy=True, marked=True))
     with Rig(consumer, watch=["unflap/+/alert"]) as rig:
+        rig.send(messages(12_000, regions))  # so that the daemon compiles its kernels
+        rig.settle()
         sent = rig.send(stream, rate)
         rig.settle()
     changes = defaultdict(list)
@@ -169,7 +171,7 @@ def footprints():
 def scale(regions):
     """Bytes for each region at lag 8, CPU µs a frame, and the seconds to restart after a kill."""
     with Rig(daemon("[[source]]\nlag = 8")) as rig:
-        rig.send(messages(2000, 10))
+        rig.send(messages(12_000, 10))
         rig.settle()
         before = rig.process.memory_info().rss
         rig.send(messages(regions, regions), rate=5000)

@@ -38,6 +38,8 @@ _SWITCH_INTERVAL = 0.0002  # seconds; by default, a thread waits 5 ms after each
 
 #: numba's options for each function that kernels may call.
 PARTS: dict[Callable[..., object], dict[str, Any]] = {}
+#: What compiled kernels call in place of each of these functions.
+SUBSTITUTES: dict[Callable[..., object], Callable[..., object]] = {}
 
 _wait_for_compiler = ContextVar("wait_for_compiler", default=False)
 _compiler_lock = threading.RLock()
@@ -227,6 +229,16 @@ def inlined(function: Function) -> Function:
 def bare_part(function: Function) -> Function:
     """A part of a bare kernel. It compiles faster than `inlined`, but is optimised on its own."""
     return part(_nrt=False, forceinline=True)(function)
+
+
+def compiled_as(substitute: Callable[..., object]) -> Callable[[Function], Function]:
+    """A part for which compiled kernels call `substitute`, a builtin or a function of scalars."""
+
+    def register(function: Function) -> Function:
+        SUBSTITUTES[function] = substitute
+        return function
+
+    return register
 
 
 def on_stack(size: int, dtype: DTypeLike) -> NDArray[Any]:

@@ -46,18 +46,27 @@ def build(function: Function, options: dict[str, Any], arguments: tuple[Any, ...
 
 def _parts(function: Function) -> dict[str, Function]:
     """The parts that a function calls, by the names that it uses."""
-    used = {name: function.__globals__.get(name) for name in function.__code__.co_names}
-    return {
-        name: value
-        for name, value in used.items()
-        if isinstance(value, FunctionType)
-        and (value in compiled.PARTS or value is compiled.on_stack)
-    }
+    if function in compiled.SUBSTITUTES:
+        return {}
+    parts: dict[str, Function] = {}
+    for name in function.__code__.co_names:
+        value = function.__globals__.get(name)
+        if isinstance(value, FunctionType) and _is_part(value):
+            parts[name] = value
+    return parts
+
+
+def _is_part(function: Function) -> bool:
+    is_registered = function in compiled.PARTS or function in compiled.SUBSTITUTES
+    return is_registered or function is compiled.on_stack
 
 
 def _files(function: Function) -> set[str]:
-    own = {__file__, compiled.__file__, function.__code__.co_filename}
-    return own.union(*map(_files, _parts(function).values()))
+    """The source files that go into a function's machine code."""
+    files = {__file__, compiled.__file__, function.__code__.co_filename}
+    for part in _parts(function).values():
+        files |= _files(part)
+    return files
 
 
 def _with_compiled_parts(function: Function) -> Function:
@@ -73,6 +82,11 @@ def _with_compiled_parts(function: Function) -> Function:
 def _compiled_part(part: Function) -> Any:
     if part is compiled.on_stack:
         return _on_stack
+    if part in compiled.SUBSTITUTES:
+        substitute = compiled.SUBSTITUTES[part]
+        if not isinstance(substitute, FunctionType):
+            return substitute  # a builtin, which numba knows
+        return numba.njit(_nrt=False, forceinline=True)(substitute)
     return numba.njit(error_model="numpy", **compiled.PARTS[part])(_with_compiled_parts(part))
 
 
@@ -81,7 +95,8 @@ def _on_stack(typing_context: Any, size: Any, dtype: Any) -> Any:
     array_type = numba.types.Array(dtype.instance_type, 1, "C")
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        item, length = context.get_data_type(array_type.dtype), arguments[0]
+        item = context.get_data_type(array_type.dtype)
+        length = arguments[0]
         array = context.make_array(array_type)(context, builder)
         stride = length.type(context.get_abi_sizeof(item))
         populate_array(array, builder.alloca(item, length), [length], [stride], stride, None)

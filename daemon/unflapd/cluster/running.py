@@ -24,7 +24,9 @@ async def serve(load: Callable[[], Config], index: int, workers: int) -> None:
     link = NatsLink()
     plan = Plan(reloader.first)
     share = plan.share(index, workers)
-    engines = engines_like(check(plan.config), len(share))
+    checked = check(plan.config)
+    checked.warm_up()  # a cluster is for loads at which numba pays from the first frame
+    engines = engines_like(checked, len(share))
     worker = Worker(plan, index, dict(zip(share, engines, strict=True)), link)
 
     async def work() -> None:

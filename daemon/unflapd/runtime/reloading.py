@@ -35,8 +35,7 @@ class Reloadable(Protocol):
 
 
 def engines_like(checked: Engine, count: int) -> list[Engine]:
-    """This many engines that share its models, with their kernels ready."""
-    checked.warm_up()
+    """This many engines that share its models."""
     models = [feed.model for feed in checked.feeds]
     return [Engine(checked.config, models=models) for _ in range(count)]
 

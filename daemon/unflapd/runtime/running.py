@@ -20,7 +20,6 @@ async def open_daemon(
 ) -> AsyncIterator[Daemon]:
     """A daemon that is ready to `run`."""
     with contextlib.closing(Store(config.state_folder)) as store:
-        engine.warm_up()
         async with reachable(config.broker, DEFAULT_PORTS["mqtt"]) as broker:
             yield Daemon(msgspec.structs.replace(config, broker=broker), engine, store, durable)
 

@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 
 from numpy import float32 as f32
 
+from unflap.scorers.background.elementwise import every, maximum, total
 from unflap.scorers.background.scene import ONE, TINY, ZERO, Scene, step
 
 INLIER = f32(4.0)  # the z-score beyond which a pixel has no say in the light
 MAX_GAIN = f32(64.0)
 LEEWAY = f32(0.6)  # how far contrast may stray from following brightness
+GUESSES = 32
+OFFSET_GUESSES = 8  # the first ones, which keep the gain
 
 
 class Light(NamedTuple):
@@ -31,27 +34,32 @@ def current_light(state: Any) -> Light:
 
 
 @step
-def spread_squared(light: Light, variance: f32) -> f32:
+def spread_squared(light: Light, variance: Any) -> Any:
+    """The variance of a pixel in this light."""
     gain2 = light.gain * light.gain
-    return max(variance * max(gain2, ONE), light.floor * light.floor * gain2, TINY)
+    return maximum(variance * max(gain2, ONE), max(light.floor * light.floor * gain2, TINY))
 
 
 @step
 def follow_light(scene: Scene) -> bool:
     """Fit the gain and the offset. False if the scene has suddenly become another one."""
     state = scene.state
-    light = current_light(state)
-    kept, moved = _refine_light(scene)
-    # While a tenth of the frame vouches for the old light, the rest may be someone close by.
-    if kept < 0.5 and _search_light(scene, light, kept if kept < 0.1 else ONE - kept / f32(2)):
-        moved = ONE
-    share = kept
+    old_light = current_light(state)
+    old_share, movement = _refine_light(scene)
+    if old_share < 0.5:
+        # While a tenth of the frame fits the old light, the rest may be someone close by.
+        to_beat = old_share if old_share < 0.1 else ONE - old_share / f32(2)
+        if _search_light(scene, old_light, to_beat):
+            movement = ONE
+
+    share = old_share
     for _ in range(6):
-        if moved < 0.25:
+        if movement < 0.25:
             break
-        share, moved = _refine_light(scene)
-    if kept < 0.1 and share < state.explained - 0.4:
-        state.gain, state.offset = light.gain, light.offset
+        share, movement = _refine_light(scene)
+    if old_share < 0.1 and share < state.explained - 0.4:
+        state.gain = old_light.gain
+        state.offset = old_light.offset
         return False
     state.explained = share
     return True
@@ -59,65 +67,93 @@ def follow_light(scene: Scene) -> bool:
 
 @step
 def _refine_light(scene: Scene) -> tuple[f32, f32]:
-    """A step of Tukey's regression. Returns the share of inliers before it, and its size in z²."""
-    state, mean, variance, value = scene.state, scene.mean, scene.variance, scene.value
-    light, level, valid = current_light(state), state.level, scene.valid
-    count = inliers = w = wb = wbb = wr = wbr = ZERO
-    for i in range(len(mean)):
-        precision = ONE / spread_squared(light, variance[i])
-        r, b = value[i] - (light.gain * mean[i] + light.offset), mean[i] - level
-        fit = valid[i] * max(ONE - r * r * precision / (INLIER * INLIER), ZERO)
-        weight = fit * fit * precision
-        count += valid[i]
-        inliers += f32(fit > 0)
-        w += weight
-        wb += weight * b
-        wbb += weight * b * b
-        wr += weight * r
-        wbr += weight * b * r
-    if w == 0:
+    """A step of Tukey's regression. Returns the share of inliers before it, and its size in z².
+
+    It fits a line to the residuals, y, against the background less its brightness, x.
+    """
+    state = scene.state
+    light = current_light(state)
+    brightness = state.brightness
+    count = inliers = weights = sum_x = sum_xx = sum_y = sum_xy = ZERO
+    for i in every(len(scene.mean)):
+        mean = scene.mean[i]
+        valid = scene.valid[i]
+        x = mean - brightness
+        y = scene.value[i] - (light.gain * mean + light.offset)
+        precision = ONE / spread_squared(light, scene.variance[i])
+        closeness = valid * maximum(ONE - y * y * precision / (INLIER * INLIER), ZERO)
+        weight = closeness * closeness * precision
+        count += total(valid)
+        inliers += total(f32(closeness > 0))
+        weights += total(weight)
+        sum_x += total(weight * x)
+        sum_xx += total(weight * x * x)
+        sum_y += total(weight * y)
+        sum_xy += total(weight * x * y)
+    if weights == 0:
         return ZERO, ZERO
-    centre, shift, spread2 = wb / w, wr / w, inliers / w
-    contrast2 = max(wbb / w - centre * centre, ZERO)
+
+    mean_x = sum_x / weights
+    shift = sum_y / weights
+    spread2 = inliers / weights
+    contrast2 = max(sum_xx / weights - mean_x * mean_x, ZERO)
+    covariance = sum_xy / weights - mean_x * shift
     ridge = spread2 / max(light.gain * light.gain, ONE)  # a flat scene keeps a gain of 1
-    turn = (wbr / w - centre * shift + ridge * (ONE - light.gain)) / (contrast2 + ridge)
-    lit = light.gain * (level + centre) + light.offset + shift
-    turn = _plausible(light.gain + turn, level + centre, lit) - light.gain
-    state.gain += turn
-    state.offset += shift - turn * (level + centre)
-    return inliers / count, (shift * shift + turn * turn * contrast2) / spread2
+    slope = (covariance + ridge * (ONE - light.gain)) / (contrast2 + ridge)
+
+    pivot = brightness + mean_x
+    lit_pivot = light.gain * pivot + light.offset + shift
+    slope = _plausible_gain(light.gain + slope, pivot, lit_pivot) - light.gain
+    state.gain += slope
+    state.offset += shift - slope * pivot
+    return inliers / count, (shift * shift + slope * slope * contrast2) / spread2
 
 
 @step
 def _search_light(scene: Scene, old: Light, to_beat: f32) -> bool:
-    """Try offsets through single pixels, then lines through pairs, spread over the frame."""
-    mean, variance, value, valid = scene.mean, scene.variance, scene.value, scene.valid
-    found = False
-    for trial in range(32):
-        i = int(trial * 0.618034 % 1 * len(mean))
-        j = int((0.5 + trial * 0.414214) % 1 * len(mean))
-        pair = trial >= 8
-        if pair and mean[i] == mean[j]:
-            continue
-        gain = (value[i] - value[j]) / (mean[i] - mean[j]) if pair else old.gain
-        gain = _plausible(gain, mean[i], value[i])
-        light = Light(gain, value[i] - gain * mean[i], old.floor)
-        judge = light if gain < old.gain else old  # a high gain must not win by its wide spreads
-        count = inliers = ZERO
-        for k in range(len(mean)):
-            change = value[k] - (gain * mean[k] + light.offset)
-            count += valid[k]
-            inliers += valid[k] * f32(
-                change * change < INLIER * INLIER * spread_squared(judge, variance[k])
-            )
-        if inliers / count > to_beat + 0.03 * pair:
-            found, to_beat = True, inliers / count
-            scene.state.gain, scene.state.offset = light.gain, light.offset
-    return found
+    """Try offsets through single pixels, then lines through pairs. True if one was taken."""
+    mean = scene.mean
+    value = scene.value
+    improved = False
+    for guess in range(GUESSES):
+        # Multiples of an irrational number spread evenly over the frame.
+        first = int(guess * 0.618034 % 1 * len(mean))
+        second = int((0.5 + guess * 0.414214) % 1 * len(mean))
+        gain = old.gain
+        handicap = 0.0
+        if guess >= OFFSET_GUESSES:
+            if mean[first] == mean[second]:
+                continue
+            gain = (value[first] - value[second]) / (mean[first] - mean[second])
+            handicap = 0.03  # a free gain fits a little better by chance
+        gain = _plausible_gain(gain, mean[first], value[first])
+        light = Light(gain, value[first] - gain * mean[first], old.floor)
+        share = _share_of_inliers(scene, light, old)
+        if share > to_beat + handicap:
+            improved = True
+            to_beat = share
+            scene.state.gain = light.gain
+            scene.state.offset = light.offset
+    return improved
 
 
 @step
-def _plausible(gain: f32, before: f32, after: f32) -> f32:
+def _share_of_inliers(scene: Scene, light: Light, old: Light) -> f32:
+    dimmer = light if light.gain < old.gain else old  # a high gain must not win by its wide spreads
+    count = inliers = ZERO
+    for i in every(len(scene.mean)):
+        change = scene.value[i] - (light.gain * scene.mean[i] + light.offset)
+        is_inlier = change * change < INLIER * INLIER * spread_squared(dimmer, scene.variance[i])
+        count += total(scene.valid[i])
+        inliers += total(scene.valid[i] * f32(is_inlier))
+    return inliers / count
+
+
+@step
+def _plausible_gain(gain: f32, before: f32, after: f32) -> f32:
     """Light changes contrast much as it changes brightness. A body coming or going does not."""
-    brightening = min(max(abs(after) / max(abs(before), TINY), ONE / MAX_GAIN), MAX_GAIN)
-    return min(max(gain, min(brightening, ONE) * LEEWAY), max(brightening, ONE) / LEEWAY)
+    brightening = abs(after) / max(abs(before), TINY)
+    brightening = min(max(brightening, ONE / MAX_GAIN), MAX_GAIN)
+    least = min(brightening, ONE) * LEEWAY
+    most = max(brightening, ONE) / LEEWAY
+    return min(max(gain, least), most)
