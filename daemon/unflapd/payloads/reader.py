@@ -193,15 +193,10 @@ class Reader:
             return self._from_switch(SWITCHES[word])
         if text.is_number(written):
             return Frames(self._layout.number(float(written)))
-        try:
-            numbers = text.read_numbers(written)
-        except Refusal:
-            # Units come second, so that lists pay nothing for them.
-            number = units.read_quantity(written, self._unit)
-            if number is None:
-                raise
+        number = units.read_quantity(written, self._unit)
+        if number is not None:
             return Frames(self._layout.number(number))
-        return Frames(self._layout.frames(numbers))
+        return Frames(self._layout.frames(text.read_numbers(written)))
 
     def _from_bytes(self, data: bytes, max_pixels: int) -> Frames:
         shape = self._layout.shape

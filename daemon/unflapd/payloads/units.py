@@ -8,12 +8,14 @@ its usual unit only, and any other is refused: two scales then never mix.
 import re
 import unicodedata
 from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple
 
 from unflapd.config.source import CYCLE, Source
 from unflapd.payloads.messages import Refusal
 from unflapd.payloads.refusals import quote
 from unflapd.payloads.text import NUMBER
+from unflapd.payloads.words import MISSING, SWITCHES
 
 
 class _Scale(NamedTuple):
@@ -50,9 +52,10 @@ _SPELLINGS = {
     "RPM": "rpm", "sec": "s",
 }  # fmt: skip
 
-_QUANTITY = re.compile(rf"(?P<number>{NUMBER.pattern})[^\S\r\n]*+(?P<unit>.+)")
+_QUANTITY = re.compile(rf"(?P<number>{NUMBER.pattern})[^\S\r\n]*+(?P<unit>\S.*)")
 _SYMBOL = re.compile(r"(?:[^\W\d_]|[°%])(?:[^\W\d_]|[°%/()]|(?<=m)[23])*")
 _LONGEST_SYMBOL = 12
+_WORDS_IN_LISTS = {*MISSING, *SWITCHES, "inf", "infinity"}
 _WITH_COMMA = re.compile(r"[-+]?[\d.]++(?:,[\d.]++)++\s*+(?P<unit>.+)")
 _HEXADECIMAL = re.compile(r"[0-9]+[a-f]+", re.IGNORECASE)
 
@@ -94,6 +97,8 @@ def read_quantity(text: str, unit: str | None) -> float | None:
     symbol = _symbol(written)
     if unit and symbol == _symbol(unit):
         return float(number)
+    if written.lower().split()[0] in _WORDS_IN_LISTS:
+        return None  # `1 nan` is a list
     if not _looks_like_a_unit(symbol):
         _refuse_near_miss(text, symbol)
         return None
@@ -141,6 +146,7 @@ def _looks_like_a_unit(symbol: str) -> bool:
     return len(symbol) <= _LONGEST_SYMBOL and bool(_SYMBOL.fullmatch(symbol))
 
 
+@lru_cache(256)
 def _symbol(written: str) -> str:
     """One spelling for a unit: µg/m³ is ug/m3, and ℃ is °C."""
     symbol = written.strip().replace("\N{MASCULINE ORDINAL INDICATOR}", "°")

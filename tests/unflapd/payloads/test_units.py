@@ -120,3 +120,8 @@ def test_lists_and_words_stay_as_they_are():
 def test_any_number_and_unit_give_frames_or_a_refusal(text):
     for unit in (None, "kW", "min", " "):
         outcome(Reader(Source(unit=unit)).read, text.encode())
+
+
+def test_a_unit_that_is_spelt_like_a_missing_value_is_read_if_the_source_has_it():
+    assert_reads("5 nA", 5, unit="nA")
+    assert_reads("5 NA", [5, float("nan")])
