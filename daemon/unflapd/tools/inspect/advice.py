@@ -1,27 +1,41 @@
 """The settings that suit each kind of entity."""
 
 import re
+from typing import NamedTuple
 
-from unflapd.tools.inspect.draft import CO2, LEVEL, SCORE, STATES, WATTS, Draft
+from unflapd.config.source import RUNNING_WATTS
+from unflapd.tools.inspect.draft import CO2, MEASUREMENT, SCORE, STATES, WATTS, Draft
 from unflapd.tools.inspect.entity import FRAMES
 from unflapd.tools.inspect.names import ALARMS, CONTACTS, PEOPLE, mentions, words_in
 
-Delay = tuple[str, str]  # with its reason
-
 WATTS_IN = {"W": 1, "kW": 1000, "mW": 0.001}
+_STEADY_LOAD_WATTS = 5  # the threshold for a lamp or a television
 
-_AT_ONCE = "250ms", "at once, but not for an electrical glitch"
-_WHILE_OPEN = "250ms", 'active while open; "5m" would report it only when left open'
-_NO_WAIT = "0s", "an alarm never waits"
-# For each kind of on/off entity, on_after and off_after.
-DELAYS: dict[str, tuple[Delay, Delay]] = {
-    **dict.fromkeys(PEOPLE, (_AT_ONCE, ("3m", "bridges the time that somebody sits still"))),
-    **dict.fromkeys(CONTACTS, (_WHILE_OPEN, ("2s", "a rattle is one alert"))),
-    **dict.fromkeys(ALARMS, (_NO_WAIT, ("1m", "an alarm that stutters is one alert"))),
-    **dict.fromkeys(("vibration", "sound", "moving"), (_AT_ONCE, ("1m", "joins bursts"))),
-    **dict.fromkeys(("running", "power", "plug"), (("5s", ""), ("1m", "bridges a short pause"))),
-    **dict.fromkeys(("problem", "cold", "light"), (("30s", ""), ("1m", ""))),
-    "lock": (_AT_ONCE, ("2s", "")),
+
+class _Delays(NamedTuple):
+    on_after: str
+    off_after: str
+    on_reason: str = ""
+    off_reason: str = ""
+
+
+_AT_ONCE = "at once, but not for an electrical glitch"
+_WHILE_OPEN = 'active while open; "5m" would report it only when left open'
+_FOR_PEOPLE = _Delays("250ms", "3m", _AT_ONCE, "bridges the time that somebody sits still")
+_FOR_CONTACTS = _Delays("250ms", "2s", _WHILE_OPEN, "a rattle is one alert")
+_FOR_ALARMS = _Delays("0s", "1m", "an alarm never waits", "an alarm that stutters is one alert")
+_FOR_BURSTS = _Delays("250ms", "1m", _AT_ONCE, "joins bursts")
+_FOR_MACHINES = _Delays("5s", "1m", off_reason="bridges a short pause")
+_FOR_NUMBERS = _Delays("2s", "5s", "ignores a shorter blip", "bridges a shorter gap")
+# For each kind of on/off entity.
+DELAYS = {
+    **dict.fromkeys(PEOPLE, _FOR_PEOPLE),
+    **dict.fromkeys(CONTACTS, _FOR_CONTACTS),
+    **dict.fromkeys(ALARMS, _FOR_ALARMS),
+    **dict.fromkeys(("vibration", "sound", "moving"), _FOR_BURSTS),
+    **dict.fromkeys(("running", "power", "plug"), _FOR_MACHINES),
+    **dict.fromkeys(("problem", "cold", "light"), _Delays("30s", "1m")),
+    "lock": _Delays("250ms", "2s", _AT_ONCE),
 }
 
 # The first that fits counts, so a washer-dryer is a washer.
@@ -38,7 +52,10 @@ _STEADY_WORDS = (
 
 
 def advise(draft: Draft) -> None:
-    unit = draft.entity.unit or ("W" if draft.kind == WATTS else "")
+    """Add the model, thresholds and delays that the draft does not have yet."""
+    unit = draft.entity.unit
+    if not unit and draft.kind == WATTS:
+        unit = "W"
     if unit and unit.isprintable():
         draft.suggest("unit", unit)
     if draft.kind == FRAMES:
@@ -54,18 +71,18 @@ def advise(draft: Draft) -> None:
     if draft.kind == CO2:
         draft.suggest("threshold", 1100, "time to air the room")
         draft.suggest("hysteresis", 100, "on above 1,200, off below 1,000")
-        _suggest_delays(draft, ("2m", "not for one breath"), ("2m", ""))
-    elif draft.kind in (LEVEL, SCORE):
-        _suggest_delays(draft, ("2s", "ignores a shorter blip"), ("5s", "bridges a shorter gap"))
+        _suggest_delays(draft, _Delays("2m", "2m", "not for one breath"))
+    elif draft.kind in (MEASUREMENT, SCORE):
+        _suggest_delays(draft, _FOR_NUMBERS)
     elif draft.kind in DELAYS:
         draft.suggest("device_class", draft.kind)
-        _suggest_delays(draft, *DELAYS[draft.kind])
+        _suggest_delays(draft, DELAYS[draft.kind])
     else:
         draft.doubts.append("cannot tell what this senses, so the delays are a guess")
         if mentions(f"{draft.entity.name} {draft.settings.get('on')}", "alarm"):
-            _suggest_delays(draft, *DELAYS["safety"])
+            _suggest_delays(draft, _FOR_ALARMS)
         else:
-            _suggest_delays(draft, ("1s", ""), ("10s", ""))
+            _suggest_delays(draft, _Delays("1s", "10s"))
 
 
 def names_a_load(title: str) -> bool:
@@ -84,11 +101,12 @@ def _runs_cycles(title: str) -> bool:
     return bool(_machine(title)) or mentions(title, _CYCLE_WORDS)
 
 
-def _suggest_delays(draft: Draft, on: Delay, off: Delay) -> None:
+def _suggest_delays(draft: Draft, delays: _Delays) -> None:
     if draft.settings.get("reports") == "triggers":
-        on = "0s", ""
-    draft.suggest("on_after", *on)
-    draft.suggest("off_after", *off)
+        draft.suggest("on_after", "0s")
+    else:
+        draft.suggest("on_after", delays.on_after, delays.on_reason)
+    draft.suggest("off_after", delays.off_after, delays.off_reason)
 
 
 def _advise_plug(draft: Draft) -> None:
@@ -100,9 +118,11 @@ def _advise_plug(draft: Draft) -> None:
     if names_a_load(title) and not _runs_cycles(title):
         draft.suggest("model", "score")
     if draft.settings.get("model") == "score":
-        draft.suggest("threshold", 5 / per_unit, "it must be above the standby draw")
-        seldom = draft.settings.get("reports") == "samples"  # a delay would cost a whole period
-        _suggest_delays(draft, ("0s" if seldom else "5s", ""), ("30s", ""))
+        threshold = _STEADY_LOAD_WATTS / per_unit
+        draft.suggest("threshold", threshold, "it must be above the standby draw")
+        # Samples come minutes apart, and any delay would wait for the next one.
+        on_after = "0s" if draft.settings.get("reports") == "samples" else "5s"
+        _suggest_delays(draft, _Delays(on_after, "30s"))
         return
 
     if "model" not in draft.settings and not _runs_cycles(title):
@@ -114,4 +134,4 @@ def _advise_plug(draft: Draft) -> None:
     if machine := _machine(title):
         draft.suggest("kind", machine, "by its name")
     if per_unit != 1:
-        draft.suggest("threshold", 8 / per_unit, f"8 W in {unit}")
+        draft.suggest("threshold", RUNNING_WATTS / per_unit, f"{RUNNING_WATTS:g} W in {unit}")

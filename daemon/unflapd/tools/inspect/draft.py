@@ -8,12 +8,12 @@ from unflapd.config import Source
 from unflapd.config.loading import overridden
 from unflapd.config.source import FRAME_SETTINGS, TIME_SETTINGS
 from unflapd.tools.inspect import names
-from unflapd.tools.inspect.entity import Entity, Settings
+from unflapd.tools.inspect.entity import Entity, SourceSettings
 
 # Kinds beside the device classes.
 WATTS = "watts"
 CO2 = "co2"
-LEVEL = "level"
+MEASUREMENT = "measurement"
 SCORE = "score"
 STATES = "states"
 
@@ -29,7 +29,7 @@ _PLAIN_NAMES = ("contact", "water leak", *names.PEOPLE, *names.CONTACTS, *names.
 class Draft:
     entity: Entity
     kind: str = ""
-    settings: Settings = field(default_factory=dict)
+    settings: SourceSettings = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)  # for some of the settings
     doubts: list[str] = field(default_factory=list)
     left_out: str = ""  # why, in words that many drafts share
@@ -54,15 +54,22 @@ class Draft:
 
     @property
     def area(self) -> str:
-        return next((entity.area for entity in self.descriptions if entity.area), "")
+        for entity in self.descriptions:
+            if entity.area:
+                return entity.area
+        return ""
 
     @property
-    def source_settings(self) -> Settings:
+    def source_settings(self) -> SourceSettings:
         """In the order in which they are written."""
         entity = self.entity
-        settings: Settings = {"entity" if entity.in_hass else "topic": entity.topic}
-        if online := list(dict.fromkeys(entity.availability)):
-            settings["availability_topic"] = online if len(online) > 1 else online[0]
+        topic_key = "entity" if entity.in_hass else "topic"
+        settings: SourceSettings = {topic_key: entity.topic}
+        availability = list(dict.fromkeys(entity.availability))
+        if len(availability) == 1:
+            settings["availability_topic"] = availability[0]
+        elif availability:
+            settings["availability_topic"] = availability
         if entity.other_paths:
             settings["select"] = f"not_null({', '.join(map(_jmespath, entity.paths))})"
         elif entity.field_path:
@@ -70,7 +77,8 @@ class Draft:
         settings |= self.settings
         if "select" in settings:
             settings.pop("field", None)
-        return {key: settings[key] for key in (*_FIRST_KEYS, *settings) if key in settings}
+        first = {key: settings[key] for key in _FIRST_KEYS if key in settings}
+        return first | settings
 
     def suggest(self, key: str, value: object, reason: str = "") -> None:
         """Set what is not set yet: the more particular knowledge comes first.
@@ -87,6 +95,7 @@ class Draft:
         self.detail = detail
 
     def _is_implied(self, name: str) -> bool:
+        """Whether an entity's name says nothing that its kind and its device's name do not."""
         if self.kind == WATTS:
             return name.lower() in ("power", "apower", "active power", "activepower")
         device_kind = names.kind_named(self.entity.device)
@@ -94,7 +103,7 @@ class Draft:
         return is_alike and name.lower() in _PLAIN_NAMES
 
 
-def make_source(settings: Settings) -> Source:
+def make_source(settings: SourceSettings) -> Source:
     """Checked as in a config. Raises InputError."""
     return overridden(Source(), settings)
 
@@ -102,6 +111,8 @@ def make_source(settings: Settings) -> Source:
 def _jmespath(path: str) -> str:
     keys = []
     for key in path.split("."):
-        is_bare = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key)
-        keys.append(key if is_bare else json.dumps(key, ensure_ascii=False))
+        if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key):
+            keys.append(key)
+        else:
+            keys.append(json.dumps(key, ensure_ascii=False))
     return ".".join(keys)

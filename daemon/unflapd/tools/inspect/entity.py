@@ -9,7 +9,7 @@ from typing import Any
 
 from unflapd.text.terminal import printable
 
-Settings = dict[str, Any]
+SourceSettings = dict[str, Any]
 
 # The domains that sense something. Any other, such as `switch` or `light`, is a control.
 BINARY_SENSOR = "binary_sensor"
@@ -34,7 +34,9 @@ class Entity:
     in_hass: bool = False
     field_path: str = ""
     other_paths: tuple[str, ...] = ()  # where some of its messages have the value instead
-    settings: Settings = field(default_factory=dict)  # others that its source needs, such as `on`
+    settings: SourceSettings = field(
+        default_factory=dict
+    )  # others that its source needs, such as `on`
     reasons: dict[str, str] = field(default_factory=dict)  # for some of those
     availability: list[str] = field(default_factory=list)
 
@@ -62,6 +64,7 @@ class Entity:
     fault: str = ""  # why it cannot be read, in words that many entities share
     detail: str = ""  # and what is particular to this one
     instead_of: str = ""  # a topic that users may ask for, and that this one serves better
+    is_requested: bool = False  # the user has named it, so it is no mere housekeeping
     incidental: bool = False  # one of many that nobody chose, so it must be plain what it senses
 
     @property
@@ -80,17 +83,22 @@ class Entity:
     def keys(self) -> list[str]:
         """What it reads, which stays the same when its region is renamed. The first is its key."""
         codes = self.settings.get("on", ()) if self.is_trigger else ()
-        return [one_line(" ".join([self.topic, path, *codes])).strip() for path in self.paths]
+        keys = []
+        for path in self.paths:
+            key = " ".join([self.topic, path, *codes])
+            keys.append(one_line(key).strip())
+        return keys
 
     @property
     def key(self) -> str:
         return self.keys[0]
 
     def hint(self, key: str, value: object, reason: str = "") -> None:
+        """Add a setting that its source needs, with the comment that explains it."""
         self.settings[key] = value
         self.reasons[key] = reason
 
-    def read_with(self, settings: Settings) -> None:
+    def read_with(self, settings: SourceSettings) -> None:
         self.settings |= settings
         self.field_path = self.settings.pop("field", self.field_path)
 

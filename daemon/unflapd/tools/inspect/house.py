@@ -5,6 +5,7 @@ made only when all its rooms are new. Later rooms and doors join the house that 
 """
 
 from collections.abc import Sequence
+from itertools import chain
 
 from unflapd.config import Source
 from unflapd.tools.inspect.draft import Draft
@@ -13,7 +14,7 @@ from unflapd.tools.inspect.rooms import is_room
 
 _NAME = "home"
 _FEWEST_ROOMS = 3
-_HOLD_WITHOUT_DOOR = "15m"  # wastes about as much as no house does; an hour would waste double
+_HOLD_WITHOUT_DOOR = "15m"  # an hour would double the time that empty rooms are active
 # There, a cat or a passer-by would pass for the resident.
 _OUTDOOR_WORDS = (
     "garden yard backyard porch patio terrace deck balcony drive driveway street outside outdoor "
@@ -32,11 +33,11 @@ _COULD_BE_HOUSE = (
 
 def offer_house(regions: dict[str, list[Draft]], existing: Sequence[Source]) -> list[str]:
     """Put the new rooms and ways out in a house, if there is to be one. Returns any warning."""
-    drafts = [draft for members in regions.values() for draft in members]
+    drafts = list(chain.from_iterable(regions.values()))
     indoors = [draft for draft in drafts if draft.room and not mentions(draft.room, _OUTDOOR_WORDS)]
     doors = [draft for draft in drafts if _is_way_out(draft)]
 
-    house = next((source.house for source in existing if source.house), None)
+    house = _house_of(existing)
     if house is None:
         new_rooms = {draft.settings["region"] for draft in indoors}
         old_rooms = {source.region for source in existing if _is_indoor_room(source)}
@@ -60,6 +61,13 @@ def offer_house(regions: dict[str, list[Draft]], existing: Sequence[Source]) -> 
             "taken for the front door or another way out; if it is not, remove house and hold_for"
         )
     return []
+
+
+def _house_of(sources: Sequence[Source]) -> str | None:
+    for source in sources:
+        if source.house:
+            return source.house
+    return None
 
 
 def _do_without_door(indoors: list[Draft], house: str) -> None:

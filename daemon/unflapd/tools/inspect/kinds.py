@@ -1,19 +1,25 @@
-"""What an entity senses, and whether it is worth a source. This is decided here for all makes."""
+"""What an entity senses, and whether it is worth a source. This is decided here for all makes.
+
+A device class is trusted before a name. What a maker marks as diagnostic is left out, unless it is
+a plug's power, a contact or an alarm. A missed alarm is the worst mistake, so whatever is left out
+and `could_be_alarm` is named to the user.
+"""
 
 import re
 
 from unflapd.payloads.text import NUMBER
 from unflapd.tools.inspect import advice, names, states
-from unflapd.tools.inspect.draft import CO2, LEVEL, SCORE, STATES, WATTS, Draft
+from unflapd.tools.inspect.draft import CO2, MEASUREMENT, SCORE, STATES, WATTS, Draft
 from unflapd.tools.inspect.entity import (
     BINARY_SENSOR,
     FRAMES,
     SENSOR,
     Category,
     Entity,
-    Settings,
+    SourceSettings,
 )
 from unflapd.tools.inspect.names import ALARMS, CONTACTS, PEOPLE, mentions
+from unflapd.tools.inspect.states import Meaning
 
 # Why an entity is left out.
 HOUSEKEEPING = "batteries, tampering, link quality and other housekeeping"
@@ -23,8 +29,9 @@ DISABLED = "disabled by its owner or its maker"
 OWN = "unflap's own output"
 TOO_PLAIN_TO_LIST = (HOUSEKEEPING, CONTROL, _DIAGNOSTIC, DISABLED, OWN)
 UNCLEAR = "cannot tell what it senses"
-_MEASUREMENT = "a measurement; inspect its TOPIC with --set threshold=N, and field=NAME if any"
-_WORDS = "cannot tell which of its words mean on"
+_NO_THRESHOLD = "a measurement; inspect its TOPIC with --set threshold=N, and field=NAME if any"
+_WORDS = "cannot tell which of its words mean on; inspect its TOPIC with --set on=WORD"
+_THERMOSTAT = "a thermostat; `unflap inspect ENTITY` makes a region of its heating and cooling"
 _SUPPLY = "not the power that one appliance draws"
 _UNKNOWN_LOAD = "cannot tell what draws this power; name it after the appliance"
 
@@ -48,16 +55,23 @@ _TELLING_CONTROLS = (
 )  # fmt: skip
 
 
-def decide(entity: Entity, chosen: Settings) -> Draft:
+def decide(entity: Entity, chosen: SourceSettings) -> Draft:
     """What the user has `chosen` stands whatever is found."""
     kind, word_settings = _classify(entity)
+    if kind == _UPKEEP and entity.is_requested:
+        kind = "" if entity.domain == BINARY_SENSOR else MEASUREMENT
+    described = word_settings | entity.settings
+    if "on" in chosen:
+        described.pop("invert", None)  # it would turn the user's words for on into off
     draft = Draft(entity, kind, dict(chosen), doubts=list(entity.doubts))
-    for key, value in (word_settings | entity.settings).items():
+    for key, value in described.items():
         draft.suggest(key, value, entity.reasons.get(key, ""))
-    if word_settings.get("invert"):
+    if "invert" in word_settings and "invert" in described:
         draft.doubts.append("it lists no states, so any word but those in `on` makes it active")
-    if reason := _reason_to_leave_out(draft):
-        draft.leave_out(reason, entity.detail if reason == entity.fault else "")
+
+    draft.left_out = _reason_to_leave_out(draft)
+    if draft.left_out and draft.left_out == entity.fault:
+        draft.detail = entity.detail
     return draft
 
 
@@ -79,15 +93,15 @@ def could_be_alarm(entity: Entity) -> bool:
     return kind in (*ALARMS, *CONTACTS, *PEOPLE) or mentions(text, _ALARM_WORDS)
 
 
-def _classify(entity: Entity) -> tuple[str, Settings]:
-    """Its kind, or "" for an unknown on/off entity, and the settings that read its words."""
+def _classify(entity: Entity) -> Meaning:
+    """The kind is "" for an on/off entity that senses something unknown."""
     if entity.domain == FRAMES:
-        return FRAMES, {}
+        return Meaning(FRAMES, {})
     if entity.domain == BINARY_SENSOR:
-        return _kind_of_on_off(entity), {}
+        return Meaning(_kind_of_on_off(entity), {})
     if _speaks_words(entity):
         return _kind_of_words(entity)
-    return _kind_of_number(entity), {}
+    return Meaning(_kind_of_number(entity), {})
 
 
 def _kind_of_on_off(entity: Entity) -> str:
@@ -119,19 +133,20 @@ def _speaks_words(entity: Entity) -> bool:
     return mentions(entity.name, "state status")
 
 
-def _kind_of_words(entity: Entity) -> tuple[str, Settings]:
+def _kind_of_words(entity: Entity) -> Meaning:
     named_kind = _kind_of_on_off(entity)
     if named_kind == _UPKEEP:
-        return _UPKEEP, {}
+        return Meaning(_UPKEEP, {})
+    meaning = None
     if entity.states:
-        known = states.read_listed(entity.states, named_kind)
-    else:
-        known = states.read_seen(entity.seen, named_kind) if named_kind else None
-    if known:
-        return known
+        meaning = states.read_listed(entity.states, named_kind)
+    elif named_kind:
+        meaning = states.read_seen(entity.seen, named_kind)
+    if meaning:
+        return meaning
     if entity.device_class == "enum" and len(entity.states) > 1:
-        return STATES, {"labels": list(entity.states)}
-    return _TEXT, {}
+        return Meaning(STATES, {"labels": list(entity.states)})
+    return Meaning(_TEXT, {})
 
 
 def _kind_of_number(entity: Entity) -> str:
@@ -145,11 +160,11 @@ def _kind_of_number(entity: Entity) -> str:
     if device_class == SCORE:
         return SCORE
     if entity.guessed:
-        return LEVEL
+        return MEASUREMENT
     name = f"{device_class} {entity.name}"
     if device_class in _UPKEEP_CLASSES or names.is_housekeeping(name) or names.is_electrical(name):
         return _UPKEEP
-    return LEVEL
+    return MEASUREMENT
 
 
 def _reason_to_leave_out(draft: Draft) -> str:
@@ -158,6 +173,8 @@ def _reason_to_leave_out(draft: Draft) -> str:
         return OWN
     if entity.category is Category.DISABLED:
         return DISABLED
+    if entity.domain == "climate" and entity.in_hass:
+        return _THERMOSTAT
     if entity.domain not in (BINARY_SENSOR, SENSOR, FRAMES):
         return CONTROL
     if entity.guessed and (entity.fault or not entity.incidental):
@@ -170,8 +187,8 @@ def _reason_to_leave_out(draft: Draft) -> str:
         return entity.fault
     if draft.kind == WATTS:
         return _reason_against_meter(draft)
-    if draft.kind == LEVEL and (entity.guessed or "threshold" not in draft.settings):
-        return _MEASUREMENT
+    if draft.kind == MEASUREMENT and (entity.guessed or "threshold" not in draft.settings):
+        return _NO_THRESHOLD
     if draft.kind == _TEXT or (draft.kind == STATES and entity.incidental):
         return _WORDS
     if not draft.kind and entity.incidental:
@@ -182,19 +199,22 @@ def _reason_to_leave_out(draft: Draft) -> str:
 def _is_minor(draft: Draft) -> bool:
     """zigbee2mqtt 1 files a plug's power under diagnostics, and rtl_433 its contacts."""
     entity = draft.entity
-    if entity.category is not Category.DIAGNOSTIC or draft.kind == WATTS:
+    if entity.category is not Category.DIAGNOSTIC or entity.is_requested or draft.kind == WATTS:
         return False
     is_vital = entity.device_class in (*ALARMS, *CONTACTS) and entity.domain == BINARY_SENSOR
     return not is_vital or names.is_housekeeping(entity.name)
 
 
 def _reason_against_meter(draft: Draft) -> str:
-    if advice.names_a_load(draft.title):
+    if draft.entity.is_requested or advice.names_a_load(draft.title):
         return ""
     if mentions(draft.title, _SUPPLY_WORDS):
         return _SUPPLY
     # Home Assistant has the power of cars, boilers and batteries too.
-    is_any_device = draft.entity.in_hass and draft.entity.incidental
-    if is_any_device and not mentions(draft.title, "plug outlet socket"):
+    if (
+        draft.entity.in_hass
+        and draft.entity.incidental
+        and not mentions(draft.title, "plug outlet socket")
+    ):
         return _UNKNOWN_LOAD
     return ""

@@ -55,21 +55,23 @@ class Heard:
     size: int = 0
 
     def add(self, message: Message) -> None:
-        kept = self.messages.get(message.topic, [])
-        if kept and message.retained:  # again, for another subscription
+        earlier = self.messages.get(message.topic, [])
+        if earlier and message.retained:  # again, for another subscription
             return
-        full = len(self.messages) >= MAX_TOPICS and not kept
-        if full or self.size + len(message.payload) > MAX_BYTES:
+        is_one_topic_too_many = not earlier and len(self.messages) >= MAX_TOPICS
+        if is_one_topic_too_many or self.size + len(message.payload) > MAX_BYTES:
             limits = f"{MAX_TOPICS:,} topics or {MAX_BYTES // 2**20} MB"
             self.warnings.add(f"Some messages were passed over: there were more than {limits}.")
             return
-        if len(kept) == self.per_topic:
-            self.size -= len(kept.pop().payload)
-        self.messages[message.topic] = [*kept, message]
+        if len(earlier) == self.per_topic:  # keep the first ones, and the latest
+            self.size -= len(earlier.pop().payload)
+        self.messages[message.topic] = [*earlier, message]
         self.size += len(message.payload)
 
     def last(self, topic: str) -> bytes:
-        return self.messages[topic][-1].payload if topic in self.messages else b""
+        if topic not in self.messages:
+            return b""
+        return self.messages[topic][-1].payload
 
     def documents(self, topic: str) -> Iterator[Any]:
         for message in self.messages.get(topic, []):
@@ -86,16 +88,19 @@ class Heard:
         return sorted((match[0], match.groups()) for match in matches)
 
     def claim(self, pattern: re.Pattern[str]) -> list[tuple[str, tuple[str, ...]]]:
-        found = self.matching(pattern)
-        self.claimed.update(topic for topic, _ in found)
-        return found
+        """As `matching`, and nothing will be guessed from those topics."""
+        matches = self.matching(pattern)
+        self.claimed.update(topic for topic, _ in matches)
+        return matches
 
 
 def values_in(payloads: list[bytes], path: str) -> frozenset[str]:
     words = set()
     for payload in payloads:
         with contextlib.suppress(Refusal):
-            value = documents.find(parse(payload), path) if path else parse(payload)
+            value = parse(payload)
+            if path:
+                value = documents.find(value, path)
             if value is not documents.ABSENT:
                 words.add(word_of(value))
     return frozenset(words - NO_STATE)
@@ -110,7 +115,9 @@ def listen(
 ) -> Heard:
     """Listen to `pattern`, after fetching what is retained on `also`. Ctrl-C ends it early."""
     listener = _Listener(pattern, count)
-    first = [*_DESCRIPTIONS, *also, *(_SHALLOW if pattern == EVERYTHING else ())]
+    first = [*_DESCRIPTIONS, *also]
+    if pattern == EVERYTHING:
+        first += _SHALLOW
     with contextlib.suppress(KeyboardInterrupt):
         run_loop(listener.run(broker, first, seconds))
     return listener.heard
@@ -119,15 +126,16 @@ def listen(
 class _Listener:
     def __init__(self, pattern: str, count: int | None) -> None:
         self.heard = Heard(per_topic=count or 20)
-        self._pattern, self._count = pattern, count
+        self._pattern = pattern
+        self._count = count
         self._retained = 0  # messages so far, repeats included
-        self._guessing = False
+        self._is_fetching_first = False
 
     async def run(self, broker: Broker, first: list[str], seconds: float) -> None:
         try:
             await self._run(broker, first, seconds)
         except BrokerError:
-            if not self._guessing:
+            if not self._is_fetching_first:
                 raise
             # Some brokers hang up on a subscription that their ACL denies.
             await self._run(broker, [], seconds)
@@ -136,11 +144,11 @@ class _Listener:
         async with connect(broker) as client:
             collecting = asyncio.create_task(self._collect(client))
             try:
-                self._guessing = True
+                self._is_fetching_first = True
                 for pattern in first:
                     if await self._fetch(client, pattern):
                         await client.unsubscribe(pattern)
-                self._guessing = False
+                self._is_fetching_first = False
                 await self._listen(client, collecting, seconds)
             finally:
                 collecting.cancel()
@@ -149,10 +157,11 @@ class _Listener:
     async def _listen(
         self, client: aiomqtt.Client, collecting: asyncio.Task[None], seconds: float
     ) -> None:
-        before, whole = self._retained, self._pattern == EVERYTHING
+        retained_before = self._retained
+        is_whole_broker = self._pattern == EVERYTHING
         if not await self._fetch(client, topics.subscription(self._pattern)):
             refusal = f"the broker refused the subscription to {self._pattern!r}; check its ACL"
-            if not whole:
+            if not is_whole_broker:
                 raise BrokerError(refusal)
             self.heard.warnings.add(f"Only what is retained was seen: {refusal}.")
             return
@@ -160,7 +169,7 @@ class _Listener:
             await asyncio.wait_for(collecting, seconds)
         # `#` brings again all that came before, unless the broker has dropped some.
         retained = sum(messages[0].retained for messages in self.heard.messages.values())
-        if whole and self._retained - before < retained:
+        if is_whole_broker and self._retained - retained_before < retained:
             self.heard.warnings.add(_DROPPED)
 
     async def _fetch(self, client: aiomqtt.Client, wanted: str) -> bool:
@@ -176,9 +185,12 @@ class _Listener:
     async def _collect(self, client: aiomqtt.Client) -> None:
         live = 0
         async for message in client.messages:
-            topic, retained = message.topic.value, bool(message.retain)
+            topic = message.topic.value
+            retained = bool(message.retain)
             self.heard.add(Message(topic, message.payload, time.time(), time.monotonic(), retained))
-            self._retained += retained
-            live += not retained and topics.match(self._pattern, topic) is not None
+            if retained:
+                self._retained += 1
+            elif topics.match(self._pattern, topic) is not None:
+                live += 1
             if live == self._count:
                 return

@@ -27,6 +27,7 @@ _KIND_WORDS = {
     "window": "window",
     "door": "door contact reed gate",
 }
+_ANY_KIND_WORD = frozenset(re.split("[ _]", " ".join(_KIND_WORDS.values())))
 # Names of these words alone are those of a device's main entity.
 _EMPTY_WORDS = {"", "state", "status", "value", "sensor", "input", "switch", "alarm", "detected"}
 _FITTING_WORDS = "light lights lamp bell"  # the switch of a "front door light" is no door
@@ -37,13 +38,16 @@ _HOUSEKEEPING_WORDS = (
     "sensitivity breaker learning calibration online connected connectivity available lwt enabled"
 )
 _ELECTRICAL_WORDS = "energy total today yesterday period current factor apparent reactive frequency"
-_POWER_WORDS = ("power", "apower", "activepower", "watts")
+POWER_WORDS = ("power", "apower", "activepower", "watts")
+_CAMEL_CASE_JOINT = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])")
+_WORD = re.compile(r"[^\W_]+")
 
 
 def words_in(text: str) -> list[str]:
     """`WaterLeak_2` is water, leak and 2."""
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", " ", text)
-    return re.findall(r"[^\W_]+", spaced.lower())
+    if not text.islower():
+        text = _CAMEL_CASE_JOINT.sub(" ", text).lower()
+    return _WORD.findall(text)
 
 
 def mentions(text: str, words: str) -> bool:
@@ -67,11 +71,13 @@ def is_electrical(name: str) -> bool:
 
 def is_power(name: str) -> bool:
     words = [word for word in words_in(name) if not word.isdecimal()]
-    return bool(words) and words[-1] in _POWER_WORDS and not is_electrical(name)
+    return bool(words) and words[-1] in POWER_WORDS and not is_electrical(name)
 
 
 def kind_named(name: str) -> str:
     """The kind of on/off entity that a name suggests, or ""."""
+    if _ANY_KIND_WORD.isdisjoint(_word_set(name)):  # as for most of a large broker's topics
+        return ""
     for kind, words in _KIND_WORDS.items():
         if any(includes(name, word) for word in words.split()):
             return kind
@@ -82,10 +88,13 @@ def kind_of_entity(name: str, device: str) -> str:
     """A device's name tells only for its main entity: a smoke alarm also reports `dark`."""
     if kind_named(name):
         return _kind_while_on(name)
-    telling = set(map(_without_number, words_in(name))) - set(words_in(device)) - _EMPTY_WORDS
-    if not telling:
-        return "" if mentions(device, _FITTING_WORDS) else _kind_while_on(device)
-    return "moisture" if telling <= {"water", "wet"} else ""
+    particular_words = set(map(_without_number, words_in(name)))
+    particular_words -= {*words_in(device), *_EMPTY_WORDS}
+    if not particular_words and not mentions(device, _FITTING_WORDS):
+        return _kind_while_on(device)
+    if particular_words and particular_words <= {"water", "wet"}:
+        return "moisture"
+    return ""
 
 
 def family(kind: str) -> str:
@@ -97,7 +106,9 @@ def family(kind: str) -> str:
 
 
 def _kind_while_on(name: str) -> str:
-    return "" if mentions(name, _ALL_CLEAR_WORDS) else kind_named(name)
+    if mentions(name, _ALL_CLEAR_WORDS):
+        return ""
+    return kind_named(name)
 
 
 @functools.lru_cache(maxsize=1024)  # each name is searched for many lists of words in turn

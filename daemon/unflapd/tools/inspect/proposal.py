@@ -7,6 +7,7 @@ since a region that nobody wanted is worse than a line that says what was left o
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 from unflap import InputError
@@ -18,12 +19,12 @@ from unflapd.payloads import Reader, says_online
 from unflapd.payloads.messages import Refusal
 from unflapd.tools.inspect import advice, guessing, kinds, makes, names
 from unflapd.tools.inspect.draft import SCORE, Draft, make_source
-from unflapd.tools.inspect.entity import FRAMES, GUESS, Category, Entity, Settings
+from unflapd.tools.inspect.entity import FRAMES, GUESS, Category, Entity, SourceSettings
 from unflapd.tools.inspect.forms import READ_SETTINGS
-from unflapd.tools.inspect.guessing import Finding
+from unflapd.tools.inspect.guessing import TopicFinding
 from unflapd.tools.inspect.house import offer_house
 from unflapd.tools.inspect.listening import EVERYTHING, Heard
-from unflapd.tools.inspect.makes import rtl_433
+from unflapd.tools.inspect.makes import home_assistant, rtl_433
 from unflapd.tools.inspect.makes.home_assistant import Inventory
 from unflapd.tools.inspect.rooms import assign_regions
 from unflapd.tools.inspect.twins import without_twins
@@ -39,16 +40,18 @@ _CONTROL_WORDS = "set cmd cmnd command light lamp switch relay"
 class Proposal:
     regions: dict[str, list[Draft]] = field(default_factory=dict)
     left_out: list[Draft] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)  # for the topics that were asked about
+    findings: list[TopicFinding] = field(
+        default_factory=list
+    )  # for the topics that were asked about
     warnings: list[str] = field(default_factory=list)
-    known: int = 0  # entities that the config has, or was offered before
+    not_new: int = 0  # entities that the config has, or was offered before
 
     @property
     def drafts(self) -> list[Draft]:
-        return [draft for members in self.regions.values() for draft in members]
+        return list(chain.from_iterable(self.regions.values()))
 
 
-def chosen_settings(settings: list[str]) -> Settings:
+def chosen_settings(settings: list[str]) -> SourceSettings:
     """The values of KEY=VALUE source settings, checked as in any config."""
     keys = [setting.partition("=")[0].strip() for setting in settings]
     if "topic" in keys:
@@ -63,7 +66,7 @@ def chosen_settings(settings: list[str]) -> Settings:
 def propose(
     heard: Heard,
     pattern: str | None,
-    chosen: Settings,
+    chosen: SourceSettings,
     prefix: str,
     existing: Sequence[Source] = (),
     offered: Collection[str] = (),
@@ -77,11 +80,14 @@ def propose(
     proposal = Proposal(warnings=sorted(heard.warnings))
     described = makes.describe(heard, inventory)
     for entity in described:
-        if _is_own(entity.topic, prefix):
+        if _is_ours(entity.topic, prefix):
             entity.category = Category.OWN
     if pattern is None:
         entities = list(rtl_433.join_receivers([*described, *_sure_guesses(heard, prefix)]))
         drafts = _decided(entities, chosen)
+    elif inventory and pattern in inventory.states:
+        entity = home_assistant.describe_requested(inventory, pattern, chosen)
+        drafts = [kinds.decide(entity, chosen)]
     else:
         drafts = _asked_for(heard, pattern, chosen, prefix, described, proposal.findings)
 
@@ -91,14 +97,17 @@ def propose(
             draft.leave_out(f"more than {MAX_SOURCES:,} sources; inspect a part, with a TOPIC")
         if not draft.left_out:
             _complete(draft, heard, prefix)
-        (proposal.left_out if draft.left_out else usable).append(draft)
+        if draft.left_out:
+            proposal.left_out.append(draft)
+        else:
+            usable.append(draft)
     if pattern and _topics_of(drafts) == _topics_of(usable):
         usable = _merged(usable, pattern, prefix)
 
     proposal.regions = assign_regions(usable, existing, offered, chosen)
     if not chosen:
         proposal.warnings += offer_house(proposal.regions, existing)
-    proposal.known = len(usable) - len(proposal.drafts)
+    proposal.not_new = len(usable) - len(proposal.drafts)
     return proposal
 
 
@@ -106,7 +115,7 @@ def _topics_of(drafts: list[Draft]) -> set[str]:
     return {draft.entity.topic for draft in drafts}
 
 
-def _decided(entities: list[Entity], chosen: Settings) -> list[Draft]:
+def _decided(entities: list[Entity], chosen: SourceSettings) -> list[Draft]:
     drafts = without_twins([kinds.decide(entity, chosen) for entity in entities])
     understood = {draft.entity.device for draft in drafts if draft.kind and not draft.left_out}
     understood.discard("")
@@ -116,37 +125,47 @@ def _decided(entities: list[Entity], chosen: Settings) -> list[Draft]:
     return drafts
 
 
-def _is_own(topic: str, prefix: str) -> bool:
+def _is_ours(topic: str, prefix: str) -> bool:
+    if not topic.startswith(prefix):
+        return False
     endings = (*OWN_TOPICS, "status/+", "+/command")
-    return topic.startswith(prefix) and any(
-        topics.match(f"{prefix}/{ending}", topic) is not None for ending in endings
-    )
+    return any(topics.match(f"{prefix}/{ending}", topic) is not None for ending in endings)
 
 
 def _sure_guesses(heard: Heard, prefix: str) -> Iterator[Entity]:
+    """An entity for each topic that nothing describes. It has a fault unless the guess is sure."""
     guesses = 0
     for topic, messages in sorted(heard.messages.items()):
         if topic in heard.claimed or _is_availability(heard, topic):
             continue
-        finding = Finding(topic, messages)
-        start = f"{topic} {heard.last(topic)[:1000].decode(errors='replace')}"
-        is_telling = names.kind_named(start) or any(map(names.is_power, names.words_in(start)))
-        # rtl_433's events mix all devices in range. `online` may be all that a sleeping one shows.
-        is_no_sensor = topic.endswith(("/events", "/online"))
-        unknown = Entity(topic=topic, name=start, fault=_UNKNOWN, origin=GUESS)
-        if _is_own(topic, prefix):
-            yield replace(unknown, category=Category.OWN)
+        excerpt = f"{topic} {heard.last(topic)[:1000].decode(errors='replace')}"
+        entity = Entity(topic=topic, name=excerpt, fault=_UNKNOWN, origin=GUESS)
+        if _is_ours(topic, prefix):
+            entity.category = Category.OWN
         elif names.mentions(topic, _CONTROL_WORDS) and not topic.endswith("power"):
-            yield replace(unknown, domain="switch")
-        elif is_no_sensor or not (is_telling or finding.is_stream) or guesses == MAX_GUESSES:
-            yield unknown
-        else:
+            entity.domain = "switch"
+        elif guesses < MAX_GUESSES and _is_worth_a_guess(TopicFinding(topic, messages), excerpt):
             guesses += 1
-            entity = guessing.guess(guessing.examine(topic, messages, {}), {})
-            entity.incidental = True
-            is_detector = entity.domain == FRAMES or entity.device_class == SCORE
-            is_sure = finding.is_stream or not is_detector
-            yield entity if is_sure and not (entity.doubts or entity.fault) else unknown
+            entity = _sure_guess(guessing.examine(topic, messages, {})) or entity
+        yield entity
+
+
+def _is_worth_a_guess(finding: TopicFinding, excerpt: str) -> bool:
+    # rtl_433's events mix all devices in range. `online` may be all that a sleeping one shows.
+    if finding.topic.endswith(("/events", "/online")):
+        return False
+    if finding.is_stream or names.kind_named(excerpt):
+        return True
+    return any(word in names.POWER_WORDS for word in names.words_in(excerpt))
+
+
+def _sure_guess(finding: TopicFinding) -> Entity | None:
+    entity = guessing.guess(finding, {})
+    entity.incidental = True
+    is_detector = entity.domain == FRAMES or entity.device_class == SCORE
+    if entity.doubts or entity.fault or (is_detector and not finding.is_stream):
+        return None
+    return entity
 
 
 def _is_availability(heard: Heard, topic: str) -> bool:
@@ -156,17 +175,18 @@ def _is_availability(heard: Heard, topic: str) -> bool:
 def _asked_for(
     heard: Heard,
     pattern: str,
-    chosen: Settings,
+    chosen: SourceSettings,
     prefix: str,
     described: list[Entity],
-    findings: list[Finding],
+    findings: list[TopicFinding],
 ) -> list[Draft]:
     """The drafts for a pattern. Adds a finding for each topic of theirs that was heard."""
     stand_ins = [entity for entity in described if entity.instead_of == pattern]
     for entity in stand_ins:
         entity.doubts.append(f"{pattern} mixes all objects and cameras, so this reads the counts")
     if stand_ins:
-        return _decided(stand_ins, {key: chosen[key] for key in chosen if key not in READ_SETTINGS})
+        rule = {key: value for key, value in chosen.items() if key not in READ_SETTINGS}
+        return _decided(stand_ins, rule)
 
     wanted = [_narrowed(entity, pattern) for entity in described if _fits(entity, pattern, chosen)]
     drafts = _decided(wanted, chosen)
@@ -175,24 +195,24 @@ def _asked_for(
         if not draft.left_out:
             usable.add(draft.entity.topic, draft)
     is_exact = not topics.has_wildcard(pattern)
-    has_own_reading = not chosen.keys().isdisjoint((*READ_SETTINGS, "model"))
+    says_how_to_read = not chosen.keys().isdisjoint((*READ_SETTINGS, "model"))
     for topic, messages in sorted(heard.messages.items()):
         if topics.match(pattern, topic) is None:
             continue
         is_accounted_for = topic in heard.claimed or _is_availability(heard, topic)
-        if _is_own(topic, prefix):
+        if _is_ours(topic, prefix):
             drafts.append(kinds.decide(Entity(topic=topic, category=Category.OWN), {}))
         elif readers := usable.matching(topic):
             findings.append(guessing.examine(topic, messages, readers[0].source_settings))
         elif len(findings) >= MAX_GUESSES:
             drafts.append(Draft(Entity(topic=topic), left_out=f"more than {MAX_GUESSES:,} topics"))
-        elif is_exact or has_own_reading or not is_accounted_for:
+        elif is_exact or says_how_to_read or not is_accounted_for:
             findings.append(guessing.examine(topic, messages, chosen))
             drafts.append(kinds.decide(guessing.guess(findings[-1], chosen), chosen))
     return drafts
 
 
-def _fits(entity: Entity, pattern: str, chosen: Settings) -> bool:
+def _fits(entity: Entity, pattern: str, chosen: SourceSettings) -> bool:
     """Whether a described entity is what was asked for."""
     if not topics.overlap(pattern, entity.topic) or chosen.keys() & {"select", "dtype", "shape"}:
         return False
@@ -204,9 +224,7 @@ def _fits(entity: Entity, pattern: str, chosen: Settings) -> bool:
 
 
 def _narrowed(entity: Entity, pattern: str) -> Entity:
-    if entity.in_hass and entity.topic == pattern:
-        entity.incidental = False  # the user has chosen it
-    # Frigate's pattern for every camera becomes the one camera that was named.
+    """Frigate's pattern for every camera becomes the one camera that was named."""
     pairs = zip(entity.topic.split("/"), pattern.split("/"), strict=False)
     levels = {level: asked for level, asked in pairs if not topics.is_wild(asked)}
     entity.topic = topics.fill(entity.topic, levels)
@@ -233,9 +251,11 @@ def _complete(draft: Draft, heard: Heard, prefix: str) -> None:
     except InputError as error:
         draft.leave_out("settings that unflap would refuse", str(error))
         return
+    payload = heard.last(entity.topic)
+    if entity.guessed or not payload:
+        return
     try:
-        if not entity.guessed and (payload := heard.last(entity.topic)):
-            reader.read(payload)
+        reader.read(payload)
     except Refusal as refusal:
         if refusal.kind != "field":
             draft.doubts.append(f"its last message does not fit its description: {refusal}")
@@ -249,8 +269,11 @@ def _was_online(heard: Heard, topic: str) -> bool:
 
 
 def _checked(draft: Draft, prefix: str) -> Source:
-    unnamed = {} if topics.named_levels(draft.entity.topic) else {"region": "any"}
-    source = make_source(unnamed | draft.source_settings)
+    """Its source, in a config of its own. Raises InputError as `unflap check` would."""
+    settings = draft.source_settings
+    if not topics.named_levels(draft.entity.topic):
+        settings.setdefault("region", "any")  # it gets its name later
+    source = make_source(settings)
     Config(prefix=prefix, sources=(source,))
     return source
 
@@ -281,9 +304,9 @@ def _generalised(draft: Draft, pattern: str) -> Draft:
     """With the pattern's names in place of its own levels."""
     captured = topics.capture(pattern, draft.entity.topic) or {}
     level_names = {level: name for name, level in captured.items()}
-    availability = [
-        "/".join(level_names.get(level, level) for level in topic.split("/"))
-        for topic in draft.entity.availability
-    ]
+    availability = []
+    for topic in draft.entity.availability:
+        levels = [level_names.get(level, level) for level in topic.split("/")]
+        availability.append("/".join(levels))
     entity = replace(draft.entity, topic=pattern, device="", name="", availability=availability)
     return replace(draft, entity=entity, twins=[])

@@ -8,15 +8,14 @@ a room with two ways out, and nothing on a broker says which it is.
 import re
 import unicodedata
 from collections import ChainMap, Counter
-from collections.abc import Collection, Container, Sequence
-from itertools import count
+from collections.abc import Callable, Collection, Container, Sequence
 from typing import Any, NamedTuple
 
 from unflapd.config import Config, Source, topics
 from unflapd.config.duration import write_duration
 from unflapd.engine import USUAL_DELAY
 from unflapd.tools.inspect.draft import Draft
-from unflapd.tools.inspect.entity import Entity, Settings
+from unflapd.tools.inspect.entity import Entity, SourceSettings
 from unflapd.tools.inspect.names import ALARMS, PEOPLE, includes, kind_named, mentions, words_in
 
 _LONGEST_NAME = 45  # characters, of up to four bytes each
@@ -24,13 +23,14 @@ _SENSOR_WORDS = (
     "motion occupancy occupied presence pir radar mmwave movement sensor detector detected "
     "has moving still target status detection multisensor fp ld"
 )
+_SENSOR_WORD = re.compile(rf"\b(?:{'|'.join(_SENSOR_WORDS.split())})(?: ?\d+)?\b")
 _ROOM_WORDS = (
     "room kitchen hall hallway landing stairs corridor bedroom bathroom toilet lounge livingroom "
     "office study garage attic loft basement cellar porch pantry nursery workshop"
 )
 
 
-class _Group(NamedTuple):
+class _RegionPlan(NamedTuple):
     """The drafts that share a region."""
 
     room: str  # if it is one
@@ -42,13 +42,17 @@ class _Group(NamedTuple):
 
 
 def assign_regions(
-    usable: list[Draft], existing: Sequence[Source], offered: Collection[str], chosen: Settings
+    usable: list[Draft],
+    existing: Sequence[Source],
+    offered: Collection[str],
+    chosen: SourceSettings,
 ) -> dict[str, list[Draft]]:
     """The drafts that are new to a config, by the name of their region."""
     regions: dict[str, list[Draft]] = {}
-    taken = {name: source for source in existing for name in source.regions({})}
+    taken: dict[str, Source] = {}
     sources = topics.Index[Source]()
     for source in existing:
+        taken |= dict.fromkeys(source.regions({}), source)
         sources.add(source.topic, source)
     groups = _grouped(usable)
     titles = Counter(group.title for group in groups)
@@ -59,8 +63,8 @@ def assign_regions(
         if not new:
             continue
         siblings = list(readers.values())
-        namesake = taken.get(_slug(group.room)) if group.room else None
-        if namesake and is_room(namesake):
+        namesake = taken.get(_slug(group.room))
+        if group.room and namesake and is_room(namesake):
             siblings.append(namesake)
         sibling = next(filter(_can_be_joined, siblings), None)
 
@@ -79,7 +83,10 @@ def assign_regions(
 
 
 def is_room(source: Source) -> bool:
-    """One that was written by hand may have no class, and `garage` may as well be a door."""
+    """Whether its class, or else its topic or field, speaks of people.
+
+    The region's name does not count: `garage` may as well be a door.
+    """
     kind = source.device_class or kind_named(f"{source.topic} {source.field or ''}")
     return kind in PEOPLE and not source.naming_levels
 
@@ -92,9 +99,10 @@ def _can_be_joined(source: Source | None) -> bool:
 
 
 def _was_offered(draft: Draft, offered: Collection[str]) -> bool:
-    return any(
-        key in offered for entity in draft.descriptions for key in (*entity.keys, *entity.ids)
-    )
+    for entity in draft.descriptions:
+        if any(key in offered for key in (*entity.keys, *entity.ids)):
+            return True
+    return False
 
 
 def _reader_of(draft: Draft, sources: topics.Index[Source]) -> Source | None:
@@ -121,7 +129,9 @@ def _reads(source: Source, entity: Entity) -> bool:
 
 def _join(new: list[Draft], sibling: Source) -> str:
     """Add to a room that the config has, under whatever name it has by now."""
-    off_after = (sibling.off_after or 0) if sibling.has_time_settings else USUAL_DELAY
+    off_after = USUAL_DELAY
+    if sibling.has_time_settings:
+        off_after = sibling.off_after or 0
     for draft in new:
         draft.settings["region"] = sibling.region
         draft.settings.pop("device_class", None)
@@ -144,9 +154,7 @@ def _placed(draft: Draft, is_unique: bool) -> str:
 
 def _new_region(members: list[Draft], title: str, room: str, taken: Container[str]) -> str:
     first, *others = members
-    slug = first.settings.get("region") or _slug(title)
-    numbered = (slug if number == 1 else f"{slug}-{number}" for number in count(1))
-    name = next(candidate for candidate in numbered if candidate not in taken)
+    name = _free_name(first.settings.get("region") or _slug(title), taken)
     for draft in members:
         draft.settings["region"] = name
         draft.room = room
@@ -154,20 +162,37 @@ def _new_region(members: list[Draft], title: str, room: str, taken: Container[st
         draft.settings.pop("device_class", None)
     if room:
         first.settings["device_class"] = "occupancy"
-    printable = "".join(letter if letter.isprintable() else " " for letter in title)
-    first.suggest("name", " ".join(printable.split())[:_LONGEST_NAME] or name)
-    return str(name)
+    words = _words_of(title, str.isprintable)
+    first.suggest("name", " ".join(words)[:_LONGEST_NAME] or name)
+    return name
+
+
+def _free_name(slug: str, taken: Container[str]) -> str:
+    name = slug
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{slug}-{number}"
+    return name
 
 
 def _slug(title: str) -> str:
     """Letters of any script stay; spaces and signs become hyphens."""
-    plain = (c if unicodedata.category(c)[0] in "LMN" else " " for c in title.lower())
-    return "-".join("".join(plain).split())[:_LONGEST_NAME].rstrip("-") or "device"
+    slug = "-".join(_words_of(title.lower(), _is_letter_or_digit))
+    return slug[:_LONGEST_NAME].rstrip("-") or "device"
 
 
-def _grouped(usable: list[Draft]) -> list[_Group]:
+def _is_letter_or_digit(character: str) -> bool:
+    return unicodedata.category(character).startswith(("L", "M", "N"))
+
+
+def _words_of(text: str, is_in_word: Callable[[str], bool]) -> list[str]:
+    return "".join(character if is_in_word(character) else " " for character in text).split()
+
+
+def _grouped(usable: list[Draft]) -> list[_RegionPlan]:
     areas = {" ".join(words_in(draft.area)): draft.area for draft in usable if draft.area}
-    groups: dict[object, _Group] = {}
+    groups: dict[object, _RegionPlan] = {}
     for draft in usable:
         entity = draft.entity
         room = ""
@@ -180,7 +205,7 @@ def _grouped(usable: list[Draft]) -> list[_Group]:
         if key in groups and any(_share_a_value(draft, other) for other in groups[key].members):
             room = ""
             key = draft
-        groups.setdefault(key, _Group(room, [])).members.append(draft)
+        groups.setdefault(key, _RegionPlan(room, [])).members.append(draft)
     # A room has the first claim to its name.
     return sorted(groups.values(), key=lambda group: (_slug(group.title), not group.room))
 
@@ -195,19 +220,21 @@ def _room_of(draft: Draft, areas: dict[str, str]) -> str:
 
     An area in Home Assistant is its owner's word, and stands.
     """
-
-    def named(text: str) -> str:
-        stem = _stem(text)
-        is_room = stem != "room" and mentions(stem, _ROOM_WORDS)
-        return areas.get(stem) or (stem.capitalize() if is_room else "")
-
     entity = draft.entity
     if draft.area and (entity.in_hass or includes(entity.name, draft.area)):
         return draft.area
-    return named(entity.name) or draft.area or named(entity.device)
+    return _room_named(entity.name, areas) or draft.area or _room_named(entity.device, areas)
+
+
+def _room_named(name: str, areas: dict[str, str]) -> str:
+    stem = _stem(name)
+    if stem in areas:
+        return areas[stem]
+    if stem != "room" and mentions(stem, _ROOM_WORDS):
+        return stem.capitalize()
+    return ""
 
 
 def _stem(name: str) -> str:
     """Without the words for a sensor: `Bedroom 2 motion sensor 1` is `bedroom 2`."""
-    sensor_word = rf"\b(?:{'|'.join(_SENSOR_WORDS.split())})(?: ?\d+)?\b"
-    return " ".join(re.sub(sensor_word, " ", " ".join(words_in(name))).split())
+    return " ".join(_SENSOR_WORD.sub(" ", " ".join(words_in(name))).split())

@@ -1,9 +1,10 @@
 """Reading an entity's words as on and off."""
 
 from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 from unflapd.payloads.words import SWITCHES, word_of
-from unflapd.tools.inspect.entity import Settings
+from unflapd.tools.inspect.entity import SourceSettings
 from unflapd.tools.inspect.names import ALARMS, CONTACTS, PEOPLE, kind_named, mentions
 
 _OPEN = "open opened opening closing stopped tilted ajar"
@@ -18,7 +19,14 @@ _NO_SIGN = (
 )
 
 
-def read_pair(on: object, off: object) -> Settings:
+class Meaning(NamedTuple):
+    """What an entity's words tell."""
+
+    kind: str
+    settings: SourceSettings  # that read the words
+
+
+def read_pair(on: object, off: object) -> SourceSettings:
     """The settings that read a device's two payloads."""
     usual = SWITCHES | {"1": True, "0": False}
     meanings = usual.get(word_of(on)), usual.get(word_of(off))
@@ -31,18 +39,18 @@ def read_pair(on: object, off: object) -> Settings:
     return {"on": [word_of(on)]}
 
 
-def read_listed(states: Mapping[str, str], named_kind: str) -> tuple[str, Settings] | None:
-    """The kind and the settings for all of an entity's states, if some are on and some off."""
+def read_listed(states: Mapping[str, str], named_kind: str) -> Meaning | None:
+    """The meaning of all of an entity's states, if some are on and some off."""
     kind = named_kind or _kind_of_states(states.values())
     on = [payload for payload, text in states.items() if _is_on(text, kind, bool(named_kind))]
     if not 0 < len(on) < len(states):
         return None
     if not named_kind and kind in CONTACTS:
         kind = ""  # a valve opens too
-    return kind, {"on": on}
+    return Meaning(kind, {"on": on})
 
 
-def read_seen(seen: Collection[str], named_kind: str) -> tuple[str, Settings] | None:
+def read_seen(seen: Collection[str], named_kind: str) -> Meaning | None:
     """The same for an entity that lists no states, if those seen so far are well-known words.
 
     Its words for on may never have been heard, so any word that is not one for off is on.
@@ -56,7 +64,7 @@ def read_seen(seen: Collection[str], named_kind: str) -> tuple[str, Settings] | 
     for kind, on, off in vocabularies:
         if set(seen) <= {*on.split(), *off.split()}:
             off_words = sorted(set(seen) & set(off.split())) or off.split()
-            return named_kind or kind, {"on": off_words, "invert": True}
+            return Meaning(named_kind or kind, {"on": off_words, "invert": True})
     return None
 
 
@@ -65,11 +73,13 @@ def is_closed(text: str) -> bool:
 
 
 def _kind_of_states(texts: Collection[str]) -> str:
-    kinds = [kind_named(text) for text in texts if not mentions(text, _NO_SIGN)]
-    for kind in kinds:
-        if kind in (*ALARMS, *PEOPLE):
+    for text in texts:
+        kind = kind_named(text)
+        if kind in (*ALARMS, *PEOPLE) and not mentions(text, _NO_SIGN):
             return kind
-    return "door" if {"open", "closed"} <= set(map(word_of, texts)) else ""
+    if {"open", "closed"} <= set(map(word_of, texts)):
+        return "door"
+    return ""
 
 
 def _is_on(text: str, kind: str, is_named: bool) -> bool:

@@ -10,6 +10,7 @@ from collections import defaultdict
 from unflapd.tools.inspect import kinds, names
 from unflapd.tools.inspect.draft import Draft
 
+_OURS, _CLEAR, _VAGUE, _LEFT_OUT = range(4)  # the ranks of descriptions, best first
 _NAMESAKE = "taken for a sensor of the same name, which has a source"
 
 
@@ -24,7 +25,7 @@ def _grouped_by_id(drafts: list[Draft]) -> list[list[Draft]]:
     for draft in drafts:
         entity = draft.entity
         ids = [*sorted(entity.ids), *entity.keys]
-        group = next((by_id[name] for name in ids if name in by_id), [])
+        group = _first_group(ids, by_id)
         # One make does not describe a sensor twice, though it may read one value in two ways.
         if not group or any(twin.entity.origin == entity.origin for twin in group):
             group = []
@@ -33,6 +34,13 @@ def _grouped_by_id(drafts: list[Draft]) -> list[list[Draft]]:
         for name in ids:
             by_id.setdefault(name, group)
     return groups
+
+
+def _first_group(ids: list[str], by_id: dict[str, list[Draft]]) -> list[Draft]:
+    for name in ids:
+        if name in by_id:
+            return by_id[name]
+    return []
 
 
 def _best(group: list[Draft]) -> Draft:
@@ -44,38 +52,38 @@ def _best(group: list[Draft]) -> Draft:
 def _rank(draft: Draft) -> int:
     """What is unflap's own or was disabled must not come back by another way."""
     if draft.left_out == kinds.OWN:
-        return -1
+        return _OURS
     if draft.left_out == kinds.DISABLED:
-        return 0
+        return _CLEAR
     if draft.left_out:
-        return 2
+        return _LEFT_OUT
     # Z-Wave's discovery calls a flood a problem, and a problem waits.
-    is_vague = bool(draft.doubts) or draft.kind == "problem"
-    return 1 if is_vague else 0
+    if draft.doubts or draft.kind == "problem":
+        return _VAGUE
+    return _CLEAR
 
 
 def _without_copies(drafts: list[Draft]) -> list[Draft]:
     """A Shelly's own integration and its topics share no id for a sensor, only the device's."""
-    kept = []
+    distinct = []
     by_hardware: dict[tuple[str, str], list[Draft]] = defaultdict(list)
     by_name: dict[tuple[frozenset[str], str], Draft] = {}
     for draft in drafts:
         if draft.left_out:
-            kept.append(draft)
+            distinct.append(draft)
             continue
         entity = draft.entity
         family = names.family(draft.kind)
-        originals = [
-            original
-            for hardware in entity.hardware
-            for original in by_hardware[hardware, family]
-            if original.entity.origin != entity.origin
-        ]
+        originals = []
+        for hardware in entity.hardware:
+            for original in by_hardware[hardware, family]:
+                if original.entity.origin != entity.origin:
+                    originals.append(original)
         for original in originals:
             original.twins += draft.descriptions
         if originals:
             continue
-        kept.append(draft)
+        distinct.append(draft)
         for hardware in entity.hardware:
             by_hardware[hardware, family].append(draft)
 
@@ -86,4 +94,4 @@ def _without_copies(drafts: list[Draft]) -> list[Draft]:
         if is_bare and namesake.entity.origin != entity.origin:
             draft.leave_out(_NAMESAKE, namesake.entity.key)
             namesake.twins.append(entity)
-    return kept
+    return distinct

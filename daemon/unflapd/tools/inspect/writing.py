@@ -21,7 +21,7 @@ from unflapd.config.editing import (
 from unflapd.config.loading import BYTE_ORDER_MARK, read_config
 from unflapd.tools.inspect import kinds, names
 from unflapd.tools.inspect.draft import Draft
-from unflapd.tools.inspect.entity import Settings, one_line
+from unflapd.tools.inspect.entity import SourceSettings, one_line
 from unflapd.tools.inspect.proposal import Proposal
 
 _OFFERED = "# offered: "
@@ -184,7 +184,7 @@ def _connection_lines(table: Broker | Hass, usual: Broker | Hass) -> list[str]:
     return _assignments(settings)
 
 
-def _assignments(settings: Settings, reasons: dict[str, str] | None = None) -> list[str]:
+def _assignments(settings: SourceSettings, reasons: dict[str, str] | None = None) -> list[str]:
     lines = []
     for key, value in settings.items():
         line = f"{key} = {write_value(value)}"

@@ -24,9 +24,10 @@ def describe(heard: Heard, inventory: home_assistant.Inventory | None) -> list[E
     That is Home Assistant's, which has the owner's names and areas, and last week's readings.
     Frigate's goes before it, since one source covers the cameras and zones still to come.
     """
-    entities = [
-        *frigate.describe(heard),
-        *(home_assistant.describe(inventory) if inventory else ()),
+    entities = list(frigate.describe(heard))
+    if inventory:
+        entities += home_assistant.describe(inventory)
+    entities += [
         *discovery.describe(heard),
         *zigbee2mqtt.describe(heard),
         *zwave.describe(heard),

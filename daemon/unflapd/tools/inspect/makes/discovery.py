@@ -65,7 +65,7 @@ _INHERITED = re.compile(r"availability.*|payload_available|state_topic|device|~"
 Payload = str | bool | int | float
 
 
-class _Device(msgspec.Struct):
+class _DiscoveredDevice(msgspec.Struct):
     name: str | None = None
     identifiers: str | int | list[str | int] | None = None
     manufacturer: str | None = None
@@ -82,7 +82,7 @@ class _Component(msgspec.Struct):
     platform: str
     unique_id: Payload | None = None
     name: str | None = None
-    device: _Device = msgspec.field(default_factory=_Device)
+    device: _DiscoveredDevice = msgspec.field(default_factory=_DiscoveredDevice)
     device_class: str | None = None
     entity_category: str | None = None
     enabled_by_default: bool = True
@@ -118,22 +118,26 @@ def describe(heard: Heard) -> Iterator[Entity]:
             except msgspec.ValidationError as error:
                 yield _unreadable(topic, str(part.get("platform")), name, error)
 
-    # Only one of a device's entities needs to give its name and area.
-    devices: dict[str, _Device] = {}
-    for _, _, component in components:
-        if component.device.identifiers:
-            device = devices.setdefault(_identity(component.device), component.device)
-            device.name = device.name or component.device.name
-            device.suggested_area = device.suggested_area or component.device.suggested_area
-            component.device = device
+    _share_devices([component for _, _, component in components])
     entities = [_entity(heard, topic, name, component) for topic, name, component in components]
     _mark_shared_codes(entities)
     _join_gateways(heard, entities)
     yield from entities
 
 
+def _share_devices(components: list[_Component]) -> None:
+    """Only one of a device's entities needs to give its name and area."""
+    devices: dict[str, _DiscoveredDevice] = {}
+    for component in components:
+        if component.device.identifiers:
+            device = devices.setdefault(_identity(component.device), component.device)
+            device.name = device.name or component.device.name
+            device.suggested_area = device.suggested_area or component.device.suggested_area
+            component.device = device
+
+
 def own_names(heard: Heard) -> Iterator[str]:
-    """Those of the regions that a daemon has announced."""
+    """The names of the regions that a daemon has announced."""
     for topic, _ in heard.matching(re.compile(r"homeassistant/device/[^/]+/config")):
         if home_assistant.MANUFACTURER in heard.values(topic, "device.manufacturer"):
             yield from heard.values(topic, "device.name")
@@ -144,9 +148,11 @@ def _unreadable(topic: str, platform: str, name: str, error: Exception) -> Entit
     return Entity(topic=topic, domain=domain, name=name, fault=UNREADABLE, detail=str(error))
 
 
-def _identity(device: _Device) -> str:
-    given = device.identifiers or ""
-    return str(given[0] if isinstance(given, list) else given)
+def _identity(device: _DiscoveredDevice) -> str:
+    identifiers = device.identifiers or ""
+    if isinstance(identifiers, list):
+        return str(identifiers[0])
+    return str(identifiers)
 
 
 def _expanded(value: Any) -> Any:
@@ -155,19 +161,28 @@ def _expanded(value: Any) -> Any:
         return [_expanded(item) for item in value]
     if not isinstance(value, dict):
         return value
-    written = {_ABBREVIATIONS.get(key, key): item for key, item in value.items()}
-    return {key: item if key == "components" else _expanded(item) for key, item in written.items()}
+    expanded = {}
+    for key, item in value.items():
+        full_key = _ABBREVIATIONS.get(key, key)
+        expanded[full_key] = item if full_key == "components" else _expanded(item)
+    return expanded
 
 
 def _components(document: dict[str, Any], platform: str, name: str) -> dict[str, dict[str, Any]]:
-    # An empty message removes an entity, and so does a component that is only a platform.
-    if platform != "device":
-        parts = {name: document | {"platform": platform}} if len(document) > 1 else {}
-    else:
+    """An empty message removes an entity, and so does a component that is only a platform."""
+    parts = {}
+    if platform == "device":
         listed = msgspec.convert(document.get("components", {}), dict[str, dict[str, Any]])
         shared = {key: value for key, value in document.items() if _INHERITED.fullmatch(key)}
-        parts = {key: shared | _expanded(part) for key, part in listed.items() if len(part) > 1}
-    return {key: _with_base(part, str(part.get("~", "~"))) for key, part in parts.items()}
+        for key, part in listed.items():
+            if len(part) > 1:
+                parts[key] = shared | _expanded(part)
+    elif len(document) > 1:
+        parts[name] = document | {"platform": platform}
+    for key, part in parts.items():
+        if "~" in part:
+            parts[key] = _with_base(part, str(part["~"]))
+    return parts
 
 
 def _with_base(value: Any, base: str, key: str = "") -> Any:
@@ -181,14 +196,17 @@ def _with_base(value: Any, base: str, key: str = "") -> Any:
     return value
 
 
-def _topics_in(part: dict[str, Any]) -> list[str]:
-    named = (value for key, value in part.items() if key.endswith(("topic", "_t")))
-    return [topic for topic in named if isinstance(topic, str)]
+def _topics_in(part: dict[str, Any]) -> Iterator[str]:
+    for key, value in part.items():
+        if key.endswith(("topic", "_t")) and isinstance(value, str):
+            yield value
 
 
 def _entity(heard: Heard, config_topic: str, object_id: str, component: _Component) -> Entity:
     device = component.device
-    goes_by_device = device.name and component.name == ""
+    name = component.name or object_id
+    if device.name and component.name == "":  # it goes by its device's name
+        name = ""
     entity = Entity(
         topic=component.state_topic or config_topic,
         domain=component.platform,
@@ -196,13 +214,14 @@ def _entity(heard: Heard, config_topic: str, object_id: str, component: _Compone
         category=_category(component),
         unit=component.unit_of_measurement or "",
         states={str(option): str(option) for option in component.options},
-        name=component.name or ("" if goes_by_device else object_id),
+        name=name,
         device=device.name or "",
         device_id=_identity(device),
         area=device.suggested_area or "",
         origin="discovery",
-        ids={f"unique_id {component.unique_id}"} if component.unique_id else set(),
     )
+    if component.unique_id:
+        entity.ids.add(f"unique_id {component.unique_id}")
     if re.fullmatch(r"[0-9a-fA-F]{12}", entity.device_id):
         entity.hardware.add(hardware_id(entity.device_id))
     if not component.state_topic:
@@ -227,7 +246,9 @@ def _category(component: _Component) -> Category:
         return Category.OWN
     if not component.enabled_by_default:
         return Category.DISABLED
-    return Category.DIAGNOSTIC if component.entity_category else Category.PRIMARY
+    if component.entity_category:
+        return Category.DIAGNOSTIC
+    return Category.PRIMARY
 
 
 def _add_reading(entity: Entity, component: _Component) -> None:
@@ -249,11 +270,7 @@ def _add_reading(entity: Entity, component: _Component) -> None:
 
 
 def _add_availability(entity: Entity, component: _Component) -> None:
-    listed = component.availability
-    checks = list(listed) if isinstance(listed, list) else [listed]
-    if topic := component.availability_topic:
-        template = component.availability_template
-        checks = [_Availability(topic, component.payload_available, template)]
+    checks = _availability_checks(component)
     if component.availability_mode == "any" and len(checks) > 1:
         entity.doubts.append("its availability is left out: any one of several topics would do")
         return
@@ -262,6 +279,19 @@ def _add_availability(entity: Entity, component: _Component) -> None:
             entity.availability.append(check.topic)
         else:
             entity.doubts.append(f"cannot read {check.topic} as availability, so it is left out")
+
+
+def _availability_checks(component: _Component) -> list[_Availability]:
+    if component.availability_topic:
+        check = _Availability(
+            component.availability_topic,
+            component.payload_available,
+            component.availability_template,
+        )
+        return [check]
+    if isinstance(component.availability, list):
+        return component.availability
+    return [component.availability]
 
 
 def _is_usual(check: _Availability) -> bool:

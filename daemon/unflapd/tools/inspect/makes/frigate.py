@@ -15,8 +15,10 @@ _FIRE_ALARM = "audio/fire_alarm"
 
 
 def describe(heard: Heard) -> Iterator[Entity]:
-    prefixes = {prefix for _, (prefix, _) in heard.matching(_SWITCH)}
-    prefixes = {prefix for prefix in prefixes if f"{prefix}/available" in heard.messages}
+    prefixes = set()
+    for _, (prefix, _) in heard.matching(_SWITCH):
+        if f"{prefix}/available" in heard.messages:
+            prefixes.add(prefix)
     if heard.matching(re.compile(r"frigate/.+")):
         prefixes.add("frigate")
     for prefix in sorted(prefixes):
@@ -29,31 +31,32 @@ def describe(heard: Heard) -> Iterator[Entity]:
 def _subjects(heard: Heard, prefix: str) -> list[str]:
     """The ends of the topics on which a camera says what it detects."""
     start = re.escape(prefix)
-    counts = heard.matching(re.compile(rf"{start}/[^/]+/([^/]+)"))
-    pictures = heard.matching(re.compile(rf"{start}/[^/]+/([^/]+)/snapshot"))
     subjects = {"person", "motion"}
-    subjects.update(label for topic, (label,) in counts if heard.last(topic).isdigit())
-    subjects.update(label for _, (label,) in pictures)
-    microphones = heard.matching(re.compile(rf"{start}/[^/]+/audio/state"))
-    if any(heard.last(topic) == b"ON" for topic, _ in microphones):
-        subjects.add(_FIRE_ALARM)
+    for topic, (subject,) in heard.matching(re.compile(rf"{start}/[^/]+/([^/]+)")):
+        if heard.last(topic).isdigit():  # a count
+            subjects.add(subject)
+    for _, (subject,) in heard.matching(re.compile(rf"{start}/[^/]+/([^/]+)/snapshot")):
+        subjects.add(subject)
+    for topic, _ in heard.matching(re.compile(rf"{start}/[^/]+/audio/state")):
+        if heard.last(topic) == b"ON":
+            subjects.add(_FIRE_ALARM)
     return sorted(subjects - {"all"})
 
 
 def _entity(prefix: str, site: str, subject: str) -> Entity:
-    label = subject.removeprefix("audio/")
+    name = subject.removeprefix("audio/")
     stream = "audio" if subject == _FIRE_ALARM else "detect"
     entity = Entity(
         topic=f"{prefix}/{{camera}}/{subject}",
         # A zone has no status, and neither has a camera in an older Frigate.
         availability=[f"{prefix}/available", f"{prefix}/{{camera}}/status/{stream}"],
         domain=BINARY_SENSOR,
-        name=label,
+        name=name,
         device="Frigate",
         origin="frigate",
         hardware={HARDWARE},
     )
-    region = f"{site}{{camera}}-{label}"
+    region = f"{site}{{camera}}-{name}"
     if subject == _FIRE_ALARM:
         entity.device_class = "smoke"
         entity.hint("region", region, "one for each camera that hears a fire alarm")

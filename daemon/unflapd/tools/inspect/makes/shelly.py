@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from unflapd.payloads import documents
-from unflapd.tools.inspect.entity import BINARY_SENSOR, Entity, Settings, hardware_id
+from unflapd.tools.inspect.entity import BINARY_SENSOR, Entity, SourceSettings, hardware_id
 from unflapd.tools.inspect.listening import Heard
 
 
@@ -22,7 +22,7 @@ class _Sensor(NamedTuple):
     device_class: str
     word: str = ""  # in the factory name of a device that has it
     sleeps: bool = False  # between reports, so its `online` says nothing about its health
-    reading: Settings = {}  # noqa: RUF012 - it is copied
+    reading: SourceSettings = {}  # noqa: RUF012 - it is copied
 
 
 _COMPONENTS = {
@@ -51,7 +51,7 @@ _NOTHING = "a Shelly that reported no metered outlet or known sensor"
 
 
 @dataclass
-class _Device:
+class _Shelly:
     prefix: str
     factory_name: str
     endings: set[str]  # of the topics that were heard
@@ -60,7 +60,9 @@ class _Device:
     @property
     def model(self) -> str:
         match = _FACTORY_NAME.fullmatch(self.factory_name.lower())
-        return match[1] if match else ""
+        if not match:
+            return ""
+        return match[1]
 
     @property
     def drives_blind(self) -> bool:
@@ -70,19 +72,25 @@ class _Device:
     @property
     def likely_outlets(self) -> int:
         """How many metered ones its factory name suggests. A dimmer's meter is no outlet."""
-        if several := re.search(r"([2-9])pm|switch(2)5", self.model):
+        several = re.search(r"([2-9])pm|switch(2)5", self.model)
+        if several:
             return int(several[1] or several[2])
-        return int(bool(re.search(r"plug|pm", self.model)) and not re.search("di?m", self.model))
+        if re.search(r"plug|pm", self.model) and not re.search("di?m", self.model):
+            return 1
+        return 0
 
     def entity(self, ending: str, name: str, sleeps: bool = False) -> Entity:
-        return Entity(
+        entity = Entity(
             topic=f"{self.prefix}/{ending}",
-            availability=[] if sleeps else [f"{self.prefix}/online"],
             name=name,
             device=self.prefix.removeprefix("shellies/"),
             origin="shelly",
-            hardware={hardware_id(self.factory_name)} if self.model else set(),
         )
+        if not sleeps:
+            entity.availability.append(f"{self.prefix}/online")
+        if self.model:
+            entity.hardware.add(hardware_id(self.factory_name))
+        return entity
 
     def sensor(self, ending: str, name: str, sensor: _Sensor) -> Entity:
         entity = self.entity(ending, name, sensor.sleeps)
@@ -124,20 +132,24 @@ def _endings(heard: Heard) -> dict[str, set[str]]:
     first = re.compile(r"(shellies/[^/]+)/(.+)")
     endings = defaultdict(set)
     for topic in heard.messages:
-        if match := later.fullmatch(topic) or online.fullmatch(topic) or first.fullmatch(topic):
-            endings[match[1]].add(match[2])
+        match = later.fullmatch(topic) or online.fullmatch(topic) or first.fullmatch(topic)
+        if match:
+            prefix, ending = match.groups()
+            endings[prefix].add(ending)
     for prefix in endings:
         endings[prefix].add("online")
     return endings
 
 
-def _read_reports(heard: Heard, prefix: str, endings: set[str]) -> _Device:
-    device = _Device(prefix, factory_name=prefix.rpartition("/")[2], endings=endings)
+def _read_reports(heard: Heard, prefix: str, endings: set[str]) -> _Shelly:
+    device = _Shelly(prefix, factory_name=prefix.rpartition("/")[2], endings=endings)
     reports: list[tuple[str, Any]] = []
     for message in heard.documents(f"{prefix}/events/rpc"):
-        if isinstance(sender := documents.find(message, "src"), str):
+        sender = documents.find(message, "src")
+        if isinstance(sender, str):
             device.factory_name = sender
-        if isinstance(params := documents.find(message, "params"), dict):
+        params = documents.find(message, "params")
+        if isinstance(params, dict):
             reports += params.items()
     for ending in endings:
         if ending.startswith("status/"):
@@ -149,15 +161,14 @@ def _read_reports(heard: Heard, prefix: str, endings: set[str]) -> _Device:
     return device
 
 
-def _later_sensors(device: _Device) -> Iterator[Entity]:
+def _later_sensors(device: _Shelly) -> Iterator[Entity]:
     kinds = {component.partition(":")[0] for component in device.components}
     for kind in sorted(kinds | _COMPONENTS.keys()):
         sensor = _COMPONENTS.get(kind, _Sensor("alarm", "safety", sleeps=True))
-        components = [
-            component
-            for component, status in sorted(device.components.items())
-            if component.startswith(f"{kind}:") and isinstance(status.get(sensor.path), bool)
-        ]
+        components = []
+        for component, status in sorted(device.components.items()):
+            if component.startswith(f"{kind}:") and isinstance(status.get(sensor.path), bool):
+                components.append(component)
         if not components and sensor.word and sensor.word in device.model:
             components = [f"{kind}:0"]
         for component in components:
@@ -167,7 +178,7 @@ def _later_sensors(device: _Device) -> Iterator[Entity]:
             yield entity
 
 
-def _later_meters(device: _Device) -> Iterator[Entity]:
+def _later_meters(device: _Shelly) -> Iterator[Entity]:
     outlets = set(range(device.likely_outlets))
     for component, status in device.components.items():
         match = re.fullmatch(rf"(?:{'|'.join(_METERS)}):(\d{{1,3}})", component)
@@ -181,13 +192,12 @@ def _later_meters(device: _Device) -> Iterator[Entity]:
         yield entity
 
 
-def _read_component(entity: Entity, device: _Device, components: list[str], key: str) -> None:
+def _read_component(entity: Entity, device: _Shelly, components: list[str], key: str) -> None:
     """From whichever of the `components` it has."""
     paths = [f"params.{component}.{key}" for component in components]
     status = f"status/{components[0]}"
-    if (
-        status in device.endings
-    ):  # the user has switched on whole reports, which are the better source
+    if status in device.endings:
+        # The user has switched on whole reports, which are the better source.
         entity.ids.add(f"{entity.topic} {paths[0]}")
         entity.topic = f"{device.prefix}/{status}"
         paths = [key]
@@ -195,7 +205,7 @@ def _read_component(entity: Entity, device: _Device, components: list[str], key:
     entity.other_paths = tuple(paths[1:])
 
 
-def _first_sensors(heard: Heard, device: _Device) -> Iterator[Entity]:
+def _first_sensors(heard: Heard, device: _Shelly) -> Iterator[Entity]:
     for sensor in _FIRST_GENERATION:
         topic = f"{device.prefix}/{sensor.path}"
         is_reported = bool(heard.values(topic, sensor.reading.get("field", "")))
@@ -207,7 +217,7 @@ def _first_sensors(heard: Heard, device: _Device) -> Iterator[Entity]:
             yield device.sensor(ending, ending.replace("/", " "), _Sensor(ending, "", sleeps=True))
 
 
-def _first_meters(device: _Device) -> Iterator[Entity]:
+def _first_meters(device: _Shelly) -> Iterator[Entity]:
     outlets = set(range(device.likely_outlets))
     for ending in device.endings:
         if match := re.fullmatch(r"relay/([0-9])/power", ending):

@@ -19,16 +19,9 @@ _MAY_BE_OWN = "it has the name of one of unflap's own entities"
 
 
 def describe(heard: Heard) -> Iterator[Entity]:
-    matches = [match for match in heard.matching(_TOPIC) if match[0] not in heard.claimed]
-    bases = {levels[0] for topic, levels in matches if _is_telltale(heard, topic, *levels[1:])}
-    attributes: dict[tuple[str, ...], dict[str, Any]] = defaultdict(dict)
-    for topic, (base, domain, object_id, attribute) in matches:
-        if base in bases:
-            heard.claimed.add(topic)
-            attributes[base, domain, object_id][attribute] = next(heard.documents(topic), "")
-
+    states = _claim_states(heard)
     own_ids = set(map(_object_id, discovery.own_names(heard)))
-    for (base, domain, object_id), values in attributes.items():
+    for (base, domain, object_id), values in states.items():
         state = str(values.get("state", ""))
         entity = home_assistant.from_state(f"{domain}.{object_id}", state, values)
         entity.topic = f"{base}/{domain}/{object_id}/state"
@@ -40,7 +33,27 @@ def describe(heard: Heard) -> Iterator[Entity]:
         yield entity
 
 
-def _is_telltale(heard: Heard, topic: str, domain: str, _: str, attribute: str) -> bool:
+def _claim_states(heard: Heard) -> dict[tuple[str, str, str], dict[str, Any]]:
+    """The state and attributes for each base, domain and object id."""
+    unclaimed = {}
+    bases = set()
+    for topic, levels in heard.matching(_TOPIC):
+        if topic in heard.claimed:
+            continue
+        unclaimed[topic] = levels
+        base, domain, _, attribute = levels
+        if _is_statestream(heard, topic, domain, attribute):
+            bases.add(base)
+
+    states: dict[tuple[str, str, str], dict[str, Any]] = defaultdict(dict)
+    for topic, (base, domain, object_id, attribute) in unclaimed.items():
+        if base in bases:
+            heard.claimed.add(topic)
+            states[base, domain, object_id][attribute] = next(heard.documents(topic), "")
+    return states
+
+
+def _is_statestream(heard: Heard, topic: str, domain: str, attribute: str) -> bool:
     """ESPHome's topics look the same, but have no attributes, and say ON and OFF in capitals."""
     if domain not in ("binary_sensor", "sensor", "cover"):
         return False

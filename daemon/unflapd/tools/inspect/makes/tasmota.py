@@ -26,7 +26,7 @@ _CLASSES = {"Power": "power", "ActivePower": "power", "CarbonDioxide": "carbon_d
 _NO_STATE = "a Tasmota switch that does not say on and off; set SwitchMode 1 and SetOption114 1"
 
 
-class _Device(msgspec.Struct):
+class _Tasmota(msgspec.Struct):
     name: str = msgspec.field(name="dn")
     hostname: str = msgspec.field(name="hn")
     mac: str
@@ -71,7 +71,7 @@ def describe(heard: Heard) -> Iterator[Entity]:
         if not heard.last(topic):
             continue
         try:
-            device = msgspec.json.decode(heard.last(topic), type=_Device)
+            device = msgspec.json.decode(heard.last(topic), type=_Tasmota)
         except BAD_JSON as error:
             yield Entity(topic=topic, fault=UNREADABLE, detail=str(error))
             continue
@@ -85,14 +85,16 @@ def describe(heard: Heard) -> Iterator[Entity]:
         yield from _switches(device, sample)
 
 
-def _sensors(device: _Device, sample: dict[str, Any]) -> Iterator[Entity]:
+def _sensors(device: _Tasmota, sample: dict[str, Any]) -> Iterator[Entity]:
     for path, value in documents.leaves(sample):
         sensor, _, quantity = path.rpartition(".")
         if not sensor:
             continue
         paths = {quantity: path}
         if isinstance(value, list):  # a plug with several outlets has a list of powers
-            paths = {f"{quantity} {index + 1}": f"{path}.{index}" for index in range(len(value))}
+            paths = {}
+            for index in range(len(value)):
+                paths[f"{quantity} {index + 1}"] = f"{path}.{index}"
         for name, outlet_path in paths.items():
             entity = device.entity(device.topic_for(_TELEMETRY, "SENSOR"), name, outlet_path)
             entity.device_class = _CLASSES.get(quantity, "")
@@ -100,7 +102,7 @@ def _sensors(device: _Device, sample: dict[str, Any]) -> Iterator[Entity]:
             yield entity
 
 
-def _switches(device: _Device, sample: dict[str, Any]) -> Iterator[Entity]:
+def _switches(device: _Tasmota, sample: dict[str, Any]) -> Iterator[Entity]:
     names = dict(enumerate(device.switch_names))
     off, on, *_ = device.words
     for index, mode in enumerate(device.switch_modes):

@@ -10,7 +10,7 @@ import re
 import warnings
 
 from unflapd.payloads.words import word_of
-from unflapd.tools.inspect.entity import Settings
+from unflapd.tools.inspect.entity import SourceSettings
 from unflapd.tools.inspect.states import read_pair
 
 _LONGEST = 1000
@@ -28,7 +28,7 @@ class NotSimple(Exception):
     pass
 
 
-def read_value(template: str) -> tuple[Settings, dict[str, str]]:
+def read_value(template: str) -> tuple[SourceSettings, dict[str, str]]:
     """The settings for a template that picks a value, and the table in which it looks that up.
 
     Z-Wave JS UI has such tables, from an alarm's numbers to words. Raises NotSimple.
@@ -36,12 +36,14 @@ def read_value(template: str) -> tuple[Settings, dict[str, str]]:
     tree = _unfiltered(_parse(template))
     match tree:
         case ast.Subscript(ast.Dict(keys, values), value):
-            pairs = zip(keys, values, strict=True)
-            return _field(value), {word_of(_literal(k)): str(_literal(v)) for k, v in pairs}
+            table = {}
+            for key, text in zip(keys, values, strict=True):
+                table[word_of(_literal(key))] = str(_literal(text))
+            return _field(value), table
     return _field(tree), {}
 
 
-def read_switch(template: str, on: object, off: object) -> Settings:
+def read_switch(template: str, on: object, off: object) -> SourceSettings:
     """The settings for a template whose results are `on` and `off`. Raises NotSimple."""
     tree = _parse(template)
     if not isinstance(tree, _TESTS):
@@ -53,33 +55,40 @@ def read_switch(template: str, on: object, off: object) -> Settings:
     return settings
 
 
-def read_match(template: str, result: object) -> Settings:
-    """The settings under which it is on that a template gives this result. Raises NotSimple."""
+def read_match(template: str, result: object) -> SourceSettings:
+    """The settings that read a payload as on if the template gives `result`. Raises NotSimple."""
     tree = _parse(template)
     if isinstance(tree, _TESTS):
         return _gives(tree, result)
     return _field(tree) | {"on": [word_of(result)]}
 
 
-def _gives(tree: ast.expr, result: object) -> Settings:
+def _gives(tree: ast.expr, result: object) -> SourceSettings:
     match tree:
         case ast.IfExp(test, body, orelse):
-            results = [word_of(_literal(body)), word_of(_literal(orelse))]
+            if_true = word_of(_literal(body))
+            if_false = word_of(_literal(orelse))
         case _:
             test = tree
-            results = ["true", "false"]
-    if results.count(word_of(result)) != 1:
+            if_true = "true"
+            if_false = "false"
+    if if_true == if_false or word_of(result) not in (if_true, if_false):
         raise NotSimple
-    return _test(test) if results[0] == word_of(result) else _negated(_test(test))
+    if word_of(result) == if_true:
+        return _test(test)
+    return _negated(_test(test))
 
 
 def _parse(template: str) -> ast.expr:
     template = template.strip() or "{{ value }}"
     if len(template) > _LONGEST:
         raise NotSimple
-    if block := _IF_BLOCK.fullmatch(template):
-        code = f"{block[2].strip()!r} if ({block[1]}) else {block[3].strip()!r}"
-    elif expression := _EXPRESSION.fullmatch(template):
+    block = _IF_BLOCK.fullmatch(template)
+    expression = _EXPRESSION.fullmatch(template)
+    if block:
+        test, if_true, if_false = block.groups()
+        code = f"{if_true.strip()!r} if ({test}) else {if_false.strip()!r}"
+    elif expression:
         code = f"({expression[1]})"
     else:
         raise NotSimple
@@ -90,24 +99,27 @@ def _parse(template: str) -> ast.expr:
         raise NotSimple from None
 
 
-def _test(tree: ast.expr) -> Settings:
-    """The settings under which the test's truth is on."""
+def _test(tree: ast.expr) -> SourceSettings:
+    """The settings that read a payload as on if it passes the test."""
     match tree:
         case ast.UnaryOp(ast.Not(), operand):
             return _negated(_test(operand))
         case ast.Compare(left, [operator], [right]):
             test = _field(left) | _compared(operator, right)
-            negative = isinstance(operator, ast.NotEq | ast.NotIn | ast.Lt | ast.LtE)
-            return _negated(test) if negative else test
+            if isinstance(operator, ast.NotEq | ast.NotIn | ast.Lt | ast.LtE):
+                return _negated(test)
+            return test
     return _field(tree)
 
 
-def _negated(settings: Settings) -> Settings:
-    others = {key: value for key, value in settings.items() if key != "invert"}
-    return others if "invert" in settings else others | {"invert": True}
+def _negated(settings: SourceSettings) -> SourceSettings:
+    negated = dict(settings)
+    if not negated.pop("invert", False):
+        negated["invert"] = True
+    return negated
 
 
-def _compared(operator: ast.cmpop, right: ast.expr) -> Settings:
+def _compared(operator: ast.cmpop, right: ast.expr) -> SourceSettings:
     match operator, right:
         case ast.Eq() | ast.NotEq(), _:
             return {"on": [word_of(_literal(right))]}
@@ -142,8 +154,9 @@ def _unfiltered(tree: ast.expr) -> ast.expr:
     return tree
 
 
-def _field(tree: ast.expr) -> Settings:
-    match tree := _unfiltered(tree):
+def _field(tree: ast.expr) -> SourceSettings:
+    tree = _unfiltered(tree)
+    match tree:
         case ast.Name("value" | "value_json"):
             return {}
     return {"field": ".".join(_path(tree))}

@@ -44,7 +44,7 @@ class _Definition(msgspec.Struct):
     exposes: list[_Expose] = []
 
 
-class _Device(msgspec.Struct):
+class _ZigbeeDevice(msgspec.Struct):
     friendly_name: str
     disabled: bool = False
     definition: _Definition | None = None
@@ -54,7 +54,7 @@ def describe(heard: Heard) -> Iterator[Entity]:
     for topic, (base,) in heard.claim(re.compile(r"(.+)/bridge/devices")):
         heard.claim(re.compile(rf"{re.escape(base)}/bridge/.*"))
         try:
-            devices = msgspec.json.decode(heard.last(topic) or b"[]", type=list[_Device])
+            devices = msgspec.json.decode(heard.last(topic) or b"[]", type=list[_ZigbeeDevice])
         except BAD_JSON as error:
             yield Entity(topic=topic, fault=UNREADABLE, detail=str(error))
             continue
@@ -63,11 +63,13 @@ def describe(heard: Heard) -> Iterator[Entity]:
             yield from _entities(heard, base, device, by_attribute)
 
 
-def _exposes(device: _Device) -> list[_Expose]:
-    return device.definition.exposes if device.definition else []
+def _exposes(device: _ZigbeeDevice) -> list[_Expose]:
+    if not device.definition:
+        return []
+    return device.definition.exposes
 
 
-def _has_topic_for_each_attribute(heard: Heard, base: str, devices: list[_Device]) -> bool:
+def _has_topic_for_each_attribute(heard: Heard, base: str, devices: list[_ZigbeeDevice]) -> bool:
     """With `output: attribute` it sends no JSON. `attribute_and_json` sends both."""
     for info in heard.documents(f"{base}/bridge/info"):
         output = documents.find(info, "config.advanced.output")
@@ -75,14 +77,16 @@ def _has_topic_for_each_attribute(heard: Heard, base: str, devices: list[_Device
             return bool(output == "attribute")
     if any(f"{base}/{device.friendly_name}" in heard.messages for device in devices):
         return False
-    return any(
-        f"{base}/{device.friendly_name}/{expose.property}" in heard.messages
-        for device in devices
-        for expose in _exposes(device)
-    )
+    for device in devices:
+        for expose in _exposes(device):
+            if f"{base}/{device.friendly_name}/{expose.property}" in heard.messages:
+                return True
+    return False
 
 
-def _entities(heard: Heard, base: str, device: _Device, by_attribute: bool) -> Iterator[Entity]:
+def _entities(
+    heard: Heard, base: str, device: _ZigbeeDevice, by_attribute: bool
+) -> Iterator[Entity]:
     if not device.definition:
         return  # it is not supported, so whatever it sends is left to be guessed at
     topic = f"{base}/{device.friendly_name}"
@@ -96,8 +100,8 @@ def _entities(heard: Heard, base: str, device: _Device, by_attribute: bool) -> I
         attribute_topic = f"{topic}/{expose.property}"
         heard.claimed.add(attribute_topic)
         entity = Entity(
-            topic=attribute_topic if by_attribute else topic,
-            field_path="" if by_attribute else expose.property,
+            topic=topic,
+            field_path=expose.property,
             availability=availability,
             domain=_domain(expose),
             device_class=_CLASSES.get(expose.name, ""),
@@ -107,6 +111,9 @@ def _entities(heard: Heard, base: str, device: _Device, by_attribute: bool) -> I
             device=device.friendly_name,
             origin="zigbee2mqtt",
         )
+        if by_attribute:
+            entity.topic = attribute_topic
+            entity.field_path = ""
         if device.disabled:
             entity.category = Category.DISABLED
         elif expose.category:

@@ -44,7 +44,9 @@ def describe(heard: Heard) -> Iterator[Entity]:
         if value.endswith("/set"):
             continue
 
-        _, *location, device = node.split("/") if "/" in node else ("", node)
+        levels = node.split("/")
+        location = levels[1:-1]
+        device = levels[-1]
         gateway = [status for status, (prefix,) in gateways if node.startswith(f"{prefix}/")]
         entity = Entity(
             topic=topic,
