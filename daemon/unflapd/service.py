@@ -13,7 +13,7 @@ from typing import Protocol
 
 from unflapd.config import Config, load_config
 from unflapd.engine import Engine
-from unflapd.hass.link import Link, check_link
+from unflapd.hass.link import HassLink, check_link
 from unflapd.history.recorder import Recorder, history_folder
 from unflapd.mqtt.client import password, tls_context
 from unflapd.notify.notifications import Notifications, check_targets
@@ -119,5 +119,5 @@ async def serve_until(stopped: asyncio.Event, reloader: Reloader) -> None:
         open_daemon(config, check(config)) as daemon,
         open_services(daemon, notify=True, reloader=reloader),
     ):
-        with contextlib.closing(Link(daemon.processor)):
+        with contextlib.closing(HassLink(daemon.processor)):
             await run_until(stopped, daemon)

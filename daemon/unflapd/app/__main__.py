@@ -4,12 +4,12 @@ import sys
 
 from unflap import InputError
 from unflapd.app import backups, devices, running
-from unflapd.app.settings import Settings
+from unflapd.app.settings import AppSettings
 from unflapd.runtime.loop import run_loop
 
 
 def main(arguments: list[str]) -> None:
-    settings = Settings.from_environment()
+    settings = AppSettings.from_environment()
     match arguments:
         case []:
             with backups.working_state(settings):

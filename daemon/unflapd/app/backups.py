@@ -17,11 +17,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from unflapd.app.settings import Settings
+from unflapd.app.settings import AppSettings
 
 
 @contextlib.contextmanager
-def working_state(settings: Settings) -> Iterator[None]:
+def working_state(settings: AppSettings) -> Iterator[None]:
     """For as long as the app runs."""
     is_restored = _saved_folder(settings).exists() and not settings.state_folder.exists()
     if is_restored:
@@ -36,7 +36,7 @@ def working_state(settings: Settings) -> Iterator[None]:
         _save(settings)
 
 
-def save_while_running(settings: Settings) -> None:
+def save_while_running(settings: AppSettings) -> None:
     """From another process."""
     try:
         pid = int(_pid_file().read_text())
@@ -46,7 +46,7 @@ def save_while_running(settings: Settings) -> None:
         _save(settings)
 
 
-def _save(settings: Settings) -> None:
+def _save(settings: AppSettings) -> None:
     draft = settings.state_folder.with_suffix(".copy")
     shutil.rmtree(draft, ignore_errors=True)
     try:
@@ -75,7 +75,7 @@ def _is_paused(thread: Path) -> bool:
         return True  # it has ended
 
 
-def _saved_folder(settings: Settings) -> Path:
+def _saved_folder(settings: AppSettings) -> Path:
     return Path(settings.data, "saved-state")
 
 

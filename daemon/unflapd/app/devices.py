@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from unflap import InputError
-from unflapd.app.settings import NO_BROKER, Login, Settings
+from unflapd.app.settings import NO_BROKER, AppSettings, Login
 from unflapd.config import load_config
 from unflapd.runtime.loop import run_loop, run_process
 
@@ -24,7 +24,7 @@ home_assistant = true  # announces each region to Home Assistant
 """
 
 
-class _Request(msgspec.Struct):
+class _InspectRequest(msgspec.Struct):
     login: Login
     seconds: float
 
@@ -34,10 +34,10 @@ class Findings(msgspec.Struct):
     remarks: list[str]  # lines on what was left out, and why
 
 
-async def add_devices(settings: Settings, login: Login, seconds: float) -> Findings:
+async def add_devices(settings: AppSettings, login: Login, seconds: float) -> Findings:
     """It listens to the broker for so many seconds."""
     command = (sys.executable, "-m", "unflapd.app", "inspect")
-    request = msgspec.json.encode(_Request(login, seconds))
+    request = msgspec.json.encode(_InspectRequest(login, seconds))
     process = await run_process(command, request, stderr=PIPE)
     if process.returncode:
         reason = process.stderr.decode(errors="replace").strip()
@@ -45,9 +45,9 @@ async def add_devices(settings: Settings, login: Login, seconds: float) -> Findi
     return msgspec.json.decode(process.stdout, type=Findings)
 
 
-def answer_request(settings: Settings) -> None:
+def answer_request(settings: AppSettings) -> None:
     """The other process."""
-    request = msgspec.json.decode(sys.stdin.buffer.read(), type=_Request)
+    request = msgspec.json.decode(sys.stdin.buffer.read(), type=_InspectRequest)
     path = settings.config_file
     if path.exists():
         findings = _add_to(path, settings, request)
@@ -60,7 +60,7 @@ def answer_request(settings: Settings) -> None:
     sys.stdout.buffer.write(msgspec.json.encode(findings))
 
 
-def _add_to(path: Path, settings: Settings, request: _Request) -> Findings:
+def _add_to(path: Path, settings: AppSettings, request: _InspectRequest) -> Findings:
     from unflapd.tools.inspect import listening, proposal, writing
     from unflapd.tools.inspect.makes import home_assistant
 

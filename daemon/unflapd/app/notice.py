@@ -4,7 +4,7 @@ import html
 
 from aiohttp import web
 
-from unflapd.app.supervisor import Note
+from unflapd.app.supervisor import OwnerNote
 from unflapd.config.schema import Http
 from unflapd.text import log
 from unflapd.web import access
@@ -29,13 +29,13 @@ _PAGE = """\
 """
 
 
-class Notice:
+class WaitingPage:
     def __init__(self, listen: str) -> None:
         self._address = Http(listen=listen).address
-        self._note = Note("")
+        self._note = OwnerNote("")
         self._runner: web.ServerRunner | None = None
 
-    async def show(self, note: Note) -> None:
+    async def show(self, note: OwnerNote) -> None:
         if note != self._note:
             log.warning("not running", why=note.sentence, detail=note.detail)
         self._note = note

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from unflap import InputError
-from unflapd.app.settings import Settings
+from unflapd.app.settings import AppSettings
 from unflapd.config import load_config
 from unflapd.hass.client import connect
 from unflapd.text import log
@@ -23,7 +23,7 @@ class _Event(msgspec.Struct):
     data: _Update
 
 
-async def follow_renames(settings: Settings, config_lock: asyncio.Lock) -> None:
+async def follow_renames(settings: AppSettings, config_lock: asyncio.Lock) -> None:
     """Until it is cancelled."""
     while True:
         try:

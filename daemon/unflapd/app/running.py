@@ -12,10 +12,10 @@ from collections.abc import Callable
 
 from unflap import InputError
 from unflapd.app.devices import add_devices
-from unflapd.app.notice import Notice
+from unflapd.app.notice import WaitingPage
 from unflapd.app.renames import follow_renames
-from unflapd.app.settings import NO_BROKER, Login, Settings
-from unflapd.app.supervisor import Note, Supervisor
+from unflapd.app.settings import NO_BROKER, AppSettings, Login
+from unflapd.app.supervisor import OwnerNote, Supervisor
 from unflapd.config import Config
 from unflapd.runtime.loop import cancel, race, stop_signal
 from unflapd.runtime.reloading import Reloader
@@ -34,17 +34,17 @@ _NO_BROKER = (
 _ADDED = "unflap has found new sensors, for these regions:"
 
 
-async def run(settings: Settings) -> None:
+async def run(settings: AppSettings) -> None:
     """Until SIGTERM or SIGINT."""
     await _App(settings).run()
 
 
 class _App:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AppSettings) -> None:
         self._settings = settings
         self._options = settings.read_options()
         self._supervisor = Supervisor(settings)
-        self._notice = Notice(settings.listen)
+        self._notice = WaitingPage(settings.listen)
         self._stopped = stop_signal()
         self._inspected: set[Login] = set()  # the brokers that have been listened to
         self._remarks: list[str] = []  # inspect's, as last logged
@@ -57,13 +57,13 @@ class _App:
                 else:
                     await race(self._write_first_config(), self._stopped.wait())
             except (InputError, OSError) as error:
-                await race(self._report(Note(_FAILED, str(error))), self._stopped.wait())
+                await race(self._report(OwnerNote(_FAILED, str(error))), self._stopped.wait())
         await self._notice.close()
 
     async def _broker(self) -> Login:
         return self._options.login or await self._supervisor.broker()
 
-    async def _report(self, failure: Note) -> None:
+    async def _report(self, failure: OwnerNote) -> None:
         await self._notice.show(failure)
         await self._supervisor.notify("trouble", failure)
         await asyncio.sleep(self._settings.poll_seconds)
@@ -71,9 +71,9 @@ class _App:
     async def _write_first_config(self) -> None:
         await self._supervisor.settle_in()
         while not await self._supervisor.hass_is_running():
-            await self._notice.show(Note(_WAITING))
+            await self._notice.show(OwnerNote(_WAITING))
             await asyncio.sleep(self._settings.poll_seconds)
-        await self._notice.show(Note(_INSPECTING))
+        await self._notice.show(OwnerNote(_INSPECTING))
         regions = await self._inspect(await self._broker())
         log.info("wrote the first config", regions=regions)
 
@@ -146,10 +146,10 @@ class _App:
         if regions:
             log.info("added new devices", regions=regions)
             signal.raise_signal(signal.SIGHUP)
-            await self._supervisor.notify("devices", Note(_ADDED, "\n".join(regions)))
+            await self._supervisor.notify("devices", OwnerNote(_ADDED, "\n".join(regions)))
 
 
-def _open_config(settings: Settings, login: Login) -> Reloader:
+def _open_config(settings: AppSettings, login: Login) -> Reloader:
     """A bad file is treated as at a reload: the last good one runs, and the page says why."""
     load = functools.partial(settings.load, settings.config_file, login)
     load_good = functools.partial(settings.load, settings.good_config_file, login)
@@ -173,7 +173,7 @@ def _failure_of(load: Callable[[], Config]) -> str:
     return ""
 
 
-def _keep_good_config(settings: Settings, reloader: Reloader) -> None:
+def _keep_good_config(settings: AppSettings, reloader: Reloader) -> None:
     """Copy the file, if it says what the daemon runs."""
     copy = settings.good_config_file
     with contextlib.suppress(InputError, OSError):
@@ -184,9 +184,9 @@ def _keep_good_config(settings: Settings, reloader: Reloader) -> None:
             copy.write_bytes(content)
 
 
-def _trouble(login: Login, reloader: Reloader) -> Note | None:
+def _trouble(login: Login, reloader: Reloader) -> OwnerNote | None:
     if reloader.failure:
-        return Note(_BAD_CONFIG, reloader.failure)
+        return OwnerNote(_BAD_CONFIG, reloader.failure)
     if login == NO_BROKER:
-        return Note(_NO_BROKER)
+        return OwnerNote(_NO_BROKER)
     return None

@@ -54,7 +54,7 @@ class Options(msgspec.Struct, frozen=True):
         return Login(self.mqtt_url, self.mqtt_username or None, self.mqtt_password or None)
 
 
-class Settings(msgspec.Struct, frozen=True):
+class AppSettings(msgspec.Struct, frozen=True):
     """Each is a variable such as UNFLAP_APP_SUPERVISOR, which `config.yaml` sets."""
 
     supervisor: str  # its URL

@@ -10,13 +10,13 @@ import aiohttp
 import msgspec
 
 from unflap import InputError
-from unflapd.app.settings import NO_BROKER, TOKEN_VARIABLE, Login, Settings
+from unflapd.app.settings import NO_BROKER, TOKEN_VARIABLE, AppSettings, Login
 from unflapd.hass.client import connect
 
 _PATIENCE = 10.0  # seconds
 
 
-class Note(NamedTuple):
+class OwnerNote(NamedTuple):
     """Something to tell the owner."""
 
     sentence: str
@@ -41,10 +41,10 @@ class _MqttAnswer(msgspec.Struct):
 
 
 class Supervisor:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AppSettings) -> None:
         self._settings = settings
         self._login_file = settings.state_folder / "broker.json"
-        self._shown: dict[str, Note | None] = {}
+        self._shown: dict[str, OwnerNote | None] = {}
 
     async def broker(self) -> Login:
         """The broker that an app provides, or else the last one that any did.
@@ -81,7 +81,7 @@ class Supervisor:
             return False
         return bool(config.get("state") == "RUNNING")
 
-    async def notify(self, subject: str, note: Note | None) -> None:
+    async def notify(self, subject: str, note: OwnerNote | None) -> None:
         """Put a note under Notifications, or take it away. Call it again until it has arrived."""
         if subject in self._shown and self._shown[subject] == note:
             return

@@ -19,13 +19,13 @@ def record(
     """Capture the sources' messages as they arrive, to replay, train or tune on."""
     from unflap import InputError
     from unflapd.runtime.loop import run_loop
-    from unflapd.tools.record import Recorder
+    from unflapd.tools.record import CaptureWriter
 
     def say(text: str) -> None:
         typer.echo(text, err=True)
 
     if out.exists():
         raise InputError(f"{out} already exists; remove it, or choose another name")
-    recorder = Recorder(configure(config, broker), out, say, seconds, count)
+    recorder = CaptureWriter(configure(config, broker), out, say, seconds, count)
     run_loop(recorder.run())
     say(f"Messages in {out}: {recorder.messages}, over {recorder.clock:.1f} s of listening.")

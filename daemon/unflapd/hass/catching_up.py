@@ -8,13 +8,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from unflap.scorers.base import IDLE
-from unflapd.engine import Alert, Event
-from unflapd.engine import State as Published
+from unflapd.engine import Alert, Event, State
 from unflapd.hass.messages import Translator
 from unflapd.hass.player import Dated, Player
-from unflapd.hass.progress import Progress
-from unflapd.hass.recorded import Recorded
-from unflapd.hass.states import State
+from unflapd.hass.progress import Bookmark
+from unflapd.hass.recorded import RecordedStates
+from unflapd.hass.states import EntityState
 from unflapd.runtime.processor import Processor
 
 WEEK = 7 * 86400.0
@@ -24,7 +23,7 @@ _BREATH = 0.002  # seconds between slices
 
 
 @dataclass
-class Group:
+class RegionGroup:
     """Regions that have counted the same time."""
 
     regions: Sequence[str]
@@ -36,7 +35,7 @@ class Journey:
     """Takes some regions through states at their own times."""
 
     def __init__(
-        self, player: Player, translator: Translator, groups: Sequence[Group], skew: float
+        self, player: Player, translator: Translator, groups: Sequence[RegionGroup], skew: float
     ) -> None:
         """`skew` is how far Home Assistant's clock is ahead of the system's."""
         self.count = 0  # of states
@@ -51,7 +50,7 @@ class Journey:
         """By all groups."""
         return min(group.reached for group in self._groups)
 
-    def stand(self, states: Sequence[State]) -> None:
+    def stand(self, states: Sequence[EntityState]) -> None:
         """Say how the entities stand at the time that has been reached."""
         news = [(state, said) for state in states for said in self._translator.standing(state)]
         for group in self._groups:
@@ -60,7 +59,7 @@ class Journey:
             if past:
                 self._play(group, past, time, time)
 
-    def take(self, states: Sequence[State]) -> None:
+    def take(self, states: Sequence[EntityState]) -> None:
         """If the first is from before the time that has been reached, their spacing still holds."""
         self.count += len(states)
         news = [(state, said) for state in states for said in self._translator.change(state)]
@@ -74,7 +73,9 @@ class Journey:
         if states:
             self.reach(states[-1].time)
 
-    async def take_slowly(self, states: Sequence[State], note: Callable[[float], None]) -> None:
+    async def take_slowly(
+        self, states: Sequence[EntityState], note: Callable[[float], None]
+    ) -> None:
         """`note` hears the time of the last state so far, before anything can be committed."""
         start = 0
         while start < len(states):
@@ -92,7 +93,7 @@ class Journey:
             if group.reached < time - self._skew:
                 self._play(group, [], group.reached, time - self._skew)
 
-    def _play(self, group: Group, past: Sequence[Dated], since: float, until: float) -> None:
+    def _play(self, group: RegionGroup, past: Sequence[Dated], since: float, until: float) -> None:
         if group.regions:
             for event in self._player.play(group.regions, past, since, until):
                 if type(event) is Alert:
@@ -101,7 +102,7 @@ class Journey:
 
 
 async def take_outage(
-    journey: Journey, recorded: Recorded, progress: Progress, process: str
+    journey: Journey, recorded: RecordedStates, progress: Bookmark, process: str
 ) -> None:
     """All that has happened since the last state."""
     entities = progress.starts.entities
@@ -119,7 +120,7 @@ async def take_outage(
                 standing = []
                 await journey.take_slowly(states, note)
             # Nothing is known of the time from its last state to its new start.
-            standing = [State.gone(entity, started) for entity in entities]
+            standing = [EntityState.gone(entity, started) for entity in entities]
             seen = max(seen, started - 1e-5)
     journey.stand(standing)
     async for states in recorded.between(entities, seen):
@@ -127,7 +128,7 @@ async def take_outage(
 
 
 async def take_week(
-    journey: Journey, recorded: Recorded, progress: Progress, entities: Sequence[str]
+    journey: Journey, recorded: RecordedStates, progress: Bookmark, entities: Sequence[str]
 ) -> None:
     """Or what is left of it."""
     starts = progress.starts
@@ -154,7 +155,7 @@ def introduce(processor: Processor, regions: Sequence[str], alerts: dict[str, Al
             region = getattr(event, "region", "")
             if region not in wanted:
                 break
-            if type(event) is Published and event.state != IDLE and region in alerts:
+            if type(event) is State and event.state != IDLE and region in alerts:
                 retained = processor.postponed.get(region)
                 if retained is None or retained.state != event.state:
                     events.append(alerts[region])

@@ -31,7 +31,7 @@ class TokenRefusedError(HassError):
     pass
 
 
-class CommandError(HassError):
+class CommandRefusedError(HassError):
     """Home Assistant has refused a command. The connection is still good."""
 
     def __init__(self, command: str, code: str, reason: str) -> None:
@@ -44,7 +44,7 @@ class _Fault(msgspec.Struct):
     message: str = ""
 
 
-class _Answer(msgspec.Struct):
+class _Envelope(msgspec.Struct):
     type: str
     id: int | None = None
     error: _Fault | None = None
@@ -149,7 +149,7 @@ class Client:
         except TimeoutError:
             raise HassError(f"Home Assistant does not answer {command}") from None
         if answer.error:
-            raise CommandError(command, str(answer.error.code), answer.error.message)
+            raise CommandRefusedError(command, str(answer.error.code), answer.error.message)
         return answer.result
 
     async def _send(self, message: dict[str, object]) -> None:
@@ -158,13 +158,13 @@ class Client:
         except (aiohttp.ClientError, OSError) as error:
             raise HassError(f"lost the connection to Home Assistant: {error}") from None
 
-    async def _receive(self) -> _Answer:
+    async def _receive(self) -> _Envelope:
         message = await self._socket.receive()
         if message.type is aiohttp.WSMsgType.ERROR:
             raise HassError(f"lost the connection to Home Assistant: {message.data}")
         if message.type is not aiohttp.WSMsgType.TEXT:
             raise HassError("Home Assistant has closed the connection")
-        answer: _Answer = _decode(message.data, _Answer)
+        answer: _Envelope = _decode(message.data, _Envelope)
         if answer.type == "event" and answer.id in self._events:
             self._events[answer.id].append(answer.event)
         return answer

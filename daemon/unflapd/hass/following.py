@@ -9,13 +9,13 @@ from collections.abc import Sequence
 
 from unflap import InputError
 from unflapd.config import Hass
-from unflapd.hass.catching_up import WEEK, Group, Journey, introduce, take_outage, take_week
-from unflapd.hass.client import Client, CommandError, HassError, TokenRefusedError, connect
+from unflapd.hass.catching_up import WEEK, Journey, RegionGroup, introduce, take_outage, take_week
+from unflapd.hass.client import Client, CommandRefusedError, HassError, TokenRefusedError, connect
 from unflapd.hass.messages import Translator
 from unflapd.hass.player import Dated, Player
-from unflapd.hass.progress import Progress
-from unflapd.hass.recorded import Recorded
-from unflapd.hass.states import State, Stream
+from unflapd.hass.progress import Bookmark
+from unflapd.hass.recorded import RecordedStates
+from unflapd.hass.states import EntityState, StateStream
 from unflapd.mqtt.client import Backoff
 from unflapd.runtime.loop import race
 from unflapd.runtime.processor import Processor
@@ -33,7 +33,7 @@ class _OutOfStepError(Exception):
 
 
 class Follower:
-    def __init__(self, processor: Processor, settings: Hass, progress: Progress) -> None:
+    def __init__(self, processor: Processor, settings: Hass, progress: Bookmark) -> None:
         self._processor = processor
         self._settings = settings
         self._progress = progress
@@ -41,8 +41,8 @@ class Follower:
         self._entities = processor.engine.config.entities
         self._player = Player(processor)
         self._translator = Translator(self._sources)
-        self._stream: Stream | None = None  # once it has caught up
-        self._arrived: list[tuple[State, float]] = []  # each with the system's time
+        self._stream: StateStream | None = None  # once it has caught up
+        self._arrived: list[tuple[EntityState, float]] = []  # each with the system's time
         self._origin = 0.0  # the monotonic time at which the engine's clock would have been 0
         self._warned: set[object] = set()
         processor.quiet = set(progress.starts.in_week)
@@ -85,11 +85,11 @@ class Follower:
         async with connect(self._settings) as client:
             has_recorder = await self._has_recorder(client)
             await client.compare_clocks()
-            stream = await Stream.open(client, self._entities)
+            stream = await StateStream.open(client, self._entities)
             self._translator.learn_units(stream.present.values())
             try:
                 await self._catch_up(client, stream, has_recorder)
-            except CommandError as error:  # a broken recorder must not keep the present away
+            except CommandRefusedError as error:  # a broken recorder must not keep the present away
                 log.error("going on without Home Assistant's history", reason=str(error))
                 await self._catch_up(client, stream, has_recorder=False)
             self._stream = stream
@@ -114,8 +114,8 @@ class Follower:
 
     # Catching up.
 
-    async def _catch_up(self, client: Client, stream: Stream, has_recorder: bool) -> None:
-        recorded = Recorded(client, stream.present, self._translator.with_attributes)
+    async def _catch_up(self, client: Client, stream: StateStream, has_recorder: bool) -> None:
+        recorded = RecordedStates(client, stream.present, self._translator.with_attributes)
         if has_recorder:
             self._choose_week(recorded.until - WEEK)
         self._wait()
@@ -125,7 +125,7 @@ class Follower:
         await self._reach_present(client, stream)
 
     async def _take_outage(
-        self, client: Client, stream: Stream, recorded: Recorded, has_recorder: bool
+        self, client: Client, stream: StateStream, recorded: RecordedStates, has_recorder: bool
     ) -> None:
         progress = self._progress
         starts = progress.starts
@@ -165,7 +165,7 @@ class Follower:
         self._progress.save_starts()
 
     async def _take_week(
-        self, client: Client, stream: Stream, recorded: Recorded, has_recorder: bool
+        self, client: Client, stream: StateStream, recorded: RecordedStates, has_recorder: bool
     ) -> None:
         starts = self._progress.starts
         group = self._group(starts.in_week, starts.week_seen - client.skew)
@@ -183,13 +183,15 @@ class Follower:
         log.info("took the last week", regions=len(group.regions), states=journey.count)
 
     def _end_journey(
-        self, journey: Journey, stream: Stream, until: float, entities: Sequence[str]
+        self, journey: Journey, stream: StateStream, until: float, entities: Sequence[str]
     ) -> None:
         journey.reach(until)
         present = stream.present
-        journey.stand([present.get(entity) or State.gone(entity, until) for entity in entities])
+        journey.stand(
+            [present.get(entity) or EntityState.gone(entity, until) for entity in entities]
+        )
 
-    async def _reach_present(self, client: Client, stream: Stream) -> None:
+    async def _reach_present(self, client: Client, stream: StateStream) -> None:
         """Take what has happened while catching up, and let the regions' time run."""
         states = await stream.so_far()
         journey = self._journey(client.skew)
@@ -216,17 +218,17 @@ class Follower:
         ]
         return Journey(self._player, self._translator, groups, skew)
 
-    def _group(self, regions: Sequence[str], reached: float) -> Group:
+    def _group(self, regions: Sequence[str], reached: float) -> RegionGroup:
         wanted = set(regions)
         entities = set()
         for source in self._sources:
             if source.entity and not wanted.isdisjoint(source.regions({})):
                 entities.add(source.entity)
-        return Group(regions, entities, reached)
+        return RegionGroup(regions, entities, reached)
 
     # The present.
 
-    async def _listen(self, client: Client, stream: Stream) -> None:
+    async def _listen(self, client: Client, stream: StateStream) -> None:
         while True:
             states = await stream.next()
             if any(abs(client.time() - state.time) > _OUT_OF_STEP for state in states):
@@ -285,19 +287,19 @@ class Follower:
         self._deliver()
         self._drop_stream()
         if self._progress.counted:
-            self._journey(0.0).stand([State.gone(entity, 0.0) for entity in self._entities])
+            self._journey(0.0).stand([EntityState.gone(entity, 0.0) for entity in self._entities])
         trouble = str(error) if isinstance(error, InputError) else f"unexpected error: {error!r}"
         if self._processor.faults != [trouble]:
             log.error("no Home Assistant; retrying", reason=trouble)
         self._processor.faults = [trouble]
 
-    def _report_missing(self, stream: Stream) -> None:
+    def _report_missing(self, stream: StateStream) -> None:
         missing = [entity for entity in self._entities if entity not in stream.present]
         self._processor.faults = [f"Home Assistant has no entity {entity}" for entity in missing]
         for entity in missing:
             self._warn_once("Home Assistant has no such entity; waiting for it", entity=entity)
 
-    def _warn_of_attributes(self, stream: Stream) -> None:
+    def _warn_of_attributes(self, stream: StateStream) -> None:
         for entity, name in self._translator.lacking(stream.present):
             has = ", ".join(stream.present[entity].attributes)
             self._warn_once("the entity has no such attribute", entity=entity, field=name, has=has)

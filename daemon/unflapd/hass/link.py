@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from unflap import InputError
 from unflapd.config import Config
-from unflapd.hass.progress import Progress
+from unflapd.hass.progress import Bookmark
 from unflapd.runtime.processor import Processor
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def check_link(config: Config) -> None:
     tls_context(config.hass)
 
 
-class Link:
+class HassLink:
     """Make it before the processor restores its state, and after the history is hung on that."""
 
     def __init__(self, processor: Processor) -> None:
@@ -51,7 +51,7 @@ class Link:
         """A reload is like a restart: it catches up on the moment that it takes."""
         self.close()
         config = self._processor.engine.config
-        progress = Progress(self._processor)
+        progress = Bookmark(self._processor)
         if config.entities and config.hass:
             from unflapd.hass.following import Follower
 

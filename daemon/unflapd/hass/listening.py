@@ -5,20 +5,25 @@ from collections.abc import Callable, Iterable
 
 from unflapd.config import Config, Hass
 from unflapd.hass.client import HassError, TokenRefusedError, connect
-from unflapd.hass.messages import Said, Translator
-from unflapd.hass.states import State, Stream
+from unflapd.hass.messages import EntityMessage, Translator
+from unflapd.hass.states import EntityState, StateStream
 
 _RETRY = 5.0
 
 
 async def listen(
-    config: Config, settings: Hass, hear: Callable[[Said], None], complain: Callable[[str], None]
+    config: Config,
+    settings: Hass,
+    hear: Callable[[EntityMessage], None],
+    complain: Callable[[str], None],
 ) -> None:
     """Until it is cancelled. If the first connection fails, that is raised."""
     translator = Translator(config.sources)
     has_connected = False
 
-    def pass_on(states: Iterable[State], translate: Callable[[State], list[Said]]) -> None:
+    def pass_on(
+        states: Iterable[EntityState], translate: Callable[[EntityState], list[EntityMessage]]
+    ) -> None:
         for state in states:
             for said in translate(state):
                 hear(said)
@@ -26,7 +31,7 @@ async def listen(
     while True:
         try:
             async with connect(settings) as client:
-                stream = await Stream.open(client, config.entities)
+                stream = await StateStream.open(client, config.entities)
                 has_connected = True
                 translator.learn_units(stream.present.values())
                 pass_on(stream.present.values(), translator.standing)
@@ -38,5 +43,7 @@ async def listen(
             if not has_connected or isinstance(error, TokenRefusedError):
                 raise
             complain(f"{error}; retrying")
-            pass_on([State.gone(entity, 0.0) for entity in config.entities], translator.standing)
+            pass_on(
+                [EntityState.gone(entity, 0.0) for entity in config.entities], translator.standing
+            )
             await asyncio.sleep(_RETRY)

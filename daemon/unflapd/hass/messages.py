@@ -13,7 +13,7 @@ import msgspec
 
 from unflapd.config import Source
 from unflapd.config.source import EVENT_DOMAINS, entity_availability
-from unflapd.hass.states import UNAVAILABLE, State
+from unflapd.hass.states import UNAVAILABLE, EntityState
 from unflapd.payloads.units import unit_of
 from unflapd.payloads.words import NO_STATE
 
@@ -22,12 +22,12 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
 _JUST_FIRED = 1.0  # seconds between an event and its state, at most
 
 
-class Said(NamedTuple):
+class EntityMessage(NamedTuple):
     topic: str
     payload: bytes
 
 
-class _Entity:
+class _EntitySources:
     """What its sources need of it, and what they were last told."""
 
     def __init__(self, entity: str, sources: Sequence[Source]) -> None:
@@ -65,13 +65,13 @@ class Translator:
         for source in sources:
             if source.entity:
                 by_entity[source.entity].append(source)
-        self._entities = {entity: _Entity(entity, own) for entity, own in by_entity.items()}
+        self._entities = {entity: _EntitySources(entity, own) for entity, own in by_entity.items()}
 
     @property
     def with_attributes(self) -> set[str]:
         return {entity.id for entity in self._entities.values() if entity.has_attributes}
 
-    def learn_units(self, states: Iterable[State]) -> None:
+    def learn_units(self, states: Iterable[EntityState]) -> None:
         """From present states, since recorded ones come without their attributes."""
         for state in states:
             entity = self._entities[state.entity]
@@ -80,7 +80,7 @@ class Translator:
             if isinstance(unit, str):
                 entity.unit = unit if needs_converting else ""
 
-    def lacking(self, present: Mapping[str, State]) -> list[tuple[str, str]]:
+    def lacking(self, present: Mapping[str, EntityState]) -> list[tuple[str, str]]:
         """The attributes that a source reads, and that their entity does not have."""
         lacking = []
         for state in present.values():
@@ -89,7 +89,7 @@ class Translator:
                 lacking += [(state.entity, name) for name in wanted if name not in state.attributes]
         return lacking
 
-    def change(self, state: State) -> list[Said]:
+    def change(self, state: EntityState) -> list[EntityMessage]:
         """A state that has just begun."""
         entity = self._entities[state.entity]
         if state.value == UNAVAILABLE or (entity.is_event and not _has_just_fired(state)):
@@ -100,9 +100,9 @@ class Translator:
         if not state.is_change and payload == entity.payload:
             return []
         entity.payload = payload
-        return [*self._availability(entity, True), Said(entity.id, payload)]
+        return [*self._availability(entity, True), EntityMessage(entity.id, payload)]
 
-    def standing(self, state: State) -> list[Said]:
+    def standing(self, state: EntityState) -> list[EntityMessage]:
         """A state that began earlier. It is news only after a gap, and it is never a trigger."""
         entity = self._entities[state.entity]
         said = self._availability(entity, state.value != UNAVAILABLE)
@@ -113,7 +113,7 @@ class Translator:
         else:
             entity.payload = entity.encode(state.value, state.attributes)
         if entity.is_event or state.value == "off" or not entity.only_triggers:
-            said.append(Said(entity.id, entity.payload))
+            said.append(EntityMessage(entity.id, entity.payload))
         return said
 
     def forget(self) -> None:
@@ -121,14 +121,16 @@ class Translator:
         for entity in self._entities.values():
             entity.is_online = None
 
-    def _availability(self, entity: _Entity, is_online: bool) -> list[Said]:
+    def _availability(self, entity: _EntitySources, is_online: bool) -> list[EntityMessage]:
         if is_online == entity.is_online:
             return []
         entity.is_online = is_online
-        return [Said(entity_availability(entity.id), b"online" if is_online else b"offline")]
+        return [
+            EntityMessage(entity_availability(entity.id), b"online" if is_online else b"offline")
+        ]
 
 
-def _has_just_fired(state: State) -> bool:
+def _has_just_fired(state: EntityState) -> bool:
     """After a restart or a gap, an event entity comes back with the time of its last event."""
     try:
         fired = datetime.fromisoformat(state.value).timestamp()

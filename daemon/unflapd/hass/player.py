@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from unflapd.engine import Event, Item, Pause, Rewind
-from unflapd.hass.messages import Said
+from unflapd.hass.messages import EntityMessage
 from unflapd.payloads.messages import Message
 from unflapd.runtime.processor import Processor
 
 
 class Dated(NamedTuple):
     time: float  # by the system's clock
-    said: Said
+    said: EntityMessage
 
 
 class Player:
@@ -25,7 +25,7 @@ class Player:
         processor = self._processor
         processor.take([Pause(processor.now(), processor.uptime.clock, self._paused)])
 
-    def say(self, said: Iterable[Said]) -> None:
+    def say(self, said: Iterable[EntityMessage]) -> None:
         processor = self._processor
         now = processor.now()
         clock = processor.uptime.clock

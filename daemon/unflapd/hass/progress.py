@@ -25,7 +25,7 @@ class _Starts(msgspec.Struct):
     process: str = ""  # Home Assistant's, as of `seen`
 
 
-class Progress:
+class Bookmark:
     def __init__(self, processor: Processor) -> None:
         """It forgets what has left the processor's config."""
         self._processor = processor

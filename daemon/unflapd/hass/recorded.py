@@ -12,7 +12,7 @@ from operator import attrgetter
 
 from unflapd.engine import fingerprint
 from unflapd.hass.client import Client
-from unflapd.hass.states import Compressed, State
+from unflapd.hass.states import Compressed, EntityState
 
 _ROUNDING = 2e-6  # the stream and the recorder may round one time differently
 _OVERLAP = 0.001  # a query leaves out both of its ends
@@ -29,9 +29,9 @@ _OLDEST_STATE = """
 """
 
 
-class Recorded:
+class RecordedStates:
     def __init__(
-        self, client: Client, present: Mapping[str, State], with_attributes: Collection[str]
+        self, client: Client, present: Mapping[str, EntityState], with_attributes: Collection[str]
     ) -> None:
         """`present` is what the stream began with, just now."""
         self.last_change = max((state.time for state in present.values()), default=client.time())
@@ -86,10 +86,10 @@ class Recorded:
                 starts.append(state.time)
         return [*starts, latest]
 
-    async def standing(self, entities: Sequence[str], time: float) -> list[State]:
+    async def standing(self, entities: Sequence[str], time: float) -> list[EntityState]:
         """Each entity's state at that time. Where that is not known, it counts as unavailable."""
         moment = time + _ROUNDING
-        states = {entity: State.gone(entity, time) for entity in entities}
+        states = {entity: EntityState.gone(entity, time) for entity in entities}
         candidates = await self._query(entities, moment, moment, with_standing=True)
         candidates += [self._present[entity] for entity in entities if entity in self._present]
         for state in candidates:
@@ -99,7 +99,7 @@ class Recorded:
 
     async def between(
         self, entities: Sequence[str], after: float, before: float = math.inf
-    ) -> AsyncIterator[list[State]]:
+    ) -> AsyncIterator[list[EntityState]]:
         """The states in that time, in order, and some thousands at once."""
         start = after + _ROUNDING
         last = min(before - _ROUNDING, self.until + _ROUNDING)
@@ -123,9 +123,9 @@ class Recorded:
 
     async def _query(
         self, entities: Sequence[str], start: float, end: float, with_standing: bool = False
-    ) -> list[State]:
+    ) -> list[EntityState]:
         """A little more than was asked for. Each entity's states are in order."""
-        states: list[State] = []
+        states: list[EntityState] = []
         for with_attributes in (False, True):  # they would be most of the answer
             alike = [e for e in entities if (e in self._with_attributes) == with_attributes]
             if not alike:

@@ -10,7 +10,7 @@ from unflapd.hass.client import Client
 UNAVAILABLE = "unavailable"
 
 
-class State(NamedTuple):
+class EntityState(NamedTuple):
     entity: str
     time: float  # by Home Assistant's clock
     value: str
@@ -34,32 +34,32 @@ class Compressed(msgspec.Struct, gc=False):
     def time(self) -> float:
         return self.updated or self.changed or 0.0
 
-    def state_of(self, entity: str) -> State:
+    def state_of(self, entity: str) -> EntityState:
         """The recorder keeps an entity's removal as an empty state."""
         is_change = self.changed is None or self.updated is None
-        return State(entity, self.time, self.value or UNAVAILABLE, self.attributes, is_change)
+        return EntityState(entity, self.time, self.value or UNAVAILABLE, self.attributes, is_change)
 
 
 class _Removed(msgspec.Struct):
     attributes: list[str] = msgspec.field(name="a", default_factory=list)
 
 
-class _Difference(msgspec.Struct):
+class _StateUpdate(msgspec.Struct):
     added: Compressed = msgspec.field(name="+", default_factory=Compressed)
     removed: _Removed = msgspec.field(name="-", default_factory=_Removed)
 
 
 class _News(msgspec.Struct):
     added: dict[str, Compressed] = msgspec.field(name="a", default_factory=dict)
-    changed: dict[str, _Difference] = msgspec.field(name="c", default_factory=dict)
+    changed: dict[str, _StateUpdate] = msgspec.field(name="c", default_factory=dict)
     removed: list[str] = msgspec.field(name="r", default_factory=list)
 
 
-class Stream:
+class StateStream:
     """Every change of some entities, in order."""
 
     def __init__(self, client: Client, subscription: int) -> None:
-        self.present: dict[str, State] = {}  # of those that exist
+        self.present: dict[str, EntityState] = {}  # of those that exist
         self._client = client
         self._subscription = subscription
 
@@ -69,7 +69,7 @@ class Stream:
         await stream.next()  # the first news is how they all stand
         return stream
 
-    async def next(self) -> list[State]:
+    async def next(self) -> list[EntityState]:
         news: _News = await self._client.event(self._subscription, _News)
         states = [compressed.state_of(entity) for entity, compressed in news.added.items()]
         for entity, difference in news.changed.items():
@@ -77,10 +77,10 @@ class Stream:
         self.present.update((state.entity, state) for state in states)
         for entity in news.removed:
             self.present.pop(entity, None)
-            states.append(State.gone(entity, self._client.time()))
+            states.append(EntityState.gone(entity, self._client.time()))
         return states
 
-    async def so_far(self) -> list[State]:
+    async def so_far(self) -> list[EntityState]:
         """All changes that have not been asked for yet."""
         await self._client.call("ping")  # its answer comes behind them
         states = []
@@ -88,12 +88,12 @@ class Stream:
             states += await self.next()
         return states
 
-    def _apply(self, entity: str, difference: _Difference) -> State:
-        before = self.present.get(entity) or State.gone(entity, 0.0)
+    def _apply(self, entity: str, difference: _StateUpdate) -> EntityState:
+        before = self.present.get(entity) or EntityState.gone(entity, 0.0)
         added = difference.added
         attributes = before.attributes | added.attributes
         for name in difference.removed.attributes:
             attributes.pop(name, None)
         value = before.value if added.value is None else added.value
         is_change = added.changed is not None or value != before.value
-        return State(entity, added.time or before.time, value, attributes, is_change)
+        return EntityState(entity, added.time or before.time, value, attributes, is_change)

@@ -17,11 +17,11 @@ import msgspec
 from unflap.scorers.base import IDLE
 from unflapd.config.notify import Notify
 from unflapd.engine import Alert, State
-from unflapd.notify.backlog import Backlog, take_over
+from unflapd.notify.backlog import TargetBacklog, take_over
 from unflapd.notify.failures import GIVE_UP_AFTER, DeliveryError, Failure, http_error
 from unflapd.notify.regions import Regions, state_after
 from unflapd.notify.storage import Shelf, StoredDict
-from unflapd.notify.target import Target
+from unflapd.notify.target import NotifyTarget
 from unflapd.notify.text import describe, describe_outage
 from unflapd.text.phrases import counted
 from unflapd.text.times import timestamp
@@ -39,7 +39,7 @@ _MOST_UNHEARD = 2000  # episodes that ended unheard; further ones are only count
 _CHANGE, _OFFLINE, _MISSED = "unflap", "unflap_offline", "unflap_missed"
 
 
-class Episode(msgspec.Struct):
+class EpisodeAlert(msgspec.Struct):
     labels: dict[str, str]
     annotations: dict[str, str]
     start: float
@@ -95,22 +95,22 @@ def longest_wait(config: str) -> float:
     return min(max(waits, default=0), _LONGEST_WAIT)
 
 
-class _Config(msgspec.Struct):
+class _PrintedConfig(msgspec.Struct):
     original: str
 
 
-class _Status(msgspec.Struct):
-    config: _Config
+class _StatusAnswer(msgspec.Struct):
+    config: _PrintedConfig
 
 
-class AlertmanagerTarget(Target):
+class AlertmanagerTarget(NotifyTarget):
     def __init__(self, settings: Notify, url: str, name: str) -> None:
         super().__init__(settings, url, name)
         self._hold = 0.0
         self._hold_expires = 0.0
 
-    def backlog(self, shelf: Shelf, regions: Regions) -> Backlog:
-        return Episodes(self, shelf, regions)
+    def backlog(self, shelf: Shelf, regions: Regions) -> TargetBacklog:
+        return AlertmanagerBacklog(self, shelf, regions)
 
     async def send_test(self) -> None:
         now = time.time()
@@ -123,7 +123,7 @@ class AlertmanagerTarget(Target):
         if time.monotonic() >= self._hold_expires:
             try:
                 status = await self._request("GET", "status")
-                config = msgspec.json.decode(status, type=_Status).config.original
+                config = msgspec.json.decode(status, type=_StatusAnswer).config.original
             except (DeliveryError, msgspec.DecodeError):
                 config = ""
             self._hold = longest_wait(config) + _SLACK
@@ -156,13 +156,13 @@ class AlertmanagerTarget(Target):
         return content
 
 
-class Episodes(Backlog):
+class AlertmanagerBacklog(TargetBacklog):
     _target: AlertmanagerTarget
 
     def __init__(self, target: AlertmanagerTarget, shelf: Shelf, regions: Regions) -> None:
         super().__init__(target, shelf, regions)
-        self._firing = StoredDict(shelf, "firing", Episode)  # by alertname and subject
-        self._ended = StoredDict(shelf, "ended", Episode)  # by those and the episode
+        self._firing = StoredDict(shelf, "firing", EpisodeAlert)  # by alertname and subject
+        self._ended = StoredDict(shelf, "ended", EpisodeAlert)  # by those and the episode
         self._unsent: set[str] = set()  # keys of either
         self._unheard = {key for key, episode in self._ended.items.items() if not episode.told}
         self._renewal = 0.0
@@ -188,10 +188,10 @@ class Episodes(Backlog):
         now = time.time()
         self._unsent.update(key for key, one in self._ended.items.items() if one.is_over(now))
 
-    def _episodes(self) -> dict[str, Episode]:
+    def _episodes(self) -> dict[str, EpisodeAlert]:
         return self._firing.items | self._ended.items
 
-    def _home(self, key: str) -> StoredDict[Episode]:
+    def _home(self, key: str) -> StoredDict[EpisodeAlert]:
         return self._firing if key in self._firing.items else self._ended
 
     def _follow_state(self, event: Alert | State) -> None:
@@ -213,7 +213,7 @@ class Episodes(Backlog):
             return
         if episode is None or episode.annotations["state"] != state.state:
             title, body = describe(settings, event, self._regions)
-            episode = episode or Episode(labels, {}, state.since)
+            episode = episode or EpisodeAlert(labels, {}, state.since)
             episode.annotations = {"summary": title, "description": body, "state": state.state}
             self._fire(key, episode)
 
@@ -223,7 +223,7 @@ class Episodes(Backlog):
         labels = {"alertname": _OFFLINE, "region": region, "episode": timestamp(since)}
         if input:
             labels["input"] = input
-        episode = Episode(labels, {"summary": title, "description": body}, since)
+        episode = EpisodeAlert(labels, {"summary": title, "description": body}, since)
         self._fire(f"{_OFFLINE} {subject}", episode)
 
     def _end_outage(self, subject: str, since: float) -> None:
@@ -240,7 +240,7 @@ class Episodes(Backlog):
             episode.held_until += seconds
             self._home(key).put(key, episode)
 
-    def _fire(self, key: str, episode: Episode) -> None:
+    def _fire(self, key: str, episode: EpisodeAlert) -> None:
         self._remove(f"{key} {episode.labels['episode']}")  # it would resolve the same labels
         self._firing.put(key, episode)
         self._unsent.add(key)
@@ -260,12 +260,12 @@ class Episodes(Backlog):
         self._ended.put(key, episode)
         self._unsent.add(key)
 
-    def _count_as_missed(self, episode: Episode) -> Episode:
+    def _count_as_missed(self, episode: EpisodeAlert) -> EpisodeAlert:
         labels = {"alertname": _MISSED, "episode": episode.labels["episode"]}
-        earlier = self._ended.items.get(_MISSED, Episode(labels, {}, episode.start, count=0))
+        earlier = self._ended.items.get(_MISSED, EpisodeAlert(labels, {}, episode.start, count=0))
         count = earlier.count + 1
         summary = f"{counted(count, 'more episode')} ended while Alertmanager was out of reach"
-        return Episode(
+        return EpisodeAlert(
             earlier.labels, {"summary": summary}, earlier.start, episode.end, count=count
         )
 
@@ -293,7 +293,7 @@ class Episodes(Backlog):
             self._target.note_success()
         return True
 
-    async def _post(self, batch: list[tuple[str, Episode]]) -> DeliveryError | None:
+    async def _post(self, batch: list[tuple[str, EpisodeAlert]]) -> DeliveryError | None:
         """A refused batch is halved, until only what is refused by itself is left out."""
         now = time.time()
         documents = [episode.document(now) for _, episode in batch]
@@ -313,7 +313,9 @@ class Episodes(Backlog):
         self._confirm(batch, resolved, await self._target.hold())
         return None
 
-    def _confirm(self, batch: list[tuple[str, Episode]], resolved: set[str], hold: float) -> None:
+    def _confirm(
+        self, batch: list[tuple[str, EpisodeAlert]], resolved: set[str], hold: float
+    ) -> None:
         for key, episode in batch:
             if self._home(key).items.get(key) is not episode:
                 continue  # it changed while the post was under way, and goes again
@@ -325,7 +327,7 @@ class Episodes(Backlog):
                 self._home(key).put(key, episode)
                 self._unheard.discard(key)
 
-    def _set_aside(self, key: str, episode: Episode, now: float) -> None:
+    def _set_aside(self, key: str, episode: EpisodeAlert, now: float) -> None:
         """It is tried again with each renewal, unless there is no point."""
         if episode.is_over(now):
             self._remove(key)  # it lapses by itself

@@ -12,8 +12,8 @@ from xxhash import xxh3_64_hexdigest
 
 from unflapd.config.notify import Notify
 from unflapd.engine import Alert, State
-from unflapd.notify.backlog import Backlog, take_over
-from unflapd.notify.child import Request
+from unflapd.notify.backlog import TargetBacklog, take_over
+from unflapd.notify.child import AppriseRequest
 from unflapd.notify.courier import Courier
 from unflapd.notify.failures import DeliveryError
 from unflapd.notify.logins import folder_for
@@ -24,7 +24,7 @@ from unflapd.notify.regions import Regions, region_of
 from unflapd.notify.reminders import Reminders
 from unflapd.notify.sender import sender
 from unflapd.notify.storage import Shelf
-from unflapd.notify.target import Target
+from unflapd.notify.target import NotifyTarget
 from unflapd.notify.text import describe, describe_ongoing, describe_outage, plain
 
 _PICTURE_SIDE = 320
@@ -32,7 +32,7 @@ _SETTLING = 5.0  # after a start, for the news that an episode ended meanwhile
 
 
 class Bucket:
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: NotifyTarget) -> None:
         self._target = target  # whose settings a reload may change
         self._tokens = float(target.settings.burst)
         self._refilled = time.monotonic()
@@ -49,21 +49,21 @@ class Bucket:
         self._tokens = max(0.0, self._tokens - 1)
 
 
-class AppriseTarget(Target):
+class AppriseTarget(NotifyTarget):
     def __init__(self, settings: Notify, url: str, name: str, logins: Path | None) -> None:
         super().__init__(settings, url, name)
         self._logins = logins
         self.bucket = Bucket(self)
         self.reserve = Bucket(self)
 
-    def backlog(self, shelf: Shelf, regions: Regions) -> Backlog:
-        return Notices(self, shelf, regions)
+    def backlog(self, shelf: Shelf, regions: Regions) -> TargetBacklog:
+        return AppriseBacklog(self, shelf, regions)
 
     def _request(
         self, title: str, body: str, picture: bytes | None = None, delivered: Iterable[str] = ()
-    ) -> Request:
+    ) -> AppriseRequest:
         storage = str(folder_for(self._logins, self.url)) if self._logins else None
-        return Request(self.url, title, body, picture, set(delivered), storage)
+        return AppriseRequest(self.url, title, body, picture, set(delivered), storage)
 
     async def send_test(self) -> None:
         request = self._request("A test from unflap", "Notifications reach you here.")
@@ -81,7 +81,7 @@ class AppriseTarget(Target):
             raise DeliveryError(answer.reason, answer.failure)
 
 
-class Notices(Backlog):
+class AppriseBacklog(TargetBacklog):
     _target: AppriseTarget
 
     def __init__(self, target: AppriseTarget, shelf: Shelf, regions: Regions) -> None:

@@ -23,25 +23,25 @@ from unflapd.engine import (
 )
 from unflapd.notify.regions import Regions, region_of
 from unflapd.notify.storage import Shelf, StoredDict, Value
-from unflapd.notify.target import Target
+from unflapd.notify.target import NotifyTarget
 
 _SETTLING = 30.0  # after a start, for the news that an offline region came back meanwhile
 _ABOUT_A_REGION = (Alert, State, Availability, InputHealth, Forgotten)
 
 
-class Outage(msgspec.Struct):
+class OfflineSpell(msgspec.Struct):
     """Of a region, or of one input among several."""
 
     since: float
     told: bool = False
 
 
-class Backlog(ABC):
-    def __init__(self, target: Target, shelf: Shelf, regions: Regions) -> None:
+class TargetBacklog(ABC):
+    def __init__(self, target: NotifyTarget, shelf: Shelf, regions: Regions) -> None:
         self._target = target
         self.shelf = shelf
         self._regions = regions
-        self._outages = StoredDict(shelf, "outage", Outage)  # by subject
+        self._outages = StoredDict(shelf, "outage", OfflineSpell)  # by subject
         self._started = time.monotonic()
 
     def inherit(self, shelf: Shelf, wants: Callable[[str], bool]) -> None:
@@ -77,7 +77,7 @@ class Backlog(ABC):
             is_due = not outage.told and now - outage.since >= patience
             is_implied = input and region in self._outages.items
             if is_due and not is_implied and not self._regions.is_muted(region):
-                self._outages.put(subject, Outage(outage.since, told=True))
+                self._outages.put(subject, OfflineSpell(outage.since, told=True))
                 self._begin_outage(subject, outage.since)
 
     def introduce(self) -> None:  # noqa: B027 - Alertmanager gets all that fires anyway
@@ -96,12 +96,12 @@ class Backlog(ABC):
             if outage and outage.told:
                 self._end_outage(subject, outage.since)
         elif watched and subject not in self._outages.items:
-            self._outages.put(subject, Outage(time.time()))
+            self._outages.put(subject, OfflineSpell(time.time()))
 
     def _step_time(self, seconds: float) -> None:
         for subject, outage in self._outages.items.items():
             if not outage.told:
-                self._outages.put(subject, Outage(outage.since + seconds))
+                self._outages.put(subject, OfflineSpell(outage.since + seconds))
 
     def _forget(self, region: str) -> None:
         self._outages.pop(region)

@@ -40,7 +40,7 @@ _CAUSES = {
 _ANSWER_TIME = 60.0  # Apprise's own 4 s are too few for a webhook that acts before it answers
 
 
-class Request(msgspec.Struct, frozen=True):
+class AppriseRequest(msgspec.Struct, frozen=True):
     """Without a body, the url is only checked."""
 
     url: str
@@ -51,7 +51,7 @@ class Request(msgspec.Struct, frozen=True):
     storage: str | None = None  # the folder for its login
 
 
-class Answer(msgspec.Struct, frozen=True):
+class AppriseAnswer(msgspec.Struct, frozen=True):
     failure: Failure | None = None
     reason: str = ""
     delivered: set[str] = set()
@@ -94,14 +94,14 @@ class _Services:
             self._idle[url].append(service)
 
 
-class _Progress:
+class _DeliveredParts:
     """The parts of a message that have arrived: each recipient's text, picture and icon.
 
     Apprise skips those when it retries, but forgets them when its call ends. This stands in for
     its memory, so that a wrong address does not make the others hear the message again and again.
     """
 
-    def __init__(self, service: Any, request: Request) -> None:
+    def __init__(self, service: Any, request: AppriseRequest) -> None:
         self._service = service
         self._url = request.url
         self.delivered = set(request.delivered)
@@ -124,20 +124,22 @@ class _Progress:
         return hashlib.sha256(f"{self._url} {slot}".encode()).hexdigest()[:16]
 
 
-def _answer(services: _Services, request: Request) -> Answer:
+def _answer(services: _Services, request: AppriseRequest) -> AppriseAnswer:
     import apprise
     from apprise.attachment.memory import AttachMemory
 
     service = services.take(request.url, request.storage)
     if service is None:
-        return Answer(Failure.OUTAGE, _PLAIN_HTTP if request.url.startswith("http") else _BAD_URL)
+        return AppriseAnswer(
+            Failure.OUTAGE, _PLAIN_HTTP if request.url.startswith("http") else _BAD_URL
+        )
     if not request.body:
-        return Answer()
+        return AppriseAnswer()
 
     picture = None
     if request.picture and service.attachment_support:
         picture = AttachMemory(request.picture, "alert.png", "image/png")
-    progress = _Progress(service, request)
+    progress = _DeliveredParts(service, request)
     errors: list[DeliveryError] = []
     with apprise.Apprise(service).notify(
         request.body,
@@ -149,7 +151,7 @@ def _answer(services: _Services, request: Request) -> Answer:
     ) as sent:
         if sent:
             services.give_back(request.url, service)
-            return Answer()
+            return AppriseAnswer()
 
     if any(error.status == 401 for error in errors):
         service.store.clear()  # or a login that has been revoked would be used for ever
@@ -158,7 +160,7 @@ def _answer(services: _Services, request: Request) -> Answer:
     error = _mildest(errors)
     failure = Failure.UNCLEAR if partly and error.failure is Failure.OUTAGE else error.failure
     reason = f"for some of its recipients, {error}" if partly else str(error)
-    return Answer(failure, reason, progress.delivered, partly)
+    return AppriseAnswer(failure, reason, progress.delivered, partly)
 
 
 def _errors_behind(entry: Any) -> list[DeliveryError]:
@@ -212,11 +214,11 @@ def _mildest(errors: list[DeliveryError]) -> DeliveryError:
     return DeliveryError(_NOT_TAKEN, Failure.UNCLEAR)
 
 
-def _serve(services: _Services, number: int, request: Request, output: BinaryIO) -> None:
+def _serve(services: _Services, number: int, request: AppriseRequest, output: BinaryIO) -> None:
     try:
         answer = _answer(services, request)
     except Exception as error:
-        answer = Answer(Failure.UNCLEAR, str(as_delivery_error(error)))
+        answer = AppriseAnswer(Failure.UNCLEAR, str(as_delivery_error(error)))
     output.write(msgspec.json.encode((number, answer)) + b"\n")  # a buffered write is atomic
     output.flush()
 
@@ -232,7 +234,7 @@ def main() -> None:
     share_context()
     services = _Services()
     for line in sys.stdin.buffer:
-        number, request = msgspec.json.decode(line, type=tuple[int, Request])
+        number, request = msgspec.json.decode(line, type=tuple[int, AppriseRequest])
         threading.Thread(target=_serve, args=(services, number, request, output)).start()
     os._exit(0)  # the daemon has gone, and its successor sends again what is under way
 

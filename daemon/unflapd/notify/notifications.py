@@ -16,13 +16,13 @@ from unflapd.config.secrets import read_secret
 from unflapd.engine import Event
 from unflapd.notify.alertmanager import AlertmanagerTarget, check_url
 from unflapd.notify.apprise import AppriseTarget
-from unflapd.notify.backlog import Backlog
+from unflapd.notify.backlog import TargetBacklog
 from unflapd.notify.failures import DeliveryError
 from unflapd.notify.logins import LOGINS, keep_only
 from unflapd.notify.regions import Regions
 from unflapd.notify.sender import check_urls, sender
 from unflapd.notify.storage import Shelf, restore_shelves
-from unflapd.notify.target import Target
+from unflapd.notify.target import NotifyTarget
 from unflapd.runtime.processor import Processor
 from unflapd.text import log
 
@@ -31,9 +31,9 @@ _TABLES = "notify tables"  # a note of their keys
 _MOST_PLACES = 100  # of tables with one url, in the first version of the records
 
 
-def load_targets(config: Config, logins: Path | None) -> dict[str, Target]:
+def load_targets(config: Config, logins: Path | None) -> dict[str, NotifyTarget]:
     """The targets, by a key made of where a table sends and what it chooses, never of its place."""
-    targets: dict[str, Target] = {}
+    targets: dict[str, NotifyTarget] = {}
     for number, settings in enumerate(config.notify, start=1):
         url = _read_url(settings)
         name = _name(number, settings, url)
@@ -115,7 +115,7 @@ async def send_tests(config: Config) -> dict[str, str]:
     if not config.notify:
         raise InputError("the config has no [[notify]] to send a test to")
 
-    async def test(target: Target) -> tuple[str, str]:
+    async def test(target: NotifyTarget) -> tuple[str, str]:
         try:
             await target.send_test()
         except DeliveryError as error:
@@ -142,7 +142,7 @@ class Notifications:
     def __init__(self, config: Config, processors: Sequence[Processor]) -> None:
         self._logins = config.state_folder / LOGINS
         self.targets = load_targets(config, self._logins)
-        self._followers = [_Follower(processor, self.targets) for processor in processors]
+        self._followers = [_StoreBacklogs(processor, self.targets) for processor in processors]
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def __aenter__(self) -> Self:
@@ -184,17 +184,17 @@ class Notifications:
                 target.wake.set()
 
 
-class _Follower:
+class _StoreBacklogs:
     """Keeps one processor's backlogs: one for each target."""
 
-    def __init__(self, processor: Processor, targets: Mapping[str, Target]) -> None:
+    def __init__(self, processor: Processor, targets: Mapping[str, NotifyTarget]) -> None:
         self._processor = processor
         self._targets = targets
         self._regions = Regions(processor)
-        self._backlogs: dict[str, Backlog] = {}
+        self._backlogs: dict[str, TargetBacklog] = {}
         self._restored = False
         self._behind = False
-        self._newcomers: list[Backlog] = []  # of tables that are new, or choose anew
+        self._newcomers: list[TargetBacklog] = []  # of tables that are new, or choose anew
         processor.on_restore.append(self._restore)
         processor.listeners.append(self._hear)
         processor.on_commit.append(self._catch_up)

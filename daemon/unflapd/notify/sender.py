@@ -19,11 +19,11 @@ from functools import lru_cache
 
 import msgspec
 
-from unflapd.notify.child import NO_ANSWER, Answer, Request
+from unflapd.notify.child import NO_ANSWER, AppriseAnswer, AppriseRequest
 from unflapd.notify.failures import Failure
 
 _COMMAND = (sys.executable, "-P", "-m", "unflapd.notify.child")
-_CHILD_FAILED = Answer(Failure.UNCLEAR, "the process that runs Apprise failed")
+_CHILD_FAILED = AppriseAnswer(Failure.UNCLEAR, "the process that runs Apprise failed")
 _PATIENCE = 150.0  # the child has shorter limits of its own; this is for a call that escapes them
 _LINGER = 60.0  # how long an idle child is kept
 
@@ -37,12 +37,12 @@ class _Child:
             )
         self._numbers = itertools.count()
         self._writer = ThreadPoolExecutor(1)  # a write blocks until the child reads
-        self.pending: dict[int, Future[Answer]] = {}
+        self.pending: dict[int, Future[AppriseAnswer]] = {}
         self.is_usable = True
         self.reader = threading.Thread(target=self._read, daemon=True)
         self.reader.start()
 
-    def submit(self, request: Request) -> Future[Answer]:
+    def submit(self, request: AppriseRequest) -> Future[AppriseAnswer]:
         number = next(self._numbers)
         answer = self.pending[number] = Future()
         answer.add_done_callback(lambda _: self.pending.pop(number, None))  # if it is cancelled
@@ -63,37 +63,37 @@ class _Child:
             self._socket.makefile("rb") as lines,
         ):
             for line in lines:
-                self._settle(*msgspec.json.decode(line, type=tuple[int, Answer]))
+                self._settle(*msgspec.json.decode(line, type=tuple[int, AppriseAnswer]))
         self.kill()
         for number in list(self.pending):
             self._settle(number, _CHILD_FAILED)
         self._process.wait()
 
-    def _settle(self, number: int, answer: Answer) -> None:
+    def _settle(self, number: int, answer: AppriseAnswer) -> None:
         with contextlib.suppress(KeyError, InvalidStateError):  # nobody waits for it any more
             self.pending.pop(number).set_result(answer)
 
 
-class Sender:
+class AppriseProcess:
     def __init__(self) -> None:
         self._child: _Child | None = None
         self._lock = threading.Lock()
         self._last_used = -math.inf
 
-    def submit(self, request: Request) -> Future[Answer]:
+    def submit(self, request: AppriseRequest) -> Future[AppriseAnswer]:
         with self._lock:
             if self._child is None or not self._child.is_usable:
                 self._child = _Child()
             return self._child.submit(request)
 
-    async def ask(self, request: Request) -> Answer:
+    async def ask(self, request: AppriseRequest) -> AppriseAnswer:
         try:
             return await asyncio.wait_for(asyncio.wrap_future(self.submit(request)), _PATIENCE)
         except TimeoutError:
             self._kill()  # its thread cannot be killed alone
-            return Answer(Failure.UNCLEAR, NO_ANSWER)
+            return AppriseAnswer(Failure.UNCLEAR, NO_ANSWER)
         except OSError:
-            return Answer(Failure.OUTAGE, _CHILD_FAILED.reason)
+            return AppriseAnswer(Failure.OUTAGE, _CHILD_FAILED.reason)
         finally:
             self._last_used = time.monotonic()
 
@@ -113,13 +113,13 @@ class Sender:
             self._child.kill()
 
 
-sender = Sender()
+sender = AppriseProcess()
 
 
 @lru_cache(maxsize=1)  # a reload seldom changes them, and this takes a moment
 def check_urls(urls: tuple[str, ...]) -> Sequence[str]:
     """What is wrong with each url: empty text for a good one."""
-    answers = [sender.submit(Request(url)) for url in urls]
+    answers = [sender.submit(AppriseRequest(url)) for url in urls]
     faults = [answer.result(_PATIENCE).reason for answer in answers]
     sender.end_if_idle()
     return faults

@@ -13,7 +13,7 @@ from unflapd.notify.storage import Shelf
 from unflapd.text import log
 
 if TYPE_CHECKING:
-    from unflapd.notify.backlog import Backlog
+    from unflapd.notify.backlog import TargetBacklog
 
 
 _LONGEST_PAUSE = 60.0
@@ -30,11 +30,11 @@ class TargetStatus(NamedTuple):
     dropped: int  # alerts that it refused for good since the start
 
 
-class Target(ABC):
+class NotifyTarget(ABC):
     """One `[[notify]]` table. It serves a backlog for each store: a worker has several."""
 
     def __init__(self, settings: Notify, url: str, name: str) -> None:
-        self.backlogs: list[Backlog] = []
+        self.backlogs: list[TargetBacklog] = []
         self.wake = asyncio.Event()
         self.error = ""  # why the last try failed
         self.is_down = False  # so nothing is tried before `retry_at`
@@ -58,7 +58,7 @@ class Target(ABC):
         )
 
     @abstractmethod
-    def backlog(self, shelf: Shelf, regions: Regions) -> "Backlog": ...
+    def backlog(self, shelf: Shelf, regions: Regions) -> "TargetBacklog": ...
 
     @abstractmethod
     async def send_test(self) -> None: ...
@@ -75,7 +75,7 @@ class Target(ABC):
             for backlog in self.backlogs:
                 backlog.stop()
 
-    async def _deliver(self, backlog: "Backlog") -> bool:
+    async def _deliver(self, backlog: "TargetBacklog") -> bool:
         if self.is_down and time.monotonic() < self.retry_at:
             return False
         try:

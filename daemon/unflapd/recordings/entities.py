@@ -10,7 +10,7 @@ from operator import attrgetter
 from unflap import InputError
 from unflapd.engine import End
 from unflapd.hass.messages import Translator
-from unflapd.hass.states import State
+from unflapd.hass.states import EntityState
 from unflapd.payloads.messages import Message, Time
 from unflapd.recordings import columns
 from unflapd.recordings.files import blaming
@@ -50,7 +50,7 @@ def read_entities(recording: RecordingFile, sheet: Sheet, times: Times) -> Itera
 
 def _read_states(
     recording: RecordingFile, sheet: Sheet, times: Times, wanted: set[str]
-) -> tuple[list[State], float]:
+) -> tuple[list[EntityState], float]:
     """Those of the wanted entities in order of time, and when the export ends."""
     names = [columns.normalize(name).removeprefix("attributes.") for name in sheet.names]
     states = []
@@ -69,5 +69,5 @@ def _read_states(
         entity = attributes.pop("entity_id", "")
         value = attributes.pop("state", "unknown")
         if entity in wanted:
-            states.append(State(entity, time, value, attributes))
+            states.append(EntityState(entity, time, value, attributes))
     return sorted(states, key=attrgetter("time")), end

@@ -14,7 +14,7 @@ _SAME_MOMENT = 0.06
 Kind = Literal["come", "go", "move", "same"]
 
 
-class Change(NamedTuple):
+class AlertChange(NamedTuple):
     kind: Kind
     alert: Alert  # as it was before, unless it comes
     after: Alert | None = None  # where it moves
@@ -59,7 +59,7 @@ def difference(before: Iterable[Alert], after: Iterable[Alert], start: float) ->
 
 def compare_alerts(
     before: Iterable[Alert], after: Iterable[Alert], start: float, end: float = math.inf
-) -> Iterator[Change]:
+) -> Iterator[AlertChange]:
     """One region's, as they come. An alert has moved if one of the same state overlaps it."""
 
     def is_in_span(alert: Alert | None) -> bool:
@@ -69,11 +69,11 @@ def compare_alerts(
         if not (is_in_span(old) or is_in_span(new)):
             continue
         if old and new and near(old.time, new.time) and near(old.decided, new.decided):
-            yield Change("same", old)
+            yield AlertChange("same", old)
         elif old:
-            yield Change("move", old, new) if new else Change("go", old)
+            yield AlertChange("move", old, new) if new else AlertChange("go", old)
         elif new:
-            yield Change("come", new)
+            yield AlertChange("come", new)
 
 
 def near(first: float, second: float) -> bool:

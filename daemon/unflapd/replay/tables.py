@@ -19,7 +19,7 @@ from unflapd.recordings.items import CHUNK_FRAMES
 from unflapd.recordings.time_columns import past_summer_time
 
 
-class Table:
+class TableRows:
     """Once its `items` have been taken, it knows the rest."""
 
     def __init__(self, engine: Engine, feed: Feed) -> None:

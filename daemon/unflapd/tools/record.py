@@ -19,7 +19,7 @@ from unflapd.runtime.loop import cancel, stop_signal
 HEARTBEAT = 5.0  # the most silence that a capture can lose when it is killed
 
 
-class Recorder:
+class CaptureWriter:
     """Records until `stop`, SIGINT or SIGTERM, or for so many seconds or messages."""
 
     def __init__(

@@ -29,7 +29,7 @@ _OTHER_LINES = 6  # the heading, the table's head and the footer
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
 
 
-class _State(msgspec.Struct):
+class _StatePayload(msgspec.Struct):
     state: str
     since: _Time
     reason: str | None = None
@@ -47,7 +47,7 @@ class _AlertTimes(msgspec.Struct):
 
 
 @dataclass(slots=True)
-class Row:
+class RegionRow:
     name: str
     state: str | None = None
     since: datetime | None = None
@@ -66,7 +66,7 @@ class Overview:
 
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
-        self.rows: dict[str, Row] = {}
+        self.rows: dict[str, RegionRow] = {}
         self.daemons: dict[int | None, bool] = {}  # by a cluster worker's index, or None
         self.problem: str | None = _CONNECTING
 
@@ -85,7 +85,7 @@ class Overview:
                     if self.rows.pop(region, None):
                         return {"event": "forgotten", "region": region}
                 case [region, "state"]:
-                    state, row = msgspec.json.decode(payload, type=_State), self._row(region)
+                    state, row = msgspec.json.decode(payload, type=_StatePayload), self._row(region)
                     row.state, row.since = state.state, state.since
                     row.reason = state.reason or row.reason
                     return _line("state", payload)
@@ -113,8 +113,8 @@ class Overview:
         self.daemons[worker] = payload == ONLINE
         return {"event": "status", "worker": worker, "online": payload == ONLINE}
 
-    def _row(self, name: str) -> Row:
-        return self.rows.setdefault(name, Row(name))
+    def _row(self, name: str) -> RegionRow:
+        return self.rows.setdefault(name, RegionRow(name))
 
 
 def _line(event: str, payload: bytes) -> Line:
@@ -197,7 +197,7 @@ def _status(overview: Overview) -> Text:
     return Text(words, "bold red")
 
 
-def _order(row: Row) -> tuple[bool, bool, str]:
+def _order(row: RegionRow) -> tuple[bool, bool, str]:
     return not row.active, row.online is False, row.name
 
 

@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from unflapd.engine import RegionView, Stats
-from unflapd.notify.target import Target, TargetStatus
+from unflapd.notify.target import NotifyTarget, TargetStatus
 from unflapd.runtime.processor import Status
 from unflapd.web.present import GROUPS, Present, group_of
 
@@ -34,7 +34,7 @@ class Figures(Collector):
     """One scrape. At most `most_regions` get metrics of their own."""
 
     def __init__(
-        self, present: Present, status: Status, targets: Iterable[Target], most_regions: int
+        self, present: Present, status: Status, targets: Iterable[NotifyTarget], most_regions: int
     ) -> None:
         self._stats = [engine.stats for engine in present.engines]
         self._regions = list(present.regions())

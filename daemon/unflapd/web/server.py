@@ -19,7 +19,7 @@ from aiohttp.typedefs import Handler
 
 from unflap import InputError
 from unflapd.config import Config, topics
-from unflapd.notify.target import Target
+from unflapd.notify.target import NotifyTarget
 from unflapd.runtime.commands import CommandError
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.reloading import Reloader
@@ -100,7 +100,7 @@ class Server:
         self,
         runtime: Served,
         past: Past,
-        targets: Mapping[str, Target],
+        targets: Mapping[str, NotifyTarget],
         reloader: Reloader | None = None,
     ) -> None:
         self._runtime = runtime

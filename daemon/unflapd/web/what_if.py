@@ -21,7 +21,7 @@ from unflapd.history.documents import Document, alert_document
 from unflapd.history.reading import History, Location
 from unflapd.payloads.messages import Time
 from unflapd.replay import replay_in_pieces
-from unflapd.replay.differences import Change, compare_alerts
+from unflapd.replay.differences import AlertChange, compare_alerts
 from unflapd.replay.playback import Playback
 from unflapd.runtime.loop import run_process
 from unflapd.web import timeline
@@ -63,7 +63,7 @@ def answer(question: Question) -> Document:
     location, config, region, view, present = question
     feeds = Engine(config).feeds
     drawing = timeline.Drawing(region, view, feeds)
-    changes = {kind: Sample[Change](view) for kind in ("come", "go", "move", "same")}
+    changes = {kind: Sample[AlertChange](view) for kind in ("come", "go", "move", "same")}
 
     def new_alerts(playback: Playback) -> Iterator[Alert]:
         for piece in replay_in_pieces(config, playback.items(present)):

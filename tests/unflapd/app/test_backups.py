@@ -5,15 +5,15 @@ import sys
 import pytest
 
 from unflapd.app import backups
-from unflapd.app.settings import Settings
+from unflapd.app.settings import AppSettings
 
 # Writes the number of the round into one file after another, for ever.
 WRITER = """
 import itertools, os, sys
 from unflapd.app import backups
-from unflapd.app.settings import Settings
+from unflapd.app.settings import AppSettings
 
-settings = Settings("", "", "", sys.argv[1], "")
+settings = AppSettings("", "", "", sys.argv[1], "")
 with backups.working_state(settings):
     names = (settings.state_folder / f"{number:02}" for number in range(50))
     files = [os.open(name, os.O_CREAT | os.O_WRONLY) for name in names]
@@ -33,7 +33,7 @@ def settings(tmp_path, monkeypatch):
     command = [sys.executable, "-c", WRITER, tmp_path]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as writer:
         writer.stdout.readline()
-        yield Settings("", "", "", str(tmp_path), "")
+        yield AppSettings("", "", "", str(tmp_path), "")
         writer.kill()
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from unflapd.config import load_config
 from unflapd.engine import Alert, Engine
-from unflapd.hass.catching_up import Group, Journey
+from unflapd.hass.catching_up import Journey, RegionGroup
 from unflapd.hass.messages import Translator
 from unflapd.hass.player import Player
-from unflapd.hass.states import State
+from unflapd.hass.states import EntityState
 from unflapd.payloads.messages import Message, Time
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import Topics
@@ -45,7 +45,7 @@ def chance_states(seed, entities, start):
         second = chance.uniform(1, 60)
         while second < SPAN:
             value = chance.choice([*values * 6, "unavailable", "unknown"])
-            states.append(State(entity, round(start + second, 3), value, {}))
+            states.append(EntityState(entity, round(start + second, 3), value, {}))
             second += chance.choice([3, 100, 900]) * chance.uniform(0.1, 2)
     return sorted(states, key=lambda state: state.time)
 
@@ -80,7 +80,9 @@ def test_an_outage_changes_no_alert(config, seed):
 
     player = Player(processor)
     player.pause(REGIONS)
-    journey = Journey(player, translator, [Group(REGIONS, config.entities, start + clock)], 0.0)
+    journey = Journey(
+        player, translator, [RegionGroup(REGIONS, config.entities, start + clock)], 0.0
+    )
     while heard < len(states):
         processor.uptime.clock += chance.choice([0, 0.25, 4])  # while the recorder is asked
         processor.process([], time.time())

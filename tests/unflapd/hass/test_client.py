@@ -4,7 +4,7 @@ from aiohttp.test_utils import RawTestServer
 
 from tests.ports import free_port
 from unflapd.config.schema import Hass
-from unflapd.hass.client import CommandError, HassError, TokenRefusedError, connect
+from unflapd.hass.client import CommandRefusedError, HassError, TokenRefusedError, connect
 
 
 @pytest.mark.slow
@@ -18,7 +18,7 @@ async def test_commands_are_answered_or_refused(hass):
         entities.async_get_or_create("light", "zha", "1", device_id=device.id, config_entry=entry)
     """)
     async with connect(hass.settings) as client:
-        with pytest.raises(CommandError) as refusal:
+        with pytest.raises(CommandRefusedError) as refusal:
             await client.call("no/such_command")
         assert refusal.value.code == "unknown_command"
         (area,) = await client.call("config/area_registry/list")

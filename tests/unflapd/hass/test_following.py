@@ -15,9 +15,9 @@ from tests.unflapd.hass.real import RealHass
 from unflapd.config import Hass, load_config
 from unflapd.engine import Alert, Engine, Trace
 from unflapd.hass import catching_up, following
-from unflapd.hass.client import Client, CommandError, HassError, connect
-from unflapd.hass.link import Link
-from unflapd.hass.recorded import Recorded
+from unflapd.hass.client import Client, CommandRefusedError, HassError, connect
+from unflapd.hass.link import HassLink
+from unflapd.hass.recorded import RecordedStates
 from unflapd.payloads.messages import Message
 from unflapd.runtime.processor import COUNTED_NOTE, Processor
 from unflapd.runtime.publications import Topics
@@ -40,7 +40,7 @@ class House:
     def running(self):
         self.processor = processor = Processor(Engine(self.config), Topics.of(self.config))
         processor.listeners.append(self.events.extend)
-        with contextlib.closing(Link(processor)):
+        with contextlib.closing(HassLink(processor)):
             processor.restore(self.records, [], time.time())
             yield
         self.records |= processor.checkpoint().records
@@ -315,9 +315,9 @@ async def test_a_retained_episode_is_ended_although_the_first_start_was_cut_shor
 
 async def test_a_recorder_that_fails_does_not_keep_the_present_away(hass, tmp_path, monkeypatch):
     async def refuse(*_, **__):
-        raise CommandError("history/history_during_period", "unknown_error", "Unknown error")
+        raise CommandRefusedError("history/history_during_period", "unknown_error", "Unknown error")
 
-    monkeypatch.setattr(Recorded, "_query", refuse)
+    monkeypatch.setattr(RecordedStates, "_query", refuse)
     hass.set("sensor.tank", "17.5", level="high")
     select = "state > `10` && level == 'high'"
     source = f'{{entity = "sensor.tank", select = "{select}", on_after = "0s"}}'

@@ -20,7 +20,7 @@ from unflapd.history.reading import History
 from unflapd.recordings import Intervals
 from unflapd.replay.playback import Playback
 from unflapd.tools.replay.rerun import verdicts
-from unflapd.tools.replay.tracks import MarkedSpan, Track
+from unflapd.tools.replay.tracks import CorrectedSpan, Track
 
 Labeller = Callable[[Track], None]
 
@@ -58,7 +58,7 @@ def by_intervals(spans: Intervals, origin: float, names: list[str]) -> Labeller:
     return label
 
 
-def by_marks(
+def by_corrections(
     history: History, playback: Playback, regions: Iterable[str], names: list[str]
 ) -> Labeller:
     """Where a region has marks, all that was published and not corrected counts as right."""
@@ -73,22 +73,22 @@ def by_marks(
 
 
 def by_own_decisions(tracks: Iterable[Track], names: list[str], start: float) -> Labeller:
-    """For tracks that were labelled `by_marks`: their decisions stand for what was published."""
+    """For tracks that were labelled `by_corrections`: their decisions replace the published."""
     decided: dict[str, list[_Span]] = {}
-    marks: dict[str, list[MarkedSpan]] = {}
+    marks: dict[str, list[CorrectedSpan]] = {}
     for track in tracks:
         spans = decided.setdefault(track.run.region, [])
         runs = episodes(verdicts(track)[:, 0], None).tolist()
         ends = np.append(track.times, math.inf).tolist()
         labels = track.model.scorer.labels
         spans += [(ends[first], ends[stop], labels[label]) for first, stop, label in runs]
-        marks.setdefault(track.run.region, []).extend(track.marks)
+        marks.setdefault(track.run.region, []).extend(track.corrections)
     return _corrected(decided, marks, names, start)
 
 
 def _corrected(
     right: Mapping[str, list[_Span]],
-    marks: Mapping[str, list[MarkedSpan]],
+    marks: Mapping[str, list[CorrectedSpan]],
     names: list[str],
     start: float,
 ) -> Labeller:
@@ -97,7 +97,7 @@ def _corrected(
             corrected = [(mark.start, mark.end, mark.state) for mark in region_marks]
             _lay_spans(track, [*right[track.run.region], *corrected], names)
             began = max(start, track.times.item(0))
-            track.marks = [
+            track.corrections = [
                 mark for mark in region_marks if mark.end >= began and mark.start <= track.end_time
             ]
         track.begin_at(start)
@@ -117,7 +117,7 @@ def _published_spans(history: History, playback: Playback, region: str) -> list[
     return [(start, end, state) for (start, state), (end, _) in pairwise(changes)]
 
 
-def _mark(label: StoredCorrection, published: list[_Span]) -> MarkedSpan:
+def _mark(label: StoredCorrection, published: list[_Span]) -> CorrectedSpan:
     """A wrong alert must go altogether, but a miss was drawn by hand.
 
     Any alert within it mends it, unless it takes in part of an episode that was published. Then
@@ -132,7 +132,7 @@ def _mark(label: StoredCorrection, published: list[_Span]) -> MarkedSpan:
             if span_state == state
         )
         share = (1 + covered / (label.end - label.start)) / 2 if covered else 0.0
-    return MarkedSpan(label.kind, label.region, label.start, label.end, state, min(share, 1.0))
+    return CorrectedSpan(label.kind, label.region, label.start, label.end, state, min(share, 1.0))
 
 
 def _lay_spans(track: Track, spans: list[_Span], names: list[str]) -> None:

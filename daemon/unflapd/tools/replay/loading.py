@@ -157,7 +157,7 @@ class Loader:
         published = list(playback.published())
         _restore_marks(trace.events, published)
         regions = {run.region for run in trace.runs}
-        recorded.label = labelling.by_marks(history, playback, regions, self.names)
+        recorded.label = labelling.by_corrections(history, playback, regions, self.names)
         self._gather(trace, _since(trace.events, playback.start), recorded.tracks(trace))
         self.published += published
         for event in history.events(playback.parts, None, "refusal"):  # no replay has their bytes

@@ -14,7 +14,7 @@ from unflapd.engine import Engine, Feed, Item, Reading, Trace
 from unflapd.payloads.messages import Message
 from unflapd.recordings import Chunk
 from unflapd.replay import replay
-from unflapd.replay.tables import Table
+from unflapd.replay.tables import TableRows
 from unflapd.tools.replay.labelling import Labeller
 from unflapd.tools.replay.tracks import Track, tracks_of
 
@@ -28,11 +28,11 @@ class Recorded:
     items: Iterable[Item | Chunk]  # a list, if it is to be played again
     source: int = 0  # the one that a table's rows go to
     label: Labeller = lambda track: None
-    table: Table = field(init=False)
+    table: TableRows = field(init=False)
 
     def __post_init__(self) -> None:
         engine = Engine(self.config, self.models)
-        self.table = Table(engine, engine.feeds[self.source])
+        self.table = TableRows(engine, engine.feeds[self.source])
 
     def replay(self, trace: Trace) -> Trace:
         """Only once. `tracks_with` plays it again."""

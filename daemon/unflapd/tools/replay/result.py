@@ -12,8 +12,8 @@ from unflapd.engine import Alert, Rejected
 from unflapd.replay.differences import Difference
 from unflapd.text.times import timestamp
 from unflapd.tools.replay.comparison import Comparison
-from unflapd.tools.replay.review import Delay, Finding, Review
-from unflapd.tools.replay.tracks import MarkedSpan
+from unflapd.tools.replay.review import AlertDelay, Finding, Review
+from unflapd.tools.replay.tracks import CorrectedSpan
 
 Document = dict[str, Any]
 
@@ -60,7 +60,7 @@ class Result:
         return [error for review in self.reviews.values() for error in review.errors]
 
     @cached_property
-    def corrections(self) -> list[tuple[MarkedSpan, bool]]:
+    def corrections(self) -> list[tuple[CorrectedSpan, bool]]:
         """Each with whether the replay mends it."""
         tracks = dict.fromkeys(sequence.track for sequence in self.comparison.sequences)
         return [pair for track in tracks for pair in track.mended()]
@@ -100,7 +100,7 @@ def by_region(alerts: Iterable[Alert]) -> defaultdict[str, list[Alert]]:
     return grouped
 
 
-def correction_document(mark: MarkedSpan, is_mended: bool) -> Document:
+def correction_document(mark: CorrectedSpan, is_mended: bool) -> Document:
     return {
         "region": mark.region,
         "kind": mark.kind,
@@ -126,8 +126,8 @@ def _region_document(review: Review) -> Document:
 def _figures(reviews: Iterable[Review]) -> Document:
     is_labelled = False
     kinds = Counter[str]()
-    starts: list[Delay] = []
-    ends: list[Delay] = []
+    starts: list[AlertDelay] = []
+    ends: list[AlertDelay] = []
     waits: list[float] = []
     for review in reviews:
         is_labelled |= review.is_labelled

@@ -28,7 +28,7 @@ class Finding(NamedTuple):
     reason: str
 
 
-class Delay(NamedTuple):
+class AlertDelay(NamedTuple):
     """From a labelled start or end until its alert was decided."""
 
     alert: Alert
@@ -62,8 +62,8 @@ class Review:
         self.edges: Floats = np.maximum.accumulate(edges)  # where each row starts, and the end
 
         self.errors: list[Finding] = []  # missed, false, early and unended
-        self.start_delays: list[Delay] = []
-        self.end_delays: list[Delay] = []
+        self.start_delays: list[AlertDelay] = []
+        self.end_delays: list[AlertDelay] = []
         if self.is_labelled:
             self._match_episodes()
 
@@ -186,11 +186,11 @@ class Review:
         else:
             self.end_delays.append(self._delay(alert, true_stop))
 
-    def _delay(self, alert: Alert, row: int) -> Delay:
+    def _delay(self, alert: Alert, row: int) -> AlertDelay:
         """An alert that comes before its label is on time."""
         seconds = frames = None
         if self.by_time:
             seconds = round(max(alert.decided - self.edges.item(row), 0.0), 3)
         if not self.compared.timed:
             frames = max(alert.frame + alert.delay - self.frames.item(row), 0)
-        return Delay(alert, seconds, frames)
+        return AlertDelay(alert, seconds, frames)

@@ -18,7 +18,7 @@ from unflap.judging.corrections import Correction, Corrections
 from unflapd.engine import Feed, FrameRun, TimedRun, Trace
 
 
-class MarkedSpan(NamedTuple):
+class CorrectedSpan(NamedTuple):
     """A correction from the page: from `start` to `end`, the region should have had this state."""
 
     kind: str  # wrong or missed
@@ -51,7 +51,7 @@ class Track:
     has_times: bool = True
     cut_off: bool = True  # its last sequence ends only because the recording does
     truth: Ints | None = None  # places in the recording's label names
-    marks: list[MarkedSpan] = field(default_factory=list)  # those within its span
+    corrections: list[CorrectedSpan] = field(default_factory=list)  # those within its span
     # Where the region is timed.
     readings: Ints | None = None  # each stretch's last reading by its start, and then their count
     decided: Floats | None = None  # the clock at which each stretch's label was certain
@@ -124,14 +124,16 @@ class Track:
         else:
             yield self.values[goes_on:]
 
-    def mended(self) -> list[tuple[MarkedSpan, bool]]:
+    def mended(self) -> list[tuple[CorrectedSpan, bool]]:
         """Each of its marks, and whether it has the state that the mark asks for."""
-        if not self.marks:
+        if not self.corrections:
             return []
         times = np.maximum.accumulate(self.times[: len(self.verdicts)])
-        spans = [mark.among(times, self.model.scorer.labels) for mark in self.marks]
+        spans = [mark.among(times, self.model.scorer.labels) for mark in self.corrections]
         corrections = Corrections(spans, np.arange(self.length), self.seconds)
-        return list(zip(self.marks, corrections.mended(self.verdicts[:, 0]).tolist(), strict=True))
+        return list(
+            zip(self.corrections, corrections.mended(self.verdicts[:, 0]).tolist(), strict=True)
+        )
 
     def cut_at(self, moments: Floats) -> None:
         """Cut a timed region's stretches where a label changes, which alters no decision."""

@@ -11,10 +11,10 @@ from unflapd.recordings.times import FIRST_EPOCH
 from unflapd.text.phrases import counted
 from unflapd.text.times import local_time
 from unflapd.tools.replay.result import Baseline, Coverage, Document, Result
-from unflapd.tools.replay.tracks import MarkedSpan
+from unflapd.tools.replay.tracks import CorrectedSpan
 
 
-class Change(NamedTuple):
+class ListedChange(NamedTuple):
     kind: str  # come, go or move
     alert: Alert  # the baseline's, unless it comes
     detail: str
@@ -86,14 +86,16 @@ def difference(baseline: Baseline) -> str:
     return f"Against the alerts {whose}, {counts}; {same:,} would stay."
 
 
-def changes(result: Result) -> list[Change]:
+def changes(result: Result) -> list[ListedChange]:
     if not result.baseline:
         return []
     come, go, move, _ = result.baseline.difference
-    listed = [Change("come", alert, alert.reason) for alert in come]
-    listed += [Change("go", alert, alert.reason) for alert in go]
+    listed = [ListedChange("come", alert, alert.reason) for alert in come]
+    listed += [ListedChange("go", alert, alert.reason) for alert in go]
     for before, after in move:
-        listed.append(Change("move", before, _shift(before, after, result.has_times(after.region))))
+        listed.append(
+            ListedChange("move", before, _shift(before, after, result.has_times(after.region)))
+        )
     return sorted(listed, key=lambda change: change.alert.decided)
 
 
@@ -110,7 +112,7 @@ def _shift(before: Alert, after: Alert, has_times: bool) -> str:
     return f"{say(abs(later))} {'later' if later > 0 else 'earlier'}"
 
 
-def correction(mark: MarkedSpan) -> str:
+def correction(mark: CorrectedSpan) -> str:
     if mark.kind == "missed":
         return f"it missed {say_duration(mark.end - mark.start)} of {mark.state}"
     return "the alert was wrong" if mark.state == IDLE else f"it should have stayed {mark.state}"

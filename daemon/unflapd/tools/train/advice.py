@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 from unflapd.engine import Alert
 from unflapd.replay.differences import Difference, difference
-from unflapd.tools.replay.tracks import MarkedSpan, Track
+from unflapd.tools.replay.tracks import CorrectedSpan, Track
 from unflapd.tools.train import pasting
 from unflapd.tools.train.subject import Subject
 
 
 class Effect(NamedTuple):
-    mark: MarkedSpan
+    mark: CorrectedSpan
     was_mended: bool  # by the present settings
     is_mended: bool
 
@@ -21,7 +21,7 @@ class Advice(NamedTuple):
     difference: Difference  # from the present settings' alerts, in every region of the sources
 
     @property
-    def mended(self) -> set[MarkedSpan]:
+    def mended(self) -> set[CorrectedSpan]:
         return {effect.mark for effect in self.effects if effect.is_mended}
 
 
@@ -58,7 +58,7 @@ def _try_out(subject: Subject, pasted: dict[str, Any]) -> Advice:
     return Advice(effects, difference(_alerts(before), _alerts(after), loader.start))
 
 
-def _mended(tracks: Iterable[Track]) -> dict[MarkedSpan, bool]:
+def _mended(tracks: Iterable[Track]) -> dict[CorrectedSpan, bool]:
     return {mark: is_mended for track in tracks for mark, is_mended in track.mended()}
 
 

@@ -31,7 +31,7 @@ from unflapd.text import terminal
 from unflapd.tools.replay import labelling
 from unflapd.tools.replay.loading import Loader
 from unflapd.tools.replay.recorded import Recorded
-from unflapd.tools.replay.tracks import MarkedSpan, Track
+from unflapd.tools.replay.tracks import CorrectedSpan, Track
 from unflapd.tools.train.examples import sequences_of
 
 NOTHING_TO_TUNE = 'model = "cycle" learns its own delays, so there is nothing to tune'
@@ -55,7 +55,7 @@ class Subject(NamedTuple):
     origins: list[Origin]  # of each example
     timing: Timing | None
     combined: bool  # the examples are combined evidence, so only delays can be tuned
-    marks: list[MarkedSpan]  # only the history has any
+    marks: list[CorrectedSpan]  # only the history has any
 
     @property
     def source(self) -> Source:
@@ -113,7 +113,7 @@ def sources_of(tracks: Iterable[Track]) -> list[Source]:
 
 def subject_of(loader: Loader, tracks: list[Track], from_history: bool) -> Subject:
     """The loader must have kept its frames and items."""
-    marks = list(dict.fromkeys(mark for track in tracks for mark in track.marks))
+    marks = list(dict.fromkeys(mark for track in tracks for mark in track.corrections))
     sources = sources_of(tracks)
     first = tracks[0]
     model = first.model
@@ -243,7 +243,9 @@ def _readings(track: Track, truth: Ints) -> tuple[Example, Floats]:
     """
     assert isinstance(track.run, TimedRun)
     rows = [(time, clock, value, value is None) for time, clock, _, value in track.run.readings]
-    marked = np.isin(track.times, [end for mark in track.marks for end in (mark.start, mark.end)])
+    marked = np.isin(
+        track.times, [end for mark in track.corrections for end in (mark.start, mark.end)]
+    )
     for edge in np.flatnonzero((np.diff(truth, prepend=-2) != 0) | marked):
         rows.append((track.times[edge], track.clocks[edge], None, False))
     rows.append((track.end_time, track.end_clock, None, False))
