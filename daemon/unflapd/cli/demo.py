@@ -64,4 +64,5 @@ def _replay() -> None:
     show(display.measures_table(rows))
 
     display.show_decoder_check(result)
-    raise typer.Exit(1 if result.summary["mismatches"] else 0)
+    if result.summary["mismatches"]:
+        raise typer.Exit(1)

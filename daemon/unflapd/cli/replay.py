@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from unflap import Model
     from unflapd.config import Config
     from unflapd.tools.replay.loading import Loader
-    from unflapd.tools.replay.result import Baseline
+
+_FILES_IN_TITLE = 3
 
 Against = Annotated[
     Path | None,
@@ -78,7 +79,7 @@ def replay(
     from unflap import InputError, coverage
     from unflapd.runtime.publications import Topics
     from unflapd.text import terminal
-    from unflapd.tools.replay import display
+    from unflapd.tools.replay import baselines, display
     from unflapd.tools.replay.comparison import compare
     from unflapd.tools.replay.limits import DelayLimit, shortfalls
     from unflapd.tools.replay.loading import Loader
@@ -107,14 +108,13 @@ def replay(
     asked = options.span("--history", history)
     start = time.time() - asked
 
-    def load(loader: "Loader") -> "Loader":
+    def load(loader: "Loader") -> None:
         if history:
             loader.load_history(start, configured)
         elif recordings:
             loader.load_files(recordings, selection, intervals)
         else:
             loader.load_examples(coverage.sequences(coverage.TEST))
-        return loader
 
     notes = []
 
@@ -122,16 +122,21 @@ def replay(
         notes.append(text)
         terminal.note(text)
 
-    with Transcript(Topics.of(configured), published) as transcript:
-        models = _models(configured, bool(broker))
-        loader = Loader(configured, models, listener=transcript, note=note)
-        draws_columns = bool(html and not history) and any(map(_scores_vectors, models))
-        loader.keep_frames = bool(broker) or draws_columns
-        loader.keep_series = bool(html)
-        loader.keep_order = bool(published)
-        loader.configured = config is not None
-        load(loader)
-        _check_options(loader, broker, sweep, {"--min-f1": min_f1, "--max-delay": delay_limit})
+    transcript = Transcript()
+    models = _models(configured, bool(broker))
+    draws_columns = bool(html and not history) and any(map(_scores_vectors, models))
+    loader = Loader(
+        configured,
+        models,
+        keep_frames=bool(broker) or draws_columns,
+        keep_series=bool(html),
+        keep_order=bool(published),
+        listener=transcript.hear,
+        note=note,
+        configured=config is not None,
+    )
+    load(loader)
+    _check_options(loader, broker, sweep, {"--min-f1": min_f1, "--max-delay": delay_limit})
     if broker:
         _send_through(configured, loader)
 
@@ -143,14 +148,17 @@ def replay(
     if history:
         result.coverage = Coverage(loader.start, loader.end, loader.covered, asked)
     if earlier:
-        rival = Loader(earlier, _models(earlier, bool(broker)), note=lambda _: None)
-        result.baseline = _other_config(loader, load(rival), str(against))
+        other = Loader(earlier, _models(earlier, bool(broker)), note=lambda _: None)
+        load(other)
+        result.baseline = baselines.of_other_config(loader, other, str(against))
     elif history:
-        result.baseline = _published(loader)
+        result.baseline = baselines.of_daemon(loader)
     if comparison.figures["mismatches"]:
         result.sufficient_lag = Rerun(loader.tracks).sufficient_lag()
     if sweep:
         result.sweep = comparison.sweep()
+    if published:
+        transcript.write(Topics.of(configured), published)
     if decisions:
         write_decisions(comparison, decisions)
     if html:
@@ -167,41 +175,19 @@ def replay(
     failures = list(shortfalls(result, min_f1, delay_limit))
     for failure in failures:
         typer.echo(f"unflap: {terminal.printable(failure)}", err=True)
-    raise typer.Exit(1 if failures or comparison.figures["mismatches"] else 0)
-
-
-def _published(loader: "Loader") -> "Baseline":
-    from unflapd.replay.differences import difference
-    from unflapd.tools.replay.result import Baseline
-
-    differing = difference(loader.published, loader.alerts, loader.start)
-    return Baseline(None, loader.published, differing)
-
-
-def _other_config(loader: "Loader", rival: "Loader", name: str) -> "Baseline":
-    from unflapd.replay.differences import difference
-    from unflapd.tools.replay.comparison import compare
-    from unflapd.tools.replay.result import Baseline, Result
-
-    for region in sorted(rival.left_out - loader.left_out):
-        loader.note(f"{region} is not compared: its grids were not scored as in {name}")
-    left_out = rival.left_out | loader.left_out
-    before = [alert for alert in rival.alerts if alert.region not in left_out]
-    after = [alert for alert in loader.alerts if alert.region not in left_out]
-    result = None
-    if not rival.covered and any(track.is_labelled for track in rival.tracks):
-        result = Result(compare(rival), rival.alerts, rival.refusals)
-    return Baseline(name, before, difference(before, after, loader.start), result)
+    if failures or comparison.figures["mismatches"]:
+        raise typer.Exit(1)
 
 
 def _models(config: "Config", at_full_speed: bool) -> list["Model"]:
-    models = [source.load_model() for source in config.sources]
-    return [
-        each.replace(absorb_after=math.inf)
-        if at_full_speed and "absorb_after" in each.scorer.settings
-        else each
-        for each in models
-    ]
+    """At full speed the daemon's clock is not the recording's, so nothing may go by it."""
+    models = []
+    for source in config.sources:
+        model = source.load_model()
+        if at_full_speed and "absorb_after" in model.scorer.settings:
+            model = model.replace(absorb_after=math.inf)
+        models.append(model)
+    return models
 
 
 def _scores_vectors(model: "Model") -> bool:
@@ -251,8 +237,14 @@ def _title(
     config: "Config",
     settings: list[str] | None,
 ) -> str:
-    names = [path.name for path in recordings or []]
-    what = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-    what = what or (f"The history of the last {history}" if history else "The test sequences")
-    how = file.name if file else Path(config.sources[0].model).name
-    return ", ".join([what, how, *(settings or [])])
+    """Of the page: what was replayed, and with which settings."""
+    if recordings:
+        subject = ", ".join(path.name for path in recordings[:_FILES_IN_TITLE])
+        if len(recordings) > _FILES_IN_TITLE:
+            subject += f" and {len(recordings) - _FILES_IN_TITLE} more"
+    elif history:
+        subject = f"The history of the last {history}"
+    else:
+        subject = "The test sequences"
+    config_or_model = file or Path(config.sources[0].model)
+    return ", ".join([subject, config_or_model.name, *(settings or [])])

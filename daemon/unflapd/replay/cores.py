@@ -27,10 +27,10 @@ def over_cores(
     count = min(count_cores(), len(jobs))
     if count < 2:
         return in_turn(work, jobs, progress)
-    own, *others = (jobs[first::count] for first in range(count))
+    first_share, *others = (jobs[first::count] for first in range(count))
     with ExitStack() as stack:
         pipes = [stack.enter_context(_child(work, share)) for share in others]
-        shares = [in_turn(work, own, progress)]
+        shares = [in_turn(work, first_share, progress)]
         for pipe, share in zip(pipes, others, strict=True):
             try:
                 shares.append(pickle.load(pipe))

@@ -38,23 +38,34 @@ class _Stay(NamedTuple):
 
 def difference(before: Iterable[Alert], after: Iterable[Alert], start: float) -> Difference:
     """Among any regions, from `start` on."""
-    by_region: defaultdict[str, tuple[list[Alert], list[Alert]]] = defaultdict(lambda: ([], []))
-    for side, alerts in enumerate((before, after)):
-        for alert in alerts:
-            by_region[alert.region][side].append(alert)
+    old = by_region(before)
+    new = by_region(after)
+    changes: list[AlertChange] = []
+    for region in old | new:
+        changes += compare_alerts(old[region], new[region], start)
+    changes.sort(key=lambda change: (change.alert.decided, change.alert.region))
+
+    come = []
+    go = []
+    move = []
     same = 0
-    differing = []
-    for old, new in by_region.values():
-        for change in compare_alerts(old, new, start):
-            if change.kind == "same":
-                same += 1
-            else:
-                differing.append(change)
-    differing.sort(key=lambda change: (change.alert.decided, change.alert.region))
-    come = [alert for kind, alert, _ in differing if kind == "come"]
-    go = [alert for kind, alert, _ in differing if kind == "go"]
-    move = [(alert, moved) for _, alert, moved in differing if moved]
+    for kind, alert, moved in changes:
+        if moved:
+            move.append((alert, moved))
+        elif kind == "come":
+            come.append(alert)
+        elif kind == "go":
+            go.append(alert)
+        else:
+            same += 1
     return Difference(come, go, move, same)
+
+
+def by_region(alerts: Iterable[Alert]) -> defaultdict[str, list[Alert]]:
+    grouped = defaultdict(list)
+    for alert in alerts:
+        grouped[alert.region].append(alert)
+    return grouped
 
 
 def compare_alerts(
@@ -70,8 +81,10 @@ def compare_alerts(
             continue
         if old and new and near(old.time, new.time) and near(old.decided, new.decided):
             yield AlertChange("same", old)
+        elif old and new:
+            yield AlertChange("move", old, new)
         elif old:
-            yield AlertChange("move", old, new) if new else AlertChange("go", old)
+            yield AlertChange("go", old)
         elif new:
             yield AlertChange("come", new)
 
@@ -113,4 +126,6 @@ def _match(old: _Stay, new: _Stay) -> bool:
 
 
 def _is_over_first(old: _Stay, new: _Stay) -> bool:
-    return old.alert.time < new.alert.time if near(old.end, new.end) else old.end < new.end
+    if near(old.end, new.end):
+        return old.alert.time < new.alert.time
+    return old.end < new.end

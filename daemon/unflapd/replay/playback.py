@@ -57,8 +57,10 @@ class Sources:
             return same_region, topics.specificity(feed.source.topic)
 
         is_scores = channel.kind != "evidence"
-        feeds = self._index.matching(channel.topic)
-        alike = (f for f in feeds if f.selector == channel.selector and f.reads_scores == is_scores)
+        alike = []
+        for feed in self._index.matching(channel.topic):
+            if feed.selector == channel.selector and feed.reads_scores == is_scores:
+                alike.append(feed)
         return max(alike, key=rank, default=None)
 
 
@@ -78,6 +80,7 @@ class Playback:
         self._region = region
         self._snapshot: dict[str, bytes] = {}
         self._choose_parts(start, end)
+        self._note_doubts()
         sources = Sources(feeds)
         self._neighbours: set[str] = set()  # the region's decisions depend on their readings
         if region is not None and any(feed.source.house for feed in feeds):
@@ -96,6 +99,7 @@ class Playback:
         margin = min(_LEAD_IN, end - start)
         lead_in, span = _parts_around(self._history, start - margin, end + margin)
         parts = [*lead_in, *span]
+        # The latest snapshot before the span, or else the first within it.
         for first in (*reversed(range(len(lead_in))), *range(len(lead_in), len(parts))):
             snapshot = parts[first].has_snapshot and self._history.snapshot(parts[first])
             if snapshot:
@@ -106,8 +110,12 @@ class Playback:
         self._until = end + margin
         if parts:
             self.start = max(start, min(part.start for part in parts))
-        known = [part for part in parts if part.settings]
-        changes = [old.end for old, new in pairwise(known) if old.settings != new.settings]
+
+    def _note_doubts(self) -> None:
+        """Name whatever else than the settings could make the alerts differ."""
+        parts = self.parts
+        with_settings = [part for part in parts if part.settings]
+        changes = [old.end for old, new in pairwise(with_settings) if old.settings != new.settings]
         if changes and changes[-1] > self.start:
             # The history knows only that some source differs, not which.
             changed = f"the config or the version changed at {local_time(changes[-1])}"
@@ -119,28 +127,30 @@ class Playback:
 
     def _find_targets(self, sources: Sources) -> dict[Channel, Target]:
         targets = {}
-        latest: dict[tuple[str, str, str], tuple[Channel, Feed | None, str]] = {}
+        latest = {}  # each input's channel as it was last recorded
         for channel in self.readings:
-            feed = sources.find(channel)
-            target = _target(channel, feed)
-            fault = target if isinstance(target, str) else ""
-            latest[channel.region, channel.topic, channel.selector] = channel, feed, fault
+            latest[channel.region, channel.topic, channel.selector] = channel
+            target = _target(channel, sources.find(channel))
             if isinstance(target, Target):
                 targets[channel] = target
-        for channel, feed, fault in latest.values():  # each input as it was last recorded
-            if fault or feed is None:
-                self.notes.append(f"{channel.region}: {fault}")
-            elif channel.kind == "evidence" and not channel.scoring:
-                self._leave_out(channel.region, "only the margin of a places model is kept")
-            elif channel.scoring != feed.scoring:
-                why = "only its evidence is kept, and that was scored otherwise"
-                self._leave_out(channel.region, why)
-        targets = {
-            each: target for each, target in targets.items() if each.region not in self.left_out
-        }
+        for channel in latest.values():
+            self._check_input(channel, sources.find(channel))
+        for channel in list(targets):
+            if channel.region in self.left_out:
+                del targets[channel]
         if self.readings and not targets:
             raise InputError(f"{self.notes[-1]}; `unflap record` keeps whole messages")
         return targets
+
+    def _check_input(self, channel: Channel, feed: Feed | None) -> None:
+        target = _target(channel, feed)
+        if feed is None or isinstance(target, str):
+            self.notes.append(f"{channel.region}: {target}")
+        elif channel.kind == "evidence" and not channel.scoring:
+            self._leave_out(channel.region, "only the margin of a places model is kept")
+        elif channel.scoring != feed.scoring:
+            why = "only its evidence is kept, and that was scored otherwise"
+            self._leave_out(channel.region, why)
 
     def _leave_out(self, region: str, why: str) -> None:
         self.left_out.add(region)
@@ -171,7 +181,10 @@ class Playback:
     ) -> Iterator[Item]:
         """`present` is the daemon's, which may be a little ahead of its history."""
         busiest_first = sorted(self._targets, key=self.readings.__getitem__, reverse=True)
-        targets = {each: self._targets[each] for each in busiest_first if wants(each.topic)}
+        targets = {}
+        for channel in busiest_first:  # in this order `wants` deals them out evenly
+            if wants(channel.topic):
+                targets[channel] = self._targets[channel]
         return chain.from_iterable(self._batches(targets, present, report))
 
     def _batches(
@@ -185,7 +198,8 @@ class Playback:
             if (is_wanted and key not in self.left_out) or key.startswith("#"):
                 records[key] = record
         yield [Snapshot(records, self.parts[0].start)]
-        shift = reached = 0.0  # `shift` keeps the clock from going back where the daemon's did
+        shift = 0.0  # keeps the clock from going back where the daemon's did
+        reached = 0.0
         latest = Time(self.parts[0].start, self.parts[0].start_clock)  # of the last item
         for done, part in enumerate(self.parts, 1):
             shift = max(shift, reached - part.start_clock)
@@ -200,7 +214,9 @@ class Playback:
             yield items
             report(done / len(self.parts))
         last = self.parts[-1]
-        end = present if present and last.is_open else Time(last.end, last.end_clock)
+        end = Time(last.end, last.end_clock)
+        if present and last.is_open:
+            end = present
         end_clock = end.clock + shift
         if end_clock >= reached:
             # It may end in an outage, which must not delay the waits that ran out before it.
@@ -210,7 +226,9 @@ class Playback:
     def _renamed(self, note: Note) -> Note:
         if not isinstance(note, Rewind | Pause):
             return note
-        regions = [new for old in note.regions for new in self._new_names.get(old, [old])]
+        regions = []
+        for recorded_name in note.regions:
+            regions += self._new_names.get(recorded_name, [recorded_name])
         return msgspec.structs.replace(note, regions=tuple(dict.fromkeys(regions)))
 
 
@@ -270,7 +288,9 @@ def items_of(
         clocks.append(lasts["clock"] + shift)
         orders.append(lasts["order"])
     for _, note in trace.notes:
-        items.append(msgspec.structs.replace(note, clock=note.clock + shift) if shift else note)
+        if shift:
+            note = msgspec.structs.replace(note, clock=note.clock + shift)
+        items.append(note)
     if not items:
         return [], 0.0
     clocks.append(np.array([note.clock + shift for _, note in trace.notes]))
@@ -297,7 +317,8 @@ def _join_messages(
             remaining.append(place)
             continue
         message = regions[place], item.target.topic, item.clock
-        if earlier := open_ends.pop(message, None):
+        earlier = open_ends.pop(message, None)
+        if earlier:
             earlier.following = item
         else:
             remaining.append(place)
@@ -335,15 +356,19 @@ def _frames(channel: Channel, rows: Rows) -> Iterator[Frames]:
     if channel.kind == "number" and is_plain:
         # Most series repeat a few values, which can then share their frames.
         distinct, places = np.unique(values, return_inverse=True)
-        shared = [Frames(value, None, kinds != [0]) for value in distinct[:, np.newaxis]]
+        on_off = kinds == [Flag.ON_OFF]
+        shared = [Frames(value, None, on_off) for value in distinct[:, np.newaxis]]
         return map(shared.__getitem__, places.tolist())
     lasts = np.flatnonzero(flags & Flag.MORE == 0)
-    parts = values[:, np.newaxis] if len(lasts) == len(rows) else np.split(values, lasts[:-1] + 1)
+    parts: Floats | list[Floats] = values[:, np.newaxis]
+    if len(lasts) < len(rows):  # some message had several frames
+        parts = np.split(values, lasts[:-1] + 1)
     marks: list[list[Mark] | None] = [None] * len(lasts)
     is_marked = (flags & Flag.END > 0) | ~np.isnan(rows["sent"])
     for message in np.unique(np.searchsorted(lasts, np.flatnonzero(is_marked))).tolist():
-        own = rows[lasts[message] + 1 - len(parts[message]) : lasts[message] + 1]
-        marks[message] = [_mark(*pair) for pair in own[["sent", "flags"]].tolist()]
+        stop = lasts[message] + 1
+        message_rows = rows[stop - len(parts[message]) : stop]
+        marks[message] = [_mark(*pair) for pair in message_rows[["sent", "flags"]].tolist()]
     if channel.kind != "evidence":
         return map(Frames, parts, marks, (flags[lasts] & Flag.ON_OFF > 0).tolist())
     stand_in = np.zeros((1, *channel.shape))  # for the frames, which were not kept
@@ -358,4 +383,6 @@ def _scored(stand_in: Floats, costs: Floats, marks: list[Mark] | None, flags: in
     shape = len(costs), *stand_in.shape[1:]
     if flags & Flag.BLANK:
         return Frames(np.full(shape, np.nan), marks)
-    return Frames(stand_in if len(costs) == 1 else np.zeros(shape), marks, costs=costs)
+    if len(costs) == 1:
+        return Frames(stand_in, marks, costs=costs)
+    return Frames(np.zeros(shape), marks, costs=costs)

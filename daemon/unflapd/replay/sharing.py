@@ -48,13 +48,23 @@ class Share:
     def wants(self, topic: str) -> bool:
         """Every share wants what is not only a reading, such as an availability message."""
         if topic not in self._wanted:
-            feeds = self._feeds.matching(topic)
-            named = [feed.regions_for(topic) for feed in feeds]
-            regions = [name for names in named for name in names]
-            houses = [f"#{feed.source.house}" for feed in feeds if feed.source.house]
-            owner = self._deal(regions + houses if regions else [])
-            self._wanted[topic] = owner == self.number or not (named and all(named))
+            self._wanted[topic] = self._decide_on(topic)
         return self._wanted[topic]
+
+    def _decide_on(self, topic: str) -> bool:
+        feeds = self._feeds.matching(topic)
+        is_only_reading = bool(feeds)
+        regions: list[str] = []
+        for feed in feeds:
+            names = feed.regions_for(topic)
+            regions += names
+            if not names:
+                is_only_reading = False
+        if not regions:
+            return True
+        houses = [f"#{feed.source.house}" for feed in feeds if feed.source.house]
+        owner = self._deal(regions + houses)
+        return owner == self.number or not is_only_reading
 
     def messages(self, items: Iterable[Any]) -> Iterator[Item]:
         wanted = self._wanted.get
@@ -70,12 +80,15 @@ class Share:
         return self._owners.get(region or "", 0) == self.number
 
     def _deal(self, names: list[str]) -> int:
+        """Give these regions and houses to one share, and return its number."""
         owners = {self._owners[name] for name in names if name in self._owners}
-        self.is_sound &= len(owners) < 2
-        if names and not owners:
-            owners = {self._turn % self._count}
+        if len(owners) > 1:
+            self.is_sound = False
+        if owners:
+            owner = min(owners)
+        else:
+            owner = self._turn % self._count
             self._turn += 1
-        owner = min(owners, default=0)
         self._owners.update(dict.fromkeys(names, owner))
         return owner
 
@@ -100,17 +113,20 @@ def replay_over_cores(
             return None
         return _own_part(trace, share)
 
-    parts = over_cores(play, range(count), lambda _: None) if count > 1 else [None]
-    if None in parts:
-        return replay(config, items(Share(feeds, 0, 1)), models, new_trace())
-    return _joined(list(filter(None, parts)), feeds)
+    if count > 1:
+        parts = over_cores(play, range(count), lambda _: None)
+        if None not in parts:
+            return _joined(list(filter(None, parts)), feeds)
+    return replay(config, items(Share(feeds, 0, 1)), models, new_trace())
 
 
 def _own_part(trace: Trace, share: Share) -> Trace:
-    trace.events = [e for e in trace.events if isinstance(e, _DATED) and share.owns(e.region)]
+    dated = [event for event in trace.events if isinstance(event, _DATED)]
+    trace.events = [event for event in dated if share.owns(event.region)]
     trace.runs = [run for run in trace.runs if share.owns(run.region)]
-    for channel in [channel for channel in trace.series if not share.owns(channel.region)]:
-        del trace.series[channel]
+    for channel in list(trace.series):
+        if not share.owns(channel.region):
+            del trace.series[channel]
     trace.feeds = []  # they cannot leave their process
     return trace
 
@@ -128,4 +144,7 @@ def _joined(parts: list[Trace], feeds: list[Feed]) -> Trace:
 
 
 def _moment(event: Event) -> float:
-    return event.decided if type(event) is Alert else event.time  # type: ignore[union-attr]
+    assert isinstance(event, _DATED)
+    if isinstance(event, Alert):
+        return event.decided
+    return event.time

@@ -1,7 +1,10 @@
 """A recording's rows as items for the engine.
 
 For a region that counts frames they go in many at a time, and the file's end ends their sequence.
-For one that counts seconds, each row is a reading that stands until the next, as on MQTT.
+So an episode that is open there gets its alert.
+
+For a region that counts seconds, each row is a reading that stands until the next, as on MQTT.
+A wait that has begun by the last row runs its course, since an export ends with its last change.
 """
 
 from collections import Counter, defaultdict
@@ -20,7 +23,7 @@ from unflapd.recordings.time_columns import past_summer_time
 
 
 class TableRows:
-    """Once its `items` have been taken, it knows the rest."""
+    """Its attributes are complete once all its `items` have been taken."""
 
     def __init__(self, engine: Engine, feed: Feed) -> None:
         """The rows go to this source, of an engine like the one that they are for."""
@@ -69,16 +72,22 @@ class TableRows:
     def _take(self, chunk: Chunk) -> Iterator[Reading]:
         device, frames, labels, times, is_topic = chunk
         count = len(frames.values)
-        names = self._feed.regions_for(device) if is_topic else self._feed.source.regions_of(device)
-        target = Target(self._feed.index, device, names_region=not is_topic)
+        if is_topic:
+            names = self._feed.regions_for(device)
+            target = Target(self._feed.index, device)
+        else:
+            names = self._feed.source.regions_of(device)
+            target = Target(self._feed.index, device, names_region=True)
         self._regions[device] = names
         self.has_rows = True
         if times is None:
             times = NOMINAL_INTERVAL * (np.arange(count, dtype=np.float64) + self._counts[device])
             self.untimed.update(names)
         self._counts[device] += count
+        if labels is None:
+            labels = np.full(count, -1)
         for name in names:
-            self.labels[name].append((times, np.full(count, -1) if labels is None else labels))
+            self.labels[name].append((times, labels))
 
         if not all(self._engine.counts_frames(name, self._feed) for name in names):
             self._timed.append((target, frames, times))

@@ -1,10 +1,14 @@
-"""Listening to a broker, and writing what arrives to a capture."""
+"""Listening to a broker, and writing what arrives to a capture.
+
+The capture's clock runs only while the broker is connected, as the daemon's does. So a replay does
+not take an outage for silence.
+"""
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import aiomqtt
 
@@ -14,7 +18,7 @@ from unflapd.mqtt.client import BrokerError, connect, keep_connected, subscribe
 from unflapd.payloads.messages import Message, Time
 from unflapd.recordings.capture import capture_line, opening_line
 from unflapd.runtime.clock import Uptime
-from unflapd.runtime.loop import cancel, stop_signal
+from unflapd.runtime.loop import race, stop_signal
 
 HEARTBEAT = 5.0  # the most silence that a capture can lose when it is killed
 
@@ -30,8 +34,11 @@ class CaptureWriter:
         seconds: float | None = None,
         count: int | None = None,
     ) -> None:
-        self._config, self._path, self._say = config, path, say
-        self._seconds, self._count = seconds, count
+        self._config = config
+        self._path = path
+        self._say = say
+        self._seconds = seconds
+        self._count = count
         self.messages = 0
         self._file: BinaryIO | None = None  # made once the broker has answered
         self._uptime = Uptime()
@@ -48,30 +55,29 @@ class CaptureWriter:
         self._stopped.set()
 
     async def run(self) -> None:
-        check_link(self._config)
+        config = self._config
+        check_link(config)
         self._stopped = stop_signal()
-        tasks = [asyncio.create_task(keep_connected(self._listen, self._complain))]
-        if self._config.hass and self._config.entities:
-            tasks.append(asyncio.create_task(self._listen_to_entities(self._config.hass)))
-        for task in tasks:
-            task.add_done_callback(lambda _: self.stop())
-        await self._stopped.wait()
-        for task in tasks:
-            await cancel(task)
-        if self._file:
-            self._file.close()
+        work: list[Coroutine[Any, Any, object]] = [
+            self._stopped.wait(),
+            keep_connected(self._listen, self._complain),
+        ]
+        if config.hass and config.entities:
+            work.append(self._listen_to_entities(config.hass))
+        try:
+            await race(*work)
+        finally:
+            if self._file:
+                self._file.close()
         if self._failure:
             raise self._failure
-        for task in tasks:
-            if not task.cancelled():
-                task.result()
 
     async def _listen_to_entities(self, settings: Hass) -> None:
         from unflapd.hass.listening import listen
 
         await self._begun.wait()
         self._say(f"Recording {', '.join(self._config.entities)} from Home Assistant.")
-        await listen(self._config, settings, lambda said: self._add(*said), self._say)
+        await listen(self._config, settings, lambda message: self._add(*message), self._say)
 
     def _complain(self, error: BrokerError) -> None:
         if not self._file:  # a wrong address or login is better known at once
@@ -79,7 +85,8 @@ class CaptureWriter:
         self._say(f"{error}; retrying")
 
     async def _listen(self) -> None:
-        config, arrived = self._config, self._arrived
+        config = self._config
+        arrived = self._arrived
 
         class Unqueued(asyncio.Queue[aiomqtt.Message]):
             """Writes each message as it is read, so times are exact and memory is bounded."""

@@ -26,7 +26,7 @@ _Time = Annotated[datetime, msgspec.Meta(tz=True)]
 _CONNECTING = "connecting"
 _REDRAW = 0.5
 _OTHER_LINES = 6  # the heading, the table's head and the footer
-_UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
+_AVAILABILITY = {True: "online", False: "offline", None: ""}
 
 
 class _StatePayload(msgspec.Struct):
@@ -75,29 +75,22 @@ class Overview:
 
     def clear(self) -> None:
         """On a new connection. What was cleared in the meantime would otherwise stay."""
-        self.rows, self.daemons, self.problem = {}, {}, None
+        self.rows = {}
+        self.daemons = {}
+        self.problem = None
 
     def update(self, topic: str, payload: bytes) -> Line | None:
         """What the message says, unless it is not one of unflap's."""
         try:
             match topic.removeprefix(f"{self.prefix}/").split("/"):
                 case [region, "state" | "availability"] if not payload:
-                    if self.rows.pop(region, None):
-                        return {"event": "forgotten", "region": region}
+                    return self._forget(region)
                 case [region, "state"]:
-                    state, row = msgspec.json.decode(payload, type=_StatePayload), self._row(region)
-                    row.state, row.since = state.state, state.since
-                    row.reason = state.reason or row.reason
-                    return _line("state", payload)
+                    return self._update_state(region, payload)
                 case [region, "availability"] if payload in (ONLINE, OFFLINE):
-                    self._row(region).online = online = payload == ONLINE
-                    return {"event": "availability", "region": region, "online": online}
+                    return self._update_availability(region, payload == ONLINE)
                 case [region, "alert"]:
-                    line, row = _line("alert", payload), self._row(region)
-                    row.alerts += 1
-                    row.reason = str(line.get("reason") or "")
-                    row.delay = msgspec.json.decode(payload, type=_AlertTimes).delay
-                    return line | {"delay_seconds": row.delay}
+                    return self._count_alert(region, payload)
                 case ["status"]:
                     return self._update_status(None, payload)
                 case ["status", index]:
@@ -105,6 +98,32 @@ class Overview:
         except (ValueError, RecursionError):
             pass
         return None
+
+    def _forget(self, region: str) -> Line | None:
+        if region not in self.rows:
+            return None
+        del self.rows[region]
+        return {"event": "forgotten", "region": region}
+
+    def _update_state(self, region: str, payload: bytes) -> Line:
+        state = msgspec.json.decode(payload, type=_StatePayload)
+        row = self._row(region)
+        row.state = state.state
+        row.since = state.since
+        row.reason = state.reason or row.reason
+        return _line("state", payload)
+
+    def _update_availability(self, region: str, online: bool) -> Line:
+        self._row(region).online = online
+        return {"event": "availability", "region": region, "online": online}
+
+    def _count_alert(self, region: str, payload: bytes) -> Line:
+        line = _line("alert", payload)
+        row = self._row(region)
+        row.alerts += 1
+        row.reason = str(line.get("reason") or "")
+        row.delay = msgspec.json.decode(payload, type=_AlertTimes).delay
+        return line | {"delay_seconds": row.delay}
 
     def _update_status(self, worker: int | None, payload: bytes) -> Line | None:
         if payload not in (ONLINE, OFFLINE):
@@ -122,7 +141,8 @@ def _line(event: str, payload: bytes) -> Line:
 
 
 async def watch(config: Config, as_json: bool) -> None:
-    overview, terminal = Overview(config.prefix), console()
+    overview = Overview(config.prefix)
+    terminal = console()
     if as_json or not terminal.is_terminal:
         await follow(config.broker, overview, lambda line: print(json.dumps(line), flush=True))
         return
@@ -163,25 +183,46 @@ async def follow(broker: Broker, overview: Overview, tell: Callable[[Line], None
 
 
 def render(overview: Overview, height: int, now: datetime) -> Group:
-    rows, active = overview.rows.values(), sum(row.active for row in overview.rows.values())
+    rows = overview.rows.values()
+    active = sum(row.active for row in rows)
     offline = sum(row.online is False for row in rows)
     counts = f"   regions: {len(rows):,}   active: {active:,}   offline: {offline:,}\n"
+
     listed = heapq.nsmallest(max(height - _OTHER_LINES, 1), rows, key=_order)
     shown = table("region", "state", "reason", "availability", "for", "alerts", "delay", left=4)
     for row in listed:
-        availability = {True: "online", False: "offline", None: ""}[row.online]
-        shown.add_row(
-            _one_line(row.name),
-            _one_line(f"{'●' if row.active else '○'} {row.state or 'undecided'}"),
-            _one_line(row.reason),
-            availability,
-            _age((now - row.since).total_seconds()) if row.since else "",
-            str(row.alerts),
-            "" if row.delay is None else say_duration(row.delay),
-            style="bold yellow" if row.active else "dim" if row.online is False else None,
-        )
-    footer = f"and {len(rows) - len(listed):,} more" if len(rows) > len(listed) else ""
+        shown.add_row(*_cells(row, now), style=_style(row))
+    footer = ""
+    if len(rows) > len(listed):
+        footer = f"and {len(rows) - len(listed):,} more"
     return Group(Text.assemble(_status(overview), counts), shown, Text(footer, "dim"))
+
+
+def _cells(row: RegionRow, now: datetime) -> list[Text | str]:
+    bullet = "●" if row.active else "○"
+    age = ""
+    if row.since:
+        age = say_duration(max(int((now - row.since).total_seconds()), 0))
+    delay = ""
+    if row.delay is not None:
+        delay = say_duration(row.delay)
+    return [
+        _one_line(row.name),
+        _one_line(f"{bullet} {row.state or 'undecided'}"),
+        _one_line(row.reason),
+        _AVAILABILITY[row.online],
+        age,
+        str(row.alerts),
+        delay,
+    ]
+
+
+def _style(row: RegionRow) -> str | None:
+    if row.active:
+        return "bold yellow"
+    if row.online is False:
+        return "dim"
+    return None
 
 
 def _status(overview: Overview) -> Text:
@@ -193,8 +234,9 @@ def _status(overview: Overview) -> Text:
     if workers:
         words = f"{sum(workers.values())} of {len(workers)} workers online"
         return Text(words, "green" if all(workers.values()) else "bold red")
-    words = "daemon offline" if overview.daemons else f"no daemon on {overview.prefix}/status"
-    return Text(words, "bold red")
+    if overview.daemons:
+        return Text("daemon offline", "bold red")
+    return Text(f"no daemon on {overview.prefix}/status", "bold red")
 
 
 def _order(row: RegionRow) -> tuple[bool, bool, str]:
@@ -203,8 +245,3 @@ def _order(row: RegionRow) -> tuple[bool, bool, str]:
 
 def _one_line(text: str) -> Text:
     return Text(printable(text).replace("\n", r"\n"), no_wrap=True, overflow="ellipsis")
-
-
-def _age(seconds: float) -> str:
-    size, unit = next((each for each in _UNITS if seconds >= each[0]), (1, "s"))
-    return f"{max(seconds, 0) // size:.0f} {unit}"

@@ -32,10 +32,11 @@ from unflapd.engine import (
 )
 from unflapd.history.documents import Document
 from unflapd.payloads.messages import Time
+from unflapd.replay.differences import by_region
 from unflapd.text.phrases import counted
 from unflapd.tools.replay import wording
 from unflapd.tools.replay.rerun import undecided
-from unflapd.tools.replay.result import Result, by_region
+from unflapd.tools.replay.result import Result
 from unflapd.tools.replay.review import Finding, Review
 from unflapd.web.timeline import Drawing, picture_document
 from unflapd.web.view import Band, StepFunction, View

@@ -379,3 +379,10 @@ def test_bad_input_gets_one_clear_message(arguments, cause):
     result = unflap(f"replay {arguments}")
     assert (result.status, result.out) == (2, "")
     assert cause in result.err.splitlines()[-1]
+
+
+def test_a_file_that_the_default_model_can_read_is_not_told_to_set_another():
+    np.savez("12x12.npz", frames=np.zeros((3, 12, 12)))
+    ran = unflap("replay 12x12.npz --set zones={left=[0,0,20,20]}")
+    assert ran.status == 2
+    assert "set model" not in ran.err

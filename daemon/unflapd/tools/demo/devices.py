@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-MINUTE, HOUR = 60.0, 3600.0
+MINUTE = 60.0
+HOUR = 3600.0
 THERMAL_SHAPE = (24, 32)
 
 
@@ -53,15 +54,18 @@ def appliance(
 ) -> Iterator[Sent]:
     """A plug's watts. A run heats, tumbles, soaks and spins. Afterwards a drum may turn a bit."""
     while True:
+        # Minutes and watts.
         run = [(3, 45), (9, 1950), (12, 160), (random.uniform(2, 3.5), 3), (10, 140), (6, 430)]
         run += [(13, 2), (0.4, 70)] * turns
         resting = every / MINUTE - sum(minutes for minutes, _ in run)
         for minutes, watts in [*run, (resting, 0.8)]:
             end = time + minutes * MINUTE
+            noise = 0.25 if watts < 1000 else 0.02  # a heater draws steadily
+            pause = 10 if watts > 1 else 60
             while time < end:
-                power = round(watts * random.lognormal(0, 0.25 if watts < 1000 else 0.02), 1)
+                power = round(watts * random.lognormal(0, noise), 1)
                 yield Sent(time, f"tele/{name}/SENSOR", {"ENERGY": {"Power": power}})
-                time = min(time + (10 if watts > 1 else 60), end)
+                time = min(time + pause, end)
 
 
 def thermal(random: Generator, time: float) -> Iterator[Sent]:
@@ -70,7 +74,8 @@ def thermal(random: Generator, time: float) -> Iterator[Sent]:
     room = 20.5 + 0.04 * columns + 0.02 * rows
     room[19:, 25:] += 15
     for column in itertools.cycle((7, 22)):
-        stay, seat = random.uniform(45, 70), random.uniform(8, 13)
+        stay = random.uniform(45, 70)
+        seat = random.uniform(8, 13)
         for second in np.arange(0, stay + 30, 0.5):
             row = np.interp(second, [22, 27, stay + 25, stay + 30], [-9, seat, seat, -9])
             warmth = 6 if random.random() > 0.1 else 0.3  # now and then, hidden from view
@@ -82,9 +87,9 @@ def thermal(random: Generator, time: float) -> Iterator[Sent]:
 
 def detector(random: Generator, time: float) -> Iterator[Sent]:
     """A camera's unsure score for "person", which is often on the wrong side of 0.5."""
-    for level, seconds in itertools.cycle([(0.27, 150), (0.76, 70)]):
+    for mean_score, seconds in itertools.cycle([(0.27, 150), (0.76, 70)]):
         for _ in range(random.integers(seconds, 2 * seconds)):
-            score = np.clip(random.normal(level, 0.14), 0, 1)
+            score = np.clip(random.normal(mean_score, 0.14), 0, 1)
             yield Sent(time, "camera/driveway", {"score": round(float(score), 2)})
             time += 1
 

@@ -32,13 +32,14 @@ PREFERRED_PORT = 8765
 
 
 async def stream() -> None:
-    stopped, http = stop_signal(), Http(listen=f"{LOOPBACK}:{free_port(PREFERRED_PORT)}")
+    stopped = stop_signal()
+    http = Http(listen=f"{LOOPBACK}:{free_port(PREFERRED_PORT)}")
     with tempfile.TemporaryDirectory() as folder:
         config = load_config(CONFIG, EMBEDDED)
         config = msgspec.structs.replace(config, state_dir=Path(folder), http=http)
         engine = check(config)
         engine.warm_up()
-        upcoming = _live_the_past(config, Path(folder))
+        upcoming = _make_up_the_past(config, Path(folder))
         async with (
             open_daemon(config, engine, durable=False) as daemon,
             open_services(daemon) as url,
@@ -53,8 +54,11 @@ async def stream() -> None:
 
 
 def as_messages(sent: Sequence[Sent]) -> list[Message]:
-    start, encode = sent[0].time, msgspec.json.encode
-    return [Message(topic, encode(payload), at, at - start) for at, topic, payload in sent]
+    start = sent[0].time
+    messages = []
+    for due, topic, payload in sent:
+        messages.append(Message(topic, msgspec.json.encode(payload), due, due - start))
+    return messages
 
 
 def prefill(config: Config, messages: Sequence[Message]) -> dict[str, bytes]:
@@ -79,7 +83,7 @@ def leave_past(config: Config, folder: Path, sent: Sequence[Sent]) -> None:
         store.commit(Changes(dict(records)))
 
 
-def _live_the_past(config: Config, folder: Path) -> Iterator[Sent]:
+def _make_up_the_past(config: Config, folder: Path) -> Iterator[Sent]:
     """Returns the messages that are still to come."""
     now = time.time()
     house = devices.house(now)

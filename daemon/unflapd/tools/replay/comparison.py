@@ -1,4 +1,4 @@
-"""Online against offline, and both against the labels."""
+"""Online against offline, and both against the truth."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -21,7 +21,8 @@ from unflapd.tools.replay.tracks import Track
 
 VERDICTS = ("truth", "majority", "independent", "offline", "online")
 
-# Multiples of the model's penalty. From 0.15 they give 0, 0.05, 0.15, 0.4, 1 and 4.
+_USUAL_PENALTY = 0.15
+# Multiples of the model's penalty. From the usual one they give 0, 0.05, 0.15, 0.4, 1 and 4.
 _SWEPT_FACTORS = (0, 1 / 3, 1, 8 / 3, 20 / 3, 80 / 3)
 _SWEPT_LAGS = (*range(12), 16, 32, 64, 128)
 _WORTH_COMPILING = 100_000  # frames in all, which no one call to a kernel can see
@@ -49,20 +50,23 @@ class Compared:
 
     @property
     def frames(self) -> range:
-        """The region's numbers for them. A timed region's frames are its readings."""
-        if (readings := self.track.readings) is None:
+        """The region's numbers for its rows. A timed region's frames are its readings."""
+        readings = self.track.readings
+        if readings is None:
             return range(self.start, self.start + len(self.online))
         return range(readings[self.at.start], readings[-1])
 
     @property
     def places(self) -> Ints:
         """For each of `frames`, the row that it fell in."""
-        if (readings := self.track.readings) is None:
+        if self.track.readings is None:
             return np.arange(len(self.online))
-        starts, frames = readings[self.at], np.array(self.frames, np.int64)
-        return np.minimum(
-            np.searchsorted(starts, frames), np.searchsorted(starts, frames, "right") - 1
-        )
+        starts = self.track.readings[self.at]
+        frames = np.array(self.frames, np.int64)
+        # A reading belongs to the first stretch that it began, or else to the one that was running.
+        first_begun = np.searchsorted(starts, frames)
+        running = np.searchsorted(starts, frames, "right") - 1
+        return np.minimum(first_begun, running)
 
     @property
     def mismatches(self) -> Flags:
@@ -83,10 +87,10 @@ class Comparison:
 
     @cached_property
     def regions(self) -> dict[str, "Comparison"]:
-        own = defaultdict(list)
+        by_region = defaultdict(list)
         for sequence in self.sequences:
-            own[sequence.region].append(sequence)
-        return {name: Comparison(self.names, sequences) for name, sequences in own.items()}
+            by_region[sequence.region].append(sequence)
+        return {name: Comparison(self.names, sequences) for name, sequences in by_region.items()}
 
     def column(self, name: str) -> Any:
         return np.concatenate([getattr(sequence, name) for sequence in self.sequences])
@@ -107,16 +111,22 @@ class Comparison:
 
     @cached_property
     def measures(self) -> dict[str, Measures | None]:
-        """By each of `VERDICTS`. Those that need labels are None without them."""
+        """By each of `VERDICTS`. Those that need the truth are None without it."""
         measures = dict[str, Measures | None].fromkeys(VERDICTS)
-        measures |= {verdict: self.judge(verdict) for verdict in VERDICTS[2:]}
+        for verdict in ("independent", "offline", "online"):
+            measures[verdict] = self.judge(verdict)
         if self._judge:
-            truth = self.column("truth")
-            weights = self.column("seconds")[truth >= 0] if self.timed else None
-            usual = np.bincount(truth[truth >= 0], weights).argmax()
             measures["truth"] = self.judge("truth")
-            measures["majority"] = summarise(self._judge.tally(np.full_like(truth, usual))[0])
+            measures["majority"] = summarise(self._judge.tally(self._majority_path())[0])
         return measures
+
+    def _majority_path(self) -> Ints:
+        """The commonest true label, in every row."""
+        truth = self.column("truth")
+        is_labelled = truth >= 0
+        weights = self.column("seconds")[is_labelled] if self.timed else None
+        commonest = np.bincount(truth[is_labelled], weights).argmax()
+        return np.full_like(truth, commonest)
 
     @cached_property
     def figures(self) -> dict[str, Any]:
@@ -136,33 +146,52 @@ class Comparison:
 
     def sweep(self) -> list[dict[str, Any]]:
         """A row for each penalty, with its lags up to the first at which nothing is forced."""
-        sequences = [each for each in self.sequences if not each.track.timed]
-        tracks = list(dict.fromkeys(each.track for each in sequences))
-        own, rows = tracks[0].model.penalty if 0 < tracks[0].model.penalty < np.inf else 0.15, []
-        for penalty in (float(f"{own * factor:.4g}") for factor in _SWEPT_FACTORS):
-            rerun = Rerun(tracks, penalty)
-            paths = {
-                track: _places(track, self.names)[path]
-                for track, path in zip(tracks, rerun.offline, strict=True)
-            }
-            other = [replace(each, offline=paths[each.track][each.at]) for each in sequences]
-            figures, lags = _rounded(Comparison(self.names, other).judge("offline")), []
-            for lag in _SWEPT_LAGS:
-                lags.append({"lag": lag, **rerun.at(lag)._asdict()})
-                if not lags[-1]["forced"]:
-                    break
-            shown = {key: figures[key] for key in ("accuracy", "flips", "event_f1")}
-            rows.append({"penalty": penalty, **shown, "lags": lags})
+        sequences = [sequence for sequence in self.sequences if not sequence.track.timed]
+        model_penalty = sequences[0].track.model.penalty
+        if not 0 < model_penalty < np.inf:
+            model_penalty = _USUAL_PENALTY
+        rows = []
+        for factor in _SWEPT_FACTORS:
+            penalty = float(f"{model_penalty * factor:.4g}")
+            rows.append(self._sweep_row(sequences, penalty))
         return rows
+
+    def _sweep_row(self, sequences: list[Compared], penalty: float) -> dict[str, Any]:
+        tracks = list(dict.fromkeys(sequence.track for sequence in sequences))
+        rerun = Rerun(tracks, penalty)
+        paths = {}
+        for track, path in zip(tracks, rerun.offline, strict=True):
+            paths[track] = _places(track, self.names)[path]
+        decoded = []
+        for sequence in sequences:
+            decoded.append(replace(sequence, offline=paths[sequence.track][sequence.at]))
+        figures = _rounded(Comparison(self.names, decoded).judge("offline"))
+
+        lags = []
+        for lag in _SWEPT_LAGS:
+            differing = rerun.at(lag)
+            lags.append({"lag": lag, **differing._asdict()})
+            if not differing.forced:
+                break
+        return {
+            "penalty": penalty,
+            "accuracy": figures["accuracy"],
+            "flips": figures["flips"],
+            "event_f1": figures["event_f1"],
+            "lags": lags,
+        }
 
 
 def compare(loader: Loader) -> Comparison:
-    labels = (name for track in loader.tracks for name in track.model.scorer.labels)
-    names, sequences = list(dict.fromkeys(labels)), list[Compared]()
-    many = sum(track.length for track in loader.tracks) > _WORTH_COMPILING
-    with compile_now() if many else nullcontext():
+    names: list[str] = []
+    for track in loader.tracks:
+        names += [label for label in track.model.scorer.labels if label not in names]
+    frames = sum(track.length for track in loader.tracks)
+    sequences: list[Compared] = []
+    with compile_now() if frames > _WORTH_COMPILING else nullcontext():
         for track in loader.tracks:
-            sequences += _compare(track, loader.relabel(track, track.model.scorer.labels), names)
+            truth = loader.relabel(track, track.model.scorer.labels)
+            sequences += _compare(track, truth, names)
     return Comparison(names, sequences, loader.missing)
 
 
@@ -170,26 +199,25 @@ def _compare(track: Track, truth: Ints, names: Sequence[str]) -> Iterator[Compar
     margin, alone = _alone(track)
     path = offline(track, track.model)
     online, delay, forced = verdicts(track, path).T
-    labels = _places(track, names)[np.stack([truth, alone, path, online])]
+    places = _places(track, names)
     seconds = track.seconds
     for span in track.spans:
-        if span.stop > track.lead_in:
-            at = slice(max(span.start, track.lead_in), span.stop)
-            truth, alone, off, on = labels[:, at]
-            alone = through_gaps(alone, np.isnan(margin[at]))
-            yield Compared(
-                track,
-                at,
-                track.first_frame + at.start,
-                truth,
-                alone,
-                off,
-                on,
-                delay[at],
-                forced[at] > 0,
-                margin[at],
-                seconds[at],
-            )
+        if span.stop <= track.lead_in:
+            continue
+        at = slice(max(span.start, track.lead_in), span.stop)
+        yield Compared(
+            track=track,
+            at=at,
+            start=track.first_frame + at.start,
+            truth=places[truth[at]],
+            independent=through_gaps(places[alone[at]], np.isnan(margin[at])),
+            offline=places[path[at]],
+            online=places[online[at]],
+            delay=delay[at],
+            forced=forced[at] > 0,
+            margin=margin[at],
+            seconds=seconds[at],
+        )
 
 
 def _alone(track: Track) -> tuple[Floats, Ints]:
@@ -207,10 +235,14 @@ def _alone(track: Track) -> tuple[Floats, Ints]:
 
 
 def _places(track: Track, names: Sequence[str]) -> Ints:
-    """Of its model's labels among `names`. A negative label stays negative."""
+    """Where each of its model's labels stands among `names`. The label -1 stays -1."""
     return np.array([*map(names.index, track.model.scorer.labels), -1])
 
 
 def _rounded(measures: Measures | None) -> dict[str, float | None]:
-    figures = asdict(measures) if measures else dict.fromkeys(Measures.__annotations__)
-    return {key: None if value is None else round(value, 4) for key, value in figures.items()}
+    figures = dict[str, float | None].fromkeys(Measures.__annotations__)
+    if measures:
+        for key, value in asdict(measures).items():
+            if value is not None:
+                figures[key] = round(value, 4)
+    return figures

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import astuple
-from itertools import compress, zip_longest
+from itertools import compress, cycle, islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -28,21 +28,26 @@ _SYMBOLS = "0123456789abcdefghijklmnopqrstuvwxyz"
 
 
 def measures_table(rows: dict[str, Measures | None]) -> Table:
-    figures = {TITLES.get(name, name): astuple(each) for name, each in rows.items() if each}
+    figures = {}
+    for name, measures in rows.items():
+        if measures:
+            figures[TITLES.get(name, name)] = astuple(measures)
     return _figures_table("", ("accuracy", "flips", "episodes", "matched", "event F1"), figures)
 
 
 def _figures_table(corner: str, headers: Sequence[str], rows: dict[str, tuple[Any, ...]]) -> Table:
-    """Without the columns that need labels, if there are none."""
-    known = [any(each is not None for each in own) for own in zip(*rows.values(), strict=True)]
-    shown = table(corner, *compress(headers, known))
+    """Empty columns are left out: without the truth, most have no figures."""
+    is_filled = []
+    for column in zip(*rows.values(), strict=True):
+        is_filled.append(any(figure is not None for figure in column))
+    shown = table(corner, *compress(headers, is_filled))
     for name, figures in rows.items():
-        shown.add_row(printable(name), *map(_figure, compress(figures, known)))
+        shown.add_row(printable(name), *map(_figure, compress(figures, is_filled)))
     return shown
 
 
 def show_report(result: Result) -> None:
-    """The outcome comes first, and again last, where a terminal leaves the eye."""
+    """The outcome comes first, and again last, since a long report scrolls the top away."""
     comparison = result.comparison
     summary = result.summary
     _show_headline(result)
@@ -96,10 +101,9 @@ def show_alerts(result: Result) -> None:
     alerts = result.alerts
     if all(review.by_time for review in result.reviews.values()):
         alerts = sorted(alerts, key=lambda alert: alert.decided)  # frames are decided in batches
-    rows = [
-        (alert.region, alert.state, wording.decided(result, alert), alert.reason)
-        for alert in alerts
-    ]
+    rows = []
+    for alert in alerts:
+        rows.append((alert.region, alert.state, wording.decided(result, alert), alert.reason))
     show_list(("region", "alert", "decided", "reason"), rows, _SHOWN_ALERTS, "--published")
 
 
@@ -116,27 +120,33 @@ def _show_errors(result: Result) -> None:
 
 def _show_corrections(result: Result) -> None:
     rows = []
-    for mark, is_mended in result.corrections:
+    for span, is_mended in result.corrections:
         outcome = "mended" if is_mended else "not mended"
-        rows.append((mark.region, wording.moment(mark.start), wording.correction(mark), outcome))
+        rows.append((span.region, wording.moment(span.start), wording.correction(span), outcome))
     show_list(("region", "from", "your correction", ""), rows, _SHOWN_CHANGES, "--json")
 
 
 def _show_changes(result: Result) -> None:
-    rows = [
-        (alert.region, alert.state, wording.decided(result, alert), f"would {kind}", detail)
-        for kind, alert, detail in wording.changes(result)
-    ]
+    rows = []
+    for kind, alert, detail in wording.changes(result):
+        decided = wording.decided(result, alert)
+        rows.append((alert.region, alert.state, decided, f"would {kind}", detail))
     show_list(("region", "alert", "decided", "", ""), rows, _SHOWN_CHANGES, "--json")
 
 
 def show_comparison(comparison: Comparison) -> None:
     figures = comparison.figures
-    frames = counted(figures["frames"], "reading" if comparison.timed else "frame")
-    missing = f", {comparison.missing} of them missing" if comparison.missing else ""
-    show(f"{counted(figures['sequences'], 'sequence')}, {frames}{missing}\n")
-    titles = {"independent": "readings alone"} if comparison.timed else {}
-    show(measures_table({titles.get(name, name): row for name, row in comparison.measures.items()}))
+    amount = f"{counted(figures['sequences'], 'sequence')}, {wording.rows(comparison)}"
+    if comparison.missing:
+        amount += f", {comparison.missing} of them missing"
+    show(f"{amount}\n")
+
+    rows = {}
+    for verdict, measures in comparison.measures.items():
+        if comparison.timed and verdict == "independent":
+            verdict = "readings alone"
+        rows[verdict] = measures
+    show(measures_table(rows))
     if not comparison.timed:
         show(
             f"\nDecisions waited {figures['mean_delay']} frames on average and "
@@ -146,24 +156,31 @@ def show_comparison(comparison: Comparison) -> None:
 
 def _show_differing(comparison: Comparison) -> None:
     """Where online differs from offline or, if nowhere, from the frames alone."""
-    rival = "offline" if comparison.figures["mismatches"] else "independent"
-    differing = [
-        each for each in comparison.sequences if (each.online != getattr(each, rival)).any()
-    ]
-    if differing:
-        first = f" (the first {_SHOWN_SEQUENCES})" if len(differing) > _SHOWN_SEQUENCES else ""
-        title = TITLES.get(rival, rival)
-        show(f"\nOnline differs from {title} in {counted(len(differing), 'sequence')}{first}:")
-    names = comparison.names
-    symbols = [
-        n if all(len(m) == 1 for m in names) else _SYMBOLS[i % 36] for i, n in enumerate(names)
-    ]
+    verdict = "offline" if comparison.figures["mismatches"] else "independent"
+    differing = []
+    for sequence in comparison.sequences:
+        if (sequence.online != getattr(sequence, verdict)).any():
+            differing.append(sequence)
+    if not differing:
+        return
+    amount = counted(len(differing), "sequence")
+    if len(differing) > _SHOWN_SEQUENCES:
+        amount += f" (the first {_SHOWN_SEQUENCES})"
+    show(f"\nOnline differs from {TITLES.get(verdict, verdict)} in {amount}:")
+    symbols = _symbols(comparison.names)
     for sequence in differing[:_SHOWN_SEQUENCES]:
-        _show_strips(sequence, getattr(sequence, rival), [*symbols, "-"])
+        _show_strips(sequence, getattr(sequence, verdict), symbols)
 
 
-def _show_strips(sequence: Compared, rival: Ints, symbols: list[str]) -> None:
-    differs = sequence.online != rival
+def _symbols(labels: list[str]) -> list[str]:
+    """One character for each label, and last of all one for a frame that has none."""
+    if all(len(label) == 1 for label in labels):
+        return [*labels, "-"]
+    return [*islice(cycle(_SYMBOLS), len(labels)), "-"]
+
+
+def _show_strips(sequence: Compared, other_path: Ints, symbols: list[str]) -> None:
+    differs = sequence.online != other_path
     start = max(0, min(int(differs.argmax()) - _SHOWN_FRAMES // 3, len(differs) - _SHOWN_FRAMES))
     window = slice(start, start + _SHOWN_FRAMES)
     show(f"\n  {printable(sequence.region)}, from frame {sequence.start + start}")
@@ -175,23 +192,34 @@ def _show_strips(sequence: Compared, rival: Ints, symbols: list[str]) -> None:
 
 
 def show_regions(regions: dict[str, dict[str, Any]]) -> None:
-    """The worst first, or without labels the busiest."""
-    ranked = sorted(regions, key=lambda name: (_rank(regions[name]), -regions[name]["alerts"]))
+    """The worst first or, without the truth, the busiest."""
+    ranked = sorted(regions, key=lambda name: _rank(regions[name]))
     rows = {}
     for name in ranked[:_SHOWN_REGIONS]:
-        own = regions[name]
-        accuracy, _, episodes, matched, f1 = own["online"].values()
-        rows[name] = own["alerts"], accuracy, episodes, own["truth"]["episodes"], matched, f1
-    which = "busiest" if regions[ranked[0]]["online"]["event_f1"] is None else "worst"
-    some = f" (the {which} {len(rows)} of {len(regions)})" * (len(regions) > len(rows))
-    show(f"\nBy region{some}:\n")
+        figures = regions[name]
+        online = figures["online"]
+        rows[name] = (
+            figures["alerts"],
+            online["accuracy"],
+            online["episodes"],
+            figures["truth"]["episodes"],
+            online["matched"],
+            online["event_f1"],
+        )
+    title = "By region"
+    if len(regions) > len(rows):
+        which = "busiest" if regions[ranked[0]]["online"]["event_f1"] is None else "worst"
+        title += f" (the {which} {len(rows)} of {len(regions)})"
+    show(f"\n{title}:\n")
     headers = "alerts", "accuracy", "episodes", "labelled", "matched", "event F1"
     show(_figures_table("region", headers, rows))
 
 
-def _rank(figures: dict[str, Any]) -> float:
-    f1: float | None = figures["online"]["event_f1"]
-    return 2.0 if f1 is None else f1
+def _rank(figures: dict[str, Any]) -> tuple[float, int]:
+    event_f1 = figures["online"]["event_f1"]
+    if event_f1 is None:
+        event_f1 = np.inf
+    return event_f1, -figures["alerts"]
 
 
 def show_sweep(rows: Sequence[dict[str, Any]]) -> None:
@@ -200,11 +228,21 @@ def show_sweep(rows: Sequence[dict[str, Any]]) -> None:
         shown.add_row(title, *(_figure(row[key]) for row in rows))
     shown.add_section()
     for outcomes in zip_longest(*(row["lags"] for row in rows)):
-        cells = (f"{at['mismatches']}/{at['forced']}" if at else "" for at in outcomes)
-        shown.add_row(f"lag {next(filter(None, outcomes))['lag']}", *cells)
+        lag = next(filter(None, outcomes))["lag"]
+        shown.add_row(f"lag {lag}", *map(_lag_cell, outcomes))
     show("\nOffline results for each penalty, then mismatches/forced decisions at each lag:\n")
     show(shown)
 
 
+def _lag_cell(outcome: dict[str, int] | None) -> str:
+    if outcome is None:  # a shorter lag already forced nothing
+        return ""
+    return f"{outcome['mismatches']}/{outcome['forced']}"
+
+
 def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
+    if value is None:
+        return "-"
+    if isinstance(value, float):
+        return f"{value:.4f}"
+    return str(value)

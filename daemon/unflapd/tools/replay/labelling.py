@@ -1,4 +1,4 @@
-"""Gives tracks their truth: from a table's column, from intervals, or from marks on the page.
+"""Gives tracks their truth: from a table's column, from intervals, or from corrections.
 
 Each way is a `Labeller`. It is kept with its recording, so that a replay with other settings is
 labelled just as the first was.
@@ -7,6 +7,7 @@ labelled just as the first was.
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +25,13 @@ from unflapd.tools.replay.tracks import CorrectedSpan, Track
 
 Labeller = Callable[[Track], None]
 
-_Span = tuple[float, float, str | None]  # its start, end and state
 _SAME_MOMENT = 1e-6  # seconds
+
+
+class _StateSpan(NamedTuple):
+    start: float
+    end: float
+    state: str | None
 
 
 def by_rows(rows: Mapping[str, list[tuple[Floats, Ints]]], places: Sequence[int]) -> Labeller:
@@ -49,10 +55,12 @@ def by_rows(rows: Mapping[str, list[tuple[Floats, Ints]]], places: Sequence[int]
 
 def by_intervals(spans: Intervals, origin: float, names: list[str]) -> Labeller:
     """`origin` is when the recording begins. Any new label is added to `names`."""
-    edges = np.array([end.at(origin) for span in spans.spans for end in (span.start, span.end)])
+    edges = []
+    for span in spans.spans:
+        edges += [span.start.at(origin), span.end.at(origin)]
 
     def label(track: Track) -> None:
-        track.cut_at(edges)  # an episode may pass without a reading
+        track.cut_at(np.array(edges))  # an episode may pass without a reading
         track.truth = spans.labels(track.region, track.times, names, origin)
 
     return label
@@ -61,51 +69,55 @@ def by_intervals(spans: Intervals, origin: float, names: list[str]) -> Labeller:
 def by_corrections(
     history: History, playback: Playback, regions: Iterable[str], names: list[str]
 ) -> Labeller:
-    """Where a region has marks, all that was published and not corrected counts as right."""
+    """Where a region has corrections, all else that was published counts as right."""
     published = {}
-    marks = {}
+    corrections = {}
     for region in regions:
-        if corrections := history.corrections(region, math.inf):
+        stored = sorted(history.corrections(region, math.inf), key=lambda one: one.start)
+        if stored:
             published[region] = _published_spans(history, playback, region)
-            in_order = sorted(corrections, key=lambda label: label.start)
-            marks[region] = [_mark(label, published[region]) for label in in_order]
-    return _corrected(published, marks, names, playback.start)
+            corrections[region] = [_corrected_span(one, published[region]) for one in stored]
+    return _corrected(published, corrections, names, playback.start)
 
 
 def by_own_decisions(tracks: Iterable[Track], names: list[str], start: float) -> Labeller:
     """For tracks that were labelled `by_corrections`: their decisions replace the published."""
-    decided: dict[str, list[_Span]] = {}
-    marks: dict[str, list[CorrectedSpan]] = {}
+    decided: dict[str, list[_StateSpan]] = {}
+    corrections: dict[str, list[CorrectedSpan]] = {}
     for track in tracks:
         spans = decided.setdefault(track.run.region, [])
-        runs = episodes(verdicts(track)[:, 0], None).tolist()
-        ends = np.append(track.times, math.inf).tolist()
+        edges = np.append(track.times, math.inf).tolist()
         labels = track.model.scorer.labels
-        spans += [(ends[first], ends[stop], labels[label]) for first, stop, label in runs]
-        marks.setdefault(track.run.region, []).extend(track.corrections)
-    return _corrected(decided, marks, names, start)
+        for first, stop, label in episodes(verdicts(track)[:, 0], None).tolist():
+            spans.append(_StateSpan(edges[first], edges[stop], labels[label]))
+        corrections.setdefault(track.run.region, []).extend(track.corrections)
+    return _corrected(decided, corrections, names, start)
 
 
 def _corrected(
-    right: Mapping[str, list[_Span]],
-    marks: Mapping[str, list[CorrectedSpan]],
+    accepted: Mapping[str, list[_StateSpan]],
+    corrections: Mapping[str, list[CorrectedSpan]],
     names: list[str],
     start: float,
 ) -> Labeller:
+    """The truth is each region's `accepted` states, with its corrections laid over them."""
+
     def label(track: Track) -> None:
-        if region_marks := marks.get(track.run.region):
-            corrected = [(mark.start, mark.end, mark.state) for mark in region_marks]
-            _lay_spans(track, [*right[track.run.region], *corrected], names)
+        region = track.run.region
+        if corrections.get(region):
+            corrected = [_StateSpan(one.start, one.end, one.state) for one in corrections[region]]
+            _lay_spans(track, accepted[region] + corrected, names)
             began = max(start, track.times.item(0))
-            track.corrections = [
-                mark for mark in region_marks if mark.end >= began and mark.start <= track.end_time
-            ]
+            track.corrections = []
+            for correction in corrections[region]:
+                if correction.end >= began and correction.start <= track.end_time:
+                    track.corrections.append(correction)
         track.begin_at(start)
 
     return label
 
 
-def _published_spans(history: History, playback: Playback, region: str) -> list[_Span]:
+def _published_spans(history: History, playback: Playback, region: str) -> list[_StateSpan]:
     parts = playback.parts
     changes: list[tuple[float, str | None]] = []
     for event in (*history.standing(parts[0], region), *history.events(parts, region)):
@@ -114,29 +126,34 @@ def _published_spans(history: History, playback: Playback, region: str) -> list[
         elif type(event) is State:
             changes.append((event.since, event.state))
     changes.append((math.inf, None))
-    return [(start, end, state) for (start, state), (end, _) in pairwise(changes)]
+    return [_StateSpan(start, end, state) for (start, state), (end, _) in pairwise(changes)]
 
 
-def _mark(label: StoredCorrection, published: list[_Span]) -> CorrectedSpan:
-    """A wrong alert must go altogether, but a miss was drawn by hand.
+def _corrected_span(stored: StoredCorrection, published: list[_StateSpan]) -> CorrectedSpan:
+    state = stored.state or IDLE
+    share = 1.0  # a wrong alert must go altogether
+    if stored.kind == "missed":
+        share = _share_that_mends_a_miss(_StateSpan(stored.start, stored.end, state), published)
+    return CorrectedSpan(stored.kind, stored.region, stored.start, stored.end, state, share)
 
-    Any alert within it mends it, unless it takes in part of an episode that was published. Then
-    half of the rest must be covered too.
+
+def _share_that_mends_a_miss(miss: _StateSpan, published: list[_StateSpan]) -> float:
+    """A miss was drawn by hand, so any alert within it mends it.
+
+    But it may take in part of an episode that was published, and would then count as mended
+    already. In that case half of the rest must be covered too.
     """
-    state = label.state or IDLE
-    share = 1.0
-    if label.kind == "missed":
-        covered = sum(
-            max(min(end, label.end) - max(start, label.start), 0.0)
-            for start, end, span_state in published
-            if span_state == state
-        )
-        share = (1 + covered / (label.end - label.start)) / 2 if covered else 0.0
-    return CorrectedSpan(label.kind, label.region, label.start, label.end, state, min(share, 1.0))
+    covered = 0.0
+    for span in published:
+        if span.state == miss.state:
+            covered += max(min(span.end, miss.end) - max(span.start, miss.start), 0.0)
+    if not covered:
+        return 0.0
+    return min((1 + covered / (miss.end - miss.start)) / 2, 1.0)
 
 
-def _lay_spans(track: Track, spans: list[_Span], names: list[str]) -> None:
-    track.cut_at(np.array([span[:2] for span in spans]).ravel())
+def _lay_spans(track: Track, spans: list[_StateSpan], names: list[str]) -> None:
+    track.cut_at(np.array([(span.start, span.end) for span in spans]).ravel())
     times = np.maximum.accumulate(track.times)
     track.truth = np.full(track.length, -1)
     for start, end, state in spans:  # later ones win
@@ -154,11 +171,14 @@ def truth_in(track: Track, names: Sequence[str], labels: Sequence[str]) -> Ints:
     places = np.full(len(names) + 1, -1)
     for place in np.unique(track.truth[track.truth >= 0]).tolist():
         name = names[place]
-        if name not in labels and name.casefold() not in folded:
+        if name in labels:
+            places[place] = labels.index(name)
+        elif name.casefold() in folded:
+            places[place] = folded.index(name.casefold())
+        else:
             raise InputError(
                 f"{track.region} has the label {name!r}; the model's are {', '.join(labels)}"
             )
-        places[place] = labels.index(name) if name in labels else folded.index(name.casefold())
     truth = places[track.truth]
     truth[: track.lead_in] = -1
     return truth

@@ -8,7 +8,7 @@ from unflapd.config.duration import Delay, say_duration
 from unflapd.text.phrases import counted
 from unflapd.tools.replay import wording
 from unflapd.tools.replay.result import Result
-from unflapd.tools.replay.review import Review
+from unflapd.tools.replay.review import AlertDelay, Review
 
 
 class DelayLimit(NamedTuple):
@@ -30,6 +30,17 @@ class DelayLimit(NamedTuple):
             raise InputError(f"--max-delay must be 0 or more, found {written}")
         return cls(frames, in_frames=True)
 
+    def measure(self, delay: AlertDelay) -> float:
+        """In the limit's unit. `check_unit` has made sure that the delay has it."""
+        amount = delay.frames if self.in_frames else delay.seconds
+        assert amount is not None
+        return amount
+
+    def say(self, amount: float) -> str:
+        if self.in_frames:
+            return wording.frames(amount)
+        return say_duration(amount)
+
     def check_unit(self, reviews: Iterable[Review]) -> None:
         for review in reviews:
             if not review.is_labelled:
@@ -46,25 +57,22 @@ def shortfalls(result: Result, min_f1: float | None, limit: DelayLimit | None) -
     event_f1 = result.summary["online"]["event_f1"]
     if min_f1 is not None and not event_f1 >= min_f1:
         yield f"event F1 {event_f1} is under {min_f1}"
-    if limit and (lateness := _lateness(result, limit)):
-        yield lateness
+    if limit:
+        yield from _lateness(result, limit)
 
 
-def _lateness(result: Result, limit: DelayLimit) -> str | None:
+def _lateness(result: Result, limit: DelayLimit) -> Iterator[str]:
     if 0 < result.summary["missed"] == result.summary["truth"]["episodes"]:
-        return "no labelled episode had an alert, so none was within --max-delay"
+        yield "no labelled episode had an alert, so none was within --max-delay"
+        return
     late = []
     for review in result.reviews.values():
-        for alert, seconds, frames in review.start_delays:
-            delay = frames if limit.in_frames else seconds
-            assert delay is not None  # `check_unit`
-            if delay > limit.most:
-                late.append((delay, alert))
-    if not late:
-        return None
-    worst, alert = max(late, key=lambda pair: pair[0])
-    say = wording.frames if limit.in_frames else say_duration
-    return (
-        f"{counted(len(late), 'alert')} came later than {say(limit.most)} after the start; "
-        f"the slowest, of {alert.region} at {wording.decided(result, alert)}, took {say(worst)}"
-    )
+        late += [delay for delay in review.start_delays if limit.measure(delay) > limit.most]
+    if late:
+        slowest = max(late, key=limit.measure)
+        alert = slowest.alert
+        yield (
+            f"{counted(len(late), 'alert')} came later than {limit.say(limit.most)} after the "
+            f"start; the slowest, of {alert.region} at {wording.decided(result, alert)}, "
+            f"took {limit.say(limit.measure(slowest))}"
+        )

@@ -1,4 +1,8 @@
-"""From the files that a command was given, or from the history, to tracks with their labels."""
+"""From the files that a command was given, or from the history, to tracks with their truth.
+
+Everything goes through the daemon's own engine, so a replay says what the daemon would have done.
+A long log or history is shared out over several cores, unless its events are needed in order.
+"""
 
 import math
 import time
@@ -63,11 +67,12 @@ class Loader:
 
     def load_examples(self, examples: Iterable[Example]) -> None:
         feed = Engine(self.config, self.models).feeds[0]
-        chunks = (
-            Chunk(each.name, Frames(feed.reader.shaped(each.frames)), each.labels, each.times)
-            for each in examples
-        )
-        recorded = Recorded(self.config, self.models, chunks)
+
+        def as_chunk(example: Example) -> Chunk:
+            frames = Frames(feed.reader.shaped(example.frames))
+            return Chunk(example.name, frames, example.labels, example.times)
+
+        recorded = Recorded(self.config, self.models, map(as_chunk, examples))
         trace = self._replay(recorded)
         recorded.label = labelling.by_rows(recorded.table.labels, range(len(self.names)))
         self._gather(trace, trace.events, recorded.tracks(trace))
@@ -80,10 +85,10 @@ class Loader:
             self.spans = Intervals.read(intervals, selection.encoding, self.config.sources, by)
         spans = self.spans
         for number, path in enumerate(paths, 1):
-            with _explaining_the_default_model(self.config):
+            with _explaining_the_default_model(self.config, path, selection):
                 recorded, trace = self._play_file(path, selection, self.config, self.models)
             if spans:
-                origin = min(float(track.times[0]) for track in tracks_of(trace))
+                origin = min(track.times.item(0) for track in tracks_of(trace))
                 recorded.label = labelling.by_intervals(spans, origin, self.names)
             self._gather(trace, trace.events, recorded.tracks(trace), number)
         if spans:
@@ -147,10 +152,13 @@ class Loader:
             # A forked core only reads, inside the transaction that this process holds open. So it
             # sees the same history, and takes and drops no lock.
             def shared(share: Share) -> Iterable[Item]:
-                def watch(_: float) -> None:
-                    share.is_sound &= not history.complaints  # another core cannot tell of them
+                def watch_for_damage(_: float) -> None:
+                    if history.complaints:  # they would be lost with this core's process
+                        share.is_sound = False
 
-                return playback.items(None, watch if share.number else report, share.wants)
+                if share.number == 0:
+                    return playback.items(None, report, share.wants)
+                return playback.items(None, watch_for_damage, share.wants)
 
             is_long = sum(playback.readings.values()) > _LONG_HISTORY
             trace = self._replay(recorded, shared if is_long else None)
@@ -171,23 +179,17 @@ class Loader:
     def _play_file(
         self, path: Path, selection: Selection, config: Config, models: Sequence[Model]
     ) -> tuple[Recorded, Trace]:
-        feeds = Engine(config, models).feeds
-        feed = _feed_for(path, selection, feeds)
-        entity_sources = tuple(source for source in config.sources if source.entity)
-        selection = selection.for_source(feed.source)._replace(entity_sources=entity_sources)
-        # Columns are taken by name, so their order in the file or the option does no harm.
-        known = feed.model.scorer.columns or self.columns
-        if known and (selection.columns is None or _same_names(selection.columns, known)):
-            selection = selection._replace(columns=known)
+        """`config` is the loader's, or one that was made up for the topics of this file."""
+        feed = _feed_for(path, selection, Engine(config, models).feeds)
+        selection = self._select_for(feed, selection, config)
         with seldom_collecting(), terminal.progress(f"reading {path.name}") as report:
             recording = Recording(path, feed.reader, selection, report)
             recorded = Recorded(config, models, recording, feed.index)
 
             def shared(share: Share) -> Iterable[Item]:
-                own = (
-                    Recording(path, feed.reader, selection, _silent) if share.number else recording
-                )
-                return share.messages(own)
+                if share.number == 0:
+                    return share.messages(recording)
+                return share.messages(Recording(path, feed.reader, selection, _silent))
 
             is_long = _is_long_log(Recording(path, feed.reader, selection))
             trace = self._replay(recorded, shared if is_long else None)
@@ -196,25 +198,42 @@ class Loader:
             raise InputError(f"{path}: {refusals[0].reason}")
 
         is_empty = not any(map(has_frames, trace.runs))
-        heard = preview.topics_in(Recording(path, feed.reader, selection)) if is_empty else []
-        may_guess = not (refusals or self.configured) and config is self.config
-        if may_guess and (by_topic := preview.a_source_for_each(config, heard)):
-            return self._play_file(path, selection, by_topic, [*models] * len(by_topic.sources))
+        is_made_up = config is not self.config
+        topics = []
+        if is_empty:
+            topics = preview.topics_in(Recording(path, feed.reader, selection))
+        if topics and not (refusals or self.configured or is_made_up):
+            by_topic = preview.a_source_for_each(config, topics)
+            if by_topic:
+                return self._play_file(path, selection, by_topic, [*models] * len(by_topic.sources))
+
         self._check_times(recording, recorded, trace)
         for text in recording.notes:
             self.note(f"{path}: {text}")
         if is_empty:
-            raise InputError(f"{path} has no usable message: {self._why_none(refusals, heard)}")
-        sources = [feed.source] if recorded.table.has_rows else self.config.sources
-        if config is not self.config:  # each topic has a copy of the one source
-            sources = [msgspec.structs.replace(self.config.sources[0], topic="#", region="any")]
-        self._check_words(path, selection, sources)
+            raise InputError(f"{path} has no usable message: {self._why_none(refusals, topics)}")
+        if is_made_up:  # each topic has a copy of the one source
+            for_all = msgspec.structs.replace(self.config.sources[0], topic="#", region="any")
+            self._check_words(path, selection, [for_all])
+        elif recorded.table.has_rows:
+            self._check_words(path, selection, [feed.source])
+        else:
+            self._check_words(path, selection, config.sources)
 
         self.columns = self.columns or recording.columns
         self.names += [name for name in recording.labels if name not in self.names]
         places = [self.names.index(name) for name in recording.labels]
         recorded.label = labelling.by_rows(recorded.table.labels, places)
         return recorded, trace
+
+    def _select_for(self, feed: Feed, selection: Selection, config: Config) -> Selection:
+        entity_sources = tuple(source for source in config.sources if source.entity)
+        selection = selection.for_source(feed.source)._replace(entity_sources=entity_sources)
+        # Columns are taken by name, so their order in the file or the option does no harm.
+        columns = feed.model.scorer.columns or self.columns
+        if columns and (selection.columns is None or _same_names(selection.columns, columns)):
+            return selection._replace(columns=columns)
+        return selection
 
     def _check_times(self, recording: Recording, recorded: Recorded, trace: Trace) -> None:
         """Delays and spans mean little without the rows' times."""
@@ -236,15 +255,20 @@ class Loader:
                 if preview.lacks_word(path, source, selection, word):
                     self.note(f"{path}: `on` lists {word!r}, but no reading is that word")
 
-    def _why_none(self, refusals: list[Rejected], heard: list[str]) -> str:
-        advice = "" if self.configured else "; pass its --config, or --set KEY=VALUE"
+    def _why_none(self, refusals: list[Rejected], topics: list[str]) -> str:
+        """`topics` are the file's, the busiest first."""
         if refusals:
-            reasons = {refusal.topic: refusal.reason for refusal in reversed(refusals)}
-            busiest = [topic for topic in heard if topic in reasons][:_TOPICS_NAMED] or reasons
-            return "; ".join(f"on {topic}, {reasons[topic]}" for topic in busiest) + advice
-        found = terminal.some(heard) or "none"
-        wanted = terminal.some(source.topic for source in self.config.sources)
-        return f"its topics are {found}, and the sources read {wanted}{advice}"
+            first_reasons = {refusal.topic: refusal.reason for refusal in reversed(refusals)}
+            busiest = [topic for topic in topics if topic in first_reasons][:_TOPICS_NAMED]
+            named = busiest or first_reasons
+            cause = "; ".join(f"on {topic}, {first_reasons[topic]}" for topic in named)
+        else:
+            wanted = terminal.some(source.topic for source in self.config.sources)
+            cause = f"its topics are {terminal.some(topics) or 'none'}"
+            cause += f", and the sources read {wanted}"
+        if self.configured:
+            return cause
+        return f"{cause}; pass its --config, or --set KEY=VALUE"
 
 
 def _feed_for(path: Path, selection: Selection, feeds: list[Feed]) -> Feed:
@@ -260,18 +284,29 @@ def _feed_for(path: Path, selection: Selection, feeds: list[Feed]) -> Feed:
 
 
 @contextmanager
-def _explaining_the_default_model(config: Config) -> Iterator[None]:
-    """Whoever has left `model` out of a config has never heard of its grid."""
+def _explaining_the_default_model(
+    config: Config, path: Path, selection: Selection
+) -> Iterator[None]:
+    """Whoever has left `model` out of a config has never heard of the grid that it takes."""
     try:
         yield
     except InputError as error:
         default = Source().model
-        if "12x12" in str(error) and any(source.model == default for source in config.sources):
-            raise InputError(
-                f'{error}. That is the model "{default}", which a source has unless it names '
-                'another: set model = "score" for numbers and switches, or "presence" for grids'
-            ) from None
+        for source in config.sources:
+            if source.model == default and _needs_another_model(source, path, selection):
+                raise InputError(
+                    f'{error}. Nothing in it fits the model "{default}", which a source has unless '
+                    'it names another: set model = "score" for numbers and switches, '
+                    'or "presence" for grids'
+                ) from None
         raise
+
+
+def _needs_another_model(source: Source, path: Path, selection: Selection) -> bool:
+    try:
+        return preview.fitting_model(source, path, selection) != source.model
+    except InputError:  # no model could read it
+        return False
 
 
 def _is_long_log(recording: Recording) -> bool:
@@ -286,8 +321,11 @@ def _silent(share: float) -> None:
 
 def _restore_marks(events: list[Event], published: list[Alert]) -> None:
     """The history has a frame's `seq` and `ts` only where the frame raised an alert."""
-    marks = {(each.region, each.frame): each.mark for each in published if each.mark != UNMARKED}
-    for place, event in enumerate(events) if marks else ():
+    marks = {}
+    for alert in published:
+        if alert.mark != UNMARKED:
+            marks[alert.region, alert.frame] = alert.mark
+    for place, event in enumerate(events):
         if type(event) is Alert and (event.region, event.frame) in marks:
             events[place] = msgspec.structs.replace(event, mark=marks[event.region, event.frame])
 

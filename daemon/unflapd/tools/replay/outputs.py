@@ -1,9 +1,7 @@
 """What a replay publishes and decides, as JSON lines."""
 
-import shutil
-import tempfile
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 
@@ -16,49 +14,57 @@ _NOTED_REFUSALS = 5
 
 
 class Transcript:
-    """Listens to a replay for what a daemon would have published."""
+    """Hears a replay's events. The first few refusals are said at once."""
 
-    def __init__(self, topics: Topics, path: Path | None) -> None:
+    def __init__(self) -> None:
+        self._batches: list[list[Event]] = []
         self._noted: set[str] = set()
-        self._topics, self._path = topics, path
 
-    def __enter__(self) -> Self:
-        self._file = tempfile.TemporaryFile() if self._path else None
-        return self
-
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        """Write the file only now, so that a failed replay leaves an earlier one as it was."""
-        if self._file and self._path:
-            with self._file:
-                if failure is None:
-                    self._file.seek(0)
-                    with self._path.open("wb") as file:
-                        shutil.copyfileobj(self._file, file)
-
-    def __call__(self, events: list[Event]) -> None:
+    def hear(self, events: list[Event]) -> None:
+        self._batches.append(events)
         for event in events:
             if type(event) is Rejected and len(self._noted) < _NOTED_REFUSALS:
                 text = f"rejected a message on {event.topic}: {event.reason}"
                 if text not in self._noted:
                     self._noted.add(text)
                     note(text)
-        if self._file:
-            for each in self._topics.render(events):
-                is_json = each.payload.startswith(b"{")
-                payload = msgspec.Raw(each.payload) if is_json else each.payload.decode()
-                self._file.write(_line({"topic": each.topic, "payload": payload}))
+
+    def write(self, topics: Topics, path: Path) -> None:
+        """What a daemon would have published."""
+        with path.open("wb") as file:
+            for events in self._batches:
+                for publication in topics.render(events):
+                    payload = _as_json(publication.payload)
+                    file.write(_line({"topic": publication.topic, "payload": payload}))
+
+
+def _as_json(payload: bytes) -> msgspec.Raw | str:
+    if payload.startswith(b"{"):
+        return msgspec.Raw(payload)
+    return payload.decode()
 
 
 def write_decisions(comparison: Comparison, path: Path) -> None:
     names = comparison.names
     with path.open("wb") as file:
-        for each in comparison.sequences:
-            columns = (
-                column[each.places].tolist() for column in (each.online, each.offline, each.forced)
+        for sequence in comparison.sequences:
+            places = sequence.places
+            rows = zip(
+                sequence.frames,
+                sequence.online[places].tolist(),
+                sequence.offline[places].tolist(),
+                sequence.forced[places].tolist(),
+                strict=True,
             )
-            for frame, online, offline, forced in zip(each.frames, *columns, strict=True):
-                line = {"region": each.region, "frame": frame, "online": names[online]}
-                file.write(_line(line | {"offline": names[offline], "forced": forced}))
+            for frame, online, offline, forced in rows:
+                decision = {
+                    "region": sequence.region,
+                    "frame": frame,
+                    "online": names[online],
+                    "offline": names[offline],
+                    "forced": forced,
+                }
+                file.write(_line(decision))
 
 
 def _line(document: dict[str, Any]) -> bytes:

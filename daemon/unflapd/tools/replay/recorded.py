@@ -55,7 +55,9 @@ class Recorded:
         config = msgspec.structs.replace(self.config, sources=sources)
         models = []
         for model, old, new in zip(self.models, self.config.sources, sources, strict=True):
-            models.append(model if new is old else new.load_model())
+            if new is not old:
+                model = new.load_model()
+            models.append(model)
         items = self.items
         if not any(source.house for source in sources):  # whose rooms hold each other
             items = _for_regions(items, Engine(config, models).feeds, regions)
@@ -82,11 +84,14 @@ def _for_regions(
 
     @cache
     def is_wanted(topic: str) -> bool:
-        named = {name for feed in feeds for name in feed.regions_for(topic)}
+        named: set[str] = set()
+        for feed in feeds:
+            named.update(feed.regions_for(topic))
         return not named or not named.isdisjoint(regions)
 
     for item in items:
         if type(item) is Message and not is_wanted(item.topic):
             continue
-        if type(item) is not Reading or is_wanted(item.target.topic):
-            yield item
+        if type(item) is Reading and not is_wanted(item.target.topic):
+            continue
+        yield item

@@ -39,7 +39,9 @@ def verdicts(track: Track, path: Ints | None = None) -> Ints:
     decided = len(track.verdicts)
     if decided == track.length:
         return track.verdicts
-    labels = (offline(track, track.model) if path is None else path)[decided:]
+    if path is None:
+        path = offline(track, track.model)
+    labels = path[decided:]
     delays = np.arange(len(labels))[::-1]
     return np.vstack([track.verdicts, np.column_stack([labels, delays, np.zeros_like(labels)])])
 
@@ -48,7 +50,8 @@ def undecided(track: Track) -> int:
     """How many frames a daemon would still have had open where the recording stops."""
     if track.timed or not track.cut_off:
         return track.unpublished
-    bank, last = DecoderBank(track.model.transitions, track.model.lag), len(track.spans) - 1
+    bank = DecoderBank(track.model.transitions, track.model.lag)
+    last = len(track.spans) - 1
     for place, parts in enumerate(_sequences(track)):
         for costs in parts:
             if place == last:
@@ -76,28 +79,37 @@ class Rerun:
 
     def sufficient_lag(self) -> int | None:
         """The smallest lag above their own that has no mismatch, if any within the limit does."""
-        short = min((model.lag for model in self._models.values()), default=MAX_LAG)
-        enough = short + 1
-        while enough > MAX_LAG or self.at(enough).mismatches:
-            if enough >= MAX_LAG:
+        too_short = min((model.lag for model in self._models.values()), default=MAX_LAG)
+        if too_short >= MAX_LAG:
+            return None
+        # Double the lag until it is enough, and then bisect.
+        enough = too_short + 1
+        while not self._is_enough(enough):
+            if enough == MAX_LAG:
                 return None
-            short, enough = enough, min(2 * enough, MAX_LAG)
-        between = range(short + 1, enough)
-        return between.start + bisect_left(
-            between, True, key=lambda lag: not self.at(lag).mismatches
-        )
+            too_short = enough
+            enough = min(2 * enough, MAX_LAG)
+        untried = range(too_short + 1, enough)
+        return untried.start + bisect_left(untried, True, key=self._is_enough)
+
+    def _is_enough(self, lag: int) -> bool:
+        return not self.at(lag).mismatches
 
 
 def _sequences(track: Track) -> Iterator[Iterator[Floats]]:
     """Each sequence's costs, in parts. One must be read to its end before the next."""
-    costs, rest = track.costs(), np.empty((0, 0))
+    costs = track.costs()
+    unread = np.empty((0, 0))
 
     def parts(count: int) -> Iterator[Floats]:
-        nonlocal rest
+        nonlocal unread
         while count:
-            rest = rest if len(rest) else next(costs)
-            size = min(count, len(rest), _PART)
-            part, rest, count = rest[:size], rest[size:], count - size
+            if not len(unread):
+                unread = next(costs)
+            part = unread[: min(count, _PART)]
+            unread = unread[len(part) :]
+            count -= len(part)
             yield part
 
-    return (parts(span.stop - span.start) for span in track.spans)
+    for span in track.spans:
+        yield parts(span.stop - span.start)

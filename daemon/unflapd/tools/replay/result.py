@@ -2,14 +2,14 @@
 
 import math
 import statistics
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from unflapd.engine import Alert, Rejected
-from unflapd.replay.differences import Difference
+from unflapd.replay.differences import Difference, by_region
 from unflapd.text.times import timestamp
 from unflapd.tools.replay.comparison import Comparison
 from unflapd.tools.replay.review import AlertDelay, Finding, Review
@@ -54,16 +54,21 @@ class Result:
 
     @cached_property
     def errors(self) -> list[Finding]:
-        """In the history, the labels are mostly what was published, so only the marks tell."""
-        if self.coverage:
-            return []
-        return [error for review in self.reviews.values() for error in review.errors]
+        """None in the history, whose truth is mostly what was published: see `corrections`."""
+        errors = []
+        if not self.coverage:
+            for review in self.reviews.values():
+                errors += review.errors
+        return errors
 
     @cached_property
     def corrections(self) -> list[tuple[CorrectedSpan, bool]]:
         """Each with whether the replay mends it."""
         tracks = dict.fromkeys(sequence.track for sequence in self.comparison.sequences)
-        return [pair for track in tracks for pair in track.mended()]
+        corrections = []
+        for track in tracks:
+            corrections += track.mended()
+        return corrections
 
     def has_times(self, region: str) -> bool:
         """One that only the baseline has is taken to be like the others."""
@@ -93,32 +98,22 @@ class Result:
         return summary
 
 
-def by_region(alerts: Iterable[Alert]) -> defaultdict[str, list[Alert]]:
-    grouped = defaultdict(list)
-    for alert in alerts:
-        grouped[alert.region].append(alert)
-    return grouped
-
-
-def correction_document(mark: CorrectedSpan, is_mended: bool) -> Document:
+def correction_document(span: CorrectedSpan, is_mended: bool) -> Document:
     return {
-        "region": mark.region,
-        "kind": mark.kind,
-        "start": timestamp(mark.start),
-        "end": timestamp(mark.end) if mark.end < math.inf else None,
-        "state": mark.state,
+        "region": span.region,
+        "kind": span.kind,
+        "start": timestamp(span.start),
+        "end": timestamp(span.end) if span.end < math.inf else None,
+        "state": span.state,
         "mended": is_mended,
     }
 
 
 def _region_document(review: Review) -> Document:
-    def place(value: float) -> str | int:
-        return timestamp(value) if review.by_time else int(value)
-
-    errors = [
-        {"kind": kind, "start": place(start), "end": place(end), "reason": reason}
-        for kind, _, start, end, reason in review.errors
-    ]
+    place = timestamp if review.by_time else int
+    errors = []
+    for kind, _, start, end, reason in review.errors:
+        errors.append({"kind": kind, "start": place(start), "end": place(end), "reason": reason})
     counts = {"alerts": len(review.alerts), "errors": errors}
     return review.compared.figures | _figures([review]) | counts
 
@@ -136,37 +131,50 @@ def _figures(reviews: Iterable[Review]) -> Document:
         ends += review.end_delays
         if review.by_time:
             waits += [max(alert.decided - alert.time, 0.0) for alert in review.alerts]
-    counts = {kind: kinds[kind] for kind in ("missed", "false", "early", "unended")}
-    return {
-        **(counts if is_labelled else dict.fromkeys(counts)),
-        "start_delay": _spread([delay.frames for delay in starts]),
-        "start_delay_s": _spread([delay.seconds for delay in starts]),
-        "end_delay": _spread([delay.frames for delay in ends]),
-        "end_delay_s": _spread([delay.seconds for delay in ends]),
-        "mean_delay_s": round(statistics.fmean(waits), 3) if waits else None,
-        "max_delay_s": round(max(waits), 3) if waits else None,
-    }
+
+    figures: Document = {}
+    for kind in ("missed", "false", "early", "unended"):
+        figures[kind] = kinds[kind] if is_labelled else None
+    for edge, delays in (("start", starts), ("end", ends)):
+        figures[f"{edge}_delay"] = _spread([delay.frames for delay in delays])
+        figures[f"{edge}_delay_s"] = _spread([delay.seconds for delay in delays])
+    figures["mean_delay_s"] = figures["max_delay_s"] = None
+    if waits:
+        figures["mean_delay_s"] = round(statistics.fmean(waits), 3)
+        figures["max_delay_s"] = round(max(waits), 3)
+    return figures
 
 
 def _spread(delays: Sequence[float | None]) -> Document | None:
-    known = [delay for delay in delays if delay is not None]
-    if not known:
+    measured = [delay for delay in delays if delay is not None]
+    if not measured:
         return None
-    mean = round(statistics.fmean(known), 3)
-    return {"median": round(statistics.median(known), 3), "mean": mean, "max": max(known)}
+    return {
+        "median": round(statistics.median(measured), 3),
+        "mean": round(statistics.fmean(measured), 3),
+        "max": max(measured),
+    }
 
 
 def _coverage_document(coverage: Coverage) -> Document:
-    start, end, seconds, asked = coverage
-    span = {"start": timestamp(start), "end": timestamp(end), "seconds": round(seconds, 3)}
-    return span | {"asked": float(asked) if asked < math.inf else None}
+    return {
+        "start": timestamp(coverage.start),
+        "end": timestamp(coverage.end),
+        "seconds": round(coverage.seconds, 3),
+        "asked": float(coverage.asked) if coverage.asked < math.inf else None,
+    }
 
 
 def difference_document(difference: Difference) -> Document:
     def brief(alert: Alert) -> Document:
-        times = {"time": timestamp(alert.time), "decided": timestamp(alert.decided)}
-        what = {"region": alert.region, "state": alert.state, "frame": alert.frame}
-        return what | times | {"reason": alert.reason}
+        return {
+            "region": alert.region,
+            "state": alert.state,
+            "frame": alert.frame,
+            "time": timestamp(alert.time),
+            "decided": timestamp(alert.decided),
+            "reason": alert.reason,
+        }
 
     return {
         "come": [brief(alert) for alert in difference.come],

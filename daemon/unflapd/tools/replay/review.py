@@ -1,4 +1,10 @@
-"""One region against its labels: what was missed or false, and how late the rest came."""
+"""One region against its truth: what was missed or false, and how late the rest came.
+
+True and decoded episodes are paired one to one, as for the event F1. So where one decoded episode
+runs through several true ones, all but the first are missed. Where one true episode is split, each
+further alert is false. Unlike the event F1, a review goes by the alerts that a subscriber hears:
+an episode that was over by the time that it was certain has none, and is missed.
+"""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -47,8 +53,11 @@ class Review:
         self.track = track = sequences[-1].track
         self.online: Ints = compared.column("online")
         self.truth: Ints = compared.column("truth")
-        self.frames = np.concatenate([s.start + np.arange(len(s.online)) for s in sequences])
-        self.opens: Flags = np.concatenate([np.arange(len(s.online)) == 0 for s in sequences])
+        places = np.concatenate([np.arange(len(sequence.online)) for sequence in sequences])
+        starts = [sequence.start for sequence in sequences]
+        lengths = [len(sequence.online) for sequence in sequences]
+        self.frames = np.repeat(starts, lengths) + places
+        self.opens: Flags = places == 0  # whether the row is the first of its sequence
 
         times = np.concatenate([sequence.track.times[sequence.at] for sequence in sequences])
         times_rise = times[-1] > times[0] and bool((np.diff(times) >= 0).all())
@@ -89,20 +98,22 @@ class Review:
         opens = np.diff(np.cumsum(self.opens)[labelled], prepend=-1) > 0
         idle = idle_label(self.compared.names)
         true = episodes(self.truth[labelled], idle, opens)
-        found = episodes(self.online[labelled], idle, opens)
-        found_places, true_places = match(found, true).T
+        decoded = episodes(self.online[labelled], idle, opens)
+        decoded_places, true_places = match(decoded, true).T
 
         def in_rows(runs: Ints) -> Iterator[tuple[int, int, str]]:
             for start, stop, label in runs.tolist():
                 yield labelled.item(start), labelled.item(stop - 1) + 1, self.compared.names[label]
 
         for first, stop, state in in_rows(np.delete(true, true_places, axis=0)):
-            is_joined = self._has(self.online[first:stop], state)
-            self._add_miss(first, stop, state, "the episode before it ran on" if is_joined else "")
-        for first, stop, state in in_rows(np.delete(found, found_places, axis=0)):
+            cause = ""
+            if self._has(self.online[first:stop], state):
+                cause = "the episode before it ran on"
+            self._add_miss(first, stop, state, cause)
+        for first, stop, state in in_rows(np.delete(decoded, decoded_places, axis=0)):
             if self._alert_for(state, first, stop) is not None:
                 self._add_false(first, stop, state)
-        pairs = zip(in_rows(true[true_places]), in_rows(found[found_places]), strict=True)
+        pairs = zip(in_rows(true[true_places]), in_rows(decoded[decoded_places]), strict=True)
         for (true_first, true_stop, state), (first, stop, _) in pairs:
             opening = self._alert_for(state, first, stop)
             if opening is not None:
@@ -129,10 +140,10 @@ class Review:
     def _has(self, labels: Ints, state: str) -> bool:
         return self.compared.names.index(state) in labels
 
-    def _last_end(self, true_stop: int, found_stop: int, state: str) -> int:
+    def _last_end(self, true_stop: int, decoded_stop: int, state: str) -> int:
         """An episode that runs on through later labelled ones is timed against the last of them."""
         label = self.compared.names.index(state)
-        later = np.flatnonzero(self.truth[true_stop:found_stop] == label)
+        later = np.flatnonzero(self.truth[true_stop:decoded_stop] == label)
         if not later.size:
             return true_stop
         stops = self._true_stops

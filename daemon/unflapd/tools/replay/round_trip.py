@@ -1,4 +1,8 @@
-"""Sends tracks through a real broker and a daemon of their own, under a throwaway prefix."""
+"""Sends tracks through a real broker and a daemon of their layout.
+
+The broker may be somebody's real one, so all topics are under a throwaway prefix, and what the
+daemon has retained there is cleared at the end. Frames go as fast as their decisions come back.
+"""
 
 import asyncio
 import contextlib
@@ -37,7 +41,8 @@ _NEVER = Duration.parse("never")
 
 async def send_through(broker: Broker, tracks: Sequence[Track]) -> list[Alert]:
     """Replace the tracks' verdicts with those that come back over MQTT. Returns the alerts."""
-    prefix, alarm = f"unflap-replay-{secrets.token_hex(4)}", Alarm()
+    prefix = f"unflap-replay-{secrets.token_hex(4)}"
+    alarm = Alarm()
     async with (
         reachable(msgspec.structs.replace(broker, client_id=None)) as broker,
         open_connection(broker, prefix, None, alarm.ring, durable=False) as connection,
@@ -69,66 +74,73 @@ class _Exchange:
     def __init__(
         self, connection: Connection, alarm: Alarm, prefix: str, tracks: Sequence[Track]
     ) -> None:
-        self._connection, self._alarm, self._prefix, self._tracks = (
-            connection,
-            alarm,
-            prefix,
-            tracks,
-        )
+        self._connection = connection
+        self._alarm = alarm
+        self._prefix = prefix
+        self._tracks = tracks
         self.models = list({id(track.model): track.model for track in tracks}.values())
         self.alerts: list[Alert] = []
         # On the broker, a track's region is its place in the list: its name may not fit a topic.
         self._decisions: list[dict[int, dict[str, Any]]] = [{} for _ in tracks]
-        self._sent = self._confirmed = self._decided = 0
+        self._sent = 0
+        self._confirmed = 0  # by the broker
+        self._decided = 0
         self._cleared = False
 
     def config(self, broker: Broker) -> Config:
         # The frames have been through the real sources' settings already.
-        sources = tuple(
-            Source(
-                topic=self._topic(model, "{region}"),
-                decisions=True,
-                lag=model.lag,  # so that it counts frames
-                stale_after=_NEVER,
-            )
-            for model in self.models
-        )
-        return Config(prefix=self._prefix, broker=broker, sources=sources)
+        sources = []
+        for model in self.models:
+            topic = self._topic(model, "{region}")
+            # Naming the lag makes it count frames.
+            sources.append(Source(topic=topic, decisions=True, lag=model.lag, stale_after=_NEVER))
+        return Config(prefix=self._prefix, broker=broker, sources=tuple(sources))
 
     async def run(self, daemon: Daemon) -> None:
-        stats, frames = daemon.engine.stats, self._interleaved()
+        stats = daemon.engine.stats
+        frames = self._interleaved()
         total = sum(track.length for track in self._tracks)
-        most_per_frame = 1 + max(model.lag for model in self.models)
-        progressed = time.monotonic()
+        progressed_at = time.monotonic()
         while self._decided < total or len(self.alerts) < stats.alerts:
             self._connection.check()
             if self._receive():
-                progressed = time.monotonic()
-            unheard = int(stats.delays.sum()) - self._decided
-            while daemon.ready.is_set() and self._has_room(
-                (self._sent - stats.frames) * most_per_frame + unheard
-            ):
-                if (frame := next(frames, None)) is None:
-                    break
-                self._connection.publish(*frame)
-                self._sent, progressed = self._sent + 1, time.monotonic()
-            if stats.refusals or time.monotonic() - progressed > _PATIENCE:
+                progressed_at = time.monotonic()
+            if daemon.ready.is_set() and self._send_some(frames, daemon):
+                progressed_at = time.monotonic()
+            if stats.refusals or time.monotonic() - progressed_at > _PATIENCE:
                 raise BrokerError(f"only {self._decided} of {total} decisions came back over MQTT")
             await self._alarm.sleep(0.01)
+        self._replace_verdicts()
+
+    def _send_some(self, frames: Iterator[tuple[str, bytes]], daemon: Daemon) -> bool:
+        """As many as the broker has room for, with their decisions. Returns whether it sent any."""
+        stats = daemon.engine.stats
+        unheard = int(stats.delays.sum()) - self._decided
+        most_per_frame = 1 + max(model.lag for model in self.models)
+        sent_before = self._sent
+        while self._has_room(unheard + (self._sent - stats.frames) * most_per_frame):
+            frame = next(frames, None)
+            if frame is None:
+                break
+            self._connection.publish(*frame)
+            self._sent += 1
+        return self._sent > sent_before
+
+    def _replace_verdicts(self) -> None:
         for track, decisions in zip(self._tracks, self._decisions, strict=True):
-            labels = track.model.scorer.labels
-            ordered = map(decisions.__getitem__, range(track.length))
-            rows = [
-                (labels.index(each["state"]), each["delay"], each["forced"]) for each in ordered
-            ]
+            rows = []
+            for frame in range(track.length):
+                decision = decisions[frame]
+                label = track.model.scorer.labels.index(decision["state"])
+                rows.append((label, decision["delay"], decision["forced"]))
             track.verdicts = np.array(rows, np.int64)
 
     async def clean_up(self) -> None:
         """Clear every retained topic that the daemon left."""
-        own = Topics.of(Config(prefix=self._prefix))
+        layout = Topics.of(Config(prefix=self._prefix))
         deadline = time.monotonic() + _PATIENCE
         regions = map(str, range(len(self._tracks)))
-        topics = [own.status, *chain.from_iterable(map(own.retained, regions))]
+        topics = [layout.status, *chain.from_iterable(map(layout.retained, regions))]
         # The status goes last. amqtt confirms before it acts, so wait to see it cleared.
         while not self._cleared and time.monotonic() < deadline:
             self._connection.check()
@@ -151,15 +163,18 @@ class _Exchange:
                 continue
             _, region, leaf = message.topic.split("/")
             document = msgspec.json.decode(message.payload)
+            place = int(region)
             if leaf == "alert":
-                self.alerts.append(_alert(document, self._tracks[int(region)].region))
-            elif self._decisions[int(region)].setdefault(document["frame"], document) is document:
+                self.alerts.append(_alert(document, self._tracks[place].region))
+            elif document["frame"] not in self._decisions[place]:  # QoS 1 may repeat it
+                self._decisions[place][document["frame"]] = document
                 self._decided += 1
         self._connection.acknowledge(arrived)
         return bool(arrived)
 
     def _topic(self, model: Model, region: str) -> str:
-        return f"{self._prefix}/{region}/frame/{[*map(id, self.models)].index(id(model))}"
+        source = list(map(id, self.models)).index(id(model))
+        return f"{self._prefix}/{region}/frame/{source}"
 
     def _interleaved(self) -> Iterator[tuple[str, bytes]]:
         for turn in zip_longest(*map(self._messages, range(len(self._tracks)))):
@@ -167,8 +182,8 @@ class _Exchange:
 
     def _messages(self, place: int) -> Iterator[tuple[str, bytes]]:
         track = self._tracks[place]
-        topic, frames = self._topic(track.model, str(place)), track.values
-        for seq, (frame, end) in enumerate(zip(frames, track.ends.tolist(), strict=True)):
+        topic = self._topic(track.model, str(place))
+        for seq, (frame, end) in enumerate(zip(track.values, track.ends.tolist(), strict=True)):
             document = {_KEYS[frame.ndim]: frame.tolist(), "seq": seq, "end": end}
             yield topic, msgspec.json.encode(document)
 

@@ -116,24 +116,24 @@ class Track:
         if self.timed:
             yield stretch_costs(self.values, self.seconds)
             return
-        goes_on = any(self.run.start)
-        if goes_on:
+        first = 0
+        if any(self.run.start):  # the first row stands for all earlier frames
             yield np.array([self.run.start])
+            first = 1
         if self.holds_frames:
-            yield from self.model.costs_in_parts(self.values[goes_on:], self.clocks[goes_on:])
+            yield from self.model.costs_in_parts(self.values[first:], self.clocks[first:])
         else:
-            yield self.values[goes_on:]
+            yield self.values[first:]
 
     def mended(self) -> list[tuple[CorrectedSpan, bool]]:
-        """Each of its marks, and whether it has the state that the mark asks for."""
+        """Each of its corrections, and whether it has the state that the correction asks for."""
         if not self.corrections:
             return []
         times = np.maximum.accumulate(self.times[: len(self.verdicts)])
-        spans = [mark.among(times, self.model.scorer.labels) for mark in self.corrections]
-        corrections = Corrections(spans, np.arange(self.length), self.seconds)
-        return list(
-            zip(self.corrections, corrections.mended(self.verdicts[:, 0]).tolist(), strict=True)
-        )
+        in_rows = [span.among(times, self.model.scorer.labels) for span in self.corrections]
+        judged = Corrections(in_rows, np.arange(self.length), self.seconds)
+        is_mended = judged.mended(self.verdicts[:, 0]).tolist()
+        return list(zip(self.corrections, is_mended, strict=True))
 
     def cut_at(self, moments: Floats) -> None:
         """Cut a timed region's stretches where a label changes, which alters no decision."""
@@ -193,10 +193,13 @@ def _of_frames(run: FrameRun, trace: Trace) -> Track:
 
 
 def _of_stretches(run: TimedRun, trace: Trace) -> Track:
+    # The columns are the time, the clock, the last reading's number, and a rate for each label.
     steps = np.frombuffer(run.steps).reshape(-1, 3 + len(run.start))
     verdicts, decided = _verdicts(run, steps[:, 1])
     # A run opens at rest. If its first reading ends that at once, it must not count as a flip.
-    first = int(len(steps) > 1 and steps[0, 1] == steps[1, 1] and not steps[0, 3:].any())
+    first = 0
+    if len(steps) > 1 and steps[0, 1] == steps[1, 1] and not steps[0, 3:].any():
+        first = 1
     steps = steps[first:]
     verdicts = verdicts[first:]
     decided = decided[first:]
@@ -207,17 +210,22 @@ def _of_stretches(run: TimedRun, trace: Trace) -> Track:
     track.decided = decided
     track.end_clock = run.end_clock
     track.cut_off = not run.was_ended
-    if run.first_open is not None:  # the end decides for the label that leads there
-        opened = max(run.first_open - first, 0)
-        start = run.start
-        if opened:
-            start = TimedDecoder.start(len(start), verdicts.item(opened - 1, 0)).costs
-        ending = cheapest_path(next(track.costs())[opened:], start, verdicts[opened:, 0])
-        if ending[-1] != verdicts[-1, 0]:
-            verdicts[opened:, 0] = ending
-            decided[opened:] = run.end_clock
-            track.unpublished = track.length - opened
+    if run.first_open is not None:
+        _decide_open_stretches(track, decided, max(run.first_open - first, 0))
     return track
+
+
+def _decide_open_stretches(track: Track, decided: Floats, first_open: int) -> None:
+    """The end of the recording decides for the label that leads there."""
+    labels = track.verdicts[:, 0]
+    start = track.run.start
+    if first_open:
+        start = TimedDecoder.start(len(start), labels.item(first_open - 1)).costs
+    ending = cheapest_path(next(track.costs())[first_open:], start, labels[first_open:])
+    if ending[-1] != labels[-1]:
+        labels[first_open:] = ending
+        decided[first_open:] = track.end_clock
+        track.unpublished = track.length - first_open
 
 
 def _verdicts(run: TimedRun, clocks: Floats) -> tuple[Ints, Floats]:
@@ -232,7 +240,8 @@ def _verdicts(run: TimedRun, clocks: Floats) -> tuple[Ints, Floats]:
     change = np.searchsorted(begins, steps, "right") - 1  # the one that holds; -1 before the first
     decided_in = np.searchsorted(clocks, decided - 1e-9)[change]
     waits = np.where(change >= 0, decided_in - steps, -1)
-    verdicts[:, 0] = np.append(labels, run.label if run.label >= 0 else labels[0])[change]
+    opening_label = run.label if run.label >= 0 else labels[0]
+    verdicts[:, 0] = np.append(labels, opening_label)[change]  # -1 picks what is appended
     verdicts[:, 1] = waits.clip(min=0)
     verdicts[:, 2] = forced[change] & (waits >= 0)
     return verdicts, np.append(decided, clocks[0])[change]

@@ -10,6 +10,7 @@ from unflapd.engine import Alert
 from unflapd.recordings.times import FIRST_EPOCH
 from unflapd.text.phrases import counted
 from unflapd.text.times import local_time
+from unflapd.tools.replay.comparison import Comparison
 from unflapd.tools.replay.result import Baseline, Coverage, Document, Result
 from unflapd.tools.replay.tracks import CorrectedSpan
 
@@ -48,7 +49,8 @@ def details(result: Result) -> Iterator[str]:
         yield f"Alerts waited {mean} on average, and {most} at most."
     if summary["rejected"]:
         yield f"It refused {counted(summary['rejected'], 'message')}."
-    if baseline := result.baseline:
+    baseline = result.baseline
+    if baseline:
         yield difference(baseline)
         if baseline.result:
             yield f"With {baseline.config}: {headline(baseline.result)}"
@@ -74,7 +76,15 @@ def _lateness(summary: Document) -> Iterator[str]:
 
 
 def frames(number: float) -> str:
-    return f"{number:,g} frame{'' if number == 1 else 's'}"
+    """Unlike `counted`, it takes a fraction, as a median may be."""
+    if number == 1:
+        return "1 frame"
+    return f"{number:,g} frames"
+
+
+def rows(comparison: Comparison) -> str:
+    """How many frames it has, which in a timed region are called readings."""
+    return counted(comparison.figures["frames"], "reading" if comparison.timed else "frame")
 
 
 def difference(baseline: Baseline) -> str:
@@ -109,34 +119,39 @@ def _shift(before: Alert, after: Alert, has_times: bool) -> str:
         later = redated + after.delay - before.delay
     if not later:
         return f"dated {say(abs(redated))} differently"
-    return f"{say(abs(later))} {'later' if later > 0 else 'earlier'}"
+    if later > 0:
+        return f"{say(later)} later"
+    return f"{say(-later)} earlier"
 
 
-def correction(mark: CorrectedSpan) -> str:
-    if mark.kind == "missed":
-        return f"it missed {say_duration(mark.end - mark.start)} of {mark.state}"
-    return "the alert was wrong" if mark.state == IDLE else f"it should have stayed {mark.state}"
+def correction(span: CorrectedSpan) -> str:
+    if span.kind == "missed":
+        return f"it missed {say_duration(span.end - span.start)} of {span.state}"
+    if span.state == IDLE:
+        return "the alert was wrong"
+    return f"it should have stayed {span.state}"
 
 
 def _coverage(coverage: Coverage) -> str:
     start, end, seconds, asked = coverage
-    of_asked = f" of the last {say_duration(asked)}" if asked < math.inf else ""
-    span = f"from {local_time(start)} to {local_time(end)}"
-    return f"The history covers {say_duration(seconds)}{of_asked}, {span}."
+    covered = say_duration(seconds)
+    if asked < math.inf:
+        covered += f" of the last {say_duration(asked)}"
+    return f"The history covers {covered}, from {local_time(start)} to {local_time(end)}."
 
 
 def decoder_check(result: Result) -> str:
     summary = result.summary
-    rows = counted(summary["frames"], "reading" if result.comparison.timed else "frame")
-    found = f"{counted(summary['mismatches'], 'mismatch', 'es')} in {rows}"
+    outcome = f"{counted(summary['mismatches'], 'mismatch', 'es')} in {rows(result.comparison)}"
     if not summary["mismatches"]:
-        return f"Online equals offline: {found}. That checks the decoder, not the settings."
+        return f"Online equals offline: {outcome}. That checks the decoder, not the settings."
     if summary["unforced_mismatches"]:
         unforced = f"{summary['unforced_mismatches']} of them not forced"
-        return f"{found}, {unforced}. That is a bug: please report it."
-    lag = result.sufficient_lag
-    cure = f"The smallest lag that removes them is {lag}." if lag else "Lower the penalty."
-    return f"{found}, all forced: the lag is too short. {cure}"
+        return f"{outcome}, {unforced}. That is a bug: please report it."
+    cure = "Lower the penalty."
+    if result.sufficient_lag:
+        cure = f"The smallest lag that removes them is {result.sufficient_lag}."
+    return f"{outcome}, all forced: the lag is too short. {cure}"
 
 
 def decided(result: Result, alert: Alert) -> str:
@@ -153,5 +168,8 @@ def moment(time: float) -> str:
     hours, minutes = divmod(int(minutes), 60)
     days, hours = divmod(hours, 24)
     clock = f"{hours}:{minutes:02}:{seconds:04.1f}".removesuffix(".0")
-    sign = "-" if time < 0 else ""
-    return f"{sign}{days} d {clock}" if days else f"{sign}{clock}"
+    if days:
+        clock = f"{days} d {clock}"
+    if time < 0:
+        return f"-{clock}"
+    return clock
