@@ -126,7 +126,7 @@ class Comparison:
         is_labelled = truth >= 0
         weights = self.column("seconds")[is_labelled] if self.timed else None
         commonest = np.bincount(truth[is_labelled], weights).argmax()
-        return np.full_like(truth, commonest)
+        return np.full(len(truth), commonest, np.int64)
 
     @cached_property
     def figures(self) -> dict[str, Any]:
