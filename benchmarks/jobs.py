@@ -54,26 +54,29 @@ class Score:
         unused = [Stay(start, end, state) for (start, state), (end, _) in changes]
         clearings = [time for time, state in heard if state == IDLE]
         for true in trial.truth:
-            told = next((stay for stay in unused if _reports(stay, true, grace)), None)
-            if told:
-                unused.remove(told)
+            report = next((stay for stay in unused if _reports(stay, true, grace)), None)
+            if report:
+                unused.remove(report)
             if true.state != IDLE:
                 self.episodes += 1
-                self.early += any(true.start < time < true.end - grace for time in clearings)
+                if any(true.start < time < true.end - grace for time in clearings):
+                    self.early += 1
             if true is trial.truth[0]:
                 continue
-            if told:
+            if report:
                 delays = self.ends if true.state == IDLE else self.starts
-                delays.append(max(told.start - true.start, 0))
+                delays.append(max(report.start - true.start, 0))
             else:
                 self.missed += 1
         self.false += len(unused)
 
 
-def _reports(told: Stay, true: Stay, grace: float) -> bool:
-    if told.state == IDLE and told.start < true.start - grace:
+def _reports(report: Stay, true: Stay, grace: float) -> bool:
+    if report.state == IDLE and report.start < true.start - grace:
         return False  # an early end is false, even if nothing follows it
-    return told.state == true.state and true.start < told.end and told.start < true.end + grace
+    return (
+        report.state == true.state and true.start < report.end and report.start < true.end + grace
+    )
 
 
 def judge(method: Method, recorded: Iterable[Trial], grace: float) -> Score:
@@ -119,7 +122,9 @@ def debounce(verdicts: Heard, end: float, on_after: float, off_after: float) -> 
 
 def any_sensor(off_after: float) -> Method:
     def run(trial: Trial) -> Heard:
-        pulses = [(time, state) for time, _, _ in trial.rows for state in (ACTIVE, IDLE)]
+        pulses = []
+        for time, _, _ in trial.rows:
+            pulses += [(time, ACTIVE), (time, IDLE)]
         return debounce(pulses, trial.end, 0, off_after)
 
     return run
@@ -240,7 +245,8 @@ stale_after = "3s"
 
 def _switches(rows: list[Row]) -> Iterator[Sent]:
     for time, sensor, value in rows:
-        yield time, "door/front_door" if sensor == "front_door" else f"switch/{sensor}", value
+        kind = "door" if sensor == "front_door" else "switch"
+        yield time, f"{kind}/{sensor}", value
 
 
 def _plug(rows: list[Row]) -> Iterator[Sent]:
@@ -319,8 +325,8 @@ JOBS = {
 def table(job: Job, recorded: list[Trial]) -> Iterator[str]:
     yield "| Method | Errors | Missed | False | F1 | Early | Start | End | Slow end |"
     yield "|---|--:|--:|--:|--:|--:|--:|--:|--:|"
-    rivals = dict(rule.at_its_best(recorded, job.grace) for rule in job.rules)
-    for name, method in (job.ours | rivals).items():
+    baselines = dict(rule.at_its_best(recorded, job.grace) for rule in job.rules)
+    for name, method in (job.ours | baselines).items():
         score = judge(method, recorded, job.grace)
         cells = [name, score.errors, score.missed, score.false, f"{score.f1:.3f}"]
         start = say_duration(median(score.starts))

@@ -19,16 +19,17 @@ def flips(count, regions=1, start=0):
 
 
 def delays(hook, count=30):
-    """Seconds from each frame to its notification, and the daemon's memory in MB afterwards."""
-    arrivals, found = queue.Queue(), []
+    """Seconds from each frame to its notification, and the MB of the daemon and of Apprise."""
+    arrivals = queue.Queue()
+    seconds = []
     hook.answer = lambda _: arrivals.put(time.perf_counter()) or 200
     with Rig(daemon(f'{SCORES}[[notify]]\nurl = "{hook.url}"\nburst = {count}')) as rig:
         for message in flips(count):
             (sent,) = rig.send([message])
-            found.append(arrivals.get(timeout=30) - sent)
+            seconds.append(arrivals.get(timeout=30) - sent)
             time.sleep(0.1)
         (child,) = rig.process.children()
-        return found, *(each.memory_info().rss / 1e6 for each in (rig.process, child))
+        return seconds, rig.process.memory_info().rss / 1e6, child.memory_info().rss / 1e6
 
 
 def memory_with_many(hook, targets=20):
@@ -62,16 +63,17 @@ def storm(config, count=5000, regions=100):
 def measure():
     hook = Webhook().start()
     try:
-        (first, *later), own, child = delays(hook)
+        (first, *later), daemon_memory, child_memory = delays(hook)
         with_many = memory_with_many(hook)
-        without, with_one = storm(""), storm(f'[[notify]]\nurl = "{hook.url}"')
+        without = storm("")
+        with_one = storm(f'[[notify]]\nurl = "{hook.url}"')
     finally:
         hook.stop()
     return [
         ("Frame to notification, after a quiet minute", f"{first * 1000:.0f} ms"),
         ("Frame to notification, otherwise (median)", f"{statistics.median(later) * 1000:.0f} ms"),
-        ("The daemon's memory", f"{own:.0f} MB"),
-        ("Apprise's process, for a minute after a message", f"{child:.0f} MB"),
+        ("The daemon's memory", f"{daemon_memory:.0f} MB"),
+        ("Apprise's process, for a minute after a message", f"{child_memory:.0f} MB"),
         ("Both, with the page and 20 targets of which 10 hang", f"{with_many:.0f} MB"),
         ("CPU for each alert of a storm, without a target", f"{without:.0f} µs"),
         ("CPU for each alert of a storm, with one", f"{with_one:.0f} µs"),

@@ -16,7 +16,8 @@ from unflapd.engine import Engine
 from unflapd.hass.link import HassLink, check_link
 from unflapd.history.recorder import Recorder, history_folder
 from unflapd.mqtt.client import password, tls_context
-from unflapd.notify.notifications import Notifications, check_targets
+from unflapd.notify.notifications import Notifications
+from unflapd.notify.tables import check_targets
 from unflapd.runtime.loop import run_loop, stop_signal
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.reloading import Reloadable, Reloader

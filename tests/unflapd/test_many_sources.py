@@ -8,7 +8,7 @@ import pytest
 from unflapd.cluster.plan import Plan
 from unflapd.config import load_config
 from unflapd.engine import Engine
-from unflapd.notify.notifications import check_targets
+from unflapd.notify.tables import check_targets
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import Topics
 from unflapd.runtime.session import Session

@@ -6,5 +6,5 @@ supervisor   asks for the broker, and tells the owner what needs attention
 devices      `inspect`, unattended
 renames      keeps a source on its entity when that gets a new id
 backups      a consistent copy of the state
-notice       the page while the daemon is not running
+waiting_page the page while the daemon is not running
 """

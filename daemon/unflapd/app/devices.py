@@ -64,14 +64,14 @@ def _add_to(path: Path, settings: AppSettings, request: _InspectRequest) -> Find
     from unflapd.tools.inspect import listening, proposal, writing
     from unflapd.tools.inspect.makes import home_assistant
 
-    heard = listening.Heard()
+    traffic = listening.Heard()
     if request.login != NO_BROKER:
-        heard = listening.listen(settings.load(path, request.login).broker, request.seconds)
+        traffic = listening.listen(settings.load(path, request.login).broker, request.seconds)
     inventory = run_loop(home_assistant.fetch(settings.hass))
 
     config = load_config(path)  # as it is now, and without the addresses
     offered = writing.offered_in(path)
-    result = proposal.propose(heard, None, {}, config.prefix, config.sources, offered, inventory)
+    result = proposal.propose(traffic, None, {}, config.prefix, config.sources, offered, inventory)
     if result.regions:
         writing.add_to(path, result, config)
     return Findings(list(result.regions), [*result.warnings, *writing.left_out_lines(result)])

@@ -1,4 +1,8 @@
-"""Owners rename entities, and have no reason to think of this app's config when they do."""
+"""Owners rename entities, and have no reason to think of this app's config when they do.
+
+The source is pointed at the new id, and its region keeps its name. A rename that happens while the
+app is not listening is not followed.
+"""
 
 import asyncio
 import re
@@ -10,6 +14,7 @@ import msgspec
 from unflap import InputError
 from unflapd.app.settings import AppSettings
 from unflapd.config import load_config
+from unflapd.config.loading import read_config
 from unflapd.hass.client import connect
 from unflapd.text import log
 
@@ -34,30 +39,27 @@ async def follow_renames(settings: AppSettings, config_lock: asyncio.Lock) -> No
                 log.info("following renamed entities")
                 while True:
                     event: _Event = await client.event(updates, _Event)
-                    if event.data.old_entity_id:
+                    update = event.data
+                    if update.old_entity_id:
                         async with config_lock:
-                            _rename(
-                                settings.config_file, event.data.old_entity_id, event.data.entity_id
-                            )
+                            _rename(settings.config_file, update.old_entity_id, update.entity_id)
         except InputError:  # the daemon says so if it needs Home Assistant
             await asyncio.sleep(settings.poll_seconds)
 
 
 def _rename(path: Path, old: str, new: str) -> None:
-    from unflapd.config.editing import edit_source
+    from unflapd.config.editing import edit_source, rewrite_config
 
     try:
         config = load_config(path)
-        before = path.read_bytes().decode()
+        before = read_config(path)
         # So that a source which the owner deletes stays away.
         text = re.sub(rf"^(# offered: ){re.escape(old)}\b", rf"\g<1>{new}", before, flags=re.M)
         for index, source in enumerate(config.sources):
             if source.entity == old:  # its region keeps its name, which automations rely on
                 text = edit_source(text, index, {"entity": new, "region": source.template}).text
         if text != before:
-            draft = path.with_name(f".{path.name}")
-            draft.write_bytes(text.encode())
-            draft.replace(path)
+            rewrite_config(path, before, text)
     except (InputError, OSError) as error:
         log.warning("cannot follow a renamed entity", old=old, new=new, reason=str(error))
         return

@@ -12,10 +12,10 @@ from collections.abc import Callable
 
 from unflap import InputError
 from unflapd.app.devices import add_devices
-from unflapd.app.notice import WaitingPage
 from unflapd.app.renames import follow_renames
 from unflapd.app.settings import NO_BROKER, AppSettings, Login
 from unflapd.app.supervisor import OwnerNote, Supervisor
+from unflapd.app.waiting_page import WaitingPage
 from unflapd.config import Config
 from unflapd.runtime.loop import cancel, race, stop_signal
 from unflapd.runtime.reloading import Reloader
@@ -44,7 +44,7 @@ class _App:
         self._settings = settings
         self._options = settings.read_options()
         self._supervisor = Supervisor(settings)
-        self._notice = WaitingPage(settings.listen)
+        self._waiting_page = WaitingPage(settings.listen)
         self._stopped = stop_signal()
         self._inspected: set[Login] = set()  # the brokers that have been listened to
         self._remarks: list[str] = []  # inspect's, as last logged
@@ -58,22 +58,22 @@ class _App:
                     await race(self._write_first_config(), self._stopped.wait())
             except (InputError, OSError) as error:
                 await race(self._report(OwnerNote(_FAILED, str(error))), self._stopped.wait())
-        await self._notice.close()
+        await self._waiting_page.close()
 
     async def _broker(self) -> Login:
         return self._options.login or await self._supervisor.broker()
 
     async def _report(self, failure: OwnerNote) -> None:
-        await self._notice.show(failure)
+        await self._waiting_page.show(failure)
         await self._supervisor.notify("trouble", failure)
         await asyncio.sleep(self._settings.poll_seconds)
 
     async def _write_first_config(self) -> None:
-        await self._supervisor.settle_in()
+        await self._supervisor.turn_on_switches_once()
         while not await self._supervisor.hass_is_running():
-            await self._notice.show(OwnerNote(_WAITING))
+            await self._waiting_page.show(OwnerNote(_WAITING))
             await asyncio.sleep(self._settings.poll_seconds)
-        await self._notice.show(OwnerNote(_INSPECTING))
+        await self._waiting_page.show(OwnerNote(_INSPECTING))
         regions = await self._inspect(await self._broker())
         log.info("wrote the first config", regions=regions)
 
@@ -93,30 +93,30 @@ class _App:
         """Run the daemon until the app is stopped, or the broker changes."""
         login = await self._broker()
         reloader = _open_config(self._settings, login)
-        await self._notice.close()
-        chores = asyncio.create_task(self._do_chores(login, reloader))
+        await self._waiting_page.close()
+        side_tasks = asyncio.create_task(self._run_beside_daemon(login, reloader))
         ended = asyncio.Event()
-        chores.add_done_callback(lambda _: ended.set())
+        side_tasks.add_done_callback(lambda _: ended.set())
         try:
             await serve_until(ended, reloader)
         finally:
-            await cancel(chores)
+            await cancel(side_tasks)
             gc.unfreeze()  # or this daemon would never be collected
-        chores.result()
+        side_tasks.result()
 
-    async def _do_chores(self, login: Login, reloader: Reloader) -> None:
+    async def _run_beside_daemon(self, login: Login, reloader: Reloader) -> None:
         await race(
             self._stopped.wait(),
-            self._tend(login, reloader),
+            self._watch_broker_and_config(login, reloader),
             self._keep_adding(login),
             follow_renames(self._settings, reloader.lock),
         )
 
-    async def _tend(self, login: Login, reloader: Reloader) -> None:
+    async def _watch_broker_and_config(self, login: Login, reloader: Reloader) -> None:
         """Returns when the broker has changed."""
         while True:
             _keep_good_config(self._settings, reloader)
-            await self._supervisor.settle_in()
+            await self._supervisor.turn_on_switches_once()
             await asyncio.sleep(self._settings.poll_seconds)
             if await self._broker() != login:
                 log.info("starting again, since the broker or its login has changed")
@@ -125,7 +125,7 @@ class _App:
 
     async def _keep_adding(self, login: Login) -> None:
         if not self._options.add_new_devices:
-            await asyncio.Future()
+            await asyncio.Future()  # for ever, since returning would end the race
         if login not in self._inspected:
             await self._add_new_devices(login)
         while True:

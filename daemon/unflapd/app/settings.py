@@ -68,11 +68,10 @@ class AppSettings(msgspec.Struct, frozen=True):
 
     @classmethod
     def from_environment(cls) -> Self:
-        given = {
-            name.removeprefix(_PREFIX).lower(): value
-            for name, value in os.environ.items()
-            if name.startswith(_PREFIX)
-        }
+        given = {}
+        for name, value in os.environ.items():
+            if name.startswith(_PREFIX):
+                given[name.removeprefix(_PREFIX).lower()] = value
         try:
             return msgspec.convert(given, cls, strict=False)
         except msgspec.ValidationError as error:

@@ -1,4 +1,8 @@
-"""The Supervisor's API, and Home Assistant's behind it. Either may be away at any time."""
+"""The Supervisor's API, and Home Assistant's behind it. Either may be away at any time.
+
+Both are reached over TCP, with the app's token. The Supervisor means to replace that with a socket,
+which apps cannot use yet.
+"""
 
 import asyncio
 import contextlib
@@ -63,7 +67,7 @@ class Supervisor:
                 self._login_file.write_bytes(msgspec.json.encode(login))
         return login
 
-    async def settle_in(self) -> None:
+    async def turn_on_switches_once(self) -> None:
         """Turn on Show in sidebar and Watchdog, once. After that they are the owner's."""
         marker = self._settings.state_folder / "settled"
         if marker.exists():
@@ -85,15 +89,17 @@ class Supervisor:
         """Put a note under Notifications, or take it away. Call it again until it has arrived."""
         if subject in self._shown and self._shown[subject] == note:
             return
+        service = "dismiss"
         fields = {"notification_id": f"unflap_{subject}"}
         if note:
+            service = "create"
             code_block = textwrap.indent(note.detail, "    ")
             fields |= {"title": "unflap", "message": f"{note.sentence}\n\n{code_block}".strip()}
         with contextlib.suppress(InputError, OSError):
             await self._call(
                 "call_service",
                 domain="persistent_notification",
-                service="create" if note else "dismiss",
+                service=service,
                 service_data=fields,
             )
             self._shown[subject] = note

@@ -34,7 +34,7 @@ def check(
         typer.echo(line)
     typer.echo("The config is valid.")
     if notify:
-        from unflapd.notify.notifications import send_tests
+        from unflapd.notify.tables import send_tests
         from unflapd.runtime.loop import run_loop
 
         troubles = run_loop(send_tests(loaded))

@@ -1,5 +1,9 @@
 """From a new connection to the present: the outage, and then the first week of new regions.
 
+A region that has counted time before is taken through what it has missed, and its alerts go out
+late, with their own times. A new one is taken through the last week in silence, so that it has
+learnt something by the present. The outage comes first, as its alerts are the urgent ones.
+
 Both are played in slices, between which the daemon goes on with its other work.
 """
 
@@ -9,9 +13,9 @@ from dataclasses import dataclass
 
 from unflap.scorers.base import IDLE
 from unflapd.engine import Alert, Event, State
+from unflapd.hass.bookmark import Bookmark
 from unflapd.hass.messages import Translator
 from unflapd.hass.player import Dated, Player
-from unflapd.hass.progress import Bookmark
 from unflapd.hass.recorded import RecordedStates
 from unflapd.hass.states import EntityState
 from unflapd.runtime.processor import Processor
@@ -19,7 +23,8 @@ from unflapd.runtime.processor import Processor
 WEEK = 7 * 86400.0
 _LONGEST_OUTAGE = 30 * 86400.0
 _STATES_A_SLICE = 250  # an alert from MQTT may wait for a few slices
-_BREATH = 0.002  # seconds between slices
+_BETWEEN_SLICES = 0.002  # seconds
+_SAME_TIME = 1e-5  # seconds
 
 
 @dataclass
@@ -31,7 +36,7 @@ class RegionGroup:
     reached: float  # by the system's clock
 
 
-class Journey:
+class CatchUp:
     """Takes some regions through states at their own times."""
 
     def __init__(
@@ -52,22 +57,26 @@ class Journey:
 
     def stand(self, states: Sequence[EntityState]) -> None:
         """Say how the entities stand at the time that has been reached."""
-        news = [(state, said) for state in states for said in self._translator.standing(state)]
+        translated = [(state, self._translator.standing(state)) for state in states]
         for group in self._groups:
             time = group.reached
-            past = [Dated(time, said) for state, said in news if state.entity in group.entities]
+            past = []
+            for state, messages in translated:
+                if state.entity in group.entities:
+                    past += [Dated(time, message) for message in messages]
             if past:
                 self._play(group, past, time, time)
 
     def take(self, states: Sequence[EntityState]) -> None:
         """If the first is from before the time that has been reached, their spacing still holds."""
         self.count += len(states)
-        news = [(state, said) for state in states for said in self._translator.change(state)]
+        translated = [(state, self._translator.change(state)) for state in states]
         for group in self._groups:
             past = []
-            for state, said in news:
+            for state, messages in translated:
                 if state.entity in group.entities:
-                    past.append(Dated(state.time - self._skew, said))
+                    for message in messages:
+                        past.append(Dated(state.time - self._skew, message))
             if past:
                 self._play(group, past, min(group.reached, past[0].time), past[-1].time)
         if states:
@@ -80,12 +89,12 @@ class Journey:
         start = 0
         while start < len(states):
             stop = min(start + _STATES_A_SLICE, len(states))
-            while stop < len(states) and states[stop].time - states[stop - 1].time < 1e-5:
+            while stop < len(states) and states[stop].time - states[stop - 1].time < _SAME_TIME:
                 stop += 1  # a time must say which of them have been taken
             self.take(states[start:stop])
             note(states[stop - 1].time)
             start = stop
-            await asyncio.sleep(_BREATH)
+            await asyncio.sleep(_BETWEEN_SLICES)
 
     def reach(self, time: float) -> None:
         """Nothing more has happened until then, by Home Assistant's clock."""
@@ -102,44 +111,44 @@ class Journey:
 
 
 async def take_outage(
-    journey: Journey, recorded: RecordedStates, progress: Bookmark, process: str
+    catch_up: CatchUp, recorded: RecordedStates, bookmark: Bookmark, process: str
 ) -> None:
     """All that has happened since the last state."""
-    entities = progress.starts.entities
-    seen = max(progress.seen, recorded.until - _LONGEST_OUTAGE)
+    entities = bookmark.starts.entities
+    seen = max(bookmark.seen, recorded.until - _LONGEST_OUTAGE)
 
     def note(time: float) -> None:
-        progress.seen = time
-        progress.count(journey.reached)
+        bookmark.seen = time
+        bookmark.count(catch_up.reached)
 
     standing = await recorded.standing(entities, seen)
-    if process != progress.starts.process:
+    if process != bookmark.starts.process:
         for started in await recorded.starts(seen):
             async for states in recorded.between(entities, seen, started):
-                journey.stand(standing)
+                catch_up.stand(standing)
                 standing = []
-                await journey.take_slowly(states, note)
+                await catch_up.take_slowly(states, note)
             # Nothing is known of the time from its last state to its new start.
             standing = [EntityState.gone(entity, started) for entity in entities]
-            seen = max(seen, started - 1e-5)
-    journey.stand(standing)
+            seen = max(seen, started - _SAME_TIME)
+    catch_up.stand(standing)
     async for states in recorded.between(entities, seen):
-        await journey.take_slowly(states, note)
+        await catch_up.take_slowly(states, note)
 
 
 async def take_week(
-    journey: Journey, recorded: RecordedStates, progress: Bookmark, entities: Sequence[str]
+    catch_up: CatchUp, recorded: RecordedStates, bookmark: Bookmark, entities: Sequence[str]
 ) -> None:
-    """Or what is left of it."""
-    starts = progress.starts
+    """The first week of new regions, or what a stop has left of it."""
+    starts = bookmark.starts
 
     def note(time: float) -> None:
         starts.week_seen = time
-        progress.save_starts()
+        bookmark.save_starts()
 
-    journey.stand(await recorded.standing(entities, starts.week_seen))
+    catch_up.stand(await recorded.standing(entities, starts.week_seen))
     async for states in recorded.between(entities, starts.week_seen):
-        await journey.take_slowly(states, note)
+        await catch_up.take_slowly(states, note)
 
 
 def introduce(processor: Processor, regions: Sequence[str], alerts: dict[str, Alert]) -> None:

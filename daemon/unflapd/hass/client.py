@@ -118,11 +118,13 @@ class Client:
         return _decode(rendered.result, returns)
 
     async def compare_clocks(self) -> None:
-        """A difference that the network's delay could explain is none."""
+        """Set `skew`, so that the clocks need not agree. What the network's delay explains is 0."""
         asked = time.time()
         theirs = await self.render("{{ now().timestamp() }}", float)
         answered = time.time()
-        self.skew = 0.0 if asked <= theirs <= answered else theirs - (asked + answered) / 2
+        self.skew = 0.0
+        if not asked <= theirs <= answered:
+            self.skew = theirs - (asked + answered) / 2
 
     def time(self) -> float:
         """By Home Assistant's clock."""

@@ -1,6 +1,11 @@
 """Keeps a connection to Home Assistant, and keeps the engine in step with its entities.
 
-Each connection begins by catching up. So whatever goes wrong, the remedy is a new one.
+Each connection begins by catching up. So whatever goes wrong, the remedy is a new one: after a lost
+connection, after a stall of `_OUT_OF_STEP` seconds, and after either clock has been set.
+
+Without a connection, time stands still for the regions that read only entities, since the recorder
+will say what they have missed. A region that also reads a topic cannot wait. It goes on, and takes
+the entities' states afterwards.
 """
 
 import asyncio
@@ -9,11 +14,11 @@ from collections.abc import Sequence
 
 from unflap import InputError
 from unflapd.config import Hass
-from unflapd.hass.catching_up import WEEK, Journey, RegionGroup, introduce, take_outage, take_week
+from unflapd.hass.bookmark import Bookmark
+from unflapd.hass.catching_up import WEEK, CatchUp, RegionGroup, introduce, take_outage, take_week
 from unflapd.hass.client import Client, CommandRefusedError, HassError, TokenRefusedError, connect
 from unflapd.hass.messages import Translator
 from unflapd.hass.player import Dated, Player
-from unflapd.hass.progress import Bookmark
 from unflapd.hass.recorded import RecordedStates
 from unflapd.hass.states import EntityState, StateStream
 from unflapd.mqtt.client import Backoff
@@ -33,10 +38,10 @@ class _OutOfStepError(Exception):
 
 
 class Follower:
-    def __init__(self, processor: Processor, settings: Hass, progress: Bookmark) -> None:
+    def __init__(self, processor: Processor, settings: Hass, bookmark: Bookmark) -> None:
         self._processor = processor
         self._settings = settings
-        self._progress = progress
+        self._bookmark = bookmark
         self._sources = processor.engine.config.sources
         self._entities = processor.engine.config.entities
         self._player = Player(processor)
@@ -45,8 +50,8 @@ class Follower:
         self._arrived: list[tuple[EntityState, float]] = []  # each with the system's time
         self._origin = 0.0  # the monotonic time at which the engine's clock would have been 0
         self._warned: set[object] = set()
-        processor.quiet = set(progress.starts.in_week)
-        processor.in_past = set(progress.only_entities())
+        processor.quiet = set(bookmark.starts.in_week)
+        processor.in_past = set(bookmark.only_entities())
         processor.on_batch.append(self._deliver)
         self._wait()
 
@@ -69,7 +74,7 @@ class Follower:
         while True:
             began = time.monotonic()
             try:
-                await self._visit()
+                await self._follow_one_connection()
             except _OutOfStepError:
                 log.warning("out of step with Home Assistant; catching up")
                 self._drop_stream()
@@ -78,10 +83,11 @@ class Follower:
                 lasted = time.monotonic() - began if self._stream else 0.0
                 self._lose(error)
                 delay = min(backoff.delay(lasted), _LONGEST_RETRY)
-                is_refused = isinstance(error, TokenRefusedError)
-                await asyncio.sleep(_REFUSED_RETRY if is_refused else delay)
+                if isinstance(error, TokenRefusedError):
+                    delay = _REFUSED_RETRY
+                await asyncio.sleep(delay)
 
-    async def _visit(self) -> None:
+    async def _follow_one_connection(self) -> None:
         async with connect(self._settings) as client:
             has_recorder = await self._has_recorder(client)
             await client.compare_clocks()
@@ -120,103 +126,103 @@ class Follower:
             self._choose_week(recorded.until - WEEK)
         self._wait()
         await self._take_outage(client, stream, recorded, has_recorder)
-        if self._progress.starts.in_week:
+        if self._bookmark.starts.in_week:
             await self._take_week(client, stream, recorded, has_recorder)
         await self._reach_present(client, stream)
 
     async def _take_outage(
         self, client: Client, stream: StateStream, recorded: RecordedStates, has_recorder: bool
     ) -> None:
-        progress = self._progress
-        starts = progress.starts
+        bookmark = self._bookmark
+        starts = bookmark.starts
         process = ""
         if has_recorder:
             process = await recorded.process_id()
-            await recorded.wait_for_commit(0.0 if starts.in_week else progress.seen)
+            await recorded.wait_for_commit(0.0 if starts.in_week else bookmark.seen)
 
         present = recorded.until - client.skew
-        if not (has_recorder and starts.entities) or progress.counted > present:
-            progress.count(present)
-        journey = self._journey(client.skew)
+        if not (has_recorder and starts.entities) or bookmark.counted > present:
+            bookmark.count(present)
+        catch_up = self._new_catch_up(client.skew)
         if has_recorder and starts.entities:
-            await take_outage(journey, recorded, progress, process)
-        elif starts.entities:  # all that is known of the outage is how it has ended
-            changes = [state for state in stream.present.values() if state.time > progress.seen]
-            journey.take([state._replace(time=recorded.until) for state in changes])
-        self._end_journey(journey, stream, recorded.until, self._entities)
+            await take_outage(catch_up, recorded, bookmark, process)
+        elif starts.entities:  # all that is started of the outage is how it has ended
+            changes = [state for state in stream.present.values() if state.time > bookmark.seen]
+            catch_up.take([state._replace(time=recorded.until) for state in changes])
+        self._end_catch_up(catch_up, stream, recorded.until, self._entities)
 
-        progress.seen = recorded.last_change
-        progress.count(journey.reached)
+        bookmark.seen = recorded.last_change
+        bookmark.count(catch_up.reached)
         starts.entities = self._entities
-        starts.regions = [region for region in progress.regions if region not in starts.in_week]
+        starts.regions = [region for region in bookmark.regions if region not in starts.in_week]
         starts.process = process
-        progress.save_starts()
-        if journey.count:
-            log.info("caught up with Home Assistant", states=journey.count)
+        bookmark.save_starts()
+        if catch_up.count:
+            log.info("caught up with Home Assistant", states=catch_up.count)
 
     def _choose_week(self, since: float) -> None:
-        """Regions that are new, and have no input on MQTT, of which no past is known."""
-        starts = self._progress.starts
-        known = {*starts.regions, *starts.in_week, *self._processor.engine.regions}
+        """Regions that are new, and have no input on MQTT, of which no past is started."""
+        starts = self._bookmark.starts
+        started = {*starts.regions, *starts.in_week, *self._processor.engine.regions}
         if not starts.in_week:
             starts.week_seen = since
-        starts.in_week += [name for name in self._progress.only_entities() if name not in known]
+        starts.in_week += [name for name in self._bookmark.only_entities() if name not in started]
         self._processor.quiet = set(starts.in_week)
-        self._progress.save_starts()
+        self._bookmark.save_starts()
 
     async def _take_week(
         self, client: Client, stream: StateStream, recorded: RecordedStates, has_recorder: bool
     ) -> None:
-        starts = self._progress.starts
+        starts = self._bookmark.starts
         group = self._group(starts.in_week, starts.week_seen - client.skew)
         entities = sorted(group.entities)
         translator = Translator(self._sources)
         translator.learn_units(stream.present.values())
-        journey = Journey(self._player, translator, [group], client.skew)
+        catch_up = CatchUp(self._player, translator, [group], client.skew)
         if has_recorder:
-            await take_week(journey, recorded, self._progress, entities)
-        self._end_journey(journey, stream, recorded.until, entities)
-        starts.regions = self._progress.regions
+            await take_week(catch_up, recorded, self._bookmark, entities)
+        self._end_catch_up(catch_up, stream, recorded.until, entities)
+        starts.regions = self._bookmark.regions
         starts.in_week = []
-        self._progress.save_starts()
-        introduce(self._processor, group.regions, journey.last_alerts)
-        log.info("took the last week", regions=len(group.regions), states=journey.count)
+        self._bookmark.save_starts()
+        introduce(self._processor, group.regions, catch_up.last_alerts)
+        log.info("took the last week", regions=len(group.regions), states=catch_up.count)
 
-    def _end_journey(
-        self, journey: Journey, stream: StateStream, until: float, entities: Sequence[str]
+    def _end_catch_up(
+        self, catch_up: CatchUp, stream: StateStream, until: float, entities: Sequence[str]
     ) -> None:
-        journey.reach(until)
+        catch_up.reach(until)
         present = stream.present
-        journey.stand(
+        catch_up.stand(
             [present.get(entity) or EntityState.gone(entity, until) for entity in entities]
         )
 
     async def _reach_present(self, client: Client, stream: StateStream) -> None:
         """Take what has happened while catching up, and let the regions' time run."""
         states = await stream.so_far()
-        journey = self._journey(client.skew)
-        journey.take(states)
-        journey.reach(client.time())
+        catch_up = self._new_catch_up(client.skew)
+        catch_up.take(states)
+        catch_up.reach(client.time())
         self._player.pause(())
         self._origin = time.monotonic() - self._processor.uptime.clock
         if states:
-            self._progress.seen = states[-1].time
-        self._progress.count(journey.reached)
+            self._bookmark.seen = states[-1].time
+        self._bookmark.count(catch_up.reached)
 
     def _wait(self) -> None:
         """Let time stand still for the regions that can wait, until they hear what has happened."""
-        waiting, _ = self._progress.split()
-        self._player.pause([*waiting, *self._progress.starts.in_week])
+        waiting, _ = self._bookmark.split()
+        self._player.pause([*waiting, *self._bookmark.starts.in_week])
 
-    def _journey(self, skew: float) -> Journey:
+    def _new_catch_up(self, skew: float) -> CatchUp:
         """From where the regions stand. For those that have gone on, no time may count twice."""
-        progress = self._progress
-        waiting, going_on = progress.split()
+        bookmark = self._bookmark
+        waiting, going_on = bookmark.split()
         groups = [
-            self._group(waiting, progress.counted),
-            self._group(going_on, min(progress.counted + progress.ran_since, time.time())),
+            self._group(waiting, bookmark.counted),
+            self._group(going_on, min(bookmark.counted + bookmark.ran_since, time.time())),
         ]
-        return Journey(self._player, self._translator, groups, skew)
+        return CatchUp(self._player, self._translator, groups, skew)
 
     def _group(self, regions: Sequence[str], reached: float) -> RegionGroup:
         wanted = set(regions)
@@ -255,25 +261,25 @@ class Follower:
 
     def _deliver(self) -> None:
         """With each of the daemon's batches, when its clock is fresh."""
-        progress = self._progress
+        bookmark = self._bookmark
         behind = self._behind
         if self._stream is None or behind > _OUT_OF_STEP:
             return
         now = time.time()
-        if not self._arrived and behind <= _STEP and abs(now - progress.counted) < _STEP:
+        if not self._arrived and behind <= _STEP and abs(now - bookmark.counted) < _STEP:
             return
         past = []
         for state, arrival in self._arrived:
-            past += [Dated(arrival, said) for said in self._translator.change(state)]
-            progress.seen = state.time
+            past += [Dated(arrival, message) for message in self._translator.change(state)]
+            bookmark.seen = state.time
         self._arrived = []
         if behind > _STEP:
-            waiting, going_on = progress.split()
+            waiting, going_on = bookmark.split()
             self._player.play(waiting + going_on, past, now - behind, now)
             self._origin += behind
         elif past:
-            self._player.say([dated.said for dated in past])
-        progress.count(now)
+            self._player.say([dated.message for dated in past])
+        bookmark.count(now)
 
     # Trouble.
 
@@ -286,9 +292,13 @@ class Follower:
         """All entities are a gap, from the time that their regions have reached."""
         self._deliver()
         self._drop_stream()
-        if self._progress.counted:
-            self._journey(0.0).stand([EntityState.gone(entity, 0.0) for entity in self._entities])
-        trouble = str(error) if isinstance(error, InputError) else f"unexpected error: {error!r}"
+        if self._bookmark.counted:
+            self._new_catch_up(0.0).stand(
+                [EntityState.gone(entity, 0.0) for entity in self._entities]
+            )
+        trouble = str(error)
+        if not isinstance(error, InputError):
+            trouble = f"unexpected error: {error!r}"
         if self._processor.faults != [trouble]:
             log.error("no Home Assistant; retrying", reason=trouble)
         self._processor.faults = [trouble]

@@ -1,11 +1,11 @@
-"""Hangs the reading of entities on a daemon's processor."""
+"""Attaches the reading of entities to a daemon's processor."""
 
 import asyncio
 from typing import TYPE_CHECKING
 
 from unflap import InputError
 from unflapd.config import Config
-from unflapd.hass.progress import Bookmark
+from unflapd.hass.bookmark import Bookmark
 from unflapd.runtime.processor import Processor
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def check_link(config: Config) -> None:
 
 
 class HassLink:
-    """Make it before the processor restores its state, and after the history is hung on that."""
+    """Make it before the processor restores its state, and after the history is attached to it."""
 
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
@@ -51,11 +51,11 @@ class HassLink:
         """A reload is like a restart: it catches up on the moment that it takes."""
         self.close()
         config = self._processor.engine.config
-        progress = Bookmark(self._processor)
+        bookmark = Bookmark(self._processor)
         if config.entities and config.hass:
             from unflapd.hass.following import Follower
 
-            self._follower = Follower(self._processor, config.hass, progress)
+            self._follower = Follower(self._processor, config.hass, bookmark)
             self._task = asyncio.create_task(self._follower.run())
         else:
             self._processor.reach_present()

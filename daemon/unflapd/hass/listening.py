@@ -25,8 +25,8 @@ async def listen(
         states: Iterable[EntityState], translate: Callable[[EntityState], list[EntityMessage]]
     ) -> None:
         for state in states:
-            for said in translate(state):
-                hear(said)
+            for message in translate(state):
+                hear(message)
 
     while True:
         try:

@@ -1,6 +1,6 @@
 """States as the engine's messages: `{"state": "on"}`, with the attributes that a source reads.
 
-`unavailable` is said on the entity's availability topic, so it is a gap and never a reading.
+`unavailable` goes to the entity's availability topic, so it is a gap and never a reading.
 """
 
 import re
@@ -28,7 +28,7 @@ class EntityMessage(NamedTuple):
 
 
 class _EntitySources:
-    """What its sources need of it, and what they were last told."""
+    """What its sources need of it, and what they were last given."""
 
     def __init__(self, entity: str, sources: Sequence[Source]) -> None:
         self.id = entity
@@ -65,7 +65,9 @@ class Translator:
         for source in sources:
             if source.entity:
                 by_entity[source.entity].append(source)
-        self._entities = {entity: _EntitySources(entity, own) for entity, own in by_entity.items()}
+        self._entities = {
+            entity: _EntitySources(entity, readers) for entity, readers in by_entity.items()
+        }
 
     @property
     def with_attributes(self) -> set[str]:
@@ -96,7 +98,8 @@ class Translator:
             return self.standing(state)
         if not state.is_change and not (entity.is_online and entity.has_attributes):
             return self.standing(state)
-        payload = entity.encode("on" if entity.is_event else state.value, state.attributes)
+        value = "on" if entity.is_event else state.value
+        payload = entity.encode(value, state.attributes)
         if not state.is_change and payload == entity.payload:
             return []
         entity.payload = payload
@@ -105,19 +108,19 @@ class Translator:
     def standing(self, state: EntityState) -> list[EntityMessage]:
         """A state that began earlier. It is news only after a gap, and it is never a trigger."""
         entity = self._entities[state.entity]
-        said = self._availability(entity, state.value != UNAVAILABLE)
-        if not (said and entity.is_online):
-            return said
+        messages = self._availability(entity, state.value != UNAVAILABLE)
+        if not (messages and entity.is_online):
+            return messages
         if entity.is_event:
             entity.payload = entity.encode("off", dict.fromkeys(entity.attributes, "off"))
         else:
             entity.payload = entity.encode(state.value, state.attributes)
         if entity.is_event or state.value == "off" or not entity.only_triggers:
-            said.append(EntityMessage(entity.id, entity.payload))
-        return said
+            messages.append(EntityMessage(entity.id, entity.payload))
+        return messages
 
     def forget(self) -> None:
-        """The engine no longer counts on what it was told."""
+        """The engine no longer counts on what it was given."""
         for entity in self._entities.values():
             entity.is_online = None
 

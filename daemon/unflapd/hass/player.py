@@ -1,4 +1,4 @@
-"""Gives the engine what entities have said, in the present or at its own times."""
+"""Gives the engine the entities' messages, in the present or at their own times."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from unflapd.runtime.processor import Processor
 
 class Dated(NamedTuple):
     time: float  # by the system's clock
-    said: EntityMessage
+    message: EntityMessage
 
 
 class Player:
@@ -25,11 +25,11 @@ class Player:
         processor = self._processor
         processor.take([Pause(processor.now(), processor.uptime.clock, self._paused)])
 
-    def say(self, said: Iterable[EntityMessage]) -> None:
+    def say(self, messages: Iterable[EntityMessage]) -> None:
         processor = self._processor
         now = processor.now()
         clock = processor.uptime.clock
-        processor.take([Message(topic, payload, now, clock) for topic, payload in said])
+        processor.take([Message(topic, payload, now, clock) for topic, payload in messages])
 
     def play(
         self, regions: Sequence[str], past: Sequence[Dated], since: float, until: float

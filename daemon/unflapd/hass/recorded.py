@@ -16,10 +16,14 @@ from unflapd.hass.states import Compressed, EntityState
 
 _ROUNDING = 2e-6  # the stream and the recorder may round one time differently
 _OVERLAP = 0.001  # a query leaves out both of its ends
-_SHORTEST_SPAN, _FIRST_SPAN, _LONGEST_SPAN = 60.0, 3600.0, 6 * 3600.0
+# The span of each query follows from how many states the one before it gave.
 _STATES_A_QUERY = 10_000
+_FIRST_SPAN = 3600.0
+_SHORTEST_SPAN = 60.0
+_LONGEST_SPAN = 6 * 3600.0
 _LONGEST_COMMIT_INTERVAL = 600.0
-_COMMIT_LOOKS, _COMMIT_LOOK = 15, 0.2
+_COMMIT_POLLS = 15
+_COMMIT_POLL_SECONDS = 0.2
 
 # Every state is made anew at a start, and some never change after that.
 _OLDEST_STATE = """
@@ -54,12 +58,12 @@ class RecordedStates:
             start_time=_iso(self.until - _SHORTEST_SPAN),
             no_attributes=True,
         )
-        for _ in range(_COMMIT_LOOKS):
+        for _ in range(_COMMIT_POLLS):
             stored = await self._query(entities, since, self.until)
             latest = {state.entity: state.time for state in stored}
             if all(latest.get(state.entity, 0.0) > state.time - _ROUNDING for state in recent):
                 break
-            await asyncio.sleep(_COMMIT_LOOK)
+            await asyncio.sleep(_COMMIT_POLL_SECONDS)
         await self._client.unsubscribe(subscription)
 
     async def process_id(self) -> str:
@@ -118,16 +122,21 @@ class RecordedStates:
             start = end
 
     def _takes_over(self, entity: str) -> float:
+        """The time from which the stream has the entity's states."""
         present = self._present.get(entity)
-        return present.time - _ROUNDING if present else self.until
+        if present is None:
+            return self.until
+        return present.time - _ROUNDING
 
     async def _query(
         self, entities: Sequence[str], start: float, end: float, with_standing: bool = False
     ) -> list[EntityState]:
         """A little more than was asked for. Each entity's states are in order."""
         states: list[EntityState] = []
-        for with_attributes in (False, True):  # they would be most of the answer
-            alike = [e for e in entities if (e in self._with_attributes) == with_attributes]
+        # Attributes would be most of the answer, so they are asked for only where they are read.
+        detailed = [entity for entity in entities if entity in self._with_attributes]
+        plain = [entity for entity in entities if entity not in self._with_attributes]
+        for alike, with_attributes in ((plain, False), (detailed, True)):
             if not alike:
                 continue
             answer = await self._client.call(

@@ -4,6 +4,9 @@ Alertmanager keeps alerts only in memory, and lets one lapse at its `endsAt`, so
 posted again and again. It looks at a group of alerts only after `group_wait`, and from then on
 every `group_interval`, and never tells of one as firing that was resolved in between. So however
 short an episode is, its alert is held firing until Alertmanager must have looked.
+
+While Alertmanager is out of reach, the episodes that end are kept, and fire when it is back.
+Beyond `_MOST_UNHEARD` of them, one alert counts the rest. "Labels" here are Alertmanager's.
 """
 
 import re
@@ -20,7 +23,7 @@ from unflapd.engine import Alert, State
 from unflapd.notify.backlog import TargetBacklog, take_over
 from unflapd.notify.failures import GIVE_UP_AFTER, DeliveryError, Failure, http_error
 from unflapd.notify.regions import Regions, state_after
-from unflapd.notify.storage import Shelf, StoredDict
+from unflapd.notify.storage import StoredDict, TableRecords
 from unflapd.notify.target import NotifyTarget
 from unflapd.notify.text import describe, describe_outage
 from unflapd.text.phrases import counted
@@ -36,7 +39,11 @@ _PATIENCE = 30.0
 _BATCH = 200
 _BAD_CONTENT = (400, 413, 422)
 _MOST_UNHEARD = 2000  # episodes that ended unheard; further ones are only counted
-_CHANGE, _OFFLINE, _MISSED = "unflap", "unflap_offline", "unflap_missed"
+
+# The values of `alertname`.
+_CHANGE = "unflap"
+_OFFLINE = "unflap_offline"
+_MISSED = "unflap_missed"
 
 
 class EpisodeAlert(msgspec.Struct):
@@ -44,12 +51,12 @@ class EpisodeAlert(msgspec.Struct):
     annotations: dict[str, str]
     start: float
     end: float | None = None
-    told: bool = False  # Alertmanager has seen it fire
+    has_fired: bool = msgspec.field(name="told", default=False)  # Alertmanager has taken it
     count: int = 1
     held_until: float = 0.0
 
     def is_over(self, now: float) -> bool:
-        return self.end is not None and self.told and now >= self.held_until
+        return self.end is not None and self.has_fired and now >= self.held_until
 
     def document(self, now: float) -> dict[str, object]:
         annotations = self.annotations
@@ -109,8 +116,8 @@ class AlertmanagerTarget(NotifyTarget):
         self._hold = 0.0
         self._hold_expires = 0.0
 
-    def backlog(self, shelf: Shelf, regions: Regions) -> TargetBacklog:
-        return AlertmanagerBacklog(self, shelf, regions)
+    def backlog(self, table_records: TableRecords, regions: Regions) -> TargetBacklog:
+        return AlertmanagerBacklog(self, table_records, regions)
 
     async def send_test(self) -> None:
         now = time.time()
@@ -159,25 +166,35 @@ class AlertmanagerTarget(NotifyTarget):
 class AlertmanagerBacklog(TargetBacklog):
     _target: AlertmanagerTarget
 
-    def __init__(self, target: AlertmanagerTarget, shelf: Shelf, regions: Regions) -> None:
-        super().__init__(target, shelf, regions)
-        self._firing = StoredDict(shelf, "firing", EpisodeAlert)  # by alertname and subject
-        self._ended = StoredDict(shelf, "ended", EpisodeAlert)  # by those and the episode
+    def __init__(
+        self, target: AlertmanagerTarget, table_records: TableRecords, regions: Regions
+    ) -> None:
+        super().__init__(target, table_records, regions)
+        self._firing = StoredDict(table_records, "firing", EpisodeAlert)  # by alertname and subject
+        self._ended = StoredDict(table_records, "ended", EpisodeAlert)  # by those and the episode
         self._unsent: set[str] = set()  # keys of either
-        self._unheard = {key for key, episode in self._ended.items.items() if not episode.told}
+        self._unheard: set[str] = set()  # keys of those that ended before they could fire
+        for key, episode in self._ended.items.items():
+            if not episode.has_fired:
+                self._unheard.add(key)
         self._renewal = 0.0
         self._was_in_hours = self._in_hours()
 
     @property
     def waiting(self) -> int:
         now = time.time()
-        episodes = self._episodes().values()
-        return sum(one.count for one in episodes if not one.told or one.is_over(now))
+        count = 0
+        for episode in self._episodes().values():
+            if not episode.has_fired or episode.is_over(now):
+                count += episode.count
+        return count
 
-    def inherit(self, shelf: Shelf, wants: Callable[[str], bool]) -> None:
-        super().inherit(shelf, wants)
+    def inherit(self, table_records: TableRecords, wants: Callable[[str], bool]) -> None:
+        super().inherit(table_records, wants)
         for episodes in (self._firing, self._ended):
-            take_over(shelf, episodes, lambda _, episode: wants(episode.labels.get("region", "")))
+            take_over(
+                table_records, episodes, lambda _, episode: wants(episode.labels.get("region", ""))
+            )
 
     def tick(self) -> None:
         super().tick()
@@ -186,19 +203,25 @@ class AlertmanagerBacklog(TargetBacklog):
             self.hear(self._regions.states.values())
         self._was_in_hours = in_hours
         now = time.time()
-        self._unsent.update(key for key, one in self._ended.items.items() if one.is_over(now))
+        for key, episode in self._ended.items.items():
+            if episode.is_over(now):
+                self._unsent.add(key)
 
     def _episodes(self) -> dict[str, EpisodeAlert]:
         return self._firing.items | self._ended.items
 
-    def _home(self, key: str) -> StoredDict[EpisodeAlert]:
-        return self._firing if key in self._firing.items else self._ended
+    def _holder_of(self, key: str) -> StoredDict[EpisodeAlert]:
+        if key in self._firing.items:
+            return self._firing
+        return self._ended
 
     def _follow_state(self, event: Alert | State) -> None:
         settings = self._target.settings
         state = state_after(event)
         key = f"{_CHANGE} {state.region}"
-        fires = state.state != IDLE if settings.states is None else state.state in settings.states
+        fires = state.state != IDLE
+        if settings.states is not None:
+            fires = state.state in settings.states
         if fires and state.episode is None:  # a state that no alert has led to
             return
         labels = {"alertname": _CHANGE, "region": state.region, "episode": state.episode or ""}
@@ -238,7 +261,7 @@ class AlertmanagerBacklog(TargetBacklog):
         super()._step_time(seconds)
         for key, episode in self._episodes().items():
             episode.held_until += seconds
-            self._home(key).put(key, episode)
+            self._holder_of(key).put(key, episode)
 
     def _fire(self, key: str, episode: EpisodeAlert) -> None:
         self._remove(f"{key} {episode.labels['episode']}")  # it would resolve the same labels
@@ -252,10 +275,10 @@ class AlertmanagerBacklog(TargetBacklog):
         self._unsent.discard(key)
         episode.end = when
         key = f"{key} {episode.labels['episode']}"
-        if not episode.told and len(self._unheard) >= _MOST_UNHEARD:
+        if not episode.has_fired and len(self._unheard) >= _MOST_UNHEARD:
             key = _MISSED
             episode = self._count_as_missed(episode)
-        if not episode.told:
+        if not episode.has_fired:
             self._unheard.add(key)
         self._ended.put(key, episode)
         self._unsent.add(key)
@@ -280,7 +303,7 @@ class AlertmanagerBacklog(TargetBacklog):
             self._unsent.update(self._episodes())
         if not self._unsent:
             return False
-        batch = [(key, self._home(key).items[key]) for key in islice(self._unsent, _BATCH)]
+        batch = [(key, self._holder_of(key).items[key]) for key in islice(self._unsent, _BATCH)]
         self._unsent.difference_update(key for key, _ in batch)
         try:
             refusal = await self._post(batch)
@@ -298,7 +321,7 @@ class AlertmanagerBacklog(TargetBacklog):
         now = time.time()
         documents = [episode.document(now) for _, episode in batch]
         resolved = {key for key, episode in batch if episode.is_over(now)}
-        await self.shelf.stored()
+        await self.table_records.wait_until_durable()
         try:
             await self._target.post(documents)
         except DeliveryError as error:
@@ -317,14 +340,14 @@ class AlertmanagerBacklog(TargetBacklog):
         self, batch: list[tuple[str, EpisodeAlert]], resolved: set[str], hold: float
     ) -> None:
         for key, episode in batch:
-            if self._home(key).items.get(key) is not episode:
+            if self._holder_of(key).items.get(key) is not episode:
                 continue  # it changed while the post was under way, and goes again
             if key in resolved:
                 self._remove(key)
-            elif not episode.told:
-                episode.told = True
+            elif not episode.has_fired:
+                episode.has_fired = True
                 episode.held_until = time.time() + hold
-                self._home(key).put(key, episode)
+                self._holder_of(key).put(key, episode)
                 self._unheard.discard(key)
 
     def _set_aside(self, key: str, episode: EpisodeAlert, now: float) -> None:
@@ -340,6 +363,6 @@ class AlertmanagerBacklog(TargetBacklog):
         self._renewal = 0.0
         now = time.time()
         for key, episode in self._episodes().items():
-            if episode.told and now < episode.held_until:
-                episode.told = False
-                self._home(key).put(key, episode)
+            if episode.has_fired and now < episode.held_until:
+                episode.has_fired = False
+                self._holder_of(key).put(key, episode)

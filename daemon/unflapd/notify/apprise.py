@@ -14,7 +14,7 @@ from unflapd.config.notify import Notify
 from unflapd.engine import Alert, State
 from unflapd.notify.backlog import TargetBacklog, take_over
 from unflapd.notify.child import AppriseRequest
-from unflapd.notify.courier import Courier
+from unflapd.notify.dispatcher import Dispatcher
 from unflapd.notify.failures import DeliveryError
 from unflapd.notify.logins import folder_for
 from unflapd.notify.notice import OFFLINE, ONLINE, Notice, Tally
@@ -23,7 +23,7 @@ from unflapd.notify.queue import Queue
 from unflapd.notify.regions import Regions, region_of
 from unflapd.notify.reminders import Reminders
 from unflapd.notify.sender import sender
-from unflapd.notify.storage import Shelf
+from unflapd.notify.storage import TableRecords
 from unflapd.notify.target import NotifyTarget
 from unflapd.notify.text import describe, describe_ongoing, describe_outage, plain
 
@@ -31,7 +31,7 @@ _PICTURE_SIDE = 320
 _SETTLING = 5.0  # after a start, for the news that an episode ended meanwhile
 
 
-class Bucket:
+class TokenBucket:
     def __init__(self, target: NotifyTarget) -> None:
         self._target = target  # whose settings a reload may change
         self._tokens = float(target.settings.burst)
@@ -53,11 +53,11 @@ class AppriseTarget(NotifyTarget):
     def __init__(self, settings: Notify, url: str, name: str, logins: Path | None) -> None:
         super().__init__(settings, url, name)
         self._logins = logins
-        self.bucket = Bucket(self)
-        self.reserve = Bucket(self)
+        self.bucket = TokenBucket(self)
+        self.reserve = TokenBucket(self)  # for dangers only
 
-    def backlog(self, shelf: Shelf, regions: Regions) -> TargetBacklog:
-        return AppriseBacklog(self, shelf, regions)
+    def backlog(self, table_records: TableRecords, regions: Regions) -> TargetBacklog:
+        return AppriseBacklog(self, table_records, regions)
 
     def _request(
         self, title: str, body: str, picture: bytes | None = None, delivered: Iterable[str] = ()
@@ -84,31 +84,33 @@ class AppriseTarget(NotifyTarget):
 class AppriseBacklog(TargetBacklog):
     _target: AppriseTarget
 
-    def __init__(self, target: AppriseTarget, shelf: Shelf, regions: Regions) -> None:
-        super().__init__(target, shelf, regions)
-        self._queue = Queue(shelf)
-        self._reminders = Reminders(shelf)
-        self._courier = Courier(target, self._queue, shelf, regions)
+    def __init__(
+        self, target: AppriseTarget, table_records: TableRecords, regions: Regions
+    ) -> None:
+        super().__init__(target, table_records, regions)
+        self._queue = Queue(table_records)
+        self._reminders = Reminders(table_records)
+        self._dispatcher = Dispatcher(target, self._queue, table_records, regions)
 
     @property
     def waiting(self) -> int:
         return self._queue.alerts
 
     async def deliver(self) -> bool:
-        return await self._courier.deliver()
+        return await self._dispatcher.deliver()
 
     def stop(self) -> None:
-        self._courier.stop()
+        self._dispatcher.stop()
 
-    def inherit(self, shelf: Shelf, wants: Callable[[str], bool]) -> None:
-        super().inherit(shelf, wants)
-        self._queue.inherit(shelf, wants)
-        take_over(shelf, self._reminders.ongoing, lambda region, _: wants(region))
+    def inherit(self, table_records: TableRecords, wants: Callable[[str], bool]) -> None:
+        super().inherit(table_records, wants)
+        self._queue.inherit(table_records, wants)
+        take_over(table_records, self._reminders.ongoing, lambda region, _: wants(region))
 
     def introduce(self) -> None:
         for region, state in self._regions.states.items():
             if self._target.covers(region) and not self._queue.mentions(region):
-                self._reminders.mark_untold(self._target.settings, state)
+                self._reminders.mark_unsent(self._target.settings, state)
 
     def tick(self) -> None:
         super().tick()
@@ -122,8 +124,8 @@ class AppriseBacklog(TargetBacklog):
 
     def _remind(self, state: State, now: float) -> None:
         ongoing = self._reminders.ongoing.items[state.region]
-        is_reminder = ongoing.told is not None
-        self._reminders.mark_told(self._target.settings, state.region, ongoing.episode, now)
+        is_reminder = ongoing.sent_at is not None
+        self._reminders.mark_sent(self._target.settings, state.region, ongoing.episode, now)
         self._withdraw_reminders(state.region)  # this one takes their place
         if is_reminder and self._queue.has_unsealed(state.region):
             return
@@ -167,7 +169,7 @@ class AppriseBacklog(TargetBacklog):
 
     def _withdraw_reminders(self, region: str) -> None:
         for key in self._queue.reminders_of(region):
-            self._courier.withdraw(key)
+            self._dispatcher.withdraw(key)
 
     def _tally(self, event: Alert | State) -> Tally:
         words = self._regions.words(event.region)

@@ -22,7 +22,7 @@ from unflapd.engine import (
     Stepped,
 )
 from unflapd.notify.regions import Regions, region_of
-from unflapd.notify.storage import Shelf, StoredDict, Value
+from unflapd.notify.storage import StoredDict, TableRecords, Value
 from unflapd.notify.target import NotifyTarget
 
 _SETTLING = 30.0  # after a start, for the news that an offline region came back meanwhile
@@ -33,20 +33,20 @@ class OfflineSpell(msgspec.Struct):
     """Of a region, or of one input among several."""
 
     since: float
-    told: bool = False
+    is_reported: bool = msgspec.field(name="told", default=False)
 
 
 class TargetBacklog(ABC):
-    def __init__(self, target: NotifyTarget, shelf: Shelf, regions: Regions) -> None:
+    def __init__(self, target: NotifyTarget, table_records: TableRecords, regions: Regions) -> None:
         self._target = target
-        self.shelf = shelf
+        self.table_records = table_records
         self._regions = regions
-        self._outages = StoredDict(shelf, "outage", OfflineSpell)  # by subject
+        self._outages = StoredDict(table_records, "outage", OfflineSpell)  # by subject
         self._started = time.monotonic()
 
-    def inherit(self, shelf: Shelf, wants: Callable[[str], bool]) -> None:
-        """Take from the shelf of a table that has gone what is about the regions that it wants."""
-        take_over(shelf, self._outages, lambda subject, _: wants(region_of(subject)))
+    def inherit(self, table_records: TableRecords, wants: Callable[[str], bool]) -> None:
+        """Take from the records of a table that has gone those about the regions that it wants."""
+        take_over(table_records, self._outages, lambda subject, _: wants(region_of(subject)))
 
     def hear(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -65,8 +65,9 @@ class TargetBacklog(ABC):
 
     def tick(self) -> None:
         """Tell of the regions and inputs that have been offline for long enough."""
-        patience = self._target.settings.offline_after
-        if time.monotonic() - self._started < min(patience, _SETTLING) or not self._in_hours():
+        offline_after = self._target.settings.offline_after
+        is_settling = time.monotonic() - self._started < min(offline_after, _SETTLING)
+        if is_settling or not self._in_hours():
             return
         now = self._regions.now()
         for subject, outage in list(self._outages.items.items()):
@@ -74,14 +75,14 @@ class TargetBacklog(ABC):
             if input and not self._regions.has_input(region, input):  # it has left the config
                 self._follow_outage(subject, online=True)
                 continue
-            is_due = not outage.told and now - outage.since >= patience
+            is_due = not outage.is_reported and now - outage.since >= offline_after
             is_implied = input and region in self._outages.items
             if is_due and not is_implied and not self._regions.is_muted(region):
-                self._outages.put(subject, OfflineSpell(outage.since, told=True))
+                self._outages.put(subject, OfflineSpell(outage.since, is_reported=True))
                 self._begin_outage(subject, outage.since)
 
     def introduce(self) -> None:  # noqa: B027 - Alertmanager gets all that fires anyway
-        """Its url or its choice is new, so it may not have told of the episodes that are on."""
+        """Its url or its choice is new, so it may not have heard of the episodes that are on."""
 
     def stop(self) -> None:  # noqa: B027 - most have nothing to stop
         """Cancel whatever `deliver` has left under way."""
@@ -93,14 +94,14 @@ class TargetBacklog(ABC):
         watched = self._target.settings.offline_after != float("inf")
         if online:
             outage = self._outages.pop(subject)
-            if outage and outage.told:
+            if outage and outage.is_reported:
                 self._end_outage(subject, outage.since)
         elif watched and subject not in self._outages.items:
             self._outages.put(subject, OfflineSpell(time.time()))
 
     def _step_time(self, seconds: float) -> None:
         for subject, outage in self._outages.items.items():
-            if not outage.told:
+            if not outage.is_reported:
                 self._outages.put(subject, OfflineSpell(outage.since + seconds))
 
     def _forget(self, region: str) -> None:
@@ -125,8 +126,11 @@ class TargetBacklog(ABC):
     def _end_outage(self, subject: str, since: float) -> None: ...
 
 
-def take_over(shelf: Shelf, heir: StoredDict[Value], wants: Callable[[str, Value], bool]) -> None:
-    for key, value in shelf.read(heir.kind, heir.form).items():
-        if key not in heir.items and wants(key, value):
-            heir.put(key, value)
-            shelf.delete(heir.kind, key)
+def take_over(
+    table_records: TableRecords, successor: StoredDict[Value], wants: Callable[[str, Value], bool]
+) -> None:
+    """Move the records of the successor's kind that it wants, unless it has one by that key."""
+    for key, value in table_records.read(successor.kind, successor.form).items():
+        if key not in successor.items and wants(key, value):
+            successor.put(key, value)
+            table_records.delete(successor.kind, key)

@@ -111,12 +111,14 @@ class _DeliveredParts:
 
     def _is_delivered(self, key: object, per_message: bool = False) -> bool:
         is_delivered = self._part(key, per_message) in self.delivered
-        self.has_arrived |= is_delivered and not per_message
+        if is_delivered and not per_message:
+            self.has_arrived = True
         return is_delivered
 
     def _mark_delivered(self, key: object, per_message: bool = False) -> None:
         self.delivered.add(self._part(key, per_message))
-        self.has_arrived |= not per_message
+        if not per_message:
+            self.has_arrived = True
 
     def _part(self, key: object, per_message: bool) -> str:
         """A hash, since the key is a recipient's address. Only `_slot` knows a split's piece."""
@@ -130,16 +132,15 @@ def _answer(services: _Services, request: AppriseRequest) -> AppriseAnswer:
 
     service = services.take(request.url, request.storage)
     if service is None:
-        return AppriseAnswer(
-            Failure.OUTAGE, _PLAIN_HTTP if request.url.startswith("http") else _BAD_URL
-        )
+        reason = _PLAIN_HTTP if request.url.startswith("http") else _BAD_URL
+        return AppriseAnswer(Failure.OUTAGE, reason)
     if not request.body:
         return AppriseAnswer()
 
     picture = None
     if request.picture and service.attachment_support:
         picture = AttachMemory(request.picture, "alert.png", "image/png")
-    progress = _DeliveredParts(service, request)
+    parts = _DeliveredParts(service, request)
     errors: list[DeliveryError] = []
     with apprise.Apprise(service).notify(
         request.body,
@@ -156,11 +157,15 @@ def _answer(services: _Services, request: AppriseRequest) -> AppriseAnswer:
     if any(error.status == 401 for error in errors):
         service.store.clear()  # or a login that has been revoked would be used for ever
     # With a picture, what has arrived may be only that.
-    partly = progress.has_arrived and picture is None and len(service) > 1
+    partly = parts.has_arrived and picture is None and len(service) > 1
     error = _mildest(errors)
-    failure = Failure.UNCLEAR if partly and error.failure is Failure.OUTAGE else error.failure
-    reason = f"for some of its recipients, {error}" if partly else str(error)
-    return AppriseAnswer(failure, reason, progress.delivered, partly)
+    failure = error.failure
+    reason = str(error)
+    if partly:
+        reason = f"for some of its recipients, {reason}"
+        if failure is Failure.OUTAGE:  # the others show that the target is there
+            failure = Failure.UNCLEAR
+    return AppriseAnswer(failure, reason, parts.delivered, partly)
 
 
 def _errors_behind(entry: Any) -> list[DeliveryError]:
@@ -169,7 +174,9 @@ def _errors_behind(entry: Any) -> list[DeliveryError]:
     if status and entry.level in ("WARNING", "ERROR"):
         return [http_error(int(status[1]))]
     exception = sys.exception()
-    return [_explain(exception)] if isinstance(exception, OSError) else []
+    if isinstance(exception, OSError):
+        return [_explain(exception)]
+    return []
 
 
 def _explain(exception: OSError) -> DeliveryError:

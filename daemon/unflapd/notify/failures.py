@@ -3,7 +3,7 @@
 import enum
 
 GIVE_UP_AFTER = 86400.0  # for a message that fails while its target takes others
-_SHORTEST_PAUSE = 1.0
+_SHORTEST_DELAY = 1.0
 _OUTAGE_STATUSES = (401, 407)  # the login is wrong
 _BUSY_STATUSES = (408, 429)
 
@@ -40,6 +40,6 @@ def as_delivery_error(error: Exception) -> DeliveryError:
     return DeliveryError(f"an unexpected {type(error).__name__}", Failure.UNCLEAR)
 
 
-def pause(failing_for: float, longest: float) -> float:
-    """Each pause is as long as the trouble has lasted, so they double."""
-    return min(max(failing_for, _SHORTEST_PAUSE), longest)
+def retry_delay(failing_for: float, longest: float) -> float:
+    """Each delay is as long as the failures have lasted, so the delays double."""
+    return min(max(failing_for, _SHORTEST_DELAY), longest)

@@ -9,7 +9,8 @@ from unflapd.engine import State
 from unflapd.notify.text import local_time
 from unflapd.text.phrases import counted
 
-OFFLINE, ONLINE = "offline", "online"
+OFFLINE = "offline"
+ONLINE = "online"
 
 # A summary has lines for the most pressing regions, then only the names of other active ones. It
 # fits in the 1,024 characters that some services allow.
@@ -26,7 +27,7 @@ class Tally(msgspec.Struct, array_like=True):
     count: int = 1
     predicate: str = ""  # the state in the device's words
     is_danger: bool = False
-    is_over: bool = False  # the state has changed since, by an alert that was not to be told
+    is_over: bool = False  # the state has changed since, by an alert that was not to be sent
     stamp: float = 0.0  # of the latest alert; it puts a subject's news in order
 
     @property
@@ -135,7 +136,8 @@ class Notice(msgspec.Struct):
                 self.unnamed += 1
 
     def text(self) -> tuple[str, str]:
-        title, body = self._single() if self.count == 1 else self._summary()
+        compose = self._single if self.count == 1 else self._summary
+        title, body = compose()
         if self.revision:  # other words need another id
             body += f"~{self.revision}"
         return title, body
@@ -154,7 +156,8 @@ class Notice(msgspec.Struct):
         tallies = list(self.regions.values())
         listed = tallies[: self.lines]
         lines = [tally.line() for tally in listed]
-        if unlisted := self.count - sum(tally.count for tally in listed):
+        unlisted = self.count - sum(tally.count for tally in listed)
+        if unlisted:
             lines.append(f"and {counted(unlisted, 'more alert')}")
         names = [tally.name for tally in tallies[self.lines :]]
         if self.unnamed:

@@ -12,7 +12,9 @@ _HEAT = np.array(
 )
 _GAMMA = 1.6  # keeps the background dark, so that what stands out from it shows
 _SHADES = 254
-_MISSING, _OUTLINE = _SHADES, _SHADES + 1
+# The last two places of the palette.
+_MISSING = _SHADES
+_OUTLINE = _SHADES + 1
 
 
 def heat_map(frame: np.ndarray, box: Box | None = None, side: int = 0) -> bytes:
@@ -27,7 +29,7 @@ def heat_map(frame: np.ndarray, box: Box | None = None, side: int = 0) -> bytes:
     zoom = max(1, side // max(frame.shape))
     image = image.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
     if box:
-        top, left, height, width = (zoom * each for each in box)
+        top, left, height, width = (zoom * cells for cells in box)
         corners = (left, top, left + width - 1, top + height - 1)
         ImageDraw.Draw(image).rectangle(corners, outline=_OUTLINE, width=min(zoom, 2))
     file = io.BytesIO()

@@ -7,7 +7,7 @@ forgotten before it is known which are still active, and an alert must not rewri
 
 A sealed notice that later news of its region has passed is revised to lead with that news.
 Otherwise the last thing on a phone could be "Cellar is dry" while the cellar is wet. Sealed notices
-merge only when too many have failed, and the courier chooses which.
+merge only when too many have failed, and the dispatcher chooses which.
 """
 
 import math
@@ -18,19 +18,19 @@ from unflap.scorers.base import IDLE
 from unflapd.engine import State
 from unflapd.notify.notice import Notice, Tally
 from unflapd.notify.regions import region_of
-from unflapd.notify.storage import Shelf, StoredDict
+from unflapd.notify.storage import StoredDict, TableRecords
 
 
 class Queue:
-    def __init__(self, shelf: Shelf) -> None:
-        self._notices = StoredDict(shelf, "notice", Notice)  # by serial number
-        self._tallies = StoredDict(shelf, "tally", Tally)  # by subject
+    def __init__(self, table_records: TableRecords) -> None:
+        self._notices = StoredDict(table_records, "notice", Notice)  # by serial number
+        self._tallies = StoredDict(table_records, "tally", Tally)  # by subject
         self._serial = max(map(int, self._notices.items), default=0)
         self.sealed: dict[str, Notice] = {}
         self.unsealed: dict[str, Notice] = {}
         tallies = list(self._tallies.items.values())
         for key, notice in self._notices.items.items():
-            (self.sealed if notice.sealed else self.unsealed)[key] = notice
+            self._index(key, notice)
             tallies.extend(notice.regions.values())
         self._last_stamp = max((tally.stamp for tally in tallies), default=0.0)
 
@@ -77,7 +77,13 @@ class Queue:
         self._serial += 1
         key = f"{self._serial:016}"
         self._notices.put(key, notice)
-        (self.sealed if notice.sealed else self.unsealed)[key] = notice
+        self._index(key, notice)
+
+    def _index(self, key: str, notice: Notice) -> None:
+        if notice.sealed:
+            self.sealed[key] = notice
+        else:
+            self.unsealed[key] = notice
 
     def save(self, key: str) -> None:
         self._notices.put(key, self._notices.items[key])
@@ -103,8 +109,9 @@ class Queue:
         self.save(first)
 
     def seal(self, key: str, states: Mapping[str, State]) -> None:
-        notice = self.sealed[key] = self.unsealed.pop(key)
+        notice = self.unsealed.pop(key)
         notice.sealed = True
+        self.sealed[key] = notice
         if notice.count > 1:
             notice.add_tallies(self._tallies.items)
             notice.abridge(states)
@@ -126,13 +133,14 @@ class Queue:
         news = self.sealed[other_key].news_for(notice)
         if not news:
             return
-        revised = self.sealed[key] = notice.revised(news)
+        revised = notice.revised(news)
+        self.sealed[key] = revised
         if revised.count > 1:
             revised.abridge(states)
         self._notices.put(key, revised)
 
-    def inherit(self, shelf: Shelf, wants: Callable[[str], bool]) -> None:
-        former = Queue(shelf)
+    def inherit(self, table_records: TableRecords, wants: Callable[[str], bool]) -> None:
+        former = Queue(table_records)
         self._last_stamp = max(self._last_stamp, former._last_stamp)
         for key, notice in list(former._notices.items.items()):
             if not any(wants(region_of(subject)) for subject in notice.regions):

@@ -44,7 +44,8 @@ class _Child:
 
     def submit(self, request: AppriseRequest) -> Future[AppriseAnswer]:
         number = next(self._numbers)
-        answer = self.pending[number] = Future()
+        answer = Future[AppriseAnswer]()
+        self.pending[number] = answer
         answer.add_done_callback(lambda _: self.pending.pop(number, None))  # if it is cancelled
         self._writer.submit(self._socket.sendall, msgspec.json.encode((number, request)) + b"\n")
         if not self.is_usable:  # it has ended just now

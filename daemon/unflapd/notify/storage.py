@@ -14,13 +14,13 @@ import msgspec
 from unflapd.runtime.processor import Processor
 
 Value = TypeVar("Value", bound=msgspec.Struct)
-Contents: TypeAlias = defaultdict[str, dict[str, bytes]]  # of one shelf, by kind and key
+Contents: TypeAlias = defaultdict[str, dict[str, bytes]]  # of one table, by kind and key
 
 _PREFIX = "#notify 2 "
 _READABLE = ("#notify 1 ", _PREFIX)
 
 
-class Shelf:
+class TableRecords:
     """One table's records in one store."""
 
     def __init__(self, processor: Processor, prefix: str) -> None:
@@ -29,7 +29,7 @@ class Shelf:
         self.contents: Contents = defaultdict(dict)
 
     @classmethod
-    def empty(cls, processor: Processor, table: str) -> "Shelf":
+    def empty(cls, processor: Processor, table: str) -> "TableRecords":
         return cls(processor, f"{_PREFIX}{table} ")
 
     def put(self, kind: str, key: str, record: bytes) -> None:
@@ -49,41 +49,41 @@ class Shelf:
         records = sorted(self.contents[kind].items())
         return {key: msgspec.msgpack.decode(record, type=form) for key, record in records}
 
-    async def stored(self) -> None:
+    async def wait_until_durable(self) -> None:
         """Wait until all changes so far are on the disk."""
         durable = asyncio.Event()
         self._processor.when_durable(durable.set)
         await durable.wait()
 
 
-def restore_shelves(processor: Processor, records: Mapping[str, bytes]) -> dict[str, Shelf]:
+def restore_tables(processor: Processor, records: Mapping[str, bytes]) -> dict[str, TableRecords]:
     """By the key of their table."""
-    shelves: dict[str, Shelf] = {}
+    by_table: dict[str, TableRecords] = {}
     for record_key, record in records.items():
         if record_key.startswith(_READABLE):
             mark, version, table, kind, key = record_key.split(" ", 4)
-            if table not in shelves:
-                shelves[table] = Shelf(processor, f"{mark} {version} {table} ")
-            shelves[table].contents[kind][key] = record
-    return shelves
+            if table not in by_table:
+                by_table[table] = TableRecords(processor, f"{mark} {version} {table} ")
+            by_table[table].contents[kind][key] = record
+    return by_table
 
 
 class StoredDict(Generic[Value]):
     """A dict whose changes join the next commit. A value that was changed must be `put` again."""
 
-    def __init__(self, shelf: Shelf, kind: str, form: type[Value]) -> None:
-        self._shelf = shelf
+    def __init__(self, table_records: TableRecords, kind: str, form: type[Value]) -> None:
+        self._table_records = table_records
         self.kind = kind
         self.form = form
-        self.items = shelf.read(kind, form)
+        self.items = table_records.read(kind, form)
 
     def put(self, key: str, value: Value) -> None:
         self.items[key] = value
-        self._shelf.put(self.kind, key, msgspec.msgpack.encode(value))
+        self._table_records.put(self.kind, key, msgspec.msgpack.encode(value))
 
     def pop(self, key: str) -> Value | None:
         if key in self.items:
-            self._shelf.delete(self.kind, key)
+            self._table_records.delete(self.kind, key)
         return self.items.pop(key, None)
 
     def clear(self) -> None:

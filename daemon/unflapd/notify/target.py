@@ -7,16 +7,16 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from unflapd.config.notify import Notify
-from unflapd.notify.failures import DeliveryError, Failure, as_delivery_error, pause
+from unflapd.notify.failures import DeliveryError, Failure, as_delivery_error, retry_delay
 from unflapd.notify.regions import Regions
-from unflapd.notify.storage import Shelf
+from unflapd.notify.storage import TableRecords
 from unflapd.text import log
 
 if TYPE_CHECKING:
     from unflapd.notify.backlog import TargetBacklog
 
 
-_LONGEST_PAUSE = 60.0
+_LONGEST_DELAY = 60.0
 
 
 class TargetStatus(NamedTuple):
@@ -38,8 +38,8 @@ class NotifyTarget(ABC):
         self.wake = asyncio.Event()
         self.error = ""  # why the last try failed
         self.is_down = False  # so nothing is tried before `retry_at`
-        self.retry_at = 0.0  # the end of the pause after a failure
-        self._pausing_since: float | None = None
+        self.retry_at = 0.0  # the end of the delay after a failure
+        self._retrying_since: float | None = None
         self._failing_since: float | None = None
         self._failures = 0
         self._dropped = 0
@@ -58,7 +58,7 @@ class NotifyTarget(ABC):
         )
 
     @abstractmethod
-    def backlog(self, shelf: Shelf, regions: Regions) -> "TargetBacklog": ...
+    def backlog(self, table_records: TableRecords, regions: Regions) -> "TargetBacklog": ...
 
     @abstractmethod
     async def send_test(self) -> None: ...
@@ -91,7 +91,7 @@ class NotifyTarget(ABC):
         self.error = ""
         self.is_down = False
         self.retry_at = 0.0
-        self._pausing_since = None
+        self._retrying_since = None
         self._failing_since = None
 
     def note_failure(self, error: DeliveryError) -> None:
@@ -110,6 +110,6 @@ class NotifyTarget(ABC):
     def back_off(self, failure: Failure) -> None:
         now = time.monotonic()
         self.is_down = failure is Failure.OUTAGE
-        self._pausing_since = self._pausing_since or now
+        self._retrying_since = self._retrying_since or now
         if self.retry_at <= now:
-            self.retry_at = now + pause(now - self._pausing_since, _LONGEST_PAUSE)
+            self.retry_at = now + retry_delay(now - self._retrying_since, _LONGEST_DELAY)

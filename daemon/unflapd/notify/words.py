@@ -25,13 +25,17 @@ class Words(NamedTuple):
 
     def still(self, state: str) -> str:
         verb, _, rest = self.now(state).partition(" ")
-        return f"is still {rest}" if verb == "is" else f"still {verb} {rest}"
+        if verb == "is":
+            return f"is still {rest}"
+        return f"still {verb} {rest}"
 
     def before(self, state: str) -> str:
         verb, _, rest = self.now(state).partition(" ")
         if verb == "has":
             return f"was {state}"
-        return f"was {rest}" if verb == "is" else f"detected {rest}"
+        if verb == "is":
+            return f"was {rest}"
+        return f"detected {rest}"
 
 
 GENERIC = Words(f"is {_ACTIVE}", f"is {IDLE}")

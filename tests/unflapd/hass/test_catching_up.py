@@ -7,7 +7,7 @@ import pytest
 
 from unflapd.config import load_config
 from unflapd.engine import Alert, Engine
-from unflapd.hass.catching_up import Journey, RegionGroup
+from unflapd.hass.catching_up import CatchUp, RegionGroup
 from unflapd.hass.messages import Translator
 from unflapd.hass.player import Player
 from unflapd.hass.states import EntityState
@@ -80,16 +80,16 @@ def test_an_outage_changes_no_alert(config, seed):
 
     player = Player(processor)
     player.pause(REGIONS)
-    journey = Journey(
+    catch_up = CatchUp(
         player, translator, [RegionGroup(REGIONS, config.entities, start + clock)], 0.0
     )
     while heard < len(states):
         processor.uptime.clock += chance.choice([0, 0.25, 4])  # while the recorder is asked
         processor.process([], time.time())
         count = chance.randrange(1, 80)
-        journey.take(states[heard : heard + count])
+        catch_up.take(states[heard : heard + count])
         heard += count
-    journey.reach(start + SPAN)
+    catch_up.reach(start + SPAN)
     player.pause(())
 
     alerts = by_region(event for event in events if getattr(event, "region", "") != "pump")

@@ -12,8 +12,8 @@ from unflapd.runtime.clock import WallClock
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
     monkeypatch.setattr(notifications, "_TICK", 0.02)
-    monkeypatch.setattr(failures, "_SHORTEST_PAUSE", 0.02)
-    monkeypatch.setattr(target, "_LONGEST_PAUSE", 0.1)
+    monkeypatch.setattr(failures, "_SHORTEST_DELAY", 0.02)
+    monkeypatch.setattr(target, "_LONGEST_DELAY", 0.1)
     monkeypatch.setattr(apprise, "_SETTLING", 0)
 
 

@@ -19,7 +19,7 @@ from tests.unflapd.notify.bench import alert, table
 from tests.unflapd.notify.targets import Webhook, count_alerts
 from unflapd.engine import Appeared, Availability
 from unflapd.notify import sender
-from unflapd.notify.notifications import send_tests
+from unflapd.notify.tables import send_tests
 
 
 def children():

@@ -13,7 +13,7 @@ from tests.unflapd.notify.bench import alert, table
 from tests.unflapd.notify.targets import HANG_UP, Homeserver, Webhook, count_alerts
 from tests.unflapd.notify.test_apprise import children
 from unflapd.engine import Availability
-from unflapd.notify import courier, sender
+from unflapd.notify import dispatcher, sender
 
 ROOMY = "burst = 1000"
 
@@ -38,7 +38,7 @@ async def test_a_webhook_that_answers_after_five_seconds_gets_each_message_once(
 
 
 async def test_a_message_passes_one_that_still_awaits_its_answer(bench, hook, monkeypatch):
-    monkeypatch.setattr(courier, "_HEAD_START", 0.05)
+    monkeypatch.setattr(dispatcher, "_HEAD_START", 0.05)
     release = threading.Event()
     hook.answer = lambda document: ("hall" in document["title"] and release.wait(60) and 0) or 200
     async with bench.running(table(hook.url)):
@@ -104,7 +104,7 @@ async def test_a_message_that_a_crash_left_unanswered_joins_no_summary(bench, ho
 
 @pytest.mark.parametrize("status", [401, 429, 502, 503])
 async def test_after_an_outage_messages_arrive_in_order(bench, hook, monkeypatch, status):
-    monkeypatch.setattr("unflapd.notify.target.pause", lambda *_: 3600)
+    monkeypatch.setattr("unflapd.notify.target.retry_delay", lambda *_: 3600)
     hook.status = status
     async with bench.running(table(hook.url)):
         bench.tell(alert("a"), alert("b"), alert("c"))
@@ -119,7 +119,7 @@ async def test_after_an_outage_messages_arrive_in_order(bench, hook, monkeypatch
 
 
 async def test_an_alarm_that_met_an_outage_passes_those_that_still_fail(bench, hook, monkeypatch):
-    monkeypatch.setattr("unflapd.notify.target.pause", lambda *_: 3600)
+    monkeypatch.setattr("unflapd.notify.target.retry_delay", lambda *_: 3600)
     hook.status = 503
     async with bench.running(table(hook.url)):
         bench.tell(alert("hall"), alert("hall"), alert("smoke"))
@@ -135,7 +135,7 @@ async def test_an_alarm_that_met_an_outage_passes_those_that_still_fail(bench, h
 
 
 async def test_a_regions_news_follows_its_earlier_message(bench, hook, monkeypatch):
-    monkeypatch.setattr("unflapd.notify.target.pause", lambda *_: 3600)
+    monkeypatch.setattr("unflapd.notify.target.retry_delay", lambda *_: 3600)
     hook.status = 500
     async with bench.running(table(hook.url)):
         bench.tell(alert("door"))
@@ -168,7 +168,7 @@ async def test_a_message_that_its_regions_news_has_passed_leads_with_that_news(b
 
 
 async def test_a_message_that_was_passed_on_its_way_is_put_right(bench, hook, monkeypatch):
-    monkeypatch.setattr(courier, "_HEAD_START", 0.05)
+    monkeypatch.setattr(dispatcher, "_HEAD_START", 0.05)
     release = threading.Event()
 
     def answer(document):
@@ -186,7 +186,7 @@ async def test_a_message_that_was_passed_on_its_way_is_put_right(bench, hook, mo
 
 
 async def test_a_retry_does_not_contradict_news_that_awaits_its_answer(bench, hook, monkeypatch):
-    monkeypatch.setattr(courier, "_HEAD_START", 0.05)
+    monkeypatch.setattr(dispatcher, "_HEAD_START", 0.05)
     has_news = threading.Event()
     release = threading.Event()
 
@@ -252,7 +252,7 @@ def leading_lines(body):
 
 
 async def test_a_target_that_fails_at_random_gets_everything_once(bench, hook, monkeypatch):
-    monkeypatch.setattr(courier, "_LONGEST_PAUSE", 0.1)
+    monkeypatch.setattr(dispatcher, "_LONGEST_DELAY", 0.1)
     dice = random.Random(1)
     hook.answer = lambda _: dice.choice([200, 200, 429, 500, 502, 503, HANG_UP])
     alerts = [alert(f"room{dice.randrange(4)}", dice.choice(["active", "idle"])) for _ in range(18)]

@@ -12,7 +12,7 @@ from tests.live import until
 from tests.ports import free_port
 from tests.unflapd.notify.bench import table
 from unflapd.config.hours import Hours
-from unflapd.notify import courier
+from unflapd.notify import dispatcher
 
 DOOR = """
 [[source]]
@@ -144,7 +144,7 @@ async def test_a_message_that_keeps_failing_does_not_stop_reminders(bench, hook,
 
 
 async def test_a_slow_reminder_is_not_the_last_word_on_an_episode(bench, hook, clock, monkeypatch):
-    monkeypatch.setattr(courier, "_HEAD_START", 0.05)
+    monkeypatch.setattr(dispatcher, "_HEAD_START", 0.05)
     is_under_way = threading.Event()
     release = threading.Event()
 

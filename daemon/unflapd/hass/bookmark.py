@@ -12,7 +12,8 @@ import msgspec
 from unflapd.config import Source
 from unflapd.runtime.processor import COUNTED_NOTE, Processor
 
-_SEEN_NOTE, _STARTS_NOTE = "entities seen", "entity starts"
+_SEEN_NOTE = "entities seen"
+_STARTS_NOTE = "entity starts"
 
 
 class _Starts(msgspec.Struct):
@@ -93,4 +94,7 @@ class Bookmark:
 
 
 def _regions_of(sources: Iterable[Source]) -> list[str]:
-    return list(dict.fromkeys(region for source in sources for region in source.regions({})))
+    regions: list[str] = []
+    for source in sources:
+        regions += source.regions({})
+    return list(dict.fromkeys(regions))
