@@ -1,5 +1,4 @@
 import contextlib
-import logging
 import os
 from pathlib import Path
 
@@ -7,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from unflap.compiled import compile_now, never_compile, reset_compiling
-from unflapd.text import log
+from unflapd.text.logs import configure_logs
 
 pytest_plugins = ["tests.brokers", "tests.live"]
 
@@ -41,7 +40,7 @@ def kernel_form(request):
 def default_logging():
     """A command that a test runs in this process sets the log's level."""
     yield
-    log.show_only(logging.INFO)
+    configure_logs()
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from unflapd.runtime.loop import run_loop, stop_signal
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.reloading import Reloadable, Reloader
 from unflapd.runtime.running import open_daemon, run_until
-from unflapd.text import log
+from unflapd.text.logs import log
 from unflapd.web.access import read_token
 from unflapd.web.present import Served
 

@@ -78,7 +78,7 @@ def describe(events):
 
 @pytest.mark.parametrize("example", blocks_in("timeline"), ids=str)
 def test_a_timeline_raises_the_alerts_that_it_shows(example, folder):
-    """Two spaces separate the columns. After its time, a line has a message, an alert or nothing."""
+    """Two spaces separate the columns. After the time comes a message, an alert or nothing."""
     engine = Engine(load_config(folder / "unflap.toml"))
     events = []
     shown = []

@@ -16,7 +16,7 @@ from unflapd.app.settings import AppSettings
 from unflapd.config import load_config
 from unflapd.config.loading import read_config
 from unflapd.hass.client import connect
-from unflapd.text import log
+from unflapd.text.logs import log
 
 
 class _Update(msgspec.Struct):

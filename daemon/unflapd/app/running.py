@@ -20,7 +20,7 @@ from unflapd.config import Config
 from unflapd.runtime.loop import cancel, race, stop_signal
 from unflapd.runtime.reloading import Reloader
 from unflapd.service import check, serve_until
-from unflapd.text import log
+from unflapd.text.logs import log
 
 _WAITING = "Waiting for Home Assistant to finish starting."
 _INSPECTING = "Looking for your sensors. This takes about a minute."

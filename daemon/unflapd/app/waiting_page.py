@@ -6,7 +6,7 @@ from aiohttp import web
 
 from unflapd.app.supervisor import OwnerNote
 from unflapd.config.schema import Http
-from unflapd.text import log
+from unflapd.text.logs import log
 from unflapd.web import access
 
 # Reloading by the clock could hit the moment at which nothing listens, and stay on the error.

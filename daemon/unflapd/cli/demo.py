@@ -12,9 +12,9 @@ Live = Annotated[bool, typer.Option("--live", help="Keep streaming, with the web
 
 def demo(live: Live = False) -> None:
     """Run a broker, a daemon and the 36 test sequences, with nothing else installed."""
-    from unflapd.text import log
+    from unflapd.text.logs import configure_logs
 
-    log.show_only(logging.ERROR if live else logging.WARNING)  # or it warns of a quiet room
+    configure_logs(logging.ERROR if live else logging.WARNING)  # or it warns of a quiet room
     if live:
         _stream()
     else:

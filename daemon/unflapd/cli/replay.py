@@ -223,10 +223,10 @@ def _check_options(
 
 def _send_through(config: "Config", loader: "Loader") -> None:
     from unflapd.runtime.loop import run_loop
-    from unflapd.text import log
+    from unflapd.text.logs import configure_logs
     from unflapd.tools.replay.round_trip import send_through
 
-    log.show_only(logging.WARNING)
+    configure_logs(logging.WARNING)
     run_loop(send_through(config.broker, loader.tracks))
 
 

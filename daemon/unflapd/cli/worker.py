@@ -31,7 +31,7 @@ def worker(
     from unflapd.cluster.running import serve
     from unflapd.config import Config
     from unflapd.runtime.loop import run_loop
-    from unflapd.text import log
+    from unflapd.text.logs import log
 
     def load() -> Config:
         settings = configure(config)

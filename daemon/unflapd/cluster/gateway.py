@@ -13,7 +13,7 @@ from unflapd.mqtt.connection import Connection
 from unflapd.mqtt.handshake import open_connection
 from unflapd.mqtt.requests import Denials
 from unflapd.runtime.publications import OFFLINE
-from unflapd.text import log
+from unflapd.text.logs import log
 
 
 class Gateway:

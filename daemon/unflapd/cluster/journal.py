@@ -23,7 +23,7 @@ from nats.js.errors import APIError
 from unflap import InputError
 from unflapd.cluster.link import NatsLink, StreamMessage
 from unflapd.runtime.processor import Changes
-from unflapd.text import log
+from unflapd.text.logs import log
 
 FORMAT_VERSION = 3  # 1 and 2 differ only in their records, which their owners convert
 LEASE = 3.0  # an owner publishes for this long after a commit, and its successor waits as long

@@ -20,7 +20,7 @@ from nats.js.errors import APIError
 from unflapd.cluster.plan import Plan
 from unflapd.mqtt.client import Backoff, password, tls_context
 from unflapd.runtime.systemd import Systemd
-from unflapd.text import log
+from unflapd.text.logs import log
 
 Result = TypeVar("Result")
 # Takes the subject, the reply subject, the data and the headers.

@@ -34,7 +34,7 @@ from unflapd.runtime.loop import Alarm, cancel
 from unflapd.runtime.outbox import CROWDED, Outbox
 from unflapd.runtime.processor import Processor, Status
 from unflapd.runtime.publications import OFFLINE, ONLINE, Publication, Topics
-from unflapd.text import log
+from unflapd.text.logs import log
 
 _LONGEST_NAP = 0.25
 _REST = 0.01  # seconds in which frames gather, for each partition that had some

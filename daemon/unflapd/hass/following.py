@@ -24,7 +24,7 @@ from unflapd.hass.states import EntityState, StateStream
 from unflapd.mqtt.client import Backoff
 from unflapd.runtime.loop import race
 from unflapd.runtime.processor import Processor
-from unflapd.text import log
+from unflapd.text.logs import log
 
 _STEP = 1.0  # seconds that the regions may fall behind, while the engine's clock stands still
 _OUT_OF_STEP = 5.0

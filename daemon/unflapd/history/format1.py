@@ -23,7 +23,7 @@ from unflapd.history.corrections import StoredCorrection
 from unflapd.history.database import Database, Opening
 from unflapd.history.records import EventRow
 from unflapd.payloads.messages import Message, Time
-from unflapd.text import log
+from unflapd.text.logs import log
 
 _HEADER = b"unflap history \1"
 _BLOCK = struct.Struct("<II")

@@ -330,8 +330,12 @@ class History:
     def picture(self, region: str, alert_id: str) -> StoredPicture | None:
         query = "SELECT picture, until FROM events WHERE region = ? AND id = ? ORDER BY key DESC"
         row = self._execute(f"{query} LIMIT 1", (region, alert_id)).fetchone()
-        packed, time = row or (None, None)
-        return records.unpack_picture(packed, time) if packed else None
+        if row is None:
+            return None
+        packed, time = row
+        if not packed:
+            return None
+        return records.unpack_picture(packed, time)
 
     def _select(self, where: str, *values: object) -> Iterator[Event]:
         rows = self._execute(f"SELECT {_EVENT} FROM events WHERE {where}", values)

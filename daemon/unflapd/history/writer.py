@@ -19,7 +19,7 @@ from unflapd.history import format1
 from unflapd.history.corrections import StoredCorrection
 from unflapd.history.database import Database
 from unflapd.history.schema import FILE_NAME
-from unflapd.text import log
+from unflapd.text.logs import log
 
 Result = TypeVar("Result")
 

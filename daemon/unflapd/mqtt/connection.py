@@ -37,7 +37,7 @@ from unflapd.mqtt.client import (
 from unflapd.mqtt.pacing import Pacing
 from unflapd.mqtt.packets import PROBE, REGULAR, Received, read_publish
 from unflapd.mqtt.requests import Denials, Requests, subscribing
-from unflapd.text import log
+from unflapd.text.logs import log
 
 # Unconfirmed publishes. So many, because their confirmations may wait behind a backlog of frames.
 _OUT_WINDOW = 30_000

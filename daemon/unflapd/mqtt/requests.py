@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from unflapd.mqtt.client import BrokerError
-from unflapd.text import log
+from unflapd.text.logs import log
 
 _ANSWER_TIMEOUT = 5.0  # seconds, once nothing else arrives or a later answer has come
 _BACKLOG_FACTOR = 12  # while frames arrive, an answer may take this many times as long

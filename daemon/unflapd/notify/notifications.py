@@ -15,7 +15,7 @@ from unflapd.notify.storage import TableRecords, restore_tables
 from unflapd.notify.tables import load_targets, sends_like
 from unflapd.notify.target import NotifyTarget
 from unflapd.runtime.processor import Processor
-from unflapd.text import log
+from unflapd.text.logs import log
 
 _TICK = 0.5
 _TABLES = "notify tables"  # a note of their keys

@@ -10,7 +10,7 @@ from unflapd.config.notify import Notify
 from unflapd.notify.failures import DeliveryError, Failure, as_delivery_error, retry_delay
 from unflapd.notify.regions import Regions
 from unflapd.notify.storage import TableRecords
-from unflapd.text import log
+from unflapd.text.logs import log
 
 if TYPE_CHECKING:
     from unflapd.notify.backlog import TargetBacklog

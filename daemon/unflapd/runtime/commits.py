@@ -18,7 +18,7 @@ from collections.abc import Callable
 
 from unflapd.runtime.processor import Changes, Processor, SyncPoint
 from unflapd.runtime.store import Store, StoreError
-from unflapd.text import log
+from unflapd.text.logs import log
 
 _PAGE = 4096
 

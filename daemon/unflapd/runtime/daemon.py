@@ -28,7 +28,7 @@ from unflapd.runtime.receipts import Receipts
 from unflapd.runtime.session import Session
 from unflapd.runtime.store import Store
 from unflapd.runtime.systemd import Systemd
-from unflapd.text import log
+from unflapd.text.logs import log
 
 _DRAIN_TIMEOUT = 3.0  # how long a stop waits for the outbox to empty
 

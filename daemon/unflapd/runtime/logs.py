@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from unflapd.engine import Alert, Availability, Event, Forgotten, Gap, InputHealth, Rejected
 from unflapd.runtime.rate_limit import RateLimit
-from unflapd.text import log
+from unflapd.text.logs import log
 
 
 class EventLog:

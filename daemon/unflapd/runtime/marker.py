@@ -18,7 +18,7 @@ import time
 import msgspec
 
 from unflapd.runtime.processor import Processor
-from unflapd.text import log
+from unflapd.text.logs import log
 
 # Markers follow sparse messages at once, and a stream only once a second.
 _BURST = 20

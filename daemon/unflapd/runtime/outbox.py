@@ -14,7 +14,7 @@ from typing import Protocol
 import msgspec
 
 from unflapd.runtime.publications import Publication
-from unflapd.text import log
+from unflapd.text.logs import log
 
 CROWDED = 50_000  # with this many waiting, no more frames are taken
 MOST_REFUSED = 1000  # alerts that are kept for one topic

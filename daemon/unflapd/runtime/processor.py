@@ -37,7 +37,7 @@ from unflapd.runtime.clock import Uptime, WallClock
 from unflapd.runtime.outbox import Outbox, Publisher
 from unflapd.runtime.publications import Publication, Topics
 from unflapd.runtime.rate_limit import RateLimit
-from unflapd.text import log
+from unflapd.text.logs import log
 
 Note = TypeVar("Note")
 

@@ -1,7 +1,6 @@
 """Events as topics and JSON. `docs/topics.md` is the reference."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import Self
 
 import msgspec
@@ -33,7 +32,6 @@ class Publication(msgspec.Struct, frozen=True, array_like=True, gc=False):
     alert: bool = False  # it may not go out before the store is on disk
 
 
-@lru_cache(maxsize=64)  # a batch's frames share their time
 def alert_document(alert: Alert) -> dict[str, object]:
     document: dict[str, object] = {
         "id": alert.id,

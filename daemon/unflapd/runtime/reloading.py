@@ -20,7 +20,7 @@ from unflapd.config import Config
 from unflapd.engine import Engine
 from unflapd.runtime.loop import reload_signal
 from unflapd.runtime.processor import Processor
-from unflapd.text import log
+from unflapd.text.logs import log
 
 Followers: TypeAlias = Sequence[Callable[[Config], None]]
 

@@ -34,7 +34,7 @@ from unflapd.runtime.loop import cancel
 from unflapd.runtime.marker import Marker
 from unflapd.runtime.processor import Processor
 from unflapd.runtime.publications import OFFLINE, ONLINE, Publication
-from unflapd.text import log
+from unflapd.text.logs import log
 
 _POLL_SPACING = 0.005  # seconds, while waiting for the daemon's loop to do something
 _RETRY_SPACING = 1.0  # while a request is denied, or a source has yet to speak

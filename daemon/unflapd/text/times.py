@@ -1,8 +1,10 @@
 """Moments as text."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
 
 
+@lru_cache(maxsize=64)  # a batch's frames share their time
 def timestamp(time: float) -> str:
     """For programs: "2026-03-01T08:15:00.250Z"."""
     written = datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")

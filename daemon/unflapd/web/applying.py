@@ -20,7 +20,7 @@ from unflapd.config.loading import BYTE_ORDER_MARK, read_config
 from unflapd.engine import Engine, fingerprint
 from unflapd.history.documents import Document
 from unflapd.runtime.reloading import Reloader
-from unflapd.text import log
+from unflapd.text.logs import log
 from unflapd.web.present import Present
 from unflapd.web.settings import Revision, Typed, revise, revised_config
 

@@ -217,7 +217,7 @@ class Drawing:
         channel = input.channel
         feed = input.feed
         kind = self._kind_of_lane(input)
-        document = input.line.document() | {
+        document: Document = input.line.document() | {
             "name": input.name,
             "source": None,
             "role": None,

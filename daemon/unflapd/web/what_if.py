@@ -105,7 +105,7 @@ def answer(question: Question) -> Document:
     }
 
 
-def _move_document(change: Change) -> Document:
+def _move_document(change: AlertChange) -> Document:
     assert change.after is not None
     return {"before": alert_document(change.alert), "after": alert_document(change.after)}
 

@@ -1,9 +1,9 @@
 import asyncio
 
 import pytest
+from structlog.testing import capture_logs
 
 from tests.live import PATIENCE, until
-from tests.logs import capture_logs
 from tests.unflapd.cluster.servers import Cluster
 from unflapd.cluster.journal import Replaced
 from unflapd.cluster.link import NatsLink, open_link

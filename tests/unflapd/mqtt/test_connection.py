@@ -6,10 +6,10 @@ import socket
 
 import aiomqtt
 import pytest
+from structlog.testing import capture_logs
 
 from tests.brokers import BrokerProcess
 from tests.live import until
-from tests.logs import capture_logs
 from unflapd.config import Broker
 from unflapd.mqtt.client import Backoff, BrokerError, connect, keep_connected, subscribe
 from unflapd.mqtt.handshake import open_connection

@@ -12,9 +12,9 @@ import numpy as np
 import psutil
 import trustme
 from PIL import Image
+from structlog.testing import capture_logs
 
 from tests.live import until
-from tests.logs import capture_logs
 from tests.unflapd.notify.bench import alert, table
 from tests.unflapd.notify.targets import Webhook, count_alerts
 from unflapd.engine import Appeared, Availability

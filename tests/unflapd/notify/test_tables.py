@@ -4,9 +4,9 @@ import hashlib
 
 import msgspec
 import pytest
+from structlog.testing import capture_logs
 
 from tests.live import until
-from tests.logs import capture_logs
 from tests.ports import free_port
 from tests.unflapd.notify.bench import alert, table
 

@@ -3,8 +3,8 @@ import time
 import weakref
 
 import pytest
+from structlog.testing import capture_logs
 
-from tests.logs import capture_logs
 from unflapd.config import Config, Source
 from unflapd.engine import Alert, Engine, Rejected
 from unflapd.payloads.messages import Message

@@ -181,7 +181,7 @@ def _read(payloads: list[bytes], settings: SourceSettings) -> Interpretation:
     """Raises InputError if these settings do not read the payloads."""
     reader = Reader(make_source(settings))
     by_shape = defaultdict(list)  # the frames of each message
-    examples = {}  # the first payload of each shape
+    examples: dict[tuple[int, ...], bytes] = {}  # the first payload of each shape
     refusals = []
     size = 0
     for payload in payloads:
