@@ -36,7 +36,7 @@ _PERIOD = 10.0  # seconds
 _BUDGET = 1.0  # seconds of CPU that interpreting may take in one period
 _SWITCH_INTERVAL = 0.0002  # seconds; by default, a thread waits 5 ms after each system call
 
-#: numba's options for each function that kernels may call.
+#: numba's options for each function that kernels may call, or for its substitute.
 PARTS: dict[Callable[..., object], dict[str, Any]] = {}
 #: What compiled kernels call in place of each of these functions.
 SUBSTITUTES: dict[Callable[..., object], Callable[..., object]] = {}
@@ -231,12 +231,14 @@ def bare_part(function: Function) -> Function:
     return part(_nrt=False, forceinline=True)(function)
 
 
-def compiled_as(substitute: Callable[..., object]) -> Callable[[Function], Function]:
+def compiled_as(
+    substitute: Callable[..., object], **options: Any
+) -> Callable[[Function], Function]:
     """A part for which compiled kernels call `substitute`, a builtin or a function of scalars."""
 
     def register(function: Function) -> Function:
         SUBSTITUTES[function] = substitute
-        return function
+        return part(_nrt=False, forceinline=True, **options)(function)
 
     return register
 

@@ -57,8 +57,7 @@ def _parts(function: Function) -> dict[str, Function]:
 
 
 def _is_part(function: Function) -> bool:
-    is_registered = function in compiled.PARTS or function in compiled.SUBSTITUTES
-    return is_registered or function is compiled.on_stack
+    return function in compiled.PARTS or function is compiled.on_stack
 
 
 def _files(function: Function) -> set[str]:
@@ -86,7 +85,7 @@ def _compiled_part(part: Function) -> Any:
         substitute = compiled.SUBSTITUTES[part]
         if not isinstance(substitute, FunctionType):
             return substitute  # a builtin, which numba knows
-        return numba.njit(_nrt=False, forceinline=True)(substitute)
+        return numba.njit(**compiled.PARTS[part])(substitute)
     return numba.njit(error_model="numpy", **compiled.PARTS[part])(_with_compiled_parts(part))
 
 

@@ -107,7 +107,7 @@ def test_trained_scorers_give_the_same_costs_and_margins_to_the_bit(scorer, pixe
 
 @pytest.mark.parametrize("polarity", ["higher", "any"])
 @pytest.mark.parametrize("seed", range(2))
-def test_presence_rounds_differently_but_decides_the_same(seed, polarity):
+def test_presence_gives_the_same_costs(seed, polarity):
     model = load_model("presence").replace(polarity=polarity, absorb_after=6)
     frames = np.random.default_rng(seed).normal(np.linspace(20, 24, 7), 0.25, (200, 6, 7))
     frames[30:50, 2:5, 2:4] += 4
@@ -119,6 +119,7 @@ def test_presence_rounds_differently_but_decides_the_same(seed, polarity):
     assert np.count_nonzero(np.diff(compiled.labels)) == 4
     assert np.array_equal(compiled.labels, interpreted.labels)
     assert np.array_equal(compiled.sent, interpreted.sent)
+    np.testing.assert_array_equal(*both(lambda: model.costs(frames)))
 
 
 def test_numba_still_honours_the_option_that_turns_off_reference_counting():

@@ -12,13 +12,13 @@ from numpy import float32 as f32
 
 from unflap.arrays import Memory
 from unflap.scorers.background.elementwise import (
+    add_up,
     clip,
     every,
     highest,
     lowest,
     maximum,
     minimum,
-    total,
     where,
 )
 from unflap.scorers.background.light import current_light, spread_squared
@@ -41,16 +41,17 @@ def summarise(scene: Scene) -> tuple[f32, bool, bool]:
     variance = scene.variance
     top = low = _rank(HUGE)
     bottom = high = _rank(-HUGE)
-    checksum = count = new_pixels = ZERO
+    count = new_pixels = ZERO
+    checksum = 0.0
     for i in every(len(value)):
         rank = _rank(value[i])
         usable = valid[i] > 0
         low = min(low, lowest(where(usable, rank, top)))
         high = max(high, highest(where(usable, rank, bottom)))
-        checksum += total((value[i] - value[0]) * f32(np.int32(i)))
-        count += total(valid[i])
-        new_pixels += total(valid[i] * f32(variance[i] == 0))
-    fresh = checksum != state.checksum or state.seen == 0
+        checksum = add_up(checksum, (value[i] - value[0]) * f32(np.int32(i)))
+        count = add_up(count, valid[i])
+        new_pixels = add_up(new_pixels, valid[i] * f32(variance[i] == 0))
+    fresh = f32(checksum) != state.checksum or state.seen == 0
     state.low = _unrank(low)
     state.high = _unrank(high)
     state.checksum = checksum
@@ -96,7 +97,7 @@ def compare(scene: Scene, sign: int, threshold: f32, energy: Memory) -> f32:
         failed = starts_run & (z2 > WILD * WILD) & (abs(change) > f32(0.9) * abs(expected))
         valid *= ONE - f32(failed)
         scene.valid[i] = valid
-        believable += total(valid)
+        believable = add_up(believable, valid)
 
         wanted = valid * f32(direction * f32(sign) >= 0)
         shadow = where(change < 0, minimum(SHADOW * abs(expected), shadow_cap), ZERO)

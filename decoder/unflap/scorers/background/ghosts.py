@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy import float32 as f32
 
-from unflap.scorers.background.elementwise import every, maximum, minimum, total, where
+from unflap.scorers.background.elementwise import add_up, every, maximum, minimum, where
 from unflap.scorers.background.light import current_light, spread_squared
 from unflap.scorers.background.scene import HELD, SETTLING, TINY, WARM_UP, ZERO, Scene, adopt, step
 
@@ -48,15 +48,15 @@ def _clear_ghosts(
     suspects = ZERO
     for i in every(pixels):
         far = scene.change[i] ** 2 > HELD * HELD * spread_squared(light, scene.variance[i])
-        suspects += total(f32(far & _has_lasted(scene.run[i], side, wait)))
+        suspects = add_up(suspects, f32(far & _has_lasted(scene.run[i], side, wait)))
     if suspects == 0:
         return 0.0
 
     for i in every(pixels - width):
-        votes += total(_vote(scene, i, i + width, side, needed))
+        votes = add_up(votes, _vote(scene, i, i + width, side, needed))
     for i in every(pixels - 1):
         in_one_row = (i + 1) % width > 0
-        votes += total(where(in_one_row, _vote(scene, i, i + 1, side, needed), 0.0))
+        votes = add_up(votes, where(in_one_row, _vote(scene, i, i + 1, side, needed), ZERO))
     if votes <= 0:
         return votes
 
@@ -78,7 +78,8 @@ def _vote(scene: Scene, i: Any, j: Any, side: int, needed: float) -> Any:
     is_edge = (leaves | enters) & (scene.valid[i] * scene.valid[j] > 0)
     in_background = (scene.state.gain * (scene.mean[i] - scene.mean[j])) ** 2
     in_frame = (scene.value[i] - scene.value[j]) ** 2
-    return where(is_edge, in_background / maximum(in_background + in_frame, TINY) - needed, 0.0)
+    share = in_background / maximum(in_background + in_frame, TINY)
+    return where(is_edge, share - f32(needed), ZERO)
 
 
 @step

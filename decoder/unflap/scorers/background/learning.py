@@ -7,7 +7,7 @@ called held.
 import numpy as np
 from numpy import float32 as f32
 
-from unflap.scorers.background.elementwise import clip, every, lowest, maximum, total, where
+from unflap.scorers.background.elementwise import add_up, clip, every, lowest, maximum, where
 from unflap.scorers.background.light import current_light, spread_squared
 from unflap.scorers.background.scene import HUGE, ONE, OUTLIER, TINY, ZERO, Scene, step
 
@@ -23,33 +23,34 @@ def measure_scene(scene: Scene, sign: int, jpeg: bool) -> None:
     state = scene.state
     value = scene.value
     valid = scene.valid
-    count = mean_sum = variance_sum = deviation_sum = ZERO
+    count = ZERO
+    mean_sum = variance_sum = deviation_sum = 0.0
     for i in every(len(value)):
-        count += total(valid[i])
-        mean_sum += total(valid[i] * scene.mean[i])
-        variance_sum += total(valid[i] * scene.variance[i])
-    brightness = mean_sum / count
+        count = add_up(count, valid[i])
+        mean_sum = add_up(mean_sum, valid[i] * scene.mean[i])
+        variance_sum = add_up(variance_sum, valid[i] * scene.variance[i])
+    brightness = f32(mean_sum) / count
     for i in every(len(value)):
-        deviation_sum += total(valid[i] * abs(scene.mean[i] - brightness))
+        deviation_sum = add_up(deviation_sum, valid[i] * abs(scene.mean[i] - brightness))
     resolution = state.resolution
     for i in every(len(value) - 1):
         difference = valid[i] * valid[i + 1] * abs(value[i + 1] - value[i])
         resolution = min(resolution, lowest(where(difference > 0, difference, HUGE)))
     state.brightness = brightness
-    state.noise = variance_sum / count
+    state.noise = f32(variance_sum) / count
     state.resolution = resolution
 
     magnitude = abs(brightness)
-    contrast = deviation_sum / count
+    contrast = f32(deviation_sum) / count
     nuisance = FLOOR * contrast
     if sign == 0:
-        nuisance = max(FLOOR_ANY * contrast, min(0.02 * magnitude, contrast))
-    rounding = min(resolution / 2, 0.015 * magnitude)
-    state.floor = max(nuisance, rounding, 1e-6 * magnitude)
+        nuisance = max(FLOOR_ANY * contrast, min(f32(0.02) * magnitude, contrast))
+    rounding = min(resolution / f32(2), f32(0.015) * magnitude)
+    state.floor = max(nuisance, rounding, f32(1e-6) * magnitude)
     if jpeg:
         # JPEG gathers noise into blocks that flicker as one, far beyond any pixel's usual spread.
-        flicker = min(3 * resolution, 4, 0.1 * magnitude)
-        state.floor = max(state.floor, 1.5 * np.sqrt(state.noise), flicker)
+        flicker = min(f32(3) * resolution, f32(4), f32(0.1) * magnitude)
+        state.floor = max(state.floor, f32(1.5) * np.sqrt(state.noise), flicker)
 
 
 @step
@@ -58,8 +59,8 @@ def learn(scene: Scene, fresh: bool) -> None:
     light = current_light(scene.state)
     mean_rate, variance_rate = _rates(scene, fresh)
     unlit = ONE / max(light.gain * light.gain, ONE)
-    learners = TINY
-    movement = ZERO
+    learners = ZERO
+    movement = 0.0
     for i in every(len(scene.mean)):
         valid = scene.valid[i]
         variance = scene.variance[i]
@@ -72,16 +73,17 @@ def learn(scene: Scene, fresh: bool) -> None:
         learns = valid * (ONE - held)
         shift = mean_rate * learns * change
         scene.mean[i] += shift
-        learners += total(learns)
-        movement += total(shift)
+        learners = add_up(learners, learns)
+        movement = add_up(movement, shift)
 
         # From one extreme straight to the other is noise, even where something seems to be.
         share = variance_rate * where(changed_sides, valid, learns)
         scene.variance[i] = variance + share * (maximum(change * change * unlit, TINY) - variance)
 
     # The background and the offset can creep in opposite directions; held pixels must keep up.
+    creep = f32(movement) / max(learners, ONE)
     for i in every(len(scene.mean)):
-        scene.mean[i] += scene.held[i] * (movement / learners)
+        scene.mean[i] += scene.held[i] * creep
 
 
 @step

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 from numpy import float32 as f32
 
-from unflap.scorers.background.elementwise import every, maximum, total
+from unflap.scorers.background.elementwise import add_up, every, maximum
 from unflap.scorers.background.scene import ONE, TINY, ZERO, Scene, step
 
 INLIER = f32(4.0)  # the z-score beyond which a pixel has no say in the light
 MAX_GAIN = f32(64.0)
 LEEWAY = f32(0.6)  # how far contrast may stray from following brightness
+TENTH = f32(0.1)
 GUESSES = 32
 OFFSET_GUESSES = 8  # the first ones, which keep the gain
 
@@ -48,7 +49,7 @@ def follow_light(scene: Scene) -> bool:
     old_share, movement = _refine_light(scene)
     if old_share < 0.5:
         # While a tenth of the frame fits the old light, the rest may be someone close by.
-        to_beat = old_share if old_share < 0.1 else ONE - old_share / f32(2)
+        to_beat = old_share if old_share < TENTH else ONE - old_share / f32(2)
         if _search_light(scene, old_light, to_beat):
             movement = ONE
 
@@ -57,7 +58,7 @@ def follow_light(scene: Scene) -> bool:
         if movement < 0.25:
             break
         share, movement = _refine_light(scene)
-    if old_share < 0.1 and share < state.explained - 0.4:
+    if old_share < TENTH and share < state.explained - f32(0.4):
         state.gain = old_light.gain
         state.offset = old_light.offset
         return False
@@ -74,7 +75,8 @@ def _refine_light(scene: Scene) -> tuple[f32, f32]:
     state = scene.state
     light = current_light(state)
     brightness = state.brightness
-    count = inliers = weights = sum_x = sum_xx = sum_y = sum_xy = ZERO
+    count = inliers = ZERO
+    weights = sum_x = sum_xx = sum_y = sum_xy = 0.0
     for i in every(len(scene.mean)):
         mean = scene.mean[i]
         valid = scene.valid[i]
@@ -83,21 +85,21 @@ def _refine_light(scene: Scene) -> tuple[f32, f32]:
         precision = ONE / spread_squared(light, scene.variance[i])
         closeness = valid * maximum(ONE - y * y * precision / (INLIER * INLIER), ZERO)
         weight = closeness * closeness * precision
-        count += total(valid)
-        inliers += total(f32(closeness > 0))
-        weights += total(weight)
-        sum_x += total(weight * x)
-        sum_xx += total(weight * x * x)
-        sum_y += total(weight * y)
-        sum_xy += total(weight * x * y)
+        count = add_up(count, valid)
+        inliers = add_up(inliers, f32(closeness > 0))
+        weights = add_up(weights, weight)
+        sum_x = add_up(sum_x, weight * x)
+        sum_xx = add_up(sum_xx, weight * x * x)
+        sum_y = add_up(sum_y, weight * y)
+        sum_xy = add_up(sum_xy, weight * x * y)
     if weights == 0:
         return ZERO, ZERO
 
-    mean_x = sum_x / weights
-    shift = sum_y / weights
-    spread2 = inliers / weights
-    contrast2 = max(sum_xx / weights - mean_x * mean_x, ZERO)
-    covariance = sum_xy / weights - mean_x * shift
+    mean_x = f32(sum_x / weights)
+    shift = f32(sum_y / weights)
+    spread2 = inliers / f32(weights)
+    contrast2 = max(f32(sum_xx / weights) - mean_x * mean_x, ZERO)
+    covariance = f32(sum_xy / weights) - mean_x * shift
     ridge = spread2 / max(light.gain * light.gain, ONE)  # a flat scene keeps a gain of 1
     slope = (covariance + ridge * (ONE - light.gain)) / (contrast2 + ridge)
 
@@ -120,12 +122,12 @@ def _search_light(scene: Scene, old: Light, to_beat: f32) -> bool:
         first = int(guess * 0.618034 % 1 * len(mean))
         second = int((0.5 + guess * 0.414214) % 1 * len(mean))
         gain = old.gain
-        handicap = 0.0
+        handicap = ZERO
         if guess >= OFFSET_GUESSES:
             if mean[first] == mean[second]:
                 continue
             gain = (value[first] - value[second]) / (mean[first] - mean[second])
-            handicap = 0.03  # a free gain fits a little better by chance
+            handicap = f32(0.03)  # a free gain fits a little better by chance
         gain = _plausible_gain(gain, mean[first], value[first])
         light = Light(gain, value[first] - gain * mean[first], old.floor)
         share = _share_of_inliers(scene, light, old)
@@ -144,8 +146,8 @@ def _share_of_inliers(scene: Scene, light: Light, old: Light) -> f32:
     for i in every(len(scene.mean)):
         change = scene.value[i] - (light.gain * scene.mean[i] + light.offset)
         is_inlier = change * change < INLIER * INLIER * spread_squared(dimmer, scene.variance[i])
-        count += total(scene.valid[i])
-        inliers += total(scene.valid[i] * f32(is_inlier))
+        count = add_up(count, scene.valid[i])
+        inliers = add_up(inliers, scene.valid[i] * f32(is_inlier))
     return inliers / count
 
 

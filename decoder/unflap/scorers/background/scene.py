@@ -20,7 +20,7 @@ SETTLING = 256  # frames for which a background is as doubtful as what contradic
 OUTLIER = f32(3.0)  # a z-score
 HELD = f32(5.0)  # the z-score beyond which even a lone pixel stops learning
 
-# A Python float would turn a compiled loop's arithmetic into float64.
+# A Python number would turn compiled arithmetic into float64, but not interpreted arithmetic.
 ZERO = f32(0)
 ONE = f32(1)
 TINY = f32(1e-30)
@@ -50,8 +50,8 @@ STATE = np.dtype((np.record, _FIELDS))
 HEADER = STATE.itemsize // 4
 SCRATCH_ROWS = 7
 
-# A part of the kernel. It is never given NaN, may add up in any fixed order, and allocates nothing.
-step = part(fastmath={"reassoc", "nnan", "nsz", "arcp"}, _nrt=False)
+# A part of the kernel. It is never given NaN, and allocates nothing.
+step = part(fastmath={"nnan", "nsz"}, _nrt=False)
 
 
 class Scene(NamedTuple):

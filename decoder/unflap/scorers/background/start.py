@@ -8,7 +8,7 @@ no background to be right.
 import numpy as np
 from numpy import float32 as f32
 
-from unflap.scorers.background.elementwise import every, highest, lowest, maximum, total, where
+from unflap.scorers.background.elementwise import add_up, every, highest, lowest, maximum, where
 from unflap.scorers.background.scene import HUGE, ONE, TINY, ZERO, Scene, adopt, step
 
 SMOOTH = f32(1e-15)  # the roughness of a frame without noise
@@ -82,7 +82,8 @@ def _roughness(scene: Scene) -> f32:
         balance = ZERO
         for i in every(len(mean) - 1):
             difference = abs(value[i + 1] - value[i] - gain * (mean[i + 1] - mean[i]))
-            balance += total(valid[i] * valid[i + 1] * where(difference > middle, ONE, -ONE))
+            side = where(difference > middle, ONE, -ONE)
+            balance = add_up(balance, valid[i] * valid[i + 1] * side)
         if balance > 0:
             below = middle
         else:
