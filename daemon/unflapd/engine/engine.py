@@ -248,6 +248,8 @@ class Engine:
         overdue = clock - due
         reason = f"forgotten after {say_duration(forget_after)} of silence"
         for region in list(self._registry.regions.values()):
+            if self._registry.is_named_outright(region.name):
+                continue  # it cannot pile up, and a drowned leak sensor's alarm must stand
             if not region.online and region.heard + forget_after <= due:
                 self._registry.forget(region, time - overdue, clock, reason)
 

@@ -231,7 +231,10 @@ class TimedInput(Input):
     def read(self, delivery: Delivery, evidence: Evidence | None, now: float, rested: int) -> bool:
         """Returns whether it has changed sides, or is a trigger."""
         frames = delivery.frames
-        self.value = value_of(frames)
+        value = value_of(frames)
+        # After a gap, Home Assistant restates what an entity had. That is no second sample.
+        is_restated = bool(self.feed.source.entity) and value == self.value
+        self.value = value
         self.on_off = frames.on_off
         self.evidence = evidence
         if self.meter:
@@ -245,7 +248,7 @@ class TimedInput(Input):
             self.since = now
         if self.feed.pulses:
             has_turned = self._take_trigger(side_before, now)
-        else:
+        elif not (is_restated and self.confirmed_at < math.inf):
             self.until = math.inf
             self.confirmed_at = math.inf
             is_lone = (has_turned or not self.counts) and len(frames.values) == 1

@@ -6,13 +6,13 @@ from unflap.evidence import LONE_SHARE, NO_LABEL
 from unflapd.config.duration import say_duration
 from unflapd.engine.conditions import without_conditions
 from unflapd.engine.events import LIVE
-from unflapd.engine.feed import INSTANT, Feed
+from unflapd.engine.feed import Feed
 from unflapd.engine.hold import Held
 from unflapd.engine.inputs import OFF_SIDE, ON_SIDE, TimedInput
 from unflapd.engine.level import AbortedChange, Account, Cause, Level
 
 _MOST_NAMED = 3
-_NOTICEABLE = 2 * INSTANT  # seconds; anything shorter is only the engine's own waiting
+_NOTICEABLE = 0.01  # seconds; anything shorter is only the spacing of messages sent together
 _ROUNDING = 1e-6
 
 

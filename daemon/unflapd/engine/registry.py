@@ -60,6 +60,9 @@ class Registry:
 
     # What the config says of a region.
 
+    def is_named_outright(self, name: str) -> bool:
+        return name in self._outright
+
     def counts_frames(self, name: str, feed: Feed) -> bool:
         """Whether this region does, if that source is the first to speak for it."""
         feeds = self._outright.get(name)

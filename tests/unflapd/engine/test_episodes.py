@@ -85,3 +85,12 @@ def test_such_an_episode_is_closed_at_once_if_no_source_could_clear_it():
     events = engine.process([Adoption(9.0, 0.0, "b", "active", 1.0, "open-1")])
     (closing,) = [event for event in events if type(event) is Alert]
     assert (closing.state, closing.episode, list(engine.regions)) == ("idle", "open-1", [])
+
+
+def test_a_region_that_the_config_names_is_never_forgotten():
+    leak = source(topic="leak", region="cellar", availability_topic="status", on_after="0s")
+    bench = Bench(leak, forget_after=Duration.parse("1d"))
+    bench.send("ON", topic="leak").send("offline", topic="status").wait(200_000).wait(200_000)
+    assert bench.availability[-1] == "offline"
+    assert bench.alerts == ["active"]
+    assert bench.of(Forgotten) == []

@@ -32,3 +32,10 @@ def test_without_it_each_topic_is_an_input():
 def test_a_setting_that_could_not_work_is_refused(settings):
     with pytest.raises(InputError, match=r"one_input|also_topic"):
         shed(**settings)
+
+
+def test_an_entitys_number_that_is_restated_is_no_second_sample():
+    bench = Bench(source(entity="sensor.heater", threshold=100))
+    bench.send({"state": 0}, {"state": 500}, {"state": 500}, topic="sensor.heater")
+    assert bench.wait(30).alerts == []
+    assert bench.wait(40).alerts == ["active"]

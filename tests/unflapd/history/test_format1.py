@@ -112,12 +112,12 @@ def test_an_import_that_is_killed_at_any_step_ends_as_one_that_is_not(
     steps_left = 0
 
     def mortal(step):
-        def stepping(*arguments):
+        def stepping(*arguments, **options):
             nonlocal steps_left
             steps_left -= 1
             if steps_left == 0:
                 raise Killed
-            return step(*arguments)
+            return step(*arguments, **options)
 
         return stepping
 

@@ -112,7 +112,7 @@ async def test_at_its_defaults_a_brief_episode_fires_beyond_its_waits(
         bench.tell(alert("hall", "idle", onset.id))
         await until(lambda: "ended" in server.firing()[0]["annotations"])
         (backlog,) = next(iter(bench.notifications.targets.values())).backlogs
-        (episode,) = backlog.shelf.read("ended", module.Episode).values()
+        (episode,) = backlog.table_records.read("ended", module.EpisodeAlert).values()
     assert episode.held_until > onset.time + 300
 
 

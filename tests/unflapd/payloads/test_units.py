@@ -123,5 +123,5 @@ def test_any_number_and_unit_give_frames_or_a_refusal(text):
 
 
 def test_a_unit_that_is_spelt_like_a_missing_value_is_read_if_the_source_has_it():
-    assert_reads("5 nA", 5, unit="nA")
-    assert_reads("5 NA", [5, float("nan")])
+    assert_reads(read("5 nA", unit="nA"), [5])
+    assert_reads(read("5 NA"), [[5, nan]])

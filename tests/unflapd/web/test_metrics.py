@@ -32,7 +32,7 @@ def test_a_failing_target_stands_out():
     well = TargetStatus("well", 0, "", None, 2, 0)
     failing = TargetStatus("failing", 3, "it did not answer", 1.0, 7, 1)
     values = {}
-    for family in metrics._each_target([well, failing]):
+    for family in metrics._target_metrics([well, failing]):
         values[family.samples[0].name] = [sample.value for sample in family.samples]
     assert values == {
         "unflap_notifications_waiting": [0, 3],
