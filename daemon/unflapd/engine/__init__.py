@@ -31,17 +31,27 @@ from unflapd.engine.events import (
     Disputed,
     Event,
     Forgotten,
-    Gap,
+    FramesLost,
     Health,
     InputHealth,
-    Missed,
+    NearMiss,
     Rejected,
     Restart,
     State,
     Stepped,
 )
 from unflapd.engine.feed import INSTANT, USUAL_DELAY, Feed, fingerprint
-from unflapd.engine.items import Adoption, End, Item, Note, Pause, Reading, Rewind, Snapshot, Target
+from unflapd.engine.items import (
+    Address,
+    Adoption,
+    End,
+    Freeze,
+    Item,
+    Note,
+    Reading,
+    Rewind,
+    Snapshot,
+)
 from unflapd.engine.stats import Stats
 from unflapd.engine.stored import Records, region_names
 from unflapd.engine.trace import (
@@ -59,6 +69,7 @@ from unflapd.engine.views import InputView, RegionView
 __all__ = [
     "INSTANT",
     "USUAL_DELAY",
+    "Address",
     "Adoption",
     "Alert",
     "Appeared",
@@ -73,14 +84,14 @@ __all__ = [
     "Flag",
     "Forgotten",
     "FrameRun",
-    "Gap",
+    "FramesLost",
+    "Freeze",
     "Health",
     "InputHealth",
     "InputView",
     "Item",
-    "Missed",
+    "NearMiss",
     "Note",
-    "Pause",
     "Reading",
     "Records",
     "RegionView",
@@ -92,7 +103,6 @@ __all__ = [
     "State",
     "Stats",
     "Stepped",
-    "Target",
     "TimedRun",
     "Trace",
     "fingerprint",

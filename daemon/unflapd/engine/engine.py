@@ -20,7 +20,7 @@ from unflapd.engine.context import Context
 from unflapd.engine.events import Event, Stepped
 from unflapd.engine.feed import INSTANT, Feed
 from unflapd.engine.intake import Intake
-from unflapd.engine.items import Adoption, End, Item, Pause, Reading, Rewind, Snapshot, Target
+from unflapd.engine.items import Address, Adoption, End, Freeze, Item, Reading, Rewind, Snapshot
 from unflapd.engine.registry import NO_SOURCE, Registry
 from unflapd.engine.restoring import Restoration
 from unflapd.engine.rewinding import Rewinding
@@ -75,7 +75,7 @@ class Engine:
                 self._restore(item)
             elif type(item) is Adoption:
                 self._adopt(item)
-            elif type(item) is Rewind or type(item) is Pause:
+            elif type(item) is Rewind or type(item) is Freeze:
                 self._rewind_or_freeze(item)
             elif type(item) is End:
                 self._end(item)
@@ -100,10 +100,10 @@ class Engine:
                 continue
             config = msgspec.structs.replace(self.config, sources=(feed.source,))
             first_zone = next(iter(feed.source.zones), None)
-            target = Target(0, "warm", first_zone, names_region=True)
+            address = Address(0, "warm", first_zone, names_region=True)
             frames = Frames(np.zeros((1, *feed.likely_shape)))
             with compile_now():
-                Engine(config, [feed.model], Trace()).process([Reading(target, frames, 0, 0)])
+                Engine(config, [feed.model], Trace()).process([Reading(address, frames, 0, 0)])
 
     # How things stand.
 
@@ -215,7 +215,7 @@ class Engine:
             registry.decode_queued()
             context.trace.note(item)
 
-    def _rewind_or_freeze(self, item: Rewind | Pause) -> None:
+    def _rewind_or_freeze(self, item: Rewind | Freeze) -> None:
         self.clock = item.clock
         self._run_timers(item.time)
         self._registry.decode_queued()

@@ -98,7 +98,7 @@ class Rejected(msgspec.Struct, frozen=True, gc=False):
     count: int = 1  # the history counts repeats
 
 
-class Missed(msgspec.Struct, frozen=True, gc=False):
+class NearMiss(msgspec.Struct, frozen=True, gc=False):
     """A near miss: from `time` to `until` a change was on its way, and then it fell back."""
 
     region: str
@@ -115,7 +115,7 @@ class Disputed(msgspec.Struct, frozen=True, gc=False):
     time: float
 
 
-class Gap(msgspec.Struct, frozen=True, gc=False):
+class FramesLost(msgspec.Struct, frozen=True, gc=False):
     """`seq` skipped ahead: frames were lost before they came here."""
 
     region: str
@@ -144,9 +144,9 @@ Event: TypeAlias = (
     | Availability
     | Forgotten
     | Rejected
-    | Missed
+    | NearMiss
     | Disputed
-    | Gap
+    | FramesLost
     | InputHealth
     | Stepped
     | Restart

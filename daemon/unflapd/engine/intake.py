@@ -65,9 +65,9 @@ class Intake:
         while part:
             route = None
             try:
-                route = self._router.find_target(part.target)
+                route = self._router.find_address(part.address)
             except Exception as error:
-                self._context.reject(part.target.topic, None, part.time, error)
+                self._context.reject(part.address.topic, None, part.time, error)
             if route and (not reading.retained or self._takes_retained(route)):
                 parts.append((route, part.frames))
             part = part.following

@@ -9,7 +9,7 @@ from unflap.arrays import Floats
 from unflapd.payloads.messages import Frames, Message, Time
 
 
-class Target(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+class Address(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     """Where readings go that have been read from their payloads already."""
 
     source: int  # its place in the config
@@ -21,7 +21,7 @@ class Target(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
 class Reading(msgspec.Struct, gc=False):
     """Frames from a file or the history. The other fields are those of a `Message`."""
 
-    target: Target
+    address: Address
     frames: Frames
     time: float
     clock: float
@@ -52,7 +52,7 @@ class Adoption(msgspec.Struct, gc=False):
 
 
 class Rewind(msgspec.Struct, gc=False):
-    """Set the clock back for these regions alone, until the next `Pause`. See `rewinding`."""
+    """Set the clock back for these regions alone, until the next `Freeze`. See `rewinding`."""
 
     time: float
     clock: float
@@ -61,7 +61,7 @@ class Rewind(msgspec.Struct, gc=False):
     since: float  # the time to which that takes them
 
 
-class Pause(msgspec.Struct, gc=False):
+class Freeze(msgspec.Struct, gc=False):
     """Until the next of its kind, these regions are those whose time stands still."""
 
     time: float
@@ -76,5 +76,5 @@ class End(msgspec.Struct, gc=False):
 
 
 Arrival: TypeAlias = Message | Reading
-Note: TypeAlias = Message | Time | Adoption | Rewind | Pause  # what a trace keeps as it came
+Note: TypeAlias = Message | Time | Adoption | Rewind | Freeze  # what a trace keeps as it came
 Item: TypeAlias = Note | Reading | Snapshot | End

@@ -294,7 +294,7 @@ class Region(ABC, Generic[OwnInput]):
             lost = input.numbering.count_skipped(mark.seq)
             if lost:
                 stats.gaps += 1
-                self.emit(events.Gap(self.name, lost))
+                self.emit(events.FramesLost(self.name, lost))
         if len(new_marks) == len(marks):
             return frames
         stats.duplicates += len(marks) - len(new_marks)

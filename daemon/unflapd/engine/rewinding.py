@@ -5,7 +5,7 @@ All regions share one clock, which must not jump: the others would take that for
 then come at their own times and timers fire in order, just as they would have done live, until the
 clock is where it was. No other region has anything due before then, and none is told anything.
 
-A `Pause` ends that. It also names the regions that have more of their past to come. Their time
+A `Freeze` ends that. It also names the regions that have more of their past to come. Their time
 stands still, or a delay would run out in the present while the reading that ends it is on its way.
 """
 
@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from unflapd.engine.context import Context
-from unflapd.engine.items import Pause, Rewind
+from unflapd.engine.items import Freeze, Rewind
 from unflapd.engine.region import Region
 
 
@@ -35,7 +35,7 @@ class Rewinding:
             context.timers.set(region.name, clock)
         return clock
 
-    def freeze(self, item: Pause) -> None:
+    def freeze(self, item: Freeze) -> None:
         context = self._context
         self.follow(item.clock)
         # Their timers may have been passed over, and a house may have missed a room's movement.

@@ -12,7 +12,7 @@ from unflap import InputError
 from unflapd.config import Config, Source, topics
 from unflapd.config.limits import MAX_TOPIC_SHOWN
 from unflapd.engine.feed import Feed
-from unflapd.engine.items import Target
+from unflapd.engine.items import Address
 from unflapd.engine.region import Region
 from unflapd.payloads.messages import Refusal
 
@@ -47,7 +47,7 @@ class Router:
         self._command_topic = config.command_topic
         self._most_cached = 2 * config.max_regions
         self._by_topic: dict[str, Destinations] = {}
-        self._by_target: dict[Target, Route | None] = {}
+        self._by_address: dict[Address, Route | None] = {}
         self._index = topics.Index[Feed]()
         for feed in feeds:
             for pattern in feed.source.patterns:
@@ -63,18 +63,18 @@ class Router:
                 self._by_topic[topic] = destinations
         return destinations
 
-    def find_target(self, target: Target) -> Route | None:
+    def find_address(self, address: Address) -> Route | None:
         try:
-            return self._by_target[target]
+            return self._by_address[address]
         except KeyError:
-            route = _route_to(self._feeds[target.source], target)
-            self._by_target[target] = route
+            route = _route_to(self._feeds[address.source], address)
+            self._by_address[address] = route
             return route
 
     def clear_cache(self) -> None:
         """An input has gone, and a route may be bound to it."""
         self._by_topic.clear()
-        self._by_target.clear()
+        self._by_address.clear()
 
     def _match(self, topic: str) -> Destinations:
         """Several sources may read one topic, each its own field or for its own region."""
@@ -92,17 +92,17 @@ class Router:
         return Destinations(_most_specific(routes), tuple(dict.fromkeys(availability_topics)))
 
 
-def _route_to(feed: Feed, target: Target) -> Route | None:
+def _route_to(feed: Feed, address: Address) -> Route | None:
     source = feed.source
-    topic = target.topic
+    topic = address.topic
     route: Route | None
-    if target.names_region:
+    if address.names_region:
         names = tuple(source.regions_of(topic))
         route = Route(feed, topic, topic, names, bool(source.zones), device=(topic,))
     else:
         route = _route_through(feed, topic)
-    if route and target.zone is not None:
-        route.first_zone = list(source.zones).index(target.zone)
+    if route and address.zone is not None:
+        route.first_zone = list(source.zones).index(address.zone)
         route.names = (route.names[route.first_zone],)
         route.has_zones = False
     return route

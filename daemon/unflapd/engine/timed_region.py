@@ -27,7 +27,7 @@ from unflapd.engine.catching_up import catch_up
 from unflapd.engine.context import Context
 from unflapd.engine.cycle import Cycle
 from unflapd.engine.delivery import Delivery
-from unflapd.engine.events import LIVE, Decided, Event, InputHealth, Missed
+from unflapd.engine.events import LIVE, Decided, Event, InputHealth, NearMiss
 from unflapd.engine.feed import Feed
 from unflapd.engine.hold import Held, Hold
 from unflapd.engine.inputs import ON_SIDE, TimedInput
@@ -368,7 +368,7 @@ class TimedRegion(Region[TimedInput]):
             self._announce_change(news, time)
         elif news:
             reason = reasons.of_near_miss(self.inputs, self.agree, news)
-            self.emit(Missed(self.name, news.time, news.peak_time, reason))
+            self.emit(NearMiss(self.name, news.time, news.peak_time, reason))
 
     def _announce_change(self, change: CompletedChange, time: float) -> None:
         stamp = change.stamp

@@ -203,7 +203,7 @@ class Follower:
         catch_up = self._new_catch_up(client.skew)
         catch_up.take(states)
         catch_up.reach(client.time())
-        self._player.pause(())
+        self._player.freeze(())
         self._origin = time.monotonic() - self._processor.uptime.clock
         if states:
             self._bookmark.seen = states[-1].time
@@ -212,7 +212,7 @@ class Follower:
     def _wait(self) -> None:
         """Let time stand still for the regions that can wait, until they hear what has happened."""
         waiting, _ = self._bookmark.split()
-        self._player.pause([*waiting, *self._bookmark.starts.in_week])
+        self._player.freeze([*waiting, *self._bookmark.starts.in_week])
 
     def _new_catch_up(self, skew: float) -> CatchUp:
         """From where the regions stand. For those that have gone on, no time may count twice."""

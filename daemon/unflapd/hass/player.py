@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from unflapd.engine import Event, Item, Pause, Rewind
+from unflapd.engine import Event, Freeze, Item, Rewind
 from unflapd.hass.messages import EntityMessage
 from unflapd.payloads.messages import Message
 from unflapd.runtime.processor import Processor
@@ -17,13 +17,13 @@ class Dated(NamedTuple):
 class Player:
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
-        self._paused: tuple[str, ...] = ()
+        self._frozen: tuple[str, ...] = ()
 
-    def pause(self, regions: Iterable[str]) -> None:
+    def freeze(self, regions: Iterable[str]) -> None:
         """Let the time of these regions stand still, and that of all others run."""
-        self._paused = tuple(regions)
+        self._frozen = tuple(regions)
         processor = self._processor
-        processor.take([Pause(processor.now(), processor.uptime.clock, self._paused)])
+        processor.take([Freeze(processor.now(), processor.uptime.clock, self._frozen)])
 
     def say(self, messages: Iterable[EntityMessage]) -> None:
         processor = self._processor
@@ -46,5 +46,5 @@ class Player:
             time = min(max(round(own_time, 3), time), until)
             own_clock = max(round(clock - (until - time), 3), clock - seconds)
             items.append(Message(topic, payload, time, own_clock))
-        items.append(Pause(until, clock, self._paused))
+        items.append(Freeze(until, clock, self._frozen))
         return processor.take(items)

@@ -16,11 +16,11 @@ from unflapd.engine import (
     Channel,
     Event,
     Forgotten,
+    Freeze,
     Health,
     InputHealth,
-    Missed,
+    NearMiss,
     Note,
-    Pause,
     Rejected,
     Restart,
     Rewind,
@@ -106,7 +106,7 @@ def event_row(event: Event) -> EventRow | None:
             return EventRow("online" if online else "offline", region, time, reason=reason)
         case InputHealth(region, input, health, time, reason):
             return EventRow("input", region, time, state=health.value, reason=reason, subject=input)
-        case Missed(region, time, until, reason):
+        case NearMiss(region, time, until, reason):
             return EventRow("near miss", region, time, until, reason=reason)
         case Restart(time, reason, away):
             return EventRow("restart", None, time, reason=reason, amount=away)
@@ -146,7 +146,7 @@ def read_event(row: tuple[Any, ...]) -> Event:
     if kind == "input":
         return InputHealth(region, subject, Health(state), time, reason)
     if kind == "near miss":
-        return Missed(region, time, until, reason)
+        return NearMiss(region, time, until, reason)
     if kind == "refusal":
         return Rejected(subject, reason, time, region, int(amount))
     if kind == "restart":
@@ -174,7 +174,7 @@ def pack_note(order: int, note: Note) -> StoredNote:
         return [*start, "adoption", note.region, note.state, note.since, note.episode]
     if isinstance(note, Rewind):
         return [*start, "rewind", note.regions, note.seconds, note.since]
-    if isinstance(note, Pause):
+    if isinstance(note, Freeze):
         return [*start, "pause", note.regions]
     return [*start, "message", note.topic, note.payload, note.retained, note.waited, note.stale]
 
@@ -189,7 +189,7 @@ def unpack_note(stored: StoredNote) -> tuple[int, Note]:
         regions, seconds, since = rest
         return order, Rewind(time, clock, tuple(regions), seconds, since)
     if kind == "pause":
-        return order, Pause(time, clock, tuple(rest[0]))
+        return order, Freeze(time, clock, tuple(rest[0]))
     topic, payload, retained, waited, stale = rest
     return order, Message(topic, payload, time, clock, retained, waited, stale=stale)
 

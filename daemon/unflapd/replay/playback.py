@@ -16,18 +16,18 @@ from unflap import InputError
 from unflap.arrays import Floats
 from unflapd.config import topics
 from unflapd.engine import (
+    Address,
     Alert,
     Channel,
     Feed,
     Flag,
+    Freeze,
     Item,
     Note,
-    Pause,
     Reading,
     Rewind,
     Rows,
     Snapshot,
-    Target,
     Trace,
 )
 from unflapd.history.reading import History, Part
@@ -88,10 +88,10 @@ class Playback:
         self.readings = history.count_readings(self.parts, region)
         for neighbour in self._neighbours:
             self.readings |= history.count_readings(self.parts, neighbour)
-        self._targets = self._find_targets(sources)
+        self._addresses = self._find_addresses(sources)
         self._new_names: dict[str, list[str]] = {}  # of the regions that read entities
-        for channel, target in self._targets.items():
-            source = feeds[target.source].source
+        for channel, address in self._addresses.items():
+            source = feeds[address.source].source
             if source.entity:
                 self._new_names.setdefault(channel.region, []).extend(source.regions({}))
 
@@ -125,27 +125,27 @@ class Playback:
                 gap = f"from {local_time(old.end)} to {local_time(new.start)}"
                 self.notes.append(f"nothing was recorded {gap}, so alerts may differ after that")
 
-    def _find_targets(self, sources: Sources) -> dict[Channel, Target]:
-        targets = {}
+    def _find_addresses(self, sources: Sources) -> dict[Channel, Address]:
+        addresses = {}
         latest = {}  # each input's channel as it was last recorded
         for channel in self.readings:
             latest[channel.region, channel.topic, channel.selector] = channel
-            target = _target(channel, sources.find(channel))
-            if isinstance(target, Target):
-                targets[channel] = target
+            address = _address(channel, sources.find(channel))
+            if isinstance(address, Address):
+                addresses[channel] = address
         for channel in latest.values():
             self._check_input(channel, sources.find(channel))
-        for channel in list(targets):
+        for channel in list(addresses):
             if channel.region in self.left_out:
-                del targets[channel]
-        if self.readings and not targets:
+                del addresses[channel]
+        if self.readings and not addresses:
             raise InputError(f"{self.notes[-1]}; `unflap record` keeps whole messages")
-        return targets
+        return addresses
 
     def _check_input(self, channel: Channel, feed: Feed | None) -> None:
-        target = _target(channel, feed)
-        if feed is None or isinstance(target, str):
-            self.notes.append(f"{channel.region}: {target}")
+        address = _address(channel, feed)
+        if feed is None or isinstance(address, str):
+            self.notes.append(f"{channel.region}: {address}")
         elif channel.kind == "evidence" and not channel.scoring:
             self._leave_out(channel.region, "only the margin of a places model is kept")
         elif channel.scoring != feed.scoring:
@@ -180,15 +180,15 @@ class Playback:
         wants: Callable[[str], bool] = lambda topic: True,
     ) -> Iterator[Item]:
         """`present` is the daemon's, which may be a little ahead of its history."""
-        busiest_first = sorted(self._targets, key=self.readings.__getitem__, reverse=True)
-        targets = {}
+        busiest_first = sorted(self._addresses, key=self.readings.__getitem__, reverse=True)
+        addresses = {}
         for channel in busiest_first:  # in this order `wants` deals them out evenly
             if wants(channel.topic):
-                targets[channel] = self._targets[channel]
-        return chain.from_iterable(self._batches(targets, present, report))
+                addresses[channel] = self._addresses[channel]
+        return chain.from_iterable(self._batches(addresses, present, report))
 
     def _batches(
-        self, targets: dict[Channel, Target], present: Time | None, report: Report
+        self, addresses: dict[Channel, Address], present: Time | None, report: Report
     ) -> Iterator[Sequence[Item]]:
         if not self.parts:
             return
@@ -203,11 +203,11 @@ class Playback:
         latest = Time(self.parts[0].start, self.parts[0].start_clock)  # of the last item
         for done, part in enumerate(self.parts, 1):
             shift = max(shift, reached - part.start_clock)
-            trace = self._history.trace(part, self._region, only=targets)
+            trace = self._history.trace(part, self._region, only=addresses)
             for neighbour in self._neighbours:
-                trace.series.update(self._history.trace(part, neighbour, only=targets).series)
+                trace.series.update(self._history.trace(part, neighbour, only=addresses).series)
             trace.notes = [(order, self._renamed(note)) for order, note in trace.notes]
-            items, last_clock = items_of(trace, targets, shift)
+            items, last_clock = items_of(trace, addresses, shift)
             reached = max(reached, last_clock, part.end_clock + shift)
             if items:
                 latest = Time(items[-1].time, items[-1].clock)
@@ -224,7 +224,7 @@ class Playback:
             yield [Time(end.time, end_clock, away=max(away, 0.0))]
 
     def _renamed(self, note: Note) -> Note:
-        if not isinstance(note, Rewind | Pause):
+        if not isinstance(note, Rewind | Freeze):
             return note
         regions = []
         for recorded_name in note.regions:
@@ -257,7 +257,7 @@ def _parts_around(history: History, start: float, end: float) -> tuple[list[Part
     return parts[earliest : first + 1], parts[first + 1 : parts.index(inside[-1]) + 1]
 
 
-def _target(channel: Channel, feed: Feed | None) -> Target | str:
+def _address(channel: Channel, feed: Feed | None) -> Address | str:
     """Or why there is none."""
     if feed is None:
         field = f" for {channel.selector!r}" if channel.selector else ""
@@ -267,11 +267,11 @@ def _target(channel: Channel, feed: Feed | None) -> Target | str:
         return "its zones have changed, and the history keeps no grids"
     if channel.kind != "number" and channel.labels != feed.labels:
         return "its labels have changed"
-    return Target(feed.index, channel.topic, zones.get(channel.region))
+    return Address(feed.index, channel.topic, zones.get(channel.region))
 
 
 def items_of(
-    trace: Trace, targets: Mapping[Channel, Target], shift: float = 0.0
+    trace: Trace, addresses: Mapping[Channel, Address], shift: float = 0.0
 ) -> tuple[list[Reading | Note], float]:
     """A trace's readings and notes in order, with `shift` on the clock. Also the last clock."""
     items: list[Reading | Note] = []
@@ -279,11 +279,11 @@ def items_of(
     orders = []
     regions: list[str] = []  # of the readings
     followed = []
-    for channel in trace.series.keys() & targets.keys():
+    for channel in trace.series.keys() & addresses.keys():
         rows = trace.rows(channel)
         lasts = rows[rows["flags"] & Flag.MORE == 0]  # of each message
         followed += (len(items) + np.flatnonzero(lasts["flags"] & Flag.FOLLOWED)).tolist()
-        items += _readings(targets[channel], _frames(channel, rows), lasts, shift)
+        items += _readings(addresses[channel], _frames(channel, rows), lasts, shift)
         regions += [channel.region] * len(lasts)
         clocks.append(lasts["clock"] + shift)
         orders.append(lasts["order"])
@@ -316,7 +316,7 @@ def _join_messages(
         if type(item) is not Reading:
             remaining.append(place)
             continue
-        message = regions[place], item.target.topic, item.clock
+        message = regions[place], item.address.topic, item.clock
         earlier = open_ends.pop(message, None)
         if earlier:
             earlier.following = item
@@ -328,13 +328,13 @@ def _join_messages(
 
 
 def _readings(
-    target: Target, frames: Iterator[Frames], rows: Rows, shift: float
+    address: Address, frames: Iterator[Frames], rows: Rows, shift: float
 ) -> Iterator[Reading]:
     """`rows` are the last of each message."""
     flags = rows["flags"]
     return map(
         Reading,
-        repeat(target),
+        repeat(address),
         frames,
         rows["time"].tolist(),
         (rows["clock"] + shift).tolist(),

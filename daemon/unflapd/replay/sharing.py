@@ -21,7 +21,7 @@ from unflapd.engine import (
     Feed,
     InputHealth,
     Item,
-    Missed,
+    NearMiss,
     Rejected,
     Trace,
 )
@@ -29,7 +29,7 @@ from unflapd.payloads.messages import Message, Time
 from unflapd.replay import replay
 from unflapd.replay.cores import count_cores, over_cores
 
-_DATED = (Alert, Availability, InputHealth, Missed, Rejected)
+_DATED = (Alert, Availability, InputHealth, NearMiss, Rejected)
 
 
 class Share:

@@ -15,7 +15,7 @@ import numpy as np
 
 from unflap.arrays import Floats, Ints
 from unflap.model import NOMINAL_INTERVAL
-from unflapd.engine import End, Engine, Feed, Item, Reading, Target
+from unflapd.engine import Address, End, Engine, Feed, Item, Reading
 from unflapd.payloads.messages import UNMARKED, Frames, Mark
 from unflapd.recordings import Chunk
 from unflapd.recordings.items import CHUNK_FRAMES
@@ -37,7 +37,7 @@ class TableRows:
         self._regions: dict[str, list[str]] = {}
         self._last_frames: dict[str, Reading] = {}  # held back, as each may end its sequence
         self._backwards: defaultdict[str, list[Chunk]] = defaultdict(list)
-        self._timed: list[tuple[Target, Frames, Floats]] = []
+        self._timed: list[tuple[Address, Frames, Floats]] = []
 
     def items(self, recorded: Iterable[Item | Chunk]) -> Iterator[Item]:
         """All but the rows of a table passes as it is."""
@@ -74,10 +74,10 @@ class TableRows:
         count = len(frames.values)
         if is_topic:
             names = self._feed.regions_for(device)
-            target = Target(self._feed.index, device)
+            address = Address(self._feed.index, device)
         else:
             names = self._feed.source.regions_of(device)
-            target = Target(self._feed.index, device, names_region=True)
+            address = Address(self._feed.index, device, names_region=True)
         self._regions[device] = names
         self.has_rows = True
         if times is None:
@@ -90,20 +90,20 @@ class TableRows:
             self.labels[name].append((times, labels))
 
         if not all(self._engine.counts_frames(name, self._feed) for name in names):
-            self._timed.append((target, frames, times))
+            self._timed.append((address, frames, times))
             return
         if device in self._last_frames:
             yield self._last_frames[device]
         if count > 1:
-            yield Reading(target, frames.part(slice(-1)), times.item(0), 0.0, times=times[:-1])
+            yield Reading(address, frames.part(slice(-1)), times.item(0), 0.0, times=times[:-1])
         last = frames.part(slice(-1, None))
         last.values = last.values.copy()  # or the whole chunk would be held
         self._last_frames[device] = Reading(
-            target, last, times.item(-1), 0.0, times=times[-1:].copy()
+            address, last, times.item(-1), 0.0, times=times[-1:].copy()
         )
 
 
-def _in_order_of_time(chunks: list[tuple[Target, Frames, Floats]]) -> Iterator[Reading | End]:
+def _in_order_of_time(chunks: list[tuple[Address, Frames, Floats]]) -> Iterator[Reading | End]:
     """A reading for each row. They are made one by one, since each takes 40 times a row's room."""
     lengths = [len(times) for _, _, times in chunks]
     owners = np.repeat(np.arange(len(chunks)), lengths)
@@ -115,12 +115,12 @@ def _in_order_of_time(chunks: list[tuple[Target, Frames, Floats]]) -> Iterator[R
         some = order[first : first + CHUNK_FRAMES]
         columns = owners[some].tolist(), rows[some].tolist(), times[some].tolist()
         for owner, row, time in zip(*columns, strict=True):
-            target, frames, _ = chunks[owner]
+            address, frames, _ = chunks[owner]
             marks = None
             if frames.marks:  # without `seq`: a file has no duplicates
                 marks = [Mark(None, frames.marks[row].ts, frames.marks[row].end)]
             reading = Frames(frames.values[row : row + 1], marks, frames.on_off, jpeg=frames.jpeg)
-            yield Reading(target, reading, time, time - origin)
+            yield Reading(address, reading, time, time - origin)
     yield End(wait_from=times.item(order[-1]))
 
 

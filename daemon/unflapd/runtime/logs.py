@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from unflapd.engine import Alert, Availability, Event, Forgotten, Gap, InputHealth, Rejected
+from unflapd.engine import Alert, Availability, Event, Forgotten, FramesLost, InputHealth, Rejected
 from unflapd.runtime.rate_limit import RateLimit
 from unflapd.text.logs import log
 
@@ -33,7 +33,7 @@ class EventLog:
                     log.info(f"input {health}", region=region, input=input, reason=event.reason)
                 case Forgotten(region) if self.allows("forgotten", region):
                     log.info("forgotten", region=region)
-                case Gap(region, lost) if self.allows("gap", region):
+                case FramesLost(region, lost) if self.allows("gap", region):
                     log.warning("gap in seq", region=region, lost=lost)
                 case Rejected(topic, reason) if self.allows("rejected", topic):
                     log.warning("rejected", topic=topic, reason=reason)

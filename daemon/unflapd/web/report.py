@@ -21,7 +21,7 @@ from unflapd.engine import (
     Channel,
     Event,
     InputHealth,
-    Missed,
+    NearMiss,
     Rejected,
     Restart,
     Rows,
@@ -149,7 +149,7 @@ class _TraceIndex:
         for channel in trace.series:
             self.channels[channel.region].append(channel)
         for event in trace.events:
-            if isinstance(event, Availability | InputHealth | Missed):
+            if isinstance(event, Availability | InputHealth | NearMiss):
                 self.events[event.region].append(event)
         self.outages = []
         for _, note in trace.notes:

@@ -24,7 +24,7 @@ from unflapd.engine import (
     Forgotten,
     Health,
     InputHealth,
-    Missed,
+    NearMiss,
     Rejected,
     Restart,
     Rows,
@@ -40,7 +40,7 @@ from unflapd.web.level import LevelLine
 from unflapd.web.outages import Outages
 from unflapd.web.series import Line
 from unflapd.web.settings import shown_settings
-from unflapd.web.view import Sample, StepFunction, View
+from unflapd.web.view import Selection, StepFunction, View
 
 _MOST_INPUTS = 64
 _ROWS_AT_ONCE = 4096
@@ -70,10 +70,10 @@ class Drawing:
         self._offline = StepFunction()
         self._silences: dict[str, StepFunction] = {}  # by input
         self._outages = Outages()
-        self._alerts = Sample[Alert](view)
-        self._near_misses = Sample[Missed](view)
-        self._refusals = Sample[Rejected](view)
-        self._restarts = Sample[Restart](view)
+        self._alerts = Selection[Alert](view)
+        self._near_misses = Selection[NearMiss](view)
+        self._refusals = Selection[Rejected](view)
+        self._restarts = Selection[Restart](view)
 
     def add_series(self, trace: Trace) -> None:
         for channel in trace.series:
@@ -97,7 +97,7 @@ class Drawing:
             for excursion in self._level.add_frames(rows):
                 if input.feed:
                     reason = excursion.shortfall(input.feed)
-                    miss = Missed(self._region, excursion.start, excursion.end, reason)
+                    miss = NearMiss(self._region, excursion.start, excursion.end, reason)
                     self._near_misses.add(miss.time, miss)
 
     def add_events(self, events: Iterable[Event]) -> None:
@@ -122,7 +122,7 @@ class Drawing:
                 case InputHealth(input=name, health=health, time=time, reason=reason):
                     trouble = None if health is Health.LIVE else health.value
                     self._silences.setdefault(name, StepFunction()).add(time, trouble, reason)
-                case Missed(time=time, until=until) if view.overlaps(time, until):
+                case NearMiss(time=time, until=until) if view.overlaps(time, until):
                     self._near_misses.add(time, event)
                 case Rejected(time=time) if view.overlaps(time, time):
                     self._refusals.add(time, event)
@@ -267,7 +267,7 @@ def _settings_documents(feeds: list[Feed]) -> list[Document]:
     return documents
 
 
-def _near_miss_document(miss: Missed) -> Document:
+def _near_miss_document(miss: NearMiss) -> Document:
     return {"start": miss.time, "end": miss.until, "reason": miss.reason}
 
 

@@ -118,7 +118,7 @@ class StepFunction:
         return gaps
 
 
-class Sample(Generic[Item]):
+class Selection(Generic[Item]):
     """At most `listed` items, taken evenly over the view, so that a lone one is never left out."""
 
     def __init__(self, view: View) -> None:

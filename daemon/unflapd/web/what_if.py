@@ -25,7 +25,7 @@ from unflapd.replay.differences import AlertChange, compare_alerts
 from unflapd.replay.playback import Playback
 from unflapd.runtime.loop import run_process
 from unflapd.web import timeline
-from unflapd.web.view import Sample, View
+from unflapd.web.view import Selection, View
 
 _MOST_READINGS = 1_000_000
 
@@ -63,7 +63,7 @@ def answer(question: Question) -> Document:
     location, config, region, view, present = question
     feeds = Engine(config).feeds
     drawing = timeline.Drawing(region, view, feeds)
-    changes = {kind: Sample[AlertChange](view) for kind in ("come", "go", "move", "same")}
+    changes = {kind: Selection[AlertChange](view) for kind in ("come", "go", "move", "same")}
 
     def new_alerts(playback: Playback) -> Iterator[Alert]:
         for piece in replay_in_pieces(config, playback.items(present)):

@@ -4,7 +4,7 @@ import pytest
 from tests.unflapd.engine.bench import EPOCH, Bench, source
 from unflap import coverage
 from unflap.training import train
-from unflapd.engine import Alert, Decided, Gap, Missed
+from unflapd.engine import Alert, Decided, FramesLost, NearMiss
 
 
 def test_an_alert_belongs_to_the_frame_where_the_change_happened():
@@ -66,7 +66,7 @@ def test_duplicates_restarts_and_gaps_in_seq():
     sent = [(0, 0.1), (1, 0.2), (0, 0.1), (1, 0.2), (5, 0.0), (0, 0.05), (1, 0.0)]
     bench.send(*({"seq": seq, "score": score} for seq, score in sent))
     assert (bench.engine.stats.duplicates, bench.engine.regions["a"].frames) == (2, 5)
-    assert bench.of(Gap) == [Gap("a", 3)]
+    assert bench.of(FramesLost) == [FramesLost("a", 3)]
 
 
 def test_only_the_last_32_frames_count_for_duplicates():
@@ -124,8 +124,8 @@ def test_an_alert_says_when_it_was_decided_how_long_the_state_lasted_and_why():
 
 def test_a_near_miss_says_what_it_lacked():
     bench = Bench(source(threshold=10, unit="W", on_after="3m")).send(0, 50).send(0, every=25)
-    assert bench.of(Missed) == [
-        Missed("a", EPOCH + 2, EPOCH + 27, "above 10 W for 25 s; it needs 3 min")
+    assert bench.of(NearMiss) == [
+        NearMiss("a", EPOCH + 2, EPOCH + 27, "above 10 W for 25 s; it needs 3 min")
     ]
 
 
@@ -166,7 +166,7 @@ def test_regions_beyond_the_limit_are_refused_and_the_others_go_on():
 
 def test_a_very_near_miss_does_not_read_as_enough():
     bench = Bench(source(on_after="3s")).send("OFF").send("ON").send("OFF", every=2.98).wait(60)
-    (miss,) = bench.of(Missed)
+    (miss,) = bench.of(NearMiss)
     assert miss.reason == "on for just under the 3 s that it needs"
 
 

@@ -1,7 +1,7 @@
 """A reason is true, and names the input and the limit that decided."""
 
 from tests.unflapd.engine.bench import Bench, source
-from unflapd.engine import Alert, Missed
+from unflapd.engine import Alert, NearMiss
 
 
 def reasons(bench, kind=Alert):
@@ -11,7 +11,7 @@ def reasons(bench, kind=Alert):
 def test_a_dip_is_not_counted_as_time_above_the_threshold():
     bench = Bench(source(threshold=10, unit="W", on_after="10s", off_after="1m")).send(0)
     bench.send(50).send(0, every=6).send(50, every=4).send(0, every=6).wait(60)
-    assert reasons(bench, Missed) == [
+    assert reasons(bench, NearMiss) == [
         "above 10 W for 12 s out of 16 s, which makes 80% of a change"
     ]
     bench.send(50).send(0, every=6).send(50, every=2).wait(60)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.unflapd.engine.bench import EPOCH, Bench, message, source
 from unflap import coverage, load_model
 from unflap.training import train
-from unflapd.engine import Alert, Decided, Gap, Rejected
+from unflapd.engine import Alert, Decided, FramesLost, Rejected
 from unflapd.payloads.messages import Time
 
 
@@ -27,7 +27,7 @@ def three_ways(make_bench, messages):
     for bench in (whole, stepwise, restarted):
         results.append(defaultdict(list))
         for event in bench.events:
-            logged = isinstance(event, Rejected | Gap)  # on arrival, ahead of queued frames
+            logged = isinstance(event, Rejected | FramesLost)  # on arrival, ahead of queued frames
             if isinstance(event, Alert) and event.picture is not None:
                 event = msgspec.structs.replace(event, picture=event.picture.tolist())
             results[-1][type(event) if logged else event.region].append(event)

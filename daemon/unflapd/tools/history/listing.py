@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 
 from unflapd.config.duration import say_duration
-from unflapd.engine import Alert, Availability, Event, InputHealth, Missed, Rejected, Restart
+from unflapd.engine import Alert, Availability, Event, InputHealth, NearMiss, Rejected, Restart
 from unflapd.history.documents import Document, alert_document, is_worth_listing, refusal_document
 from unflapd.history.reading import History
 from unflapd.text.times import local_time
@@ -61,7 +61,7 @@ def _event_entries(
         match event:
             case Alert():
                 yield {"kind": "alert"} | alert_document(event, wrong_ids)
-            case Missed(region, time, until, reason):
+            case NearMiss(region, time, until, reason):
                 yield _entry("near miss", region, time, reason) | {"until": until}
             case Rejected():
                 yield {"kind": "refusal"} | refusal_document(event)

@@ -92,6 +92,6 @@ def _for_regions(
     for item in items:
         if type(item) is Message and not is_wanted(item.topic):
             continue
-        if type(item) is Reading and not is_wanted(item.target.topic):
+        if type(item) is Reading and not is_wanted(item.address.topic):
             continue
         yield item
