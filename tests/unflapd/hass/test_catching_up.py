@@ -79,7 +79,7 @@ def test_an_outage_changes_no_alert(config, seed):
     processor.take([Message("pump", word, start + clock, clock) for word in (b"on", b"off")])
 
     player = Player(processor)
-    player.pause(REGIONS)
+    player.freeze(REGIONS)
     catch_up = CatchUp(
         player, translator, [RegionGroup(REGIONS, config.entities, start + clock)], 0.0
     )
@@ -90,7 +90,7 @@ def test_an_outage_changes_no_alert(config, seed):
         catch_up.take(states[heard : heard + count])
         heard += count
     catch_up.reach(start + SPAN)
-    player.pause(())
+    player.freeze(())
 
     alerts = by_region(event for event in events if getattr(event, "region", "") != "pump")
     assert len(expected) > 20
