@@ -38,6 +38,8 @@ def test_two_outputs_or_an_input_never_share_a_file(tmp_path):
     "command",
     [
         "replay --html out.html",
+        "replay --decisions out.jsonl",
+        "replay --published out.jsonl",
         "train --scorer linear --out out.json",
         *(
             pytest.param(f"tune --plot out.{kind}", marks=pytest.mark.slow)

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -59,6 +60,10 @@ History = Annotated[
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 _REPORT_SUFFIXES = {"html": (".html", ".htm"), "plot": (".png", ".svg", ".pdf")}
+_FIRST_LINES = {
+    "decisions": rb'{"region":.*,"online":.*,"offline":',
+    "published": rb'{"topic":"[^"]*/(availability","payload":"o|rejected","payload":{)',
+}
 
 
 def configure(
@@ -189,14 +194,17 @@ def _may_be_recording(path: Path, kind: str) -> bool:
     """In `replay --html *.npz`, the shell makes the first recording the output.
 
     So a page or a plot replaces only a file that is named like one, and a model only a model.
-    JSON lines replace nothing, because what `--published` writes is also a valid recording.
+    Recordings can be JSON lines too, so those replace only a file that begins as they do.
     """
     from unflap import InputError, load_model
 
     if path.stat().st_size == 0:
         return False
-    if kind != "model":
-        return path.suffix.lower() not in _REPORT_SUFFIXES.get(kind, ())
+    if kind in _REPORT_SUFFIXES:
+        return path.suffix.lower() not in _REPORT_SUFFIXES[kind]
+    if kind in _FIRST_LINES:
+        with path.open("rb") as file:
+            return not re.match(_FIRST_LINES[kind], file.readline(4096))
     try:
         load_model(path)
     except InputError:

@@ -20,7 +20,6 @@ def empty_folder(tmp_path, monkeypatch, in_amsterdam):
 
 def onsets(path, options=""):
     """Each region's, in UTC."""
-    Path("out.jsonl").unlink(missing_ok=True)
     figures = unflap(f"replay --json --published out.jsonl {options}", path).json()
     times = {region: [] for region in figures["regions"]}
     for line in map(json.loads, Path("out.jsonl").read_text().splitlines()):

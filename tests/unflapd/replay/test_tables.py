@@ -88,6 +88,5 @@ def test_the_newest_row_may_come_first(settings):
         Path("a.csv").write_text("\n".join(["time,score,label", *rows[::order]]))
         figures = unflap(f"replay a.csv --json --published p.jsonl {settings}").json()
         published.append((figures, Path("p.jsonl").read_text()))
-        Path("p.jsonl").unlink()
     assert published[0] == published[1]
     assert figures["online"]["event_f1"] == 1
