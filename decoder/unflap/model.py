@@ -28,7 +28,7 @@ from unflap.scorers.score import Score
 
 FORMAT_VERSION = 1
 NOMINAL_INTERVAL = 0.1  # seconds between frames, where a recording does not say
-_PART = 2**18  # costs
+_COSTS_PER_PART = 2**18
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Model:
     lag: int
 
     def __post_init__(self) -> None:
-        _check_names(self.scorer)
+        _check_common_fields(self.scorer)
         DecoderBank(self.transitions, self.lag, regions=0)  # checks the penalty and the lag
 
     @functools.cached_property
@@ -47,11 +47,14 @@ class Model:
 
     def replace(self, **settings: Any) -> Self:
         """A copy with another `penalty`, `lag` or scorer setting. None keeps the model's own."""
-        given = {key: value for key, value in settings.items() if value is not None}
-        penalty, lag = given.pop("penalty", self.penalty), given.pop("lag", self.lag)
-        if unknown := given.keys() - set(self.scorer.settings):
-            raise InputError(f"`{min(unknown)}` does not apply to a {self.scorer.kind} model")
-        return type(self)(msgspec.structs.replace(self.scorer, **given), penalty, lag)
+        changes = {name: value for name, value in settings.items() if value is not None}
+        penalty = changes.pop("penalty", self.penalty)
+        lag = changes.pop("lag", self.lag)
+        unknown_names = changes.keys() - set(self.scorer.settings)
+        if unknown_names:
+            raise InputError(f"`{min(unknown_names)}` does not apply to a {self.scorer.kind} model")
+        scorer = msgspec.structs.replace(self.scorer, **changes)
+        return type(self)(scorer, penalty, lag)
 
     @functools.cached_property
     def for_jpeg(self) -> Self:
@@ -67,42 +70,50 @@ class Model:
     def costs_in_parts(self, frames: ArrayLike, times: ArrayLike | None = None) -> Iterator[Floats]:
         """The same, a few megabytes at a time: `places` has nine costs for every pixel."""
         frames, rows, times, memory = self._as_one_region(frames, times)
-        step = _PART // self.transitions.states
-        for start in range(0, len(frames), step):
-            part = slice(start, start + step)
+        frames_per_part = _COSTS_PER_PART // self.transitions.states
+        for start in range(0, len(frames), frames_per_part):
+            part = slice(start, start + frames_per_part)
             yield self.scorer.costs(frames[part], rows[part], times[part], memory)
 
     def _as_one_region(
         self, frames: ArrayLike, times: ArrayLike | None
     ) -> tuple[Floats, Ints, Floats, Memory]:
+        """The arguments of `Scorer.costs`, for a region that has seen nothing yet."""
         frames = np.ascontiguousarray(frames, np.float64)
-        count, shape = len(frames), frames.shape[1:]
+        count = len(frames)
+        shape = frames.shape[1:]
         self.scorer.check(shape)
-        times = np.arange(count) * NOMINAL_INTERVAL if times is None else times
+        if times is None:
+            times = np.arange(count) * NOMINAL_INTERVAL
         times = np.ascontiguousarray(times, np.float64)
         if times.shape != (count,):
             raise InputError(f"times must be {count} numbers, found shape {times.shape}")
         memory = np.zeros((1, self.scorer.memory_size(shape)), np.float32)
-        return frames, np.zeros(count, np.int64), times, memory
+        rows = np.zeros(count, np.int64)
+        return frames, rows, times, memory
 
     def offline(self, costs: Floats) -> Ints:
-        """The labels (T,) of the cheapest path."""
-        return self.transitions.labels[viterbi(costs, self.transitions)]
+        """The labels (T,) of the cheapest path through `costs` (T, K)."""
+        states = viterbi(costs, self.transitions)
+        return self.transitions.labels[states]
 
     def judge(self, costs: Floats) -> tuple[Floats, Ints]:
         """Each frame by itself: its `margin` (T,) and its label `alone` (T,)."""
         costs = as_costs(costs, self.transitions.states)
-        margin, alone = np.empty(len(costs)), np.empty(len(costs), np.int64)
-        judge_frames(costs, self._label_bounds, margin, alone)
-        return margin, alone
+        margins = np.empty(len(costs))
+        labels = np.empty(len(costs), np.int64)
+        judge_frames(costs, self._label_bounds, margins, labels)
+        return margins, labels
 
     def alone(self, costs: Floats) -> Ints:
         """The labels (T,) of the frames, each judged by itself. A missing frame gets the first."""
-        return self.judge(costs)[1]
+        _, labels = self.judge(costs)
+        return labels
 
     def margin(self, costs: Floats) -> Floats:
         """Each frame's own evidence (T,) against the first label, `idle`. NaN where missing."""
-        return self.judge(costs)[0]
+        margins, _ = self.judge(costs)
+        return margins
 
     @functools.cached_property
     def _label_bounds(self) -> Ints:
@@ -120,9 +131,11 @@ class Model:
         Path(path).write_bytes(self.to_json())
 
 
-def _check_names(scorer: Scorer) -> None:
+def _check_common_fields(scorer: Scorer) -> None:
     """Check the fields that every scorer has."""
-    labels, shape, columns = scorer.labels, scorer.shape, scorer.columns
+    labels = scorer.labels
+    shape = scorer.shape
+    columns = scorer.columns
     if len(set(labels)) != len(labels) or len(labels) < 2 or not all(labels):
         raise InputError(f"labels must be two or more different names, found {list(labels)}")
     if len(labels) > 2 and not isinstance(scorer, Bayes | Classes | LinearVector):
@@ -136,6 +149,8 @@ def _check_names(scorer: Scorer) -> None:
 
 
 class _Header(msgspec.Struct):
+    """Read first, so that a newer file asks for an upgrade, whatever else is in it."""
+
     format: int
 
 

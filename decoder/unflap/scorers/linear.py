@@ -1,4 +1,8 @@
-"""`linear` on grids: a least-squares score from four features of the frame."""
+"""`linear` on grids: a least-squares score from four features of the frame.
+
+One kernel gives both the features that are fitted and the costs, so that the two cannot drift
+apart. Its loops run over the flat frame, because those over a short row do not vectorise.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -8,11 +12,20 @@ import msgspec
 import numpy as np
 
 from unflap.arrays import Floats, Ints, Memory, Shape, describe_shape
-from unflap.compiled import kernel
+from unflap.compiled import inlined, kernel
 from unflap.errors import InputError
 from unflap.example import Example
 from unflap.scorers.base import TWO_LABELS, Scorer
-from unflap.scorers.fitting import check_numbers, idle_sample, labelled, robust_spread, usual_range
+from unflap.scorers.fitting import (
+    as_field,
+    check_numbers,
+    clipping_range,
+    idle_sample,
+    labelled,
+    robust_spread,
+    usual_range,
+)
+from unflap.scorers.lanes import higher, lower, sum_of
 
 BRIGHT = 0.55  # for grey values from 0 to 1
 BRIGHT_SPREADS = 5 / 3  # for other units: as far above the idle frames as that is in `coverage`
@@ -43,25 +56,33 @@ class LinearGrid(Scorer, frozen=True, kw_only=True, tag="linear-grid"):
             raise InputError(f"linear takes two labels on grids, found {len(labels)}; try bayes")
         frames, truth = labelled(examples, labels)
         low, high = usual_range(frames, truth)
-        limits = low - (high - low) / 2, high + (high - low) / 2
-        bright, floor = BRIGHT, 0.0
-        if not -0.5 <= low < BRIGHT < high <= 1.5:
-            idle = idle_sample(frames, truth)
-            bright = float(np.nanmedian(idle) + BRIGHT_SPREADS * robust_spread(idle))
+        limits = clipping_range(low, high)
+        is_grey_scale = -0.5 <= low < BRIGHT < high <= 1.5
+        if is_grey_scale:
+            bright = BRIGHT
+            floor = 0.0
+        else:
+            idle_frames = idle_sample(frames, truth)
+            bright = float(np.nanmedian(idle_frames) + BRIGHT_SPREADS * robust_spread(idle_frames))
             floor = limits[0]
-        blank = cls(
-            labels=labels, shape=frames.shape[1:], weights=(0, 0, 0, 0),
-            bright=bright, floor=floor, limits=limits,
-        )  # fmt: skip
-        features = blank.features(frames)
-        sizes = np.abs(features).max(axis=0).clip(min=1e-30)  # or large units drown the constant
-        weights = np.linalg.lstsq(features / sizes, truth)[0] / sizes
-        return msgspec.structs.replace(blank, weights=tuple(weights.tolist()))
+        unweighted = cls(
+            labels=labels,
+            shape=frames.shape[1:],
+            weights=(0, 0, 0, 0),
+            bright=bright,
+            floor=floor,
+            limits=limits,
+        )
+        features = unweighted.features(frames)
+        scales = np.abs(features).max(axis=0).clip(min=1e-30)  # or large units drown the constant
+        weights = np.linalg.lstsq(features / scales, truth)[0] / scales
+        return msgspec.structs.replace(unweighted, weights=as_field(weights))
 
     def features(self, frames: Floats) -> Floats:
         """(N, 4) for frames (N, H, W)."""
         features = np.empty((len(frames), 4))
-        _score(frames, self._numbers, np.empty((len(frames), 2)), features)
+        unused_costs = np.empty((len(frames), 2))
+        _score(frames, self._parameters, unused_costs, features)
         return features
 
     def scores(self, frames: Floats) -> Floats:
@@ -71,11 +92,11 @@ class LinearGrid(Scorer, frozen=True, kw_only=True, tag="linear-grid"):
 
     def costs(self, frames: Floats, rows: Ints, times: Floats, memory: Memory) -> Floats:
         costs = np.empty((len(frames), 2))
-        _score(frames, self._numbers, costs, _NO_FEATURES)
+        _score(frames, self._parameters, costs, _NO_FEATURES)
         return costs
 
     @functools.cached_property
-    def _numbers(self) -> Floats:
+    def _parameters(self) -> Floats:
         """In one array, since each argument of a kernel adds to the cost of calling it."""
         return np.array([*self.weights, self.bright, self.floor, *self.limits, self.threshold])
 
@@ -97,48 +118,66 @@ COVERAGE = LinearGrid(
 
 
 @kernel
-def _score(frames: Floats, numbers: Floats, costs: Floats, features: Floats) -> None:
-    """Fill `costs`, and `features` unless that is empty. Flat loops, so that they vectorise."""
-    count, height, width = frames.shape
-    size = height * width
-    bright, floor, low, high = numbers[4], numbers[5], numbers[6], numbers[7]
-    flat = frames.reshape(count, size)
-    pixels, triples = np.empty(size), np.empty(size)
-    second, third = pixels[width:], pixels[2 * width :]
-    for index in range(count):
-        seen = above = 0
-        for at in range(size):
-            value = flat[index, at]
-            seen += value == value
-            above += value > bright
-            value = high if value > high else value
-            value = low if value < low else value
-            pixels[at] = value if value == value else 0.0
-        # Four sums side by side: each addition to a single one would wait for the last.
-        a = b = c = d = 0.0
-        for at in range(size // 4):
-            a, b = a + pixels[4 * at], b + pixels[4 * at + 1]
-            c, d = c + pixels[4 * at + 2], d + pixels[4 * at + 3]
-        for at in range(size // 4 * 4, size):
-            a += pixels[at]
-        mean = (a + b + c + d) / seen
-        if seen < size:
-            for at in range(size):
-                if flat[index, at] != flat[index, at]:
-                    pixels[at] = mean
-        for at in range(size - 2 * width):
-            triples[at] = pixels[at] + second[at] + third[at]
-        peak = 9 * floor
-        for top in range(height - 2):
-            row, best = triples[top * width :], 9 * floor
-            for left in range(width - 2):
-                window = row[left] + row[left + 1] + row[left + 2]
-                best = window if window > best else best
-            peak = best if best > peak else peak
-        peak, share = peak / 9, above / seen
-        score = numbers[0] + numbers[1] * mean + numbers[2] * peak + numbers[3] * share
-        score -= numbers[8] - 0.5
-        costs[index, 0], costs[index, 1] = score * score, (score - 1) * (score - 1)
+def _score(frames: Floats, parameters: Floats, costs: Floats, features: Floats) -> None:
+    """Fill `costs` (N, 2) for `frames` (N, H, W), and `features` (N, 4) unless that is empty."""
+    constant = parameters[0]
+    mean_weight = parameters[1]
+    peak_weight = parameters[2]
+    share_weight = parameters[3]
+    bright = parameters[4]
+    floor = parameters[5]
+    low = parameters[6]
+    high = parameters[7]
+    threshold = parameters[8]
+
+    frame_count, height, width = frames.shape
+    pixel_count = height * width
+    flat_frames = frames.reshape(frame_count, pixel_count)
+    pixels = np.empty(pixel_count)
+    scratch = np.empty(pixel_count)
+    for frame in range(frame_count):
+        value_count = 0
+        bright_count = 0
+        for pixel in range(pixel_count):
+            value = flat_frames[frame, pixel]
+            value_count += value == value
+            bright_count += value > bright
+            value = higher(lower(value, high), low)
+            pixels[pixel] = value if value == value else 0.0
+        mean = sum_of(pixels, pixel_count) / value_count
+        bright_share = bright_count / value_count
+
+        if value_count < pixel_count:  # in a window, the mean stands in for a missing value
+            for pixel in range(pixel_count):
+                if np.isnan(flat_frames[frame, pixel]):
+                    pixels[pixel] = mean
+        peak = _brightest_window(pixels, height, width, floor, scratch)
+
+        score = constant + mean_weight * mean + peak_weight * peak + share_weight * bright_share
+        score -= threshold - 0.5
+        costs[frame, 0] = score * score
+        costs[frame, 1] = (score - 1) * (score - 1)
         if len(features):
-            features[index, 0], features[index, 1] = 1.0, mean
-            features[index, 2], features[index, 3] = peak, share
+            features[frame, 0] = 1.0
+            features[frame, 1] = mean
+            features[frame, 2] = peak
+            features[frame, 3] = bright_share
+
+
+@inlined
+def _brightest_window(
+    pixels: Floats, height: int, width: int, floor: float, column_sums: Floats
+) -> float:
+    """The highest mean of a 3x3 window, or `floor`. `column_sums` is scratch space."""
+    one_below = pixels[width:]
+    two_below = pixels[2 * width :]
+    for pixel in range(len(two_below)):
+        column_sums[pixel] = pixels[pixel] + one_below[pixel] + two_below[pixel]
+    best_sum = 9 * floor
+    for top in range(height - 2):
+        row = column_sums[top * width :]
+        best_in_row = 9 * floor  # apart, so that a row need not wait for the one before
+        for left in range(width - 2):
+            best_in_row = higher(best_in_row, row[left] + row[left + 1] + row[left + 2])
+        best_sum = higher(best_sum, best_in_row)
+    return best_sum / 9

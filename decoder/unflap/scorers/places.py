@@ -22,8 +22,9 @@ from unflap.errors import InputError
 from unflap.example import Example
 from unflap.scorers import places_fit
 from unflap.scorers.base import TWO_LABELS, Scorer
-from unflap.scorers.fitting import changes, check_numbers, labelled
-from unflap.scorers.windows import LARGEST_SIDE, SMALLEST_SIDE, windows
+from unflap.scorers.fitting import as_field, check_numbers, count_transitions, labelled
+from unflap.scorers.lanes import higher
+from unflap.scorers.windows import LARGEST_SIDE, SMALLEST_SIDE, check_grid, is_smallest, windows
 
 FIRST_WINDOW = 3
 _HEADROOM = 3.0  # z-scores are clipped this far beyond the strong lift, to tame a wild pixel
@@ -46,12 +47,11 @@ class Places(Scorer, frozen=True, kw_only=True, tag="places"):
 
     def __post_init__(self) -> None:
         shape = self.shape or ()
-        windows(shape)
+        check_grid(shape)
         check_numbers("centre", self.centre, math.prod(shape))
         check_numbers("spread", self.spread, math.prod(shape), low=1e-100)
-        check_numbers(
-            "lifts", self.lifts, 2, low=-2 * places_fit.MAX_LIFT, high=2 * places_fit.MAX_LIFT
-        )
+        max_lift = 2 * places_fit.MAX_LIFT
+        check_numbers("lifts", self.lifts, 2, low=-max_lift, high=max_lift)
         for name in ("faint", "speck", "enter", "leave"):
             check_numbers(name, getattr(self, name), low=1e-12, high=1 - 1e-12)
         check_numbers("move", self.move, low=1e-12, high=0.5)
@@ -63,45 +63,53 @@ class Places(Scorer, frozen=True, kw_only=True, tag="places"):
         if len(labels) != 2:
             raise InputError(f"places takes two labels, found {len(labels)}; try bayes")
         frames, truth = labelled(examples, labels)
-        windows(frames.shape[1:])
-        centre, spread = places_fit.background(frames, truth)
-        mixture = places_fit.mixture(examples, centre, spread)
-        counts = changes(examples, 2) + 0.5
+        check_grid(frames.shape[1:])
+        centre, spread = places_fit.fit_background(frames, truth)
+        mixture = places_fit.fit_mixture(examples, centre, spread)
+        counts = count_transitions(examples, 2) + 0.5  # so that no chance is 0 or 1
         chances = counts / counts.sum(axis=1, keepdims=True)
         return cls(
             labels=labels,
             shape=frames.shape[1:],
-            centre=tuple(centre.ravel().tolist()),
-            spread=tuple(spread.ravel().tolist()),
+            centre=as_field(centre),
+            spread=as_field(spread),
+            lifts=mixture.lifts,
+            faint=mixture.faint,
+            speck=mixture.speck,
             enter=float(chances[0, 1]),
             leave=float(chances[1, 0]),
-            **mixture._asdict(),
+            move=mixture.move,
         )
 
     def transitions(self, penalty: float) -> Transitions:
         """`penalty` multiplies the learned costs of starting, keeping and ending an event."""
         check_numbers("penalty", penalty, low=0)
-        count = len(self._windows)
-        rest, enter, leave, last = -penalty * np.log(
-            [1 - self.enter, self.enter, self.leave, 1 - self.leave]
-        )
-        enter += math.log(count)
-        stay, move = last - math.log(1 - self.move), last + math.log(count / self.move)
-        never, odds = np.inf, self._idle_odds
+        window_count = len(self._windows)
+        chances = [1 - self.enter, self.enter, self.leave, 1 - self.leave]
+        stay_idle, enter_any, leave, stay_active = -penalty * np.log(chances)
+        enter = enter_any + math.log(window_count)
+        stay_in_window = stay_active - math.log(1 - self.move)
+        move = stay_active + math.log(window_count / self.move)
+        never = np.inf
+        odds = self._idle_odds
+
+        # The groups are idle, the first opener, the second opener, and the windows.
+        sizes = [1, 1, 1, window_count]
+        stay = [stay_idle, never, never, stay_in_window]
         switch = [
-            [rest, never, never, enter],
-            [rest, never, never, enter],
-            [rest - odds, never, never, enter - odds],
+            [stay_idle, never, never, enter],
+            [stay_idle, never, never, enter],
+            [stay_idle - odds, never, never, enter - odds],
             [leave, never, never, move],
         ]
-        labels = [0] * FIRST_WINDOW + [1] * count
-        return Transitions.grouped([1, 1, 1, count], [rest, never, never, stay], switch, labels)
+        labels = [0] * FIRST_WINDOW + [1] * window_count
+        return Transitions.grouped(sizes, stay, switch, labels)
 
     def costs(self, frames: Floats, rows: Ints, times: Floats, memory: Memory) -> Floats:
         if frames.shape[1:] != self.shape:
             self.check(frames.shape[1:])
         costs = np.empty((len(frames), FIRST_WINDOW + len(self._windows)))
-        _score(frames, *self._arrays, costs)
+        _score(frames, self._background, self._parameters, costs)
         return costs
 
     def box(self, state: int) -> Box | None:
@@ -120,68 +128,112 @@ class Places(Scorer, frozen=True, kw_only=True, tag="places"):
         return math.log(len(self._windows) * self.leave / self.enter)
 
     @functools.cached_property
-    def _arrays(self) -> tuple[Floats, Floats]:
-        specks = (self._windows[:, 2:] == SMALLEST_SIDE).all(axis=1).sum()
-        weights = np.log([self.faint, 1 - self.faint, 1 - self.speck, self.speck / specks])
-        reach = max(map(abs, self.lifts)) + _HEADROOM
-        numbers = np.array([*self.lifts, *weights, reach, self._idle_odds, self.threshold])
-        return np.array([self.centre, 1 / np.array(self.spread)], np.float64), numbers
+    def _background(self) -> Floats:
+        """(2, pixels): each pixel's centre, and one over its spread."""
+        return np.array([self.centre, 1 / np.array(self.spread)], np.float64)
 
-
-@inlined
-def _either(a: float, b: float) -> float:
-    """log(exp(a) + exp(b)) to within 0.06, at a small part of the cost."""
-    near = 1 - abs(a - b) * (1 / 3.2)
-    near = near if near > 0 else 0.0
-    return (a if a > b else b) + math.log(2) * near * near
+    @functools.cached_property
+    def _parameters(self) -> Floats:
+        """In one array, since each argument of a kernel adds to the cost of calling it."""
+        speck_windows = is_smallest(self._windows).sum()
+        priors = [self.faint, 1 - self.faint, 1 - self.speck, self.speck / speck_windows]
+        z_limit = max(map(abs, self.lifts)) + _HEADROOM
+        return np.array([*self.lifts, *np.log(priors), z_limit, self._idle_odds, self.threshold])
 
 
 @kernel
-def _score(frames: Floats, background: Floats, numbers: Floats, costs: Floats) -> None:
-    """Window sums come from summed-area tables of each pixel's log likelihood ratios."""
-    count, height, width = frames.shape
-    faint, strong, if_faint, if_strong = numbers[0], numbers[1], numbers[2], numbers[3]
-    if_clean, if_speck, reach = numbers[4], numbers[5], numbers[6]
+def _score(frames: Floats, background: Floats, parameters: Floats, costs: Floats) -> None:
+    """Fill `costs` (N, K) for `frames` (N, H, W).
+
+    Each pixel has a log likelihood ratio for a faint lift, and one for a strong lift. Each kind
+    goes into a flat summed-area table (H + 1, W + 1), from which any window's sum takes four reads.
+    Indices into the tables are unsigned: a check for negative ones keeps a loop from vectorising.
+    """
+    faint_lift = parameters[0]
+    strong_lift = parameters[1]
+    faint_prior = parameters[2]  # the priors are logs
+    strong_prior = parameters[3]
+    clean_prior = parameters[4]
+    speck_prior = parameters[5]
+    z_limit = parameters[6]
+    idle_odds = parameters[7]
+    threshold = parameters[8]
+
+    frame_count, height, width = frames.shape
     stride = width + 1
-    size = (height + 1) * stride
-    faints, strongs, scored = np.zeros(size), np.zeros(size), np.empty(size)
-    for index in range(count):
-        seen = False
+    table_size = (height + 1) * stride
+    faint_table = np.zeros(table_size)
+    strong_table = np.zeros(table_size)
+    corner_costs = np.empty(table_size)  # of the windows of one size, by their top left corner
+    for frame in range(frame_count):
+        has_value = False
         for row in range(height):
             faint_sum = strong_sum = 0.0
             for column in range(width):
-                pixel, above = row * width + column, row * stride + column + 1
-                z = (frames[index, row, column] - background[0, pixel]) * background[1, pixel]
+                pixel = row * width + column
+                z = (frames[frame, row, column] - background[0, pixel]) * background[1, pixel]
                 if z == z:
-                    seen = True
-                    z = min(max(z, -reach), reach)
-                    faint_sum += faint * (z - faint / 2)
-                    strong_sum += strong * (z - strong / 2)
-                faints[above + stride] = faints[above] + faint_sum
-                strongs[above + stride] = strongs[above] + strong_sum
-        state, speck = FIRST_WINDOW, -np.inf
-        for tall in range(SMALLEST_SIDE, min(LARGEST_SIDE, height) + 1):
-            for wide in range(SMALLEST_SIDE, min(LARGEST_SIDE, width) + 1):
-                # One flat loop vectorises. It also scores windows that wrap round, unused below.
-                down, across = np.uint64(tall * stride), np.uint64(wide)
-                for at in range(np.uint64(size - tall * stride - wide)):
-                    right, below, far = at + across, at + down, at + down + across
-                    a = faints[far] - faints[below] - faints[right] + faints[at]
-                    b = strongs[far] - strongs[below] - strongs[right] + strongs[at]
-                    scored[at] = -_either(a + if_faint, b + if_strong)
-                for top in range(height - tall + 1):
-                    source, target = np.uint64(top * stride), np.uint64(state)
-                    for left in range(np.uint64(width - wide + 1)):
-                        costs[index, target + left] = scored[source + left]
-                    state += width - wide + 1
-        down, across = np.uint64(SMALLEST_SIDE * stride), np.uint64(SMALLEST_SIDE)
-        for top in range(height - SMALLEST_SIDE + 1):
-            for at in range(np.uint64(top * stride), np.uint64((top + 1) * stride) - across):
-                right, below, far = at + across, at + down, at + down + across
-                b = strongs[far] - strongs[below] - strongs[right] + strongs[at]
-                speck = b if b > speck else speck
-        idle = -_either(if_clean, if_speck + speck) - numbers[8]
-        costs[index, 0], costs[index, 1], costs[index, 2] = idle, idle - numbers[7], idle
-        if not seen:
+                    has_value = True
+                    z = min(max(z, -z_limit), z_limit)
+                    faint_sum += faint_lift * (z - faint_lift / 2)
+                    strong_sum += strong_lift * (z - strong_lift / 2)
+                above = row * stride + column + 1
+                faint_table[above + stride] = faint_table[above] + faint_sum
+                strong_table[above + stride] = strong_table[above] + strong_sum
+        if not has_value:
             for state in range(costs.shape[1]):
-                costs[index, state] = np.nan
+                costs[frame, state] = np.nan
+            continue
+
+        state = FIRST_WINDOW
+        for window_height in range(SMALLEST_SIDE, min(LARGEST_SIDE, height) + 1):
+            for window_width in range(SMALLEST_SIDE, min(LARGEST_SIDE, width) + 1):
+                down = np.uint64(window_height * stride)
+                across = np.uint64(window_width)
+                # One flat loop vectorises. It also scores windows that wrap round, unused below.
+                for corner in range(np.uint64(table_size) - down - across):
+                    faint = _window_sum(faint_table, corner, down, across) + faint_prior
+                    strong = _window_sum(strong_table, corner, down, across) + strong_prior
+                    corner_costs[corner] = -_log_add(faint, strong)
+                windows_per_row = width - window_width + 1
+                for top in range(height - window_height + 1):
+                    first_corner = np.uint64(top * stride)
+                    first_state = np.uint64(state)
+                    for left in range(np.uint64(windows_per_row)):
+                        costs[frame, first_state + left] = corner_costs[first_corner + left]
+                    state += windows_per_row
+
+        speck = _likeliest_speck(strong_table, height, stride)
+        idle_cost = -_log_add(clean_prior, speck_prior + speck) - threshold
+        costs[frame, 0] = idle_cost
+        costs[frame, 1] = idle_cost - idle_odds  # the first opener
+        costs[frame, 2] = idle_cost  # the second gets the odds back on its next step
+
+
+@inlined
+def _likeliest_speck(strong_table: Floats, height: int, stride: int) -> float:
+    """The highest log likelihood ratio of a strong lift in one of the smallest windows."""
+    down = np.uint64(SMALLEST_SIDE * stride)
+    across = np.uint64(SMALLEST_SIDE)
+    best_ratio = -np.inf
+    for top in range(height - SMALLEST_SIDE + 1):
+        row_start = np.uint64(top * stride)
+        row_end = np.uint64((top + 1) * stride)
+        for corner in range(row_start, row_end - across):
+            best_ratio = higher(best_ratio, _window_sum(strong_table, corner, down, across))
+    return best_ratio
+
+
+@inlined
+def _window_sum(table: Floats, corner: int, down: np.uint64, across: np.uint64) -> float:
+    """The sum from `corner` to the entry that is `down + across` further on in the table."""
+    below = corner + down
+    total: float = table[below + across] - table[below] - table[corner + across] + table[corner]
+    return total
+
+
+@inlined
+def _log_add(first: float, second: float) -> float:
+    """log(exp(first) + exp(second)) to within 0.06, at a small part of the cost."""
+    closeness = higher(0.0, 1 - abs(first - second) * (1 / 3.2))
+    return higher(second, first) + math.log(2) * closeness * closeness

@@ -49,16 +49,16 @@ class Presence(Scorer, frozen=True, kw_only=True, tag="presence"):
 
     def costs(self, frames: Floats, rows: Ints, times: Floats, memory: Memory) -> Floats:
         count, height, width = frames.shape
-        size = background.memory_size(height * width)
-        if (len(rows), len(times), memory.shape[1]) != (count, count, size):
-            raise InputError(f"rows and times must be {count} long, and memory {size} wide")
+        memory_size = background.memory_size(height * width)
+        if len(rows) != count or len(times) != count or memory.shape[1] != memory_size:
+            raise InputError(f"rows and times must be {count} long, and memory {memory_size} wide")
         costs = np.empty((count, 2))
-        flat = frames.reshape(count, height * width)
+        flat_frames = frames.reshape(count, height * width)
         sign = _SIGNS[self.polarity]
         jpeg = bool(self.jpeg)
         threshold = float(self.threshold)
         absorb_after = float(self.absorb_after or math.inf)
         background.score_frames(
-            flat, width, rows, times, memory, sign, jpeg, threshold, absorb_after, costs
+            flat_frames, width, rows, times, memory, sign, jpeg, threshold, absorb_after, costs
         )
         return costs

@@ -11,12 +11,6 @@ from unflap.scorers.base import Scorer
 _STATES = np.array([0.0, 1.0])
 
 
-def squared_costs(scores: Floats) -> Floats:
-    """(score - s)² for the states 0 and 1."""
-    costs: Floats = np.square(scores[:, np.newaxis] - _STATES)
-    return costs
-
-
 class Score(Scorer, frozen=True, kw_only=True, tag="score"):
     """Maps `threshold` to 0.5, and a span of `scale` around it to 0..1."""
 
@@ -34,7 +28,11 @@ class Score(Scorer, frozen=True, kw_only=True, tag="score"):
             )
 
     def costs(self, frames: Floats, rows: Ints, times: Floats, memory: Memory) -> Floats:
-        zero = self.threshold - self.scale / 2
+        """(score - s)² for the states 0 and 1."""
+        surely_idle = self.threshold - self.scale / 2
+        surely_active = surely_idle + self.scale
         # Clipped, so that one wild reading weighs no more than a sure one.
-        low, high = sorted((zero, zero + self.scale))
-        return squared_costs((frames.clip(low, high) - zero) / self.scale)
+        low, high = sorted((surely_idle, surely_active))
+        scores = (frames.clip(low, high) - surely_idle) / self.scale
+        costs: Floats = np.square(scores[:, np.newaxis] - _STATES)
+        return costs
