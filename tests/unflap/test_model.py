@@ -82,7 +82,8 @@ def test_a_truncated_file_is_refused(case, tmp_path):
 @pytest.mark.filterwarnings("error")
 def test_a_hand_edited_file_is_refused_or_still_scores_safely(case, tmp_path):
     model, frames = case
-    document, path = json.loads(model.to_json()), tmp_path / "edited.json"
+    document = json.loads(model.to_json())
+    path = tmp_path / "edited.json"
     for table in (document, document["scorer"]):
         for key, value in list(table.items()):
             edits = [None, "text", [], -1, 0, 1e308, 10**400, float("nan"), [[1]]]

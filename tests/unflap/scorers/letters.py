@@ -13,7 +13,8 @@ LETTERS = tuple("ABCDEFGHIJKLMNOPRSTUVYZ")
 @functools.cache
 def clean(letter, right=0, down=0):
     image = Image.new("L", (40, 40), 255)
-    place, font = (20 + right, 20 + down), ImageFont.load_default(36)
+    place = (20 + right, 20 + down)
+    font = ImageFont.load_default(36)
     ImageDraw.Draw(image).text(place, letter, 0, font, anchor="mm", stroke_width=1)
     return np.asarray(image.resize((10, 10), Image.Resampling.BOX), np.float64)
 

@@ -10,7 +10,7 @@ from unflap.judging import running
 from unflap.judging.validation import cross_validate
 from unflap.training import train
 
-EACH = np.repeat(np.arange(23), 40)
+EVERY_LETTER = np.repeat(np.arange(23), 40)
 
 
 @given(st.integers(2, 256), st.sampled_from([0, 1e-3, 0.5]), st.integers(2, 9), st.integers(0, 99))
@@ -18,28 +18,31 @@ def test_the_cost_is_minus_log_of_the_formula(levels, epsilon, classes, seed):
     rng = np.random.default_rng(seed)
     images = rng.integers(0, 256, (40, 3, 4))
     truth = np.r_[np.arange(classes), rng.integers(0, classes, 30 - classes)]
-    known = Example("images", images[:30].astype(float), truth)
-    model = train("bayes", [known], LETTERS[:classes], levels=levels, epsilon=epsilon)
+    training = Example("images", images[:30].astype(float), truth)
+    model = train("bayes", [training], LETTERS[:classes], levels=levels, epsilon=epsilon)
     steps = images * levels // 256
-    expected = [
-        [
-            (truth == s).mean() * np.prod((steps[:30][truth == s] == step).mean(axis=0) + epsilon)
-            for s in range(classes)
-        ]
-        for step in steps
-    ]
+    expected = np.empty((len(images), classes))
+    for label in range(classes):
+        prior = (truth == label).mean()
+        training_steps = steps[:30][truth == label]
+        for index, image_steps in enumerate(steps):
+            chances = (training_steps == image_steps).mean(axis=0)
+            expected[index, label] = prior * np.prod(chances + epsilon)
     np.testing.assert_allclose(np.exp(-model.costs(images)), expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize(("levels", "entries"), [(256, 588_800), (5, 11_500), (2, 4_600)])
 def test_table_sizes_for_100_pixels_and_23_classes(levels, entries):
-    assert len(train("bayes", [drawn(EACH)], LETTERS, levels=levels).scorer.counts) == entries
+    assert (
+        len(train("bayes", [drawn(EVERY_LETTER)], LETTERS, levels=levels).scorer.counts) == entries
+    )
 
 
 def test_one_stray_pixel_fails_without_epsilon_and_is_right_with_it():
     images = np.array([clean("R"), clean("R")])
     images[1, 0, 0] = 0
-    exact, forgiving = (train("bayes", [drawn(EACH)], LETTERS, epsilon=e) for e in (0, 0.001))
+    exact = train("bayes", [drawn(EVERY_LETTER)], LETTERS, epsilon=0)
+    forgiving = train("bayes", [drawn(EVERY_LETTER)], LETTERS, epsilon=0.001)
     costs = exact.costs(images)
     assert LETTERS[exact.alone(costs)[0]] == "R"
     assert np.isinf(costs[1]).all()
@@ -49,7 +52,8 @@ def test_one_stray_pixel_fails_without_epsilon_and_is_right_with_it():
 
 def test_on_a_noisy_stream_the_decoder_beats_the_classifier_and_equals_offline():
     rng = np.random.default_rng(1)
-    shown, fresh = (np.repeat(rng.permutation(np.tile(np.arange(23), n)), 12) for n in (20, 5))
+    shown = np.repeat(rng.permutation(np.tile(np.arange(23), 20)), 12)
+    fresh = np.repeat(rng.permutation(np.tile(np.arange(23), 5)), 12)
     model = train("bayes", [drawn(shown, noise=120)], LETTERS)
     stream = drawn(fresh, seed=2, noise=120)
     costs = model.costs(stream.frames)
@@ -107,7 +111,7 @@ def test_values_that_are_not_bytes_are_cut_over_their_own_range():
 )
 def test_bad_options_are_refused(options, message):
     with pytest.raises(InputError, match=message):
-        train("bayes", [drawn(EACH)], LETTERS, **options)
+        train("bayes", [drawn(EVERY_LETTER)], LETTERS, **options)
 
 
 def test_a_table_past_the_limit_is_refused():

@@ -10,7 +10,8 @@ from unflap import Example, InputError, coverage, load_model
 from unflap.judging.measures import measure
 from unflap.training import train
 
-TRAINING, TEST = coverage.sequences(coverage.TRAINING), coverage.sequences(coverage.TEST)
+TRAINING = coverage.sequences(coverage.TRAINING)
+TEST = coverage.sequences(coverage.TEST)
 
 
 def judged(model, examples):
@@ -22,12 +23,13 @@ def test_the_coverage_fit_gives_the_published_weights_and_results():
     model = load_model("coverage")
     published = [-1.31422105, 0.72603470, 2.62849115, 1.84811315]
     assert model.scorer.weights == pytest.approx(published, abs=1e-8)
-    found = judged(model, TEST)
-    assert (round(found.accuracy, 4), found.flips, found.episodes) == (0.8611, 71, 37)
+    measures = judged(model, TEST)
+    assert (round(measures.accuracy, 4), measures.flips, measures.episodes) == (0.8611, 71, 37)
 
 
 def test_training_on_the_24_sequences_gives_the_coverage_model():
-    trained, shipped = train("linear", TRAINING), load_model("coverage")
+    trained = train("linear", TRAINING)
+    shipped = load_model("coverage")
     assert trained.scorer.weights == pytest.approx(shipped.scorer.weights, abs=1e-11)
     assert (trained.penalty, trained.lag) == (shipped.penalty, shipped.lag)
 
@@ -66,7 +68,7 @@ def test_one_wild_pixel_does_not_change_a_quiet_stream(wild):
 @pytest.mark.parametrize(("gain", "offset"), [(8, 20), (255, 0), (1e-3, 0), (5, -40), (1e3, 1e8)])
 def test_grids_in_other_units_fit_as_well(gain, offset):
     def converted(examples):
-        return [replace(one, frames=one.frames * gain + offset) for one in examples]
+        return [replace(example, frames=example.frames * gain + offset) for example in examples]
 
     assert judged(train("linear", converted(TRAINING)), converted(TEST)).accuracy > 0.85
 

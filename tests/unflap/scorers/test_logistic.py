@@ -43,16 +43,20 @@ def test_a_single_number_can_be_the_frame():
 
 
 def test_missing_values_leave_the_decision_to_the_other_columns():
-    known, fresh = readings(0), readings(1)
-    known.frames[::7, 1] = fresh.frames[:, 0] = known.frames[:, 2] = np.nan
-    assert accuracy(train("linear", [known]), fresh) > 0.95
+    training = readings(0)
+    fresh = readings(1)
+    training.frames[::7, 1] = np.nan
+    training.frames[:, 2] = np.nan
+    fresh.frames[:, 0] = np.nan
+    assert accuracy(train("linear", [training]), fresh) > 0.95
 
 
 @pytest.mark.parametrize("wild", [1e30, np.inf])
 def test_one_wild_reading_spoils_neither_training_nor_a_quiet_stream(wild):
-    known, quiet = readings(0), np.tile([400, 0, 0.1], (9, 1))
-    known.frames[3] = quiet[4] = wild
-    model = train("linear", [known])
+    training = readings(0)
+    quiet = np.tile([400, 0, 0.1], (9, 1))
+    training.frames[3] = quiet[4] = wild
+    model = train("linear", [training])
     assert accuracy(model, readings(1)) > 0.98
     assert not model.offline(model.costs(quiet)).any()
 

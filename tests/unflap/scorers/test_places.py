@@ -12,7 +12,8 @@ from unflap.judging.measures import measure
 from unflap.scorers.places import FIRST_WINDOW
 from unflap.training import train
 
-TRAINING, TEST = coverage.sequences(coverage.TRAINING), coverage.sequences(coverage.TEST)
+TRAINING = coverage.sequences(coverage.TRAINING)
+TEST = coverage.sequences(coverage.TEST)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,8 @@ def test_boxes_are_on_the_true_block(model):
     for number, example in zip(coverage.TEST, TEST, strict=True):
         true = cells(*coverage.box(number))
         for state in viterbi(model.costs(example.frames), model.transitions)[example.labels == 1]:
-            if box := model.scorer.box(state):
+            box = model.scorer.box(state)
+            if box:
                 overlaps.append(len(cells(*box) & true) / len(cells(*box) | true))
     assert len(overlaps) > 115
     assert np.mean(overlaps) > 0.95
@@ -96,19 +98,21 @@ def test_one_wild_pixel_is_taken_for_a_speck(model):
 
 
 def test_an_event_that_moves_is_learned_and_stays_one_episode(model):
-    frames, truth = noise(600, 12, 12), (np.arange(600) // 10 % 3 == 1).astype(int)
+    frames = noise(600, 12, 12)
+    truth = (np.arange(600) // 10 % 3 == 1).astype(int)
     for index in np.flatnonzero(truth):
         frames[index, 4:7, index % 10 : index % 10 + 3] += 0.44
     walking = train("places", [Example("walks", frames, truth)])
     assert walking.scorer.move > 10 * model.scorer.move
-    found = measure([walking.offline(walking.costs(frames))], [truth])
-    assert (found.episodes, found.matched) == (20, 20)
+    measures = measure([walking.offline(walking.costs(frames))], [truth])
+    assert (measures.episodes, measures.matched) == (20, 20)
 
 
 def test_dips_on_an_uneven_background_with_bad_pixels_are_learned():
     def as_distances(example):
         frames = 2000 + 50 * np.arange(12) - 400 * example.frames
-        frames[:, 0, 0], frames[0, 3, 3] = np.nan, 1e30
+        frames[:, 0, 0] = np.nan
+        frames[0, 3, 3] = 1e30
         return replace(example, frames=frames)
 
     model = train("places", list(map(as_distances, TRAINING)))

@@ -26,22 +26,23 @@ def test_there_is_no_evidence_until_the_background_is_known():
 
 @given(seed=st.integers(0, 1000), batch=st.integers(1, 200))
 def test_costs_do_not_depend_on_batches_neighbours_or_restarts(seed, batch):
-    model, rng = MODEL.replace(absorb_after=5), np.random.default_rng(seed)
+    model = MODEL.replace(absorb_after=5)
+    rng = np.random.default_rng(seed)
     regions = [visit(seed + region) + 10 * region for region in range(3)]
     rows = rng.permutation(np.repeat(np.arange(3), 150))
-    frames, times = np.empty((450, 7, 9)), 1.8e9 + np.arange(450) / 30
-    for row, own in enumerate(regions):
-        frames[rows == row] = own
-    stored, parts = bytes(3 * 4 * model.scorer.memory_size((7, 9))), []
+    frames = np.empty((450, 7, 9))
+    times = 1.8e9 + np.arange(450) / 30
+    for row, region_frames in enumerate(regions):
+        frames[rows == row] = region_frames
+    stored = bytes(3 * 4 * model.scorer.memory_size((7, 9)))
+    parts = []
     for start in range(0, 450, batch):
-        memory, part = (
-            np.frombuffer(stored, np.float32).reshape(3, -1).copy(),
-            np.s_[start : start + batch],
-        )
+        memory = np.frombuffer(stored, np.float32).reshape(3, -1).copy()
+        part = slice(start, start + batch)
         parts.append(model.scorer.costs(frames[part], rows[part], times[part], memory))
         stored = memory.tobytes()
-    for row, own in enumerate(regions):
-        alone = model.costs(own, times[rows == row])
+    for row, region_frames in enumerate(regions):
+        alone = model.costs(region_frames, times[rows == row])
         np.testing.assert_array_equal(np.concatenate(parts)[rows == row], alone)
 
 
@@ -82,7 +83,9 @@ def test_a_higher_threshold_asks_for_more():
 @pytest.mark.parametrize("change", [{"threshold": 6}, {"absorb_after": 600}, {"polarity": "any"}])
 @pytest.mark.parametrize("at", [30, 80])
 def test_a_changed_setting_goes_on_from_the_same_memory(change, at):
-    frames, rows, times = visit(), np.zeros(150, int), np.arange(150.0)
+    frames = visit()
+    rows = np.zeros(150, int)
+    times = np.arange(150.0)
     memory = np.zeros((1, MODEL.scorer.memory_size((7, 9))), np.float32)
     MODEL.scorer.costs(frames[:at], rows[:at], times[:at], memory)
     costs = MODEL.replace(**change).scorer.costs(frames[at:], rows[at:], times[at:], memory)
@@ -129,16 +132,19 @@ def decide(request, reference):
     """The online decisions and the labels of each sequence in a folder of recordings."""
 
     def run(folder, **settings):
-        decided, truth = [], []
+        decided = []
+        truth = []
         for path in sorted(reference(f"data/{folder}").glob("*.npz")):
             with np.load(path) as file:
-                frames, labels = file["frames"].astype(float), file["labels"].astype(int)
-            for one, own in (
-                zip(frames, labels, strict=True) if frames.ndim == 4 else [(frames, labels)]
-            ):
-                example = Example(path.stem, request.param(one), own)
+                frames = file["frames"].astype(float)
+                labels = file["labels"].astype(int)
+            if frames.ndim == 3:  # the file holds a single sequence
+                frames = frames[np.newaxis]
+                labels = labels[np.newaxis]
+            for sequence, sequence_truth in zip(frames, labels, strict=True):
+                example = Example(path.stem, request.param(sequence), sequence_truth)
                 decided.append(running.online([MODEL.replace(**settings)], [example])[0].labels)
-                truth.append(own)
+                truth.append(sequence_truth)
         return decided, truth
 
     return run
@@ -174,6 +180,6 @@ def test_crossings_in_quick_succession_get_an_alert_each(decide):
 
 
 def test_camera_zones_follow_the_foreground(decide):
-    found = measure(*decide("camera", polarity="any"))
-    assert found.accuracy >= 0.95
-    assert found.event_f1 >= 0.8
+    measures = measure(*decide("camera", polarity="any"))
+    assert measures.accuracy >= 0.95
+    assert measures.event_f1 >= 0.8

@@ -28,7 +28,8 @@ class Sensor:
     def read(self, scene, seed=0):
         scene = scene[:: self.repeats]
         frames = scene + np.random.default_rng(seed).normal(0, self.noise, scene.shape)
-        frames = np.round(frames / self.step) * self.step if self.step else frames
+        if self.step:
+            frames = np.round(frames / self.step) * self.step
         return frames.repeat(self.repeats, axis=0)
 
 
@@ -47,7 +48,8 @@ either_polarity = pytest.mark.parametrize("polarity", ["higher", "any"])
 
 def visits(frames, rate=10, **settings):
     """The (start, stop) of each alert, as the online decoder gives them."""
-    model, count = load_model("presence").replace(**settings), len(frames)
+    model = load_model("presence").replace(**settings)
+    count = len(frames)
     costs = model.costs(frames, 1.8e9 + np.arange(count) / rate)
     bank = DecoderBank(model.transitions, model.lag)
     decisions = bank.push(np.zeros(count), costs, np.arange(count) == count - 1).decisions
@@ -84,7 +86,8 @@ def test_a_pixel_that_is_always_missing_is_ignored(sensor, dead):
 def test_failed_reads_raise_no_alert_and_hide_nobody(sensor, polarity, values, each_frame):
     scene = sensor.room(1000)
     scene[800:900, *PERSON] += 4
-    frames, rng = sensor.read(scene), np.random.default_rng(1)
+    frames = sensor.read(scene)
+    rng = np.random.default_rng(1)
     for frame in frames[:850]:
         frame.flat[rng.choice(frame.size, each_frame)] = rng.choice(values, each_frame)
     assert visits(frames, polarity=polarity) == about((800, 900))
@@ -96,7 +99,8 @@ def test_failed_reads_raise_no_alert_and_hide_nobody(sensor, polarity, values, e
 def test_bursts_of_failed_reads_change_nothing(sensor, value, share):
     scene = sensor.room(600)
     scene[300:500, *PERSON] += 4
-    frames, rng = sensor.read(scene), np.random.default_rng(2)
+    frames = sensor.read(scene)
+    rng = np.random.default_rng(2)
     length = int(share * frames[0].size)
     for frame in frames[::3]:
         start = rng.integers(frame.size - length + 1)
@@ -109,7 +113,8 @@ def test_bursts_of_failed_reads_change_nothing(sensor, value, share):
 @pytest.mark.parametrize("drifts", ["all up", "all down", "unevenly", "radiator"])
 def test_drift_is_idle_and_a_small_patch_still_alerts(sensor, rate, drifts):
     count = 3600 * rate if sensor.shape == (8, 8) else 3600
-    scene, ramp = sensor.room(count), np.linspace(0, 4, count)[:, None, None]
+    scene = sensor.room(count)
+    ramp = np.linspace(0, 4, count)[:, None, None]
     uneven = np.linspace(0, 1, sensor.shape[0])[:, None]
     where = {"all up": 1, "all down": -1, "unevenly": uneven, "radiator": scene[0] == 45}
     scene += ramp * where[drifts]
@@ -154,8 +159,8 @@ def test_someone_who_sits_for_two_hours_stays_active_and_leaves_no_ghost(sensor,
     scene += np.linspace(0, 2, len(scene))[:, None, None]
     scene[60 : 60 + stay, *PERSON] += 3
     scene[-200:-100, *PERSON] += 3
-    found = visits(sensor.read(scene), rate, polarity=polarity)
-    assert found == about((60, 60 + stay), (stay + 400, stay + 500))
+    alerts = visits(sensor.read(scene), rate, polarity=polarity)
+    assert alerts == about((60, 60 + stay), (stay + 400, stay + 500))
 
 
 @any_sensor
@@ -218,7 +223,8 @@ JUNK = {
 @pytest.mark.parametrize("sensor", ["8x8", "24x32", "quiet"])
 @pytest.mark.parametrize("junk", JUNK.values(), ids=JUNK)
 def test_junk_among_the_first_frames_hides_nobody(sensor, polarity, junk):
-    scene, rng = SENSORS[sensor].room(200), np.random.default_rng(3)
+    scene = SENSORS[sensor].room(200)
+    rng = np.random.default_rng(3)
     scene[50:70, *PERSON] += 6
     scene[150:170, *PERSON] += 6
     for spoilt in [*([frame] for frame in range(9)), [0, 1, 2], [2, 5], range(6)]:
@@ -333,6 +339,6 @@ def test_a_lasting_change_is_absorbed_on_time(rate, absorb_after):
     scene = sensor.room(1500)
     scene[100:, *PERSON] += 5
     scene[500:, :2, 5:] += 5
-    found = visits(sensor.read(scene), rate, absorb_after=absorb_after)
-    assert found == about((100, 1100), within=10)
+    alerts = visits(sensor.read(scene), rate, absorb_after=absorb_after)
+    assert alerts == about((100, 1100), within=10)
     assert visits(sensor.read(scene), rate, absorb_after=np.inf) == about((100, 1500))
