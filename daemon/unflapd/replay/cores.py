@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import BinaryIO, TypeVar
 
-from unflap.judging.validation import Progress, in_turn
+from unflap.judging.jobs import Progress, in_turn
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

@@ -12,10 +12,13 @@ from unflap.judging.running import MISSING, Stream
 
 def hysteresis(margin: Floats, band: float = 0.0, opens: Flags | None = None) -> Stream:
     """Turn on above `band` and off at or below `-band`. NaN holds."""
-    labels = np.empty(len(margin), np.int64)
+    count = len(margin)
+    if opens is None:
+        opens = np.zeros(count, np.bool_)
     margin = np.ascontiguousarray(margin, np.float64)
-    _hysteresis(margin, _opens(opens, len(margin)), float(band), labels)
-    return Stream(labels, np.arange(len(margin)))
+    labels = np.empty(count, np.int64)
+    _hysteresis(margin, opens.reshape(count), float(band), labels)
+    return Stream(labels, sent=np.arange(count))
 
 
 def delays(
@@ -33,16 +36,21 @@ def delays(
     A `MISSING` verdict neither counts towards the wait nor ends it.
     """
     count = len(verdicts)
-    labels, sent, late = np.empty(count, np.int64), np.arange(count), np.zeros(count)
+    if opens is None:
+        opens = np.zeros(count, np.bool_)
+    opens = opens.reshape(count)
+    lengths = seconds
+    if lengths is None:
+        lengths = np.ones(count)
     verdicts = np.ascontiguousarray(verdicts, np.int64)
-    lengths = np.ones(count) if seconds is None else seconds
-    waits = float(on), float(off)
-    _delays(verdicts, lengths, _opens(opens, count), *waits, backdate, labels, sent, late)
-    return Stream(labels, sent, None if seconds is None else late)
 
-
-def _opens(opens: Flags | None, count: int) -> Flags:
-    return np.zeros(count, np.bool_) if opens is None else opens.reshape(count)
+    labels = np.empty(count, np.int64)
+    sent = np.arange(count)
+    late = np.zeros(count)
+    _delays(verdicts, lengths, opens, float(on), float(off), backdate, labels, sent, late)
+    if seconds is None:
+        return Stream(labels, sent)
+    return Stream(labels, sent, late)
 
 
 @kernel
@@ -58,22 +66,38 @@ def _hysteresis(margin: Floats, opens: Flags, band: float, labels: Ints) -> None
 
 @kernel
 def _delays(
-    verdicts: Ints, lengths: Floats, opens: Flags, on: float, off: float, backdate: int,
-    labels: Ints, sent: Ints, late: Floats,
-) -> None:  # fmt: skip
-    label = pending = since = 0
+    verdicts: Ints,
+    lengths: Floats,
+    opens: Flags,
+    on: float,
+    off: float,
+    backdate: int,
+    labels: Ints,
+    sent: Ints,
+    late: Floats,
+) -> None:
+    """Fills in `labels`, `sent` and `late`."""
+    label = 0
+    pending = 0  # the latest verdict
+    pending_since = 0
     lasted = 0.0
     for frame in range(len(verdicts)):
         if opens[frame]:
-            label = pending = 0
+            label = 0
+            pending = 0
         labels[frame] = label
         if verdicts[frame] == MISSING:
             continue
         if verdicts[frame] != pending:
-            pending, since, lasted = verdicts[frame], frame, 0.0
-        left = (on if pending else off) - lasted
+            pending = verdicts[frame]
+            pending_since = frame
+            lasted = 0.0
+        delay = on if pending else off
+        remaining = delay - lasted
         lasted += lengths[frame]
-        if pending != label and (left < lengths[frame] or left <= 0):
+        if pending != label and (remaining < lengths[frame] or remaining <= 0):
             label = pending
-            for earlier in range(max(since, frame - backdate), frame + 1):
-                labels[earlier], sent[earlier], late[earlier] = label, frame, left
+            for earlier in range(max(pending_since, frame - backdate), frame + 1):
+                labels[earlier] = label
+                sent[earlier] = frame
+                late[earlier] = remaining

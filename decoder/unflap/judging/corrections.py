@@ -7,6 +7,8 @@ import numpy as np
 
 from unflap.arrays import Flags, Floats, Ints
 
+_LEAST_WEIGHT = 1e-9  # an episode may take no time at all, and must still count
+
 
 class Correction(NamedTuple):
     first: int  # frames, among those of all the sequences laid end to end
@@ -16,28 +18,36 @@ class Correction(NamedTuple):
 
 
 class Corrections:
-    """Laid out once, to check many guesses quickly."""
+    """The rows of all the corrected spans, laid end to end to check many guesses quickly."""
 
     def __init__(self, corrections: Sequence[Correction], places: Ints, weights: Floats) -> None:
         """A guess has a label for each row. `places` has the frame in which each row begins."""
-        order = np.argsort(places, kind="stable")
-        in_order = places[order]
-        spans = [
-            order[slice(*np.searchsorted(in_order, [correction.first, correction.stop]))]
-            for correction in corrections
-        ]
-        self._count = len(corrections)
-        self._rows = np.concatenate([order[:0], *spans])
-        self._owners = np.repeat(np.arange(self._count), [len(span) for span in spans])
-        self._labels = np.array([correction.label for correction in corrections])[self._owners]
-        self._weights = weights[self._rows] + 1e-9  # an episode may take no time at all
+        rows_in_order = np.argsort(places, kind="stable")
+        places_in_order = places[rows_in_order]
+        spans = []
+        for correction in corrections:
+            first, stop = np.searchsorted(places_in_order, [correction.first, correction.stop])
+            spans.append(rows_in_order[first:stop])
+        labels = np.array([correction.label for correction in corrections])
         shares = np.array([correction.share for correction in corrections])
-        self._most_wrong = (1 - shares) * self._weigh(np.ones(len(self._rows), np.bool_))
+
+        self._count = len(corrections)
+        self._rows = np.concatenate([np.zeros(0, np.int64), *spans])
+        self._correction_of_row = np.repeat(np.arange(self._count), list(map(len, spans)))
+        self._labels = labels[self._correction_of_row]
+        self._weights = weights[self._rows] + _LEAST_WEIGHT
+        span_weights = self._weigh(np.ones(len(self._rows), np.bool_))
+        self._most_wrong = (1 - shares) * span_weights
 
     def mended(self, guess: Ints) -> Flags:
+        """For each correction, whether the guess agrees with it."""
         is_right = guess[self._rows] == self._labels
-        mended: Flags = (self._weigh(is_right) > 0) & (self._weigh(~is_right) <= self._most_wrong)
-        return mended
+        right = self._weigh(is_right)
+        wrong = self._weigh(~is_right)
+        is_mended: Flags = (right > 0) & (wrong <= self._most_wrong)
+        return is_mended
 
-    def _weigh(self, chosen: Flags) -> Floats:
-        return np.asarray(np.bincount(self._owners, self._weights * chosen, self._count), float)
+    def _weigh(self, is_counted: Flags) -> Floats:
+        """The weight of these rows in each correction."""
+        totals = np.bincount(self._correction_of_row, self._weights * is_counted, self._count)
+        return np.asarray(totals, float)

@@ -1,4 +1,12 @@
-"""Accuracy hardly sees flapping, and flips alone reward silence, so episodes are counted too."""
+"""Comparing decisions with the truth.
+
+Accuracy hardly sees flapping, and flips alone reward silence, so episodes are counted too. A true
+episode is matched by at most one predicted episode that overlaps it. So an alert that breaks in two
+counts as one hit and one false alarm.
+
+Tuning judges thousands of guesses against one truth. `Judge` therefore does beforehand all that
+depends on the truth alone, and a guess then takes one pass of a kernel.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,8 +19,33 @@ from unflap.arrays import Flags, Floats, Ints
 from unflap.compiled import kernel
 from unflap.errors import InputError
 from unflap.judging.corrections import Correction, Corrections
+from unflap.judging.tallies import (
+    COLUMNS,
+    CORRECT,
+    CORRECTIONS,
+    DELAY_FRAMES,
+    DELAY_SECONDS,
+    FLIPS,
+    MATCHED,
+    MENDED,
+    PREDICTED_EPISODES,
+    TRUE_EPISODES,
+    WEIGHT,
+    event_f1,
+    mean_delay,
+    objective,
+)
 from unflap.model import NOMINAL_INTERVAL
 from unflap.scorers.base import IDLE
+
+TIE = 0.002  # objectives that are this close are equally good
+
+# The columns of an episode.
+_START = 0
+_STOP = 1
+_LABEL = 2
+
+_NO_IDLE = -1  # for the kernel: a label that no guess has
 
 
 @dataclass(frozen=True)
@@ -26,31 +59,30 @@ class Measures:
     event_f1: float | None
 
 
-# The columns of a tally. Tallies add up, so folds can be pooled.
-# WAITED and SECONDS add up the delays of the matched episodes, in frames and in seconds.
-# MARKED counts a user's corrections, and MENDED those that the guess agrees with.
-RIGHT, FRAMES, FLIPS, FOUND, WANTED, MATCHED, WAITED, SECONDS, MARKED, MENDED = range(10)
-TIE = 0.002  # objectives that are this close are equally good
-
-
 @dataclass(frozen=True)
 class Outcome:
     measures: Measures
-    delay: float | None  # mean frames from a true onset to its alert; None if none was found
+    delay: float | None  # mean frames from a true onset to its alert; None if none was matched
     seconds: float | None  # the same in seconds, where the frames have times
     objective: float
 
     @classmethod
     def of(cls, tallies: Floats) -> Self:
-        """Pool the tallies (folds, 10)."""
+        """Pool the tallies (folds, COLUMNS)."""
         tally = tallies.sum(axis=0)
-        frames, seconds = (float(mean_delay(tally, column)) for column in (WAITED, SECONDS))
         return cls(
-            summarise(tally),
-            frames if math.isfinite(frames) else None,
-            seconds if math.isfinite(seconds) else None,
-            float(objective(tally)),
+            measures=summarise(tally),
+            delay=_delay_if_any(tally, DELAY_FRAMES),
+            seconds=_delay_if_any(tally, DELAY_SECONDS),
+            objective=float(objective(tally)),
         )
+
+
+def _delay_if_any(tally: Floats, column: int) -> float | None:
+    delay = float(mean_delay(tally, column))
+    if math.isfinite(delay):
+        return delay
+    return None
 
 
 def measure(
@@ -58,50 +90,45 @@ def measure(
 ) -> Measures:
     """Judge sequences of labels. If any frame is labelled, the unlabelled ones are left out."""
     if truth is None or not any((labels >= 0).any() for labels in truth):
-        runs = sum(len(episodes(labels, idle)) for labels in predicted)
-        flips = sum(int(np.count_nonzero(np.diff(labels))) for labels in predicted)
-        return Measures(None, flips, runs, None, None)
+        return _measure_without_truth(predicted, idle)
     if list(map(len, predicted)) != list(map(len, truth)):
         raise InputError("the predicted and the true sequences must have the same lengths")
-    return summarise(Judge(truth, idle).tally(np.concatenate(predicted))[0])
+    tallies = Judge(truth, idle).tally(np.concatenate(predicted))
+    return summarise(tallies[0])
+
+
+def _measure_without_truth(predicted: Sequence[Ints], idle: int | None) -> Measures:
+    flips = 0
+    episode_count = 0
+    for labels in predicted:
+        flips += int(np.count_nonzero(np.diff(labels)))
+        episode_count += len(episodes(labels, idle))
+    return Measures(accuracy=None, flips=flips, episodes=episode_count, matched=None, event_f1=None)
 
 
 def idle_label(labels: Sequence[str]) -> int | None:
     """The label whose runs are not episodes, if there is one."""
-    return labels.index(IDLE) if IDLE in labels else None
+    if IDLE in labels:
+        return labels.index(IDLE)
+    return None
 
 
 def summarise(tally: Floats) -> Measures:
-    flips, found, matched = (int(tally[column]) for column in (FLIPS, FOUND, MATCHED))
-    accuracy = float(tally[RIGHT] / tally[FRAMES])
-    return Measures(accuracy, flips, found, matched, float(event_f1(tally)))
-
-
-def event_f1(tallies: Floats) -> Floats:
-    """1 where there was nothing to find and nothing was found."""
-    both = tallies[..., FOUND] + tallies[..., WANTED]
-    return np.where(both > 0, 2 * tallies[..., MATCHED] / np.maximum(both, 1), 1.0)
-
-
-def objective(tallies: Floats) -> Floats:
-    """What tuning maximises: event F1 plus accuracy, plus the share of any corrections mended.
-
-    Accuracy alone smooths short events away, and event F1 alone lets an alert run on for ever.
-    A correction would count for too little in either, among weeks that nobody has looked at.
-    """
-    accuracy = tallies[..., RIGHT] / np.maximum(tallies[..., FRAMES], 1e-9)
-    mended = tallies[..., MENDED] / np.maximum(tallies[..., MARKED], 1)
-    return event_f1(tallies) + accuracy + mended
-
-
-def mean_delay(tallies: Floats, column: int) -> Floats:
-    """Infinite where nothing was found, or else silence would meet every limit."""
-    matched = tallies[..., MATCHED]
-    return np.where(matched > 0, tallies[..., column] / np.maximum(matched, 1), np.inf)
+    return Measures(
+        accuracy=float(tally[CORRECT] / tally[WEIGHT]),
+        flips=int(tally[FLIPS]),
+        episodes=int(tally[PREDICTED_EPISODES]),
+        matched=int(tally[MATCHED]),
+        event_f1=float(event_f1(tally)),
+    )
 
 
 class Judge:
-    """The true labels of some sequences, laid end to end to judge many guesses quickly."""
+    """The true labels of some sequences, laid end to end to judge many guesses quickly.
+
+    The truth and a guess have one label for each *row*. A row is usually a frame. But the engine
+    may change its mind between two readings, so its rows can be finer than the frames.
+    """
 
     def __init__(
         self,
@@ -113,92 +140,132 @@ class Judge:
         places: Ints | None = None,
         corrections: Sequence[Correction] = (),
     ) -> None:
-        """Each frame may have a fold, which gets a tally of its own, a time, and a weight.
+        """Each row may have a weight, and a place: the frame in which it begins.
 
-        Where the truth is for finer rows than the frames, `places` has the frame of each row.
-        `folds`, `times`, `corrections` and a tally's `sent` then still count frames, and all else
-        counts rows.
+        Each frame may have a time, and a fold, which gets a tally of its own.
         """
         labels = np.concatenate(truth).astype(np.int64, copy=False)
-        self._frames = frames = np.flatnonzero(labels >= 0)
-        self._labels, self._idle = labels[frames], -1 if idle is None else idle
-        sequences = np.repeat(np.arange(len(truth)), list(map(len, truth)))
-        self._opens = np.diff(sequences[frames], prepend=-1).astype(np.bool_)
-        self._places = frames if places is None else places[frames]
-        self._folds = np.zeros_like(frames) if folds is None else folds[self._places]
+        if weights is None:
+            weights = np.ones(len(labels))
+        if places is None:
+            places = np.arange(len(labels))
+        if folds is None:
+            folds = np.zeros(places.max(initial=0) + 1, np.int64)
+        sequence_of_row = np.repeat(np.arange(len(truth)), list(map(len, truth)))
+        self._idle = _NO_IDLE if idle is None else idle
         self._times = times
-        self._weights = np.ones(len(frames)) if weights is None else weights[frames]
-        self._true = episodes(self._labels, idle, self._opens)
-        self._blank = np.zeros((1 if folds is None else folds.max() + 1, MENDED + 1))
-        self._blank[:, FRAMES] = self._blank[:, RIGHT] = self._count(slice(None), self._weights)
-        self._blank[:, WANTED] = self._count(self._true[:, 0])
-        self._blank[:, SECONDS] = np.nan if times is None else 0
-        self._guessed = np.empty((len(frames), 3), np.int64)
+        self._fold_count = int(folds.max()) + 1
+
+        # Unlabelled rows are left out of these, and episodes are indexed as these are.
+        self._rows = np.flatnonzero(labels >= 0)
+        self._labels = labels[self._rows]
+        self._weights = weights[self._rows]
+        self._places = places[self._rows]
+        self._folds = folds[self._places]
+        self._opens = np.diff(sequence_of_row[self._rows], prepend=-1).astype(np.bool_)
+        self._true_episodes = episodes(self._labels, idle, self._opens)
+        self._episode_buffer = np.empty((len(self._rows), 3), np.int64)
+
         self._corrections = None
         if corrections:
-            rows = np.arange(len(labels))
-            self._corrections = Corrections(
-                corrections,
-                rows if places is None else places,
-                np.ones(len(rows)) if weights is None else weights,
-            )
-            firsts = [correction.first for correction in corrections]
-            self._marked_folds = np.take([0] if folds is None else folds, firsts, mode="clip")
-            np.add.at(self._blank[:, MARKED], self._marked_folds, 1)
+            self._corrections = Corrections(corrections, places, weights)
+        first_frames = np.array([correction.first for correction in corrections], np.int64)
+        self._correction_folds = np.take(folds, first_frames, mode="clip")
+        self._blank = self._blank_tally()
 
     def tally(self, guess: Ints, sent: Ints | None = None, late: Floats | None = None) -> Floats:
-        """(folds, 10). Frame t was decided `late[t]` seconds after frame `sent[t]` came."""
-        tally, guess = self._blank.copy(), np.ascontiguousarray(guess, np.int64)
-        truth = self._frames, self._labels, self._opens, self._folds, self._weights
-        guessed = self._guessed[: _compare(guess, *truth, self._idle, tally, self._guessed)]
-        ours, theirs = match(guessed, self._true).T
-        found, onsets = guessed[:, 0].copy(), self._true[theirs, 0]
-        if sent is not None:  # an alert that comes before the labelled onset is on time
-            alerts = self._frames[found[ours]]
-            began = self._places[onsets]
-            waits = sent[alerts] - began
-            extra = 0 if late is None else late[alerts]
-            if self._times is None:
-                waits = waits + extra / NOMINAL_INTERVAL
-            else:
-                seconds = self._times[sent[alerts]] + extra - self._times[began]
-                tally[:, SECONDS] = self._count(onsets, seconds.clip(min=0))
-            tally[:, WAITED] = self._count(onsets, waits.clip(min=0))
-        found[ours] = onsets  # a pair counts in one fold
-        tally[:, FOUND], tally[:, MATCHED] = self._count(found), self._count(onsets)
+        """(folds, COLUMNS). Row t was decided `late[t]` seconds after frame `sent[t]` came."""
+        guess = np.ascontiguousarray(guess, np.int64)
+        tally = self._blank.copy()
+        episode_count = _compare(
+            guess,
+            self._rows,
+            self._labels,
+            self._opens,
+            self._folds,
+            self._weights,
+            self._idle,
+            tally,
+            self._episode_buffer,
+        )
+        predicted = self._episode_buffer[:episode_count]
+        matched_predicted, matched_true = match(predicted, self._true_episodes).T
+        onsets = self._true_episodes[matched_true, _START]
+        tally[:, MATCHED] = self._by_fold(onsets)
+        if sent is not None:
+            alert_rows = self._rows[predicted[matched_predicted, _START]]
+            self._add_delays(tally, onsets, alert_rows, sent, late)
+
+        starts = predicted[:, _START].copy()
+        starts[matched_predicted] = onsets  # so that both episodes of a pair count in one fold
+        tally[:, PREDICTED_EPISODES] = self._by_fold(starts)
         if self._corrections:
-            np.add.at(tally[:, MENDED], self._marked_folds, self._corrections.mended(guess))
+            np.add.at(tally[:, MENDED], self._correction_folds, self._corrections.mended(guess))
         return tally
 
-    def _count(self, frames: Ints | slice, weights: Floats | None = None) -> Floats:
-        return np.asarray(np.bincount(self._folds[frames], weights, len(self._blank)), np.float64)
+    def _blank_tally(self) -> Floats:
+        """What is the same for every guess. Rows are correct until `_compare` finds them wrong."""
+        tally = np.zeros((self._fold_count, COLUMNS))
+        tally[:, WEIGHT] = self._by_fold(slice(None), self._weights)
+        tally[:, CORRECT] = tally[:, WEIGHT]
+        tally[:, TRUE_EPISODES] = self._by_fold(self._true_episodes[:, _START])
+        if self._times is None:
+            tally[:, DELAY_SECONDS] = np.nan
+        np.add.at(tally[:, CORRECTIONS], self._correction_folds, 1)
+        return tally
+
+    def _add_delays(
+        self, tally: Floats, onsets: Ints, alert_rows: Ints, sent: Ints, late: Floats | None
+    ) -> None:
+        """An alert that comes before the labelled onset has a delay of 0."""
+        onset_frames = self._places[onsets]
+        alert_frames = sent[alert_rows]
+        seconds_late = 0 if late is None else late[alert_rows]
+        frames = alert_frames - onset_frames
+        if self._times is None:
+            frames = frames + seconds_late / NOMINAL_INTERVAL
+        else:
+            seconds = self._times[alert_frames] + seconds_late - self._times[onset_frames]
+            tally[:, DELAY_SECONDS] = self._by_fold(onsets, seconds.clip(min=0))
+        tally[:, DELAY_FRAMES] = self._by_fold(onsets, frames.clip(min=0))
+
+    def _by_fold(self, indexes: Ints | slice, amounts: Floats | None = None) -> Floats:
+        """How many of these labelled rows each fold has, or the sum of their `amounts`."""
+        totals = np.bincount(self._folds[indexes], amounts, self._fold_count)
+        return np.asarray(totals, np.float64)
 
 
 @kernel
 def _compare(
     guess: Ints,
-    frames: Ints,
+    rows: Ints,
     labels: Ints,
     opens: Flags,
     folds: Ints,
     weights: Floats,
     idle: int,
     tally: Floats,
-    guessed: Ints,
+    predicted: Ints,
 ) -> int:
-    """Count the wrong frames and the flips, and list the guess's episodes as `episodes` would."""
-    count, previous = 0, idle
-    for at in range(len(frames)):
-        label = guess[frames[at]]
-        if label != labels[at]:
-            tally[folds[at], RIGHT] -= weights[at]
-        if label != previous or opens[at]:
-            if not opens[at]:
-                tally[folds[at], FLIPS] += 1
+    """Tally the wrong rows and the flips, and list the guess's episodes as `episodes` would.
+
+    Returns how many episodes it has written to `predicted`.
+    """
+    count = 0
+    previous = idle
+    for index in range(len(rows)):
+        label = guess[rows[index]]
+        if label != labels[index]:
+            tally[folds[index], CORRECT] -= weights[index]
+        if label != previous or opens[index]:
+            if not opens[index]:
+                tally[folds[index], FLIPS] += 1
             if previous != idle:
-                guessed[count - 1, 1] = at
+                predicted[count - 1, _STOP] = index
             if label != idle:
-                guessed[count, 0], guessed[count, 1], guessed[count, 2] = at, len(frames), label
+                predicted[count, _START] = index
+                predicted[count, _STOP] = len(rows)  # unless another run follows
+                predicted[count, _LABEL] = label
                 count += 1
             previous = label
     return count
@@ -209,11 +276,17 @@ def episodes(labels: Ints, idle: int | None = 0, opens: Flags | None = None) -> 
 
     `opens` marks the first frames of sequences that were laid end to end.
     """
-    new = np.ones(len(labels), np.bool_)
-    new[1:] = labels[1:] != labels[:-1]
-    starts = np.flatnonzero(new if opens is None else new | opens)
-    runs = np.column_stack([starts, np.append(starts, len(labels))[1:], labels[starts]])
-    return runs if idle is None else runs[runs[:, 2] != idle]
+    starts_run = np.ones(len(labels), np.bool_)
+    starts_run[1:] = labels[1:] != labels[:-1]
+    if opens is not None:
+        starts_run |= opens
+    starts = np.flatnonzero(starts_run)
+    stops = np.append(starts, len(labels))[1:]
+    runs = np.column_stack([starts, stops, labels[starts]])
+    if idle is None:
+        return runs
+    without_idle: Ints = runs[runs[:, _LABEL] != idle]
+    return without_idle
 
 
 def match(predicted: Ints, true: Ints) -> Ints:
@@ -222,21 +295,25 @@ def match(predicted: Ints, true: Ints) -> Ints:
     Returns rows of an index into `predicted` and one into `true`.
     """
     pairs = np.empty((len(true), 2), np.int64)
-    return pairs[: _pair(np.ascontiguousarray(predicted), np.ascontiguousarray(true), pairs)]
+    count = _pair(np.ascontiguousarray(predicted), np.ascontiguousarray(true), pairs)
+    return pairs[:count]
 
 
 @kernel
 def _pair(predicted: Ints, true: Ints, pairs: Ints) -> int:
-    count = free = 0
+    """Each true episode takes the earliest that it can, which leaves the most for later ones."""
+    count = 0
+    first_free = 0
     for index in range(len(true)):
-        start, stop, label = true[index, 0], true[index, 1], true[index, 2]
-        while free < len(predicted) and predicted[free, 1] <= start:
-            free += 1
-        candidate = free
-        while candidate < len(predicted) and predicted[candidate, 0] < stop:
-            if predicted[candidate, 2] == label:
-                pairs[count, 0], pairs[count, 1] = candidate, index
-                count, free = count + 1, candidate + 1
+        while first_free < len(predicted) and predicted[first_free, _STOP] <= true[index, _START]:
+            first_free += 1
+        candidate = first_free
+        while candidate < len(predicted) and predicted[candidate, _START] < true[index, _STOP]:
+            if predicted[candidate, _LABEL] == true[index, _LABEL]:
+                pairs[count, 0] = candidate
+                pairs[count, 1] = index
+                count += 1
+                first_free = candidate + 1
                 break
             candidate += 1
     return count

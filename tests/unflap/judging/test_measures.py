@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unflap import InputError
-from unflap.judging.measures import WAITED, Judge, Measures, measure
+from unflap.judging.measures import Judge, Measures, measure
+from unflap.judging.tallies import DELAY_FRAMES
 
 FRAMES = st.lists(st.tuples(st.integers(0, 2), st.integers(-1, 2)), min_size=1, max_size=10)
 
@@ -46,7 +47,7 @@ def test_without_labels_only_flips_and_episodes_are_counted():
 def test_delay_runs_from_the_true_onset_until_the_alert_is_sent():
     judge, sent = Judge([labels("??0111100111")]), np.arange(12)
     sent[4] = 6
-    assert judge.tally(labels("000011101111"), sent)[0, WAITED] == (6 - 3) + 0
+    assert judge.tally(labels("000011101111"), sent)[0, DELAY_FRAMES] == (6 - 3) + 0
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 2)] * 3), min_size=1))

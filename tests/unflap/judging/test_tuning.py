@@ -3,8 +3,10 @@ import pytest
 
 from unflap import Example, InputError, coverage, load_model
 from unflap.judging import running
-from unflap.judging.tuning import DECODER, DELAYS, HYSTERESIS, Readings, Timing, tune
-from unflap.judging.validation import Candidates, cross_validate
+from unflap.judging.choosing import Candidates
+from unflap.judging.timing import Readings, Timing
+from unflap.judging.tuning import DECODER, DELAYS, HYSTERESIS, tune
+from unflap.judging.validation import cross_validate
 from unflap.training import train
 
 

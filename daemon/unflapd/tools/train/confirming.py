@@ -12,7 +12,7 @@ import numpy as np
 
 from unflap.arrays import Floats, Ints
 from unflap.judging.running import Stream
-from unflap.judging.tuning import Confirmed
+from unflap.judging.trial import Confirmed
 from unflapd.config import Source
 from unflapd.tools.replay.recorded import Recorded
 from unflapd.tools.replay.rerun import verdicts

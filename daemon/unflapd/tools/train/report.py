@@ -8,10 +8,11 @@ import numpy as np
 
 from unflap import Example, Model
 from unflap.arrays import describe_shape
+from unflap.judging.choosing import Choice, Settings
 from unflap.judging.measures import Measures, Outcome
 from unflap.judging.running import Timeline
 from unflap.judging.tuning import DECODER, Tuning
-from unflap.judging.validation import Choice, Folds, Settings, Validation
+from unflap.judging.validation import Folds, Validation
 from unflap.model import NOMINAL_INTERVAL
 from unflap.scorers.bayes import Bayes
 from unflapd.config import Source

@@ -9,8 +9,9 @@ from typing import Any
 
 from unflap import InputError
 from unflap.judging import tuning
-from unflap.judging.tuning import Confirmed, Tuning
-from unflap.judging.validation import Progress, in_turn
+from unflap.judging.jobs import Progress, in_turn
+from unflap.judging.trial import Confirmed
+from unflap.judging.tuning import Tuning
 from unflapd.replay.cores import over_cores
 from unflapd.text import terminal
 from unflapd.tools.replay.limits import DelayLimit

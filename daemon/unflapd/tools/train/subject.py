@@ -21,7 +21,7 @@ from unflap.arrays import Floats, Ints, Memory
 from unflap.decoding.transitions import Transitions
 from unflap.evidence import NO_LABEL
 from unflap.judging.corrections import Correction
-from unflap.judging.tuning import Readings, Timing
+from unflap.judging.timing import Readings, Timing
 from unflap.scorers.classes import Classes
 from unflap.scorers.score import Score
 from unflapd.config import Source

@@ -5,9 +5,10 @@ from dataclasses import asdict
 from typing import Any
 
 from unflap import Example, Model
+from unflap.judging.choosing import Choice
 from unflap.judging.measures import Measures, Outcome
 from unflap.judging.tuning import Tuning
-from unflap.judging.validation import Choice, Folds, Validation
+from unflap.judging.validation import Folds, Validation
 from unflap.scorers.bayes import Bayes
 from unflapd.tools.replay.result import correction_document, difference_document
 from unflapd.tools.train.advice import Advice
