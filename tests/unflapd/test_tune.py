@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.unflapd.entry_point import unflap
 from unflap import load_model
-from unflapd.tools.train import steps
+from unflapd.tools.train import progress
 
 
 @pytest.fixture(autouse=True)
@@ -76,7 +76,7 @@ def test_it_draws_the_trade_off():
 
 
 def test_a_long_run_logs_its_progress_apart_from_the_result(monkeypatch):
-    monkeypatch.setattr(steps, "time", SimpleNamespace(monotonic=count().__next__))
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=count().__next__))
     ran = unflap("tune --json")
     assert ran.json()["frames"] == 288
     assert "tuning: 100%" in ran.err

@@ -42,23 +42,26 @@ def train(
 
     from unflap import Example, InputError, Model, training
     from unflap.judging.validation import cross_validate
-    from unflapd.tools.train import report, steps, summaries
+    from unflapd.tools.train import progress, report, summaries
     from unflapd.tools.train.examples import load_examples
 
     training.check_scorer(scorer)
     options.protect([*(recordings or []), config_file, intervals], model=out)
     config = options.configure(config_file, settings=settings, penalty=penalty, lag=lag)
-    asked = options.asked_for(settings, penalty=penalty, lag=lag) & {"penalty", "lag", "threshold"}
-    overrides = {name: getattr(config.sources[0], name) for name in asked}
+    asked_for = options.asked_for(settings, penalty=penalty, lag=lag)
+    overrides = {}
+    for name in asked_for & {"penalty", "lag", "threshold"}:
+        overrides[name] = getattr(config.sources[0], name)
     selection = options.selection(label, columns, encoding, by, time_column, only)
-    examples, labels, names = load_examples(config, recordings or [], selection, intervals)
+    examples, labels, column_names = load_examples(config, recordings or [], selection, intervals)
 
-    def fit(some: Sequence[Example]) -> Model:
-        return training.train(
-            scorer, some, labels, names, levels=levels, epsilon=epsilon, span=span
-        ).replace(**overrides)
+    def fit(sequences: Sequence[Example]) -> Model:
+        fitted = training.train(
+            scorer, sequences, labels, column_names, levels=levels, epsilon=epsilon, span=span
+        )
+        return fitted.replace(**overrides)
 
-    with steps.progress("training") as advance:
+    with progress.showing("training") as advance:
         model = fit(examples)
         model.save(out)
         try:

@@ -4,7 +4,7 @@ import pytest
 
 from tests.unflapd.entry_point import unflap
 from unflapd.replay import cores
-from unflapd.tools.train import steps
+from unflapd.tools.train import searching
 
 
 @pytest.fixture(autouse=True)
@@ -37,5 +37,5 @@ def test_an_error_in_any_share_is_raised():
 
 def test_tuning_gives_the_same_on_several_cores(monkeypatch):
     alone = unflap("tune --json").json()
-    monkeypatch.setattr(steps, "_WORTH_SPREADING", 0)
+    monkeypatch.setattr(searching, "_WORTH_SPREADING", 0)
     assert unflap("tune --json").json() == alone

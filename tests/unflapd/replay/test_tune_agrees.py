@@ -15,7 +15,8 @@ from unflapd.recordings import Selection
 from unflapd.tools.replay.loading import Loader
 from unflapd.tools.train import report, summaries
 from unflapd.tools.train.confirming import through_engine
-from unflapd.tools.train.subject import groups_of, subject_of
+from unflapd.tools.train.groups import groups_of
+from unflapd.tools.train.subject import subject_of
 
 SEEDS = 2
 

@@ -27,45 +27,55 @@ def through_engine(subject: Subject, change: Callable[[Source], Source]) -> list
     labels = subject.model.scorer.labels
     times = np.concatenate([origin.times for origin in subject.origins])
     sequences = []
-    for recorded, by_region in _frames_by_region(subject).items():
-        for track in recorded.tracks_with(change, by_region):
+    for recorded, frames_of_region in _frames_by_region(subject).items():
+        for track in recorded.tracks_with(change, frames_of_region):
             if not track.is_labelled:
                 continue
-            frames = by_region[track.region]
+            frames = frames_of_region[track.region]
             if track.timed:
                 places, stream = _by_time(track, frames, np.maximum.accumulate(times[frames]))
-            else:  # its frames are the search's own
-                places, stream = _by_frame(track, frames[: track.length])
-                by_region[track.region] = frames[track.length :]
+                seconds = track.seconds
+            else:  # its rows are the search's own frames
+                places = frames[: track.length]
+                frames_of_region[track.region] = frames[track.length :]
+                stream = _by_frame(track, places)
+                seconds = None
             truth = subject.loader.relabel(track, labels)
-            seconds = track.seconds if track.timed else None
             whole = Confirmed(truth, places, stream, seconds)
-            sequences += [whole.part(span) for span in track.spans]
+            sequences += map(whole.part, track.spans)
     return sequences
 
 
 def _frames_by_region(subject: Subject) -> dict[Recorded, dict[str, Ints]]:
-    """Their places among all the search's frames."""
-    found: defaultdict[Recorded, dict[str, Ints]] = defaultdict(dict)
-    count = 0
+    """The numbers that each region's frames have among all the search's frames."""
+    by_recording: defaultdict[Recorded, dict[str, Ints]] = defaultdict(dict)
+    first_frame = 0
     for recorded, region, times in subject.origins:
-        earlier = found[recorded].get(region, np.arange(0))
-        found[recorded][region] = np.append(earlier, count + np.arange(len(times)))
-        count += len(times)
-    return found
+        frames_of_region = by_recording[recorded]
+        earlier_frames = frames_of_region.get(region, np.arange(0))
+        frames_of_region[region] = np.append(earlier_frames, first_frame + np.arange(len(times)))
+        first_frame += len(times)
+    return by_recording
 
 
-def _by_frame(track: Track, frames: Ints) -> tuple[Ints, Stream]:
+def _by_frame(track: Track, frames: Ints) -> Stream:
     labels, delays, _ = verdicts(track).T
-    return frames, Stream(labels, frames + delays, np.zeros(len(frames)))
+    return Stream(labels, sent=frames + delays, late=np.zeros(len(frames)))
 
 
 def _by_time(track: Track, frames: Ints, times: Floats) -> tuple[Ints, Stream]:
-    """`times` are those of the region's `frames`."""
+    """The frame in which each row begins, and the decisions. `times` are those of `frames`."""
     track.cut_at(times)  # or a long stretch would count in only one of its folds
     assert track.decided is not None
-    places = np.searchsorted(times, track.times + _SAME_MOMENT, "right") - 1
-    decided = track.times + (track.decided - track.clocks).clip(min=0)
-    sent = (np.searchsorted(times, decided + _SAME_MOMENT, "right") - 1).clip(min=0)
-    late = (decided - times[sent]).clip(min=0)
-    return frames[places.clip(min=0)], Stream(track.verdicts[:, 0], frames[sent], late)
+    waits = (track.decided - track.clocks).clip(min=0)
+    decision_times = track.times + waits
+    begun_in = _latest_by(times, track.times)
+    decided_in = _latest_by(times, decision_times)
+    late = (decision_times - times[decided_in]).clip(min=0)
+    return frames[begun_in], Stream(track.verdicts[:, 0], frames[decided_in], late)
+
+
+def _latest_by(times: Floats, moments: Floats) -> Ints:
+    """For each moment, the index of the last time that is not after it, or else 0."""
+    indexes: Ints = np.searchsorted(times, moments + _SAME_MOMENT, "right") - 1
+    return indexes.clip(min=0)

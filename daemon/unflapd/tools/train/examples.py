@@ -39,11 +39,15 @@ def load_examples(
     """For training, in which each reading is a frame. Without paths, the 24 training sequences."""
     if not paths:
         return Dataset(coverage.sequences(coverage.TRAINING), TWO_LABELS, None)
-    config = msgspec.structs.replace(config, sources=tuple(map(_in_frames, config.sources)))
-    loader = Loader(config, [Model(_Indifferent(), 0.0, 0)] * len(config.sources), keep_frames=True)
+    sources = tuple(map(_in_frames, config.sources))
+    models = [Model(_Indifferent(), penalty=0.0, lag=0)] * len(sources)
+    loader = Loader(msgspec.structs.replace(config, sources=sources), models, keep_frames=True)
     loader.load_files(paths, selection, intervals)
-    if timed := next((track.region for track in loader.tracks if track.timed), None):
-        raise InputError(f"{timed!r} has several inputs or needs no training; train on one source")
+    for track in loader.tracks:
+        if track.timed:
+            raise InputError(
+                f"{track.region!r} has several inputs or needs no training; train on one source"
+            )
     labels = _labels_in_use(loader)
     examples = []
     for track in loader.tracks:
@@ -53,10 +57,15 @@ def load_examples(
 
 def sequences_of(track: Track, truth: Ints) -> list[Example]:
     examples = []
-    for at in track.spans:
-        times = track.clocks[at] if track.has_times else None
-        examples.append(Example(track.region, track.values[at], truth[at], times))
+    for rows in track.spans:
+        times = track.clocks[rows] if track.has_times else None
+        examples.append(Example(track.region, track.values[rows], truth[rows], times))
     return examples
+
+
+def count_labelled(examples: Sequence[Example]) -> int:
+    """How many frames have a label."""
+    return sum(int((example.labels >= 0).sum()) for example in examples)
 
 
 def _in_frames(source: Source) -> Source:
@@ -67,12 +76,13 @@ def _in_frames(source: Source) -> Source:
 
 
 def _labels_in_use(loader: Loader) -> tuple[str, ...]:
-    used = {
-        loader.names[place]
-        for track in loader.tracks
-        if track.truth is not None
-        for place in np.unique(track.truth[track.truth >= 0]).tolist()
-    }
-    if used <= {*TWO_LABELS}:
+    """With `idle` first."""
+    names = set()
+    for track in loader.tracks:
+        if track.truth is None:
+            continue
+        for label in np.unique(track.truth[track.truth >= 0]).tolist():
+            names.add(loader.names[label])
+    if names.issubset(TWO_LABELS):
         return TWO_LABELS
-    return tuple(sorted(used, key=lambda name: (name != IDLE, name)))
+    return tuple(sorted(names, key=lambda name: (name != IDLE, name)))

@@ -12,72 +12,93 @@ from unflap.judging.validation import Folds, Validation
 from unflap.scorers.bayes import Bayes
 from unflapd.tools.replay.result import correction_document, difference_document
 from unflapd.tools.train.advice import Advice
+from unflapd.tools.train.examples import count_labelled
+from unflapd.tools.train.pasting import Pasted
 from unflapd.tools.train.subject import Subject
 
 Summary = dict[str, Any]
 
+_DIGITS = 4
+
 
 def settings(model: Model) -> Summary:
     """The settings that tuning may change, by their names in a `[[source]]`."""
-    names = ("threshold", "scale") if len(model.scorer.labels) == 2 else ()
-    own = {name: getattr(model.scorer, name) for name in names if name in model.scorer.settings}
-    return {"penalty": model.penalty, "lag": model.lag} | own
+    summary: Summary = {"penalty": model.penalty, "lag": model.lag}
+    if len(model.scorer.labels) == 2:
+        for name in ("threshold", "scale"):
+            if name in model.scorer.settings:
+                summary[name] = getattr(model.scorer, name)
+    return summary
 
 
 def trained(model: Model, examples: Sequence[Example], validation: Validation | None) -> Summary:
     scorer = model.scorer
-    held_out = validation and _compared(validation.truth, validation.alone, validation.folds) | {
-        "online": _outcome(validation.online),
-        "majority_accuracy": round(validation.majority, 4),
-        "missing": validation.missing,
-    }
-    return {
+    summary: Summary = {
         "scorer": scorer.kind,
         "labels": scorer.labels,
         "shape": scorer.shape,
         "columns": scorer.columns,
         "states": model.transitions.states,
-        **({"table_entries": len(scorer.counts)} if isinstance(scorer, Bayes) else {}),
-        **settings(model),
-        **_size(examples),
-        "held_out": held_out,
     }
+    if isinstance(scorer, Bayes):
+        summary["table_entries"] = len(scorer.counts)
+    summary |= settings(model)
+    summary |= _size(examples)
+    summary["held_out"] = _validation(validation)
+    return summary
 
 
-def tuned(tuning: Tuning, subject: Subject, pasted: Summary, advice: Advice | None) -> Summary:
-    limit_key = "max_delay_s" if tuning.in_seconds else "max_delay"
-    return {
-        **(settings(tuning.model) if subject.timing is None else {}),
-        "settings": pasted,
-        "sources": [source.topic for source in subject.sources],
-        **(_advice(advice) if advice else {}),
+def tuned(tuning: Tuning, subject: Subject, pasted: Pasted, advice: Advice | None) -> Summary:
+    summary: Summary = {}
+    if subject.timing is None:
+        summary |= settings(tuning.model)
+    summary["settings"] = pasted
+    summary["sources"] = [source.topic for source in subject.sources]
+    if advice:
+        summary |= _advice(advice)
+    return summary | {
         **_size(subject.examples),
-        **_compared(tuning.truth, tuning.alone, tuning.folds),
+        **_reference(tuning.truth, tuning.alone, tuning.folds),
         "untuned": _outcome(tuning.untuned),
         "methods": _choices(tuning.choices),
         "kept": tuning.kept,
         "winners": tuning.winners,
-        "trade_off": [
-            {limit_key: limit, "methods": _choices(choices)}
-            for limit, choices in tuning.trade_off.items()
-        ],
+        "trade_off": _trade_off(tuning),
     }
 
 
+def _validation(validation: Validation | None) -> Summary | None:
+    if validation is None:
+        return None
+    return {
+        **_reference(validation.truth, validation.alone, validation.folds),
+        "online": _outcome(validation.online),
+        "majority_accuracy": round(validation.majority, _DIGITS),
+        "missing": validation.missing,
+    }
+
+
+def _trade_off(tuning: Tuning) -> list[Summary]:
+    limit_key = "max_delay_s" if tuning.in_seconds else "max_delay"
+    rows = []
+    for limit, choices in tuning.trade_off.items():
+        rows.append({limit_key: limit, "methods": _choices(choices)})
+    return rows
+
+
 def _advice(advice: Advice) -> Summary:
-    corrections = [
-        correction_document(mark, is_mended) | {"was_mended": was_mended}
-        for mark, was_mended, is_mended in advice.effects
-    ]
+    corrections = []
+    for span, was_mended, is_mended in advice.effects:
+        corrections.append(correction_document(span, is_mended) | {"was_mended": was_mended})
     return {"corrections": corrections, "difference": difference_document(advice.difference)}
 
 
 def _size(examples: Sequence[Example]) -> Summary:
-    labelled = sum(int((example.labels >= 0).sum()) for example in examples)
-    return {"sequences": len(examples), "frames": labelled}
+    return {"sequences": len(examples), "frames": count_labelled(examples)}
 
 
-def _compared(truth: Measures, alone: Outcome, folds: Folds) -> Summary:
+def _reference(truth: Measures, alone: Outcome, folds: Folds) -> Summary:
+    """What held-out results are to be compared with."""
     return {
         "folds": folds.number,
         "blocks": folds.blocks,
@@ -87,20 +108,22 @@ def _compared(truth: Measures, alone: Outcome, folds: Folds) -> Summary:
 
 
 def _choices(choices: dict[str, Choice]) -> Summary:
-    return {
-        method: {
+    summary = {}
+    for method, choice in choices.items():
+        summary[method] = {
             "settings": choice.settings,
             "in_time": choice.in_time,
             "held_out": _outcome(choice.held_out),
             "fitted": _outcome(choice.fitted),
         }
-        for method, choice in choices.items()
-    }
+    return summary
 
 
 def _outcome(outcome: Outcome) -> Summary:
-    figures = asdict(outcome.measures) | {
-        "onset_delay": outcome.delay,
-        "onset_delay_s": outcome.seconds,
-    }
-    return {name: value and round(value, 4) for name, value in figures.items()}
+    figures = asdict(outcome.measures)
+    figures["onset_delay"] = outcome.delay
+    figures["onset_delay_s"] = outcome.seconds
+    for name, value in figures.items():
+        if value is not None:
+            figures[name] = round(value, _DIGITS)
+    return figures
