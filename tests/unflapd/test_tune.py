@@ -49,9 +49,10 @@ def test_the_settings_that_are_printed_beside_a_model_are_its_own():
 
 
 def test_a_limit_on_the_delay_is_met_and_agrees_with_the_trade_off():
-    free, limited = (unflap(f"tune {PUMP} --json {o}").json() for o in ("", "--max-delay 2"))
-    delays = [one["methods"]["unflap"]["fitted"]["onset_delay"] for one in (free, limited)]
-    assert delays[0] > 2 >= delays[1]
+    free = unflap(f"tune {PUMP} --json").json()
+    limited = unflap(f"tune {PUMP} --json --max-delay 2").json()
+    assert free["methods"]["unflap"]["fitted"]["onset_delay"] > 2
+    assert limited["methods"]["unflap"]["fitted"]["onset_delay"] <= 2
     assert {"max_delay": 2, "methods": limited["methods"]} in free["trade_off"]
 
 

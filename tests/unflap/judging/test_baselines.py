@@ -21,8 +21,8 @@ def test_hysteresis_gives_the_known_result_on_the_test_sequences():
     examples = coverage.sequences(coverage.TEST)
     _, margin = running.alone(load_model("coverage"), examples)
     stream = hysteresis(margin, band=2 * 0.075, opens=running.Timeline.of(examples).opens)
-    found = measure(np.split(stream.labels, 36), [example.labels for example in examples])
-    assert (round(found.accuracy, 4), found.flips) == (0.8704, 77)
+    measures = measure(np.split(stream.labels, 36), [example.labels for example in examples])
+    assert (round(measures.accuracy, 4), measures.flips) == (0.8704, 77)
 
 
 def test_delays_wait_out_blips_either_way():

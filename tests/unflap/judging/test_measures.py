@@ -79,15 +79,17 @@ def most_pairs(guessed, true):
 @given(st.lists(FRAMES, max_size=2), FRAMES, st.sampled_from([0, 1, None]))
 def test_measures_follow_their_definitions(others, last, idle):
     sequences = [np.array(frames).T for frames in [*others, [*last, (0, 0)]]]
-    found = measure([guess for guess, _ in sequences], [truth for _, truth in sequences], idle)
+    measures = measure([guess for guess, _ in sequences], [truth for _, truth in sequences], idle)
     labelled = [frames[:, frames[1] >= 0].tolist() for frames in sequences]
     pairs = [(runs(guess, idle), runs(truth, idle)) for guess, truth in labelled]
     guessed, true = (sum(map(len, side)) for side in zip(*pairs, strict=True))
     matched = sum(itertools.starmap(most_pairs, pairs))
-    assert found.accuracy == np.concatenate([np.equal(*frames) for frames in labelled]).mean()
-    assert found.flips == sum(a != b for guess, _ in labelled for a, b in itertools.pairwise(guess))
-    assert (found.episodes, found.matched) == (guessed, matched)
-    assert found.event_f1 == (2 * matched / (guessed + true) if guessed + true else 1)
+    assert measures.accuracy == np.concatenate([np.equal(*frames) for frames in labelled]).mean()
+    assert measures.flips == sum(
+        a != b for guess, _ in labelled for a, b in itertools.pairwise(guess)
+    )
+    assert (measures.episodes, measures.matched) == (guessed, matched)
+    assert measures.event_f1 == (2 * matched / (guessed + true) if guessed + true else 1)
 
 
 def test_sequences_of_different_lengths_are_refused():

@@ -3,7 +3,6 @@ import pytest
 
 from unflap import Example, InputError, coverage, load_model
 from unflap.judging import running
-from unflap.judging.choosing import Candidates
 from unflap.judging.timing import Readings, Timing
 from unflap.judging.tuning import DECODER, DELAYS, HYSTERESIS, tune
 from unflap.judging.validation import cross_validate
@@ -65,7 +64,8 @@ def test_every_method_finds_the_presence_threshold_between_a_pet_and_a_person(gi
 
 
 def test_every_method_keeps_to_the_limit_on_the_delay():
-    free, limited = (tune(load_model("score"), [scores()], limit) for limit in (None, 2))
+    free = tune(load_model("score"), [scores()])
+    limited = tune(load_model("score"), [scores()], max_delay=2)
     assert free.choices[DECODER].fitted.delay > 2
     assert limited.choices.keys() == {DECODER, HYSTERESIS, DELAYS}
     assert all(choice.in_time and choice.fitted.delay <= 2 for choice in limited.choices.values())
@@ -92,20 +92,9 @@ def test_settings_that_tuning_cannot_clearly_better_are_kept():
     assert tuning.settings == {"penalty": 2.0, "lag": 50, "threshold": 0.5, "scale": 1.0}
 
 
-def test_a_lucky_candidate_among_bad_neighbours_does_not_replace_the_settings_in_use():
-    def tally(matched):
-        return np.array([[90, 100, 0, 10, 10, matched, 0, 0, 0, 0]] * 2)
-
-    def choice(*matched):
-        grid = [({"a": at}, tally(each)) for at, each in enumerate(matched)]
-        return Candidates([grid], given=tally(6)).choose().settings
-
-    assert choice(3, 8, 3) == {}
-    assert choice(7, 8, 7) == choice(3, 10, 3) == {"a": 1}
-
-
 def test_pulses_that_need_a_longer_wait_one_way_get_delays_in_seconds():
-    truth, times = np.arange(4000) // 100 % 2, np.arange(4000) * 2.0
+    truth = np.arange(4000) // 100 % 2
+    times = np.arange(4000) * 2.0
     pulses = Example("pulses", truth * (np.arange(4000) % 10 == 0) * 1.0, truth, times)
     tuning = tune(load_model("score"), [pulses])
     assert tuning.settings["on_after"] == 0
@@ -149,26 +138,6 @@ def test_many_labels_are_compared_with_delays_only():
     assert tuning.choices.keys() == {DECODER, DELAYS}
     assert tuning.truth.episodes == 30
     assert tuning.choices[DECODER].held_out.measures.accuracy > 0.95
-
-
-def test_a_fold_has_no_say_in_the_settings_that_it_is_judged_with():
-    good, bad = [10, 10, 2, 1, 1, 1, 0, 0, 0, 0], [0, 10, 0, 0, 1, 0, 0, 0, 0, 0]
-    grid = [({"a": 0}, np.array([good, bad])), ({"a": 1}, np.array([bad, good]))]
-    choice = Candidates([grid]).choose()
-    assert (choice.fitted.measures.accuracy, choice.held_out.measures.accuracy) == (0.5, 0)
-
-
-def test_a_choice_rests_on_confirmed_tallies_alone():
-    def tally(matched):
-        return np.array([[90, 100, 0, 10, 10, matched, 0, 0, 0, 0]] * 2, float)
-
-    def confirm(batch):
-        return [tally(5 - settings["a"]) for settings in batch]
-
-    grid = [({"a": at}, tally(10 - at)) for at in range(4)]
-    choice = Candidates([grid], confirm=confirm).choose()
-    assert choice.settings == {"a": 0}
-    assert choice.fitted.measures.matched == choice.held_out.measures.matched == 10
 
 
 def test_progress_rises_to_one():

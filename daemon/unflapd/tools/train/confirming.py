@@ -26,7 +26,7 @@ def through_engine(subject: Subject, change: Callable[[Source], Source]) -> list
     """What the engine decides in each sequence, with its sources changed so."""
     labels = subject.model.scorer.labels
     times = np.concatenate([origin.times for origin in subject.origins])
-    sequences = []
+    sequences: list[Confirmed] = []
     for recorded, frames_of_region in _frames_by_region(subject).items():
         for track in recorded.tracks_with(change, frames_of_region):
             if not track.is_labelled:

@@ -65,7 +65,7 @@ def _tune_group(loader: Loader, tracks: list[Track], request: Request) -> None:
     if request.plot_file:
         plot.save(tuning, request.plot_file)
     if request.as_json:
-        print(json.dumps(summaries.tuned(tuning, subject, pasted, advice)))
+        print(json.dumps(summaries.tuned(tuning, subject, pasted, advice)), flush=True)
     elif advice:
         report.advised(tuning, subject, pasted, advice, request.model_file)
     else:
