@@ -11,7 +11,9 @@ from tests.unflapd.entry_point import unflap
 from unflapd.payloads.messages import Message, Time
 from unflapd.recordings.capture import capture_line, opening_line
 
-START, VISITS, PERIOD = 1.8e9, 12, 3000
+START = 1.8e9
+VISITS = 12
+PERIOD = 3000
 STAYS = [(PERIOD * n + 500.5, PERIOD * n + 1400.5) for n in range(VISITS)]
 FIGURES = ("episodes", "matched", "flips", "event_f1")
 
@@ -27,32 +29,51 @@ def inside(time):
 
 def motion(topic="pir", seed=0):
     """Short bursts with long pauses during a stay, and a bounce between stays."""
-    random, found = np.random.default_rng(seed), [(0, topic, "OFF")]
+    random = np.random.default_rng(seed)
+    messages = [(0, topic, "OFF")]
     for start, end in STAYS:
         time = start
         while time < end - 30:
-            found += [(time, topic, "ON"), (time + 25.3, topic, "OFF")]
+            messages += [(time, topic, "ON"), (time + 25.3, topic, "OFF")]
             time += 25.3 + random.uniform(10, 100)
-        found += [(end + 900, topic, "ON"), (end + 901.2, topic, "OFF")]
-    return found
+        messages += [(end + 900, topic, "ON"), (end + 901.2, topic, "OFF")]
+    return messages
 
 
-def samples(idle, active, noise, every=10.3):
-    random, times = np.random.default_rng(1), np.arange(0, VISITS * PERIOD, every)
-    return [(t, "a", f"{random.normal(active if inside(t) else idle, noise):.2f}") for t in times]
+def samples(idle, active, noise):
+    random = np.random.default_rng(1)
+    messages = []
+    for time in np.arange(0, VISITS * PERIOD, 10.3):
+        level = active if inside(time) else idle
+        messages.append((time, "a", f"{random.normal(level, noise):.2f}"))
+    return messages
+
+
+def pulses():
+    """Frames of which only every ninth shows a stay."""
+    times = np.arange(0, VISITS * PERIOD, 10.3)
+    return [(time, "a", int(inside(time) and frame % 9 == 0)) for frame, time in enumerate(times)]
 
 
 def outages():
-    times = np.arange(777, VISITS * PERIOD, 1900)
-    return [(t + d, "up", word) for t in times for d, word in ((0, "offline"), (6, "online"))]
+    messages = []
+    for time in np.arange(777, VISITS * PERIOD, 1900):
+        messages += [(time, "up", "offline"), (time + 6, "up", "online")]
+    return messages
 
 
 def classes():
+    """One in five is wrong, and a few of those that should say idle say something else."""
     random = np.random.default_rng(2)
-    said = [(t, inside(t) != (random.random() < 0.2)) for t in np.arange(0, VISITS * PERIOD, 30.7)]
-    return [
-        (t, "a", "active" if state else random.choice(["idle"] * 9 + ["odd"])) for t, state in said
-    ]
+    times = np.arange(0, VISITS * PERIOD, 30.7)
+    mistakes = random.random(len(times)) < 0.2
+    messages = []
+    for time, is_mistake in zip(times, mistakes, strict=True):
+        if inside(time) != is_mistake:
+            messages.append((time, "a", "active"))
+        else:
+            messages.append((time, "a", random.choice(["idle"] * 9 + ["odd"])))
+    return messages
 
 
 def save(messages, sources):
@@ -95,12 +116,7 @@ CASES = {
         [{"topic": "a", "invert": True, "threshold": 190, "off_after": "1s"}],
     ),
     "numbers with no settings": (lambda: samples(0.3, 0.7, 0.35), [{"topic": "a"}]),
-    "frames": (
-        lambda: [
-            (t, a, int(inside(t) and n % 9 == 0)) for n, (t, a, _) in enumerate(samples(0, 1, 0))
-        ],
-        [{"topic": "a", "penalty": 0.9}],
-    ),
+    "frames": (pulses, [{"topic": "a", "penalty": 0.9}]),
     "classes": (classes, [CLASSES]),
     "classes as samples": (classes, [CLASSES | {"reports": "samples"}]),
 }
@@ -118,9 +134,10 @@ def test_the_printed_settings_replay_with_the_figures_that_tuning_gave(name):
 
     before = unflap(f"replay {DAY} --json").json()["online"]
     assert before["episodes"] == report["untuned"]["episodes"]
-    configure(
-        [{k: v for k, v in s.items() if k != "penalty"} | report["settings"] for s in sources]
-    )
+    tuned_sources = [source | report["settings"] for source in sources]
+    for source in tuned_sources:
+        source.pop("penalty", None)
+    configure(tuned_sources)
     after = unflap(f"replay {DAY} --json").json()["online"]
     assert {key: after[key] for key in FIGURES} == {key: fitted[key] for key in FIGURES}
     assert after["accuracy"] == pytest.approx(fitted["accuracy"], abs=1e-3)
