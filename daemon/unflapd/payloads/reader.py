@@ -51,7 +51,7 @@ class Reader:
         self._on_words = frozenset(map(word_of, source.on))
         self._label_words = [word_of(label) for label in self.labels]
         self.reads_words = bool(self._on_words or self.labels)
-        self._unit = units.unit_of(source)
+        self.unit = units.unit_of(source)
 
         self._has_select = source.select is not None
         self._time_field = source.time_field
@@ -193,7 +193,7 @@ class Reader:
             return self._from_switch(SWITCHES[word])
         if text.is_number(written):
             return Frames(self._layout.number(float(written)))
-        number = units.read_quantity(written, self._unit)
+        number = units.read_quantity(written, self.unit)
         if number is not None:
             return Frames(self._layout.number(number))
         return Frames(self._layout.frames(text.read_numbers(written)))

@@ -118,6 +118,14 @@ def read_quantity(text: str, unit: str | None) -> float | None:
     return float(number)
 
 
+def factor(written: str, unit: str) -> float | None:
+    """What turns a number in the `written` unit into one in `unit`. None if either is unknown."""
+    symbol = _symbol(written)
+    if symbol not in _UNITS or _symbol(unit) not in _UNITS:
+        return None
+    return _converted(written, Decimal(1), symbol, unit)
+
+
 def _converted(text: str, number: Decimal, symbol: str, unit: str) -> float:
     sent = _UNITS.get(symbol)
     wanted = _UNITS.get(_symbol(unit))

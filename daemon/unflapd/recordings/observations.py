@@ -11,6 +11,7 @@ import numpy as np
 
 from unflap import InputError
 from unflap.arrays import Floats
+from unflapd.payloads import units
 from unflapd.payloads.messages import Refusal
 from unflapd.payloads.words import MISSING
 from unflapd.recordings import columns
@@ -24,7 +25,7 @@ from unflapd.recordings.sheet import Sheet
 _QUANTITY = re.compile(
     r"\s*[-+]?\d[\d.,]*+\s*+(?P<unit>(?:[^\W\d_]|[°%])(?:[^\W\d]|[°%/]){0,11})\s*"
 )
-_UNIT_IN_CAPTION = re.compile(r"[ _(\[](?P<unit>[A-Za-z]{2,3})[)\]]?\s*$")
+_UNIT_IN_CAPTION = re.compile(r"[ _(\[](?P<unit>[^ _()\[\]]+)(?P<bracket>[)\]])?\s*$")
 
 
 class ObservationColumns:
@@ -96,13 +97,16 @@ class ObservationColumns:
         """From the unit over the column, as in `Power [kW]`, to the source's."""
         caption = self._sheet.caption(self._first_column)
         in_caption = _UNIT_IN_CAPTION.search(caption)
-        if not in_caption or not self._is_single or self.reads_words:
+        wanted = self._reader.unit
+        if not (in_caption and wanted and self._is_single) or self.reads_words:
             return 1.0
         try:
-            factor = self._read_quantity(f"1 {in_caption['unit']}")
-        except InputError:
-            return 1.0  # it is no unit, or the source has none
-        if factor == 1 or not math.isfinite(factor):
+            factor = units.factor(in_caption["unit"], wanted)
+        except Refusal as refusal:
+            if not in_caption["bracket"]:
+                return 1.0  # the end of a name, as in `phase_A`
+            raise InputError(f"column {caption}: {refusal}") from None
+        if factor is None or factor == 1:
             return 1.0
         self._recording.note(f"converted {caption} to the source's unit")
         return factor

@@ -48,10 +48,16 @@ class Recording(RecordingFile):
             if isinstance(first, Chunk):
                 yield from map(_with_checked_times, items)
             elif self.selection.columns:
-                yield from with_columns(self, items)
+                yield from with_columns(self, self._noting_topics(items))
             else:
-                yield from items
+                yield from self._noting_topics(items)
         self.progress(1.0)
+
+    def _noting_topics(self, items: Iterator[Item]) -> Iterator[Item]:
+        for item in items:
+            if type(item) is Message:
+                self.topics.add(item.topic)
+            yield item
 
     def _only_wanted(self, items: Iterator[Item]) -> Iterator[Item]:
         has_any = False

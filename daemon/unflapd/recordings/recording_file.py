@@ -38,6 +38,7 @@ class RecordingFile:
         self.labels = list(truth.FIRST_LABELS)
         self.columns: tuple[str, ...] | None = None
         self.notes: list[str] = []
+        self.topics: set[str] = set()  # of the messages so far
         self.holds_entities = False
         self.time_advice: str | None = None  # what to pass, if a column may hold the times
         self.passed_over: list[str] = []  # the series and topics that `--only` left out

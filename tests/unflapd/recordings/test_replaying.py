@@ -273,3 +273,55 @@ def test_newest_first_runs_through_the_hour_that_comes_twice():
     rows = ["01:50,0", "02:10,1", "02:30,0", "02:50,0", "02:10,0", "02:20,1", "02:50,0", "03:10,0"]
     Path("a.csv").write_text("time,x\n" + "".join(f"2027-10-31 {row}\n" for row in rows[::-1]))
     assert onsets("a.csv", "--set off_after=1m") == {"a": ["00:10", "01:20"]}
+
+
+def write_column(caption, name="a.csv"):
+    rows = "2027-01-04T09:00Z,0\n2027-01-04T09:10Z,300\n2027-01-04T09:20Z,0\n"
+    Path(name).write_text(f"time,{caption}\n{rows}")
+
+
+@pytest.mark.parametrize(
+    ("caption", "expected"),
+    [("Power (W)", []), ("power_w", []), ("Power [kW]", ["09:10"]), ("phase_A", ["09:10"])],
+)
+def test_a_unit_in_the_header_is_converted_to_the_sources(caption, expected):
+    write_column(caption)
+    assert onsets("a.csv", "--set unit=kW --set threshold=1 --set off_after=1m") == {"a": expected}
+
+
+@pytest.mark.parametrize(("caption", "unit"), [("Temperature (°F)", "°C"), ("Energy (kWh)", "W")])
+def test_a_header_with_a_unit_that_cannot_be_converted_is_refused(caption, unit):
+    write_column(caption)
+    ran = unflap(f"replay a.csv --set unit={unit} --set threshold=8 --set off_after=1m")
+    assert ran.status == 2
+    assert f"column {caption}" in ran.err
+    assert "cannot be converted" in ran.err
+
+
+TWO_SOURCES = """
+[[source]]
+topic = "hall/motion"
+region = "hall"
+model = "score"
+[[source]]
+topic = "plug/watts"
+region = "washer"
+model = "cycle"
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "topic"), [("Washer.csv", "plug/watts"), ("b.csv", "hall/motion")]
+)
+def test_a_table_says_which_source_it_went_to(name, topic):
+    Path("c.toml").write_text(TWO_SOURCES)
+    write_column("watts", name)
+    assert f"the source {topic!r}" in unflap(f"replay {name} --config c.toml").err
+
+
+def test_a_source_that_a_log_has_nothing_for_is_named():
+    Path("c.toml").write_text(TWO_SOURCES)
+    Path("a.log").write_text("1800000000 hall/motion ON\n1800000001 plug/wats 5\n")
+    ran = unflap("replay a.log --config c.toml")
+    assert ran.status == 0
+    assert "has no message for plug/watts\n" in ran.err

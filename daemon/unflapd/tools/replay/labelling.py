@@ -177,7 +177,8 @@ def truth_in(track: Track, names: Sequence[str], labels: Sequence[str]) -> Ints:
             places[place] = folded.index(name.casefold())
         else:
             raise InputError(
-                f"{track.region} has the label {name!r}; the model's are {', '.join(labels)}"
+                f"{track.region} has the label {name!r}; the model's are {', '.join(labels)}. "
+                "If a column holds a detector's class and not the truth, add it to --by"
             )
     truth = places[track.truth]
     truth[: track.lead_in] = -1

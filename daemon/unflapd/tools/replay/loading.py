@@ -180,7 +180,8 @@ class Loader:
         self, path: Path, selection: Selection, config: Config, models: Sequence[Model]
     ) -> tuple[Recorded, Trace]:
         """`config` is the loader's, or one that was made up for the topics of this file."""
-        feed = _feed_for(path, selection, Engine(config, models).feeds)
+        feeds = Engine(config, models).feeds
+        feed = _feed_for(path, selection, feeds)
         selection = self._select_for(feed, selection, config)
         with seldom_collecting(), terminal.progress(f"reading {path.name}") as report:
             recording = Recording(path, feed.reader, selection, report)
@@ -212,6 +213,7 @@ class Loader:
             self.note(f"{path}: {text}")
         if is_empty:
             raise InputError(f"{path} has no usable message: {self._why_none(refusals, topics)}")
+        self._note_sources(recording, recorded, feeds)
         if is_made_up:  # each topic has a copy of the one source
             for_all = msgspec.structs.replace(self.config.sources[0], topic="#", region="any")
             self._check_words(path, selection, [for_all])
@@ -248,6 +250,22 @@ class Loader:
             raise InputError(f"{cause}: {recording.time_advice}")
         self.note(f"{cause}, so its rows were put {NOMINAL_INTERVAL:g} s apart")
 
+    def _note_sources(self, recording: Recording, recorded: Recorded, feeds: list[Feed]) -> None:
+        """A misspelt topic or file name must not pass in silence."""
+        if len(feeds) == 1:
+            return
+        if recorded.table.has_rows:
+            topic = feeds[recorded.source].source.topic
+            self.note(f"{recording.path}: took the settings of the source {topic!r}")
+            return
+        unused = []
+        for feed in feeds:
+            topic = feed.source.topic
+            if topic not in recording.topics and not any(map(feed.regions_for, recording.topics)):
+                unused.append(topic)
+        if unused:
+            self.note(f"{recording.path}: has no message for {terminal.some(unused)}")
+
     def _check_words(self, path: Path, selection: Selection, sources: Sequence[Source]) -> None:
         """A misspelt word would make every state count as off."""
         for source in sources:
@@ -273,8 +291,12 @@ class Loader:
 
 def _feed_for(path: Path, selection: Selection, feeds: list[Feed]) -> Feed:
     """The source for a file whose rows have no topics."""
+    name = unpacked(path).stem
     for feed in feeds:
-        if feed.source.region == unpacked(path).stem:
+        if feed.source.region == name:
+            return feed
+    for feed in feeds:
+        if feed.source.region and feed.source.region.casefold() == name.casefold():
             return feed
     if len(feeds) > 1:
         for feed in feeds:
