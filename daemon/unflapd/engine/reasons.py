@@ -124,6 +124,8 @@ def of_condition_waits(inputs: list[TimedInput], now: float) -> list[str]:
 def of_inputs(inputs: list[TimedInput], is_active: bool, now: float) -> str:
     """For a region of two labels that is at rest. It may be nothing."""
     inputs_on = _of_inputs_on(inputs, now)
+    if is_active and not inputs_on and not any(input.counts for input in inputs):
+        return "no reading counts any more, so it waits for a new one"
     if is_active:
         return inputs_on
     if inputs_on:

@@ -13,8 +13,8 @@ from unflapd.notify.words import FORGOTTEN, GENERIC
 
 _LONGEST_VALUE = 300
 _BREAK = "\N{ZERO WIDTH SPACE}"
-# Such as "contact off for 2 s", which only confuses next to "is open".
-_BARE_SWITCH = re.compile(r"(\w+ )?(on|off)( for .*)?")
+# Reasons that only restate the headline, such as "contact off for 2 s" next to "is open".
+_SAYS_IT_AGAIN = re.compile(r"(\w+ )?(on|off)( for .*)?|finished after .*")
 
 
 def describe(settings: Notify, event: Alert | State, regions: Regions) -> tuple[str, str]:
@@ -25,7 +25,7 @@ def describe(settings: Notify, event: Alert | State, regions: Regions) -> tuple[
         return values["headline"], "{headline}: {reason}.".format_map(values)
 
     default = "{headline}."
-    if event.reason and (words.on == GENERIC.on or not _BARE_SWITCH.fullmatch(event.reason)):
+    if event.reason and (words.on == GENERIC.on or not _SAYS_IT_AGAIN.fullmatch(event.reason)):
         default = "{headline}: {reason}."
     if isinstance(event, State):
         values["lasted"] = _age(event.since, regions)

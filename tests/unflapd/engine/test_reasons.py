@@ -49,3 +49,10 @@ def test_a_break_that_the_rounding_would_hide_is_named():
     bench = Bench(source(on_after="10s", off_after="2h")).send("ON").send("OFF", every=60)
     bench.send("ON", every=60).send("OFF", every=0.01).wait(3 * 3600)
     assert reasons(bench)[-1] == "off for 2 h, with a brief break"
+
+
+def test_a_region_whose_input_was_lost_while_off_says_what_it_waits_for():
+    bench = Bench(source(topic="leak", region="r", availability_topic="bridge", off_after="1m"))
+    bench.send("ON", "OFF", topic="leak").send("offline", "online", topic="bridge", every=15)
+    assert bench.wait(120).alerts == ["active"]
+    assert "waits for a new one" in bench.engine.regions["r"].explain(bench.clock)

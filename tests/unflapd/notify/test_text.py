@@ -55,7 +55,7 @@ async def test_a_washer_has_finished(bench, hook):
         bench.tell(*bench.processor.engine.process([Time(time.time() + 7200, 7200)]))
         await until(lambda: len(hook.taken) == 2)
     assert hook.titles == ["Washer is running", "Washer has finished"]
-    assert "It was running for" in hook.taken[1]["message"]
+    assert hook.taken[1]["message"].startswith("Washer has finished. It was running for")
 
 
 async def test_a_region_that_leaves_the_config_is_not_called_dry(bench, hook):

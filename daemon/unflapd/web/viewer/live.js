@@ -250,7 +250,7 @@ function showRecent({ alerts, refusals }) {
     ["refusals", "Refused", refusals.length],
   ];
   fillTabs(byId("lists"), tabs, chosen, (list) => address.set({ list }));
-  alerts.sort((a, b) => b.time - a.time);
+  alerts.sort((a, b) => (b.decided ?? b.time) - (a.decided ?? a.time)); // as they were published
   const rows = chosen === "alerts" ? alerts.map(alertRow) : refusals.map(refusalRow);
   fillList(byId("recent"), rows);
   byId("more-recent").hidden = live.showsOlder || rows.length < recentLimit();

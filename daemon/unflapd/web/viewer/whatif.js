@@ -148,6 +148,7 @@ byId("what-if").onsubmit = async (event) => {
   const region = openName();
   const { view } = viewer;
   const changes = changedSettings();
+  showTrial(null); // the last answer was for other values
   byId("what-if").setAttribute("aria-busy", true);
   const [outcome] = await Promise.allSettled([post("what-if", { region, ...view, changes })]);
   byId("what-if").setAttribute("aria-busy", false);
