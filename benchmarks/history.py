@@ -145,7 +145,7 @@ def what_if_memory(flapping):
         while not trying.done():
             with contextlib.suppress(psutil.Error):
                 for child in psutil.Process().children():
-                    if "what_if" in child.cmdline()[-1]:
+                    if "what_if" in " ".join(child.cmdline()):
                         most = max(most, child.memory_info().rss)
             await asyncio.sleep(0.01)
         trying.result()

@@ -224,8 +224,7 @@ class Database:
         open_parts = self._execute("SELECT id, start, start_clock FROM parts WHERE end IS NULL")
         for part, start, start_clock in open_parts.fetchall():
             packed_series, notes = _gather(self._recent_traces())
-            for channel_id, channel, rows in self._unpacked(packed_series):
-                self._add_block(part, channel_id, channel, rows)
+            self._add_blocks(part, self._unpacked(packed_series))
             latest = "SELECT ifnull(max(time), ?), ifnull(max(clock), ?) FROM recent"
             end, end_clock = self._execute(latest, (start, start_clock)).fetchone()
             self._end_part(part, max(start, end), max(start_clock, end_clock), notes)
@@ -238,15 +237,21 @@ class Database:
 
     def _unpacked(self, series: dict[int, list[bytes]]) -> Iterator[tuple[int, Channel, bytes]]:
         """Each channel's id, the channel and its rows. It empties `series`, to save memory."""
-        query = "SELECT region, description FROM channels WHERE id = ?"
+        in_use = {channel_id: channel for channel, channel_id in self._channel_ids.items()}
         for channel_id in list(series):
             packed_rows = series.pop(channel_id)
-            described = self._execute(query, (channel_id,)).fetchone()
-            if described is None:
+            channel = in_use.get(channel_id) or self._stored_channel(channel_id)
+            if channel is None:
                 continue  # a power cut has undone its commit, and left its readings in the spool
-            channel = records.read_channel(*described)
             rows = b"".join([packing.unpack(channel, packed) for packed in packed_rows])
             yield channel_id, channel, rows
+
+    def _stored_channel(self, channel_id: int) -> Channel | None:
+        query = "SELECT region, description FROM channels WHERE id = ?"
+        described = self._execute(query, (channel_id,)).fetchone()
+        if described is None:
+            return None
+        return records.read_channel(*described)
 
     # Imported parts.
 
@@ -270,8 +275,8 @@ class Database:
             running = next_running - max(next_start - opening.time, 0.0)
             self._add_part(part, running, opening)
             self._add_channels(trace.series)
-            for channel, rows in trace.series.items():
-                self._add_block(part, self._channel_ids[channel], channel, rows)
+            ids = map(self._channel_ids.__getitem__, trace.series)
+            self._add_blocks(part, zip(ids, trace.series, trace.series.values(), strict=True))
             schema.insert_events(self._connection, "events", part * KEYS_A_PART, events)
             self._end_part(part, end, end_clock, _pack_notes(trace))
 
@@ -371,13 +376,15 @@ class Database:
         ending = "UPDATE parts SET end = ?, end_clock = ?, notes = ? WHERE id = ?"
         self._execute(ending, (time, clock, compress(notes), part))
 
-    def _add_block(
-        self, part: int, channel_id: int, channel: Channel, rows: bytes | bytearray
+    def _add_blocks(
+        self, part: int, series: Iterable[tuple[int, Channel, bytes | bytearray]]
     ) -> None:
-        key = part * KEYS_A_PART + channel_id
-        count = len(rows) // row_type(channel.width).itemsize
-        content = packing.pack(channel, rows, alone=True)
-        self._execute("INSERT INTO blocks VALUES (?, ?, ?, ?)", (key, channel_id, count, content))
+        blocks = []
+        for channel_id, channel, rows in series:
+            key = part * KEYS_A_PART + channel_id
+            count = len(rows) // row_type(channel.width).itemsize
+            blocks.append((key, channel_id, count, packing.pack(channel, rows, alone=True)))
+        schema.insert(self._connection, "blocks", blocks)
 
     def _append_events(self, events: list[EventRow]) -> None:
         first_key = schema.next_event_key(self._connection)

@@ -44,7 +44,7 @@ _READING_SPACING = 15.0
 _QUIET_SPACING = 60.0  # with nothing to write, except that the daemon is still listening
 
 _MOST_FRAMES = 20_000  # in one piece
-_LARGEST_BACKLOG = 2**24  # bytes
+_LARGEST_BACKLOG = 2**26  # bytes: enough for 100,000 regions that all speak at once
 _RETRY_SPACING = 10.0
 _LONGEST_PART = 6 * 3600.0
 _FEWEST_PARTS = 48  # so that deleting the oldest takes little of the history

@@ -10,7 +10,8 @@ The upper half of a `key` is the row's part, so a part is a range of rows and ne
 
 import sqlite3
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -22,6 +23,7 @@ FORMAT_VERSION = 2  # format 1 was a folder of files
 FILE_NAME = "history.db"
 KEYS_A_PART = 2**32
 FIRST_PART = 2**26  # imported parts come before it
+_BATCH = 50  # rows
 
 TABLES = f"""
 BEGIN;
@@ -108,6 +110,17 @@ def next_event_key(connection: sqlite3.Connection) -> int:
 def insert_events(
     connection: sqlite3.Connection, table: str, first_key: int, events: Iterable[EventRow]
 ) -> None:
-    placeholders = ", ?" * len(EventRow._fields)
     rows = [(key, *event) for key, event in enumerate(events, first_key)]
-    connection.executemany(f"INSERT INTO {table} VALUES (?{placeholders})", rows)
+    insert(connection, table, rows)
+
+
+def insert(connection: sqlite3.Connection, table: str, rows: Sequence[tuple[Any, ...]]) -> None:
+    """Many rows to a statement. After each one, a busy daemon may keep the GIL for 5 ms."""
+    if not rows:
+        return
+    whole_batches = len(rows) - len(rows) % _BATCH
+    one_row = f"({', '.join('?' * len(rows[0]))})"
+    statement = f"INSERT INTO {table} VALUES {', '.join([one_row] * _BATCH)}"
+    for start in range(0, whole_batches, _BATCH):
+        connection.execute(statement, list(chain.from_iterable(rows[start : start + _BATCH])))
+    connection.executemany(f"INSERT INTO {table} VALUES {one_row}", rows[whole_batches:])
