@@ -177,10 +177,14 @@ def cost_per_message(
     consumer, count=10_000, regions=1000, warm_up=12, rate=None, backlog=False, mosquitto=None,
     **traffic,
 ):  # fmt: skip
-    """In steady state: every region has had `warm_up` frames before the measurement starts.
+    """In steady state: every region has had twice `warm_up` frames before the measurement starts.
 
-    They must be enough for the daemon to compile its kernels.
+    They must be enough for the daemon to compile its kernels. It begins that in mid-stream, so the
+    second half runs what the first has compiled.
     """
     with Rig(consumer, mosquitto) as rig:
-        rig.send(messages(start := warm_up * regions, regions, **traffic))
-        return rig.cost(messages(count, regions, start=start, **traffic), rate, backlog)
+        half = warm_up * regions
+        for start in (0, half):
+            rig.send(messages(half, regions, start=start, **traffic))
+            rig.settle()
+        return rig.cost(messages(count, regions, start=2 * half, **traffic), rate, backlog)
