@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 HOUSE = '[[source]]\nmodel = "score"\noff_after = "2m"'
-HEAVY = {"numba", "typer", "pydantic", "aiohttp", "PIL", "apprise", "amqtt", "nats"}
+HEAVY = {"numba", "typer", "pydantic", "rich", "aiohttp", "PIL", "apprise", "amqtt", "nats"}
 
 
 async def test_a_house_runs_without_the_heavy_libraries(broker, daemons, peers):

@@ -6,9 +6,17 @@ The event is fixed text. Users' text goes in the fields, where control character
 """
 
 import contextlib
+import importlib
 import logging
 import os
 import sys
+
+if "rich" not in sys.modules:
+    # structlog loads rich wherever it is installed, for tracebacks that the daemon never shows.
+    # That is 5 MB, an eighth of a house's private memory. An entry of None makes an import fail.
+    sys.modules["rich"] = None  # type: ignore[assignment]
+    importlib.import_module("structlog")
+    del sys.modules["rich"]
 
 import structlog
 
