@@ -12,7 +12,6 @@ from unflapd.config import Config
 
 ALL_PAGES = sorted({*PAGES, *ROOT.glob("*.md")})
 MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
-WRAPPED_PAGES = [page for page in PAGES if page.name != "performance.md"]
 LONGEST_LINE = 100
 
 
@@ -52,7 +51,7 @@ def test_the_readme_leads_to_every_page():
     assert [page.name for page in PAGES[1:] if f"{page.name})" not in readme] == []
 
 
-@pytest.mark.parametrize("page", WRAPPED_PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_lines_are_wrapped(page):
     """Markdown cannot wrap a table's row."""
     lines = [line for line in page.read_text("utf-8").splitlines() if not line.startswith("|")]
