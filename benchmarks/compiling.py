@@ -17,10 +17,11 @@ import unflap
 from unflap.decoding import kernels
 
 HEADER = (
-    "A loop of 20 scores each 2 ms", "Interpreted, µs a frame", "MB", "Compiled after, s",
+    "A loop of 20 scores each 0.5 ms", "Interpreted, µs a frame", "MB", "Compiled after, s",
     "Longest stall, ms", "Compiled, µs a frame", "MB",
 )  # fmt: skip
-BATCH, PAUSE = 20, 0.002
+BATCH = 20
+PAUSE = 0.0005  # so that decoding takes well over the tenth of a core that starts the compiler
 
 
 def measure() -> list[tuple[str, ...]]:
