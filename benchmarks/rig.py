@@ -174,13 +174,14 @@ class Rig:
 
 
 def cost_per_message(
-    consumer, count=10_000, regions=1000, warm_up=12, rate=None, backlog=False, mosquitto=None,
+    consumer, count=80_000, regions=1000, warm_up=12, rate=None, backlog=False, mosquitto=None,
     **traffic,
 ):  # fmt: skip
     """In steady state: every region has had twice `warm_up` frames before the measurement starts.
 
     They must be enough for the daemon to compile its kernels. It begins that in mid-stream, so the
-    second half runs what the first has compiled.
+    second half runs what the first has compiled. The default `count` is enough to include the
+    closing of one of the history's parts.
     """
     with Rig(consumer, mosquitto) as rig:
         half = warm_up * regions

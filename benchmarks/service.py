@@ -23,7 +23,6 @@ from unflap import coverage
 from unflap.training import train
 
 ROUNDS = 3
-LONG = 80_000  # messages: enough to include the closing of one of the history's parts
 RAW = '[[source]]\ndtype = "<f4"\nshape = [12, 12]'
 PRESENCE = '[[source]]\nmodel = "presence"\n'
 THERMAL = (24, 32)
@@ -61,12 +60,12 @@ def _cpu(folder, everything):
     thermal = {"shape": THERMAL, "warm_up": 40, "regions": 200}
     return side_by_side(
         {
-            "baseline quiet": (baseline, {"count": LONG}),
-            "quiet": (everything, {"count": LONG}),
-            "baseline busy": (baseline, {"count": LONG, "busy": True}),
-            "busy": (everything, {"count": LONG, "busy": True}),
-            "baseline 5000": (baseline, {"count": LONG, "rate": 5000}),
-            "5000": (everything, {"count": LONG, "rate": 5000}),
+            "baseline quiet": (baseline, {}),
+            "quiet": (everything, {}),
+            "baseline busy": (baseline, {"busy": True}),
+            "busy": (everything, {"busy": True}),
+            "baseline 5000": (baseline, {"rate": 5000}),
+            "5000": (everything, {"rate": 5000}),
             "baseline 1000": (baseline, {"rate": 1000, "count": 6000}),
             "1000": (everything, {"rate": 1000, "count": 6000}),
             "64 raw": (daemon(RAW), {"encode": lambda grid: as_float32(grid) * 64, "count": 3000}),
